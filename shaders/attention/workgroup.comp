@@ -1,0 +1,66 @@
+// Attention on NV_cooperative_matrix2, which can reduce and map a matrix where it lies.
+// A query's statistics are matrices too, with the same value all along its row.
+
+#include "attention/scores.glsl"
+
+#define RESULT_ROWS QUERY_BLOCK
+#define RESULT_COLUMNS VALUE_DEPTH
+#define RESULT_END uvec2(QUERIES, VALUE_DEPTH)
+#include "lib/workgroup_matrix.glsl"
+
+#define Scores Sums(QUERY_BLOCK, KEY_BLOCK)
+#define ROWS(operand, bounds, end, first, count, depth) \
+    Elements(operand##_address + 2 * operand##_offset(uvec3(work.head, 0, 0))).at, 0, \
+    sliceTensorLayoutNV(LINES(bounds, end, depth, operand##_PITCH), first, count, 0, depth)
+
+float maximum(const in float a, const in float b) { return max(a, b); }
+float sum(const in float a, const in float b) { return a + b; }
+float either(const in float a, const in float b) { return a; }
+
+float score_element(const in uint row, const in uint column, const in float product, const in uint first_key) {
+    return score(product, work.first_query + row, first_key + column);
+}
+float larger_element(const in uint row, const in uint column, const in float a, const in float b) { return max(a, b); }
+float weight_element(const in uint row, const in uint column, const in float x, const in float top) { return softmax_weight(x, top); }
+float scale_element(const in uint row, const in uint column, const in float total) { return softmax_scale(total); }
+
+#define BLOCK(bounds, is_plain) { \
+    Matrix(DEPTH, KEY_BLOCK, B) keys; \
+    coopMatLoadTensorNV(keys, ROWS(k, bounds, work.end_key, first, KEY_BLOCK, DEPTH), TRANSPOSED); \
+    Scores scores = coopMatMulAdd(queries, keys, Scores(0.0)), new_top, factors, added; \
+    if (is_plain) scores *= SCALE; \
+    else coopMatPerElementNV(scores, scores, score_element, first); \
+    coopMatReduceNV(new_top, scores, gl_CooperativeMatrixReduceRowNV, maximum); \
+    coopMatPerElementNV(new_top, new_top, larger_element, top); \
+    coopMatPerElementNV(scores, scores, weight_element, new_top); \
+    coopMatPerElementNV(factors, top, weight_element, new_top); \
+    coopMatReduceNV(added, scores, gl_CooperativeMatrixReduceRowNV, sum); \
+    top = new_top; \
+    total = total * factors + added; \
+    Matrix(KEY_BLOCK, VALUE_DEPTH, B) values; \
+    coopMatLoadTensorNV(values, ROWS(v, bounds, work.end_key, first, KEY_BLOCK, VALUE_DEPTH)); \
+    Results widened; \
+    coopMatReduceNV(widened, factors, gl_CooperativeMatrixReduceRowNV, either); \
+    sums = coopMatMulAdd(Matrix(QUERY_BLOCK, KEY_BLOCK, A)(scores), values, sums * widened); \
+}
+
+void main() {
+    if (is_spare()) return;
+    uint rest = workgroup();
+    find_work(rest);
+    Matrix(QUERY_BLOCK, DEPTH, A) queries;
+    coopMatLoadTensorNV(queries, ROWS(q, CLAMPED, QUERIES, work.first_query, QUERY_BLOCK, DEPTH));
+
+    Scores top = Scores(-INFINITY), total = Scores(0.0);
+    Results sums = Results(0.0);
+    uint first = 0;
+#if !HAS_MASK
+    [[dont_unroll]] for (; is_unmasked(first); first += KEY_BLOCK) BLOCK(UNCLAMPED, true)
+#endif
+    [[dont_unroll]] for (; first < work.end_key; first += KEY_BLOCK) BLOCK(CLAMPED, false)
+
+    Results scales;
+    coopMatPerElementNV(total, total, scale_element);
+    coopMatReduceNV(scales, total, gl_CooperativeMatrixReduceRowNV, either);
+    finish_matrix(sums * scales, uvec3(work.head, work.first_query, 0));
+}

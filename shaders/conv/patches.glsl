@@ -1,0 +1,23 @@
+// The GEMM's loader for a convolution: row = position, k = (tap, channel), and batch = group.
+// The image is channels-last, with each group's channels padded to a multiple of eight.
+
+#include "conv/geometry.glsl"
+
+Held SIDE_fetch(uvec3 at) {
+    uint tap = at.z / GROUP_CHANNELS, channel = at.x * GROUP_CHANNELS + at.z % GROUP_CHANNELS;
+    ivec2 pixel;
+    uint image = find_pixel(at.y, pixel);
+#if IS_TRANSPOSED
+    // The input pixel, if any, whose window puts this tap on our pixel.
+    ivec2 reach = pixel + PAD - tap_offset(tap);
+    pixel = max(reach, 0) / STRIDE;
+    if (pixel * STRIDE != reach) return NOTHING;
+#else
+    pixel = under_tap(pixel, tap);
+#endif
+    Held held = NOTHING;
+    if (is_inside(pixel)) held = x_FETCH(x_address, pixel_index(image, pixel) * CHANNELS + channel);
+    return held;
+}
+
+void SIDE_values(Held held, uvec3 at, out float values[8]) { x_DECODE(held, 0, values); }

@@ -1,0 +1,20 @@
+// Adds up the partial sums of a product whose depth was split, and finishes them.
+
+void main() {
+    uint item;
+    if (!next_item(item)) return;
+    uvec3 at;
+    at.z = take(item, CHUNKS) * OUT_WIDTH;
+    at.y = take(item, ROWS);
+    at.x = item;
+
+    const uint UNROLL = 4;
+    float result[OUT_WIDTH];
+    EACH(i, OUT_WIDTH) result[i] = 0.0;
+    for (uint first = 0; first < SPLITS; first += UNROLL) {
+        float sums[UNROLL][OUT_WIDTH];
+        EACH(s, UNROLL) partial(uvec3(min(first + s, SPLITS - 1) * BATCHES + at.x, at.yz), sums[s]);
+        EACH(s, UNROLL) EACH(i, OUT_WIDTH) result[i] += first + s < SPLITS ? sums[s][i] : 0.0;
+    }
+    finish(at, result);
+}

@@ -1,0 +1,79 @@
+// Bringing one operand's part of a tile into shared memory, by way of registers: `prefetch` starts
+// the loads for the next step, and `stash` stores them once the current step is done.
+//
+// For matrix units the elements are 16-bit, in lines that run the way the operand's chunks do.
+// For f32 arithmetic they are floats, in one line for each k.
+
+#include "gemm/tile.glsl"
+
+#if SIDE_IS_STAGED
+
+const uint SIDE_LINE = (SIDE_ALONG_DEPTH != 0 ? TILE_DEPTH : SIDE_TILE) / 8;
+const uint SIDE_LINE_WORDS = (MATRICES != 0 ? SIDE_LINE : SIDE_TILE / 4) + 1;
+const uint SIDE_CHUNKS = SIDE_TILE * TILE_DEPTH / 8;
+const uint SIDE_OWN_CHUNKS = (SIDE_CHUNKS + THREADS - 1) / THREADS;
+Held SIDE_held[SIDE_OWN_CHUNKS];
+
+// The row and k, within the tile, of this thread's chunk number `own`; false if it has none.
+bool SIDE_place(uint own, out uvec2 place) {
+    uint chunk = own * THREADS + thread();
+    place = uvec2(chunk / SIDE_LINE, chunk % SIDE_LINE * 8);
+    if (SIDE_ALONG_DEPTH == 0) place = place.yx;
+    return SIDE_CHUNKS % THREADS == 0 || chunk < SIDE_CHUNKS;
+}
+
+// Rows past the end repeat the last, which costs no branch: their results are never stored.
+uvec3 SIDE_chunk(uvec2 place, uint k) {
+    uint last = SIDE_ALONG_DEPTH != 0 ? SIDE_ROWS - 1 : (SIDE_ROWS - 1) & ~7u;
+    return uvec3(tile.batch, min(tile.SIDE_first + place.x, last), k + place.y);
+}
+
+void SIDE_prefetch(uint k) {
+    EACH(own, SIDE_OWN_CHUNKS) {
+        uvec2 place;
+        if (!SIDE_place(own, place)) continue;
+        SIDE_held[own] = NOTHING;
+        if (HAS_DEPTH_TAIL == 0 || k + place.y < DEPTH) SIDE_held[own] = SIDE_fetch(SIDE_chunk(place, k));
+    }
+}
+
+void SIDE_stash(uint k) {
+    EACH(own, SIDE_OWN_CHUNKS) {
+        uvec2 place;
+        if (!SIDE_place(own, place)) continue;
+        uvec3 at = SIDE_chunk(place, k);
+        uint valid = HAS_CHUNK_TAIL != 0 && SIDE_ALONG_DEPTH != 0 ? DEPTH - min(at.z, DEPTH) : 8;
+        float v[8];
+        SIDE_values(SIDE_held[own], at, v);
+        EACH(i, 8) v[i] = i < valid ? v[i] : 0.0;
+#if MATRICES
+        uvec4 word = SIDE_held[own].a;
+        if (SIDE_IS_RAW == 0 || valid < 8) EACH(i, 4) word[i] = pack_pair(v[2 * i], v[2 * i + 1]);
+        if (SIDE_ALONG_DEPTH == 0) place = place.yx;
+        staged[SIDE_START + place.x * SIDE_LINE_WORDS + place.y / 8] = word;
+#else
+        uint first = SIDE_START + place.y * SIDE_LINE_WORDS + place.x / 4;
+#if SIDE_ALONG_DEPTH
+        EACH(i, 8) staged[first + i * SIDE_LINE_WORDS][place.x % 4] = floatBitsToUint(v[i]);
+#else
+        staged[first] = hold(v).a;
+        staged[first + 1] = hold(v).b;
+#endif
+#endif
+    }
+}
+
+#if MATRICES
+// The word at which a matrix starts in shared memory, given its first row and k within the tile.
+uint SIDE_word(uint row, uint k) {
+    return SIDE_START + (SIDE_ALONG_DEPTH != 0 ? row * SIDE_LINE_WORDS + k / 8 : k * SIDE_LINE_WORDS + row / 8);
+}
+#endif
+
+#else
+void SIDE_prefetch(uint k) {}
+void SIDE_stash(uint k) {}
+#endif
+
+// Matrix A is rows × depth and matrix B is depth × rows, so the same lines are rows of one and columns of the other.
+#define SIDE_LAYOUT(is_a) ((SIDE_ALONG_DEPTH != 0) == is_a ? gl_CooperativeMatrixLayoutRowMajor : gl_CooperativeMatrixLayoutColumnMajor)

@@ -1,0 +1,32 @@
+// The tile of results that a workgroup owns, for every tier of the GEMM.
+
+#ifndef TILE_GLSL
+#define TILE_GLSL
+
+#if SHARED_WORDS > 0
+shared uvec4 staged[SHARED_WORDS];
+#endif
+
+struct Tile {
+    uint batch;
+    uint out_batch; // With the depth split, each part writes batches of its own.
+    uint a_first, b_first;
+    uint first_k, end_k;
+} tile;
+
+// Tiles are visited down BAND rows of them, then across, so that those in flight share operands in the cache.
+void find_tile() {
+    uint rest = workgroup(), index = take(rest, TILES);
+    tile.out_batch = rest;
+    tile.batch = take(rest, BATCHES);
+    tile.first_k = rest * SPLIT_DEPTH;
+    tile.end_k = min(DEPTH, tile.first_k + SPLIT_DEPTH);
+
+    uvec2 tiles = (uvec2(a_ROWS, b_ROWS) - 1) / uvec2(a_TILE, b_TILE) + 1;
+    uint band = index / (BAND * tiles.y), height = min(BAND, tiles.x - band * BAND);
+    index -= band * BAND * tiles.y;
+    tile.a_first = (band * BAND + index % height) * a_TILE;
+    tile.b_first = index / height * b_TILE;
+}
+
+#endif

@@ -1,0 +1,72 @@
+// The GEMM on NV_cooperative_matrix2, where the whole workgroup multiplies a tile at once.
+// An operand that is plain memory is loaded through a tensor layout; any other is staged.
+
+#define RESULT_ROWS a_TILE
+#define RESULT_COLUMNS b_TILE
+#define RESULT_END uvec2(a_ROWS, b_ROWS)
+#include "lib/workgroup_matrix.glsl"
+
+#define ELEMENTS(side) Elements(side##_address + 2 * side##_offset(uvec3(tile.batch, 0, 0))).at, 0
+#define ALONG(side, bounds, k) sliceTensorLayoutNV( \
+    LINES(bounds, side##_ROWS, DEPTH, side##_PITCH), tile.side##_first, side##_TILE, k, TILE_DEPTH)
+#define ACROSS(side, bounds, k) sliceTensorLayoutNV( \
+    LINES(bounds, DEPTH, side##_ROWS, side##_PITCH), k, TILE_DEPTH, tile.side##_first, side##_TILE)
+
+#if a_IS_STAGED
+#define LOAD_LEFT(bounds, k) coopMatLoad(left, staged, a_START, a_LINE_WORDS, a_LAYOUT(true))
+#elif a_ALONG_DEPTH
+#define LOAD_LEFT(bounds, k) coopMatLoadTensorNV(left, ELEMENTS(a), ALONG(a, bounds, k))
+#else
+#define LOAD_LEFT(bounds, k) coopMatLoadTensorNV(left, ELEMENTS(a), ACROSS(a, bounds, k), TRANSPOSED)
+#endif
+
+#if b_IS_STAGED
+#define LOAD_RIGHT(bounds, k) coopMatLoad(right, staged, b_START, b_LINE_WORDS, b_LAYOUT(false))
+#elif b_ALONG_DEPTH
+#define LOAD_RIGHT(bounds, k) coopMatLoadTensorNV(right, ELEMENTS(b), ALONG(b, bounds, k), TRANSPOSED)
+#else
+#define LOAD_RIGHT(bounds, k) coopMatLoadTensorNV(right, ELEMENTS(b), ACROSS(b, bounds, k))
+#endif
+
+void stage(uint k) {
+#if SHARED_WORDS > 0
+    barrier();
+    a_stash(k);
+    b_stash(k);
+    barrier();
+    if (k + TILE_DEPTH < tile.end_k) {
+        a_prefetch(k + TILE_DEPTH);
+        b_prefetch(k + TILE_DEPTH);
+    }
+#endif
+}
+
+// Takes `count` steps at a time for as long as they end by `end`. The driver overlaps the loads
+// of the steps that it sees unrolled together.
+#define STEPS(bounds, count, end) \
+    [[dont_unroll]] while (k + (count) * TILE_DEPTH <= (end)) EACH(step, count) { \
+        Matrix(a_TILE, TILE_DEPTH, A) left; \
+        Matrix(TILE_DEPTH, b_TILE, B) right; \
+        stage(k); \
+        LOAD_LEFT(bounds, k & ~7u); \
+        LOAD_RIGHT(bounds, k & ~7u); \
+        sums = coopMatMulAdd(left, right, sums); \
+        k += TILE_DEPTH; \
+    }
+
+void main() {
+    if (is_spare()) return;
+    find_tile();
+    Results sums = Results(0.0);
+    uint k = tile.first_k;
+    a_prefetch(k);
+    b_prefetch(k);
+    if (tile.a_first + a_TILE <= a_ROWS && tile.b_first + b_TILE <= b_ROWS) {
+        STEPS(UNCLAMPED, UNROLL, tile.end_k)
+        if (UNROLL > 2) STEPS(UNCLAMPED, 2, tile.end_k)
+    } else {
+        STEPS(CLAMPED, UNROLL, tile.end_k)
+    }
+    STEPS(CLAMPED, 1, tile.end_k + TILE_DEPTH - 1)
+    finish_matrix(sums, uvec3(tile.out_batch, tile.a_first, tile.b_first));
+}

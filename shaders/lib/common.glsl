@@ -1,0 +1,112 @@
+// What every kernel starts with: extensions, parameters, and its place in the dispatch.
+//
+// The definitions that come before this file are written by src/kernel/.
+
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_8bit_storage : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#extension GL_EXT_spirv_intrinsics : require
+
+#ifndef MATRICES
+#define MATRICES 0
+#define MATRIX_IS_BF16 0
+#endif
+
+#if SUBGROUP_SIZE > 1
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
+#if EXACT_F16 || MATRICES
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#endif
+#if EXACT_BF16 || MATRIX_IS_BF16
+#extension GL_EXT_bfloat16 : require
+#endif
+#if MATRICES
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_cooperative_matrix : require
+#if MATRIX_IS_BF16
+#define MATRIX_TYPE bfloat16_t
+#define pack_pair pack_bf16
+#else
+#define MATRIX_TYPE float16_t
+#define pack_pair pack_f16
+#endif
+#endif
+#if MATRICES == 2
+#extension GL_NV_cooperative_matrix2 : require
+#endif
+
+#if KEEPS_INF_AND_NAN
+spirv_execution_mode(capabilities = [4466], 4461, 32); // SignedZeroInfNanPreserve
+#endif
+#if EXACT_F16
+spirv_execution_mode(capabilities = [4464], 4459, 16); // DenormPreserve
+spirv_execution_mode(capabilities = [4467], 4462, 16); // RoundingModeRTE
+#endif
+
+layout(local_size_x = THREADS) in;
+
+#ifdef SPILLED
+layout(buffer_reference, std430, buffer_reference_align = 8) restrict readonly buffer Spill { SPILLED };
+#endif
+
+layout(push_constant) uniform Push {
+    uint first_workgroup;
+    uint end_workgroup;
+#ifdef SPILLED
+    Spill spill;
+#endif
+    PUSHED
+} push;
+
+// A loop of a known length, unrolled so that the arrays it indexes stay in registers.
+#define EACH(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
+
+// Work is numbered along one axis, and folded onto two to stay within the device's limits.
+uint workgroup() { return push.first_workgroup + gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x; }
+
+// The fold leaves a few workgroups over, which must do nothing.
+bool is_spare() { return workgroup() >= push.end_workgroup; }
+
+// Threads with neighbouring numbers share a subgroup, however the device forms them.
+uint thread() {
+#if SUBGROUP_SIZE > 1
+    return gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID;
+#else
+    return gl_LocalInvocationID.x;
+#endif
+}
+
+#ifdef ITEMS
+// For kernels that give each thread one item: this thread's, and whether there is one.
+bool next_item(out uint item) {
+    item = workgroup() * THREADS + thread();
+    return !is_spare() && item < ITEMS;
+}
+#endif
+
+struct Divisor {
+    uint value;
+    uint reciprocal;
+};
+
+// n / divisor, for n below 2^31.
+uint quotient(uint n, Divisor divisor) {
+    uint high, low;
+    umulExtended(n, divisor.reciprocal, high, low);
+    return (high + n) >> (findMSB(divisor.value - 1) + 1);
+}
+
+// Takes the innermost coordinate off a row-major index.
+uint take(inout uint index, Divisor size) {
+    uint outer = quotient(index, size);
+    uint inner = index - outer * size.value;
+    index = outer;
+    return inner;
+}
+
+#include "lib/memory.glsl"
+#include "lib/math.glsl"

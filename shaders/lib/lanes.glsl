@@ -1,0 +1,39 @@
+// Combining the values of LANES neighbouring threads, so that each of them has the result.
+//
+// Shuffles do what a subgroup can reach and shared memory does the rest, always in the same order.
+// Every thread of the workgroup must take part.
+
+uint lane() { return thread() % LANES; }
+
+#if SUBGROUP_SIZE > 1
+#define WITHIN_SUBGROUP(combine) \
+    [[unroll]] for (uint distance = 1; distance < min(LANES, SUBGROUP_SIZE); distance *= 2) { \
+        value = combine(value, subgroupShuffleXor(value, distance)); \
+    }
+#else
+#define WITHIN_SUBGROUP(combine)
+#endif
+
+#if LANES > SUBGROUP_SIZE
+shared uint lane_values[THREADS];
+
+// Each round combines up to eight values that lie `distance` apart.
+#define ACROSS_SUBGROUPS(combine, to_bits, from_bits) \
+    [[unroll]] for (uint distance = SUBGROUP_SIZE; distance < LANES; distance *= 8) { \
+        uint count = min(LANES / distance, 8), first = thread() & ~(count * distance - 1); \
+        barrier(); \
+        lane_values[thread()] = to_bits(value); \
+        barrier(); \
+        value = from_bits(lane_values[first]); \
+        EACH(i, 7) if (i + 1 < count) value = combine(value, from_bits(lane_values[first + (i + 1) * distance])); \
+    }
+#else
+#define ACROSS_SUBGROUPS(combine, to_bits, from_bits)
+#endif
+
+#define ACROSS_LANES(name, combine) \
+    float name(float value) { WITHIN_SUBGROUP(combine) ACROSS_SUBGROUPS(combine, floatBitsToUint, uintBitsToFloat) return value; } \
+    int name(int value) { WITHIN_SUBGROUP(combine) ACROSS_SUBGROUPS(combine, uint, int) return value; }
+ACROSS_LANES(lanes_add, add)
+ACROSS_LANES(lanes_larger, larger)
+ACROSS_LANES(lanes_smaller, smaller)

@@ -1,0 +1,138 @@
+// Loads and stores of every plain dtype, 1, 4 or 8 elements at a time.
+//
+// An element is given by its tensor's address and its index, which must be a multiple of the count.
+// Tensors are smaller than 4 GiB, so offsets are worked out in 32 bits.
+
+#define REFERENCE(name, type, alignment) \
+    layout(buffer_reference, std430, buffer_reference_align = alignment) restrict readonly buffer name##In { type value; }; \
+    layout(buffer_reference, std430, buffer_reference_align = alignment) restrict writeonly buffer name##Out { type value; };
+REFERENCE(Byte, uint8_t, 1)
+REFERENCE(Half, uint16_t, 2)
+REFERENCE(Word, uint, 4)
+REFERENCE(Pair, uvec2, 8)
+REFERENCE(Quad, uvec4, 16)
+
+uint byte_at(uint64_t address) { return uint(ByteIn(address).value); }
+uint half_at(uint64_t address) { return uint(HalfIn(address).value); }
+uint word_at(uint64_t address) { return WordIn(address).value; }
+uvec2 pair_at(uint64_t address) { return PairIn(address).value; }
+uvec4 quad_at(uint64_t address) { return QuadIn(address).value; }
+
+// Fails the run, with the error that the plan keeps for this status word.
+void report(uint64_t status) { WordOut(status).value = 1; }
+
+// Eight elements as they came from memory. `fetch` only loads and `decode` only computes, so a
+// kernel can do other work between the two while the loads are under way.
+struct Held {
+    uvec4 a, b, c;
+};
+const Held NOTHING = Held(uvec4(0), uvec4(0), uvec4(0));
+
+// Conversions. Where the device's own are not exact, they are done on the bits.
+
+#if EXACT_F16
+vec2 unpack_f16(uint pair) { return vec2(unpackFloat2x16(pair)); }
+uint pack_f16(float low, float high) { return packFloat2x16(f16vec2(low, high)); }
+#else
+vec2 unpack_f16(uint pair) {
+    uvec2 bits = uvec2(pair & 0xffff, pair >> 16), magnitude = bits & 0x7fff;
+    uvec2 normal = (magnitude << 13) + mix(uvec2(0x38000000), uvec2(0x70000000), greaterThanEqual(magnitude, uvec2(0x7c00)));
+    uvec2 subnormal = floatBitsToUint(vec2(magnitude) * exp2(-24.0));
+    return uintBitsToFloat(mix(normal, subnormal, lessThan(magnitude, uvec2(0x400))) | (bits & 0x8000) << 16);
+}
+
+uint f16_bits(float value) {
+    uint bits = floatBitsToUint(value), magnitude = bits & 0x7fffffff;
+    bool is_normal = magnitude >= 0x38800000;
+    uint wide = is_normal ? magnitude - 0x38000000 : magnitude & 0x7fffff | 0x800000;
+    uint dropped = is_normal ? 13 : min(126 - (magnitude >> 23), 25);
+    uint rounded = (wide + (1u << (dropped - 1)) - 1 + (wide >> dropped & 1)) >> dropped;
+    return bits >> 16 & 0x8000 | (magnitude > 0x7f800000 ? 0x7e00 : min(rounded, 0x7c00));
+}
+
+uint pack_f16(float low, float high) { return f16_bits(low) | f16_bits(high) << 16; }
+#endif
+
+vec2 unpack_bf16(uint pair) { return uintBitsToFloat(uvec2(pair << 16, pair & 0xffff0000)); }
+
+#if EXACT_BF16
+spirv_instruction(id = 124) uint bit_cast(bf16vec2 pair); // OpBitcast
+uint pack_bf16(float low, float high) { return bit_cast(bf16vec2(vec2(low, high))); }
+#else
+uint bf16_bits(float value) {
+    uint bits = floatBitsToUint(value);
+    return (bits & 0x7fffffff) > 0x7f800000 ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+uint pack_bf16(float low, float high) { return bf16_bits(low) | bf16_bits(high) << 16; }
+#endif
+
+#define FOUR_BYTE_TYPE(type, scalar, from_bits, to_bits) \
+    void load_##type(uint64_t base, uint index, out scalar v[1]) { v[0] = from_bits(word_at(base + 4 * index)); } \
+    void load_##type(uint64_t base, uint index, out scalar v[4]) { \
+        uvec4 bits = quad_at(base + 4 * index); \
+        EACH(i, 4) v[i] = from_bits(bits[i]); \
+    } \
+    Held fetch_##type(uint64_t base, uint index) { \
+        return Held(quad_at(base + 4 * index), quad_at(base + 4 * index + 16), uvec4(0)); \
+    } \
+    void decode_##type(Held held, uint index, out scalar v[8]) { \
+        EACH(i, 4) { v[i] = from_bits(held.a[i]); v[i + 4] = from_bits(held.b[i]); } \
+    } \
+    void load_##type(uint64_t base, uint index, out scalar v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
+    void store_##type(uint64_t base, uint index, scalar v[1]) { WordOut(base + 4 * index).value = to_bits(v[0]); } \
+    void store_##type(uint64_t base, uint index, scalar v[4]) { \
+        QuadOut(base + 4 * index).value = uvec4(to_bits(v[0]), to_bits(v[1]), to_bits(v[2]), to_bits(v[3])); \
+    } \
+    void store_##type(uint64_t base, uint index, scalar v[8]) { \
+        store_##type(base, index, scalar[](v[0], v[1], v[2], v[3])); \
+        store_##type(base, index + 4, scalar[](v[4], v[5], v[6], v[7])); \
+    }
+FOUR_BYTE_TYPE(f32, float, uintBitsToFloat, floatBitsToUint)
+FOUR_BYTE_TYPE(i32, int, int, uint)
+
+#define TWO_BYTE_TYPE(type, unpack, pack) \
+    void load_##type(uint64_t base, uint index, out float v[1]) { v[0] = unpack(half_at(base + 2 * index)).x; } \
+    void load_##type(uint64_t base, uint index, out float v[4]) { \
+        uvec2 bits = pair_at(base + 2 * index); \
+        EACH(i, 2) { vec2 two = unpack(bits[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
+    } \
+    Held fetch_##type(uint64_t base, uint index) { return Held(quad_at(base + 2 * index), uvec4(0), uvec4(0)); } \
+    void decode_##type(Held held, uint index, out float v[8]) { \
+        EACH(i, 4) { vec2 two = unpack(held.a[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
+    } \
+    void load_##type(uint64_t base, uint index, out float v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
+    void store_##type(uint64_t base, uint index, float v[1]) { HalfOut(base + 2 * index).value = uint16_t(pack(v[0], 0.0)); } \
+    void store_##type(uint64_t base, uint index, float v[4]) { \
+        PairOut(base + 2 * index).value = uvec2(pack(v[0], v[1]), pack(v[2], v[3])); \
+    } \
+    void store_##type(uint64_t base, uint index, float v[8]) { \
+        QuadOut(base + 2 * index).value = uvec4(pack(v[0], v[1]), pack(v[2], v[3]), pack(v[4], v[5]), pack(v[6], v[7])); \
+    }
+TWO_BYTE_TYPE(f16, unpack_f16, pack_f16)
+TWO_BYTE_TYPE(bf16, unpack_bf16, pack_bf16)
+
+uint pack_bytes(int a, int b, int c, int d) { return uint(a & 255 | (b & 255) << 8 | (c & 255) << 16 | d << 24); }
+
+#define ONE_BYTE_TYPE(type, most) \
+    void load_##type(uint64_t base, uint index, out int v[1]) { v[0] = int(min(byte_at(base + index), most)); } \
+    void load_##type(uint64_t base, uint index, out int v[4]) { \
+        uint bits = word_at(base + index); \
+        EACH(i, 4) v[i] = int(min(bits >> 8 * i & 255, most)); \
+    } \
+    void load_##type(uint64_t base, uint index, out int v[8]) { \
+        uvec2 bits = pair_at(base + index); \
+        EACH(i, 8) v[i] = int(min(bits[i / 4] >> 8 * (i % 4) & 255, most)); \
+    } \
+    void store_##type(uint64_t base, uint index, int v[1]) { ByteOut(base + index).value = uint8_t(uint(v[0])); } \
+    void store_##type(uint64_t base, uint index, int v[4]) { WordOut(base + index).value = pack_bytes(v[0], v[1], v[2], v[3]); } \
+    void store_##type(uint64_t base, uint index, int v[8]) { \
+        PairOut(base + index).value = uvec2(pack_bytes(v[0], v[1], v[2], v[3]), pack_bytes(v[4], v[5], v[6], v[7])); \
+    }
+ONE_BYTE_TYPE(u8, 255)
+ONE_BYTE_TYPE(bool, 1)
+
+// Eight values that a loader has worked out itself; decode_f32 gives them back.
+Held hold(float v[8]) {
+    return Held(floatBitsToUint(vec4(v[0], v[1], v[2], v[3])), floatBitsToUint(vec4(v[4], v[5], v[6], v[7])), uvec4(0));
+}

@@ -1,0 +1,105 @@
+//! `graphrun bench`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use graphrun::{Plan, Step, Timing};
+use serde_json::{Value, json};
+
+use super::options::{GraphArgs, SessionArgs};
+use super::output::out;
+use super::{Failure, Outcome};
+
+#[derive(Args)]
+pub struct BenchArgs {
+    #[command(flatten)]
+    graph: GraphArgs,
+    #[command(flatten)]
+    session: SessionArgs,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Write the steps' times as a trace that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// How long to keep replaying
+    #[arg(long, value_name = "MS", default_value_t = 300)]
+    milliseconds: u32,
+}
+
+pub fn bench(args: BenchArgs) -> Outcome {
+    let (graph, inputs) = args.graph.load()?;
+    let (device, target) = args.session.device.open()?;
+    let opened = Instant::now();
+    let mut session = args.session.session(&device, &graph, &target)?;
+    let plan = session.plan(&inputs)?.clone();
+    let startup_ms = opened.elapsed().as_secs_f64() * 1e3;
+    let transfer_ms = device.statistics().transfer_time.as_secs_f64() * 1e3;
+    let timing = session.bench(&inputs, Duration::from_millis(args.milliseconds.into()))?;
+
+    if let Some(path) = &args.trace {
+        write_trace(path, device.name(), &plan, &timing)
+            .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
+    }
+    let steps = || plan.steps().iter().zip(timing.step_us.iter().copied());
+    if args.json {
+        let report = json!({
+            "device": device.name(), "target": plan.target_name(), "gpu_us": timing.gpu_us, "wall_us": timing.wall_us,
+            "startup_ms": startup_ms, "transfer_ms": transfer_ms, "dispatches": plan.steps().len(),
+            "command_buffers": timing.command_buffers, "barriers": plan.barriers(), "runs": timing.runs,
+            "arena_bytes": plan.arena_bytes(), "peak_live_bytes": plan.peak_live_bytes(),
+            "steps": Vec::from_iter(steps().map(|(step, us)| step_json(step, us))),
+        });
+        out!("{report:#}");
+        return Ok(());
+    }
+
+    let total: f64 = timing.step_us.iter().sum();
+    out!("{:>10} {:>6} {:>8} {:>8}  step", "µs", "share", "TFLOP/s", "GB/s");
+    for (step, us) in steps() {
+        let (share, [tflops, gbs]) = (100.0 * us / total.max(f64::MIN_POSITIVE), rates(step, us));
+        let tflops = if step.flops() == 0 { "-".to_owned() } else { format!("{tflops:.3}") };
+        out!(
+            "{us:>10.1} {share:>5.1}% {tflops:>8} {gbs:>8.1}  {} {} ({})",
+            step.op(),
+            step.node().escape_debug(),
+            step.kernel()
+        );
+    }
+    out!(
+        "\n{}: {:.1} µs on the device, {:.1} µs by the host's clock (medians of {} replays)",
+        device.name(),
+        timing.gpu_us,
+        timing.wall_us,
+        timing.runs
+    );
+    out!("dispatches {}, barriers {}, command buffers {}", plan.steps().len(), plan.barriers(), timing.command_buffers);
+    out!("start-up {startup_ms:.1} ms, of which making and uploading data {transfer_ms:.1} ms");
+    Ok(())
+}
+
+/// TFLOP/s and GB/s.
+fn rates(step: &Step, us: f64) -> [f64; 2] {
+    [step.flops() as f64 / 1e6, step.bytes() as f64 / 1e3].map(|amount| if us > 0.0 { amount / us } else { 0.0 })
+}
+
+fn step_json(step: &Step, us: f64) -> Value {
+    let [tflops, gbs] = rates(step, us);
+    json!({ "node": step.node(), "op": step.op(), "kernel": step.kernel(), "us": us, "tflops": tflops, "gb_per_s": gbs })
+}
+
+/// Chrome's trace format, with the steps end to end.
+fn write_trace(path: &Path, device: &str, plan: &Plan, timing: &Timing) -> std::io::Result<()> {
+    let mut events = vec![json!({ "ph": "M", "name": "process_name", "pid": 1, "tid": 1, "args": { "name": device } })];
+    let mut start = 0.0;
+    for (step, &us) in plan.steps().iter().zip(&timing.step_us) {
+        events.push(json!({ "ph": "X", "name": step.node(), "cat": step.op(), "pid": 1, "tid": 1, "ts": start, "dur": us, "args": step_json(step, us) }));
+        start += us;
+    }
+    let mut file =
+        tempfile::Builder::new().make_in(path.parent().unwrap_or(path), |path| std::fs::File::create_new(path))?;
+    writeln!(file, "{}", json!({ "traceEvents": events }))?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}

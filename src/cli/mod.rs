@@ -1,0 +1,104 @@
+//! Arguments and printing. Everything else is done through the crate's public API.
+
+mod bench;
+mod devices;
+mod options;
+mod output;
+mod plan;
+mod run;
+mod selftest;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use graphrun::ErrorKind;
+
+const EXAMPLES: &str = "\
+Examples:
+  graphrun graphs/lora_merge.ron --check
+  graphrun net.ron -i image=x.npy --weights model=resnet18/ --float F16 -o out.safetensors
+  graphrun plan net.ron --set batch=8 --target device
+  graphrun bench graphs/deform_conv.ron --trace trace.json
+  graphrun merge model/ --adapter lora/:0.8 -o merged/
+
+Exit status: 0 done, 1 a mismatch or a failed run, 2 bad usage or input, 3 unsupported on the target.";
+
+/// Runs a tensor graph, written in RON, on any Vulkan GPU.
+#[derive(Parser)]
+#[command(name = "graphrun", version, after_help = EXAMPLES)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: run::RunArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print what a run would do; needs no GPU
+    Plan(plan::PlanArgs),
+    /// Time a graph, and each of its steps
+    Bench(bench::BenchArgs),
+    /// List the Vulkan devices
+    Devices(devices::DevicesArgs),
+    /// Check every op, dtype and layout on this device
+    Selftest(selftest::SelftestArgs),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Why a command did not succeed.
+pub struct Failure {
+    status: u8,
+    message: String,
+}
+
+pub type Outcome = Result<(), Failure>;
+
+impl Failure {
+    /// A mismatch or a failed run.
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self { status: 1, message: message.into() }
+    }
+
+    /// Bad usage or input.
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self { status: 2, message: message.into() }
+    }
+}
+
+impl From<graphrun::Error> for Failure {
+    fn from(error: graphrun::Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Invalid => 2,
+            ErrorKind::Unsupported => 3,
+            _ => 1,
+        };
+        Self { status, message: error.to_string() }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = match cli.command {
+        None => run::run(cli.run),
+        Some(Command::Plan(args)) => plan::plan(args),
+        Some(Command::Bench(args)) => bench::bench(args),
+        Some(Command::Devices(args)) => devices::devices(args),
+        Some(Command::Selftest(args)) => selftest::selftest(args),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "graphrun", &mut script);
+            output::out!("{}", String::from_utf8_lossy(&script));
+            Ok(())
+        }
+    };
+    match outcome.and_then(|()| output::finish()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure { status, message }) => {
+            output::error(&message);
+            ExitCode::from(status)
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The flags that several commands share.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use graphrun::{DType, Device, DeviceOptions, Graph, Session, Target, TensorFile, Tensors};
+
+use super::Failure;
+use super::output::{note, progress_bar};
+
+#[derive(Args)]
+pub struct GraphArgs {
+    /// The graph
+    #[arg(value_name = "FILE.ron", required = true)]
+    file: Option<PathBuf>,
+    /// Inputs: a .safetensors or .npz file, matched by name, or NAME=x.npy
+    #[arg(short, long = "input", value_name = "[NAME=]FILE")]
+    inputs: Vec<PathBuf>,
+    /// Take weights from this file or model folder
+    #[arg(long, value_name = "NAME=PATH", value_parser = assignment)]
+    weights: Vec<(String, String)>,
+    /// Override a param, or fix a named dimension
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    /// What Float means, and what float weights are converted to: F32, F16 or BF16
+    #[arg(long, value_name = "T")]
+    float: Option<DType>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("it needs a name, then `=`, then a value")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+impl GraphArgs {
+    pub fn load(&self) -> Result<(Graph, Tensors), Failure> {
+        let mut graph = Graph::load(self.file.as_deref().unwrap_or(Path::new("")))?;
+        self.set.iter().try_for_each(|(name, value)| graph.set(name, value).map(drop))?;
+        self.weights.iter().try_for_each(|(name, path)| graph.set_weights(name, path).map(drop))?;
+        self.float.map(|float| graph.set_float(float)).transpose()?;
+        let mut inputs = Tensors::new();
+        self.inputs.iter().try_for_each(|argument| read_inputs(&graph, argument, &mut inputs))?;
+        Ok((graph, inputs))
+    }
+}
+
+fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Result<(), Failure> {
+    // A file may have `=` in its own name.
+    let named = argument.to_str().and_then(|text| text.split_once('=')).filter(|_| !argument.exists());
+    let path = named.map_or(argument, |(_, path)| Path::new(path));
+    let file = TensorFile::open(path)?;
+    let (stored, declared): (Vec<&str>, Vec<&str>) = (file.names().collect(), graph.input_names().collect());
+    // Pairs of the graph's name for a tensor and the file's.
+    let pairs = match (named, &stored[..], &declared[..]) {
+        (Some((name, _)), &[only], _) | (None, &[only @ ""], &[name]) => vec![(name, only)],
+        (Some((name, _)), ..) => vec![(name, name)],
+        (None, [""], _) => {
+            return Err(Failure::usage(format!("say which input {0} is, as in -i NAME={0}", path.display())));
+        }
+        (None, ..) => declared.iter().filter(|name| stored.contains(name)).map(|&name| (name, name)).collect(),
+    };
+    if pairs.is_empty() {
+        let stored = &stored[..stored.len().min(8)];
+        return Err(Failure::usage(format!(
+            "{} holds none of the inputs {declared:?}, but {stored:?}",
+            path.display()
+        )));
+    }
+    if let (None, Some(unused)) = (named, stored.iter().find(|name| !name.is_empty() && !declared.contains(name))) {
+        note!("note: ignoring {unused:?} and any other tensor of {} that is not an input", path.display());
+    }
+    for (name, stored) in pairs {
+        let tensor = file.tensor(stored)?;
+        let wanted = graph.input_dtype(name).filter(|wanted| wanted.is_float() == tensor.dtype().is_float());
+        if let Some((wanted, stored)) =
+            wanted.zip(file.stored_dtype(stored)).filter(|(wanted, stored)| wanted.to_string() != *stored)
+        {
+            note!("note: the input {name:?} is {stored} in its file, and is read as {wanted}");
+        }
+        if inputs.insert(name, tensor).is_some() {
+            return Err(Failure::usage(format!("the input {name:?} is given twice")));
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum MatrixUnits {
+    /// Whichever is faster
+    #[default]
+    All,
+    /// Only KHR_cooperative_matrix
+    Khr,
+    /// Only NV_cooperative_matrix2
+    Nv2,
+    /// Neither
+    None,
+}
+
+#[derive(Args)]
+pub struct DeviceArgs {
+    /// The device, by its index in `graphrun devices` or part of its name [default: the best GPU]
+    #[arg(long, value_name = "INDEX|NAME")]
+    device: Option<String>,
+    /// `portable`, `device`, or a profile from `graphrun devices --dump`
+    #[arg(long, value_name = "T")]
+    target: Option<PathBuf>,
+    /// Keep every node and inserted copy as a step of its own
+    #[arg(long)]
+    no_fuse: bool,
+    /// Which cooperative matrices may be used
+    #[arg(long, value_name = "KIND", value_enum, default_value_t)]
+    matrix_units: MatrixUnits,
+}
+
+pub fn open_device(selector: Option<&str>) -> Result<Device, Failure> {
+    let device = Device::open_with(&selector.into_iter().fold(DeviceOptions::new(), DeviceOptions::select))?;
+    if device.is_cpu() && selector.is_none() {
+        note!("note: no GPU was found, so this runs on the CPU, through lavapipe or its like: {}", device.name());
+    }
+    Ok(device)
+}
+
+impl DeviceArgs {
+    /// The device, and the target to narrow it to.
+    pub fn open(&self) -> Result<(Device, Target), Failure> {
+        let profile = self.profile()?;
+        let device = open_device(self.device.as_deref())?;
+        let target = self.restrict(profile.unwrap_or_else(|| device.target()));
+        Ok((device, target))
+    }
+
+    /// The target for planning alone, which opens a device only if it is asked to.
+    pub fn planning_target(&self) -> Result<Target, Failure> {
+        match self.profile()? {
+            Some(profile) => Ok(self.restrict(profile)),
+            None if self.target.is_none() && self.device.is_none() => Ok(self.restrict(Target::portable())),
+            None => self.open().map(|(_, target)| target),
+        }
+    }
+
+    fn profile(&self) -> Result<Option<Target>, Failure> {
+        match self.target.as_deref().filter(|&target| target != Path::new("device")) {
+            None => Ok(None),
+            Some(target) if target == Path::new("portable") => Ok(Some(Target::portable())),
+            Some(path) if !path.exists() => Err(Failure::usage(format!(
+                "--target is `portable`, `device` or a profile, and there is no file {}",
+                path.display()
+            ))),
+            Some(path) => Ok(Some(Target::load(path)?)),
+        }
+    }
+
+    fn restrict(&self, target: Target) -> Target {
+        let target = if self.no_fuse { target.without_fusion() } else { target };
+        match self.matrix_units {
+            MatrixUnits::All => target,
+            MatrixUnits::Khr => target.without_workgroup_matrices(),
+            MatrixUnits::Nv2 => target.without_subgroup_matrices(),
+            MatrixUnits::None => target.without_workgroup_matrices().without_subgroup_matrices(),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct SessionArgs {
+    #[command(flatten)]
+    pub device: DeviceArgs,
+    /// Cut the run into submissions of about this many billion operations, to stay clear of a display's watchdog
+    #[arg(long, value_name = "GIGAOPS", num_args = 0..=1, require_equals = true, default_missing_value = "20")]
+    split: Option<f64>,
+}
+
+impl SessionArgs {
+    /// A session that shows a progress bar while it loads large weights.
+    pub fn session(&self, device: &Device, graph: &Graph, target: &Target) -> Result<Session, Failure> {
+        const WORTH_A_BAR: u64 = 32 << 20;
+        if self.split.is_some_and(|split| split.is_nan() || split <= 0.0) {
+            return Err(Failure::usage("--split must be above 0"));
+        }
+        let (mut session, mut bar) = (Session::with_target(device, graph, target)?, None);
+        session.split_submissions(self.split.map(|split| (split * 1e9) as u64)).on_progress(move |done, total| {
+            if total >= WORTH_A_BAR {
+                bar.get_or_insert_with(|| progress_bar(total, "loading weights")).set_position(done);
+                bar.take_if(|_| done == total).inspect(|bar| bar.finish_and_clear());
+            }
+        });
+        Ok(session)
+    }
+}

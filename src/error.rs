@@ -1,0 +1,198 @@
+//! The one error type: a kind to match on, and a message that shows its place in the graph file.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use crate::text;
+
+/// The result of every call in this crate that can fail.
+///
+/// ```
+/// fn load() -> graphrun::Result<graphrun::Graph> {
+///     graphrun::Graph::load("graphs/lora_merge.ron")
+/// }
+/// assert!(load().is_ok());
+/// ```
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What sort of thing went wrong.
+///
+/// ```
+/// use graphrun::{ErrorKind, Graph};
+/// assert_eq!(Graph::parse("Graph(version: 2)").unwrap_err().kind(), ErrorKind::Invalid);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A graph, tensor, file or argument is wrong or cannot be read.
+    Invalid,
+    /// The graph is sound, but the target cannot run it.
+    Unsupported,
+    /// There is no Vulkan driver, or no device that graphrun can use.
+    NoDevice,
+    /// The device or the host has too little memory.
+    OutOfMemory,
+    /// The device was reset or removed. Its sessions are of no further use.
+    DeviceLost,
+    /// A run failed: an index out of range, a driver's error, or a file that could not be written.
+    Failed,
+}
+
+/// A range of bytes in a graph's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub start: u32,
+    pub end: u32,
+}
+
+/// A graph's text, and the name under which messages show it.
+#[derive(Debug)]
+pub(crate) struct SourceText {
+    pub name: String,
+    pub text: String,
+}
+
+/// A failure. `Display` gives the whole report: cause, underlined source and way out.
+///
+/// ```
+/// let text = r#"(version: 1, consts: { "x": (dtype: F32, shape: [], data: Zeros) }, outputs: ["xx"])"#;
+/// let error = graphrun::Graph::parse(text)?.plan(&graphrun::Target::portable()).unwrap_err();
+/// assert_eq!(error.message(), r#"there is no tensor named "xx""#);
+/// assert!(error.to_string().contains(r#"did you mean "x"?"#));
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    span: Option<Span>,
+    source: Option<Arc<SourceText>>,
+    notes: Vec<String>,
+    help: Option<String>,
+    causes: Vec<Error>,
+}
+
+/// An [`ErrorKind::Invalid`] error, from format arguments.
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Invalid, format!($($message)*)) };
+}
+
+/// An [`ErrorKind::Unsupported`] error, from format arguments.
+macro_rules! unsupported {
+    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Unsupported, format!($($message)*)) };
+}
+
+pub(crate) use {invalid, unsupported};
+
+impl Error {
+    /// The category, for callers that react to some failures.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause alone, without source or advice. Its wording may change between releases.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let (message, notes, causes) = (message.into(), Vec::new(), Vec::new());
+        Self(Box::new(Details { kind, message, span: None, source: None, notes, help: None, causes }))
+    }
+
+    pub(crate) fn reading(path: &Path, cause: impl fmt::Display) -> Self {
+        invalid!("cannot read {}: {cause}", path.display())
+    }
+
+    pub(crate) fn writing(path: &Path, cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Failed, format!("cannot write {}: {cause}", path.display()))
+    }
+
+    /// Sets the place, unless a more exact one is already known.
+    pub(crate) fn at(mut self, span: Span) -> Self {
+        self.0.span.get_or_insert(span);
+        self
+    }
+
+    pub(crate) fn in_source(mut self, source: &Arc<SourceText>) -> Self {
+        self.0.source.get_or_insert_with(|| source.clone());
+        self.0.causes = self.0.causes.drain(..).map(|cause| cause.in_source(source)).collect();
+        self
+    }
+
+    /// Puts what was being worked on before the message.
+    pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    pub(crate) fn note(mut self, note: impl Into<String>) -> Self {
+        self.0.notes.push(note.into());
+        self
+    }
+
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+        self.0.help = Some(help.into());
+        self
+    }
+
+    pub(crate) fn caused_by(mut self, causes: Vec<Error>) -> Self {
+        self.0.causes = causes;
+        self
+    }
+
+    /// Adds "did you mean", or else a list of the names that would do.
+    pub(crate) fn suggest<'a>(self, wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        match text::suggestion(wrong, known) {
+            Some(help) => self.help(help),
+            None => self,
+        }
+    }
+
+    fn report(&self) -> Group<'_> {
+        let Details { message, span, source, notes, help, .. } = &*self.0;
+        let mut group = Group::with_title(Level::ERROR.primary_title(text::printable(message)));
+        if let (Some(span), Some(source)) = (span, source) {
+            let text = &source.text;
+            let start = text.floor_char_boundary(span.start as usize);
+            let spanned = &text[start..text.floor_char_boundary(span.end as usize).max(start)];
+            let end = start + spanned.lines().next().unwrap_or_default().trim_end().len();
+            let underline = AnnotationKind::Primary.span(start..end);
+            group = group.element(Snippet::source(text).path(text::printable(&source.name)).annotation(underline));
+        }
+        group
+            .elements(notes.iter().map(|note| Level::NOTE.message(text::printable(note))))
+            .elements(help.iter().map(|help| Level::HELP.message(text::printable(help))))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Finding a line costs a pass over the text, so a long list shows the source of its first few.
+        const SHOWN_IN_FULL: usize = 20;
+        let report = Renderer::plain().render(&[self.report()]);
+        let lines: Vec<_> = report.trim_start_matches("error: ").lines().map(text::printable).collect();
+        f.write_str(&lines.join("\n"))?;
+        for (index, cause) in self.0.causes.iter().enumerate() {
+            match index < SHOWN_IN_FULL {
+                true => write!(f, "\n\n{cause}")?,
+                false => write!(f, "\n{}", text::printable(cause.message()))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.0.kind)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,60 @@
+//! The files that a graph refers to, each opened once however often the graph is planned.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::syntax::Name;
+use crate::error::{Result, invalid};
+use crate::io::TensorFile;
+use crate::tensor::{Tensor, Tensors};
+
+/// What the user has put in the place of a path under `weights`.
+#[derive(Clone, Debug)]
+pub enum Weights {
+    Path(PathBuf),
+    Tensors(Arc<Tensors>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Files {
+    /// The folder from which the graph's paths start.
+    pub folder: PathBuf,
+    pub replaced: HashMap<String, Weights>,
+    opened: Arc<Mutex<HashMap<PathBuf, Arc<TensorFile>>>>,
+}
+
+impl Files {
+    fn open(&self, path: &Path) -> Result<Arc<TensorFile>> {
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        if !opened.contains_key(path) {
+            opened.insert(path.to_owned(), Arc::new(TensorFile::open(path)?));
+        }
+        Ok(opened[path].clone())
+    }
+
+    /// The tensor `name` of the weights `source`, which the graph declares to be at `path`.
+    pub fn weight(&self, source: &str, path: &Name, name: &str) -> Result<Tensor> {
+        match self.replaced.get(source) {
+            Some(Weights::Path(path)) => self.open(path)?.tensor(name),
+            Some(Weights::Tensors(tensors)) => tensors.get(name).cloned().ok_or_else(|| {
+                let known = tensors.iter().map(|(name, _)| name);
+                invalid!("the weights {source:?} have no tensor named {name:?}").suggest(name, known)
+            }),
+            None => {
+                let help = || format!("to take them from elsewhere, pass --weights {source}=PATH");
+                let file = self.open(&self.folder.join(&path.text));
+                file.map_err(|error| error.at(path.span).help(help()))?.tensor(name)
+            }
+        }
+    }
+
+    /// The tensor that `File(path)` means: the file's only one, or else the one called `name`.
+    pub fn data(&self, path: &Name, name: &str) -> Result<Tensor> {
+        let read = self.open(&self.folder.join(&path.text)).and_then(|file| match file.entries.len() {
+            1 => file.tensor(file.names().next().unwrap_or_default()),
+            _ => file.tensor(name),
+        });
+        read.map_err(|error| error.at(path.span))
+    }
+}

@@ -1,0 +1,31 @@
+//! The graph file: text to a syntax tree, the tree to a [`Document`], and that to the typed IR.
+
+mod declare;
+mod expr;
+mod files;
+mod inline;
+mod node;
+mod order;
+mod params;
+mod schema;
+mod shapes;
+mod syntax;
+mod tensors;
+
+use indexmap::IndexMap;
+
+pub use declare::{Given, check_given};
+pub use expr::Expr;
+pub use files::{Files, Weights};
+pub use inline::inline;
+pub use schema::Document;
+
+use crate::tensor::DType;
+
+/// What the user has chosen for a graph, beyond its text.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub params: IndexMap<String, Expr>,
+    pub files: Files,
+    pub float: Option<DType>,
+}

@@ -1,0 +1,233 @@
+//! [`Graph`]: a parsed graph file and the user's choices for it.
+
+mod builder;
+
+use std::fmt::{self, Display};
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+pub use builder::{GraphBuilder, Op, Value};
+
+use crate::error::{Error, Result, SourceText, Span, invalid};
+use crate::format::{self, Document, Expr, Given, Settings, Weights};
+use crate::ir::Ir;
+use crate::plan::Plan;
+use crate::reference::Reference;
+use crate::target::Target;
+use crate::tensor::{DType, Tensors};
+use crate::{io, limits, plan, text};
+
+/// A tensor graph, whose input shapes may still be open. Clones are cheap.
+///
+/// ```
+/// use graphrun::{DType, Graph, Target};
+/// let mut graph = Graph::load("graphs/lora_merge.ron")?;
+/// graph.set("rank", 8)?.set("alpha", "2 * rank")?.set_float(DType::F16)?;
+/// assert_eq!(graph.input_names().collect::<Vec<_>>(), ["w", "a", "b"]);
+/// assert_eq!(graph.input_dtype("w"), Some(DType::BF16));
+/// assert_eq!(graph.output_names().collect::<Vec<_>>(), ["merged"]);
+/// assert!(graph.text().contains("MatMul"));
+/// println!("{}", graph.plan(&Target::portable())?);
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Graph {
+    pub(crate) source: Arc<SourceText>,
+    document: Arc<Document>,
+    settings: Settings,
+}
+
+impl Graph {
+    /// Reads a graph file. The paths in it start from its folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let mut graph = Self::named(path.display().to_string(), io::read_text(path, limits::TEXT_BYTES as u64)?)?;
+        graph.settings.files.folder = path.parent().unwrap_or(path).to_owned();
+        Ok(graph)
+    }
+
+    /// Reads a graph from RON text. The paths in it start from the working directory.
+    ///
+    /// ```
+    /// let graph = graphrun::Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: [2]) }, outputs: ["x"])"#)?;
+    /// assert_eq!(graph.input_names().count(), 1);
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn parse(text: &str) -> Result<Self> {
+        if text.len() > limits::TEXT_BYTES {
+            return Err(invalid!("the graph is larger than the limit of {}", text::bytes(limits::TEXT_BYTES as u64)));
+        }
+        Self::named("<graph>".to_owned(), text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    /// Starts a graph that is described by calls instead of text.
+    pub fn builder() -> GraphBuilder {
+        GraphBuilder::default()
+    }
+
+    fn named(name: String, text: String) -> Result<Self> {
+        let source = Arc::new(SourceText { name, text });
+        let document = Document::parse(&source.text).map_err(|error| error.in_source(&source))?;
+        Ok(Self { source, document: Arc::new(document), settings: Settings::default() })
+    }
+
+    /// Overrides a param, or fixes a named dimension of an input, with a number or an expression.
+    pub fn set(&mut self, name: &str, value: impl Display) -> Result<&mut Self> {
+        let dimensions = self.document.inputs.values().flat_map(|(tensor, _)| &tensor.shape);
+        let declared = self.document.body.params.iter().map(|(name, expr)| (name.as_str(), expr.span));
+        let known: Vec<(&str, Span)> =
+            declared.chain(dimensions.filter_map(|size| Some((size.as_name()?, size.span)))).collect();
+        let missing =
+            || invalid!("the graph has no param named {name:?}").suggest(name, known.iter().map(|known| known.0));
+        let span = known.iter().find(|known| known.0 == name).ok_or_else(missing)?.1;
+        let expr = Expr::parse(&value.to_string(), span)
+            .map_err(|error| error.context(format_args!("cannot set {name:?}")))?;
+        self.settings.params.insert(name.to_owned(), expr);
+        Ok(self)
+    }
+
+    /// Chooses what `Float` means, and converts unquantised float weights to that at load.
+    pub fn set_float(&mut self, dtype: DType) -> Result<&mut Self> {
+        if !dtype.is_float() {
+            return Err(invalid!("Float can be F32, F16 or BF16, but not {dtype}"));
+        }
+        self.settings.float = Some(dtype);
+        Ok(self)
+    }
+
+    /// Takes the weights `name` from another file or model folder than the graph gives.
+    ///
+    /// ```
+    /// let mut graph = graphrun::Graph::load("graphs/resnet18.ron")?;
+    /// graph.set_weights("model", "downloads/resnet18.safetensors")?;
+    /// assert!(graph.set_weights("modle", "downloads").is_err());
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn set_weights(&mut self, name: &str, path: impl AsRef<Path>) -> Result<&mut Self> {
+        self.replace_weights(name, Weights::Path(path.as_ref().to_owned()))
+    }
+
+    /// Takes the weights `name` from memory.
+    ///
+    /// ```
+    /// use graphrun::{Graph, Tensor, Tensors};
+    /// let mut graph = Graph::parse(r#"(version: 1, weights: { "model": "unused" }, outputs: ["model:w"])"#)?;
+    /// graph.set_weight_tensors("model", Tensors::new().with("w", Tensor::from_f32(&[1], &[3.0])?))?;
+    /// assert_eq!(graph.reference(&Tensors::new())?.outputs()["model:w"].to_f32(), [3.0]);
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn set_weight_tensors(&mut self, name: &str, tensors: Tensors) -> Result<&mut Self> {
+        self.replace_weights(name, Weights::Tensors(Arc::new(tensors)))
+    }
+
+    fn replace_weights(&mut self, name: &str, weights: Weights) -> Result<&mut Self> {
+        if !self.document.weights.contains_key(name) {
+            let known = self.document.weights.keys().map(String::as_str);
+            return Err(invalid!("the graph has no weights named {name:?}").suggest(name, known));
+        }
+        self.settings.files.replaced.insert(name.to_owned(), weights);
+        Ok(self)
+    }
+
+    /// The graph as RON, without what has been set since.
+    pub fn text(&self) -> &str {
+        &self.source.text
+    }
+
+    /// The names of the inputs, as declared.
+    pub fn input_names(&self) -> impl Iterator<Item = &str> {
+        self.document.inputs.keys().map(String::as_str)
+    }
+
+    /// The dtype of an input. A tensor of another float type is converted to it.
+    pub fn input_dtype(&self, name: &str) -> Option<DType> {
+        let float = self.settings.float.unwrap_or(DType::F32);
+        self.document.inputs.get(name).map(|(tensor, _)| tensor.dtype.or_float(float))
+    }
+
+    /// The names of the outputs, as listed.
+    pub fn output_names(&self) -> impl Iterator<Item = &str> {
+        self.document.body.outputs.iter().map(|name| name.text.as_str())
+    }
+
+    /// Plans the graph for `target`, with no driver and no data. Every dimension needs a value from a param.
+    pub fn plan(&self, target: &Target) -> Result<Plan> {
+        self.plan_for(target, &Tensors::new())
+    }
+
+    /// Plans the graph with its named dimensions bound by the shapes of `inputs`.
+    ///
+    /// ```
+    /// use graphrun::{Graph, Target, Tensor, Tensors};
+    /// let graph = Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: ["n"]) },
+    ///                              nodes: { "y": Exp(x: "x") }, outputs: ["y"])"#)?;
+    /// let inputs = Tensors::new().with("x", Tensor::from_f32(&[3], &[0.0; 3])?);
+    /// assert!(graph.plan(&Target::portable()).is_err());
+    /// assert_eq!(graph.plan_for(&Target::portable(), &inputs)?.steps().len(), 1);
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn plan_for(&self, target: &Target, inputs: &Tensors) -> Result<Plan> {
+        self.plan_given(target, &given(inputs))
+    }
+
+    /// Evaluates the graph on the CPU in f64, with its state at zero, for results to compare a run with.
+    pub fn reference(&self, inputs: &Tensors) -> Result<Reference> {
+        self.reference_from(inputs, &Tensors::new())
+    }
+
+    /// The same, from the given `state`: usually [`Reference::state`] of the run before.
+    pub fn reference_from(&self, inputs: &Tensors, state: &Tensors) -> Result<Reference> {
+        let ir = plan::prune(&self.inline(&given(inputs))?);
+        Reference::evaluate(&ir, inputs, state).map_err(|error| self.locate(error))
+    }
+
+    /// Results from elsewhere, such as PyTorch, to compare a run on `inputs` with, at this graph's tolerances.
+    ///
+    /// ```
+    /// use graphrun::{Graph, Tensors};
+    /// let (graph, inputs) = (Graph::load("graphs/lora_merge.ron")?, Tensors::new());
+    /// let first = graph.reference(&inputs)?;
+    /// let second = graph.reference_from(&inputs, first.state())?;
+    /// assert!(graph.expecting(&inputs, first.outputs().clone())?.compare(second.outputs())[0].passes());
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn expecting(&self, inputs: &Tensors, outputs: Tensors) -> Result<Reference> {
+        Ok(Reference::expecting(&self.inline(&given(inputs))?, outputs))
+    }
+
+    pub(crate) fn plan_given(&self, target: &Target, given: &IndexMap<&str, Given>) -> Result<Plan> {
+        plan::plan(&self.inline(given)?, target).map_err(|error| self.locate(error))
+    }
+
+    pub(crate) fn inline(&self, given: &IndexMap<&str, Given>) -> Result<Ir> {
+        format::inline(&self.document, &self.settings, given).map_err(|error| self.locate(error))
+    }
+
+    /// The graph with 1 for each dimension that only an input could give a value.
+    #[cfg(feature = "vulkan")]
+    pub(crate) fn smallest(&self) -> Result<Ir> {
+        let mut settings = self.settings.clone();
+        for size in self.document.inputs.values().flat_map(|(tensor, _)| &tensor.shape) {
+            if let Some(name) = size.as_name().filter(|name| !self.document.body.params.contains_key(*name)) {
+                settings.params.entry(name.to_owned()).or_insert(Expr::number(1.0, size.span));
+            }
+        }
+        format::inline(&self.document, &settings, &IndexMap::new()).map_err(|error| self.locate(error))
+    }
+
+    pub(crate) fn locate(&self, error: Error) -> Error {
+        error.in_source(&self.source)
+    }
+}
+
+fn given(inputs: &Tensors) -> IndexMap<&str, Given<'_>> {
+    inputs.iter().map(|(name, tensor)| (name, (tensor.dtype(), tensor.shape()))).collect()
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph").field("source", &self.source.name).finish_non_exhaustive()
+    }
+}

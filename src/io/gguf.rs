@@ -1,0 +1,235 @@
+//! The GGUF format, versions 2 and 3, little-endian.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use super::atomic::unsuitable;
+use super::{Entry, Stored};
+use crate::error::{Result, invalid};
+use crate::limits;
+use crate::tensor::{DType, MappedFile, Tensors, checked_len};
+
+const DEFAULT_ALIGNMENT: usize = 32;
+const MAX_ALIGNMENT: u64 = 1 << 20;
+const U32: u32 = 4;
+const STRING: u32 = 8;
+const ARRAY: u32 = 9;
+
+/// ggml's tensor types: id, name, values in a block, bytes in a block.
+#[rustfmt::skip]
+const TYPES: [(u32, &str, usize, usize); 32] = [
+    (0, "F32", 1, 4), (1, "F16", 1, 2), (2, "Q4_0", 32, 18), (3, "Q4_1", 32, 20), (6, "Q5_0", 32, 22),
+    (7, "Q5_1", 32, 24), (8, "Q8_0", 32, 34), (9, "Q8_1", 32, 36), (10, "Q2_K", 256, 84), (11, "Q3_K", 256, 110),
+    (12, "Q4_K", 256, 144), (13, "Q5_K", 256, 176), (14, "Q6_K", 256, 210), (15, "Q8_K", 256, 292),
+    (16, "IQ2_XXS", 256, 66), (17, "IQ2_XS", 256, 74), (18, "IQ3_XXS", 256, 98), (19, "IQ1_S", 256, 50),
+    (20, "IQ4_NL", 32, 18), (21, "IQ3_S", 256, 110), (22, "IQ2_S", 256, 82), (23, "IQ4_XS", 256, 136),
+    (24, "I8", 1, 1), (25, "I16", 1, 2), (26, "I32", 1, 4), (27, "I64", 1, 8), (28, "F64", 1, 8),
+    (29, "IQ1_M", 256, 56), (30, "BF16", 1, 2), (34, "TQ1_0", 256, 54), (35, "TQ2_0", 256, 66), (39, "MXFP4", 32, 17),
+];
+
+/// A file's key-value pairs. Values stay encoded, so that writing them back changes no byte.
+#[derive(Clone, Debug, Default)]
+pub struct Metadata(Vec<Pair>);
+
+#[derive(Clone, Debug)]
+struct Pair {
+    key: String,
+    kind: u32,
+    value: Vec<u8>,
+}
+
+impl Metadata {
+    fn find(&self, key: &str) -> Option<&Pair> {
+        self.0.iter().find(|pair| pair.key == key)
+    }
+
+    /// The value of `key`, if that is an integer of any width.
+    pub fn integer(&self, key: &str) -> Option<u64> {
+        let pair = self.find(key).filter(|pair| matches!(pair.kind, 0..=5 | 10 | 11))?;
+        Some(pair.value.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    }
+
+    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+    pub fn string(&self, key: &str) -> Option<&str> {
+        str::from_utf8(&self.find(key).filter(|pair| pair.kind == STRING)?.value[8..]).ok()
+    }
+
+    pub fn set_u32(&mut self, key: &str, value: u32) {
+        let pair = Pair { key: key.to_owned(), kind: U32, value: value.to_le_bytes().to_vec() };
+        match self.0.iter_mut().find(|old| old.key == key) {
+            Some(old) => *old = pair,
+            None => self.0.push(pair),
+        }
+    }
+
+    /// The multiple of bytes at which each tensor's data starts.
+    pub fn alignment(&self) -> usize {
+        self.integer("general.alignment").map_or(DEFAULT_ALIGNMENT, |alignment| alignment as usize)
+    }
+}
+
+/// What a GGUF file's header says.
+pub struct Header {
+    /// Shapes are outermost first.
+    pub entries: Vec<(String, Entry)>,
+    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+    pub metadata: Metadata,
+}
+
+struct Reader<'a> {
+    bytes: &'a [u8],
+    at: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, count: u64) -> Result<&'a [u8]> {
+        let taken = usize::try_from(count).ok().and_then(|count| self.bytes[self.at..].get(..count));
+        let taken = taken.ok_or_else(|| invalid!("it is truncated: it ends inside its GGUF header"))?;
+        self.at += taken.len();
+        Ok(taken)
+    }
+
+    fn integer(&mut self, bytes: u64) -> Result<u64> {
+        Ok(self.take(bytes)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    }
+
+    fn count(&mut self, bytes: u64, limit: u64, what: &str) -> Result<u64> {
+        match self.integer(bytes)? {
+            count if count > limit => Err(invalid!("its header claims {count} {what}, above the limit of {limit}")),
+            count => Ok(count),
+        }
+    }
+
+    fn name(&mut self) -> Result<String> {
+        let length = self.count(8, u16::MAX.into(), "bytes in a name")?;
+        String::from_utf8(self.take(length)?.to_vec()).map_err(|_| invalid!("a name in its header is not UTF-8"))
+    }
+
+    /// Passes over `count` values of type `kind`.
+    fn skip(&mut self, kind: u32, count: u64, depth: usize) -> Result<()> {
+        let size = match kind {
+            0 | 1 | 7 => 1,
+            2 | 3 => 2,
+            4..=6 => 4,
+            10..=12 => 8,
+            STRING => return (0..count).try_for_each(|_| self.integer(8).and_then(|n| self.take(n)).map(drop)),
+            ARRAY if depth < limits::NESTING => {
+                return (0..count).try_for_each(|_| {
+                    let (kind, count) = (self.integer(4)?, self.count(8, 1 << 24, "items in an array")?);
+                    self.skip(kind as u32, count, depth + 1)
+                });
+            }
+            ARRAY => return Err(invalid!("its metadata nests arrays more than {} deep", limits::NESTING)),
+            _ => return Err(invalid!("its metadata has a value of unknown type {kind}")),
+        };
+        self.take(count * size).map(drop)
+    }
+
+    fn pair(&mut self) -> Result<Pair> {
+        let (key, kind) = (self.name()?, self.integer(4)? as u32);
+        let start = self.at;
+        self.skip(kind, 1, 0)?;
+        if self.at > 256 << 20 {
+            return Err(invalid!("its metadata is larger than the limit of 256 MiB"));
+        }
+        Ok(Pair { key, kind, value: self.bytes[start..self.at].to_vec() })
+    }
+
+    /// One tensor's type, shape and bytes, counted from the start of the data.
+    fn tensor(&mut self) -> Result<(Stored, Vec<usize>, u64, u64)> {
+        let rank = self.count(4, limits::RANK as u64, "axes")?;
+        let sizes = (0..rank).map(|_| Ok(usize::try_from(self.integer(8)?).unwrap_or(usize::MAX)));
+        let mut shape = sizes.collect::<Result<Vec<usize>>>()?;
+        shape.reverse();
+        let (id, offset, len) = (self.integer(4)? as u32, self.integer(8)?, checked_len(DType::U8, &shape)?);
+        let Some(&(_, name, block_len, block_bytes)) = TYPES.iter().find(|known| known.0 == id) else {
+            // Its size is unknown, so it can be passed over but not read or copied.
+            return Ok((Stored::Foreign(format!("GGUF type {id}")), shape, offset, 0));
+        };
+        if !shape.last().unwrap_or(&1).is_multiple_of(block_len) {
+            return Err(invalid!("the rows of {shape:?} are not whole {name} blocks"));
+        }
+        let stored = match (name.parse(), name) {
+            (Ok(dtype), _) => Stored::Native(dtype),
+            (_, "F64") => Stored::F64,
+            (_, "I8" | "I16" | "I64") => Stored::Integer { signed: true, bytes: block_bytes },
+            _ => Stored::Foreign(name.to_owned()),
+        };
+        Ok((stored, shape, offset, (len / block_len) as u64 * block_bytes as u64))
+    }
+}
+
+pub fn read(file: &Arc<MappedFile>) -> Result<Header> {
+    let mut reader = Reader { bytes: file.bytes(), at: 0 };
+    if reader.take(4)? != b"GGUF" {
+        return Err(invalid!("it is not a GGUF file"));
+    }
+    match reader.integer(4)? as u32 {
+        2 | 3 => {}
+        version if version.swap_bytes() <= 3 && version > 0 => return Err(invalid!("it is a big-endian GGUF file")),
+        version => return Err(invalid!("it is GGUF version {version}, and graphrun reads versions 2 and 3")),
+    }
+    let tensors = reader.count(8, limits::HEADER_ENTRIES, "tensors")?;
+    let pairs = reader.count(8, limits::HEADER_ENTRIES, "metadata keys")?;
+    let metadata = Metadata((0..pairs).map(|_| reader.pair()).collect::<Result<_>>()?);
+    let alignment = metadata.alignment();
+    if !(1..=MAX_ALIGNMENT).contains(&(alignment as u64)) {
+        return Err(invalid!("its general.alignment is {alignment}, and must be from 1 to {MAX_ALIGNMENT}"));
+    }
+    let tensors = (0..tensors).map(|_| {
+        let name = reader.name()?;
+        let tensor = reader.tensor().map_err(|error| error.context(format_args!("tensor {name:?}")))?;
+        Ok((name, tensor))
+    });
+    let tensors = tensors.collect::<Result<Vec<_>>>()?;
+    let (data, size) = (reader.at.next_multiple_of(alignment) as u64, file.bytes().len() as u64);
+    let entries = tensors.into_iter().map(|(name, (stored, shape, offset, bytes))| {
+        let end = data.saturating_add(offset).saturating_add(bytes);
+        if end > size {
+            return Err(invalid!("it is truncated: {name:?} ends at byte {end}, and the file at {size}"));
+        }
+        if !offset.is_multiple_of(alignment as u64) {
+            return Err(invalid!("{name:?} starts at {offset}, which breaks the file's alignment of {alignment}"));
+        }
+        Ok((name, Entry::new(stored, shape, file, (end - bytes) as usize..end as usize)))
+    });
+    Ok(Header { entries: entries.collect::<Result<_>>()?, metadata })
+}
+
+/// The bytes that precede the data of `tensors`, each given as name, type, shape and size in bytes.
+///
+/// Their data follows in the same order, each padded with zeros to the metadata's alignment.
+pub fn header<'a>(
+    tensors: impl IntoIterator<Item = (&'a str, Stored, &'a [usize], u64)>,
+    metadata: &Metadata,
+) -> io::Result<Vec<u8>> {
+    let tensors: Vec<_> = tensors.into_iter().collect();
+    let word = |value: usize| (value as u64).to_le_bytes();
+    let mut out = [&b"GGUF\x03\0\0\0"[..], &word(tensors.len()), &word(metadata.0.len())].concat();
+    for Pair { key, kind, value } in &metadata.0 {
+        out.extend([&word(key.len())[..], key.as_bytes(), &kind.to_le_bytes(), value].concat());
+    }
+    let mut offset = 0u64;
+    for (name, stored, shape, bytes) in tensors {
+        let known = TYPES.iter().find(|known| known.1 == stored.name());
+        let id = known.ok_or_else(|| unsuitable(format!("{name:?} is {}, which GGUF cannot hold", stored.name())))?.0;
+        out.extend([&word(name.len())[..], name.as_bytes(), &(shape.len() as u32).to_le_bytes()].concat());
+        out.extend(shape.iter().rev().flat_map(|&size| word(size)));
+        out.extend([&id.to_le_bytes()[..], &offset.to_le_bytes()].concat());
+        offset += bytes.next_multiple_of(metadata.alignment() as u64);
+    }
+    out.resize(out.len().next_multiple_of(metadata.alignment()), 0);
+    Ok(out)
+}
+
+pub fn write(tensors: &Tensors, file: &mut File) -> io::Result<()> {
+    let mut metadata = Metadata::default();
+    metadata.set_u32("general.quantization_version", 2);
+    let listed = tensors.iter().map(|(name, t)| (name, Stored::Native(t.dtype()), t.shape(), t.bytes().len() as u64));
+    file.write_all(&header(listed, &metadata)?)?;
+    tensors.iter().map(|(_, tensor)| tensor.bytes()).try_for_each(|bytes| {
+        file.write_all(bytes)?;
+        file.write_all(&[0; DEFAULT_ALIGNMENT][..bytes.len().next_multiple_of(DEFAULT_ALIGNMENT) - bytes.len()])
+    })
+}

@@ -1,0 +1,121 @@
+//! Tensor files: safetensors, GGUF, npy and npz, and Hugging Face model folders.
+
+mod atomic;
+mod entry;
+pub(crate) mod folder;
+pub(crate) mod gguf;
+mod npy;
+pub(crate) mod safetensors;
+mod sniff;
+mod text;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+pub(crate) use atomic::write_atomically;
+pub(crate) use entry::{Entry, Stored};
+pub(crate) use text::{read_json, read_text};
+
+use crate::error::{Error, Result, invalid};
+use crate::tensor::{MappedFile, Tensor, Tensors};
+use sniff::FileKind;
+
+/// The tensors of a safetensors, GGUF, npy or npz file, or of a Hugging Face model folder.
+///
+/// Files are told apart by their contents and mapped into memory; a tensor is read when asked for.
+///
+/// ```
+/// use graphrun::{Tensor, TensorFile, Tensors};
+/// # let folder = tempfile::tempdir().unwrap();
+/// let path = folder.path().join("x.safetensors");
+/// Tensors::new().with("x", Tensor::from_f32(&[2], &[1.0, 2.0])?).save(&path)?;
+///
+/// let file = TensorFile::open(&path)?;
+/// assert_eq!(file.names().collect::<Vec<_>>(), ["x"]);
+/// assert_eq!(file.stored_dtype("x"), Some("F32"));
+/// assert_eq!(file.tensor("x")?, file.tensors()?["x"]);
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct TensorFile {
+    path: PathBuf,
+    pub(crate) entries: IndexMap<String, Entry>,
+}
+
+impl TensorFile {
+    /// Opens a file or folder and checks its header. An npy file's one tensor has the empty name.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let files = if path.is_dir() { folder::shards(path)? } else { vec![path.to_owned()] };
+        let mut entries = IndexMap::new();
+        for file in files {
+            let mapped = Arc::new(MappedFile::open(&file)?);
+            for (name, entry) in read_entries(&mapped).map_err(|error| in_file(error, &file))? {
+                if let (index, Some(_)) = entries.insert_full(name, entry) {
+                    let name = entries.get_index(index).map(|(name, _)| name.as_str()).unwrap_or_default();
+                    return Err(Error::reading(path, format_args!("it holds two tensors named {name:?}")));
+                }
+            }
+        }
+        Ok(Self { path: path.to_owned(), entries })
+    }
+
+    /// The names of the tensors, in the order stored.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    /// The type in which the file holds a tensor, which may be one that [`DType`](crate::DType) lacks.
+    pub fn stored_dtype(&self, name: &str) -> Option<&str> {
+        self.entries.get(name).map(|entry| entry.stored.name())
+    }
+
+    /// One tensor. `F64` becomes `F32`, and other integer types become `I32` if their values fit.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        let path = self.path.display();
+        let missing = || invalid!("{path} has no tensor named {name:?}").suggest(name, self.names());
+        let entry = self.entries.get(name).ok_or_else(missing)?;
+        entry.tensor().map_err(|error| match name {
+            "" => in_file(error, &self.path),
+            _ => error.context(format_args!("cannot read {name:?} from {path}")),
+        })
+    }
+
+    /// Every tensor.
+    pub fn tensors(&self) -> Result<Tensors> {
+        self.names().map(|name| Ok((name, self.tensor(name)?))).collect()
+    }
+}
+
+fn in_file(error: Error, path: &Path) -> Error {
+    error.context(format_args!("cannot read {}", path.display()))
+}
+
+fn read_entries(file: &Arc<MappedFile>) -> Result<Vec<(String, Entry)>> {
+    match sniff::tensor_file(file.bytes())? {
+        FileKind::Safetensors => Ok(safetensors::read(file)?.entries),
+        FileKind::Gguf => Ok(gguf::read(file)?.entries),
+        FileKind::Npy => Ok(vec![(String::new(), npy::read(file)?)]),
+        FileKind::Npz => npy::read_archive(file),
+    }
+}
+
+impl Tensors {
+    /// Writes a `.safetensors`, `.npz`, `.gguf` or, for one tensor, `.npy` file: whole, or not at all.
+    ///
+    /// NumPy has no `BF16`, so there it is widened to `F32`. Only GGUF holds quantised tensors.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let write = match extension.as_str() {
+            "safetensors" => safetensors::write,
+            "gguf" => gguf::write,
+            "npz" => npy::write_archive,
+            "npy" => npy::write,
+            _ => return Err(invalid!("{} must end in .safetensors, .npz, .npy or .gguf", path.display())),
+        };
+        write_atomically(path, |file| write(self, file))
+    }
+}

@@ -1,0 +1,244 @@
+//! How a kernel reaches an operand of any strides.
+//!
+//! Every kernel works on three coordinates, such as (batch, row, column), each of which stands for
+//! a group of the tensor's axes. The functions generated here turn those into addresses.
+
+use std::fmt;
+
+use super::{BufferId, Kernel, Param, Region};
+use crate::tensor::{DType, Layout};
+
+/// A tensor as a kernel sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operand {
+    pub buffer: BufferId,
+    pub dtype: DType,
+    pub layout: Layout,
+    pub is_constant: bool,
+}
+
+impl Operand {
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// Another view of the same storage.
+    pub fn viewed(&self, view: impl FnOnce(&Layout) -> Layout) -> Self {
+        Self { layout: view(&self.layout), ..*self }
+    }
+
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        self.viewed(|layout| layout.broadcast(shape))
+    }
+
+    /// The size of its distinct elements.
+    pub fn bytes(&self) -> u64 {
+        self.dtype.bytes(self.layout.len().min(self.layout.extent()))
+    }
+}
+
+/// The type in which a kernel computes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scalar {
+    Float,
+    Int,
+}
+
+impl Scalar {
+    pub fn of(dtype: DType) -> Self {
+        if dtype.is_integer() { Self::Int } else { Self::Float }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Int { "int" } else { "float" })
+    }
+}
+
+/// Which axes each of a kernel's three coordinates runs through, outermost first.
+#[derive(Clone, Debug)]
+pub struct Space {
+    pub axes: [Vec<usize>; 3],
+    /// An axis that is first split in two, and the size of the outer part.
+    pub split: Option<(usize, usize)>,
+}
+
+impl Space {
+    pub fn new(
+        x: impl IntoIterator<Item = usize>,
+        y: impl IntoIterator<Item = usize>,
+        z: impl IntoIterator<Item = usize>,
+    ) -> Self {
+        Self { axes: [x.into_iter().collect(), y.into_iter().collect(), z.into_iter().collect()], split: None }
+    }
+
+    /// This space, with its axes numbered as they are once `axis` is split into `outer` parts.
+    pub fn after_split(self, axis: usize, outer: usize) -> Self {
+        Self { split: Some((axis, outer)), ..self }
+    }
+
+    /// This space with its last two coordinates exchanged.
+    pub fn transposed(mut self) -> Self {
+        self.axes.swap(1, 2);
+        self
+    }
+
+    pub fn access(&self, operand: &Operand) -> Access {
+        let layout =
+            self.split.map_or_else(|| operand.layout.clone(), |(axis, outer)| operand.layout.split(axis, outer));
+        let runs = [0, 1, 2].map(|coordinate| layout.runs(self.axes[coordinate].iter().copied()));
+        Access { operand: operand.clone(), runs, moving_stride: 0 }
+    }
+}
+
+/// An operand in a [`Space`].
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub operand: Operand,
+    /// For each coordinate, (size, stride) pairs from the outermost.
+    runs: [Vec<(usize, usize)>; 3],
+    /// A stride of which some multiple is added to the offset at run time.
+    pub(super) moving_stride: usize,
+}
+
+/// Vector widths in elements. Leaving out 2 costs little, and makes for fewer pipelines.
+const WIDTHS: [usize; 2] = [8, 4];
+
+impl Access {
+    pub fn dtype(&self) -> DType {
+        self.operand.dtype
+    }
+
+    pub fn extent(&self, coordinate: usize) -> usize {
+        self.runs[coordinate].iter().map(|run| run.0).product()
+    }
+
+    /// Whether neighbours along `coordinate` are neighbours in memory.
+    pub fn is_dense(&self, coordinate: usize) -> bool {
+        matches!(self.runs[coordinate].last(), Some((_, 1)))
+    }
+
+    /// The one stride along `coordinate`, if it is even.
+    pub fn stride(&self, coordinate: usize) -> Option<usize> {
+        match self.runs[coordinate][..] {
+            [] => Some(0),
+            [(_, stride)] => Some(stride),
+            _ => None,
+        }
+    }
+
+    /// Whether each vector of `width` along `coordinate` is aligned and in one piece. The last may overhang.
+    pub fn is_aligned(&self, coordinate: usize, width: usize) -> bool {
+        let Some(((size, 1), outer)) = self.runs[coordinate].split_last() else { return false };
+        let others = (0..3).filter(|&other| other != coordinate).flat_map(|other| &self.runs[other]);
+        let steps = others.chain(outer).map(|run| run.1).chain([self.operand.layout.offset, self.moving_stride]);
+        (outer.is_empty() || size.is_multiple_of(width)) && steps.into_iter().all(|step| step.is_multiple_of(width))
+    }
+
+    /// The widest whole vector, of at most `most` elements, that can be moved along `coordinate`.
+    pub fn width(&self, coordinate: usize, most: usize) -> usize {
+        let fits = |&width: &usize| self.is_aligned(coordinate, width) && self.extent(coordinate).is_multiple_of(width);
+        WIDTHS.into_iter().filter(|&width| width <= most).find(fits).unwrap_or(1)
+    }
+}
+
+impl Kernel {
+    /// Declares `NAME_address`, and defines `NAME_LOAD`, `NAME_FETCH` and so on for its dtype.
+    pub fn address(&mut self, name: &str, operand: &Operand, is_written: bool) -> &mut Self {
+        let Operand { buffer, dtype, ref layout, .. } = *operand;
+        let bytes = dtype.bytes(layout.offset)..dtype.bytes(layout.offset + layout.extent());
+        self.param(&format!("{name}_address"), "uint64_t", Param::Address(buffer, bytes.start));
+        if is_written { &mut self.writes } else { &mut self.reads }.push(Region { buffer, bytes });
+        self.bytes += operand.bytes();
+        self.reads_blocks |= dtype.is_quantised() && !is_written;
+        let suffix = dtype.name().to_lowercase();
+        for verb in if is_written { &["store"][..] } else { &["load", "fetch", "decode"] } {
+            self.define(&format!("{name}_{}", verb.to_uppercase()), format_args!("{verb}_{suffix}"));
+        }
+        self
+    }
+
+    /// Declares `NAME_address` and `uint NAME_offset(uvec3 at)`, which counts elements from there.
+    pub fn indexed(&mut self, name: &str, access: &Access, is_written: bool) -> &mut Self {
+        self.address(name, &access.operand, is_written);
+        let mut body = String::new();
+        for (runs, coordinate) in access.runs.iter().zip(["x", "y", "z"]) {
+            for (level, &(size, stride)) in runs.iter().enumerate().rev() {
+                let id = format!("{name}_{coordinate}{level}");
+                let mut index = format!("at.{coordinate}");
+                if level > 0 {
+                    self.divisor(&format!("{id}_size"), size);
+                    index = format!("take({index}, {id}_size)");
+                }
+                if stride > 1 {
+                    self.uint(&format!("{id}_stride"), stride);
+                    body += &format!(" offset += {index} * {id}_stride;");
+                } else {
+                    body += &format!(" offset += {index} * {stride};");
+                }
+            }
+        }
+        self.function(format!("uint {name}_offset(uvec3 at) {{ uint offset = 0;{body} return offset; }}\n"));
+        self
+    }
+
+    /// Declares `void NAME(uvec3 at, out SCALAR values[width])`, which reads along `coordinate`.
+    ///
+    /// `at` must be a multiple of `width` there. Values past the end repeat earlier ones.
+    pub fn reader(
+        &mut self,
+        name: &str,
+        access: &Access,
+        scalar: Scalar,
+        coordinate: usize,
+        width: usize,
+    ) -> &mut Self {
+        self.indexed(name, access, false);
+        let extent = access.extent(coordinate);
+        let (step, loaded) = match access.runs[coordinate][..] {
+            [] | [(_, 0)] => (width, 1),
+            [.., (size, 0)] if size.is_multiple_of(width) => (width, 1),
+            _ => (access.width(coordinate, width), access.width(coordinate, width)),
+        };
+        let mut moved = format!("at[{coordinate}] + i");
+        if step < width && !extent.is_multiple_of(width) {
+            self.uint(&format!("{name}_last"), extent.saturating_sub(step));
+            moved = format!("min({moved}, {name}_last)");
+        }
+        let stored = Scalar::of(access.dtype());
+        self.function(format!(
+            "void {name}(uvec3 at, out {scalar} values[{width}]) {{
+    [[unroll]] for (uint i = 0; i < {width}; i += {step}) {{
+        uvec3 here = at; here[{coordinate}] = {moved};
+        {stored} part[{loaded}]; {name}_LOAD({name}_address, {name}_offset(here), part);
+        EACH(j, {step}) values[i + j] = {scalar}(part[j % {loaded}]);
+    }}\n}}\n"
+        ));
+        self
+    }
+
+    /// Declares `void NAME(uvec3 at, SCALAR values[width])`, which writes along `coordinate` up to the end.
+    ///
+    /// `enter` is GLSL that runs first, and may return or add to `offset`.
+    pub fn writer(&mut self, name: &str, access: &Access, coordinate: usize, width: usize, enter: &str) -> &mut Self {
+        self.indexed(name, access, true);
+        let (extent, step, scalar) =
+            (access.extent(coordinate), access.width(coordinate, width), Scalar::of(access.dtype()));
+        let mut is_inside = "true".to_owned();
+        if !extent.is_multiple_of(width) {
+            self.uint(&format!("{name}_end"), extent);
+            is_inside = format!("here[{coordinate}] < {name}_end");
+        }
+        self.function(format!(
+            "void {name}(uvec3 at, {scalar} values[{width}]) {{
+    uint offset = 0; {enter}
+    [[unroll]] for (uint i = 0; i < {width}; i += {step}) {{
+        uvec3 here = at; here[{coordinate}] += i;
+        {scalar} part[{step}]; EACH(j, {step}) part[j] = values[i + j];
+        if ({is_inside}) {name}_STORE({name}_address, offset + {name}_offset(here), part);
+    }}\n}}\n"
+        ));
+        self
+    }
+}

@@ -1,0 +1,173 @@
+//! Collecting one kernel's definitions and parameters.
+//!
+//! What is *defined* is baked into the pipeline. What is a *parameter* is not, so every size that an
+//! input can change must be a parameter, or a new prompt length would need a new pipeline.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use super::{BufferId, Dispatch, Param, Program, Region, Shader};
+use crate::target::Caps;
+
+pub struct Kernel {
+    pub(super) label: String,
+    pub(super) threads: u32,
+    shader: Shader,
+    parts: Vec<(Shader, &'static str)>,
+    defines: String,
+    functions: String,
+    /// Name, GLSL type and value.
+    params: Vec<(String, &'static str, Param)>,
+    pub(super) reads: Vec<Region>,
+    pub(super) writes: Vec<Region>,
+    /// The least it must move through memory.
+    pub bytes: u64,
+    pub(super) reads_blocks: bool,
+    uses_subgroups: bool,
+    pub shared_bytes: u32,
+    /// How often one thread may go round its loops, in all.
+    pub loop_rounds: usize,
+    pub flops: u64,
+}
+
+impl Kernel {
+    pub fn new(shader: Shader, label: impl Into<String>, threads: u32) -> Self {
+        Self {
+            label: label.into(),
+            threads,
+            shader,
+            parts: Vec::new(),
+            defines: String::new(),
+            functions: String::new(),
+            params: Vec::new(),
+            reads: Vec::new(),
+            writes: Vec::new(),
+            bytes: 0,
+            reads_blocks: false,
+            uses_subgroups: false,
+            shared_bytes: 0,
+            loop_rounds: 0,
+            flops: 0,
+        }
+    }
+
+    pub fn define(&mut self, name: &str, value: impl Display) -> &mut Self {
+        self.defines += &format!("#define {name} {value}\n");
+        self
+    }
+
+    pub fn flag(&mut self, name: &str, is_set: bool) -> &mut Self {
+        self.define(name, u8::from(is_set))
+    }
+
+    pub fn uint(&mut self, name: &str, value: usize) -> &mut Self {
+        self.param(name, "uint", Param::Word(value as u32))
+    }
+
+    pub fn int(&mut self, name: &str, value: i32) -> &mut Self {
+        self.param(name, "int", Param::Word(value as u32))
+    }
+
+    pub fn float(&mut self, name: &str, value: f64) -> &mut Self {
+        self.param(name, "float", Param::Word((value as f32).to_bits()))
+    }
+
+    /// A size that `quotient` and `take` in lib/common.glsl can divide by with one multiplication.
+    pub fn divisor(&mut self, name: &str, value: usize) -> &mut Self {
+        let value = value.max(1) as u64;
+        let reciprocal = ((value.next_power_of_two() - value) << 32) / value + 1;
+        self.uint(&format!("{name}_value"), value as usize).uint(&format!("{name}_reciprocal"), reciprocal as usize);
+        self.define(name, format_args!("Divisor({name}_value, {name}_reciprocal)"))
+    }
+
+    /// An array, each of whose `values` is declared by `declare`.
+    pub fn array<T>(
+        &mut self,
+        name: &str,
+        glsl_type: &str,
+        values: Vec<T>,
+        declare: impl Fn(&mut Self, &str, T),
+    ) -> &mut Self {
+        let names: Vec<String> = (0..values.len()).map(|index| format!("{name}_{index}")).collect();
+        names.iter().zip(values).for_each(|(name, value)| declare(self, name, value));
+        self.define(name, format_args!("{glsl_type}[]({})", names.join(", ")))
+    }
+
+    /// The address of a word that the kernel sets, with `report`, to fail the run.
+    pub fn status(&mut self, name: &str, status: BufferId) -> &mut Self {
+        self.param(name, "uint64_t", Param::Address(status, 0))
+    }
+
+    pub(super) fn param(&mut self, name: &str, glsl_type: &'static str, value: Param) -> &mut Self {
+        self.params.push((name.to_owned(), glsl_type, value));
+        self
+    }
+
+    pub(super) fn function(&mut self, glsl: impl AsRef<str>) {
+        self.functions += glsl.as_ref();
+    }
+
+    /// Puts `part` before the shader, with `side` in place of each `SIDE` in it.
+    pub fn include(&mut self, part: Shader, side: &'static str) -> &mut Self {
+        self.parts.push((part, side));
+        self
+    }
+
+    /// Holds subgroups to the target's size, if it has one, and defines `SUBGROUP_SIZE`.
+    pub fn use_subgroups(&mut self) -> &mut Self {
+        self.uses_subgroups = true;
+        self
+    }
+
+    /// Prepares lib/lanes.glsl to combine the values of `lanes` neighbouring threads.
+    pub fn use_lanes(&mut self, caps: &Caps, lanes: u32) -> &mut Self {
+        if lanes > caps.subgroup_size.unwrap_or(1) {
+            self.shared_bytes += 4 * self.threads;
+        }
+        self.uses_subgroups |= lanes > 1;
+        self.define("LANES", lanes)
+    }
+
+    pub(super) fn finish(mut self, caps: &Caps, workgroups: u32) -> Dispatch {
+        let subgroup_size = caps.subgroup_size.filter(|_| self.uses_subgroups);
+        self.define("THREADS", self.threads).define("SUBGROUP_SIZE", subgroup_size.unwrap_or(1));
+        self.flag("KEEPS_INF_AND_NAN", caps.keeps_inf_and_nan);
+        self.flag("EXACT_F16", caps.exact_f16).flag("EXACT_BF16", caps.exact_bf16);
+
+        // Addresses come first, which aligns them. The header is two words, and the spill's address two more.
+        self.params.sort_by_key(|(_, _, value)| matches!(value, Param::Word(_)));
+        let size = |value: &Param| if matches!(value, Param::Word(_)) { 4 } else { 8 };
+        let fitting = |header: u32| {
+            let ends = self
+                .params
+                .iter()
+                .scan(header, |end, (_, _, value)| Some(*end + size(value)).inspect(|next| *end = *next));
+            ends.take_while(|&end| end <= caps.push_constant_bytes).count()
+        };
+        let (pushed, spilled) =
+            self.params.split_at(if fitting(8) == self.params.len() { fitting(8) } else { fitting(16) });
+
+        type Params = [(String, &'static str, Param)];
+        let fields =
+            |params: &Params| params.iter().map(|(name, kind, _)| format!(" {kind} {name}_;")).collect::<String>();
+        let aliases = |params: &Params, owner: &str| {
+            params.iter().map(|(name, ..)| format!("#define {name} {owner}.{name}_\n")).collect::<String>()
+        };
+        let mut prelude = format!("#version 460\n{}#define PUSHED{}\n", self.defines, fields(pushed));
+        if !spilled.is_empty() {
+            prelude += &format!("#define SPILLED{}\n{}", fields(spilled), aliases(spilled, "push.spill"));
+        }
+        prelude += &aliases(pushed, "push");
+        prelude += "#include \"lib/common.glsl\"\n";
+        if self.reads_blocks {
+            prelude += "#include \"quant/decode.glsl\"\n";
+        }
+        prelude += &self.functions;
+
+        let values = |params: &Params| params.iter().map(|param| param.2).collect();
+        let (pushed, spilled) = (values(pushed), values(spilled));
+        let Self { label, parts, shader, threads, shared_bytes, reads, writes, flops, bytes, .. } = self;
+        let program = Arc::new(Program { label, prelude, parts, shader, threads, shared_bytes, subgroup_size });
+        Dispatch { program, pushed, spilled, workgroups, reads, writes, flops, bytes }
+    }
+}

@@ -1,0 +1,165 @@
+//! Fused elementwise work, and the GLSL that evaluates it.
+
+use super::{Access, Kernel, Operand, Scalar, Space};
+use crate::tensor::{DType, Layout};
+
+/// A value within a [`Formula`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Term(usize);
+
+#[derive(Clone, Debug)]
+enum Definition {
+    /// What the kernel itself worked out, before this formula.
+    Result,
+    Load(Operand),
+    Number(f64),
+    /// A function of lib/math.glsl, and the type to which its arguments are converted.
+    Call(&'static str, Scalar, Vec<Term>),
+}
+
+/// A list of terms, each made from earlier ones, over operands that all have one shape.
+#[derive(Clone, Debug, Default)]
+pub struct Formula {
+    terms: Vec<(Definition, Scalar)>,
+    value: usize,
+}
+
+impl Formula {
+    /// The formula that only reads `operand`.
+    pub fn of(operand: Operand) -> Self {
+        let mut formula = Self::default();
+        formula.load(operand);
+        formula
+    }
+
+    /// Adds the kernel's own result. Like each method that adds a term, it makes that the formula's value.
+    pub fn result(&mut self, scalar: Scalar) -> Term {
+        self.push(Definition::Result, scalar)
+    }
+
+    pub fn load(&mut self, operand: Operand) -> Term {
+        let scalar = Scalar::of(operand.dtype);
+        self.push(Definition::Load(operand), scalar)
+    }
+
+    pub fn number(&mut self, value: f64, scalar: Scalar) -> Term {
+        self.push(Definition::Number(value), scalar)
+    }
+
+    pub fn call(&mut self, function: &'static str, takes: Scalar, arguments: &[Term], gives: Scalar) -> Term {
+        self.push(Definition::Call(function, takes, arguments.to_vec()), gives)
+    }
+
+    /// A call whose arguments and value have one type.
+    pub fn apply(&mut self, function: &'static str, scalar: Scalar, arguments: &[Term]) -> Term {
+        self.call(function, scalar, arguments, scalar)
+    }
+
+    /// `term` as a tensor of `dtype` would hold it. A float's rounding is skipped unless `rounds`.
+    pub fn cast(&mut self, term: Term, dtype: DType, rounds: bool) -> Term {
+        let (from, to) = (self.terms[term.0].1, Scalar::of(dtype));
+        match dtype {
+            DType::I32 => self.call("to_i32", from, &[term], to),
+            DType::U8 => self.call("to_u8", from, &[term], to),
+            DType::Bool => self.call("to_bool", from, &[term], to),
+            DType::F16 if rounds => self.apply("to_f16", to, &[term]),
+            DType::BF16 if rounds => self.apply("to_bf16", to, &[term]),
+            _ => self.apply("", to, &[term]),
+        }
+    }
+
+    fn push(&mut self, definition: Definition, scalar: Scalar) -> Term {
+        self.value = self.terms.len();
+        self.terms.push((definition, scalar));
+        Term(self.value)
+    }
+
+    /// Marks how far the formula has come, for [`Self::view_loads_since`].
+    pub fn mark(&self) -> Term {
+        Term(self.terms.len())
+    }
+
+    /// Applies `view` to each operand loaded since `mark`.
+    pub fn view_loads_since(&mut self, mark: Term, view: impl Fn(&Layout) -> Layout) {
+        for (definition, _) in &mut self.terms[mark.0..] {
+            if let Definition::Load(operand) = definition {
+                *operand = operand.viewed(&view);
+            }
+        }
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Operand> {
+        self.terms.iter().filter_map(|term| if let Definition::Load(operand) = &term.0 { Some(operand) } else { None })
+    }
+
+    /// The operand, if the formula does nothing but read it.
+    pub fn as_copy(&self) -> Option<&Operand> {
+        let is_idle = |term: &(Definition, Scalar)| matches!(term.0, Definition::Call("", ..));
+        self.loads().next().filter(|_| self.terms[1..].iter().all(is_idle))
+    }
+
+    /// The operand with the most bytes to read, whose layout a kernel should follow.
+    pub fn main_load(&self, space: &Space) -> Option<Access> {
+        self.loads().max_by_key(|operand| operand.bytes()).map(|operand| space.access(operand))
+    }
+
+    /// The number of elements that makes the widest of its operands' accesses 16 bytes.
+    pub fn best_width(&self) -> usize {
+        let is_wide = |operand: &Operand| matches!(operand.dtype, DType::F32 | DType::I32);
+        if self.loads().max_by_key(|operand| operand.bytes()).is_some_and(is_wide) { 4 } else { 8 }
+    }
+}
+
+impl Kernel {
+    /// Declares `void NAME(uvec3 at, out SCALAR values[width])`, which evaluates along `coordinate`.
+    pub fn formula(
+        &mut self,
+        name: &str,
+        formula: &Formula,
+        space: &Space,
+        scalar: Scalar,
+        coordinate: usize,
+        width: usize,
+    ) -> &mut Self {
+        let body = self.formula_body(name, formula, space, scalar, coordinate, width);
+        self.function(format!("void {name}(uvec3 at, out {scalar} values[{width}]) {{\n{body}}}\n"));
+        self
+    }
+
+    /// GLSL that sets `values` from `at` and, if the formula has one, the kernel's `result`.
+    pub(super) fn formula_body(
+        &mut self,
+        name: &str,
+        formula: &Formula,
+        space: &Space,
+        scalar: Scalar,
+        coordinate: usize,
+        width: usize,
+    ) -> String {
+        let (mut loads, mut steps) = (String::new(), String::new());
+        for (index, (definition, kind)) in formula.terms.iter().enumerate() {
+            let id = format!("{name}{index}");
+            let value = match definition {
+                Definition::Result => "result[i]".to_owned(),
+                Definition::Load(operand) => {
+                    self.reader(&id, &space.access(operand), *kind, coordinate, width);
+                    loads += &format!("    {kind} in{index}[{width}]; {id}(at, in{index});\n");
+                    format!("in{index}[i]")
+                }
+                Definition::Number(value) => {
+                    match kind {
+                        Scalar::Int => self.int(&id, *value as i32),
+                        Scalar::Float => self.float(&id, *value),
+                    };
+                    id
+                }
+                Definition::Call(function, takes, arguments) => {
+                    let arguments: Vec<_> = arguments.iter().map(|term| format!("{takes}(t{})", term.0)).collect();
+                    format!("{function}({})", arguments.join(", "))
+                }
+            };
+            steps += &format!("        {kind} t{index} = {kind}({value});\n");
+        }
+        format!("{loads}    EACH(i, {width}) {{\n{steps}        values[i] = {scalar}(t{});\n    }}\n", formula.value)
+    }
+}

@@ -1,0 +1,169 @@
+//! Kernels as data. Lowering describes each one to a [`Kernel`], which writes the GLSL that goes
+//! before its shader and collects its parameters and the bytes it touches.
+//!
+//! Only numbers and this crate's own strings reach that GLSL, never a user's text.
+
+mod access;
+mod builder;
+mod formula;
+pub mod gemm;
+pub mod gemv;
+mod program;
+mod sink;
+mod tiles;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use access::{Access, Operand, Scalar, Space};
+pub use builder::Kernel;
+pub use formula::{Formula, Term};
+pub(crate) use program::shader;
+pub use program::{Program, Shader};
+pub use sink::{Position, Sink};
+
+use crate::error::{Error, ErrorKind, Result, unsupported};
+use crate::ir::Node;
+use crate::target::{Caps, Target};
+use crate::tensor::{DType, Layout};
+use crate::{limits, text};
+
+/// The storage of one value: a node's id, or one of the [`Extra`]s numbered after them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BufferId(pub usize);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Region {
+    pub buffer: BufferId,
+    pub bytes: Range<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Param {
+    /// A buffer's address plus an offset in bytes.
+    Address(BufferId, u64),
+    Word(u32),
+}
+
+#[cfg(feature = "vulkan")]
+impl Param {
+    pub fn buffer(&self) -> Option<BufferId> {
+        if let Self::Address(buffer, _) = self { Some(*buffer) } else { None }
+    }
+}
+
+/// One kernel launch, complete but for the addresses of buffers.
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    pub program: Arc<Program>,
+    /// Parameters that follow the header in the push constants.
+    pub pushed: Vec<Param>,
+    /// Parameters with no room there, which the kernel reads from a buffer.
+    pub spilled: Vec<Param>,
+    pub workgroups: u32,
+    pub reads: Vec<Region>,
+    pub writes: Vec<Region>,
+    pub flops: u64,
+    /// The least it must move through memory: every operand once.
+    pub bytes: u64,
+}
+
+/// Storage that a kernel needs beyond the graph's values.
+#[derive(Debug)]
+pub enum Extra {
+    Scratch {
+        bytes: u64,
+    },
+    /// A word that a kernel sets to fail the run with this error.
+    Status(Error),
+}
+
+/// Receives the dispatches of one node, and refuses any that the target could not run.
+pub struct Lowering<'a> {
+    pub target: &'a Target,
+    pub caps: &'a Caps,
+    first_extra: usize,
+    pub extras: Vec<Extra>,
+    pub dispatches: Vec<Dispatch>,
+}
+
+impl<'a> Lowering<'a> {
+    pub fn new(target: &'a Target, first_extra: usize) -> Self {
+        Self { target, caps: &target.caps, first_extra, extras: Vec::new(), dispatches: Vec::new() }
+    }
+
+    /// A good size for a workgroup that has no reason to want another.
+    pub fn threads(&self) -> u32 {
+        if self.caps.max_threads >= 256 { 256 } else { 128 }
+    }
+
+    /// How many threads it takes to keep the device busy.
+    pub fn busy_threads(&self) -> usize {
+        self.caps.compute_units as usize * 1024
+    }
+
+    pub fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Result<Operand> {
+        let layout = Layout::row_major(shape);
+        check_size(self.caps, dtype, layout.len()).map_err(|error| error.context("its scratch space"))?;
+        let buffer = self.extra(Extra::Scratch { bytes: dtype.bytes(layout.len()) });
+        Ok(Operand { buffer, dtype, layout, is_constant: false })
+    }
+
+    /// A word with which a kernel can fail the run, blaming `node`.
+    pub fn status(&mut self, node: &Node, message: String) -> BufferId {
+        let error = Error::new(ErrorKind::Failed, format!("node {:?}: {message}", node.name));
+        self.extra(Extra::Status(error.at(node.span)))
+    }
+
+    fn extra(&mut self, extra: Extra) -> BufferId {
+        self.extras.push(extra);
+        BufferId(self.first_extra + self.extras.len() - 1)
+    }
+
+    /// Launches `kernel` with a thread for each of `items`.
+    pub fn launch_threads(&mut self, mut kernel: Kernel, items: usize) -> Result<()> {
+        kernel.uint("ITEMS", items);
+        let workgroups = items.div_ceil(kernel.threads as usize);
+        self.launch(kernel, workgroups)
+    }
+
+    pub fn launch(&mut self, kernel: Kernel, workgroups: usize) -> Result<()> {
+        let Caps { max_workgroups: (x, y), max_threads, shared_bytes, max_loop_rounds, .. } = *self.caps;
+        let demands = [
+            ("workgroups", workgroups as u64, (u64::from(x) * u64::from(y)).min(1 << 31)),
+            ("threads in a workgroup", kernel.threads.into(), max_threads.into()),
+            ("bytes of shared memory", kernel.shared_bytes.into(), shared_bytes.into()),
+            ("rounds of a loop", kernel.loop_rounds as u64, max_loop_rounds.map_or(u64::MAX, u64::from)),
+        ];
+        if let Some((what, needed, limit)) = demands.into_iter().find(|(_, needed, limit)| needed > limit) {
+            let error = unsupported!("its kernel {} needs {needed} {what}, and the limit is {limit}", kernel.label);
+            return Err(error.help("split the work into smaller nodes, or choose another target"));
+        }
+        self.dispatches.push(kernel.finish(self.caps, workgroups as u32));
+        Ok(())
+    }
+}
+
+/// Checks that a tensor of `len` elements can be held and indexed.
+pub fn check_size(caps: &Caps, dtype: DType, len: usize) -> Result<()> {
+    let bytes = dtype.bytes(len);
+    if bytes > caps.max_tensor_bytes {
+        let (size, limit) = (text::bytes(bytes), text::bytes(caps.max_tensor_bytes));
+        let error = unsupported!("it takes {size} ({bytes} bytes), and the limit for one tensor is {limit}");
+        return Err(error.help("work on slices of it, or use a narrower dtype"));
+    }
+    check_len(len)
+}
+
+/// Checks that `len` elements can be indexed.
+pub fn check_len(len: usize) -> Result<()> {
+    match len > limits::RUN_ELEMENTS {
+        true => Err(unsupported!("it has {len} elements, and the limit is 2^31 - 1").help("work on slices of it")),
+        false => Ok(()),
+    }
+}
+
+/// The smallest power of two that is at least `wanted`, but no more than `most`.
+pub fn power_of_two(wanted: usize, most: u32) -> u32 {
+    wanted.min(most as usize).next_power_of_two() as u32
+}

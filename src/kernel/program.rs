@@ -1,0 +1,72 @@
+//! A kernel's source text, which is also the key of its pipeline.
+
+/// A file of shaders/, embedded in the binary.
+#[derive(Clone, Copy, Debug)]
+pub struct Shader {
+    pub name: &'static str,
+    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+    pub text: &'static str,
+}
+
+impl PartialEq for Shader {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Shader {}
+
+impl std::hash::Hash for Shader {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+/// Embeds a file of shaders/.
+macro_rules! shader {
+    ($name:literal) => {
+        $crate::kernel::Shader {
+            name: $name,
+            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name)),
+        }
+    };
+}
+
+pub(crate) use shader;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Program {
+    /// Its name in plans.
+    pub label: String,
+    /// The generated GLSL: definitions, parameters and the functions that reach operands.
+    pub prelude: String,
+    /// Files that go between the prelude and the shader, each with the prefix that replaces `SIDE` in it.
+    pub parts: Vec<(Shader, &'static str)>,
+    pub shader: Shader,
+    pub threads: u32,
+    pub shared_bytes: u32,
+    /// The size to which its subgroups must be held, if it relies on them.
+    pub subgroup_size: Option<u32>,
+}
+
+#[cfg(feature = "vulkan")]
+impl Program {
+    /// The files that a shader may `#include`.
+    pub const INCLUDES: &[Shader] = &[
+        shader!("lib/common.glsl"),
+        shader!("lib/memory.glsl"),
+        shader!("lib/math.glsl"),
+        shader!("lib/lanes.glsl"),
+        shader!("lib/workgroup_matrix.glsl"),
+        shader!("quant/decode.glsl"),
+        shader!("gemm/tile.glsl"),
+        shader!("conv/geometry.glsl"),
+        shader!("conv/sample.glsl"),
+        shader!("attention/scores.glsl"),
+    ];
+
+    pub fn source(&self) -> String {
+        let parts = self.parts.iter().map(|(part, side)| part.text.replace("SIDE", side));
+        format!("{}{}{}", self.prelude, parts.collect::<String>(), self.shader.text)
+    }
+}

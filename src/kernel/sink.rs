@@ -1,0 +1,112 @@
+//! Where a kernel's results go: through its fused epilogue and into the output.
+
+use super::{Access, BufferId, Formula, Kernel, Lowering, Operand, Scalar, Space};
+use crate::ir::Node;
+use crate::tensor::DType;
+
+/// An `at` that is only known at run time.
+#[derive(Clone, Debug)]
+pub struct Position {
+    tensor: Operand,
+    last: usize,
+    status: BufferId,
+}
+
+impl Position {
+    /// The `at` of `node`, which fails the run unless it is from 0 to `last`.
+    pub fn new(cx: &mut Lowering, node: &Node, tensor: Operand, last: usize) -> Self {
+        Self { tensor, last, status: cx.status(node, format!("`at` is out of range: it must be from 0 to {last}")) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Sink {
+    pub formula: Formula,
+    pub output: Operand,
+    /// For a `Store`: the output moves by this position times this stride.
+    pub window: Option<(Position, usize)>,
+}
+
+impl Sink {
+    /// The sink that writes results to `output` as they are.
+    pub fn plain(output: Operand) -> Self {
+        let mut formula = Formula::default();
+        formula.result(Scalar::of(output.dtype));
+        Self { formula, output, window: None }
+    }
+
+    pub fn access(&self, space: &Space) -> Access {
+        let mut access = space.access(&self.output);
+        access.moving_stride = self.window.as_ref().map_or(0, |window| window.1);
+        access
+    }
+
+    /// The number of elements that makes a store 16 bytes, or as near as the dtype comes.
+    pub fn best_width(&self) -> usize {
+        if matches!(self.output.dtype, DType::F32 | DType::I32) { 4 } else { 8 }
+    }
+}
+
+impl Kernel {
+    /// Declares `void finish(uvec3 at, RESULT result[OUT_WIDTH])`, which works along the last coordinate.
+    ///
+    /// Its halves, `evaluate` and `store`, serve kernels that load for many results before storing any.
+    pub fn sink(&mut self, sink: &Sink, space: &Space, result: Scalar, width: usize) -> &mut Self {
+        self.sink_from(sink, space, result, width, "")
+    }
+
+    /// The same, with `shift` as GLSL that first moves `at`.
+    pub(super) fn sink_from(
+        &mut self,
+        sink: &Sink,
+        space: &Space,
+        result: Scalar,
+        width: usize,
+        shift: &str,
+    ) -> &mut Self {
+        let out = Scalar::of(sink.output.dtype);
+        self.define("RESULT", result).define("OUT", out).define("OUT_WIDTH", width);
+        let body = self.formula_body("epilogue", &sink.formula, space, out, 2, width);
+        let mut enter = shift.to_owned();
+        if let Some((position, stride)) = &sink.window {
+            self.position("window", position).uint("window_stride", *stride);
+            enter += "if (!window(offset)) return; offset *= window_stride;";
+        }
+        self.writer("store", &sink.access(space), 2, width, &enter);
+        if let (Some((position, stride)), Some(written)) = (&sink.window, self.writes.last_mut()) {
+            written.bytes.end += sink.output.dtype.bytes(position.last * stride);
+        }
+        self.function(format!(
+            "void evaluate(uvec3 at, RESULT result[OUT_WIDTH], out OUT values[OUT_WIDTH]) {{ {shift}\n{body}}}
+void finish(uvec3 at, RESULT result[OUT_WIDTH]) {{ OUT values[OUT_WIDTH]; evaluate(at, result, values); store(at, values); }}\n"
+        ));
+        self
+    }
+
+    /// Declares `bool NAME(out uint at)`, which fails the run and gives false if `at` is out of range.
+    pub fn position(&mut self, name: &str, position: &Position) -> &mut Self {
+        self.address(name, &position.tensor, false).uint(&format!("{name}_last"), position.last);
+        self.status(&format!("{name}_status"), position.status).function(format!(
+            "bool {name}(out uint at) {{
+    at = word_at({name}_address);
+    if (at > {name}_last) report({name}_status);
+    return at <= {name}_last;\n}}\n"
+        ));
+        self
+    }
+
+    /// Prepares lib/workgroup_matrix.glsl to finish a matrix of results. The sink's width must be 1.
+    pub fn matrix_sink(&mut self, sink: &Sink, space: &Space, operands: DType) -> &mut Self {
+        let access = sink.access(space);
+        let has_type = sink.output.dtype == DType::F32 || sink.output.dtype == operands;
+        let is_matrix = has_type && access.stride(2) == Some(1) && access.is_aligned(2, 8) && sink.window.is_none();
+        let pitch = access.stride(1).filter(|_| is_matrix);
+        self.flag("OUT_IS_MATRIX", pitch.is_some()).flag("OUT_IS_F32", sink.output.dtype == DType::F32);
+        self.uint("OUT_PITCH", pitch.unwrap_or(0).max(access.extent(2).next_multiple_of(8)))
+    }
+
+    /// Turns on cooperative matrices of `dtype`: 1 for subgroups' and 2 for workgroups'.
+    pub fn use_matrices(&mut self, tier: u32, dtype: DType) -> &mut Self {
+        self.use_subgroups().define("MATRICES", tier).flag("MATRIX_IS_BF16", dtype == DType::BF16)
+    }
+}

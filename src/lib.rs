@@ -1,0 +1,57 @@
+//! A declarative compute-graph executor for Vulkan: a graph that plans, runs.
+//!
+//! A [`Graph`] is read from RON or built in code. Planning it for a [`Target`] gives a [`Plan`], which
+//! is plain data and needs no GPU. A `Session` runs it on a `Device`, as one command buffer.
+//!
+//! ```
+//! use graphrun::{Graph, Target, Tensor, Tensors};
+//!
+//! let graph = Graph::parse(r#"Graph(
+//!     version: 1,
+//!     inputs: { "x": (dtype: F32, shape: ["rows", 2]) },
+//!     nodes: { "xt": Transpose(x: "x"), "gram": MatMul(a: "x", b: "xt") },
+//!     outputs: ["gram"],
+//! )"#)?;
+//! let inputs = Tensors::new().with("x", Tensor::from_f32(&[2, 2], &[1.0, 2.0, 3.0, 4.0])?);
+//!
+//! let plan = graph.plan_for(&Target::portable(), &inputs)?;
+//! assert_eq!(plan.steps()[0].inserted(), Some("non-contiguous matmul input"));
+//!
+//! # #[cfg(feature = "vulkan")] {
+//! let mut session = graphrun::Session::new(&graphrun::Device::open()?, &graph)?;
+//! assert_eq!(session.run(&inputs)?["gram"].to_f32(), [5.0, 11.0, 11.0, 25.0]);
+//! # }
+//! # Ok::<(), graphrun::Error>(())
+//! ```
+//!
+//! The library prints nothing. With `default-features = false` it needs neither Vulkan nor a C++
+//! compiler, and still parses, plans and evaluates the CPU [`Reference`].
+
+mod error;
+mod format;
+mod graph;
+mod io;
+mod ir;
+mod kernel;
+mod limits;
+mod ops;
+mod plan;
+mod reference;
+mod target;
+mod tensor;
+mod text;
+#[cfg(feature = "vulkan")]
+mod vulkan;
+
+/// The version of `ash` whose types [`Device::from_raw`] takes.
+#[cfg(feature = "vulkan")]
+pub use ash;
+pub use error::{Error, ErrorKind, Result};
+pub use graph::{Graph, GraphBuilder, Op, Value};
+pub use io::TensorFile;
+pub use plan::{Plan, Step};
+pub use reference::{Comparison, Reference};
+pub use target::Target;
+pub use tensor::{DType, Tensor, Tensors};
+#[cfg(feature = "vulkan")]
+pub use vulkan::{Device, DeviceInfo, DeviceOptions, DeviceTensor, Requirements, Session, Statistics, Timing};

@@ -1,0 +1,26 @@
+//! Bounds on what input may ask for, each well above what real models need. docs/limits.md lists them.
+
+/// Bytes in a graph file or a target profile.
+pub const TEXT_BYTES: usize = 16 << 20;
+/// Brackets within brackets, in a graph file or an expression.
+pub const NESTING: usize = 32;
+/// Blocks that call blocks.
+pub const CALL_DEPTH: usize = 32;
+/// Tensors and calls, once every block is inlined.
+pub const NODES: usize = 250_000;
+/// Bytes of names, expressions and listed values that inlining may work through.
+pub const INLINED_BYTES: usize = 64 << 20;
+/// Bytes in a name, the path of calls included.
+pub const NAME_BYTES: usize = 1024;
+/// Axes of a tensor.
+pub const RANK: usize = 8;
+/// Elements of a tensor that can be described. Its size in bytes then fits an `i64` with room to spare.
+pub const DESCRIBED_ELEMENTS: u64 = 1 << 48;
+/// Elements of a tensor that can be run, since shaders index with 32 bits.
+pub const RUN_ELEMENTS: usize = (1 << 31) - 1;
+/// Bytes in one tensor that is generated, converted or decompressed on the host.
+pub const HOST_TENSOR_BYTES: u64 = 4 << 30;
+/// Tensors, or metadata keys, in the header of a file.
+pub const HEADER_ENTRIES: u64 = 1 << 20;
+/// Bytes in a safetensors header or a JSON file.
+pub const HEADER_BYTES: u64 = 32 << 20;

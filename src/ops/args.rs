@@ -1,0 +1,213 @@
+//! A node's fields once params have values: what an op's shape rule works from.
+
+use super::Role;
+use crate::error::{Error, Result, Span, invalid};
+use crate::tensor::DType;
+
+/// `value` as an integer, if it is within 1e-9 of one that an f64 holds exactly.
+pub fn whole(value: f64) -> Option<i64> {
+    ((value - value.round()).abs() <= 1e-9 && value.abs() <= (1u64 << 53) as f64).then(|| value.round() as i64)
+}
+
+/// An operand.
+pub struct Arg {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub number: Option<f64>,
+    pub is_weight: bool,
+    pub is_state: bool,
+    pub span: Span,
+}
+
+impl Arg {
+    /// Whether arithmetic on it is exact: an integer tensor, or a number that an `I32` can hold.
+    pub fn is_integer(&self) -> bool {
+        self.number.map_or(self.dtype.is_integer(), is_i32)
+    }
+
+    /// The dtype of a function of it that is not an integer function.
+    pub fn float_dtype(&self) -> DType {
+        if self.dtype.is_float() { self.dtype } else { DType::F32 }
+    }
+}
+
+pub fn is_i32(number: f64) -> bool {
+    f64::from(number as i32) == number
+}
+
+/// The dtype of a result made from `operands`: theirs where they agree, and `F32` where they do not.
+/// Integers of different types meet in `I32`, and numbers go along with the tensors if they can.
+pub fn common_dtype<'a>(operands: impl IntoIterator<Item = &'a Arg> + Clone) -> DType {
+    let mut dtypes = operands.clone().into_iter().filter(|arg| arg.number.is_none()).map(|arg| arg.dtype);
+    let first = dtypes.next().unwrap_or(DType::F32);
+    let is_integer = operands.into_iter().all(Arg::is_integer);
+    match (dtypes.all(|dtype| dtype == first), is_integer) {
+        (true, true) => first,
+        (true, false) if first.is_float() => first,
+        (false, true) => DType::I32,
+        _ => DType::F32,
+    }
+}
+
+pub enum Attribute {
+    Bool(bool),
+    Word(String),
+    Number(f64),
+    List(Vec<f64>),
+}
+
+pub struct Args {
+    pub operands: Vec<(Role, Arg)>,
+    pub attributes: Vec<(&'static str, Attribute, Span)>,
+    /// What `Float` means.
+    pub float: DType,
+}
+
+impl Args {
+    pub fn optional(&self, role: Role) -> Option<&Arg> {
+        self.operands.iter().find(|operand| operand.0 == role).map(|operand| &operand.1)
+    }
+
+    /// An operand that the op's definition requires.
+    pub fn get(&self, role: Role) -> &Arg {
+        self.optional(role).expect("the schema checked that required operands are present")
+    }
+
+    /// An error about `field`, which underlines it if it was given.
+    pub fn error(&self, field: &'static str, complaint: impl std::fmt::Display) -> Error {
+        let attribute = self.attributes.iter().find(|attribute| attribute.0 == field).map(|attribute| attribute.2);
+        let error = invalid!("`{field}` {complaint}");
+        attribute.or(self.optional(field).map(|arg| arg.span)).into_iter().fold(error, Error::at)
+    }
+
+    /// Checks that the operand `role`, if it was given, has `shape`.
+    pub fn expect_shape(&self, role: Role, shape: &[usize]) -> Result<()> {
+        match self.optional(role) {
+            Some(arg) if arg.shape != shape => {
+                Err(self.error(role, format_args!("must be {shape:?}, and is {:?}", arg.shape)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The sizes of an operand that must have the `N` axes that `names` describes.
+    pub fn sizes<const N: usize>(&self, role: Role, names: &str) -> Result<[usize; N]> {
+        let shape = &self.get(role).shape;
+        shape[..].try_into().map_err(|_| self.error(role, format_args!("must be {names}, and is {shape:?}")))
+    }
+
+    fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|attribute| attribute.0 == name).map(|attribute| &attribute.1)
+    }
+
+    pub fn required<T>(&self, name: &'static str, value: Option<T>) -> Result<T> {
+        value.ok_or_else(|| self.error(name, "is needed"))
+    }
+
+    pub fn flag(&self, name: &'static str) -> Result<bool> {
+        match self.attribute(name) {
+            None => Ok(false),
+            Some(Attribute::Bool(truth)) => Ok(*truth),
+            Some(_) => Err(self.error(name, "must be true or false")),
+        }
+    }
+
+    pub fn number(&self, name: &'static str) -> Result<Option<f64>> {
+        match self.attribute(name) {
+            None => Ok(None),
+            Some(Attribute::Number(number)) => Ok(Some(*number)),
+            Some(_) => Err(self.error(name, "must be a number")),
+        }
+    }
+
+    /// One of `choices`, by its word in any letter case.
+    pub fn choice<T: Copy>(&self, name: &'static str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let word = match self.attribute(name) {
+            None => return Ok(None),
+            Some(Attribute::Word(word)) => word,
+            Some(_) => "",
+        };
+        let words: Vec<&str> = choices.iter().map(|choice| choice.0).collect();
+        let found = choices.iter().find(|choice| choice.0.eq_ignore_ascii_case(word));
+        found
+            .map(|choice| Some(choice.1))
+            .ok_or_else(|| self.error(name, format_args!("must be one of {}", words.join(", "))))
+    }
+
+    fn whole(&self, name: &'static str, value: f64) -> Result<i64> {
+        whole(value)
+            .ok_or_else(|| self.error(name, format_args!("must be a whole number within ±2^53, and is {value}")))
+    }
+
+    pub fn integer(&self, name: &'static str) -> Result<Option<i64>> {
+        self.number(name)?.map(|value| self.whole(name, value)).transpose()
+    }
+
+    /// A list of whole numbers. One number counts as a list of one.
+    pub fn integers(&self, name: &'static str) -> Result<Option<Vec<i64>>> {
+        let values = match self.attribute(name) {
+            None => return Ok(None),
+            Some(Attribute::Number(number)) => std::slice::from_ref(number),
+            Some(Attribute::List(numbers)) => numbers,
+            Some(_) => return Err(self.error(name, "must be a list of numbers")),
+        };
+        values.iter().map(|&value| self.whole(name, value)).collect::<Result<_>>().map(Some)
+    }
+
+    pub fn at_least(&self, name: &'static str, value: i64, least: usize) -> Result<usize> {
+        let count = usize::try_from(value).ok().filter(|&count| count >= least);
+        count.ok_or_else(|| self.error(name, format_args!("must be at least {least}, and is {value}")))
+    }
+
+    pub fn count(&self, name: &'static str, least: usize) -> Result<Option<usize>> {
+        self.integer(name)?.map(|value| self.at_least(name, value, least)).transpose()
+    }
+
+    pub fn counts(&self, name: &'static str, least: usize) -> Result<Option<Vec<usize>>> {
+        let check = |values: Vec<i64>| values.into_iter().map(|value| self.at_least(name, value, least)).collect();
+        self.integers(name)?.map(check).transpose()
+    }
+
+    /// An axis of a tensor of `rank`, counted from the end if negative.
+    fn axis_of(&self, name: &'static str, axis: i64, rank: usize) -> Result<usize> {
+        let counted =
+            usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok().filter(|&axis| axis < rank);
+        counted.ok_or_else(|| self.error(name, format_args!("names axis {axis}, but the tensor's rank is {rank}")))
+    }
+
+    /// The field `axis`, which is required unless it has a `default`.
+    pub fn axis(&self, rank: usize, default: Option<i64>) -> Result<usize> {
+        self.axis_of("axis", self.required("axis", self.integer("axis")?.or(default))?, rank)
+    }
+
+    /// The field `axes`, none of which may be repeated.
+    pub fn axes(&self, rank: usize) -> Result<Option<Vec<usize>>> {
+        let Some(given) = self.integers("axes")? else { return Ok(None) };
+        let mut axes = Vec::new();
+        for axis in given {
+            match self.axis_of("axes", axis, rank)? {
+                axis if axes.contains(&axis) => return Err(self.error("axes", format_args!("names axis {axis} twice"))),
+                axis => axes.push(axis),
+            }
+        }
+        Ok(Some(axes))
+    }
+
+    /// The operand `at`, where `count` places must fit from it on within `room`. It is 0 for a tensor.
+    pub fn position(&self, count: usize, room: usize) -> Result<usize> {
+        let Some(at) = self.optional("at") else { return Ok(0) };
+        let last = room
+            .checked_sub(count)
+            .ok_or_else(|| self.error("at", format_args!("has no room for {count} in {room}")))?;
+        match at.number {
+            Some(number) => match self.at_least("at", self.whole("at", number)?, 0)? {
+                at if at > last => {
+                    Err(self.error("at", format_args!("is {at}, but {count} in {room} fit only up to {last}")))
+                }
+                at => Ok(at),
+            },
+            None if at.dtype == DType::I32 && at.shape.iter().all(|&size| size == 1) => Ok(0),
+            None => Err(self.error("at", "must be a number or an I32 tensor of one element")),
+        }
+    }
+}

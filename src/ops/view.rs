@@ -1,0 +1,117 @@
+//! Views: another shape or strides over the same storage, with no data moved.
+
+use super::{Args, Built, Op, OpDef, op};
+use crate::error::invalid;
+use crate::tensor::{DType, Layout, broadcast_shapes, checked_len};
+
+#[derive(Clone, Debug)]
+pub enum View {
+    Reshape,
+    Permute(Vec<usize>),
+    Slice { axis: usize, start: usize, step: usize },
+    Expand,
+}
+
+pub const OPS: &[OpDef] = &[
+    op("Reshape", &["x"], &["shape"], reshape),
+    op("Permute", &["x"], &["axes"], |args| {
+        permute(args, args.required("axes", args.axes(args.get("x").shape.len())?)?)
+    }),
+    op("Transpose", &["x"], &[], transpose),
+    op("Slice", &["x"], &["axis", "start", "end", "step"], slice),
+    op("Expand", &["x"], &["shape"], expand),
+];
+
+impl View {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Reshape => "Reshape",
+            Self::Permute(_) => "Permute",
+            Self::Slice { .. } => "Slice",
+            Self::Expand => "Expand",
+        }
+    }
+
+    /// The layout of this view of `source`, which has `shape`. Only a reshape can have none.
+    pub fn apply(&self, source: &Layout, shape: &[usize]) -> Option<Layout> {
+        match *self {
+            Self::Reshape => source.reshaped(shape),
+            Self::Permute(ref axes) => Some(source.permuted(axes)),
+            Self::Slice { axis, start, step } => Some(source.sliced(axis, start, shape[axis], step)),
+            Self::Expand => Some(source.broadcast(shape)),
+        }
+    }
+}
+
+/// The view, unless it is of a quantised tensor and does not `keep_blocks`.
+fn viewed(args: &Args, view: View, shape: Vec<usize>, keeps_blocks: bool) -> Built {
+    match args.get("x").dtype {
+        dtype if dtype.is_quantised() && !keeps_blocks => {
+            let error = invalid!("this view would split a block: {dtype} stores {} values together", dtype.block_len());
+            Err(error.help("keep whole blocks along the last axis, or Cpy to a float type first"))
+        }
+        dtype => Ok((Op::View(view), dtype, shape)),
+    }
+}
+
+fn reshape(args: &Args) -> Built {
+    let (source, sizes) = (&args.get("x").shape, args.required("shape", args.integers("shape")?)?);
+    let len: usize = source.iter().product();
+    let open = sizes.iter().position(|&size| size == -1);
+    let size = |(axis, &size): (usize, &i64)| if open == Some(axis) { Ok(1) } else { args.at_least("shape", size, 0) };
+    let mut shape = sizes.iter().enumerate().map(size).collect::<Result<Vec<_>, _>>()?;
+    match (open, checked_len(DType::U8, &shape)?) {
+        (Some(axis), known) if known > 0 && len.is_multiple_of(known) => shape[axis] = len / known,
+        (None, known) if known == len => {}
+        _ => return Err(args.error("shape", format_args!("{sizes:?} cannot hold the {len} elements of {source:?}"))),
+    }
+    viewed(args, View::Reshape, shape, true)
+}
+
+fn permute(args: &Args, axes: Vec<usize>) -> Built {
+    let source = &args.get("x").shape;
+    if axes.len() != source.len() {
+        return Err(args.error("axes", format_args!("must list all {} axes of {source:?}", source.len())));
+    }
+    let (shape, keeps_last) = (axes.iter().map(|&axis| source[axis]).collect(), axes.iter().max() == axes.last());
+    viewed(args, View::Permute(axes), shape, keeps_last)
+}
+
+fn transpose(args: &Args) -> Built {
+    match args.get("x").shape.len() {
+        0 | 1 => Err(args.error("x", "must have at least two axes")),
+        rank => permute(args, (0..rank - 2).chain([rank - 1, rank - 2]).collect()),
+    }
+}
+
+fn slice(args: &Args) -> Built {
+    let x = args.get("x");
+    let (axis, step) = (args.axis(x.shape.len(), None)?, args.count("step", 1)?.unwrap_or(1));
+    let size = x.shape[axis] as i64;
+    let bound = |name, default: i64| {
+        // Any number beyond the axis means its end, as in Python, so these need not be exact integers.
+        let index = match args.number(name)? {
+            Some(far) if far.abs() > size as f64 => (far.signum() as i64) * (size + 1),
+            _ => args.integer(name)?.unwrap_or(default),
+        };
+        crate::Result::Ok((if index < 0 { index + size } else { index }).clamp(0, size) as usize)
+    };
+    let (start, mut shape) = (bound("start", 0)?, x.shape.clone());
+    shape[axis] = bound("end", size)?.saturating_sub(start).div_ceil(step);
+    let keeps_blocks = axis + 1 < shape.len() || (step == 1 && start.is_multiple_of(x.dtype.block_len()));
+    viewed(args, View::Slice { axis, start, step }, shape, keeps_blocks)
+}
+
+fn expand(args: &Args) -> Built {
+    let (source, sizes) = (&args.get("x").shape, args.required("shape", args.integers("shape")?)?);
+    // As in PyTorch, -1 keeps an axis as it is.
+    let size = |(axis, &size): (usize, &i64)| match (axis + source.len()).checked_sub(sizes.len()) {
+        Some(own) if size == -1 => Ok(source[own]),
+        _ => args.at_least("shape", size, 0),
+    };
+    let shape = sizes.iter().enumerate().map(size).collect::<Result<Vec<_>, _>>()?;
+    if !broadcast_shapes(source, &shape).is_ok_and(|broadcast| broadcast == shape) {
+        return Err(args.error("shape", format_args!("{shape:?} is not one to which {source:?} expands")));
+    }
+    viewed(args, View::Expand, shape, true)
+}

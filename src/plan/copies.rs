@@ -1,0 +1,89 @@
+//! The copies that a matmul needs, as nodes of their own.
+//!
+//! Every operand that is bf16 or not contiguous gets a `Cpy` with its reason, shared by all its
+//! readers. Where the target's kernel can read the operand as it lies, the copy is folded into the
+//! matmul, and the plan lists it as such.
+
+use std::collections::HashMap;
+
+use super::Folded;
+use super::pack::padded;
+use crate::ir::{Ir, Node, NodeId, Rule};
+use crate::kernel::gemm::has_matrix_tile;
+use crate::kernel::{Lowering, check_size};
+use crate::ops::{Op, View};
+use crate::target::Target;
+use crate::tensor::DType;
+
+pub fn insert(ir: &Ir, target: &Target, folded: &mut Vec<Folded>) -> Ir {
+    let folds = target.fuses && target.caps.direct_operands;
+    let cx = Lowering::new(target, 0);
+    let (mut copies, mut aligned) = (HashMap::new(), HashMap::new());
+    ir.rewrite(|new, _, mut node| {
+        let operands = if matches!(node.op, Op::Product(_)) { 0..2 } else { 0..0 };
+        for index in operands {
+            let mut id = node.inputs[index].1;
+            if let Some(copy) = *copies.entry(id).or_insert_with(|| copy_for_matmul(new, id, folds)) {
+                match folds && is_readable(&new[id]) {
+                    true => folded.push(Folded::new(&new[copy], &node.name)),
+                    false => id = copy,
+                }
+            }
+            if folds {
+                id = *aligned.entry(id).or_insert_with(|| align(new, id, &cx));
+            }
+            node.inputs[index].1 = id;
+        }
+        new.push(node)
+    })
+}
+
+fn copy_for_matmul(ir: &mut Ir, id: NodeId, folds: bool) -> Option<NodeId> {
+    let operand = &ir[id];
+    let (is_bf16, is_strided) = (operand.dtype == DType::BF16, !operand.layout.is_contiguous());
+    let (dtype, reason) = match (is_bf16, is_strided) {
+        (false, false) => return None,
+        (true, false) => (DType::F32, "bf16 matmul input"),
+        _ if folds && !is_readable(operand) => {
+            (operand.dtype, "non-contiguous matmul input, not folded: neither of its last two axes is dense")
+        }
+        (true, true) => (DType::F32, "non-contiguous bf16 matmul input"),
+        (false, true) => (operand.dtype, "non-contiguous matmul input"),
+    };
+    Some(ir.insert_copy(id, dtype, Rule::Matmul, reason))
+}
+
+/// The one of an operand's last two axes along which it is dense.
+fn dense_axis(operand: &Node) -> Option<usize> {
+    (0..operand.layout.rank())
+        .rev()
+        .take(2)
+        .find(|&axis| operand.layout.strides[axis] == 1 && operand.shape()[axis] > 1)
+}
+
+/// Whether tiles of `operand` can be read in place at little cost. A small one can, however it lies.
+fn is_readable(operand: &Node) -> bool {
+    operand.layout.len() <= 1 << 14 || operand.layout.is_contiguous() || dense_axis(operand).is_some()
+}
+
+/// `id`, or a view of a copy whose lines start on 16-byte boundaries, where matrix units would otherwise starve.
+fn align(ir: &mut Ir, id: NodeId, cx: &Lowering) -> NodeId {
+    const LARGE: usize = 1 << 18;
+    let (Node { layout, dtype, .. }, Some(axis)) = (ir[id].clone(), dense_axis(&ir[id])) else { return id };
+    let steps =
+        (0..layout.rank()).filter(|&other| other != axis && layout.shape[other] > 1).map(|other| layout.strides[other]);
+    let is_aligned = steps.chain([layout.offset]).all(|step| step.is_multiple_of(8));
+    let (length, len) = (layout.shape[axis], layout.len());
+    let is_worthwhile = (LARGE..=layout.extent()).contains(&len) && length >= 64 && has_matrix_tile(cx, dtype);
+    if is_aligned || !is_worthwhile || check_size(cx.caps, dtype, len / length * length.next_multiple_of(64)).is_err() {
+        return id;
+    }
+    let (last, mut order) = (layout.rank() - 1, Vec::from_iter(0..layout.rank()));
+    order.swap(axis, last);
+    let lines = ir.permute(id, &order);
+    let wide =
+        padded(ir, lines, &[length.next_multiple_of(64)], ":aligned", "matrix units load lines that start on 16 bytes");
+    let shape = ir[lines].shape().to_vec();
+    let trimmed = ir.view(wide, View::Slice { axis: last, start: 0, step: 1 }, &shape);
+    ir.permute(trimmed, &order)
+}

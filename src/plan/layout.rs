@@ -1,0 +1,62 @@
+//! Chooses the order in which each value's axes are stored.
+//!
+//! A chain of convolutions stays channels-last, with the ops between them, so that only its ends are
+//! converted. Attention is stored the way the `Permute` after it wants, which saves a copy.
+
+use crate::ir::{Ir, Node, NodeId, Rule};
+use crate::ops::{Norm, Op, View};
+use crate::tensor::Layout;
+
+const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+
+/// Whether `node` is an image that its kernel can store in any order.
+fn is_flexible(node: &Node) -> bool {
+    let can_reorder = match &node.op {
+        Op::Map(_) | Op::Conv(_) | Op::Pool(_) | Op::Resize(_) | Op::Pad(_) | Op::Concat { .. } => true,
+        Op::Norm(norm) => matches!(norm, Norm::Group { .. }),
+        _ => false,
+    };
+    can_reorder && node.shape().len() == 4 && !node.is_constant && !node.dtype.is_quantised()
+}
+
+pub fn choose(ir: &Ir) -> Ir {
+    // Backwards: which values lead to a convolution, and which to something that wants them row-major.
+    let (mut feeds_conv, mut feeds_other) = (vec![false; ir.len()], ir.output_flags());
+    for (id, node) in ir.nodes().rev() {
+        for (place, &(_, input)) in node.inputs.iter().enumerate() {
+            let (conv, other) = match node.op {
+                Op::Conv(_) => (place == 0, place != 0),
+                Op::Reduce(_) => (false, false),
+                _ if is_flexible(node) => (feeds_conv[id.index()], feeds_other[id.index()]),
+                _ => (false, true),
+            };
+            feeds_conv[input.index()] |= conv;
+            feeds_other[input.index()] |= other;
+        }
+    }
+
+    let (is_output, mut follows_conv) = (ir.output_flags(), vec![false; ir.len()]);
+    ir.rewrite(|new, id, mut node| {
+        let index = id.index();
+        if is_flexible(&node) {
+            follows_conv[index] =
+                matches!(node.op, Op::Conv(_)) || ir[id].inputs.iter().any(|input| follows_conv[input.1.index()]);
+            if feeds_conv[index] || (follows_conv[index] && !feeds_other[index]) {
+                node.layout = Layout::ordered(node.shape(), &CHANNELS_LAST);
+            }
+        }
+        if let (Op::Attention(_), Some(axes), false) = (&node.op, permuted_next(ir, id), is_output[index]) {
+            node.layout = Layout::ordered(node.shape(), axes);
+        }
+        // Whether a reshape needs its copy depends on these choices; `push` makes it again if so.
+        if node.was_inserted_by(Rule::Reshape) { node.first() } else { new.push(node) }
+    })
+}
+
+/// The axes of the `Permute` that alone reads `id`, if it leaves the last axis where it is.
+fn permuted_next(ir: &Ir, id: NodeId) -> Option<&[usize]> {
+    match &ir[ir.sole_reader(id)?].op {
+        Op::View(View::Permute(axes)) if axes.last() == axes.iter().max() => Some(axes),
+        _ => None,
+    }
+}

@@ -1,0 +1,155 @@
+//! Places intermediates in the arena, so that values whose lives do not overlap share bytes.
+//!
+//! Lives are counted in levels. A barrier stands between levels anyway, so reuse never adds one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Plan;
+use super::storage::Home;
+
+/// Every value starts on a multiple of this, which suits any vector load.
+const ALIGNMENT: u64 = 256;
+/// Placing the largest first is quadratic, so it is only tried up to this many values.
+const MOST_FOR_BEST_PACKING: usize = 4096;
+
+#[derive(Clone, Copy, Debug)]
+struct Life {
+    buffer: usize,
+    bytes: u64,
+    first: usize,
+    last: usize,
+}
+
+pub fn place(plan: &mut Plan, levels: &[usize], max_allocation: u64) {
+    let lives = lives(plan, levels);
+    // The arenas are planned as one range, in which no value may cross a multiple of this.
+    let arena_bytes = max_allocation.next_multiple_of(ALIGNMENT);
+    let end = |offsets: &Vec<u64>| lives.iter().zip(offsets).map(|(life, offset)| offset + life.bytes).max();
+    let mut offsets = in_order_of_birth(&lives, arena_bytes);
+    if lives.len() <= MOST_FOR_BEST_PACKING {
+        offsets = std::cmp::min_by_key(offsets, largest_first(&lives, arena_bytes), end);
+    }
+
+    for (life, start) in lives.iter().zip(offsets) {
+        let (arena, offset) = ((start / arena_bytes) as usize, start % arena_bytes);
+        plan.arenas.resize(plan.arenas.len().max(arena + 1), 0);
+        plan.arenas[arena] = plan.arenas[arena].max(offset + life.bytes).min(max_allocation);
+        plan.buffers[life.buffer].home = Home::Arena { arena, offset };
+    }
+    let mut live = 0;
+    for (_, is_birth, index) in events(&lives) {
+        live = if is_birth { live + lives[index].bytes } else { live - lives[index].bytes };
+        plan.peak_live_bytes = plan.peak_live_bytes.max(live);
+    }
+}
+
+fn lives(plan: &Plan, levels: &[usize]) -> Vec<Life> {
+    let mut lives = BTreeMap::new();
+    let regions = plan.steps.iter().zip(levels).flat_map(|(step, &level)| {
+        step.dispatch.reads.iter().chain(&step.dispatch.writes).map(move |region| (region.buffer.0, level))
+    });
+    let outputs = plan.outputs.iter().map(|output| (output.buffer.0, levels.last().map_or(0, |&last| last)));
+    for (buffer, level) in regions.chain(outputs) {
+        let bytes = plan.buffers[buffer].bytes.next_multiple_of(ALIGNMENT);
+        if matches!(plan.buffers[buffer].home, Home::Arena { .. }) && bytes > 0 {
+            lives.entry(buffer).or_insert(Life { buffer, bytes, first: level, last: level }).last = level;
+        }
+    }
+    lives.into_values().collect()
+}
+
+/// Each birth and death as (level, is a birth, index), with a level's deaths before the next one's births.
+fn events(lives: &[Life]) -> BTreeSet<(usize, bool, usize)> {
+    lives
+        .iter()
+        .enumerate()
+        .flat_map(|(index, life)| [(life.first, true, index), (life.last + 1, false, index)])
+        .collect()
+}
+
+/// The first offset from `start` on at which `bytes` lie within one arena.
+fn within_one_arena(start: u64, bytes: u64, arena_bytes: u64) -> u64 {
+    if start % arena_bytes + bytes > arena_bytes { start.next_multiple_of(arena_bytes) } else { start }
+}
+
+/// Gives each value, from the largest down, the lowest place that is free for all its life.
+fn largest_first(lives: &[Life], arena_bytes: u64) -> Vec<u64> {
+    let mut order: Vec<usize> = (0..lives.len()).collect();
+    order.sort_by_key(|&index| std::cmp::Reverse(lives[index].bytes));
+    let (mut offsets, mut placed) = (vec![0; lives.len()], Vec::<(u64, Life)>::new());
+    for index in order {
+        let (life, mut offset) = (lives[index], 0);
+        for (start, other) in placed.iter().filter(|(_, other)| other.first <= life.last && life.first <= other.last) {
+            if offset + life.bytes <= *start {
+                break;
+            }
+            offset = within_one_arena(offset.max(start + other.bytes), life.bytes, arena_bytes);
+        }
+        offsets[index] = offset;
+        placed.insert(placed.partition_point(|&(start, _)| start < offset), (offset, life));
+    }
+    offsets
+}
+
+/// Replays the births and deaths through a best-fit allocator.
+fn in_order_of_birth(lives: &[Life], arena_bytes: u64) -> Vec<u64> {
+    let (mut offsets, mut gaps) = (vec![0; lives.len()], Gaps { arena_bytes, ..Gaps::default() });
+    for (_, is_birth, index) in events(lives) {
+        match is_birth {
+            true => offsets[index] = gaps.take(lives[index].bytes),
+            false => gaps.give(offsets[index], lives[index].bytes),
+        }
+    }
+    offsets
+}
+
+/// The free ranges below `top`, each within one arena.
+#[derive(Default)]
+struct Gaps {
+    arena_bytes: u64,
+    top: u64,
+    by_start: BTreeMap<u64, u64>,
+    by_size: BTreeSet<(u64, u64)>,
+}
+
+impl Gaps {
+    fn take(&mut self, bytes: u64) -> u64 {
+        let (start, left_over) = match self.by_size.range((bytes, 0)..).next().copied() {
+            Some((size, start)) => {
+                self.remove(start);
+                (start, start + bytes..start + size)
+            }
+            None => {
+                let (top, start) = (self.top, within_one_arena(self.top, bytes, self.arena_bytes));
+                self.top = start + bytes;
+                (start, top..start)
+            }
+        };
+        if !left_over.is_empty() {
+            self.give(left_over.start, left_over.end - left_over.start);
+        }
+        start
+    }
+
+    fn give(&mut self, mut start: u64, bytes: u64) {
+        let mut end = start + bytes;
+        if !end.is_multiple_of(self.arena_bytes) {
+            end += self.remove(end);
+        }
+        let before = self.by_start.range(..start).next_back().filter(|&(before, size)| before + size == start);
+        if let (Some((&before, _)), false) = (before, start.is_multiple_of(self.arena_bytes)) {
+            start -= self.remove(before);
+        }
+        if end == self.top {
+            self.top = start;
+        } else {
+            self.by_start.insert(start, end - start);
+            self.by_size.insert((end - start, start));
+        }
+    }
+
+    /// Removes the gap at `start`, if there is one, and returns its size.
+    fn remove(&mut self, start: u64) -> u64 {
+        self.by_start.remove(&start).inspect(|&size| _ = self.by_size.remove(&(size, start))).unwrap_or(0)
+    }
+}

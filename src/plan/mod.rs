@@ -1,0 +1,222 @@
+//! The planner: a pure function from a graph and a target to a [`Plan`], one pass to a file.
+
+mod barriers;
+mod batch_norm;
+mod copies;
+mod fuse;
+mod layout;
+mod lower;
+mod memory;
+mod pack;
+mod print;
+mod prune;
+mod schedule;
+mod siblings;
+mod storage;
+mod stores;
+#[cfg(feature = "vulkan")]
+pub(crate) mod submissions;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use prune::prune;
+pub(crate) use storage::{Buffer, Home};
+
+use crate::error::{Result, unsupported};
+use crate::ir::{Ir, Node};
+use crate::kernel::{BufferId, Dispatch};
+use crate::target::Target;
+use crate::tensor::DType;
+use crate::text;
+
+pub(crate) fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
+    let mut folded = Vec::new();
+    let mut ir = prune(ir);
+    if target.fuses {
+        ir = prune(&batch_norm::fold(&ir, &mut folded));
+        ir = prune(&siblings::join(&ir, target, &mut folded));
+    }
+    ir = layout::choose(&ir);
+    ir = pack::pack(&ir, target);
+    ir = copies::insert(&ir, target, &mut folded);
+    ir = prune(&stores::protect_old_values(&ir));
+
+    let groups = fuse::group(&ir, target, &mut folded);
+    let mut plan = Plan { target: target.name().to_owned(), folded, ..lower::lower(&ir, &groups, target)? };
+    let levels = schedule::order(&mut plan.steps, &plan.buffers);
+    memory::place(&mut plan, &levels, target.caps.max_tensor_bytes);
+    barriers::place(&mut plan.steps, &plan.buffers);
+
+    match target.caps.memory_bytes.filter(|&available| plan.device_bytes() > available) {
+        Some(available) => {
+            let (needed, available) = (text::bytes(plan.device_bytes()), text::bytes(available));
+            let error = unsupported!("the graph needs {needed} of device memory, and {} has {available}", plan.target);
+            Err(error.help("use smaller inputs, a narrower --float, or quantised weights"))
+        }
+        None => Ok(plan),
+    }
+}
+
+/// Everything that a run will do, as plain data. `Display` gives the text that suits a snapshot test.
+///
+/// ```
+/// use graphrun::{Graph, Target};
+/// let plan = Graph::load("graphs/lora_merge.ron")?.plan(&Target::portable())?;
+/// assert_eq!((plan.steps().len(), plan.load_steps().len(), plan.barriers()), (3, 0, 1));
+/// assert!(plan.arena_bytes() >= plan.peak_live_bytes() && plan.device_bytes() > plan.arena_bytes());
+/// assert!(plan.to_string().starts_with("target portable") && plan.target_name() == "portable");
+/// assert!(plan.to_json().starts_with('{') && plan.to_dot().starts_with("digraph"));
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub(crate) target: String,
+    pub(crate) buffers: Vec<Buffer>,
+    pub(crate) inputs: Vec<Port>,
+    pub(crate) outputs: Vec<Port>,
+    pub(crate) states: Vec<Port>,
+    pub(crate) load_steps: Vec<Step>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) folded: Vec<Folded>,
+    /// The size of each allocation that holds intermediates. There are several if one would be too large.
+    pub(crate) arenas: Vec<u64>,
+    pub(crate) peak_live_bytes: u64,
+}
+
+/// A row-major tensor that the host can reach.
+#[derive(Clone, Debug)]
+pub(crate) struct Port {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub buffer: BufferId,
+    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+    pub offset_bytes: u64,
+}
+
+#[cfg(feature = "vulkan")]
+impl Port {
+    pub fn bytes(&self) -> u64 {
+        self.dtype.bytes(self.shape.iter().product())
+    }
+}
+
+/// One dispatch of one kernel.
+///
+/// ```
+/// use graphrun::{Graph, Target};
+/// let plan = Graph::load("graphs/lora_merge.ron")?.plan(&Target::portable())?;
+/// let (copy, product) = (&plan.steps()[0], &plan.steps()[2]);
+/// assert!(copy.op() == "Cpy" && copy.inserted().is_some_and(|reason| reason.contains("bf16")));
+/// assert_eq!((product.node(), product.flops()), ("ba", 2 * 512 * 256 * 16));
+/// assert!(product.kernel().starts_with("matmul") && product.bytes() > 0);
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Step {
+    node: String,
+    op: &'static str,
+    inserted: Option<String>,
+    /// The type of what its node writes.
+    result: String,
+    pub(crate) dispatch: Dispatch,
+    pub(crate) follows_barrier: bool,
+}
+
+impl Step {
+    /// The node that it runs. A node may take several steps.
+    pub fn node(&self) -> &str {
+        &self.node
+    }
+
+    /// That node's op, as a graph file names it.
+    pub fn op(&self) -> &str {
+        self.op
+    }
+
+    /// The kernel's name, with its tile if it has one. Names may change between releases.
+    pub fn kernel(&self) -> &str {
+        &self.dispatch.program.label
+    }
+
+    /// Why the planner added the node, if it did.
+    pub fn inserted(&self) -> Option<&str> {
+        self.inserted.as_deref()
+    }
+
+    /// Floating-point operations in its products, with a multiply-add as two.
+    pub fn flops(&self) -> u64 {
+        self.dispatch.flops
+    }
+
+    /// The bytes of its operands and results, each counted once.
+    pub fn bytes(&self) -> u64 {
+        self.dispatch.bytes
+    }
+}
+
+/// A node that has no step of its own, because another does its work.
+#[derive(Clone, Debug)]
+pub(crate) struct Folded {
+    node: String,
+    op: &'static str,
+    inserted: Option<String>,
+    into: String,
+}
+
+impl Folded {
+    fn new(node: &Node, into: &str) -> Self {
+        let inserted = node.inserted.as_ref().map(|inserted| inserted.reason.clone());
+        Self { node: node.name.clone(), op: node.kind, inserted, into: into.to_owned() }
+    }
+}
+
+impl Plan {
+    /// The name of the target that it was made for.
+    pub fn target_name(&self) -> &str {
+        &self.target
+    }
+
+    /// What each run does, in order.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The work on constants, which is done once.
+    pub fn load_steps(&self) -> &[Step] {
+        &self.load_steps
+    }
+
+    /// How many barriers stand between the steps.
+    pub fn barriers(&self) -> usize {
+        self.steps.iter().filter(|step| step.follows_barrier).count()
+    }
+
+    /// The memory that intermediates, scratch and outputs share.
+    pub fn arena_bytes(&self) -> u64 {
+        self.arenas.iter().sum()
+    }
+
+    /// The most of the arena that is in use at once, which is the least it could be.
+    pub fn peak_live_bytes(&self) -> u64 {
+        self.peak_live_bytes
+    }
+
+    /// All the device memory that a run needs: the arena, inputs, state and constants.
+    pub fn device_bytes(&self) -> u64 {
+        let ports = self.inputs.iter().chain(&self.states).map(|port| self.buffers[port.buffer.0].bytes);
+        self.arena_bytes() + self.constant_bytes() + ports.sum::<u64>()
+    }
+
+    fn constant_bytes(&self) -> u64 {
+        self.resident_constants().into_iter().map(|buffer| self.buffers[buffer.0].bytes).sum()
+    }
+
+    /// The constants that runs read, as opposed to those that are only read at load.
+    pub(crate) fn resident_constants(&self) -> std::collections::BTreeSet<BufferId> {
+        let read = self.steps.iter().flat_map(|step| &step.dispatch.reads).map(|region| region.buffer);
+        let used = read.chain(self.outputs.iter().map(|output| output.buffer));
+        used.filter(|buffer| matches!(self.buffers[buffer.0].home, Home::Constant { .. })).collect()
+    }
+}

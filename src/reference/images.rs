@@ -1,0 +1,124 @@
+//! Convolutions, pools and resizing.
+
+use rayon::prelude::*;
+
+use super::Operands;
+use super::array::{Array, dot, larger, point};
+use crate::ops::{Conv, ConvKind, Pool, Resize, Window};
+
+/// One channel of one image.
+struct Plane<'a> {
+    values: &'a [f64],
+    size: [i64; 2],
+}
+
+impl<'a> Plane<'a> {
+    fn of(x: &'a Array, image: usize, channel: usize) -> Self {
+        Self {
+            values: x.row(image * x.shape[1] + channel, x.shape[2] * x.shape[3]),
+            size: [x.shape[2] as i64, x.shape[3] as i64],
+        }
+    }
+
+    fn pixel(&self, [y, x]: [i64; 2]) -> Option<f64> {
+        ((0..self.size[0]).contains(&y) && (0..self.size[1]).contains(&x))
+            .then(|| self.values[(y * self.size[1] + x) as usize])
+    }
+
+    /// The bilinear blend at a point, with zeros outside.
+    fn sample(&self, [y, x]: [f64; 2]) -> f64 {
+        if !(y > -1.0 && y < self.size[0] as f64 && x > -1.0 && x < self.size[1] as f64) {
+            return 0.0;
+        }
+        let corners = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]].map(|[dy, dx]| [y.floor() + dy, x.floor() + dx]);
+        let share = |[cy, cx]: [f64; 2]| {
+            (1.0 - (y - cy).abs()) * (1.0 - (x - cx).abs()) * self.pixel([cy as i64, cx as i64]).unwrap_or(0.0)
+        };
+        corners.into_iter().map(share).sum()
+    }
+}
+
+/// The input pixel under `tap` of the window at the output pixel `at`.
+fn under(window: &Window, at: [usize; 2], tap: usize) -> [i64; 2] {
+    let tap = [tap / window.kernel[1], tap % window.kernel[1]];
+    [0, 1].map(|axis| {
+        (at[axis] * window.stride[axis] + tap[axis] * window.dilation[axis]) as i64 - window.pad[axis] as i64
+    })
+}
+
+pub fn conv(conv: &Conv, operands: &Operands) -> Array {
+    let (x, w, shape, window) = (operands.get("x"), operands.get("w"), operands.shape(), &conv.window);
+    let (taps, group_inputs, group_outputs) = (window.taps(), conv.channels / conv.groups, shape[1] / conv.groups);
+    let weights = match conv.kind {
+        ConvKind::Transposed => {
+            w.clone().reshaped(&[conv.groups, group_inputs, group_outputs, taps]).permuted(&[0, 2, 1, 3])
+        }
+        _ => w.clone(),
+    };
+    let input = |image: usize, channel: usize, at: [usize; 2], tap: usize| {
+        let plane = Plane::of(x, image, channel);
+        match conv.kind {
+            ConvKind::Plain => plane.pixel(under(window, at, tap)).unwrap_or(0.0),
+            ConvKind::Transposed => {
+                // The input pixel that this tap carries to `at`, if there is one.
+                let (first, stride) = (under(window, [0, 0], tap), window.stride.map(|stride| stride as i64));
+                let [y, x] = [0, 1].map(|axis| at[axis] as i64 - first[axis]);
+                plane
+                    .pixel([y / stride[0], x / stride[1]])
+                    .filter(|_| y % stride[0] == 0 && x % stride[1] == 0)
+                    .unwrap_or(0.0)
+            }
+            ConvKind::Deformable { offset_groups, .. } => {
+                let (plane_index, base) =
+                    (channel / (conv.channels / offset_groups) * taps + tap, under(window, at, tap));
+                let offset = |axis: usize| operands.get("offset").at(&[image, 2 * plane_index + axis, at[0], at[1]]);
+                let mask = operands.optional("mask").map_or(1.0, |mask| mask.at(&[image, plane_index, at[0], at[1]]));
+                mask * plane.sample([0, 1].map(|axis| (base[axis] as f32 + offset(axis) as f32).into()))
+            }
+        }
+    };
+
+    let by_pixel = [shape[0], shape[2], shape[3], shape[1]];
+    let mut values = vec![0.0; operands.node.layout.len()];
+    values.par_chunks_mut(shape[1]).enumerate().for_each(|(position, results)| {
+        let [image, y, x, ..] = point(&by_pixel[..3], position);
+        let patch = Array {
+            shape: Vec::new(),
+            values: (0..conv.channels * taps).map(|k| input(image, k / taps, [y, x], k % taps)).collect(),
+        };
+        for (output, result) in results.iter_mut().enumerate() {
+            let depth = group_inputs * taps;
+            *result = dot(patch.row(output / group_outputs, depth), weights.row(output, depth))
+                + operands.element("bias", output, 0.0);
+        }
+    });
+    Array { shape: by_pixel.to_vec(), values }.permuted(&[0, 3, 1, 2])
+}
+
+pub fn pool(Pool { window, is_average }: &Pool, operands: &Operands) -> Array {
+    Array::from_fn(operands.shape(), |at| {
+        let plane = Plane::of(operands.get("x"), at[0], at[1]);
+        let covered = (0..window.taps()).filter_map(|tap| plane.pixel(under(window, [at[2], at[3]], tap)));
+        if *is_average { covered.sum::<f64>() / window.taps() as f64 } else { covered.fold(f64::NEG_INFINITY, larger) }
+    })
+}
+
+pub fn resize(resize: &Resize, operands: &Operands) -> Array {
+    let (x, shape) = (operands.get("x"), operands.shape());
+    Array::from_fn(shape, |at| {
+        // In f32, as PyTorch has it, since that decides which pixel is the nearest.
+        let source = [2, 3].map(|axis| {
+            let (index, old, new) = (at[axis] as f32, x.shape[axis] as f32, shape[axis] as f32);
+            let source = match (resize.is_nearest, resize.aligns_corners) {
+                (true, _) => (index * (old / new)).floor(),
+                (false, true) => index * ((old - 1.0) / (new - 1.0).max(1.0)),
+                (false, false) => (index + 0.5) * (old / new) - 0.5,
+            };
+            f64::from(source.clamp(0.0, old - 1.0))
+        });
+        match resize.is_nearest {
+            true => x.at(&[at[0], at[1], source[0] as usize, source[1] as usize]),
+            false => Plane::of(x, at[0], at[1]).sample(source),
+        }
+    })
+}

@@ -1,0 +1,276 @@
+//! What a device can do, as plain data: all that the planner knows of it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, invalid};
+use crate::tensor::DType;
+use crate::{io, limits};
+
+const PROFILE_VERSION: u32 = 1;
+
+/// A device's limits and features. A stored profile is this struct in RON, so a field that is
+/// added later needs a `#[serde(default)]` that leaves older profiles' plans possible.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename = "Target", deny_unknown_fields)]
+pub(crate) struct Caps {
+    pub version: u32,
+    /// For display only.
+    pub name: String,
+    /// Along the first two axes of a dispatch.
+    pub max_workgroups: (u32, u32),
+    pub max_threads: u32,
+    pub shared_bytes: u32,
+    pub push_constant_bytes: u32,
+    pub max_tensor_bytes: u64,
+    pub memory_bytes: Option<u64>,
+    /// lavapipe leaves a shader's loops, with no error, after this many rounds in all.
+    pub max_loop_rounds: Option<u32>,
+    /// How many workgroups it takes to keep every part of the device busy.
+    pub compute_units: u32,
+    /// Present where subgroups can be held to one size, and can shuffle.
+    pub subgroup_size: Option<u32>,
+    /// Whether a matmul may read bf16 and strided operands in place.
+    pub direct_operands: bool,
+    /// Whether a shader can ask that infinities and NaN survive arithmetic.
+    pub keeps_inf_and_nan: bool,
+    /// Whether the device's own conversions round to nearest even and keep subnormals.
+    pub exact_f16: bool,
+    pub exact_bf16: bool,
+    /// `KHR_cooperative_matrix` shapes that sum in f32.
+    pub subgroup_matrices: Vec<MatrixShape>,
+    /// `NV_cooperative_matrix2`, with all of its features.
+    pub workgroup_matrices: Option<WorkgroupMatrices>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum MatrixType {
+    F16,
+    BF16,
+}
+
+impl MatrixType {
+    fn is(self, dtype: DType) -> bool {
+        matches!((self, dtype), (Self::F16, DType::F16) | (Self::BF16, DType::BF16))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct MatrixShape {
+    pub dtype: MatrixType,
+    pub m: u32,
+    pub n: u32,
+    pub k: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WorkgroupMatrices {
+    pub reserved_shared_bytes: u32,
+    pub max_side: u32,
+    /// For a number of threads, the shape of which a product's must be a multiple.
+    pub granules: Vec<(u32, MatrixShape)>,
+}
+
+impl Caps {
+    /// The largest product of `dtype` that a subgroup can do at once, among the shapes our kernels can use.
+    pub fn subgroup_matrix(&self, dtype: DType) -> Option<MatrixShape> {
+        let subgroup = self.subgroup_size?;
+        let is_usable = |shape: &MatrixShape| {
+            shape.dtype.is(dtype)
+                && shape.m <= subgroup
+                && [shape.m, shape.n, shape.k].iter().all(|side| matches!(side, 8 | 16))
+        };
+        self.subgroup_matrices.iter().copied().filter(is_usable).max_by_key(|shape| (shape.m, shape.n, shape.k))
+    }
+
+    /// Whether `threads` threads can multiply an `m` × `k` by a `k` × `n` matrix of `dtype` together.
+    pub fn has_workgroup_matrix(&self, dtype: DType, threads: u32, [m, n, k]: [u32; 3]) -> bool {
+        self.workgroup_matrices.as_ref().is_some_and(|matrices| {
+            let fits = |&(count, shape): &(u32, MatrixShape)| {
+                let divides = m.is_multiple_of(shape.m) && n.is_multiple_of(shape.n) && k.is_multiple_of(shape.k);
+                count == threads && shape.dtype.is(dtype) && divides
+            };
+            self.subgroup_size.is_some() && m.max(n).max(k) <= matrices.max_side && matrices.granules.iter().any(fits)
+        })
+    }
+
+    /// The shared memory that the driver keeps for itself in a kernel with workgroup matrices.
+    pub fn reserved_shared_bytes(&self) -> u32 {
+        self.workgroup_matrices.as_ref().map_or(0, |matrices| matrices.reserved_shared_bytes)
+    }
+
+    fn check(&self) -> Result<()> {
+        let subgroup = self.subgroup_size.unwrap_or(1);
+        let rules = [
+            (self.max_workgroups.0 > 0 && self.max_workgroups.1 > 0, "max_workgroups must be at least (1, 1)"),
+            (self.max_threads >= 128, "max_threads must be at least 128"),
+            (self.shared_bytes >= 16384, "shared_bytes must be at least 16384"),
+            ((128..=256).contains(&self.push_constant_bytes), "push_constant_bytes must be from 128 to 256"),
+            ((256..1 << 32).contains(&self.max_tensor_bytes), "max_tensor_bytes must be at least 256 and under 4 GiB"),
+            ((1..=1 << 16).contains(&self.compute_units), "compute_units must be from 1 to 65536"),
+            (subgroup.is_power_of_two() && subgroup <= 128, "subgroup_size must be a power of two up to 128"),
+            (self.reserved_shared_bytes() <= self.shared_bytes, "reserved_shared_bytes must be within shared_bytes"),
+        ];
+        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |rule| Err(invalid!("{}", rule.1)))
+    }
+}
+
+/// What a plan is made for: a device's capabilities, and which of them may be used.
+///
+/// ```
+/// use graphrun::Target;
+/// let portable = Target::portable();
+/// assert_eq!(portable.name(), "portable");
+/// assert_eq!(Target::parse(&portable.to_ron())?, portable);
+///
+/// let h100 = Target::load("tests/targets/h100.ron")?;
+/// assert_ne!(h100.clone().without_workgroup_matrices(), h100.without_subgroup_matrices().without_fusion());
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub(crate) caps: Caps,
+    pub(crate) fuses: bool,
+    knobs: BTreeMap<String, u32>,
+}
+
+impl Target {
+    /// What every supported device can do. It never changes, and needs no driver.
+    pub fn portable() -> Self {
+        Self::new(Caps {
+            version: PROFILE_VERSION,
+            name: "portable".to_owned(),
+            max_workgroups: (65535, 65535),
+            max_threads: 128,
+            shared_bytes: 16384,
+            push_constant_bytes: 128,
+            max_tensor_bytes: 1 << 30,
+            memory_bytes: None,
+            max_loop_rounds: None,
+            compute_units: 16,
+            subgroup_size: None,
+            direct_operands: false,
+            keeps_inf_and_nan: false,
+            exact_f16: false,
+            exact_bf16: false,
+            subgroup_matrices: Vec::new(),
+            workgroup_matrices: None,
+        })
+    }
+
+    /// Reads a profile that [`to_ron`](Self::to_ron) or `graphrun devices --dump` wrote.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::parse(&io::read_text(path, limits::TEXT_BYTES as u64)?).map_err(|error| error.context(path.display()))
+    }
+
+    /// Reads a profile from its text.
+    pub fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename = "Target")]
+        struct Versioned {
+            version: u32,
+        }
+        let options = ron::Options::default().with_default_extension(ron::extensions::Extensions::IMPLICIT_SOME);
+        let malformed = |cause| invalid!("this is not a target profile: {cause}");
+        match options.from_str::<Versioned>(text).map_err(malformed)?.version {
+            PROFILE_VERSION => {}
+            version => return Err(invalid!("this profile is of version {version}, and this graphrun reads version 1")),
+        }
+        let caps: Caps = options.from_str(text).map_err(malformed)?;
+        caps.check().map(|()| Self::new(caps))
+    }
+
+    /// The capabilities as a profile, which every later release can read.
+    pub fn to_ron(&self) -> String {
+        let style = ron::ser::PrettyConfig::new().depth_limit(3).compact_structs(false).new_line("\n");
+        ron::ser::to_string_pretty(&self.caps, style).unwrap_or_default() + "\n"
+    }
+
+    /// `portable`, or the name of a device.
+    pub fn name(&self) -> &str {
+        &self.caps.name
+    }
+
+    /// The same target, with every node and inserted copy left as a step of its own.
+    #[must_use]
+    pub fn without_fusion(self) -> Self {
+        Self { fuses: false, ..self }
+    }
+
+    /// The same target without `NV_cooperative_matrix2`, which leaves `KHR_cooperative_matrix`.
+    #[must_use]
+    pub fn without_workgroup_matrices(mut self) -> Self {
+        self.caps.workgroup_matrices = None;
+        self
+    }
+
+    /// The same target without `KHR_cooperative_matrix`'s subgroup-wide products.
+    #[must_use]
+    pub fn without_subgroup_matrices(mut self) -> Self {
+        self.caps.subgroup_matrices.clear();
+        self
+    }
+
+    /// Overrides one of the planner's choices, unchecked, for a search such as benches/tune.rs.
+    #[cfg(feature = "tuning")]
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_knob(mut self, name: &str, value: u32) -> Self {
+        self.knobs.insert(name.to_owned(), value);
+        self
+    }
+
+    /// The planner's `choice`, unless a search has overridden it.
+    pub(crate) fn knob(&self, name: &str, choice: u32) -> u32 {
+        self.knobs.get(name).copied().unwrap_or(choice)
+    }
+
+    pub(crate) fn new(caps: Caps) -> Self {
+        Self { caps, fuses: true, knobs: BTreeMap::new() }
+    }
+
+    /// What both this target and `device` can do.
+    #[cfg(feature = "vulkan")]
+    pub(crate) fn narrowed(&self, device: &Caps) -> Self {
+        fn least<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+            a.into_iter().chain(b).min()
+        }
+        let own = &self.caps;
+        let caps = Caps {
+            version: own.version,
+            name: own.name.clone(),
+            max_workgroups: (
+                own.max_workgroups.0.min(device.max_workgroups.0),
+                own.max_workgroups.1.min(device.max_workgroups.1),
+            ),
+            max_threads: own.max_threads.min(device.max_threads),
+            shared_bytes: own.shared_bytes.min(device.shared_bytes),
+            push_constant_bytes: own.push_constant_bytes.min(device.push_constant_bytes),
+            max_tensor_bytes: own.max_tensor_bytes.min(device.max_tensor_bytes),
+            memory_bytes: least(own.memory_bytes, device.memory_bytes),
+            max_loop_rounds: least(own.max_loop_rounds, device.max_loop_rounds),
+            compute_units: own.compute_units,
+            subgroup_size: own.subgroup_size.filter(|_| own.subgroup_size == device.subgroup_size),
+            direct_operands: own.direct_operands,
+            keeps_inf_and_nan: own.keeps_inf_and_nan && device.keeps_inf_and_nan,
+            exact_f16: own.exact_f16 && device.exact_f16,
+            exact_bf16: own.exact_bf16 && device.exact_bf16,
+            subgroup_matrices: own
+                .subgroup_matrices
+                .iter()
+                .copied()
+                .filter(|shape| device.subgroup_matrices.contains(shape))
+                .collect(),
+            workgroup_matrices: own
+                .workgroup_matrices
+                .clone()
+                .filter(|_| own.workgroup_matrices == device.workgroup_matrices),
+        };
+        Self { caps, ..self.clone() }
+    }
+}

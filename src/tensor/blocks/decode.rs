@@ -1,0 +1,66 @@
+//! Block types to values, one element at a time.
+
+use half::f16;
+
+use crate::tensor::DType;
+
+/// The uneven grid of the IQ4 types.
+const IQ4_GRID: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+
+/// Fills `values` from the blocks at the start of `bytes`.
+pub fn decode(dtype: DType, bytes: &[u8], values: &mut [f64]) {
+    for (values, block) in values.chunks_mut(dtype.block_len()).zip(bytes.chunks(dtype.block_bytes())) {
+        for (index, value) in values.iter_mut().enumerate() {
+            *value = element(dtype, block, index).into();
+        }
+    }
+}
+
+fn element(dtype: DType, block: &[u8], i: usize) -> f32 {
+    let half = |at: usize| f16::from_le_bytes([block[at], block[at + 1]]).to_f32();
+    // Field `n`, `width` bits wide, of a table at byte `at` that is filled in rows of `row` bytes:
+    // first the lowest bits of each byte in a row, then the next bits, then the next row.
+    let field = |at: usize, row: usize, width: usize, n: usize| {
+        let per_row = row * 8 / width;
+        let byte = block[at + n / per_row * row + n % row];
+        i32::from(byte >> (n % per_row / row * width)) & ((1 << width) - 1)
+    };
+    let grid = |code: i32| f32::from(IQ4_GRID[code as usize]);
+    // The 6-bit scale (table 0) or minimum (table 1) of a Q4_K or Q5_K group.
+    let six_bits = |table: usize| match i / 32 {
+        group @ 0..4 => f32::from(block[4 + 4 * table + group] & 63),
+        group => (field(12, 4, 4, 4 * table + group - 4) | i32::from(block[4 * table + group] >> 6) << 4) as f32,
+    };
+    match dtype {
+        DType::Q4_0 => half(0) * (field(2, 16, 4, i) - 8) as f32,
+        DType::Q4_1 => half(0) * field(4, 16, 4, i) as f32 + half(2),
+        DType::Q5_0 => half(0) * ((field(6, 16, 4, i) | field(2, 1, 1, i) << 4) - 16) as f32,
+        DType::Q5_1 => half(0) * (field(8, 16, 4, i) | field(4, 1, 1, i) << 4) as f32 + half(2),
+        DType::Q8_0 => half(0) * f32::from(block[2 + i] as i8),
+        DType::Q2_K => {
+            let (scale, minimum) = (block[i / 16] & 15, block[i / 16] >> 4);
+            half(80) * f32::from(scale) * field(16, 32, 2, i) as f32 - half(82) * f32::from(minimum)
+        }
+        DType::Q3_K => {
+            let scale = (field(96, 8, 4, i / 16) | field(104, 4, 2, i / 16) << 4) - 32;
+            half(108) * scale as f32 * ((field(32, 32, 2, i) | field(0, 32, 1, i) << 2) - 4) as f32
+        }
+        DType::Q4_K => half(0) * six_bits(0) * field(16, 32, 4, i) as f32 - half(2) * six_bits(1),
+        DType::Q5_K => {
+            let code = field(48, 32, 4, i) | field(16, 32, 1, i) << 4;
+            half(0) * six_bits(0) * code as f32 - half(2) * six_bits(1)
+        }
+        DType::Q6_K => {
+            let code = (field(0, 64, 4, i) | field(128, 32, 2, i) << 4) - 32;
+            half(208) * f32::from(block[192 + i / 16] as i8) * code as f32
+        }
+        DType::IQ4_NL => half(0) * grid(field(2, 16, 4, i)),
+        DType::IQ4_XS => {
+            let scale = (field(4, 1, 4, i / 32) | field(2, 1, 2, i / 32) << 4) - 32;
+            half(0) * scale as f32 * grid(field(8, 16, 4, i))
+        }
+        DType::F32 | DType::F16 | DType::BF16 | DType::I32 | DType::U8 | DType::Bool => {
+            unreachable!("{dtype} has no blocks")
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! A command buffer, with the fence that says when it has run.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ash::vk;
+
+use super::context::Context;
+use super::memory::Buffer;
+use super::{failed, lock};
+use crate::error::Result;
+use crate::kernel::{BufferId, Dispatch, Param};
+
+/// Waking a thread that slept on a fence takes about 100 µs, so short waits poll instead.
+const POLLING: Duration = Duration::from_millis(20);
+
+/// Its owner keeps every buffer that it records alive, and declares this field before them: dropping it waits.
+pub struct Commands {
+    context: Arc<Context>,
+    pool: vk::CommandPool,
+    raw: vk::CommandBuffer,
+    fence: vk::Fence,
+    is_pending: bool,
+}
+
+/// `params` as a shader reads them, once `address` has given each buffer a place.
+pub fn encode(params: &[Param], address: impl Fn(BufferId) -> u64) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(8 * params.len());
+    for param in params {
+        match *param {
+            Param::Address(buffer, offset) => bytes.extend((address(buffer) + offset).to_le_bytes()),
+            Param::Word(word) => bytes.extend(word.to_le_bytes()),
+        }
+    }
+    bytes
+}
+
+/// A dispatch with its pipeline and its addresses.
+pub struct Launch {
+    pipeline: vk::Pipeline,
+    /// The push constants after the header.
+    params: Vec<u8>,
+}
+
+impl Launch {
+    /// `spill` is the address at which the caller puts the dispatch's spilled parameters.
+    pub fn new(pipeline: vk::Pipeline, dispatch: &Dispatch, address: impl Fn(BufferId) -> u64, spill: u64) -> Self {
+        let spill = &spill.to_le_bytes()[..if dispatch.spilled.is_empty() { 0 } else { 8 }];
+        Self { pipeline, params: [spill, &encode(&dispatch.pushed, address)].concat() }
+    }
+}
+
+impl Commands {
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        let (pool, raw, fence) = (vk::CommandPool::null(), vk::CommandBuffer::null(), vk::Fence::null());
+        let mut commands = Self { context: context.clone(), pool, raw, fence, is_pending: false };
+        let (device, failed) = (&context.raw, failed("making a command buffer"));
+        // SAFETY: the device is alive, and `drop` destroys whichever of these were made.
+        unsafe {
+            let pool = vk::CommandPoolCreateInfo::default().queue_family_index(context.probe.queue_family);
+            commands.pool = device.create_command_pool(&pool, None).map_err(&failed)?;
+            commands.fence = device.create_fence(&vk::FenceCreateInfo::default(), None).map_err(&failed)?;
+            let buffer = vk::CommandBufferAllocateInfo::default().command_pool(commands.pool).command_buffer_count(1);
+            commands.raw = device.allocate_command_buffers(&buffer).map_err(&failed)?[0];
+        }
+        Ok(commands)
+    }
+
+    /// Starts afresh, with a barrier after everything submitted earlier. The recording methods need this first.
+    pub fn begin(&mut self) -> Result<()> {
+        self.wait()?;
+        // SAFETY: the pool's one buffer is not pending, and `&mut self` keeps other threads from it.
+        unsafe {
+            self.context
+                .raw
+                .reset_command_pool(self.pool, vk::CommandPoolResetFlags::empty())
+                .map_err(failed("recording"))?;
+            self.context
+                .raw
+                .begin_command_buffer(self.raw, &vk::CommandBufferBeginInfo::default())
+                .map_err(failed("recording"))?;
+        }
+        self.context.count(|counts| counts.recordings += 1);
+        self.transfer_barrier();
+        Ok(())
+    }
+
+    /// Ends the recording, with what it wrote made visible to the host.
+    pub fn end(&mut self) -> Result<()> {
+        self.memory_barrier(WORK, vk::PipelineStageFlags::HOST, WRITES, vk::AccessFlags::HOST_READ);
+        // SAFETY: the buffer is recording.
+        unsafe { self.context.raw.end_command_buffer(self.raw) }.map_err(failed("recording"))
+    }
+
+    /// Orders dispatches after dispatches.
+    pub fn barrier(&mut self) {
+        let (compute, writes) = (vk::PipelineStageFlags::COMPUTE_SHADER, vk::AccessFlags::SHADER_WRITE);
+        self.memory_barrier(compute, compute, writes, writes | vk::AccessFlags::SHADER_READ);
+    }
+
+    /// Orders dispatches and copies after both.
+    pub fn transfer_barrier(&mut self) {
+        self.memory_barrier(WORK, WORK, WRITES, WRITES | vk::AccessFlags::SHADER_READ | vk::AccessFlags::TRANSFER_READ);
+    }
+
+    fn memory_barrier(
+        &mut self,
+        before: vk::PipelineStageFlags,
+        after: vk::PipelineStageFlags,
+        written: vk::AccessFlags,
+        used: vk::AccessFlags,
+    ) {
+        let barrier = vk::MemoryBarrier::default().src_access_mask(written).dst_access_mask(used);
+        // SAFETY: the buffer is recording, and each access belongs to its stages.
+        unsafe {
+            self.context.raw.cmd_pipeline_barrier(
+                self.raw,
+                before,
+                after,
+                vk::DependencyFlags::empty(),
+                &[barrier],
+                &[],
+                &[],
+            )
+        };
+    }
+
+    pub fn copy(&mut self, (source, from): (&Buffer, u64), (target, to): (&Buffer, u64), bytes: u64) {
+        if bytes > 0 {
+            let region = vk::BufferCopy { src_offset: from, dst_offset: to, size: bytes };
+            // SAFETY: the buffer is recording, and callers take both ranges from the sizes they allocated.
+            unsafe { self.context.raw.cmd_copy_buffer(self.raw, source.raw, target.raw, &[region]) };
+        }
+    }
+
+    pub fn clear(&mut self, buffer: &Buffer) {
+        // SAFETY: the buffer is recording.
+        unsafe { self.context.raw.cmd_fill_buffer(self.raw, buffer.raw, 0, vk::WHOLE_SIZE, 0) };
+    }
+
+    /// Runs `workgroups` of a launch, folded onto two axes where one cannot hold them.
+    pub fn dispatch(&mut self, launch: &Launch, workgroups: Range<u32>) {
+        let count = workgroups.end - workgroups.start;
+        let rows = count.div_ceil(self.context.probe.caps.max_workgroups.0);
+        let pushed = [&workgroups.start.to_le_bytes()[..], &workgroups.end.to_le_bytes(), &launch.params].concat();
+        // SAFETY: the buffer is recording. The plan has checked the counts and the size of the push constants
+        // against this device, and has worked out that every address the kernel forms lies within its buffers.
+        unsafe {
+            self.context.raw.cmd_bind_pipeline(self.raw, vk::PipelineBindPoint::COMPUTE, launch.pipeline);
+            self.context.raw.cmd_push_constants(
+                self.raw,
+                self.context.layout,
+                vk::ShaderStageFlags::COMPUTE,
+                0,
+                &pushed,
+            );
+            self.context.raw.cmd_dispatch(self.raw, count.div_ceil(rows), rows, 1);
+        }
+    }
+
+    /// Notes the time at which everything before it has finished, in query `index` of `pool`.
+    pub fn timestamp(&mut self, pool: vk::QueryPool, index: u32) {
+        // SAFETY: the buffer is recording, and the caller made the pool with room for `index`.
+        unsafe { self.context.raw.cmd_write_timestamp(self.raw, vk::PipelineStageFlags::BOTTOM_OF_PIPE, pool, index) };
+    }
+
+    pub fn reset_timestamps(&mut self, pool: vk::QueryPool, count: u32) {
+        // SAFETY: the buffer is recording, and the pool has `count` queries.
+        unsafe { self.context.raw.cmd_reset_query_pool(self.raw, pool, 0, count) };
+    }
+
+    pub fn submit(&mut self) -> Result<()> {
+        self.wait()?;
+        let (buffers, queue) = ([self.raw], lock(&self.context.queue));
+        // SAFETY: the buffer has ended and is not pending, its fence is reset, and the lock makes the queue ours.
+        let submitted = unsafe {
+            self.context.raw.queue_submit(*queue, &[vk::SubmitInfo::default().command_buffers(&buffers)], self.fence)
+        };
+        submitted.map_err(failed("submitting work"))?;
+        self.is_pending = true;
+        self.context.count(|counts| counts.submissions += 1);
+        Ok(())
+    }
+
+    /// Returns once the last submission has finished, or the device is lost.
+    pub fn wait(&mut self) -> Result<()> {
+        if !self.is_pending {
+            return Ok(());
+        }
+        let (device, start) = (&self.context.raw, Instant::now());
+        // A software device needs the core that polling would take.
+        let polls = self.context.properties.device_type != vk::PhysicalDeviceType::CPU;
+        // SAFETY: the fence belongs to a submission, and is reset only once that has signalled it.
+        let waited = unsafe {
+            while polls && device.get_fence_status(self.fence) == Ok(false) && start.elapsed() < POLLING {
+                std::hint::spin_loop();
+            }
+            device.wait_for_fences(&[self.fence], true, u64::MAX).and_then(|()| device.reset_fences(&[self.fence]))
+        };
+        waited.map_err(failed("running"))?;
+        self.is_pending = false;
+        self.context.instance.check_messages()
+    }
+}
+
+const WORK: vk::PipelineStageFlags = vk::PipelineStageFlags::from_raw(
+    vk::PipelineStageFlags::COMPUTE_SHADER.as_raw() | vk::PipelineStageFlags::TRANSFER.as_raw(),
+);
+const WRITES: vk::AccessFlags =
+    vk::AccessFlags::from_raw(vk::AccessFlags::SHADER_WRITE.as_raw() | vk::AccessFlags::TRANSFER_WRITE.as_raw());
+
+impl Drop for Commands {
+    fn drop(&mut self) {
+        // On a lost device the wait fails at once, and destroying is allowed.
+        let _ = self.wait();
+        // SAFETY: nothing is pending, and destroying a null handle does nothing.
+        unsafe {
+            self.context.raw.destroy_fence(self.fence, None);
+            self.context.raw.destroy_command_pool(self.pool, None);
+        }
+    }
+}

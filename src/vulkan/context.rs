@@ -1,0 +1,127 @@
+//! A logical device, and what all of its users share.
+
+use std::mem::ManuallyDrop;
+use std::sync::Mutex;
+
+use ash::vk;
+use gpu_allocator::AllocationSizes;
+use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
+
+use super::device::Statistics;
+use super::instance::Instance;
+use super::probe::{self, Probe};
+use super::{failed, lock};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Sizes of the blocks that small buffers share. Small blocks keep start-up short.
+const DEVICE_BLOCK_BYTES: u64 = 64 << 20;
+const HOST_BLOCK_BYTES: u64 = 4 << 20;
+
+/// A device's handle, which is destroyed with this if graphrun made it.
+pub struct Handle {
+    pub raw: ash::Device,
+    pub is_owned: bool,
+}
+
+pub struct Context {
+    pub raw: ash::Device,
+    pub probe: Probe,
+    pub properties: vk::PhysicalDeviceProperties,
+    pub queue: Mutex<vk::Queue>,
+    pub allocator: ManuallyDrop<Mutex<Allocator>>,
+    /// Every pipeline has this one: push constants, and no descriptors.
+    pub layout: vk::PipelineLayout,
+    pub memory_limit: Option<u64>,
+    pub statistics: Mutex<Statistics>,
+    // Fields drop in order, and the device must go before its instance.
+    _handle: Handle,
+    pub instance: std::sync::Arc<Instance>,
+}
+
+impl Context {
+    pub fn new(
+        instance: std::sync::Arc<Instance>,
+        probe: Probe,
+        handle: Handle,
+        queue: vk::Queue,
+        memory_limit: Option<u64>,
+    ) -> Result<Self> {
+        let raw = handle.raw.clone();
+        let allocator = Allocator::new(&AllocatorCreateDesc {
+            instance: instance.raw.clone(),
+            device: raw.clone(),
+            physical_device: probe.physical,
+            debug_settings: Default::default(),
+            buffer_device_address: true,
+            allocation_sizes: AllocationSizes::new(DEVICE_BLOCK_BYTES, HOST_BLOCK_BYTES),
+        });
+        let allocator = allocator
+            .map_err(|cause| Error::new(ErrorKind::NoDevice, format!("the device's memory is unusable: {cause}")))?;
+        let pushed = [vk::PushConstantRange::default()
+            .stage_flags(vk::ShaderStageFlags::COMPUTE)
+            .size(probe.caps.push_constant_bytes)];
+        // SAFETY: the device is alive, and the range is within its limit.
+        let layout = unsafe {
+            raw.create_pipeline_layout(&vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&pushed), None)
+        };
+        Ok(Self {
+            layout: layout.map_err(failed("opening the device"))?,
+            properties: probe::properties(&instance, probe.physical),
+            queue: Mutex::new(queue),
+            allocator: ManuallyDrop::new(Mutex::new(allocator)),
+            statistics: Mutex::default(),
+            raw,
+            probe,
+            memory_limit,
+            _handle: handle,
+            instance,
+        })
+    }
+
+    pub fn count(&self, change: impl FnOnce(&mut Statistics)) {
+        change(&mut lock(&self.statistics));
+    }
+
+    /// How much more device memory can be had, as far as is known.
+    pub fn available_bytes(&self) -> u64 {
+        let (mut budget, used) =
+            (vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default(), lock(&self.statistics).allocated_bytes);
+        let mut memory = vk::PhysicalDeviceMemoryProperties2::default();
+        if self.probe.has_memory_budget {
+            memory = memory.push_next(&mut budget);
+        }
+        // SAFETY: the budget is chained only where the device has its extension.
+        unsafe { self.instance.raw.get_physical_device_memory_properties2(self.probe.physical, &mut memory) };
+        let memory = memory.memory_properties;
+        let local = memory
+            .memory_heaps_as_slice()
+            .iter()
+            .enumerate()
+            .filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+        let free = local.map(|(index, heap)| match self.probe.has_memory_budget {
+            true => budget.heap_budget[index].saturating_sub(budget.heap_usage[index]),
+            false => heap.size.saturating_sub(used),
+        });
+        free.max().unwrap_or(0).min(self.memory_limit.map_or(u64::MAX, |limit| limit.saturating_sub(used)))
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: every buffer, pipeline and command buffer holds the context, so none is left. The
+        // allocator is not used again, and goes before `_handle` destroys the device.
+        unsafe {
+            self.raw.destroy_pipeline_layout(self.layout, None);
+            ManuallyDrop::drop(&mut self.allocator);
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.is_owned {
+            // SAFETY: the context, which destroys all that was made on the device first, is the handle's only owner.
+            unsafe { self.raw.destroy_device(None) };
+        }
+    }
+}

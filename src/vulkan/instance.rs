@@ -1,0 +1,141 @@
+//! The loader and the instance, with the validation layers if they are asked for.
+
+use std::ffi::{CStr, c_void};
+use std::sync::Mutex;
+
+use ash::{ext, khr, vk};
+
+use super::{failed, lock};
+use crate::error::{Error, ErrorKind, Result};
+
+const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
+const INSTALL: &str = "install your GPU's Vulkan driver; on Debian and Ubuntu, `apt install libvulkan1 mesa-vulkan-drivers` \
+                       also gives lavapipe, which runs on the CPU";
+
+pub struct Instance {
+    pub entry: ash::Entry,
+    pub raw: ash::Instance,
+    pub api_version: u32,
+    is_owned: bool,
+    messenger: Option<vk::DebugUtilsMessengerEXT>,
+    /// Boxed, since the messenger keeps its address.
+    messages: Box<Mutex<Vec<String>>>,
+}
+
+impl Instance {
+    pub fn new(validates: bool) -> Result<Self> {
+        let no_driver = |cause: String| Error::new(ErrorKind::NoDevice, cause).help(INSTALL);
+        // SAFETY: this loads the system's Vulkan loader, whose start-up code we have to trust.
+        let entry = unsafe { ash::Entry::load() }
+            .map_err(|cause| no_driver(format!("the Vulkan loader was not found: {cause}")))?;
+        // SAFETY: these queries take no handles.
+        let (offered, layers) = unsafe {
+            (entry.enumerate_instance_extension_properties(None), entry.enumerate_instance_layer_properties())
+        };
+        if validates
+            && !layers.unwrap_or_default().iter().any(|layer| layer.layer_name_as_c_str() == Ok(VALIDATION_LAYER))
+        {
+            return Err(Error::new(
+                ErrorKind::NoDevice,
+                "validation was asked for, but the Vulkan validation layers are not installed",
+            ));
+        }
+
+        let api_version = vk::API_VERSION_1_3;
+        let application = vk::ApplicationInfo::default().engine_name(c"graphrun").api_version(api_version);
+        let mut info = vk::InstanceCreateInfo::default().application_info(&application);
+        let (mut extensions, layers) = (Vec::new(), [VALIDATION_LAYER.as_ptr()]);
+        // Without this the loader hides MoltenVK.
+        if offered
+            .unwrap_or_default()
+            .iter()
+            .any(|offered| offered.extension_name_as_c_str() == Ok(khr::portability_enumeration::NAME))
+        {
+            extensions.push(khr::portability_enumeration::NAME.as_ptr());
+            info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
+        }
+        let checks = [vk::ValidationFeatureEnableEXT::SYNCHRONIZATION_VALIDATION];
+        let mut checks = vk::ValidationFeaturesEXT::default().enabled_validation_features(&checks);
+        if validates {
+            extensions.extend([ext::debug_utils::NAME.as_ptr(), ext::validation_features::NAME.as_ptr()]);
+            info = info.enabled_layer_names(&layers).push_next(&mut checks);
+        }
+        // SAFETY: everything that `info` points to outlives the call.
+        let raw = unsafe { entry.create_instance(&info.enabled_extension_names(&extensions), None) };
+        let raw = raw.map_err(|result| no_driver(format!("no Vulkan driver was found ({result:?})")))?;
+        let mut instance = Self::borrowed(entry, raw, api_version);
+        instance.is_owned = true;
+        if validates {
+            instance.listen()?;
+        }
+        Ok(instance)
+    }
+
+    /// An instance that the host application made, and will destroy.
+    pub fn borrowed(entry: ash::Entry, raw: ash::Instance, api_version: u32) -> Self {
+        Self { entry, raw, api_version, is_owned: false, messenger: None, messages: Box::default() }
+    }
+
+    fn listen(&mut self) -> Result<()> {
+        let info = vk::DebugUtilsMessengerCreateInfoEXT::default()
+            .message_severity(
+                vk::DebugUtilsMessageSeverityFlagsEXT::WARNING | vk::DebugUtilsMessageSeverityFlagsEXT::ERROR,
+            )
+            .message_type(
+                vk::DebugUtilsMessageTypeFlagsEXT::VALIDATION | vk::DebugUtilsMessageTypeFlagsEXT::PERFORMANCE,
+            )
+            .pfn_user_callback(Some(collect))
+            .user_data(std::ptr::from_ref(&*self.messages).cast_mut().cast());
+        // SAFETY: the extension is enabled, and `drop` destroys the messenger before `messages` is freed.
+        let messenger = unsafe {
+            ext::debug_utils::Instance::new(&self.entry, &self.raw).create_debug_utils_messenger(&info, None)
+        };
+        self.messenger = Some(messenger.map_err(failed("starting validation"))?);
+        Ok(())
+    }
+
+    /// Fails if the validation layers have said anything since the last call.
+    pub fn check_messages(&self) -> Result<()> {
+        match std::mem::take(&mut *lock(&self.messages)) {
+            messages if messages.is_empty() => Ok(()),
+            messages => Err(messages
+                .into_iter()
+                .take(4)
+                .fold(Error::new(ErrorKind::Failed, "the validation layers objected"), Error::note)),
+        }
+    }
+
+    pub fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
+        // SAFETY: the instance is alive.
+        match unsafe { self.raw.enumerate_physical_devices() } {
+            Ok(devices) if !devices.is_empty() => Ok(devices),
+            _ => Err(Error::new(ErrorKind::NoDevice, "no Vulkan driver found a device").help(INSTALL)),
+        }
+    }
+}
+
+unsafe extern "system" fn collect(
+    _: vk::DebugUtilsMessageSeverityFlagsEXT,
+    _: vk::DebugUtilsMessageTypeFlagsEXT,
+    data: *const vk::DebugUtilsMessengerCallbackDataEXT<'_>,
+    messages: *mut c_void,
+) -> vk::Bool32 {
+    // SAFETY: the layers pass valid callback data, and `messages` is the pointer that `listen` gave them.
+    let (message, messages) = unsafe { ((*data).message_as_c_str(), &*messages.cast::<Mutex<Vec<String>>>()) };
+    lock(messages).push(message.unwrap_or_default().to_string_lossy().into_owned());
+    vk::FALSE
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        // SAFETY: a context holds its instance, so no device made from this one is left.
+        unsafe {
+            if let Some(messenger) = self.messenger {
+                ext::debug_utils::Instance::new(&self.entry, &self.raw).destroy_debug_utils_messenger(messenger, None);
+            }
+            if self.is_owned {
+                self.raw.destroy_instance(None);
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Buffers, on the device or where the host can reach them.
+
+use std::sync::Arc;
+
+use ash::vk;
+use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
+use gpu_allocator::{AllocationError, MemoryLocation};
+
+use super::context::Context;
+use super::{failed, lock};
+use crate::error::{Error, ErrorKind, Result};
+use crate::text;
+
+/// Buffers start and end on multiples of this, so a kernel's last vector may overhang its tensor.
+const ALIGNMENT: u64 = 256;
+
+pub struct Buffer {
+    context: Arc<Context>,
+    pub raw: vk::Buffer,
+    pub address: u64,
+    allocation: Allocation,
+    /// Its share of the statistics' allocated bytes.
+    counted_bytes: u64,
+}
+
+/// A buffer in host memory that the device can also read and write, with no flushing.
+pub struct HostBuffer(Buffer);
+
+impl Buffer {
+    pub fn on_device(context: &Arc<Context>, bytes: u64) -> Result<Arc<Self>> {
+        Self::new(context, bytes, MemoryLocation::GpuOnly).map(Arc::new)
+    }
+
+    fn new(context: &Arc<Context>, bytes: u64, location: MemoryLocation) -> Result<Self> {
+        let size = bytes.max(1).next_multiple_of(ALIGNMENT);
+        let exhausted = || {
+            let message = match location {
+                MemoryLocation::GpuOnly => {
+                    format!(
+                        "the device is out of memory: {} were needed, and {} are available",
+                        text::bytes(size),
+                        text::bytes(context.available_bytes())
+                    )
+                }
+                _ => format!("the host is out of memory that the device can reach: {} were needed", text::bytes(size)),
+            };
+            Error::new(ErrorKind::OutOfMemory, message)
+        };
+        let counted_bytes = if location == MemoryLocation::GpuOnly { size } else { 0 };
+        if context.memory_limit.is_some_and(|limit| lock(&context.statistics).allocated_bytes + counted_bytes > limit) {
+            return Err(exhausted());
+        }
+
+        type Usage = vk::BufferUsageFlags;
+        let usage = Usage::STORAGE_BUFFER | Usage::SHADER_DEVICE_ADDRESS | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
+        // SAFETY: the size is above zero, and the plan has checked it against the device's limit.
+        let raw = unsafe { context.raw.create_buffer(&vk::BufferCreateInfo::default().size(size).usage(usage), None) };
+        let raw = raw.map_err(failed("making a buffer"))?;
+        let mut buffer =
+            Self { context: context.clone(), raw, address: 0, allocation: Allocation::default(), counted_bytes: 0 };
+        // SAFETY: the buffer was just made on this device.
+        let mut requirements = unsafe { context.raw.get_buffer_memory_requirements(raw) };
+        requirements.alignment = requirements.alignment.max(ALIGNMENT);
+        let request = AllocationCreateDesc {
+            name: "",
+            requirements,
+            location,
+            linear: true,
+            allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+        };
+        let allocation = lock(&context.allocator).allocate(&request);
+        buffer.allocation = allocation.map_err(|cause| match cause {
+            AllocationError::OutOfMemory => exhausted(),
+            cause => Error::new(ErrorKind::Failed, format!("the driver failed while allocating memory: {cause}")),
+        })?;
+        // SAFETY: the allocation meets the buffer's requirements, and lives as long as it does.
+        buffer.address = unsafe {
+            let bound = context.raw.bind_buffer_memory(raw, buffer.allocation.memory(), buffer.allocation.offset());
+            bound.map_err(failed("binding memory"))?;
+            context.raw.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(raw))
+        };
+        buffer.counted_bytes = counted_bytes;
+        context.count(|counts| {
+            (counts.allocations, counts.allocated_bytes) =
+                (counts.allocations + 1, counts.allocated_bytes + counted_bytes)
+        });
+        Ok(buffer)
+    }
+
+    pub fn belongs_to(&self, context: &Arc<Context>) -> bool {
+        Arc::ptr_eq(&self.context, context)
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: whoever records a buffer into commands keeps it until they have finished.
+        unsafe { self.context.raw.destroy_buffer(self.raw, None) };
+        // Freeing fails only for an allocation of another allocator, which this is not.
+        let _ = lock(&self.context.allocator).free(std::mem::take(&mut self.allocation));
+        self.context.count(|counts| counts.allocated_bytes -= self.counted_bytes);
+    }
+}
+
+impl HostBuffer {
+    pub fn new(context: &Arc<Context>, bytes: u64) -> Result<Self> {
+        // Cached system memory, for uploads too: the device's own mappable heap can be as small as 256 MiB.
+        Buffer::new(context, bytes, MemoryLocation::GpuToCpu).map(Self)
+    }
+
+    pub fn buffer(&self) -> &Buffer {
+        &self.0
+    }
+
+    /// Its contents. Owners touch them only while no commands that use it are running.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        self.0.allocation.mapped_slice_mut().unwrap_or_default()
+    }
+}

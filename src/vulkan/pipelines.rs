@@ -1,0 +1,133 @@
+//! Building the pipelines of a plan, and no others: in parallel, once for each device, through the disk cache.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use ash::vk;
+
+use super::cache::{self, Cache};
+use super::context::Context;
+use super::{compiler, failed, lock};
+use crate::error::Result;
+use crate::kernel::Program;
+
+/// Drivers' compilers recurse deeply, and expect a main thread's stack.
+const STACK_BYTES: usize = 16 << 20;
+
+pub struct Pipelines {
+    context: Arc<Context>,
+    cache: Cache,
+    /// Each has a lock of its own, so that threads which want the same pipeline build it once.
+    slots: Mutex<HashMap<Arc<Program>, Arc<Mutex<Option<vk::Pipeline>>>>>,
+}
+
+impl Pipelines {
+    pub fn new(context: &Arc<Context>, cache: Cache) -> Self {
+        Self { context: context.clone(), cache, slots: Mutex::default() }
+    }
+
+    /// The pipeline of `program`, which lives as long as `self`.
+    pub fn get(&self, program: &Arc<Program>) -> Result<vk::Pipeline> {
+        let slot = lock(&self.slots).entry(program.clone()).or_default().clone();
+        let mut slot = lock(&slot);
+        match *slot {
+            Some(pipeline) => Ok(pipeline),
+            None => self.build(program).inspect(|&pipeline| *slot = Some(pipeline)),
+        }
+    }
+
+    /// Builds those of `programs` that are new, on every core.
+    pub fn build_all<'a>(&self, programs: impl Iterator<Item = &'a Arc<Program>>) -> Result<()> {
+        let new: indexmap::IndexSet<_> = {
+            let slots = lock(&self.slots);
+            programs.filter(|program| !slots.contains_key(*program)).collect()
+        };
+        let workers = thread::available_parallelism().map_or(1, usize::from).min(new.len());
+        let queue = Mutex::new(new.into_iter());
+        let work = || std::iter::from_fn(|| lock(&queue).next()).try_for_each(|program| self.get(program).map(drop));
+        thread::scope(|scope| {
+            // If no thread can be had, `get` builds each pipeline when it is recorded.
+            let spawned = (0..workers)
+                .filter_map(|_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok());
+            spawned
+                .collect::<Vec<_>>()
+                .into_iter()
+                .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+
+    fn build(&self, program: &Program) -> Result<vk::Pipeline> {
+        let source = program.source();
+        let spirv_key = compiler::key(&source);
+        let spirv = match self.cache.read(spirv_key) {
+            Some(spirv) => spirv,
+            None => {
+                self.context.count(|counts| counts.compilations += 1);
+                compiler::compile(program, &source).inspect(|spirv| self.cache.write(spirv_key, spirv))?
+            }
+        };
+        // Another driver's data is never even looked at, since it has another key.
+        let device = &self.context.properties;
+        let driver = [device.vendor_id, device.device_id, device.driver_version, usize::BITS].map(u32::to_le_bytes);
+        let binary_key = cache::key([&spirv_key.to_le_bytes()[..], driver.as_flattened(), &device.pipeline_cache_uuid]);
+        let cached = self.cache.read(binary_key).filter(|binary| is_for_device(binary, device));
+
+        let words: Vec<u32> = spirv.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word)).collect();
+        let created = self.create(program, &words, cached.as_deref().unwrap_or_default());
+        let (pipeline, binary) = created
+            .map_err(|result| failed("building a pipeline")(result).note(format!("its kernel is {}", program.label)))?;
+        if cached.is_none() {
+            self.cache.write(binary_key, &binary);
+        }
+        self.context.count(|counts| counts.pipelines += 1);
+        Ok(pipeline)
+    }
+
+    /// The pipeline, and the driver's cache data for it.
+    fn create(&self, program: &Program, spirv: &[u32], cached: &[u8]) -> Result<(vk::Pipeline, Vec<u8>), vk::Result> {
+        let raw = &self.context.raw;
+        // SAFETY: the SPIR-V is shaderc's own, for features that the plan's target has, and `cached` is
+        // empty or this driver's own data; both passed their checksums. The two helpers are destroyed
+        // only once the pipeline has been made.
+        unsafe {
+            let module = raw.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(spirv), None)?;
+            let mut stage = vk::PipelineShaderStageCreateInfo::default()
+                .stage(vk::ShaderStageFlags::COMPUTE)
+                .module(module)
+                .name(c"main");
+            let mut required = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
+            if let Some(size) = program.subgroup_size {
+                required.required_subgroup_size = size;
+                stage =
+                    stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut required);
+            }
+            let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.context.layout);
+            let created = raw
+                .create_pipeline_cache(&vk::PipelineCacheCreateInfo::default().initial_data(cached), None)
+                .and_then(|cache| {
+                    let pipelines = raw.create_compute_pipelines(cache, &[info], None).map_err(|(_, result)| result);
+                    let binary = raw.get_pipeline_cache_data(cache).unwrap_or_default();
+                    raw.destroy_pipeline_cache(cache, None);
+                    Ok((pipelines?[0], binary))
+                });
+            raw.destroy_shader_module(module, None);
+            created
+        }
+    }
+}
+
+/// Whether a pipeline cache's header names `device`.
+fn is_for_device(binary: &[u8], device: &vk::PhysicalDeviceProperties) -> bool {
+    let fields = [32, 1, device.vendor_id, device.device_id].map(u32::to_le_bytes);
+    binary.starts_with(&[fields.as_flattened(), &device.pipeline_cache_uuid].concat())
+}
+
+impl Drop for Pipelines {
+    fn drop(&mut self) {
+        for pipeline in lock(&self.slots).values().filter_map(|slot| *lock(slot)) {
+            // SAFETY: sessions hold the pipelines through their device, and no call returns with work in flight.
+            unsafe { self.context.raw.destroy_pipeline(pipeline, None) };
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Asking a physical device what it can do. Features are read from their bits, never from an extension's name.
+
+use std::ffi::{CStr, CString};
+
+use ash::{amd, khr, nv, vk};
+
+use super::extensions::{
+    self, Bfloat16Features, FlexibleDimensions, GetFlexibleDimensions, Matrix2Features, Matrix2Properties,
+};
+use super::instance::Instance;
+use crate::target::{Caps, MatrixShape, MatrixType, Target, WorkgroupMatrices};
+
+/// A device that graphrun can use.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub physical: vk::PhysicalDevice,
+    pub caps: Caps,
+    pub queue_family: u32,
+    /// Of each queue family.
+    pub timestamp_bits: Vec<u32>,
+    pub needs_portability: bool,
+    pub has_memory_budget: bool,
+}
+
+struct Query<'a> {
+    instance: &'a Instance,
+    physical: vk::PhysicalDevice,
+    extensions: Vec<CString>,
+}
+
+pub fn properties(instance: &Instance, physical: vk::PhysicalDevice) -> vk::PhysicalDeviceProperties {
+    // SAFETY: `physical` comes from `instance`.
+    unsafe { instance.raw.get_physical_device_properties(physical) }
+}
+
+pub fn name(properties: &vk::PhysicalDeviceProperties) -> String {
+    properties.device_name_as_c_str().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// What `physical` can do, or what it lacks.
+pub fn probe(instance: &Instance, physical: vk::PhysicalDevice) -> Result<Probe, String> {
+    let basic = properties(instance, physical);
+    let version = basic.api_version.min(instance.api_version);
+    if version < vk::API_VERSION_1_2 {
+        return Err("Vulkan 1.2".to_owned());
+    }
+    // SAFETY: `physical` comes from `instance`.
+    let (offered, families, memory, core) = unsafe {
+        let raw = &instance.raw;
+        (
+            raw.enumerate_device_extension_properties(physical).unwrap_or_default(),
+            raw.get_physical_device_queue_family_properties(physical),
+            raw.get_physical_device_memory_properties(physical),
+            raw.get_physical_device_features(physical),
+        )
+    };
+    let extensions =
+        offered.iter().filter_map(|extension| extension.extension_name_as_c_str().ok()).map(CStr::to_owned).collect();
+    let query = Query { instance, physical, extensions };
+    let (v11, v12): (vk::PhysicalDeviceVulkan11Features, vk::PhysicalDeviceVulkan12Features) =
+        (query.features(), query.features());
+    let queue_family = families.iter().position(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE));
+    let floor = [
+        (v12.buffer_device_address, "buffer device addresses"),
+        (core.shader_int64, "64-bit integers"),
+        (v11.storage_buffer16_bit_access, "16-bit storage"),
+        (v12.storage_buffer8_bit_access, "8-bit storage"),
+        (queue_family.is_some().into(), "a compute queue"),
+    ];
+    let lacking: Vec<&str> = floor.iter().filter(|feature| feature.0 == vk::FALSE).map(|feature| feature.1).collect();
+    if !lacking.is_empty() {
+        return Err(lacking.join(", "));
+    }
+
+    let (p11, p12): (vk::PhysicalDeviceVulkan11Properties, vk::PhysicalDeviceVulkan12Properties) =
+        (query.properties(), query.properties());
+    let p13: Option<vk::PhysicalDeviceVulkan13Properties> =
+        (version >= vk::API_VERSION_1_3).then(|| query.properties());
+    let subgroup_size = p13.and_then(|p13| query.subgroup_size(&p11, &p13));
+    let has_f16 = v12.shader_float16 == vk::TRUE;
+    let has_matrices = subgroup_size.is_some()
+        && has_f16
+        && v12.vulkan_memory_model == vk::TRUE
+        && v12.vulkan_memory_model_device_scope == vk::TRUE
+        && query.has(khr::cooperative_matrix::NAME)
+        && query.features::<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>().cooperative_matrix == vk::TRUE;
+    let has_bf16 = has_matrices
+        && query.has(extensions::BFLOAT16)
+        && matches!(query.features::<Bfloat16Features>().fields, [1, _, 1]);
+    let subgroup_matrices = if has_matrices { query.subgroup_matrices(has_bf16) } else { Vec::new() };
+
+    let (limits, is_cpu) = (basic.limits, basic.device_type == vk::PhysicalDeviceType::CPU);
+    let heaps =
+        memory.memory_heaps_as_slice().iter().filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    // Offsets within a tensor are 32-bit, and a kernel may read one vector past its end.
+    let largest = [p11.max_memory_allocation_size, p13.map_or(u64::MAX, |p13| p13.max_buffer_size), (1 << 32) - 4096];
+    let caps = Caps {
+        name: name(&basic),
+        max_workgroups: (limits.max_compute_work_group_count[0], limits.max_compute_work_group_count[1]),
+        max_threads: limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]),
+        shared_bytes: limits.max_compute_shared_memory_size,
+        push_constant_bytes: limits.max_push_constants_size.min(256),
+        max_tensor_bytes: largest.into_iter().min().unwrap_or_default() / 256 * 256,
+        // A CPU's heap is a made-up figure, which its allocations may exceed.
+        memory_bytes: heaps.map(|heap| heap.size).max().filter(|_| !is_cpu),
+        max_loop_rounds: (p12.driver_id == vk::DriverId::MESA_LLVMPIPE).then_some(65535),
+        compute_units: query.compute_units(basic.device_type),
+        subgroup_size,
+        direct_operands: true,
+        keeps_inf_and_nan: p12.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE,
+        exact_f16: has_f16
+            && p12.shader_rounding_mode_rte_float16 == vk::TRUE
+            && p12.shader_denorm_preserve_float16 == vk::TRUE,
+        // Vulkan leaves bf16's rounding open. NVIDIA's is to nearest even, which `graphrun selftest` confirms.
+        exact_bf16: has_bf16 && p12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY,
+        workgroup_matrices: query.workgroup_matrices(has_bf16).filter(|_| !subgroup_matrices.is_empty()),
+        subgroup_matrices,
+        ..Target::portable().caps
+    };
+    Ok(Probe {
+        physical,
+        caps,
+        queue_family: queue_family.unwrap_or_default() as u32,
+        timestamp_bits: families.iter().map(|family| family.timestamp_valid_bits).collect(),
+        needs_portability: query.has(khr::portability_subset::NAME),
+        has_memory_budget: query.has(ash::ext::memory_budget::NAME),
+    })
+}
+
+/// A product's shape, if it multiplies two operands of one 16-bit type into f32 sums.
+fn shape([m, n, k]: [u32; 3], [a, b, c, result]: [vk::ComponentTypeKHR; 4], has_bf16: bool) -> Option<MatrixShape> {
+    let dtype = match a {
+        vk::ComponentTypeKHR::FLOAT16 => MatrixType::F16,
+        extensions::COMPONENT_BFLOAT16 if has_bf16 => MatrixType::BF16,
+        _ => return None,
+    };
+    (a == b && c == result && c == vk::ComponentTypeKHR::FLOAT32).then_some(MatrixShape { dtype, m, n, k })
+}
+
+impl Query<'_> {
+    fn has(&self, extension: &CStr) -> bool {
+        self.extensions.iter().any(|offered| **offered == *extension)
+    }
+
+    fn features<T: vk::ExtendsPhysicalDeviceFeatures2 + Default>(&self) -> T {
+        let mut features = T::default();
+        let mut chain = vk::PhysicalDeviceFeatures2::default().push_next(&mut features);
+        // SAFETY: callers ask only for structs of a version or extension that the device has.
+        unsafe { self.instance.raw.get_physical_device_features2(self.physical, &mut chain) };
+        features
+    }
+
+    fn properties<T: vk::ExtendsPhysicalDeviceProperties2 + Default>(&self) -> T {
+        let mut properties = T::default();
+        let mut chain = vk::PhysicalDeviceProperties2::default().push_next(&mut properties);
+        // SAFETY: callers ask only for structs of a version or extension that the device has.
+        unsafe { self.instance.raw.get_physical_device_properties2(self.physical, &mut chain) };
+        properties
+    }
+
+    /// The size to which kernels hold their subgroups: 32 where there is a choice, as the tiles were made for it.
+    fn subgroup_size(
+        &self,
+        p11: &vk::PhysicalDeviceVulkan11Properties,
+        p13: &vk::PhysicalDeviceVulkan13Properties,
+    ) -> Option<u32> {
+        let v13: vk::PhysicalDeviceVulkan13Features = self.features();
+        let size = 32.max(p13.min_subgroup_size).min(p13.max_subgroup_size);
+        let is_usable = [v13.subgroup_size_control, v13.compute_full_subgroups, v13.maintenance4] == [vk::TRUE; 3]
+            && p13.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
+            && p11.subgroup_supported_operations.contains(vk::SubgroupFeatureFlags::SHUFFLE);
+        (is_usable && (4..=128).contains(&size) && p13.max_compute_workgroup_subgroups.saturating_mul(size) >= 256)
+            .then_some(size)
+    }
+
+    /// Only NVIDIA and AMD tell. For the rest, a guess by kind errs towards too much parallelism.
+    fn compute_units(&self, kind: vk::PhysicalDeviceType) -> u32 {
+        if self.has(nv::shader_sm_builtins::NAME) {
+            self.properties::<vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV>().shader_sm_count
+        } else if self.has(amd::shader_core_properties2::NAME) {
+            self.properties::<vk::PhysicalDeviceShaderCoreProperties2AMD>().active_compute_unit_count
+        } else {
+            match kind {
+                vk::PhysicalDeviceType::CPU => 4,
+                vk::PhysicalDeviceType::DISCRETE_GPU => 32,
+                _ => 16,
+            }
+        }
+        .max(1)
+    }
+
+    fn subgroup_matrices(&self, has_bf16: bool) -> Vec<MatrixShape> {
+        let extension = khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
+        // SAFETY: the caller has checked that the device has the extension.
+        let offered =
+            unsafe { extension.get_physical_device_cooperative_matrix_properties(self.physical) }.unwrap_or_default();
+        let in_subgroups = offered.iter().filter(|offer| offer.scope == vk::ScopeKHR::SUBGROUP);
+        in_subgroups
+            .filter_map(|o| {
+                shape([o.m_size, o.n_size, o.k_size], [o.a_type, o.b_type, o.c_type, o.result_type], has_bf16)
+            })
+            .collect()
+    }
+
+    fn workgroup_matrices(&self, has_bf16: bool) -> Option<WorkgroupMatrices> {
+        if !self.has(extensions::MATRIX2) || self.features::<Matrix2Features>().fields != [vk::TRUE; 7] {
+            return None;
+        }
+        let name = c"vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV";
+        // SAFETY: the device has the extension, which gives the function of that name this signature.
+        // The second call is given room for as many structs as the first one counted.
+        let offered = unsafe {
+            let function = self.instance.entry.get_instance_proc_addr(self.instance.raw.handle(), name.as_ptr())?;
+            let (list, mut count) =
+                (std::mem::transmute::<unsafe extern "system" fn(), GetFlexibleDimensions>(function), 0);
+            list(self.physical, &mut count, std::ptr::null_mut()).result().ok()?;
+            let mut offered = vec![FlexibleDimensions::default(); count as usize];
+            list(self.physical, &mut count, offered.as_mut_ptr()).result().ok()?;
+            offered
+        };
+        let in_workgroups =
+            offered.iter().map(|offer| offer.fields).filter(|offer| offer.scope == vk::ScopeKHR::WORKGROUP);
+        let granules = in_workgroups
+            .filter_map(|offer| Some((offer.threads, shape(offer.sides, offer.types, has_bf16)?)))
+            .collect();
+        let [_, max_side, reserved_shared_bytes] = self.properties::<Matrix2Properties>().fields;
+        Some(WorkgroupMatrices { reserved_shared_bytes, max_side, granules })
+    }
+}

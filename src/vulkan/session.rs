@@ -1,0 +1,345 @@
+//! [`Session`]: one graph on one device, for inputs of any shapes.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use super::constants::Constants;
+use super::device::Device;
+use super::memory::Buffer;
+use super::replay::Replay;
+use super::state::States;
+use super::timing::{self, Timing};
+use crate::error::{Error, ErrorKind, Result, invalid};
+use crate::format::{Given, check_given};
+use crate::graph::Graph;
+use crate::ops::{Op, Source};
+use crate::plan::{Home, Plan};
+use crate::target::Target;
+use crate::tensor::{DType, Tensor, Tensors};
+use crate::text;
+
+const DEFAULT_PLAN_LIMIT: usize = 8;
+
+/// A tensor in a device's memory, with which one session's output feeds another.
+///
+/// ```
+/// use graphrun::{DType, Device, Graph, Session, Tensor, Tensors};
+/// let device = Device::open()?;
+/// let graph = Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: [2]) },
+///                              nodes: { "y": Scale(x: "x", by: 3) }, outputs: ["y"])"#)?;
+/// let (mut first, mut second) = (Session::new(&device, &graph)?, Session::new(&device, &graph)?);
+///
+/// first.execute(&Tensors::new().with("x", Tensor::from_f32(&[2], &[1.0, 2.0])?), &[])?;
+/// let y = first.device_output("y")?;
+/// assert_eq!((y.dtype(), y.shape(), y.download()?.to_f32()), (DType::F32, &[2][..], vec![3.0, 6.0]));
+///
+/// second.execute(&Tensors::new(), &[("x", &y)])?;
+/// assert_eq!(second.output("y")?.to_f32(), [9.0, 18.0]);
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct DeviceTensor {
+    pub(super) buffer: Arc<Buffer>,
+    device: Device,
+    dtype: DType,
+    shape: Vec<usize>,
+}
+
+impl DeviceTensor {
+    pub(super) fn uninitialised(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let buffer = Buffer::on_device(&device.context, dtype.bytes(shape.iter().product()))?;
+        Ok(Self { buffer, device: device.clone(), dtype, shape: shape.to_vec() })
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The length of each axis, outermost first.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// A copy in host memory.
+    pub fn download(&self) -> Result<Tensor> {
+        let bytes = self
+            .device
+            .stage(|stager| stager.download(&self.buffer, 0, self.dtype.bytes(self.shape.iter().product())))?;
+        Tensor::new(self.dtype, &self.shape, bytes)
+    }
+}
+
+impl fmt::Debug for DeviceTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.dtype, self.shape)
+    }
+}
+
+/// What decides a replay: for each input that is given, its name, dtype and shape, and whether it is on the device.
+type Signature = Vec<(String, DType, Vec<usize>, bool)>;
+
+/// A graph on a device. It plans once for each set of input shapes, and all its plans share weights and state.
+///
+/// A session can be sent to another thread, and sessions on several threads can share a device.
+///
+/// ```
+/// use graphrun::{Device, Graph, Session, Target, Tensor, Tensors};
+/// let graph = Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: ["n"]) },
+///                              nodes: { "total": Sum(x: "x") }, outputs: ["total"])"#)?;
+/// let mut session = Session::with_target(&Device::open()?, &graph, &Target::portable())?;
+/// session.limit_plans(4).split_submissions(Some(10_000_000_000)).on_progress(|done, total| println!("{done} of {total}"));
+/// for n in [3, 5] {
+///     let inputs = Tensors::new().with("x", Tensor::from_f32(&[n], &vec![1.0; n])?);
+///     assert_eq!(session.plan(&inputs)?.steps().len(), 1);
+///     assert_eq!(session.run(&inputs)?["total"].to_f32(), [n as f32]);
+/// }
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+pub struct Session {
+    /// The most recently used is last.
+    replays: Vec<(Signature, Replay)>,
+    /// Whether the last of them holds the outputs of a run that succeeded.
+    has_outputs: bool,
+    constants: Constants,
+    states: States,
+    graph: Graph,
+    target: Target,
+    plan_limit: usize,
+    submission_budget: Option<u64>,
+    device: Device,
+}
+
+impl Session {
+    /// A session that uses all that `device` can do. Nothing is planned or loaded until it is needed.
+    pub fn new(device: &Device, graph: &Graph) -> Result<Self> {
+        Self::with_target(device, graph, &device.target())
+    }
+
+    /// A session that uses only what both `device` and `target` can do.
+    pub fn with_target(device: &Device, graph: &Graph, target: &Target) -> Result<Self> {
+        Ok(Self {
+            replays: Vec::new(),
+            has_outputs: false,
+            constants: Constants::default(),
+            states: States::default(),
+            graph: graph.clone(),
+            target: target.narrowed(&device.context.probe.caps),
+            plan_limit: DEFAULT_PLAN_LIMIT,
+            submission_budget: None,
+            device: device.clone(),
+        })
+    }
+
+    /// Keeps at most this many plans, each with its own arena, dropping the least recently used. The default is 8.
+    pub fn limit_plans(&mut self, count: usize) -> &mut Self {
+        self.plan_limit = count.max(1);
+        self.drop_plans_beyond(self.plan_limit);
+        self
+    }
+
+    /// Cuts each run into submissions of about this many operations, for a GPU that also drives a display.
+    pub fn split_submissions(&mut self, operations: Option<u64>) -> &mut Self {
+        self.submission_budget = operations;
+        self.replays.iter_mut().for_each(|(_, replay)| replay.forget_recording());
+        self
+    }
+
+    /// Has `report` called, while weights are uploaded, with the bytes done and the bytes in all.
+    pub fn on_progress(&mut self, report: impl FnMut(u64, u64) + Send + 'static) -> &mut Self {
+        self.constants.progress = Some(Box::new(report));
+        self
+    }
+
+    /// The plan for inputs like these, made ready to run: pipelines built, weights loaded, commands recorded.
+    pub fn plan(&mut self, inputs: &Tensors) -> Result<&Plan> {
+        self.prepare(inputs, &[]).map(|replay| &replay.plan)
+    }
+
+    /// Runs the graph and returns all of its outputs.
+    pub fn run(&mut self, inputs: &Tensors) -> Result<Tensors> {
+        self.execute(inputs, &[])?;
+        let replay = self.finished()?;
+        (0..replay.plan.outputs.len())
+            .map(|index| Ok((replay.plan.outputs[index].name.clone(), replay.read_output(index)?)))
+            .collect()
+    }
+
+    /// Runs the graph on inputs from the host and from the device, and leaves the outputs where they are.
+    pub fn execute(&mut self, inputs: &Tensors, resident: &[(&str, &DeviceTensor)]) -> Result<()> {
+        let replay = self.prepare(inputs, resident)?;
+        replay.write_inputs(
+            |name| inputs.get(name),
+            |name| resident.iter().find(|input| input.0 == name).map(|input| input.1),
+        )?;
+        replay.run().map_err(|error| self.graph.locate(error))?;
+        self.has_outputs = true;
+        Ok(())
+    }
+
+    /// One output of the last run, copied to the host.
+    pub fn output(&mut self, name: &str) -> Result<Tensor> {
+        let index = self.output_index(name)?;
+        self.finished()?.read_output(index)
+    }
+
+    /// One output of the last run, copied within the device so that later runs leave it alone.
+    pub fn device_output(&mut self, name: &str) -> Result<DeviceTensor> {
+        let index = self.output_index(name)?;
+        self.finished()?.copy_output(index)
+    }
+
+    /// Replays the graph on `inputs` for about `duration`, and times that. Every replay runs its `Store`s.
+    pub fn bench(&mut self, inputs: &Tensors, duration: Duration) -> Result<Timing> {
+        self.execute(inputs, &[])?;
+        let (context, budget) = (self.device.context.clone(), self.submission_budget);
+        timing::measure(&context, self.finished()?, budget, duration).map_err(|error| self.graph.locate(error))
+    }
+
+    /// The path of each state, such as `all[3].keys`.
+    ///
+    /// ```
+    /// use graphrun::{Device, Graph, Session, Tensor, Tensors};
+    /// let graph = Graph::parse(r#"(version: 1, state: { "count": (dtype: I32, shape: [1]) },
+    ///     nodes: { "next": Add(a: "count", b: 1), "kept": Store(into: "count", x: "next", axis: 0, at: 0) },
+    ///     outputs: ["kept"])"#)?;
+    /// let mut session = Session::new(&Device::open()?, &graph)?;
+    /// assert_eq!(session.state_paths()?, ["count"]);
+    /// session.write_state("count", &Tensor::from_i32(&[1], &[41])?)?;
+    /// assert_eq!(session.run(&Tensors::new())?["kept"].to_i32(), [42]);
+    /// session.reset_state()?;
+    /// assert_eq!(session.read_state("count")?.to_i32(), [0]);
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn state_paths(&mut self) -> Result<Vec<String>> {
+        Ok(self.declared_states()?.paths().map(str::to_owned).collect())
+    }
+
+    /// A copy of one state.
+    pub fn read_state(&mut self, path: &str) -> Result<Tensor> {
+        self.declared_states()?.get(path)?.download()
+    }
+
+    /// Replaces the whole of one state. A float tensor is converted to the state's dtype.
+    pub fn write_state(&mut self, path: &str, tensor: &Tensor) -> Result<()> {
+        let state = self.declared_states()?.get(path)?;
+        let checked = check_given((tensor.dtype(), tensor.shape()), (state.dtype, &state.shape));
+        checked.map_err(|error| error.context(format_args!("state {path:?}")))?;
+        state.device.stage(|stager| stager.upload(&state.buffer, &tensor.convert(state.dtype)?, drop))
+    }
+
+    /// Sets every state to zero.
+    pub fn reset_state(&mut self) -> Result<()> {
+        self.states.reset(&self.device)
+    }
+
+    /// The states, which before any plan are found by trying the graph on its smallest inputs.
+    fn declared_states(&mut self) -> Result<&States> {
+        if self.replays.is_empty() && self.states.paths().next().is_none() {
+            let ir = self
+                .graph
+                .smallest()
+                .map_err(|error| error.help("call Session::plan first, with inputs of the right shapes"))?;
+            for (_, node) in ir.nodes().filter(|(_, node)| matches!(node.op, Op::Source(Source::State))) {
+                self.states.declare(&self.device, &node.name, node.dtype, node.shape())?;
+            }
+        }
+        Ok(&self.states)
+    }
+
+    fn output_index(&self, name: &str) -> Result<usize> {
+        let missing = || invalid!("the graph has no output named {name:?}").suggest(name, self.graph.output_names());
+        self.graph.output_names().position(|output| output == name).ok_or_else(missing)
+    }
+
+    fn finished(&mut self) -> Result<&mut Replay> {
+        let last = self.replays.last_mut().filter(|_| self.has_outputs).map(|(_, replay)| replay);
+        last.ok_or_else(|| invalid!("there are no outputs to read until a run has succeeded"))
+    }
+
+    fn drop_plans_beyond(&mut self, count: usize) {
+        self.replays.drain(..self.replays.len().saturating_sub(count));
+    }
+
+    /// The recorded replay for these inputs, which becomes the most recently used.
+    fn prepare(&mut self, inputs: &Tensors, resident: &[(&str, &DeviceTensor)]) -> Result<&mut Replay> {
+        self.has_outputs = false;
+        if let Some((name, _)) = resident.iter().find(|(_, tensor)| !tensor.buffer.belongs_to(&self.device.context)) {
+            return Err(invalid!("the input {name:?} is on another device"));
+        }
+        let from_host = inputs.iter().map(|(name, tensor)| (name, tensor.dtype(), tensor.shape(), false));
+        let mut wanted: Vec<_> = from_host
+            .chain(resident.iter().map(|(name, tensor)| (*name, tensor.dtype, tensor.shape(), true)))
+            .collect();
+        wanted.sort();
+        if let Some(pair) = wanted.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            return Err(invalid!("the input {:?} is given twice", pair[0].0));
+        }
+        let is_wanted = |(signature, _): &(Signature, Replay)| {
+            signature
+                .iter()
+                .map(|(name, dtype, shape, is_resident)| (&name[..], *dtype, &shape[..], *is_resident))
+                .eq(wanted.iter().copied())
+        };
+        let entry = match self.replays.iter().position(is_wanted) {
+            Some(index) => self.replays.remove(index),
+            None => {
+                let given = wanted.iter().map(|&(name, dtype, shape, _)| (name, (dtype, shape))).collect();
+                let replay = self.build(&given, inputs).map_err(|error| self.graph.locate(error))?;
+                (
+                    wanted
+                        .iter()
+                        .map(|&(name, dtype, shape, is_resident)| (name.to_owned(), dtype, shape.to_vec(), is_resident))
+                        .collect(),
+                    replay,
+                )
+            }
+        };
+        // Older plans go only now, once the new one has taken over the constants that they share.
+        self.drop_plans_beyond(self.plan_limit - 1);
+        let (_, replay) = self.replays.push_mut(entry);
+        if replay.command_buffers() == 0 {
+            replay.record(self.submission_budget, None)?;
+        }
+        Ok(replay)
+    }
+
+    fn build(&mut self, given: &IndexMap<&str, Given>, inputs: &Tensors) -> Result<Replay> {
+        let plan = self.graph.plan_given(&self.target, given)?;
+        let has_no_default = |id: usize| matches!(plan.buffers[id].home, Home::Input { default: None });
+        if let Some(input) =
+            plan.inputs.iter().find(|input| has_no_default(input.buffer.0) && !given.contains_key(&*input.name))
+        {
+            let error = invalid!(
+                "the input {:?}, {} {:?}, was not given and has no default",
+                input.name,
+                input.dtype,
+                input.shape
+            );
+            return Err(error.help(format!("pass it with -i {}=FILE.npy, or in a safetensors file", input.name)));
+        }
+        let needed = text::bytes(plan.device_bytes());
+        let built =
+            Replay::new(&self.device, plan, &mut self.constants, &mut self.states, |name| inputs.get(name).is_some());
+        match built {
+            // The other plans' arenas may be all that is in the way.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && !self.replays.is_empty() => {
+                self.replays.clear();
+                self.build(given, inputs)
+            }
+            built => built.map_err(|error: Error| match error.kind() {
+                ErrorKind::OutOfMemory => error.note(format!("the graph needs {needed} in all")),
+                _ => error,
+            }),
+        }
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("graph", &self.graph).field("device", &self.device).finish_non_exhaustive()
+    }
+}
