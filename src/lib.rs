@@ -34,6 +34,8 @@ mod io;
 mod ir;
 mod kernel;
 mod limits;
+#[cfg(feature = "vulkan")]
+mod merge;
 mod ops;
 mod plan;
 mod reference;
@@ -49,6 +51,8 @@ pub use ash;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Graph, GraphBuilder, Op, Value};
 pub use io::TensorFile;
+#[cfg(feature = "vulkan")]
+pub use merge::{Merge, MergePlan, MergeSummary};
 pub use plan::{Plan, Step};
 pub use reference::{Comparison, Reference};
 pub use target::Target;

@@ -1,0 +1,152 @@
+//! What an adapter adds to a tensor, kept as the factors that it is made from.
+
+use super::factor::Factor;
+use crate::error::{Result, invalid};
+
+/// A matrix, stored whole or as a product.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Matrix {
+    Full(Factor),
+    LowRank(Factor, Factor),
+    /// `M[o, i, k] = sum(p, q) left[o, p] * core[p, q, k] * right[q, i]`
+    Tucker {
+        left: Factor,
+        core: Factor,
+        right: Factor,
+    },
+}
+
+impl Matrix {
+    /// `left x right`, with `core` between them if there is one.
+    pub fn product(left: Factor, core: Option<Factor>, right: Factor) -> Result<Self> {
+        let ranks = [left.shape()[1], right.shape()[0]];
+        let (left_text, right_text) = (left.describe(), right.describe());
+        match core {
+            None if ranks[0] == ranks[1] => Ok(Self::LowRank(left, right)),
+            None => Err(invalid!("{left_text} and {right_text} disagree about the rank")),
+            Some(core) if core.stored_shape().starts_with(&ranks) => Ok(Self::Tucker { left, core, right }),
+            Some(core) => Err(invalid!("{} does not fit between {left_text} and {right_text}", core.describe())),
+        }
+    }
+
+    pub fn shape(&self) -> [usize; 2] {
+        match self {
+            Self::Full(factor) => factor.shape(),
+            Self::LowRank(left, right) => [left.shape()[0], right.shape()[1]],
+            Self::Tucker { left, core, right } => {
+                [left.shape()[0], right.shape()[1].saturating_mul(core.shape()[1] / right.shape()[0])]
+            }
+        }
+    }
+
+    fn rank(&self) -> Option<usize> {
+        match self {
+            Self::Full(_) => None,
+            Self::LowRank(_, right) | Self::Tucker { right, .. } => Some(right.shape()[0]),
+        }
+    }
+
+    fn transposed(self) -> Result<Self> {
+        match self {
+            Self::Full(factor) => Ok(Self::Full(factor.transposed())),
+            Self::LowRank(left, right) => Ok(Self::LowRank(right.transposed(), left.transposed())),
+            Self::Tucker { core, .. } => {
+                Err(invalid!("{:?} is for a convolution, and its target is not one", core.key))
+            }
+        }
+    }
+
+    fn factors(&self) -> Vec<&Factor> {
+        match self {
+            Self::Full(factor) => vec![factor],
+            Self::LowRank(left, right) => vec![left, right],
+            Self::Tucker { left, core, right } => vec![left, core, right],
+        }
+    }
+}
+
+/// A change to a tensor that is flattened after its first axis.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Delta {
+    /// LoRA, or a stored difference.
+    Plain(Matrix),
+    /// LoHa.
+    Hadamard([Matrix; 2]),
+    /// LoKr.
+    Kronecker([Matrix; 2]),
+}
+
+impl Delta {
+    pub fn shape(&self) -> [usize; 2] {
+        match self {
+            Self::Plain(matrix) | Self::Hadamard([matrix, _]) => matrix.shape(),
+            Self::Kronecker([outer, inner]) => {
+                [0, 1].map(|axis| outer.shape()[axis].saturating_mul(inner.shape()[axis]))
+            }
+        }
+    }
+
+    /// The rank that divides alpha, unless every matrix is stored whole.
+    pub fn rank(&self) -> Option<usize> {
+        match self {
+            Self::Plain(matrix) | Self::Hadamard([matrix, _]) => matrix.rank(),
+            Self::Kronecker([outer, inner]) => inner.rank().or(outer.rank()),
+        }
+    }
+
+    pub fn transposed(self) -> Result<Self> {
+        Ok(match self {
+            Self::Plain(matrix) => Self::Plain(matrix.transposed()?),
+            Self::Hadamard([a, b]) => Self::Hadamard([a.transposed()?, b.transposed()?]),
+            Self::Kronecker([a, b]) => Self::Kronecker([a.transposed()?, b.transposed()?]),
+        })
+    }
+
+    pub fn factors(&self) -> Vec<&Factor> {
+        match self {
+            Self::Plain(matrix) => matrix.factors(),
+            Self::Hadamard(pair) | Self::Kronecker(pair) => pair.iter().flat_map(Matrix::factors).collect(),
+        }
+    }
+}
+
+/// The lengths to which DoRA brings a weight's rows or columns.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Magnitude {
+    /// One column.
+    pub values: Factor,
+    /// Whether there is one for each index of the weight's first axis, and not of its second.
+    pub is_per_row: bool,
+    pub eps: f32,
+}
+
+/// One adapter's step on one tensor.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Update {
+    pub delta: Delta,
+    /// The adapter's own scale.
+    pub scale: f64,
+    /// The user's scale.
+    pub strength: f64,
+    pub magnitude: Option<Magnitude>,
+}
+
+impl Update {
+    /// The name by which users know its kind.
+    pub fn kind(&self) -> &'static str {
+        match self.delta {
+            _ if self.magnitude.is_some() => "DoRA",
+            Delta::Plain(Matrix::Full(_)) => "difference",
+            Delta::Plain(_) => "LoRA",
+            Delta::Hadamard(_) => "LoHa",
+            Delta::Kronecker(_) => "LoKr",
+        }
+    }
+}
+
+/// Values that take the place of a tensor's own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Replacement {
+    pub values: Factor,
+    pub strength: f64,
+}

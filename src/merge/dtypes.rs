@@ -1,0 +1,72 @@
+//! Choosing the type in which each tensor is written.
+
+use super::base::Base;
+use super::matching::Recipes;
+use super::recipe::Recipe;
+use crate::error::{Result, invalid};
+use crate::io::Stored;
+use crate::tensor::DType::{self, *};
+
+/// Applies the user's `dtype` to the edited tensors, or to all if `converts_all`, and checks that each can be made.
+pub fn choose(base: &Base, recipes: &mut Recipes, dtype: Option<DType>, converts_all: bool) -> Result<()> {
+    let is_gguf = base.architecture().is_some();
+    if let Some(dtype) = dtype {
+        if dtype.is_integer() || !dtype.has_encoder() {
+            let usable = DType::ALL.into_iter().filter(|dtype| !dtype.is_integer() && dtype.has_encoder());
+            let usable: Vec<_> = usable.map(DType::name).collect();
+            return Err(invalid!("merged tensors cannot be stored as {dtype}")
+                .help(format!("the choices are {}", usable.join(", "))));
+        }
+        if dtype.is_quantised() && !is_gguf {
+            return Err(invalid!("only a GGUF file can hold {dtype}, and the output has the format of the base"));
+        }
+        for (name, entry) in base.entries.iter().filter(|_| converts_all) {
+            if matches!(entry.stored, Stored::Native(own) if !own.is_integer()) && !recipes.contains_key(name) {
+                recipes.insert(name.clone(), Recipe::keeping(base, name)?);
+            }
+        }
+        for (name, recipe) in recipes.iter_mut().filter(|(_, recipe)| converts_all || recipe.is_edited()) {
+            // llama.cpp needs norms, biases and the router of a mixture of experts in the type that they have.
+            if !is_gguf || (recipe.shape.len() > 1 && !name.ends_with("ffn_gate_inp.weight")) {
+                recipe.dtype = fitting(dtype, recipe.shape.last().copied().unwrap_or(1));
+            }
+        }
+        recipes.retain(|name, recipe| !recipe.is_copy() || !base.entries.contains_key(name));
+    }
+    match recipes.iter().find(|(_, recipe)| !recipe.dtype.has_encoder() && !recipe.is_copy()) {
+        Some((name, Recipe { dtype, .. })) => {
+            let error = invalid!("{name:?} is {dtype}, which graphrun can read but not write");
+            Err(error.help("choose a type for the merged tensors, as in --dtype Q6_K"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// `dtype`, or what llama.cpp uses in its place where a row is not whole blocks.
+fn fitting(dtype: DType, row: usize) -> DType {
+    match dtype {
+        _ if row.is_multiple_of(dtype.block_len()) => dtype,
+        Q4_K => fitting(Q5_0, row),
+        Q5_K => fitting(Q5_1, row),
+        Q6_K => fitting(Q8_0, row),
+        _ => F16,
+    }
+}
+
+/// GGUF's `general.file_type` for a file that is mostly of this type.
+pub fn file_type(dtype: DType) -> Option<u32> {
+    let known = [
+        (F32, 0),
+        (F16, 1),
+        (Q4_0, 2),
+        (Q4_1, 3),
+        (Q8_0, 7),
+        (Q5_0, 8),
+        (Q5_1, 9),
+        (Q4_K, 14),
+        (Q5_K, 16),
+        (Q6_K, 18),
+        (BF16, 32),
+    ];
+    known.into_iter().find(|known| known.0 == dtype).map(|known| known.1)
+}

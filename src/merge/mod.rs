@@ -1,0 +1,217 @@
+//! Merging adapters into a checkpoint.
+//!
+//! Planning reads headers: `adapter` and `module` turn keys into edits, `matching` gathers those into
+//! a `recipe` for each tensor, and `layout` and `jobs` say where every byte of the output comes from.
+//! `stream` then runs the graphs that `wiring` made, into files that `staging` renames at the end.
+
+mod adapter;
+mod architecture;
+mod base;
+mod delta;
+mod dtypes;
+mod factor;
+mod folder;
+mod jobs;
+mod keys;
+mod layout;
+mod matching;
+mod module;
+mod names;
+mod peft;
+mod recipe;
+mod staging;
+mod stream;
+mod summary;
+mod tied;
+mod wiring;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+pub use summary::MergeSummary;
+
+use crate::error::{Result, invalid};
+use crate::{DType, Device, Graph, Plan, Target};
+use base::{Base, Format};
+use jobs::{Batch, Jobs};
+use layout::{Layout, OutputFile};
+use matching::Recipes;
+use staging::{Destination, Staging};
+use stream::Stream;
+
+/// A request to merge adapters into a safetensors file, a Hugging Face model folder or a GGUF file.
+///
+/// ```
+/// use graphrun::{DType, Device, Merge, Tensor, TensorFile, Tensors};
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let [base, lora, out] = ["base", "lora", "out"].map(|name| folder.path().join(format!("{name}.safetensors")));
+/// Tensors::new().with("fc.weight", Tensor::from_f32(&[2, 2], &[1.0, 0.0, 0.0, 1.0])?).save(&base)?;
+/// Tensors::new()
+///     .with("fc.lora_A.weight", Tensor::from_f32(&[1, 2], &[1.0, 2.0])?)
+///     .with("fc.lora_B.weight", Tensor::from_f32(&[2, 1], &[2.0, 4.0])?)
+///     .save(&lora)?;
+///
+/// let plan = Merge::new(&base, &out).adapter(&lora, 0.5).dtype(DType::F16).convert_all(true).plan()?;
+/// plan.run(&Device::open()?)?;
+/// assert_eq!(TensorFile::open(&out)?.tensor("fc.weight")?.to_f32(), [2.0, 2.0, 2.0, 5.0]);
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Merge {
+    base: PathBuf,
+    output: PathBuf,
+    adapters: Vec<(PathBuf, f64)>,
+    dtype: Option<DType>,
+    converts_all: bool,
+}
+
+impl Merge {
+    /// A merge that reads `base` and writes `output` in the same format.
+    pub fn new(base: impl AsRef<Path>, output: impl AsRef<Path>) -> Self {
+        let (base, output) = (base.as_ref().to_owned(), output.as_ref().to_owned());
+        Self { base, output, adapters: Vec::new(), dtype: None, converts_all: false }
+    }
+
+    /// Adds a PEFT folder or an adapter file, after those already added. A `scale` of 1 applies it as trained.
+    pub fn adapter(&mut self, path: impl AsRef<Path>, scale: f64) -> &mut Self {
+        self.adapters.push((path.as_ref().to_owned(), scale));
+        self
+    }
+
+    /// Stores the tensors that adapters change as `dtype`, instead of in the types that they had.
+    pub fn dtype(&mut self, dtype: DType) -> &mut Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
+    /// Whether [`dtype`](Self::dtype) also applies to the weights that no adapter changes.
+    pub fn convert_all(&mut self, converts_all: bool) -> &mut Self {
+        self.converts_all = converts_all;
+        self
+    }
+
+    /// Matches every key and checks every shape. This needs no device, and writes nothing.
+    pub fn plan(&self) -> Result<MergePlan> {
+        if self.adapters.is_empty() {
+            return Err(invalid!("a merge needs at least one adapter"));
+        }
+        let base = Base::open(&self.base)?;
+        let destination =
+            Destination::new(&self.output, &base, self.adapters.iter().map(|adapter| adapter.0.as_path()))?;
+        let mut warnings = Vec::new();
+        let mut recipes = matching::recipes(&base, &self.adapters, &mut warnings)?;
+        if recipes.is_empty() {
+            warnings.push("the adapters change no tensor".to_owned());
+        }
+        let is_untied = tied::untie_if_needed(&base, &mut recipes)?;
+        dtypes::choose(&base, &mut recipes, self.dtype, self.converts_all)?;
+
+        let mut layout = Layout::new(&base, &recipes)?;
+        let mut jobs = Jobs::new(&base, &recipes, &layout.slots)?;
+        let mut bytes = layout.slots.iter().map(|slot| slot.bytes).sum::<u64>();
+        bytes += layout.files.iter().map(|file| file.start.len() as u64).sum::<u64>();
+        if let Format::Folder { config } = &base.format {
+            let rewritten = folder::rewritten(&base, config.as_ref(), &layout, is_untied, &mut warnings)?;
+            let left_out = folder::carry_over(&base.path, &rewritten, &mut layout.files, &mut jobs)?;
+            if !left_out.is_empty() {
+                warnings.push(format!(
+                    "not carried over, as they would not match the merged model: {}",
+                    left_out.join(", ")
+                ));
+            }
+            bytes += layout.files[base.shards.len()..].iter().map(|file| file.bytes).sum::<u64>();
+        }
+        let (files, summary) = (layout.files, MergeSummary::new(&base, &recipes, bytes, warnings));
+        Ok(MergePlan { destination, files, recipes, jobs, summary })
+    }
+}
+
+/// A merge in which every key has found its tensor, and every byte of the output has its place.
+///
+/// ```
+/// use std::ops::ControlFlow;
+/// use graphrun::{Device, Merge, Target};
+/// # use graphrun::{Tensor, Tensors};
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let [base, adapter, out] = ["base", "lora", "out"].map(|name| folder.path().join(format!("{name}.safetensors")));
+/// # Tensors::new().with("fc.weight", Tensor::from_f32(&[1, 2], &[1.0; 2])?).save(&base)?;
+/// # Tensors::new().with("fc.diff", Tensor::from_f32(&[1, 2], &[1.0; 2])?).save(&adapter)?;
+/// let plan = Merge::new(base, &out).adapter(adapter, 1.0).plan()?;
+/// plan.check(&Target::portable())?;
+/// for (graph, tensors) in plan.graphs() {
+///     println!("// {tensors:?}\n{}", graph.text());
+/// }
+///
+/// let (device, total) = (Device::open()?, plan.summary().bytes());
+/// let give_up_halfway = |done| if 2 * done < total { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+/// assert!(plan.run_with(&device, &device.target(), give_up_halfway).is_err() && !out.exists());
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+pub struct MergePlan {
+    destination: Destination,
+    files: Vec<OutputFile>,
+    recipes: Recipes,
+    jobs: Jobs,
+    summary: MergeSummary,
+}
+
+impl MergePlan {
+    /// What a run will change.
+    pub fn summary(&self) -> &MergeSummary {
+        &self.summary
+    }
+
+    /// Each distinct graph, with the names of the tensors that it makes. A large tensor takes several runs.
+    pub fn graphs(&self) -> impl Iterator<Item = (&Graph, Vec<&str>)> {
+        self.jobs.batches.values().map(|batch| (&batch.graph, self.tensors(batch)))
+    }
+
+    /// Plans every graph for `target`, as a run does before it writes anything.
+    pub fn check(&self, target: &Target) -> Result<()> {
+        self.plans(target).map(drop)
+    }
+
+    /// Writes the output: whole, or not at all. An existing file of that name is replaced.
+    pub fn run(&self, device: &Device) -> Result<MergeSummary> {
+        self.run_with(device, &device.target(), |_| ControlFlow::Continue(()))
+    }
+
+    /// The same, narrowed to `target`. `progress` is told how many bytes are done, and cancels by breaking.
+    pub fn run_with(
+        &self,
+        device: &Device,
+        target: &Target,
+        mut progress: impl FnMut(u64) -> ControlFlow<()> + Send,
+    ) -> Result<MergeSummary> {
+        let plans = self.plans(target)?;
+        let staging = Staging::create(&self.destination, &self.files)?;
+        let start_bytes = self.files.iter().map(|file| file.start.len() as u64).sum();
+        let survival =
+            Stream::new(&self.recipes, &staging, &mut progress).run(&self.jobs, &plans, device, target, start_bytes)?;
+        staging.finish()?;
+        Ok(self.summary.clone().measured(&survival))
+    }
+
+    fn tensors(&self, batch: &Batch) -> Vec<&str> {
+        let tensors: BTreeSet<_> = batch.pieces.iter().map(|piece| piece.tensor).collect();
+        tensors.into_iter().filter_map(|tensor| Some(self.recipes.get_index(tensor)?.0.as_str())).collect()
+    }
+
+    fn plans(&self, target: &Target) -> Result<Vec<Plan>> {
+        let plan = |batch: &Batch| {
+            batch
+                .graph
+                .plan(target)
+                .map_err(|error| error.context(format_args!("cannot merge {:?}", self.tensors(batch)[0])))
+        };
+        self.jobs.batches.values().map(plan).collect()
+    }
+}
+
+impl fmt::Debug for MergePlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MergePlan").field("output", &self.destination.path).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,117 @@
+//! The output under a temporary name, which is removed unless the merge finishes.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::base::{Base, Format};
+use super::layout::{OutputFile, Place};
+use crate::error::{Error, Result, invalid};
+
+/// Where a merge goes.
+#[derive(Debug)]
+pub struct Destination {
+    pub path: PathBuf,
+    /// The same place, with every link followed.
+    resolved: PathBuf,
+    is_folder: bool,
+}
+
+impl Destination {
+    /// Refuses a path that would harm an input, or that does not suit the base's format.
+    pub fn new<'a>(path: &Path, base: &'a Base, adapters: impl Iterator<Item = &'a Path>) -> Result<Self> {
+        let refusal = |why: &str| invalid!("cannot write {}: {why}", path.display());
+        let resolved = path.canonicalize().or_else(|_| {
+            let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            let parent = parent.canonicalize().ok().filter(|parent| parent.is_dir());
+            parent
+                .zip(path.file_name())
+                .map(|(parent, name)| parent.join(name))
+                .ok_or_else(|| refusal("its folder does not exist"))
+        })?;
+        let is_within = |input: &Path| input.canonicalize().is_ok_and(|input| resolved.starts_with(input));
+        if is_within(&base.path) {
+            return Err(refusal("it is the base, or inside it, and a merge never changes its base"));
+        }
+        if resolved.exists() && { adapters }.any(is_within) {
+            return Err(refusal("it is part of an adapter"));
+        }
+
+        let (extension, format) = match base.format {
+            Format::Safetensors => ("safetensors", "a safetensors file"),
+            Format::Gguf { .. } => ("gguf", "a GGUF file"),
+            Format::Folder { .. } => ("", "a folder"),
+        };
+        let given = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        if ["safetensors", "gguf"].contains(&&*given) && given != extension {
+            return Err(refusal(&format!("the output has the format of the base, which is {format}")));
+        }
+        let is_folder = extension.is_empty();
+        if is_folder && resolved.exists() && !resolved.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+            return Err(refusal("it exists, and is not an empty folder"));
+        }
+        if !is_folder && resolved.exists() && !resolved.is_file() {
+            return Err(refusal("it exists, and is not a regular file"));
+        }
+        Ok(Self { path: path.to_owned(), resolved, is_folder })
+    }
+
+    fn failure(&self, cause: io::Error) -> Error {
+        Error::writing(&self.path, cause)
+    }
+}
+
+pub struct Staging<'a> {
+    destination: &'a Destination,
+    /// Beside the destination, so that a rename can finish the job.
+    scratch: TempDir,
+    paths: Vec<PathBuf>,
+}
+
+impl<'a> Staging<'a> {
+    /// The folder inside the scratch one that holds the files. It has the user's usual permissions.
+    const CONTENTS: &'static str = "output";
+
+    /// Makes every file at its full size, with its first bytes written.
+    pub fn create(destination: &'a Destination, files: &[OutputFile]) -> Result<Self> {
+        let create = || {
+            let parent = destination.resolved.parent().unwrap_or(&destination.resolved);
+            let scratch = tempfile::Builder::new().prefix(".graphrun-merge-").tempdir_in(parent)?;
+            let paths: Vec<_> = files.iter().map(|file| scratch.path().join(Self::CONTENTS).join(&file.name)).collect();
+            for (path, OutputFile { start, bytes, .. }) in paths.iter().zip(files) {
+                path.parent().map_or(Ok(()), fs::create_dir_all)?;
+                let mut file = File::create_new(path)?;
+                file.write_all(start)?;
+                file.set_len(*bytes)?;
+            }
+            Ok(Self { destination, scratch, paths })
+        };
+        create().map_err(|cause| destination.failure(cause))
+    }
+
+    /// Calls `write` on a handle of its own that stands at `place`, so that threads need not take turns.
+    pub fn write_at(&self, place: Place, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+        let written = File::options().write(true).open(&self.paths[place.file]).and_then(|mut file| {
+            file.seek(SeekFrom::Start(place.offset))?;
+            write(&mut file)
+        });
+        written.map_err(|cause| self.destination.failure(cause))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let Destination { resolved, is_folder, .. } = self.destination;
+        let renamed = match is_folder {
+            // Not every system renames over an empty folder.
+            true if resolved.exists() => fs::remove_dir(resolved).and_then(|()| fs::rename(self.contents(), resolved)),
+            true => fs::rename(self.contents(), resolved),
+            false => fs::rename(&self.paths[0], resolved),
+        };
+        renamed.map_err(|cause| self.destination.failure(cause))
+    }
+
+    fn contents(&self) -> PathBuf {
+        self.scratch.path().join(Self::CONTENTS)
+    }
+}
