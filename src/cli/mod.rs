@@ -2,6 +2,7 @@
 
 mod bench;
 mod devices;
+mod merge;
 mod options;
 mod output;
 mod plan;
@@ -44,6 +45,8 @@ enum Command {
     Devices(devices::DevicesArgs),
     /// Check every op, dtype and layout on this device
     Selftest(selftest::SelftestArgs),
+    /// Merge LoRA, DoRA, LoHa or LoKr adapters into a checkpoint
+    Merge(merge::MergeArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -87,6 +90,7 @@ pub fn main() -> ExitCode {
         Some(Command::Bench(args)) => bench::bench(args),
         Some(Command::Devices(args)) => devices::devices(args),
         Some(Command::Selftest(args)) => selftest::selftest(args),
+        Some(Command::Merge(args)) => merge::merge(args),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "graphrun", &mut script);

@@ -1,0 +1,114 @@
+//! `graphrun merge`.
+
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Instant;
+
+use graphrun::{DType, Merge, MergePlan, MergeSummary};
+
+use super::options::DeviceArgs;
+use super::output::{note, out, progress_bar};
+use super::{Failure, Outcome};
+
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(clap::Args)]
+pub struct MergeArgs {
+    /// The checkpoint: a safetensors file, a Hugging Face model folder or a GGUF file
+    base: PathBuf,
+    /// A PEFT folder or an adapter file, and its strength (1 by default); repeat to apply several in order
+    #[arg(long = "adapter", value_name = "PATH[:SCALE]", required = true, value_parser = parse_adapter)]
+    adapters: Vec<(PathBuf, f64)>,
+    /// Where to write the result, which has the format of BASE
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// Store the tensors that change in this type instead of their own
+    #[arg(long, value_name = "T", value_parser = parse_dtype)]
+    dtype: Option<DType>,
+    /// Apply --dtype to the other weights too
+    #[arg(long, requires = "dtype")]
+    convert_all: bool,
+    /// Match and plan everything, but write nothing; needs no GPU
+    #[arg(long)]
+    dry_run: bool,
+    /// Print the graphs that do the merging; the summary then goes to standard error
+    #[arg(long)]
+    emit_graph: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+/// A colon starts a scale only where a number follows, since paths may hold colons too.
+fn parse_adapter(text: &str) -> Result<(PathBuf, f64), String> {
+    let split = text.rsplit_once(':').filter(|_| !Path::new(text).exists());
+    match split.map(|(path, scale)| (Path::new(path), scale, scale.parse())) {
+        Some((path, _, Ok(scale))) => Ok((path.into(), scale)),
+        Some((path, scale, Err(_))) if path.exists() => Err(format!("the scale must be a number, not {scale:?}")),
+        _ => Ok((text.into(), 1.0)),
+    }
+}
+
+fn parse_dtype(text: &str) -> Result<DType, String> {
+    text.parse().map_err(|error: graphrun::Error| error.to_string())
+}
+
+pub fn merge(args: MergeArgs) -> Outcome {
+    let started = Instant::now();
+    let mut merge = Merge::new(&args.base, &args.output);
+    for (path, scale) in &args.adapters {
+        merge.adapter(path, *scale);
+    }
+    if let Some(dtype) = args.dtype {
+        merge.dtype(dtype).convert_all(args.convert_all);
+    }
+    let output = args.output.display();
+    if args.dry_run {
+        let plan = merge.plan()?;
+        print_graphs(&args, &plan);
+        plan.check(&args.device.planning_target()?)?;
+        report(&args, plan.summary(), &format!("dry run: {output} was not written"));
+        return Ok(());
+    }
+
+    // Opening a device can take longer than reading every header, so neither waits for the other.
+    let (plan, opened) = thread::scope(|scope| {
+        let planning = scope.spawn(|| merge.plan());
+        let opened = args.device.open();
+        (planning.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), opened)
+    });
+    let (plan, (device, target)) = (plan?, opened?);
+    print_graphs(&args, &plan);
+
+    // Left to its default, Ctrl-C would end the process with the temporary files in place.
+    ctrlc::set_handler(|| IS_INTERRUPTED.store(true, Ordering::Relaxed))
+        .map_err(|cause| Failure::failed(format!("cannot watch for Ctrl-C: {cause}")))?;
+    let bar = progress_bar(plan.summary().bytes(), "merging");
+    let summary = plan.run_with(&device, &target, |bytes| {
+        bar.set_position(bytes);
+        if IS_INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    bar.finish_and_clear();
+    report(
+        &args,
+        &summary?,
+        &format!("wrote {output} in {:.1} s on {}", started.elapsed().as_secs_f64(), device.name()),
+    );
+    Ok(())
+}
+
+fn print_graphs(args: &MergeArgs, plan: &MergePlan) {
+    for (graph, tensors) in plan.graphs().filter(|_| args.emit_graph) {
+        tensors.iter().for_each(|name| out!("// {name}"));
+        out!("{}", graph.text());
+    }
+}
+
+fn report(args: &MergeArgs, summary: &MergeSummary, ending: &str) {
+    match args.emit_graph {
+        true => note!("{summary}\n{ending}"),
+        false => out!("{summary}\n{ending}"),
+    }
+    summary.warnings().iter().for_each(|warning| note!("warning: {warning}"));
+}
