@@ -1,7 +1,11 @@
 //! What an adapter adds to a tensor, kept as the factors that it is made from.
 
 use super::factor::Factor;
-use crate::error::{Result, invalid};
+use crate::error::{Error, Result, invalid};
+
+fn not_a_convolution(factor: &Factor) -> Error {
+    invalid!("{:?} is for a convolution, and its target is not one", factor.key)
+}
 
 /// A matrix, stored whole or as a product.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,9 +54,7 @@ impl Matrix {
         match self {
             Self::Full(factor) => Ok(Self::Full(factor.transposed())),
             Self::LowRank(left, right) => Ok(Self::LowRank(right.transposed(), left.transposed())),
-            Self::Tucker { core, .. } => {
-                Err(invalid!("{:?} is for a convolution, and its target is not one", core.key))
-            }
+            Self::Tucker { core, .. } => Err(not_a_convolution(&core)),
         }
     }
 
@@ -72,15 +74,15 @@ pub enum Delta {
     Plain(Matrix),
     /// LoHa.
     Hadamard([Matrix; 2]),
-    /// LoKr.
-    Kronecker([Matrix; 2]),
+    /// LoKr, and how many neighbouring columns of the outer factor stay together: 1 in a true Kronecker product.
+    Kronecker([Matrix; 2], usize),
 }
 
 impl Delta {
     pub fn shape(&self) -> [usize; 2] {
         match self {
             Self::Plain(matrix) | Self::Hadamard([matrix, _]) => matrix.shape(),
-            Self::Kronecker([outer, inner]) => {
+            Self::Kronecker([outer, inner], _) => {
                 [0, 1].map(|axis| outer.shape()[axis].saturating_mul(inner.shape()[axis]))
             }
         }
@@ -90,7 +92,7 @@ impl Delta {
     pub fn rank(&self) -> Option<usize> {
         match self {
             Self::Plain(matrix) | Self::Hadamard([matrix, _]) => matrix.rank(),
-            Self::Kronecker([outer, inner]) => inner.rank().or(outer.rank()),
+            Self::Kronecker([outer, inner], _) => inner.rank().or(outer.rank()),
         }
     }
 
@@ -98,14 +100,15 @@ impl Delta {
         Ok(match self {
             Self::Plain(matrix) => Self::Plain(matrix.transposed()?),
             Self::Hadamard([a, b]) => Self::Hadamard([a.transposed()?, b.transposed()?]),
-            Self::Kronecker([a, b]) => Self::Kronecker([a.transposed()?, b.transposed()?]),
+            Self::Kronecker([a, b], 1) => Self::Kronecker([a.transposed()?, b.transposed()?], 1),
+            Self::Kronecker(..) => return Err(not_a_convolution(self.factors()[0])),
         })
     }
 
     pub fn factors(&self) -> Vec<&Factor> {
         match self {
             Self::Plain(matrix) => matrix.factors(),
-            Self::Hadamard(pair) | Self::Kronecker(pair) => pair.iter().flat_map(Matrix::factors).collect(),
+            Self::Hadamard(pair) | Self::Kronecker(pair, _) => pair.iter().flat_map(Matrix::factors).collect(),
         }
     }
 }
@@ -139,7 +142,7 @@ impl Update {
             Delta::Plain(Matrix::Full(_)) => "difference",
             Delta::Plain(_) => "LoRA",
             Delta::Hadamard(_) => "LoHa",
-            Delta::Kronecker(_) => "LoKr",
+            Delta::Kronecker(..) => "LoKr",
         }
     }
 }

@@ -74,7 +74,7 @@ impl Module {
         };
         let is_transposed = is_transposed || self.has(Part::EmbeddingDown);
         let mut edits = Vec::new();
-        if let Some(delta) = self.delta()? {
+        if let Some(delta) = self.delta(config.is_some() || self.is_peft())? {
             let (scale, magnitude) = (self.scale(&delta, config)?, self.magnitude(is_transposed)?);
             let delta = if is_transposed { delta.transposed()? } else { delta };
             edits.push((Parameter::Weight, Edit::Update(Update { delta, scale, strength, magnitude })));
@@ -124,7 +124,7 @@ impl Module {
         }
     }
 
-    fn delta(&mut self) -> Result<Option<Delta>> {
+    fn delta(&mut self, is_peft: bool) -> Result<Option<Delta>> {
         use Part::*;
         for (left, core, right) in [(EmbeddingUp, None, EmbeddingDown), (Up, Some(Mid), Down)] {
             if let Some(matrix) = self.product(left, core, right)? {
@@ -141,7 +141,14 @@ impl Module {
             Some(full) => Ok(Some(Matrix::Full(full))),
             None => module.product(KronLeft(n), Some(KronCore(n)), KronRight(n)),
         });
-        Ok(pair?.map(Delta::Kronecker))
+        Ok(pair?.map(|pair| match pair {
+            // For a full Conv1d factor, PEFT broadcasts w1 along the wrong axes, and trains with the result.
+            [w1, Matrix::Full(w2)] if is_peft && w2.stored_shape().len() == 3 => {
+                let kernel = w2.stored_shape()[2];
+                Delta::Kronecker([Matrix::Full(w2), w1], kernel)
+            }
+            pair => Delta::Kronecker(pair, 1),
+        }))
     }
 
     fn scale(&mut self, delta: &Delta, config: Option<&Config>) -> Result<f64> {

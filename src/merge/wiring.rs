@@ -190,12 +190,12 @@ impl Wiring {
                 self.binary("delta", "Mul", &a, b)
             }
             // Each row of a Kronecker product is the outer product of one row from each factor.
-            Delta::Kronecker([outer, inner]) => {
+            Delta::Kronecker([outer, inner], run) => {
                 let [inner_rows, inner_columns] = inner.shape();
                 let w1 = self.matrix("w1", outer, Pick::Quotient(inner_rows));
-                let w1 = self.reshaped("w1_columns", &w1, &[self.rows, outer.shape()[1], 1]);
+                let w1 = self.reshaped("w1_columns", &w1, &[self.rows, outer.shape()[1] / run, 1, *run]);
                 let w2 = self.matrix("w2", inner, Pick::Remainder(inner_rows));
-                let w2 = self.reshaped("w2_rows", &w2, &[self.rows, 1, inner_columns]);
+                let w2 = self.reshaped("w2_rows", &w2, &[self.rows, 1, inner_columns, 1]);
                 let product = self.binary("outer", "Mul", &w1, w2);
                 self.reshaped("delta", &product, &[self.rows, self.columns])
             }
