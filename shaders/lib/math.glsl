@@ -137,10 +137,10 @@ vec2 rotation(uint turn) {
 vec2 rotation(float x) {
     if (!is_finite(x)) return vec2(NAN);
     if (abs(x) < 0.78) return rotation_near_zero(x);
-    const uint BITS[7] = uint[](0, 0x28be60db, 0x9391054a, 0x7f09d5f4, 0x7d4d3770, 0x36d8a566, 0x4f10e410);
+    const uint DIGITS[7] = uint[](0, 0x28be60db, 0x9391054a, 0x7f09d5f4, 0x7d4d3770, 0x36d8a566, 0x4f10e410);
     uint skipped = (magnitude_bits(x) >> 23) - 118, shift = skipped % 32;
     uvec3 words = uvec3(0);
-    EACH(i, 5) if (i == skipped / 32) words = uvec3(BITS[i], BITS[i + 1], BITS[i + 2]);
+    EACH(i, 5) if (i == skipped / 32) words = uvec3(DIGITS[i], DIGITS[i + 1], DIGITS[i + 2]);
     uvec2 window = words.xy << shift | words.yz >> 1 >> (31 - shift);
     uint mantissa = floatBitsToUint(x) & 0x7fffff | 0x800000, carry, low;
     umulExtended(mantissa, window.y, carry, low);
