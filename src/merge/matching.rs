@@ -81,7 +81,7 @@ impl Matcher<'_> {
             }
             match edit {
                 Edit::Replace(new) => recipe.replace(&name, new, may_grow)?,
-                Edit::Update(update) => recipe.updates.push(update),
+                Edit::Update(update) => recipe.updates.push(*update),
             }
         }
         Ok(())

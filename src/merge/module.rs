@@ -19,7 +19,7 @@ pub struct Module {
 /// What a module does to its weight or its bias.
 pub enum Edit {
     Replace(Replacement),
-    Update(Update),
+    Update(Box<Update>),
 }
 
 impl Edit {
@@ -70,14 +70,19 @@ impl Module {
         is_transposed: bool,
     ) -> Result<Vec<(Parameter, Edit)>> {
         let added = |values, scale| {
-            Edit::Update(Update { delta: Delta::Plain(Matrix::Full(values)), scale, strength, magnitude: None })
+            Edit::Update(Box::new(Update {
+                delta: Delta::Plain(Matrix::Full(values)),
+                scale,
+                strength,
+                magnitude: None,
+            }))
         };
         let is_transposed = is_transposed || self.has(Part::EmbeddingDown);
         let mut edits = Vec::new();
         if let Some(delta) = self.delta(config.is_some() || self.is_peft())? {
             let (scale, magnitude) = (self.scale(&delta, config)?, self.magnitude(is_transposed)?);
             let delta = if is_transposed { delta.transposed()? } else { delta };
-            edits.push((Parameter::Weight, Edit::Update(Update { delta, scale, strength, magnitude })));
+            edits.push((Parameter::Weight, Edit::Update(Box::new(Update { delta, scale, strength, magnitude }))));
             edits.extend(self.take(Part::UpBias).map(|bias| (Parameter::Bias, added(bias, scale))));
         }
         for parameter in [Parameter::Weight, Parameter::Bias] {

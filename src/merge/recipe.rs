@@ -142,9 +142,8 @@ impl Recipe {
     /// Forgets the edits that a scale of 0 turns off, since even they would requantise the tensor.
     pub fn drop_idle_edits(&mut self) {
         self.updates.retain(|update| update.strength != 0.0);
-        if self.replacement.as_ref().is_some_and(|new| new.strength == 0.0)
-            && !(self.has_grown() && !self.updates.is_empty())
-        {
+        let are_added_rows_needed = self.has_grown() && !self.updates.is_empty();
+        if !are_added_rows_needed && self.replacement.as_ref().is_some_and(|new| new.strength == 0.0) {
             self.replacement = None;
             if let Some((entry, _)) = &self.source {
                 self.shape = entry.shape.clone();
