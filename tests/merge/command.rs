@@ -1,0 +1,94 @@
+//! The command line, progress and cancelling.
+
+use std::fs;
+use std::ops::ControlFlow;
+use std::process::Command;
+
+use graphrun::{DType, ErrorKind, Graph, Target, Tensor, TensorFile};
+
+use crate::support::*;
+
+const INPUTS: [&str; 2] = ["base.safetensors", "lora.safetensors"];
+
+/// Two layers of one shape and a LoRA on each, with the first layer's weight and delta.
+fn two_layers() -> (Workspace, Tensor, Tensor) {
+    let (work, w, a, b) = (Workspace::new(), random(&[6, 10]), random(&[2, 10]), random(&[6, 2]));
+    work.save(INPUTS[0], &[("l.0.weight", &w), ("l.1.weight", &w), ("other", &w)]);
+    let down = [("l.0.lora_A.weight", &a), ("l.1.lora_A.weight", &a), ("l.1.alpha", &scalar(8.0))];
+    work.save(INPUTS[1], &[&down[..], &[("l.0.lora_B.weight", &b), ("l.1.lora_B.weight", &b)]].concat());
+    (work, w, product(&b, &a))
+}
+
+/// The exit status, standard output and standard error.
+fn graphrun(work: &Workspace, arguments: &str) -> (i32, String, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_graphrun"));
+    let done =
+        command.current_dir(work.path("")).args(["merge", INPUTS[0]]).args(arguments.split(' ')).output().unwrap();
+    (done.status.code().unwrap(), String::from_utf8(done.stdout).unwrap(), String::from_utf8(done.stderr).unwrap())
+}
+
+#[test]
+fn scales_and_dtype_reach_the_merge() {
+    let (work, w, delta) = two_layers();
+    let (status, out, errors) =
+        graphrun(&work, "--adapter lora.safetensors:-0.25 --adapter lora.safetensors --dtype f16 -o out.safetensors");
+    assert_eq!(status, 0, "{errors}");
+    assert!(
+        out.starts_with("2 tensors changed, 1 copied") && out.contains("l.*.weight  LoRA + LoRA, F32 to F16"),
+        "{out}"
+    );
+    let merged = TensorFile::open(work.path("out.safetensors")).unwrap().tensor("l.0.weight").unwrap();
+    assert_eq!(merged.dtype(), DType::F16);
+    assert_close(&merged, &plus(&w, 0.75, &delta));
+}
+
+#[test]
+fn a_dry_run_writes_nothing_and_can_show_the_one_graph_that_both_layers_share() {
+    let (work, ..) = two_layers();
+    let (status, out, errors) = graphrun(&work, "--adapter lora.safetensors -o out.safetensors --dry-run --emit-graph");
+    assert_eq!(status, 0, "{errors}");
+    assert!(out.starts_with("// l.0.weight\n// l.1.weight\n") && errors.contains("2 tensors changed"), "{out}{errors}");
+    assert_eq!(Graph::parse(&out).unwrap().plan(&Target::portable()).unwrap().steps().len(), 1);
+    assert_eq!(work.listing(""), INPUTS);
+}
+
+#[test]
+fn bad_usage_exits_with_2_and_harms_nothing() {
+    let (work, ..) = two_layers();
+    let before = fs::read(work.path(INPUTS[0])).unwrap();
+    let cases = [
+        ("--adapter lora.safetensors -o ./base.safetensors", "never changes its base"),
+        ("--adapter lora.safetensors:half -o out.safetensors", "must be a number"),
+        ("--adapter absent.safetensors -o out.safetensors", "absent.safetensors"),
+        ("--adapter lora.safetensors -o out.safetensors --dtype F17", "F17"),
+        ("-o out.safetensors", "--adapter"),
+    ];
+    for (arguments, words) in cases {
+        let (status, _, errors) = graphrun(&work, arguments);
+        assert!(status == 2 && errors.contains(words), "{arguments}: {status}, {errors}");
+    }
+    assert_eq!(
+        (work.listing(""), fs::read(work.path(INPUTS[0])).unwrap()),
+        (INPUTS.map(String::from).to_vec(), before)
+    );
+}
+
+#[test]
+fn cancelling_keeps_the_old_output_and_progress_otherwise_reaches_the_total() {
+    let (work, ..) = two_layers();
+    let output = work.write("out.safetensors", "old");
+    let plan = work.request(&work.path(INPUTS[0]), &[(&work.path(INPUTS[1]), 1.0)]).plan().unwrap();
+    let total = plan.summary().bytes();
+    for limit in [0, total / 2, total] {
+        let progress = |done| if done < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+        assert_eq!(plan.run_with(&DEVICE, &Target::portable(), progress).unwrap_err().kind(), ErrorKind::Failed);
+        assert_eq!((work.listing("").len(), fs::read(&output).unwrap()), (3, b"old".to_vec()));
+    }
+    let mut reports = Vec::new();
+    let record = |done| {
+        reports.push(done);
+        ControlFlow::Continue(())
+    };
+    plan.run_with(&DEVICE, &Target::portable(), record).unwrap();
+    assert!(reports.is_sorted() && reports.last() == Some(&total) && output.metadata().unwrap().len() == total);
+}
