@@ -70,7 +70,10 @@ fn load(words: &str) -> Result<Graph> {
 fn grid(knobs: &str) -> Vec<String> {
     let axes = knobs.split_whitespace().filter_map(|knob| knob.split_once('='));
     axes.fold(vec![String::new()], |variants, (name, values)| {
-        variants.iter().flat_map(|variant| values.split(',').map(move |value| format!("{variant}{name}={value} "))).collect()
+        variants
+            .iter()
+            .flat_map(|variant| values.split(',').map(move |value| format!("{variant}{name}={value} ")))
+            .collect()
     })
 }
 

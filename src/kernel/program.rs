@@ -5,7 +5,18 @@
 pub struct Shader {
     pub name: &'static str,
     #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
-    pub text: &'static str,
+    pub embedded: &'static str,
+}
+
+#[cfg(feature = "vulkan")]
+impl Shader {
+    /// Its GLSL. A search for faster kernels can take that from a folder, and so do without rebuilding.
+    pub fn text(&self) -> std::borrow::Cow<'static, str> {
+        let folder = std::env::var_os("GRAPHRUN_SHADERS").filter(|_| cfg!(feature = "tuning"));
+        let edited =
+            folder.and_then(|folder| std::fs::read_to_string(std::path::Path::new(&folder).join(self.name)).ok());
+        edited.map_or(self.embedded.into(), Into::into)
+    }
 }
 
 impl PartialEq for Shader {
@@ -27,7 +38,7 @@ macro_rules! shader {
     ($name:literal) => {
         $crate::kernel::Shader {
             name: $name,
-            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name)),
+            embedded: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name)),
         }
     };
 }
@@ -66,7 +77,7 @@ impl Program {
     ];
 
     pub fn source(&self) -> String {
-        let parts = self.parts.iter().map(|(part, side)| part.text.replace("SIDE", side));
-        format!("{}{}{}", self.prelude, parts.collect::<String>(), self.shader.text)
+        let parts = self.parts.iter().map(|(part, side)| part.text().replace("SIDE", side));
+        format!("{}{}{}", self.prelude, parts.collect::<String>(), self.shader.text())
     }
 }

@@ -11,8 +11,8 @@ use crate::kernel::Program;
 /// What the SPIR-V of `source` depends on, hashed.
 pub fn key(source: &str) -> u128 {
     static SHARED: LazyLock<u128> = LazyLock::new(|| {
-        let includes = Program::INCLUDES.iter().map(|include| include.text);
-        cache::key(includes.chain([env!("CARGO_PKG_VERSION")]).map(str::as_bytes))
+        let includes: Vec<_> = Program::INCLUDES.iter().map(|include| include.text()).collect();
+        cache::key(includes.iter().map(|text| &**text).chain([env!("CARGO_PKG_VERSION")]).map(str::as_bytes))
     });
     cache::key([&SHARED.to_le_bytes()[..], source.as_bytes()])
 }
@@ -27,7 +27,7 @@ pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
         options.set_include_callback(|name, _, _, _| {
             let include =
                 Program::INCLUDES.iter().find(|include| include.name == name).ok_or("there is no such file")?;
-            Ok(ResolvedInclude { resolved_name: name.to_owned(), content: include.text.to_owned() })
+            Ok(ResolvedInclude { resolved_name: name.to_owned(), content: include.text().into_owned() })
         });
         Compiler::new()?.compile_into_spirv(source, ShaderKind::Compute, program.shader.name, "main", Some(&options))
     };
@@ -38,4 +38,44 @@ pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
         );
         cause.to_string().lines().take(8).fold(error, |error, line| error.note(line))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Graph, Target};
+
+    /// CI has no NVIDIA card to run these kernels on, but it can see that they compile.
+    #[test]
+    fn every_tier_compiles_for_an_h100() {
+        let text = r#"Graph(
+            version: 1,
+            inputs: {
+                "a": (dtype: Float, shape: [264, 520]), "w": (dtype: Q4_K, shape: [72, 512]),
+                "x": (dtype: Float, shape: [2, 64, 32, 32]), "k": (dtype: Float, shape: [64, 64, 3, 3]),
+                "offset": (dtype: Float, shape: [2, 18, 32, 32]), "keep": (dtype: Bool, shape: [32]),
+            },
+            nodes: {
+                "t": Transpose(x: "a"), "gram": MatMul(a: "a", b: "t"), "other": MatMul(a: "t", b: "a", dtype: F32),
+                "whole": Slice(x: "a", axis: 1, end: 512), "blocks": Linear(x: "whole", w: "w"),
+                "conv": Conv2d(x: "x", w: "k"), "deform": DeformConv2d(x: "x", offset: "offset", w: "k", pad: 1),
+                "causal": Attention(q: "x", k: "x", v: "x", causal: true), "masked": Attention(q: "x", k: "x", v: "x", mask: "keep"),
+            },
+            outputs: ["gram", "other", "blocks", "conv", "deform", "causal", "masked"],
+        )"#;
+        let h100 = Target::load("tests/targets/h100.ron").unwrap();
+        for (target, tier) in
+            [(h100.clone().without_subgroup_matrices(), "coopmat2"), (h100.without_workgroup_matrices(), "coopmat")]
+        {
+            for float in [crate::DType::F16, crate::DType::BF16] {
+                let plan = Graph::parse(text).unwrap().set_float(float).unwrap().plan(&target).unwrap();
+                assert_eq!(
+                    plan.steps().iter().filter(|step| step.kernel().split('_').any(|part| part == tier)).count(),
+                    7
+                );
+                for program in plan.steps().iter().map(|step| &step.dispatch.program) {
+                    super::compile(program, &program.source()).unwrap();
+                }
+            }
+        }
+    }
 }
