@@ -22,12 +22,15 @@ fn main() -> Result<()> {
     let device = Device::open()?;
     let lines: Vec<String> = std::io::stdin().lines().collect::<std::io::Result<_>>()?;
     let lines: Vec<&str> = lines.iter().map(|line| line.trim()).filter(|line| !line.is_empty()).collect();
+    let mut warm_up = Session::new(&device, &load("benches/graphs/linear.ron F32 m=1024 n=1024 k=1024")?)?;
     // Pipelines are built and checked on every core, then timed one at a time.
-    for batch in lines.chunks(8) {
+    for batch in lines.chunks(16) {
         let prepared: Vec<_> = batch.par_iter().map(|line| prepare(&device, line)).collect();
+        // The device has been idle meanwhile, and has slowed its clock.
+        warm_up.bench(&Tensors::new(), Duration::from_millis(1500))?;
         for (line, variants) in batch.iter().zip(prepared) {
             println!("{}", line.split('|').next().unwrap_or_default());
-            for (knobs, session) in variants? {
+            for (knobs, session) in variants.unwrap_or_else(|error| vec![(String::new(), Err(error))]) {
                 println!("  {} {knobs}", session.and_then(time).unwrap_or_else(|error| error.to_string()));
             }
         }
@@ -92,7 +95,7 @@ fn tuned(mut target: Target, knobs: &str) -> Result<Target> {
 
 /// The whole time, then each kernel's.
 fn time(mut session: Session) -> Result<String> {
-    let timing = session.bench(&Tensors::new(), Duration::from_millis(15))?;
+    let timing = session.bench(&Tensors::new(), Duration::from_millis(24))?;
     let mut kernels = indexmap::IndexMap::<String, (usize, f64)>::new();
     for (step, us) in session.plan(&Tensors::new())?.steps().iter().zip(&timing.step_us) {
         let (count, total) = kernels.entry(step.kernel().to_owned()).or_default();

@@ -36,9 +36,9 @@ pub(crate) struct Caps {
     pub direct_operands: bool,
     /// Whether a shader can ask that infinities and NaN survive arithmetic.
     pub keeps_inf_and_nan: bool,
-    /// Whether the device's own conversions round to nearest even and keep subnormals.
+    /// Whether the device's own conversions to f16 round to nearest even and keep subnormals.
     pub exact_f16: bool,
-    pub exact_bf16: bool,
+
     /// `KHR_cooperative_matrix` shapes that sum in f32.
     pub subgroup_matrices: Vec<MatrixShape>,
     /// `NV_cooperative_matrix2`, with all of its features.
@@ -156,7 +156,7 @@ impl Target {
             direct_operands: false,
             keeps_inf_and_nan: false,
             exact_f16: false,
-            exact_bf16: false,
+
             subgroup_matrices: Vec::new(),
             workgroup_matrices: None,
         })
@@ -259,7 +259,7 @@ impl Target {
             direct_operands: own.direct_operands,
             keeps_inf_and_nan: own.keeps_inf_and_nan && device.keeps_inf_and_nan,
             exact_f16: own.exact_f16 && device.exact_f16,
-            exact_bf16: own.exact_bf16 && device.exact_bf16,
+
             subgroup_matrices: own
                 .subgroup_matrices
                 .iter()

@@ -87,7 +87,7 @@ void main() {
             EACH(i, 4) {
                 vec2 two = vec2(softmax_weight(scores[8 * word + 2 * i], top), softmax_weight(scores[8 * word + 2 * i + 1], top));
                 total += two.x + two.y;
-                bits[i] = pack_pair(two.x, two.y);
+                bits[i] = pack_operands(two.x, two.y);
             }
             staged[own_line() + lane() * OWN_SCORES / 8 + word] = bits;
         }

@@ -21,20 +21,35 @@ float score_element(const in uint row, const in uint column, const in float prod
     return score(product, work.first_query + row, first_key + column);
 }
 float larger_element(const in uint row, const in uint column, const in float a, const in float b) { return max(a, b); }
-float weight_element(const in uint row, const in uint column, const in float x, const in float top) { return softmax_weight(x, top); }
+float factor_element(const in uint row, const in uint column, const in float old_top, const in float top) { return softmax_weight(old_top, top); }
+float weight_element(const in uint row, const in uint column, const in float x, const in float top) { return as_operand(softmax_weight(x, top)); }
 float scale_element(const in uint row, const in uint column, const in float total) { return softmax_scale(total); }
+
+// With no mask there is no -inf to mind, and scaling the product joins the subtraction in one multiply-add.
+float plain_weight_element(const in uint row, const in uint column, const in float product, const in float top) {
+    return as_operand(exp2(fma(product, SCALE * LOG2_E, -top * LOG2_E)));
+}
+
+#if VARIANT & 1
+#define ADD_UP added = scores;
+#elif VARIANT & 2
+#define ADD_UP added = coopMatMulAdd(Matrix(QUERY_BLOCK, KEY_BLOCK, A)(scores), Matrix(KEY_BLOCK, KEY_BLOCK, B)(1.0), Scores(0.0));
+#else
+#define ADD_UP coopMatReduceNV(added, scores, gl_CooperativeMatrixReduceRowNV, sum);
+#endif
 
 #define BLOCK(bounds, is_plain) { \
     Matrix(DEPTH, KEY_BLOCK, B) keys; \
     coopMatLoadTensorNV(keys, ROWS(k, bounds, work.end_key, first, KEY_BLOCK, DEPTH), TRANSPOSED); \
     Scores scores = coopMatMulAdd(queries, keys, Scores(0.0)), new_top, factors, added; \
-    if (is_plain) scores *= SCALE; \
-    else coopMatPerElementNV(scores, scores, score_element, first); \
+    if (!is_plain) coopMatPerElementNV(scores, scores, score_element, first); \
     coopMatReduceNV(new_top, scores, gl_CooperativeMatrixReduceRowNV, maximum); \
+    if (is_plain) new_top *= SCALE; \
     coopMatPerElementNV(new_top, new_top, larger_element, top); \
-    coopMatPerElementNV(scores, scores, weight_element, new_top); \
-    coopMatPerElementNV(factors, top, weight_element, new_top); \
-    coopMatReduceNV(added, scores, gl_CooperativeMatrixReduceRowNV, sum); \
+    if (is_plain) coopMatPerElementNV(scores, scores, plain_weight_element, new_top); \
+    else coopMatPerElementNV(scores, scores, weight_element, new_top); \
+    coopMatPerElementNV(factors, top, factor_element, new_top); \
+    ADD_UP \
     top = new_top; \
     total = total * factors + added; \
     Matrix(KEY_BLOCK, VALUE_DEPTH, B) values; \
@@ -55,11 +70,14 @@ void main() {
     Results sums = Results(0.0);
     uint first = 0;
 #if !HAS_MASK
-    [[dont_unroll]] for (; is_unmasked(first); first += KEY_BLOCK) BLOCK(UNCLAMPED, true)
+    [[dont_unroll]] for (; is_unmasked(first) && SCALE > 0.0; first += KEY_BLOCK) BLOCK(UNCLAMPED, true)
 #endif
     [[dont_unroll]] for (; first < work.end_key; first += KEY_BLOCK) BLOCK(CLAMPED, false)
 
     Results scales;
+#if VARIANT & 1
+    coopMatReduceNV(total, total, gl_CooperativeMatrixReduceRowNV, sum);
+#endif
     coopMatPerElementNV(total, total, scale_element);
     coopMatReduceNV(scales, total, gl_CooperativeMatrixReduceRowNV, either);
     finish_matrix(sums * scales, uvec3(work.head, work.first_query, 0));

@@ -48,7 +48,7 @@ void SIDE_stash(uint k) {
         EACH(i, 8) v[i] = i < valid ? v[i] : 0.0;
 #if MATRICES
         uvec4 word = SIDE_held[own].a;
-        if (SIDE_IS_RAW == 0 || valid < 8) EACH(i, 4) word[i] = pack_pair(v[2 * i], v[2 * i + 1]);
+        if (SIDE_IS_RAW == 0 || valid < 8) EACH(i, 4) word[i] = pack_operands(v[2 * i], v[2 * i + 1]);
         if (SIDE_ALONG_DEPTH == 0) place = place.yx;
         staged[SIDE_START + place.x * SIDE_LINE_WORDS + place.y / 8] = word;
 #else

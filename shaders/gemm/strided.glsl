@@ -5,8 +5,15 @@
 // zeros. The start is always in range and a multiple of eight. Whatever overhangs is ignored.
 
 #if SIDE_IS_ALIGNED
-Held SIDE_fetch(uvec3 at) { return SIDE_FETCH(SIDE_address, SIDE_offset(at)); }
-void SIDE_values(Held held, uvec3 at, out float values[8]) { SIDE_DECODE(held, SIDE_offset(at), values); }
+// Lines are whole blocks, so the place within a block follows from one coordinate. Saying so lets
+// the compiler take what a decoder works out from it out of the loop.
+uint SIDE_within_block(uvec3 at) { return at[SIDE_ALONG] % SIDE_BLOCK; }
+
+Held SIDE_fetch(uvec3 at) {
+    uint block = SIDE_offset(at) / SIDE_BLOCK;
+    return SIDE_FETCH(SIDE_address, block * SIDE_BLOCK | SIDE_within_block(at));
+}
+void SIDE_values(Held held, uvec3 at, out float values[8]) { SIDE_DECODE(held, SIDE_within_block(at), values); }
 #else
 Held SIDE_fetch(uvec3 at) {
     float values[8];

@@ -26,6 +26,13 @@ void accumulate(Held held[CHUNKS], float x[ROWS][STEP], uint k) {
     EACH(row, ROWS) EACH(i, STEP) x[row][i] *= gain[i];
 #endif
 #endif
+#if matrix_BLOCK > 1 && matrix_IS_ALIGNED && STEP == 8
+    EACH(row, ROWS) {
+        float total = 0.0;
+        EACH(i, 8) total += x[row][i];
+        EACH(chunk, CHUNKS) sums[row][chunk] += codes_dot(matrix_CODES(held[chunk], k), x[row], total);
+    }
+#else
     EACH(chunk, CHUNKS) {
         float w[8];
         matrix_values(held[chunk], chunk_at(chunk, k), w);
@@ -37,6 +44,7 @@ void accumulate(Held held[CHUNKS], float x[ROWS][STEP], uint k) {
 #endif
         }
     }
+#endif
 }
 
 void main() {
@@ -46,23 +54,24 @@ void main() {
     corner.y = take(rest, ROW_GROUPS) * ROWS;
     uint out_batch = rest;
     corner.x = take(rest, BATCHES);
+    // The rounds in which this lane has something to do. Its k differs from round to round only in the upper bits.
     const uint STRIDE = LANES * STEP;
-    uint end = min(DEPTH, (rest + 1) * ROUNDS * STRIDE);
+    uint own = lane() * STEP, end = min((DEPTH + STRIDE - 1 - own) / STRIDE, (rest + 1) * ROUNDS);
 
     EACH(row, ROWS) {
         squares[row] = 0.0;
         EACH(column, COLUMNS) sums[row][column] = 0.0;
     }
-    for (uint k = rest * ROUNDS * STRIDE + lane() * STEP; k < end; k += UNROLL * STRIDE) {
-        // All of a round's loads go out before any is waited for. One past the end repeats the first.
+    for (uint round = rest * ROUNDS; round < end; round += UNROLL) {
+        // The loads of several rounds go out before any is waited for. One past the end repeats the last.
         Held held[UNROLL][CHUNKS];
         float x[UNROLL][ROWS][STEP];
         EACH(u, UNROLL) {
-            uint here = k + u * STRIDE < end ? k + u * STRIDE : k;
-            EACH(chunk, CHUNKS) held[u][chunk] = matrix_fetch(chunk_at(chunk, here));
-            load_vectors(here, x[u]);
+            uint k = (HAS_ROUND_TAIL != 0 ? min(round + u, end - 1) : round + u) * STRIDE | own;
+            EACH(chunk, CHUNKS) held[u][chunk] = matrix_fetch(chunk_at(chunk, k));
+            load_vectors(k, x[u]);
         }
-        EACH(u, UNROLL) if (k + u * STRIDE < end) accumulate(held[u], x[u], k + u * STRIDE);
+        EACH(u, UNROLL) if (HAS_ROUND_TAIL == 0 || round + u < end) accumulate(held[u], x[u], (round + u) * STRIDE | own);
     }
 
     EACH(row, ROWS) {

@@ -21,7 +21,7 @@
 #if EXACT_F16 || MATRICES
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #endif
-#if EXACT_BF16 || MATRIX_IS_BF16
+#if MATRIX_IS_BF16
 #extension GL_EXT_bfloat16 : require
 #endif
 #if MATRICES
@@ -29,10 +29,8 @@
 #extension GL_KHR_cooperative_matrix : require
 #if MATRIX_IS_BF16
 #define MATRIX_TYPE bfloat16_t
-#define pack_pair pack_bf16
 #else
 #define MATRIX_TYPE float16_t
-#define pack_pair pack_f16
 #endif
 #endif
 #if MATRICES == 2

@@ -55,16 +55,28 @@ uint pack_f16(float low, float high) { return f16_bits(low) | f16_bits(high) << 
 
 vec2 unpack_bf16(uint pair) { return uintBitsToFloat(uvec2(pair << 16, pair & 0xffff0000)); }
 
-#if EXACT_BF16
-spirv_instruction(id = 124) uint bit_cast(bf16vec2 pair); // OpBitcast
-uint pack_bf16(float low, float high) { return bit_cast(bf16vec2(vec2(low, high))); }
-#else
-uint bf16_bits(float value) {
+// Vulkan does not say how a device rounds to bf16, and NVIDIA's truncates. So these leave a float
+// whose upper half is the rounded value.
+uint bf16_rounded(float value) {
     uint bits = floatBitsToUint(value);
-    return (bits & 0x7fffffff) > 0x7f800000 ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fffffff : bits + 0x7fff + (bits >> 16 & 1);
 }
 
-uint pack_bf16(float low, float high) { return bf16_bits(low) | bf16_bits(high) << 16; }
+// Cheaper, with ties going away from zero: for what a product rounds on its way into matrix units.
+uint bf16_nudged(float value) {
+    precise float nudged = fma(uintBitsToFloat(floatBitsToUint(value) & 0xff800000), 1.0 / 256.0, value);
+    return floatBitsToUint(nudged);
+}
+
+uint upper_halves(uint low, uint high) { return low >> 16 | high & 0xffff0000; }
+uint pack_bf16(float low, float high) { return upper_halves(bf16_rounded(low), bf16_rounded(high)); }
+
+#if MATRIX_IS_BF16
+uint pack_operands(float low, float high) { return upper_halves(bf16_nudged(low), bf16_nudged(high)); }
+float as_operand(float value) { return uintBitsToFloat(bf16_nudged(value) & 0xffff0000); }
+#else
+uint pack_operands(float low, float high) { return pack_f16(low, high); }
+float as_operand(float value) { return value; }
 #endif
 
 #define FOUR_BYTE_TYPE(type, scalar, from_bits, to_bits) \

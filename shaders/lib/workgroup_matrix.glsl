@@ -23,7 +23,8 @@ float finish_element(const in uint row, const in uint column, const in float res
 #if OUT_IS_MATRIX
     float values[1];
     evaluate(uvec3(at.x, min(at.yz, RESULT_END - 1)), float[](result), values);
-    return values[0];
+    // Rounded here, so that the matrix's conversion has nothing left to round.
+    return MATRIX_IS_BF16 != 0 && OUT_IS_F32 == 0 ? uintBitsToFloat(bf16_rounded(values[0]) & 0xffff0000) : values[0];
 #else
     if (all(lessThan(at.yz, RESULT_END))) finish(at, float[](result));
     return result;

@@ -9,13 +9,23 @@ struct Codes {
     float zero, scale, minimum;
 };
 
-// A byte placed in the mantissa of 2^23 is a float already, and that is cheaper than a conversion.
-void expand(Codes codes, out float v[8]) {
-    EACH(i, 8) {
-        uint bits = bitfieldInsert(0x4b000000u, codes.bytes[i / 4] >> 8 * (i % 4), 0, 8);
-        precise float code = uintBitsToFloat(bits) - (8388608.0 + codes.zero);
-        v[i] = codes.scale * code + codes.minimum;
-    }
+// Byte i, less the zero. Placed in the mantissa of 2^23 it is a float already, which is cheaper than a conversion.
+float code_at(Codes codes, uint i) {
+#if VARIANT & 1
+    return float(bitfieldExtract(codes.bytes[i / 4], 8 * int(i % 4), 8)) - codes.zero;
+#else
+    precise float code = uintBitsToFloat(0x4b000000u | codes.bytes[i / 4] >> 8 * (i % 4) & 255) - (8388608.0 + codes.zero);
+    return code;
+#endif
+}
+
+void expand(Codes codes, out float v[8]) { EACH(i, 8) v[i] = codes.scale * code_at(codes, i) + codes.minimum; }
+
+// The dot product with `x`, whose sum is `total`. The scale and the minimum are applied once, not eight times.
+float codes_dot(Codes codes, float x[8], float total) {
+    float sum = 0.0;
+    EACH(i, 8) sum += code_at(codes, i) * x[i];
+    return codes.scale * sum + codes.minimum * total;
 }
 
 uvec4 halves_at(uint64_t at) { return uvec4(half_at(at), half_at(at + 2), half_at(at + 4), half_at(at + 6)); }
@@ -125,7 +135,8 @@ Codes iq4_xs(Held h, uint i) {
 // Gives a block type the functions that lib/memory.glsl gives the plain ones.
 #define BLOCK_TYPE(type, length, bytes) \
     Held fetch_##type(uint64_t base, uint index) { return type(base + index / length * bytes, index % length); } \
-    void decode_##type(Held held, uint index, out float v[8]) { expand(type(held, index % length), v); } \
+    Codes codes_##type(Held held, uint index) { return type(held, index % length); } \
+    void decode_##type(Held held, uint index, out float v[8]) { expand(codes_##type(held, index), v); } \
     void load_##type(uint64_t base, uint index, out float v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
     void load_##type(uint64_t base, uint index, out float v[4]) { \
         float all[8]; \

@@ -24,8 +24,8 @@ pub struct BenchArgs {
     /// Write the steps' times as a trace that Perfetto opens
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// How long to keep replaying
-    #[arg(long, value_name = "MS", default_value_t = 300)]
+    /// How long to keep replaying; the first five eighths only warm the device up
+    #[arg(long, value_name = "MS", default_value_t = 1200)]
     milliseconds: u32,
 }
 

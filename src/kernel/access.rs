@@ -153,7 +153,7 @@ impl Kernel {
         self.bytes += operand.bytes();
         self.reads_blocks |= dtype.is_quantised() && !is_written;
         let suffix = dtype.name().to_lowercase();
-        for verb in if is_written { &["store"][..] } else { &["load", "fetch", "decode"] } {
+        for verb in if is_written { &["store"][..] } else { &["load", "fetch", "decode", "codes"] } {
             self.define(&format!("{name}_{}", verb.to_uppercase()), format_args!("{verb}_{suffix}"));
         }
         self

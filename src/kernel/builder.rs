@@ -132,7 +132,7 @@ impl Kernel {
         let subgroup_size = caps.subgroup_size.filter(|_| self.uses_subgroups);
         self.define("THREADS", self.threads).define("SUBGROUP_SIZE", subgroup_size.unwrap_or(1));
         self.flag("KEEPS_INF_AND_NAN", caps.keeps_inf_and_nan);
-        self.flag("EXACT_F16", caps.exact_f16).flag("EXACT_BF16", caps.exact_bf16);
+        self.flag("EXACT_F16", caps.exact_f16);
 
         // Addresses come first, which aligns them. The header is two words, and the spill's address two more.
         self.params.sort_by_key(|(_, _, value)| matches!(value, Param::Word(_)));

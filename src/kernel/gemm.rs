@@ -47,6 +47,9 @@ impl Loader for Access {
             true => kernel.indexed(side, self, false),
             false => kernel.reader(side, self, Scalar::Float, self.chunk_coordinate(), 8),
         };
+        kernel
+            .define(&format!("{side}_BLOCK"), self.dtype().block_len())
+            .define(&format!("{side}_ALONG"), self.chunk_coordinate());
         kernel.flag(&format!("{side}_IS_ALIGNED"), is_aligned).include(shader!("gemm/strided.glsl"), side);
         is_aligned.then(|| self.dtype())
     }
@@ -116,7 +119,7 @@ impl Gemm<'_> {
             kernel.define("INNER_ROWS", m).define("INNER_COLUMNS", n);
         }
         kernel.define("TILE_DEPTH", depth).define("SHARED_WORDS", tile.shared_words(cx, &problem));
-        kernel.define("BAND", cx.target.knob("gemm.band", 8)).define("VARIANT", cx.target.knob("variant", 0));
+        kernel.define("BAND", cx.target.knob("gemm.band", 8));
         kernel.uint("DEPTH", k).uint("SPLIT_DEPTH", split_depth).divisor("BATCHES", batches);
         kernel.flag("HAS_DEPTH_TAIL", !k.is_multiple_of(depth)).flag("HAS_CHUNK_TAIL", !k.is_multiple_of(8));
         kernel.divisor("TILES", m.div_ceil(rows) * n.div_ceil(columns));

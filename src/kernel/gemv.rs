@@ -35,7 +35,11 @@ impl Gemv<'_> {
         let is_large = batches * n * k >= 64 * cx.busy_threads();
         // A large matrix is read once for several rows; a small one is spread over more threads.
         let rows = if is_large || n * k >= 1 << 16 { power_of_two(m, MOST_ROWS as u32) as usize } else { 1 };
-        let columns = if along_depth { knob("gemv.columns", if is_large { 4 } else { 1 }) } else { 8 };
+        let columns = if along_depth {
+            knob("gemv.columns", if is_large && self.matrix.dtype().is_quantised() { 2 } else { 1 })
+        } else {
+            8
+        };
         let items = batches * m.div_ceil(rows) * n.div_ceil(columns);
         let most_lanes = if along_depth && !is_large || k > 1 << 14 { threads } else { 32 };
         let wanted_lanes = k.div_ceil(step).min((cx.busy_threads() / items).max(if along_depth { 16 } else { 4 }));
@@ -49,7 +53,9 @@ impl Gemv<'_> {
 
         let mut kernel = Kernel::new(shader!("gemm/vector.comp"), "matvec", threads as u32);
         kernel.use_lanes(cx.caps, lanes as u32).define("ROWS", rows).define("COLUMNS", columns).define("STEP", step);
-        kernel.define("UNROLL", knob("gemv.unroll", split_rounds.min(4))).define("VARIANT", knob("variant", 0));
+        let unroll = knob("gemv.unroll", split_rounds.min(4));
+        let is_even = k.is_multiple_of(step * lanes * unroll) && split_rounds.is_multiple_of(unroll);
+        kernel.define("UNROLL", unroll).flag("HAS_ROUND_TAIL", unroll > 1 && !is_even);
         kernel
             .uint("DEPTH", k)
             .uint("ROUNDS", split_rounds)

@@ -104,8 +104,12 @@ impl Heads<'_> {
 
     fn on_workgroups(&self, cx: &Lowering, dtype: DType) -> Option<(Kernel, [usize; 2])> {
         let knob = |name, choice| cx.target.knob(name, choice);
+        // Twice the queries halve the traffic in keys and values, if there are enough to fill the device.
+        let is_large = self.queries > 128 && self.heads * self.queries >= 128 * cx.caps.compute_units as usize;
+        let block =
+            if is_large && self.depth.is_multiple_of(32) && self.value_depth.is_multiple_of(32) { 128 } else { 64 };
         let (threads, queries, keys) =
-            (knob("attention.threads", 128), knob("attention.queries", 64), knob("attention.keys", 64));
+            (knob("attention.threads", 2 * block), knob("attention.queries", block), knob("attention.keys", 64));
         let products = [[queries, keys, self.depth as u32], [queries, self.value_depth as u32, keys]];
         products.iter().all(|&size| cx.caps.has_workgroup_matrix(dtype, threads, size)).then(|| {
             let mut kernel = Kernel::new(shader!("attention/workgroup.comp"), "attention_coopmat2", threads);
@@ -114,7 +118,7 @@ impl Heads<'_> {
             }
             kernel.use_matrices(2, dtype).sink(&self.task.sink, &by_head(), Scalar::Float, 1);
             kernel.matrix_sink(&self.task.sink, &by_head(), dtype).shared_bytes = cx.caps.reserved_shared_bytes();
-            kernel.define("VARIANT", knob("variant", 0));
+
             (kernel, [queries as usize, keys as usize])
         })
     }

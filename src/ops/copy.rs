@@ -78,7 +78,7 @@ pub fn lower_map(cx: &mut Lowering, sink: &Sink) -> Result<()> {
         return lower_transposed(cx, sink, &Space::new([], order[..split].to_vec(), order[split..].to_vec()));
     }
     let (space, len) = (Space::new([], [], order), sink.output.layout.len());
-    let width = sink.best_width().min(sink.formula.best_width());
+    let width = cx.target.knob("map.width", sink.best_width().min(sink.formula.best_width()) as u32) as usize;
     // Each thread has several loads in flight, unless that would leave the device short of threads.
     let chunks = cx.target.knob("map.chunks", if len / width >= 8 * cx.busy_threads() { 4 } else { 1 }) as usize;
     let mut kernel = Kernel::new(shader!("map.comp"), "map", cx.threads());

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use rayon::prelude::*;
+
 use crate::ir::Ir;
 use crate::ops::{Map, Op};
 use crate::tensor::{DType, Tensor, blocks};
@@ -114,6 +116,9 @@ impl Comparison {
                 complaint: Some(format!("{found}, but {expected:?} was expected")),
             };
         };
+        if result == expected {
+            return Self { name, error: 0.0, tolerance, passes: true, complaint: None };
+        }
         let (results, expected) = (result.to_f64(), expected.to_f64());
         let finite = || expected.iter().filter(|value| value.is_finite());
         let floor = finite().map(|value| value.abs()).sum::<f64>() / finite().count().max(1) as f64;
@@ -128,7 +133,7 @@ impl Comparison {
             error if error.is_nan() => f64::INFINITY,
             error => error.max(0.0),
         };
-        let errors = || results.iter().zip(&expected).map(error);
+        let errors = || results.par_iter().zip(&expected).map(error);
         let wrong = errors().filter(|&error| error > tolerance).count();
         let (worst, error) = errors().enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
         let complaint = (wrong > 0).then(|| {

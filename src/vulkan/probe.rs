@@ -111,8 +111,6 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice) -> Result<Probe,
         exact_f16: has_f16
             && p12.shader_rounding_mode_rte_float16 == vk::TRUE
             && p12.shader_denorm_preserve_float16 == vk::TRUE,
-        // Vulkan leaves bf16's rounding open. NVIDIA's is to nearest even, which `graphrun selftest` confirms.
-        exact_bf16: has_bf16 && p12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY,
         workgroup_matrices: query.workgroup_matrices(has_bf16).filter(|_| !subgroup_matrices.is_empty()),
         subgroup_matrices,
         ..Target::portable().caps

@@ -136,8 +136,7 @@ impl Requirements {
             subgroups: caps.subgroup_size.is_some(),
             matrices,
             matrices2: caps.workgroup_matrices.is_some(),
-            bf16: caps.exact_bf16
-                || caps.subgroup_matrices.iter().chain(granules).any(|shape| shape.dtype == MatrixType::BF16),
+            bf16: caps.subgroup_matrices.iter().chain(granules).any(|shape| shape.dtype == MatrixType::BF16),
         }
     }
 }

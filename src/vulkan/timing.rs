@@ -88,6 +88,11 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 pub fn measure(context: &Arc<Context>, replay: &mut Replay, budget: Option<u64>, duration: Duration) -> Result<Timing> {
     let steps = replay.plan.steps.len();
     let queries = Queries::new(context, steps + 2)?;
+    // An idle GPU runs at a fraction of its clock, and takes about half a second of work to speed up.
+    let start = Instant::now();
+    while start.elapsed() < duration / 8 * 5 {
+        replay.run()?;
+    }
     // Each replay's time by the host, and its timestamps.
     let mut sample = |each_step: bool, duration: Duration| {
         replay.record(budget, Some(Stamps { pool: queries.pool, each_step }))?;
@@ -100,9 +105,7 @@ pub fn measure(context: &Arc<Context>, replay: &mut Replay, budget: Option<u64>,
         }
         Result::Ok((samples, replay.command_buffers()))
     };
-    // The steps go first, which also brings an idle GPU up to speed.
-    let sampled =
-        sample(true, duration / 3).and_then(|(by_step, _)| Ok((by_step, sample(false, duration - duration / 3)?)));
+    let sampled = sample(true, duration / 8).and_then(|(by_step, _)| Ok((by_step, sample(false, duration / 4)?)));
     replay.forget_recording();
     let (by_step, (whole, command_buffers)) = sampled?;
     let step_us = |step: usize| {
