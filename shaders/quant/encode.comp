@@ -79,7 +79,7 @@ void encode() {
 
 #elif HAS_MINIMUM
 // The scale and the negated minimum that fit this thread's values best. Each try picks codes on a
-// slightly different grid, then fits a line through them by least squares.
+// grid of slightly different pitch and phase, then fits a line through them by least squares.
 vec2 fit() {
     vec2 ends = range();
     ends.x = min(ends.x, 0.0);
@@ -87,8 +87,9 @@ vec2 fit() {
     float total = 0.0, least = INFINITY;
     EACH(i, 32) total += x[i];
     for (uint attempt = 0; attempt < 16; attempt++) {
-        float steps = TOP - 0.8 + 0.15 * float(attempt), factor = steps * inverse(ends.y - ends.x);
-        float shift = 0.5 * (TOP - steps) - ends.x * factor, sum = 0.0, squares = 0.0, products = 0.0;
+        float steps = TOP - 0.5 + 0.12 * float(attempt), factor = steps * inverse(ends.y - ends.x);
+        float phase = 0.3 * (float(attempt % 3) - 1.0);
+        float shift = 0.5 * (TOP - steps) + phase - ends.x * factor, sum = 0.0, squares = 0.0, products = 0.0;
         EACH(i, 32) {
             float code = nearest(x[i] * factor + shift, 0.0, TOP);
             sum += code;
