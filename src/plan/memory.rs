@@ -9,7 +9,7 @@ use super::storage::Home;
 
 /// Every value starts on a multiple of this, which suits any vector load.
 const ALIGNMENT: u64 = 256;
-/// Placing the largest first is quadratic, so it is only tried up to this many values.
+/// Placing by rank is quadratic, so it is only tried up to this many values.
 const MOST_FOR_BEST_PACKING: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +27,11 @@ pub fn place(plan: &mut Plan, levels: &[usize], max_allocation: u64) {
     let end = |offsets: &Vec<u64>| lives.iter().zip(offsets).map(|(life, offset)| offset + life.bytes).max();
     let mut offsets = in_order_of_birth(&lives, arena_bytes);
     if lives.len() <= MOST_FOR_BEST_PACKING {
-        offsets = std::cmp::min_by_key(offsets, largest_first(&lives, arena_bytes), end);
+        // No one order is best for every graph.
+        let ranks: [fn(&Life) -> u64; 2] = [|life| life.bytes, |life| life.bytes * (life.last - life.first + 1) as u64];
+        for rank in ranks {
+            offsets = std::cmp::min_by_key(offsets, in_order_of_rank(&lives, arena_bytes, rank), end);
+        }
     }
 
     for (life, start) in lives.iter().zip(offsets) {
@@ -72,10 +76,10 @@ fn within_one_arena(start: u64, bytes: u64, arena_bytes: u64) -> u64 {
     if start % arena_bytes + bytes > arena_bytes { start.next_multiple_of(arena_bytes) } else { start }
 }
 
-/// Gives each value, from the largest down, the lowest place that is free for all its life.
-fn largest_first(lives: &[Life], arena_bytes: u64) -> Vec<u64> {
+/// Gives each value, from the highest `rank` down, the lowest place that is free for all its life.
+fn in_order_of_rank(lives: &[Life], arena_bytes: u64, rank: fn(&Life) -> u64) -> Vec<u64> {
     let mut order: Vec<usize> = (0..lives.len()).collect();
-    order.sort_by_key(|&index| std::cmp::Reverse(lives[index].bytes));
+    order.sort_by_key(|&index| std::cmp::Reverse(rank(&lives[index])));
     let (mut offsets, mut placed) = (vec![0; lives.len()], Vec::<(u64, Life)>::new());
     for index in order {
         let (life, mut offset) = (lives[index], 0);
