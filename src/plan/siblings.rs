@@ -83,15 +83,7 @@ pub fn join(ir: &Ir, target: &Target, folded: &mut Vec<Folded>) -> Ir {
 }
 
 fn join_family(new: &mut Ir, members: &[&Node], x: NodeId, renamed: &HashMap<NodeId, NodeId>) -> NodeId {
-    let first = members[0];
-    // "layer.q+k+v", and not the path three times.
-    let path = &first.name[..first.name.rfind('.').map_or(0, |dot| dot + 1)];
-    let name = path.to_owned()
-        + &members
-            .iter()
-            .map(|member| member.name.strip_prefix(path).unwrap_or(&member.name))
-            .collect::<Vec<_>>()
-            .join("+");
+    let (first, name) = (members[0], joined_name(members));
     let outputs: usize = members.iter().map(|member| member.shape()[member.shape().len() - 1]).sum();
     let widened = |node: &Node, axis: usize| {
         let mut shape = node.shape().to_vec();
@@ -110,4 +102,17 @@ fn join_family(new: &mut Ir, members: &[&Node], x: NodeId, renamed: &HashMap<Nod
         input.1 = new.insert(Node { inputs: parts, ..concat }, Rule::Fuse, "products that share an input run as one");
     }
     new.push(product)
+}
+
+/// `layer.q+k+v.flat`, and not what their paths share three times.
+fn joined_name(members: &[&Node]) -> String {
+    let first = members[0].name.as_str();
+    let dots = || first.match_indices('.').map(|(dot, _)| dot);
+    let mut prefixes = dots().rev().map(|dot| &first[..=dot]);
+    let prefix = prefixes.find(|prefix| members.iter().all(|member| member.name.starts_with(prefix))).unwrap_or("");
+    let rests: Vec<&str> = members.iter().map(|member| &member.name[prefix.len()..]).collect();
+    let mut suffixes = dots().map(|dot| &first[dot..]);
+    let suffix = suffixes.find(|suffix| rests.iter().all(|rest| rest.ends_with(suffix))).unwrap_or("");
+    let own: Vec<&str> = rests.iter().map(|rest| &rest[..rest.len() - suffix.len()]).collect();
+    format!("{prefix}{}{suffix}", own.join("+"))
 }
