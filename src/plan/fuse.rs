@@ -83,13 +83,14 @@ impl Fuser<'_> {
     fn takes_formula(&self, reader: NodeId, id: NodeId) -> bool {
         let node = &self.ir[reader];
         let mut roles = node.inputs.iter().filter(|input| input.1 == id).map(|input| input.0);
-        self.is_fusable(node)
-            && match node.op {
-                Op::Map(_) => roles.all(|role| node.op.vector_axis(role, 2).is_none()),
-                Op::Store { .. } => roles.all(|role| role == "x"),
-                Op::View(_) => self.groups.is_inlined[reader.index()],
-                _ => false,
-            }
+        let takes = match node.op {
+            Op::Map(_) => roles.all(|role| node.op.vector_axis(role, 2).is_none()),
+            Op::Store { .. } => roles.all(|role| role == "x"),
+            Op::View(_) => self.groups.is_inlined[reader.index()],
+            _ => false,
+        };
+        // Asked last, as it looks at every input, and a Concat may have thousands.
+        takes && self.is_fusable(node)
     }
 
     /// The place of all the readers of `id`, if they have one and can take it in.

@@ -5,10 +5,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use petgraph::algo::has_path_connecting;
-use petgraph::visit::{DfsPostOrder, Reversed};
+use petgraph::visit::{Dfs, DfsPostOrder, Reversed, Walker};
 
 use crate::ir::{Ir, NodeId, Rule};
+
+/// Each search may cover the whole graph. Past this much in all, states are copied unsearched, which is always right.
+const MOST_SEARCHED_NODES: usize = 1 << 24;
 
 pub fn protect_old_values(ir: &Ir) -> Ir {
     let stores: Vec<(NodeId, NodeId)> = ir.nodes().filter_map(|(id, node)| Some((node.input("into")?, id))).collect();
@@ -21,9 +23,14 @@ pub fn protect_old_values(ir: &Ir) -> Ir {
     let outputs: HashSet<NodeId> = ir.outputs.iter().map(|output| ir[output.1].base).collect();
 
     let (mut order, mut copied) = (ir.dag.map(|_, _| (), |_, _| ()), HashSet::new());
-    for (state, store) in stores {
+    // Readers that already come first cannot close a cycle, so those states are settled first, with no search.
+    let is_settled = |&(state, store): &(NodeId, NodeId)| readers[&state].iter().all(|&reader| reader < store);
+    let (settled, unsettled): (Vec<_>, Vec<_>) = stores.into_iter().partition(is_settled);
+    let mut searches = 0..MOST_SEARCHED_NODES / ir.len().max(1);
+    for pair @ (state, store) in settled.into_iter().chain(unsettled) {
         let readers = &readers[&state];
-        if outputs.contains(&state) || readers.iter().any(|&reader| has_path_connecting(&order, store, reader, None)) {
+        let follows_store = || Dfs::new(&order, store).iter(&order).any(|later| readers.binary_search(&later).is_ok());
+        if outputs.contains(&state) || (!is_settled(&pair) && (searches.next().is_none() || follows_store())) {
             copied.insert(state);
         } else {
             order.extend_with_edges(readers.iter().map(|&reader| (reader, store)));
