@@ -8,7 +8,7 @@ use super::sniff;
 use crate::error::{Error, Result};
 use crate::{limits, text};
 
-/// Reads UTF-8 or UTF-16, with or without a byte-order mark, of at most `limit` bytes.
+/// Reads UTF-8 or UTF-16, with or without a byte-order mark, of at most `limit` bytes. Every line end becomes LF.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
@@ -32,7 +32,8 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
             format!("line {line} is not UTF-8; save the file as UTF-8 or UTF-16")
         }),
     };
-    Ok(decoded.map_err(|cause| Error::reading(path, cause))?.trim_start_matches('\u{feff}').to_owned())
+    let text = decoded.map_err(|cause| Error::reading(path, cause))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Reads a JSON file, keeping the order of its keys.
