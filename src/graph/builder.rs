@@ -71,7 +71,8 @@ macro_rules! values_from {
 }
 
 values_from!(bool, i32, i64, u32, u64, usize, DType => Self::plain);
-values_from!(f32, f64 => |number| Self::plain(format_args!("{:?}", f64::from(number))));
+values_from!(f64 => |number| Self::plain(format_args!("{number:?}")));
+values_from!(f32 => |number| Self::from(f64::from(number)));
 values_from!(&str, &String, String => |text| Self::plain(format_args!("{text:?}")));
 
 impl<T: Into<Value>> From<Vec<T>> for Value {

@@ -15,11 +15,13 @@ use crate::kernel::Program;
 /// Drivers' compilers recurse deeply, and expect a main thread's stack.
 const STACK_BYTES: usize = 16 << 20;
 
+type Slot = Arc<Mutex<Option<vk::Pipeline>>>;
+
 pub struct Pipelines {
     context: Arc<Context>,
     cache: Cache,
     /// Each has a lock of its own, so that threads which want the same pipeline build it once.
-    slots: Mutex<HashMap<Arc<Program>, Arc<Mutex<Option<vk::Pipeline>>>>>,
+    slots: Mutex<HashMap<Arc<Program>, Slot>>,
 }
 
 impl Pipelines {
