@@ -1,0 +1,73 @@
+//! What the planner fuses, and what it must leave alone.
+
+use graphrun::{Graph, Target};
+
+use crate::models::load;
+use crate::support::{expect, graph, graph_with, h100, listed, matches_reference};
+
+fn ops(graph: &Graph, target: &Target) -> Vec<String> {
+    graph.plan(target).unwrap().steps().iter().map(|step| step.op().to_owned()).collect()
+}
+
+#[test]
+fn a_lora_merge_is_one_dispatch() {
+    assert_eq!(ops(&load("lora_merge"), &h100()), ["MatMul"]);
+    #[cfg(feature = "vulkan")]
+    assert_eq!(ops(&load("lora_merge"), &crate::common::device().target()), ["MatMul"]);
+    assert_eq!(ops(&load("lora_merge"), &h100().without_fusion()), ["Cpy", "Cpy", "MatMul", "Scale", "Add", "Cpy"]);
+    matches_reference(&load("lora_merge"));
+}
+
+#[test]
+fn products_that_share_an_input_run_together() {
+    for (name, families) in [("minilm", &[&["q", "k", "v"][..]][..]), ("smollm2", &[&["q", "k", "v"], &["gate", "up"]])]
+    {
+        let plan = load(name).set("layers", 1).unwrap().plan(&h100()).unwrap();
+        let folded = listed(&plan, "folded");
+        let into = |member: &str| {
+            let is_member = |node: &str| node.trim_end_matches(".flat").ends_with(&format!(".{member}"));
+            &folded.iter().find(|entry| is_member(entry["node"].as_str().unwrap())).unwrap()["into"]
+        };
+        assert!(families.iter().all(|family| family.iter().all(|member| into(member) == into(family[0]))), "{plan}");
+    }
+}
+
+#[test]
+fn a_chain_of_elementwise_work_is_one_kernel_or_the_load_of_a_reduction() {
+    let chain = r#""wide": Cpy(x: "x", dtype: F32), "sum": Add(a: "wide", b: "row"), "y": Silu(x: "sum"),
+                   "total": Sum(x: "y", axes: [1]), "norm": RmsNorm(x: "y")"#;
+    for (output, op) in [("y", "Silu"), ("total", "Sum"), ("norm", "RmsNorm")] {
+        assert_eq!(ops(&graph(&["x: F16 [8, 64]", "row: F32 [64]"], chain, &[output]), &Target::portable()), [op]);
+    }
+}
+
+#[test]
+fn the_rounding_of_a_users_copy_survives_fusion() {
+    let nodes = r#""narrow": Cpy(x: "x", dtype: BF16), "y": Sub(a: "x", b: "narrow")"#;
+    let graph = graph(&["x: F32 [2] = Values([257, 259])"], nodes, &["y"]);
+    assert_eq!(ops(&graph, &Target::portable()).len(), 1);
+    expect(&graph, 0.0, &[("y", &[1.0, -1.0])]);
+}
+
+#[test]
+fn work_on_constants_is_done_at_load() {
+    let consts = r#"consts: { "c": (dtype: F32, shape: [4], data: Range()) },"#;
+    let graph = graph_with(
+        consts,
+        &["x: F32 [4] = Fill(1)"],
+        r#""square": Mul(a: "c", b: "c"), "y": Add(a: "x", b: "square")"#,
+        &["y"],
+    );
+    let plan = graph.plan(&Target::portable()).unwrap();
+    assert_eq!((plan.load_steps()[0].node(), plan.steps().len()), ("square", 1));
+    expect(&graph, 0.0, &[("y", &[1.0, 2.0, 5.0, 10.0])]);
+}
+
+#[test]
+fn a_resnet_folds_its_norms_and_changes_layout_only_at_its_start() {
+    for target in [Target::portable(), h100()] {
+        let plan = load("resnet18").plan(&target).unwrap();
+        assert!(plan.steps().iter().all(|step| !matches!(step.op(), "BatchNorm" | "Relu" | "Add")), "{plan}");
+        assert!(plan.steps()[1..].iter().all(|step| step.inserted().is_none()), "{plan}");
+    }
+}

@@ -1,0 +1,28 @@
+//! The integration tests, in one binary so that they link once and share one device and its pipelines.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod support;
+
+#[cfg(feature = "vulkan")]
+mod cache;
+#[cfg(feature = "cli")]
+mod cli;
+mod deform;
+#[cfg(feature = "vulkan")]
+mod faults;
+mod files;
+mod fusion;
+mod fuzz;
+mod limits;
+mod messages;
+mod models;
+mod pitfalls;
+mod plans;
+#[cfg(feature = "vulkan")]
+mod quantised;
+#[cfg(feature = "vulkan")]
+mod random;
+mod samples;
+#[cfg(feature = "vulkan")]
+mod sessions;

@@ -1,0 +1,9 @@
+//! Faults that users of similar engines have reported, each as the smallest input that shows it.
+
+mod attention;
+mod deform;
+#[cfg(feature = "vulkan")]
+mod drivers;
+mod layout;
+mod numbers;
+mod sizes;

@@ -1,0 +1,68 @@
+//! The plans of the shipped graphs. Read a changed snapshot before accepting it with `INSTA_UPDATE=always`.
+
+use graphrun::{DType, Target};
+
+use crate::models::{load, shipped};
+use crate::support::{graph, h100, listed, tiers};
+
+/// A graph with no snapshot fails too, since insta accepts nothing unless it is told to.
+#[test]
+fn every_shipped_graph_has_its_planned_form() {
+    let graphs = shipped();
+    assert!(graphs.len() >= 6);
+    for (name, mut graph) in graphs {
+        // Further layers would only repeat the second.
+        if graph.text().contains("\"layers\":") {
+            graph.set("layers", 2).unwrap();
+        }
+        insta::assert_snapshot!(format!("{name}-portable"), graph.plan(&Target::portable()).unwrap());
+        // Matrix units need a 16-bit type.
+        if graph.text().contains("dtype: Float") || name == "minilm" {
+            graph.set_float(DType::F16).unwrap();
+        }
+        insta::assert_snapshot!(format!("{name}-h100"), graph.plan(&h100()).unwrap());
+    }
+}
+
+#[test]
+fn the_arena_is_within_a_tenth_of_the_peak_of_live_bytes() {
+    let mut graphs = shipped();
+    for (name, param, value) in [("smollm2", "tokens", 512), ("minilm", "batch", 32), ("resnet18", "batch", 32)] {
+        graphs.push((format!("{name} with {param} = {value}"), load(name).set(param, value).unwrap().clone()));
+    }
+    let mut wasteful = Vec::new();
+    for (name, mut graph) in graphs {
+        for (target, float) in tiers().iter().flat_map(|target| [(target, DType::F32), (target, DType::F16)]) {
+            let plan = graph.set_float(float).unwrap().plan(target).unwrap();
+            let ratio = plan.arena_bytes() as f64 / plan.peak_live_bytes() as f64;
+            wasteful.extend((ratio > 1.1).then(|| format!("{name}, {float}, {}: {ratio:.3}", target.name())));
+        }
+    }
+    assert!(wasteful.is_empty(), "{wasteful:#?}");
+}
+
+#[test]
+fn attention_takes_memory_in_proportion_to_its_context() {
+    let mut graph =
+        graph(&[r#"q: F16 [1, 8, "n", 64]"#], r#""y": Attention(q: "q", k: "q", v: "q", causal: true)"#, &["y"]);
+    for target in tiers() {
+        let arena = graph.set("n", 32768).unwrap().plan(&target).unwrap().arena_bytes();
+        assert!(arena <= 2 * (8 * 32768 * 64 * 2), "{arena} bytes on {}", target.name());
+    }
+}
+
+#[test]
+fn each_copy_for_a_matmul_gives_its_reason_whether_it_runs_or_is_folded() {
+    let nodes = r#""view": Transpose(x: "b"), "y": MatMul(a: "a", b: "view")"#;
+    let graph = graph(&["a: BF16 [64, 64]", "b: F32 [64, 64]"], nodes, &["y"]);
+    for (target, list) in [(Target::portable(), "steps"), (h100().without_fusion(), "steps"), (h100(), "folded")] {
+        let entries = listed(&graph.plan(&target).unwrap(), list);
+        let reasons: Vec<&str> = entries.iter().filter_map(|entry| entry["inserted"].as_str()).collect();
+        assert_eq!(reasons, ["bf16 matmul input", "non-contiguous matmul input"]);
+    }
+}
+
+#[test]
+fn a_plan_as_dot() {
+    insta::assert_snapshot!(load("lora_merge").plan(&Target::portable()).unwrap().to_dot());
+}

@@ -1,0 +1,107 @@
+//! Short ways to write a graph, run it everywhere, and describe a device.
+
+use std::fmt::Debug;
+
+use graphrun::{Error, ErrorKind, Graph, Plan, Result, Target, Tensor, Tensors};
+use serde_json::Value;
+
+/// A graph of `nodes`, whose inputs are each written `name: dtype [shape] = default`.
+pub fn graph(inputs: &[&str], nodes: &str, outputs: &[&str]) -> Graph {
+    graph_with("", inputs, nodes, outputs)
+}
+
+/// The same, with further `sections`, each followed by a comma.
+pub fn graph_with(sections: &str, inputs: &[&str], nodes: &str, outputs: &[&str]) -> Graph {
+    let declare = |input: &&str| {
+        let (name, rest) = input.split_once(": ").unwrap();
+        let (dtype, rest) = rest.split_once(' ').unwrap();
+        format!("{name:?}: (dtype: {dtype}, shape: {}),\n", rest.replace(" = ", ", default: "))
+    };
+    let inputs: String = inputs.iter().map(declare).collect();
+    let text =
+        format!("(version: 1, {sections}\ninputs: {{\n{inputs}}},\nnodes: {{ {nodes} }},\noutputs: {outputs:?})");
+    Graph::parse(&text).unwrap()
+}
+
+pub fn floats(shape: &[usize], values: &[f32]) -> Tensor {
+    Tensor::from_f32(shape, values).unwrap()
+}
+
+/// The outputs by the reference and, with Vulkan, on the device at its best and as `portable`.
+pub fn results(graph: &Graph, inputs: &Tensors) -> Vec<(&'static str, Tensors)> {
+    let reference = ("the reference", graph.reference(inputs).unwrap().outputs().clone());
+    #[cfg(feature = "vulkan")]
+    let runs = [("the device", crate::common::device().target()), ("portable", Target::portable())]
+        .map(|(label, target)| (label, session(graph, &target).run(inputs).unwrap()));
+    #[cfg(not(feature = "vulkan"))]
+    let runs = [];
+    [reference].into_iter().chain(runs).collect()
+}
+
+#[cfg(feature = "vulkan")]
+pub fn session(graph: &Graph, target: &Target) -> graphrun::Session {
+    graphrun::Session::with_target(&crate::common::device(), graph, target).unwrap()
+}
+
+/// Checks that each of [`results`] has these outputs, to within `tolerance`.
+#[track_caller]
+pub fn expect(graph: &Graph, tolerance: f32, expected: &[(&str, &[f32])]) {
+    for (label, outputs) in results(graph, &Tensors::new()) {
+        for &(name, expected) in expected {
+            let found = outputs[name].to_f32();
+            let is_close = |(a, b): (&f32, &f32)| a == b || (a - b).abs() <= tolerance;
+            let agrees = found.len() == expected.len() && found.iter().zip(expected).all(is_close);
+            assert!(agrees, "{label} gives {name} = {:?}, not {:?}", head(&found), head(expected));
+        }
+    }
+}
+
+fn head(values: &[f32]) -> &[f32] {
+    &values[..values.len().min(24)]
+}
+
+/// Checks that the graph plans and that each of [`results`] is within the reference's tolerance.
+#[track_caller]
+pub fn matches_reference(graph: &Graph) {
+    graph.plan(&Target::portable()).unwrap();
+    let reference = graph.reference(&Tensors::new()).unwrap();
+    for (label, outputs) in results(graph, &Tensors::new()) {
+        reference.compare(&outputs).iter().for_each(|output| assert!(output.passes(), "on {label}, {output}"));
+    }
+}
+
+/// Checks that `result` is an error of this kind, whose report holds all of `words`.
+#[track_caller]
+pub fn fails<T: Debug>(result: Result<T>, kind: ErrorKind, words: &[&str]) -> Error {
+    let error = result.unwrap_err();
+    assert!(error.kind() == kind && words.iter().all(|word| error.to_string().contains(word)), "{words:?}: {error:?}");
+    error
+}
+
+pub fn h100() -> Target {
+    Target::load("tests/targets/h100.ron").unwrap()
+}
+
+/// `target` with other values in some one-line fields of its profile.
+pub fn edited(target: &Target, changes: &[(&str, &str)]) -> Target {
+    let mut lines: Vec<String> = target.to_ron().lines().map(str::to_owned).collect();
+    for (field, value) in changes {
+        let line = lines.iter_mut().find(|line| line.starts_with(&format!("    {field}: "))).unwrap();
+        *line = format!("    {field}: {value},");
+    }
+    Target::parse(&lines.join("\n")).unwrap()
+}
+
+/// One target for each tier of kernels: plain, KHR matrices and NV2 matrices.
+pub fn tiers() -> [Target; 3] {
+    [Target::portable(), h100().without_workgroup_matrices(), h100()]
+}
+
+/// One of the lists in a plan's JSON: `steps`, `load_steps` or `folded`.
+pub fn listed(plan: &Plan, list: &str) -> Vec<Value> {
+    serde_json::from_str::<Value>(&plan.to_json()).unwrap()[list].as_array().unwrap().clone()
+}
+
+pub fn kernels(plan: &Plan) -> Vec<&str> {
+    plan.steps().iter().map(|step| step.kernel()).collect()
+}
