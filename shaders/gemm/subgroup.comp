@@ -8,34 +8,46 @@ const uint DOWN = INNER_ROWS / MATRIX_M, ACROSS = INNER_COLUMNS / MATRIX_N;
 Sums sums[DOWN][ACROSS];
 
 // Which thread holds which sum is the driver's secret. So each strip of matrices goes through
-// shared memory, from which threads take whole vectors for the epilogue.
-void finish_sums(uvec2 corner) {
-    const uint LINE_WORDS = INNER_COLUMNS / 4 + 1, STRIP = MATRIX_M * INNER_COLUMNS;
-    const uint VECTORS = (STRIP / OUT_WIDTH + SUBGROUP_SIZE - 1) / SUBGROUP_SIZE;
-    uint start = gl_SubgroupID * MATRIX_M * LINE_WORDS;
+// shared memory, from which each thread takes VECTORS whole vectors for the epilogue.
+const uint STRIP = MATRIX_M * INNER_COLUMNS, STRIP_LINE = INNER_COLUMNS / 4 + 1;
+const uint VECTORS = (STRIP / OUT_WIDTH + SUBGROUP_SIZE - 1) / SUBGROUP_SIZE;
+uvec2 corner;
+
+// Where this thread's vector `v` lies in the strip, and among all the results; false if it has none.
+bool find_vector(uint strip, uint v, out uvec2 inside, out uvec3 at) {
+    uint element = (v * SUBGROUP_SIZE + gl_SubgroupInvocationID) * OUT_WIDTH;
+    inside = uvec2(element / INNER_COLUMNS, element % INNER_COLUMNS);
+    at = uvec3(tile.out_batch, corner + uvec2(strip * MATRIX_M, 0) + inside);
+    return (STRIP % (OUT_WIDTH * SUBGROUP_SIZE) == 0 || element < STRIP) && at.y < a_ROWS && at.z < b_ROWS;
+}
+
+#ifdef PRELOADS
+Held preloaded[DOWN][VECTORS];
+#define PRELOADED(strip, v) , preloaded[strip][v]
+#else
+#define PRELOADED(strip, v)
+#endif
+
+void finish_sums() {
+    uint start = gl_SubgroupID * MATRIX_M * STRIP_LINE;
+    uvec2 inside;
+    uvec3 at;
     EACH(i, DOWN) {
         subgroupBarrier();
-        EACH(j, ACROSS) coopMatStore(sums[i][j], staged, start + j * MATRIX_N / 4, LINE_WORDS, gl_CooperativeMatrixLayoutRowMajor);
+        EACH(j, ACROSS) coopMatStore(sums[i][j], staged, start + j * MATRIX_N / 4, STRIP_LINE, gl_CooperativeMatrixLayoutRowMajor);
         subgroupBarrier();
 
+        // The epilogue's loads for the whole strip go out before its first store.
         OUT values[VECTORS][OUT_WIDTH];
-        EACH(pass, 2) EACH(v, VECTORS) {
-            uint element = (v * SUBGROUP_SIZE + gl_SubgroupInvocationID) * OUT_WIDTH;
-            uvec2 inside = uvec2(element / INNER_COLUMNS, element % INNER_COLUMNS);
-            uvec3 at = uvec3(tile.out_batch, corner + uvec2(i * MATRIX_M, 0) + inside);
-            if (element >= STRIP || at.y >= a_ROWS || at.z >= b_ROWS) continue;
-            // The epilogue's loads for the whole strip go out before its first store.
-            if (pass == 0) {
-                float result[OUT_WIDTH];
-                EACH(w, OUT_WIDTH / 4) {
-                    vec4 four = uintBitsToFloat(staged[start + inside.x * LINE_WORDS + inside.y / 4 + w]);
-                    EACH(e, 4) result[4 * w + e] = four[e];
-                }
-                evaluate(at, result, values[v]);
-            } else {
-                store(at, values[v]);
+        EACH(v, VECTORS) if (find_vector(i, v, inside, at)) {
+            float result[OUT_WIDTH];
+            EACH(w, OUT_WIDTH / 4) {
+                vec4 four = uintBitsToFloat(staged[start + inside.x * STRIP_LINE + inside.y / 4 + w]);
+                EACH(e, 4) result[4 * w + e] = four[e];
             }
+            evaluate(at, result, values[v] PRELOADED(i, v));
         }
+        EACH(v, VECTORS) if (find_vector(i, v, inside, at)) store(at, values[v]);
     }
 }
 
@@ -45,9 +57,15 @@ void main() {
     const uint GRID_COLUMNS = b_TILE / INNER_COLUMNS;
     uvec2 own = uvec2(gl_SubgroupID / GRID_COLUMNS * INNER_ROWS, gl_SubgroupID % GRID_COLUMNS * INNER_COLUMNS);
     EACH(i, DOWN) EACH(j, ACROSS) sums[i][j] = Sums(0.0);
+    corner = uvec2(tile.a_first, tile.b_first) + own;
 
     a_prefetch(tile.first_k);
     b_prefetch(tile.first_k);
+#ifdef PRELOADS
+    uvec2 inside;
+    uvec3 at;
+    EACH(i, DOWN) EACH(v, VECTORS) if (find_vector(i, v, inside, at)) preloaded[i][v] = preload(at);
+#endif
     for (uint k = tile.first_k; k < tile.end_k; k += TILE_DEPTH) {
         a_stash(k);
         b_stash(k);
@@ -67,5 +85,5 @@ void main() {
         }
         barrier();
     }
-    finish_sums(uvec2(tile.a_first, tile.b_first) + own);
+    finish_sums();
 }

@@ -1,9 +1,9 @@
 //! `graphrun FILE.ron`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
-use graphrun::{Comparison, Tensor, TensorFile};
+use graphrun::{Comparison, Graph, Tensor, TensorFile, Tensors};
 use serde_json::json;
 
 use super::options::{GraphArgs, SessionArgs};
@@ -15,13 +15,13 @@ pub struct RunArgs {
     #[command(flatten)]
     graph: GraphArgs,
     /// Write the outputs to a .safetensors, .npz, .npy or .gguf file
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "[NAME=]FILE")]
     output: Option<PathBuf>,
     /// Compare the outputs with the CPU reference
     #[arg(long)]
     check: bool,
     /// Compare the outputs with those in this file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "[NAME=]FILE")]
     expect: Option<PathBuf>,
     #[command(flatten)]
     session: SessionArgs,
@@ -32,28 +32,27 @@ pub struct RunArgs {
 
 pub fn run(args: RunArgs) -> Outcome {
     let (graph, inputs) = args.graph.load()?;
-    // `-o NAME=x.npy` picks one output, as `-i` names one input.
-    let picked = args
-        .output
-        .as_ref()
-        .and_then(|path| path.to_str()?.split_once('='))
-        .filter(|(name, _)| graph.output_names().any(|output| output == *name));
+    let output = args.output.as_deref().map(|argument| named(&graph, argument));
+    // A slip in the name is found now, and not after a long run.
+    let is_known = |path: &Path| {
+        ["safetensors", "npz", "npy", "gguf"]
+            .iter()
+            .any(|known| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(known)))
+    };
+    if let Some((_, path)) = output.filter(|(_, path)| !is_known(path)) {
+        return Err(Failure::usage(format!("{} must end in .safetensors, .npz, .npy or .gguf", path.display())));
+    }
     let mut references = Vec::new();
-    if let Some(path) = &args.expect {
-        let (expected, first) = (TensorFile::open(path)?.tensors()?, graph.output_names().next().unwrap_or_default());
-        if expected.is_empty() {
-            return Err(Failure::usage(format!("{} holds no tensors to compare with", path.display())));
-        }
-        let named = expected.iter().map(|(name, tensor)| (if name.is_empty() { first } else { name }, tensor.clone()));
-        references.push(("expect", graph.expecting(&inputs, named.collect())?));
+    if let Some(argument) = &args.expect {
+        references.push(("expect", graph.expecting(&inputs, expected(&graph, argument)?)?));
     }
 
     let (device, target) = args.session.device.open()?;
     let outputs = args.session.session(&device, &graph, &target)?.run(&inputs)?;
-    match (picked, &args.output) {
-        (Some((name, path)), _) => graphrun::Tensors::new().with(name, outputs[name].clone()).save(path)?,
-        (None, Some(path)) => outputs.save(path)?,
-        (None, None) => {}
+    match output {
+        Some((Some(name), path)) => Tensors::new().with(name, outputs[name].clone()).save(path)?,
+        Some((None, path)) => outputs.save(path)?,
+        None => {}
     }
     if args.check {
         references.push(("check", graph.reference(&inputs)?));
@@ -81,6 +80,28 @@ pub fn run(args: RunArgs) -> Outcome {
     let wrong: Vec<&str> =
         comparisons.iter().flat_map(|(_, all)| all).filter(|c| !c.passes()).map(Comparison::name).collect();
     if wrong.is_empty() { Ok(()) } else { Err(Failure::failed(format!("these outputs do not match: {wrong:?}"))) }
+}
+
+/// Splits `NAME=FILE`, where that names an output.
+fn named<'a>(graph: &Graph, argument: &'a Path) -> (Option<&'a str>, &'a Path) {
+    let parts = argument.to_str().and_then(|text| text.split_once('='));
+    let parts = parts.filter(|(name, _)| graph.output_names().any(|output| output == *name));
+    parts.map_or((None, argument), |(name, path)| (Some(name), Path::new(path)))
+}
+
+fn expected(graph: &Graph, argument: &Path) -> Result<Tensors, Failure> {
+    let (name, path) = named(graph, argument);
+    let file = TensorFile::open(path)?;
+    let (stored, outputs): (Vec<&str>, Vec<&str>) = (file.names().collect(), graph.output_names().collect());
+    match (name, &stored[..], &outputs[..]) {
+        (Some(name), &[only], _) | (None, &[only @ ""], &[name]) => Ok(Tensors::new().with(name, file.tensor(only)?)),
+        (Some(name), ..) => Ok(Tensors::new().with(name, file.tensor(name)?)),
+        (None, [""], _) => {
+            Err(Failure::usage(format!("say which output {0} is, as in --expect NAME={0}", path.display())))
+        }
+        (None, [], _) => Err(Failure::usage(format!("{} holds no tensors to compare with", path.display()))),
+        (None, ..) => Ok(file.tensors()?),
+    }
 }
 
 struct Summary<'a> {

@@ -121,20 +121,22 @@ impl Kernel {
         coordinate: usize,
         width: usize,
     ) -> &mut Self {
-        let body = self.formula_body(name, formula, space, scalar, coordinate, width);
+        let body = self.formula_body(name, formula, space, scalar, (coordinate, width), None);
         self.function(format!("void {name}(uvec3 at, out {scalar} values[{width}]) {{\n{body}}}\n"));
         self
     }
 
     /// GLSL that sets `values` from `at` and, if the formula has one, the kernel's `result`.
+    ///
+    /// The operand that is `preloaded` comes from `held`, which the function `preload` fetches.
     pub(super) fn formula_body(
         &mut self,
         name: &str,
         formula: &Formula,
         space: &Space,
         scalar: Scalar,
-        coordinate: usize,
-        width: usize,
+        (coordinate, width): (usize, usize),
+        mut preloaded: Option<&Operand>,
     ) -> String {
         let (mut loads, mut steps) = (String::new(), String::new());
         for (index, (definition, kind)) in formula.terms.iter().enumerate() {
@@ -143,7 +145,14 @@ impl Kernel {
                 Definition::Result => "result[i]".to_owned(),
                 Definition::Load(operand) => {
                     self.reader(&id, &space.access(operand), *kind, coordinate, width);
-                    loads += &format!("    {kind} in{index}[{width}]; {id}(at, in{index});\n");
+                    let mut load = format!("{id}(at, in{index})");
+                    if preloaded.take_if(|preloaded| *preloaded == operand).is_some() {
+                        self.function(format!(
+                            "Held preload(uvec3 at) {{ return {id}_FETCH({id}_address, {id}_offset(at)); }}\n"
+                        ));
+                        load = format!("{id}_DECODE(held, {id}_offset(at), in{index})");
+                    }
+                    loads += &format!("    {kind} in{index}[{width}]; {load};\n");
                     format!("in{index}[i]")
                 }
                 Definition::Number(value) => {

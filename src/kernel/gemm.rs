@@ -146,7 +146,14 @@ impl Gemm<'_> {
             Some(partial) => (partial, Space::new([0], [1], [2])),
             None => (self.sink, self.space.clone()),
         };
-        attach_sink(&mut kernel, sink, &space, self.origin.filter(|_| partial.is_none()), width);
+        // A shallow product is over in a moment, so it starts loading its epilogue's operand before anything else.
+        let is_shallow = matches!(tile.tier, Tier::Subgroup([m, n]) if m * n <= 2048)
+            && k <= cx.target.knob("gemm.shallow", 512) as usize;
+        let preloaded = sink.streamed_operand(&space).filter(|_| is_shallow && width == 8 && self.origin.is_none());
+        match preloaded {
+            Some(_) => kernel.define("PRELOADS", 1).sink_from(sink, &space, Scalar::Float, width, "", preloaded),
+            None => attach_sink(&mut kernel, sink, &space, self.origin.filter(|_| partial.is_none()), width),
+        };
         if let (Tier::Workgroup(_), Some(dtype)) = (tile.tier, self.matrices) {
             kernel.matrix_sink(sink, &space, dtype);
         }
@@ -165,17 +172,23 @@ impl Kernel {
     }
 }
 
-fn attach_sink(kernel: &mut Kernel, sink: &Sink, space: &Space, origin: Option<[usize; 2]>, width: usize) {
+fn attach_sink<'a>(
+    kernel: &'a mut Kernel,
+    sink: &Sink,
+    space: &Space,
+    origin: Option<[usize; 2]>,
+    width: usize,
+) -> &'a mut Kernel {
     match origin {
         Some([row, column]) => {
             kernel
                 .uint("FIRST_ROW", row)
                 .uint("FIRST_COLUMN", column)
                 .define("ORIGIN", "uvec3(0, FIRST_ROW, FIRST_COLUMN)");
-            kernel.sink_from(sink, space, Scalar::Float, width, "at += ORIGIN;")
+            kernel.sink_from(sink, space, Scalar::Float, width, "at += ORIGIN;", None)
         }
         None => kernel.sink(sink, space, Scalar::Float, width),
-    };
+    }
 }
 
 /// Adds up the `splits` partial sums of each result, in a fixed order, and finishes it.

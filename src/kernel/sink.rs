@@ -41,6 +41,14 @@ impl Sink {
         access
     }
 
+    /// The operand of the epilogue, such as a residual, that is as large as the output and can be fetched in chunks.
+    pub fn streamed_operand(&self, space: &Space) -> Option<&Operand> {
+        let is_streamed = |operand: &&Operand| {
+            operand.layout.extent() >= operand.layout.len() && space.access(operand).width(2, 8) == 8
+        };
+        self.formula.loads().filter(|operand| !operand.dtype.is_integer()).find(is_streamed)
+    }
+
     /// The number of elements that makes a store 16 bytes, or as near as the dtype comes.
     pub fn best_width(&self) -> usize {
         if matches!(self.output.dtype, DType::F32 | DType::I32) { 4 } else { 8 }
@@ -52,10 +60,11 @@ impl Kernel {
     ///
     /// Its halves, `evaluate` and `store`, serve kernels that load for many results before storing any.
     pub fn sink(&mut self, sink: &Sink, space: &Space, result: Scalar, width: usize) -> &mut Self {
-        self.sink_from(sink, space, result, width, "")
+        self.sink_from(sink, space, result, width, "", None)
     }
 
-    /// The same, with `shift` as GLSL that first moves `at`.
+    /// The same, with `shift` as GLSL that first moves `at`. If an operand is `preloaded`, `evaluate`
+    /// takes what `preload` fetched of it as a last argument, and there is no `finish`.
     pub(super) fn sink_from(
         &mut self,
         sink: &Sink,
@@ -63,10 +72,11 @@ impl Kernel {
         result: Scalar,
         width: usize,
         shift: &str,
+        preloaded: Option<&Operand>,
     ) -> &mut Self {
         let out = Scalar::of(sink.output.dtype);
         self.define("RESULT", result).define("OUT", out).define("OUT_WIDTH", width);
-        let body = self.formula_body("epilogue", &sink.formula, space, out, 2, width);
+        let body = self.formula_body("epilogue", &sink.formula, space, out, (2, width), preloaded);
         let mut enter = shift.to_owned();
         if let Some((position, stride)) = &sink.window {
             self.position("window", position).uint("window_stride", *stride);
@@ -76,10 +86,16 @@ impl Kernel {
         if let (Some((position, stride)), Some(written)) = (&sink.window, self.writes.last_mut()) {
             written.bytes.end += sink.output.dtype.bytes(position.last * stride);
         }
+        let held = if preloaded.is_some() { ", Held held" } else { "" };
         self.function(format!(
-            "void evaluate(uvec3 at, RESULT result[OUT_WIDTH], out OUT values[OUT_WIDTH]) {{ {shift}\n{body}}}
-void finish(uvec3 at, RESULT result[OUT_WIDTH]) {{ OUT values[OUT_WIDTH]; evaluate(at, result, values); store(at, values); }}\n"
+            "void evaluate(uvec3 at, RESULT result[OUT_WIDTH], out OUT values[OUT_WIDTH]{held}) {{ {shift}\n{body}}}\n"
         ));
+        if preloaded.is_none() {
+            self.function(
+                "void finish(uvec3 at, RESULT result[OUT_WIDTH]) {
+    OUT values[OUT_WIDTH]; evaluate(at, result, values); store(at, values);\n}\n",
+            );
+        }
         self
     }
 

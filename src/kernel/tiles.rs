@@ -1,6 +1,6 @@
 //! The GEMM tiles, as data, and the choice among them.
 //!
-//! The rates were fitted on an H100 (docs/performance.md). They only rank tiles, and their order
+//! The rates were fitted on an H200 (docs/performance.md). They only rank tiles, and their order
 //! holds on other GPUs: a large tile is faster per product, and a small one fills the device sooner.
 
 use super::Lowering;
@@ -34,14 +34,17 @@ const fn tile(tier: Tier, size: [u32; 3], rate: f64, resident: usize, latency: f
 }
 
 const TILES: &[Tile] = &[
-    tile(Tier::Workgroup(256), [128, 256, 64], 1200.0, 1, 900.0),
-    tile(Tier::Workgroup(256), [128, 128, 64], 1050.0, 2, 700.0),
+    tile(Tier::Workgroup(256), [128, 256, 64], 960.0, 1, 900.0),
+    tile(Tier::Workgroup(256), [128, 128, 64], 900.0, 2, 700.0),
     tile(Tier::Workgroup(128), [64, 64, 64], 600.0, 4, 450.0),
+    tile(Tier::Subgroup([64, 64]), [256, 128, 32], 1080.0, 1, 900.0),
+    tile(Tier::Subgroup([64, 64]), [128, 128, 32], 1050.0, 2, 700.0),
     tile(Tier::Subgroup([64, 32]), [128, 128, 64], 1000.0, 2, 900.0),
     tile(Tier::Subgroup([32, 32]), [128, 64, 64], 750.0, 2, 700.0),
     tile(Tier::Subgroup([32, 32]), [64, 128, 64], 750.0, 2, 700.0),
     tile(Tier::Subgroup([32, 32]), [64, 64, 64], 620.0, 4, 600.0),
     tile(Tier::Subgroup([16, 16]), [32, 32, 64], 300.0, 8, 500.0),
+    tile(Tier::Subgroup([16, 16]), [32, 32, 16], 150.0, 8, 400.0),
     tile(Tier::Tiled([8, 16]), [128, 128, 16], 168.0, 2, 2200.0),
     tile(Tier::Tiled([8, 8]), [128, 64, 16], 152.0, 4, 1400.0),
     tile(Tier::Tiled([8, 4]), [64, 64, 16], 110.0, 6, 800.0),
@@ -101,7 +104,11 @@ impl Tile {
         let has_tier = match (self.tier, problem.matrices) {
             (Tier::Tiled(_), None) => true,
             (Tier::Subgroup([m, n]), Some(dtype)) => {
-                cx.caps.subgroup_matrix(dtype).is_some() && m * n <= MOST_SUMS * subgroup_size
+                cx.caps.subgroup_matrix(dtype).is_some_and(|shape| {
+                    // A step is unrolled. With narrow subgroups and small matrices, as on lavapipe, a large one takes a minute to compile.
+                    m * n <= MOST_SUMS * subgroup_size
+                        && m * n * self.size[2] <= shape.m * shape.n * shape.k * subgroup_size.max(8)
+                })
             }
             (Tier::Workgroup(threads), Some(dtype)) => cx.caps.has_workgroup_matrix(dtype, threads, self.size),
             _ => false,

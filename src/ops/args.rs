@@ -35,6 +35,11 @@ pub fn is_i32(number: f64) -> bool {
     f64::from(number as i32) == number
 }
 
+/// Whether the integer type `dtype` has `number` among its values.
+pub fn holds(dtype: DType, number: f64) -> bool {
+    is_i32(number) && (dtype == DType::I32 || (0.0..=if dtype == DType::Bool { 1.0 } else { 255.0 }).contains(&number))
+}
+
 /// The dtype of a result made from `operands`: theirs where they agree, and `F32` where they do not.
 /// Integers of different types meet in `I32`, and numbers go along with the tensors if they can.
 pub fn common_dtype<'a>(operands: impl IntoIterator<Item = &'a Arg> + Clone) -> DType {

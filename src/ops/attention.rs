@@ -126,12 +126,14 @@ impl Heads<'_> {
     fn on_subgroups(&self, cx: &Lowering, dtype: DType) -> Option<(Kernel, [usize; 2])> {
         let (shape, subgroup_size) = (cx.caps.subgroup_matrix(dtype)?, cx.caps.subgroup_size?);
         let lanes = subgroup_size / shape.m;
-        // The largest blocks that fit; each thread needs eight scores at least, to store them as one word.
-        [(4, 64), (2, 32), (1, 16)].into_iter().find_map(|(subgroups, keys)| {
+        // The largest blocks that fit; each thread needs eight scores at least, to store them as one
+        // word, and narrow subgroups take few keys, or their unrolled code would take minutes to compile.
+        [(4, 64), (2, 32), (2, 16), (1, 16)].into_iter().find_map(|(subgroups, keys)| {
             let (queries, threads) = (subgroups * shape.m, subgroups * subgroup_size);
             let shared_bytes =
                 16 * (keys * (self.depth.max(self.value_depth) as u32 / 8 + 1) + queries * (keys / 4 + 1));
-            (shared_bytes <= cx.caps.shared_bytes && threads <= cx.caps.max_threads && keys >= 8 * lanes).then(|| {
+            let fits = shared_bytes <= cx.caps.shared_bytes && threads <= cx.caps.max_threads && queries <= keys;
+            (fits && (8 * lanes..=2 * subgroup_size).contains(&keys)).then(|| {
                 let mut kernel = Kernel::new(shader!("attention/subgroup.comp"), "attention_coopmat", threads);
                 for (name, access) in ["q", "k", "v"].into_iter().zip(&self.operands) {
                     kernel.indexed(name, access, false);

@@ -1,6 +1,6 @@
 //! `Cpy`, `Concat` and `Pad`, and the kernels that evaluate a formula on its own.
 
-use super::args::{common_dtype, is_i32};
+use super::args::{common_dtype, holds};
 use super::{Args, Built, Map, Op, OpDef, Task, op};
 use crate::error::{Result, unsupported};
 use crate::kernel::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, shader};
@@ -64,6 +64,9 @@ fn pad(args: &Args) -> Built {
         }
     };
     let (before, after, value) = (counts("before")?, counts("after")?, args.number("value")?.unwrap_or(0.0));
+    if x.is_integer() && !holds(x.dtype, value) {
+        return Err(args.error("value", format_args!("is {value}, which {} cannot hold", x.dtype)));
+    }
     let shape = (0..x.shape.len()).map(|axis| before[axis] + x.shape[axis] + after[axis]).collect();
     Ok((Op::Pad(Pad { before, mode, value }), x.dtype, shape))
 }
@@ -210,9 +213,6 @@ impl Pad {
         kernel.array("BEFORE", "int", column(2), |kernel, name, count| _ = kernel.int(name, count as i32));
         kernel.array("STRIDES", "uint", column(3), |kernel, name, stride| _ = kernel.uint(name, stride));
         match scalar {
-            Scalar::Int if !is_i32(self.value) => {
-                return Err(unsupported!("{} cannot be padded with {}", x.dtype, self.value));
-            }
             Scalar::Int => kernel.int("FILL", self.value as i32),
             Scalar::Float => kernel.float("FILL", self.value),
         };

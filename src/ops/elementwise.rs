@@ -1,6 +1,6 @@
 //! Elementwise ops. They have no kernels of their own: each adds terms to a formula.
 
-use super::args::{common_dtype, is_i32};
+use super::args::{common_dtype, holds, is_i32};
 use super::{Arg, Args, Built, Op, OpDef, op};
 use crate::error::Result;
 use crate::kernel::{Formula, Scalar, Term};
@@ -121,7 +121,14 @@ fn select(args: &Args) -> Built {
     if !cond.dtype.is_integer() {
         return Err(args.error("cond", format_args!("must be Bool, and is {}", cond.dtype)));
     }
-    let dtype = common_dtype([a, b]);
+    let dtype = match common_dtype([a, b]) {
+        dtype
+            if dtype.is_integer() && [a, b].iter().filter_map(|arg| arg.number).any(|number| !holds(dtype, number)) =>
+        {
+            DType::I32
+        }
+        dtype => dtype,
+    };
     Ok((Op::Map(Map::Where(Scalar::of(dtype))), dtype, broadcast(&[cond, a, b])?))
 }
 

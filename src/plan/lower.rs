@@ -65,7 +65,7 @@ pub fn lower(ir: &Ir, groups: &Groups, target: &Target) -> Result<Plan> {
                 node: task.node.name.clone(),
                 op: task.node.kind,
                 inserted: task.node.inserted.as_ref().map(|inserted| inserted.reason.clone()),
-                result: format!("{} {:?}", node.dtype, task.sink.output.shape()),
+                result: format!("{} {:?}", task.node.dtype, task.node.shape()),
                 dispatch,
                 follows_barrier: false,
             });

@@ -118,7 +118,7 @@ pub struct Step {
     node: String,
     op: &'static str,
     inserted: Option<String>,
-    /// The type of what its node writes.
+    /// Its node's dtype and shape.
     result: String,
     pub(crate) dispatch: Dispatch,
     pub(crate) follows_barrier: bool,

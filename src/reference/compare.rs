@@ -18,6 +18,8 @@ pub struct Tolerance {
     depth: u32,
     /// Whether something inexact was turned into an integer on the way, which may fall either side of a boundary.
     may_jump: bool,
+    /// Whether values were quantised on the way. Equally good encoders then differ anywhere, so only the overall error counts.
+    is_overall: bool,
 }
 
 impl Tolerance {
@@ -36,6 +38,7 @@ pub fn tolerances(ir: &Ir) -> HashMap<String, Tolerance> {
                 unit: a.unit.max(b.unit),
                 depth: a.depth.max(b.depth),
                 may_jump: a.may_jump || b.may_jump,
+                is_overall: a.is_overall || b.is_overall,
             });
         let only_moves = matches!(
             node.op,
@@ -51,7 +54,8 @@ pub fn tolerances(ir: &Ir) -> HashMap<String, Tolerance> {
                 if first == dtype {
                     0.0
                 } else {
-                    8.0 * blocks::storage_error(dtype)
+                    blocks::storage_error(dtype)
+                        * if dtype.block_len() == 32 && inherited.unit == 0.0 { 0.2 } else { 2.0 }
                 }
             }
             _ if only_moves && inherited.unit == 0.0 => 0.0,
@@ -62,6 +66,7 @@ pub fn tolerances(ir: &Ir) -> HashMap<String, Tolerance> {
         tolerances.push(Tolerance {
             unit: inherited.unit.max(unit),
             depth: inherited.depth + u32::from(unit > 0.0),
+            is_overall: inherited.is_overall || (node.dtype.is_quantised() && unit > 0.0),
             may_jump: inherited.may_jump || (node.is_computed() && node.dtype.is_integer() && is_inexact),
         });
     }
@@ -80,7 +85,8 @@ fn unit(dtype: DType) -> f64 {
 /// One output beside what was expected. `Display` gives the verdict in a line.
 ///
 /// An element passes when it is within tolerance × (|expected| + the mean of |expected|). The
-/// tolerance follows from the dtypes and the number of operations that led to the output.
+/// tolerance follows from the dtypes and the number of operations that led to the output. Where
+/// the graph quantises, the error is instead the root-mean-square one of the whole output.
 ///
 /// ```
 /// use graphrun::{Graph, Tensor, Tensors};
@@ -120,6 +126,12 @@ impl Comparison {
             return Self { name, error: 0.0, tolerance, passes: true, complaint: None };
         }
         let (results, expected) = (result.to_f64(), expected.to_f64());
+        if rule.is_overall {
+            let norm = |values: &mut dyn Iterator<Item = f64>| values.map(|value| value * value).sum::<f64>().sqrt();
+            let distance = norm(&mut results.iter().zip(&expected).map(|(a, b)| a - b));
+            let error = distance / norm(&mut expected.iter().copied()).max(f64::MIN_POSITIVE);
+            return Self { name, error, tolerance, passes: error <= tolerance, complaint: None };
+        }
         let finite = || expected.iter().filter(|value| value.is_finite());
         let floor = finite().map(|value| value.abs()).sum::<f64>() / finite().count().max(1) as f64;
         // Arithmetic may flush subnormals, and f16's are coarse.
@@ -163,7 +175,7 @@ impl Comparison {
         self.passes
     }
 
-    /// The largest relative error of any element.
+    /// The relative error: the largest of any element, unless the graph quantises.
     pub fn error(&self) -> f64 {
         self.error
     }
