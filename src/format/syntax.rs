@@ -42,6 +42,10 @@ pub enum Kind {
 }
 
 pub fn parse(text: &str) -> Result<Value> {
+    if text.bytes().filter(|&byte| byte == b',').count() > limits::ITEMS {
+        let error = invalid!("the graph has more than the limit of {} fields and list items", limits::ITEMS);
+        return Err(error.help(r#"keep data in a file, as with File("x.npy"), and make like layers with Repeat"#));
+    }
     let options = ron::Options::default().with_recursion_limit(2 * limits::NESTING);
     Parser { text, options }.value(text)
 }

@@ -31,6 +31,11 @@ fn the_size_of_a_graph_file() {
 }
 
 #[test]
+fn items_in_a_graph_file() {
+    fails(plan("", &format!("[{}]", "a,".repeat(8_000_000))), ErrorKind::Invalid, &["limit of 1000000 fields"]);
+}
+
+#[test]
 fn nesting() {
     for open in ["[", "(", "(a: ", "{\"a\": ", "Some(", "A("] {
         fails(plan("", &open.repeat(100_000)), ErrorKind::Invalid, &["limit of 32"]);
