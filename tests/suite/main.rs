@@ -9,6 +9,7 @@ mod cache;
 #[cfg(feature = "cli")]
 mod cli;
 mod deform;
+mod docs;
 #[cfg(feature = "vulkan")]
 mod faults;
 mod files;

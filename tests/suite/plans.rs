@@ -1,9 +1,11 @@
 //! The plans of the shipped graphs. Read a changed snapshot before accepting it with `INSTA_UPDATE=always`.
 
+use std::collections::HashMap;
+
 use graphrun::{DType, Target};
 
 use crate::models::{load, shipped};
-use crate::support::{graph, h100, listed, tiers};
+use crate::support::{graph, graph_with, h100, listed, tiers};
 
 /// A graph with no snapshot fails too, since insta accepts nothing unless it is told to.
 #[test]
@@ -59,6 +61,20 @@ fn each_copy_for_a_matmul_gives_its_reason_whether_it_runs_or_is_folded() {
         let entries = listed(&graph.plan(&target).unwrap(), list);
         let reasons: Vec<&str> = entries.iter().filter_map(|entry| entry["inserted"].as_str()).collect();
         assert_eq!(reasons, ["bf16 matmul input", "non-contiguous matmul input"]);
+    }
+}
+
+#[test]
+fn thousands_of_states_whose_old_values_are_read_late_still_plan() {
+    let block = r#"blocks: { "b": (inputs: ["x"], state: { "s": (dtype: F32, shape: [1]) }, outputs: ["y"],
+        nodes: { "new": Store(into: "s", x: "x", axis: 0, at: 0), "old": Softmax(x: "s"), "y": Add(a: "new", b: "old") }) },"#;
+    let nodes = r#""all": Repeat(block: "b", times: 3000, inputs: { "x": "x" })"#;
+    let plan = graph_with(block, &["x: F32 [1]"], nodes, &["all"]).plan(&Target::portable().without_fusion()).unwrap();
+    // Whether or not the planner went on searching, each old value is read or copied before its Store.
+    let places: HashMap<&str, usize> = plan.steps().iter().map(|step| step.node()).zip(0..).collect();
+    for round in 0..3000 {
+        let place = |node: &str| places.get(&*format!("all[{round}].{node}"));
+        assert!(place("s:copy").or(place("old")).unwrap() < place("new").unwrap(), "round {round}");
     }
 }
 
