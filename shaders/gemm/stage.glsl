@@ -37,21 +37,45 @@ void SIDE_prefetch(uint k) {
     }
 }
 
+// The values of a chunk that has been prefetched, with zeros past the depth; true if there are none of those.
+bool SIDE_settle(uint own, uvec2 place, uint k, out float v[8]) {
+    uvec3 at = SIDE_chunk(place, k);
+    uint valid = HAS_CHUNK_TAIL != 0 && SIDE_ALONG_DEPTH != 0 ? DEPTH - min(at.z, DEPTH) : 8;
+    SIDE_values(SIDE_held[own], at, v);
+    EACH(i, 8) v[i] = i < valid ? v[i] : 0.0;
+    return valid >= 8;
+}
+
+#if MATRICES
+// Turns what was prefetched into the word to stash. Done before a barrier, it overlaps with other subgroups' products.
+void SIDE_pack(uint k) {
+    EACH(own, SIDE_OWN_CHUNKS) {
+        uvec2 place;
+        if (!SIDE_place(own, place)) continue;
+        float v[8];
+        bool is_whole = SIDE_settle(own, place, k, v);
+        if (SIDE_IS_RAW == 0 || !is_whole) EACH(i, 4) SIDE_held[own].a[i] = pack_operands(v[2 * i], v[2 * i + 1]);
+    }
+}
+
+// The word at which a chunk or a matrix starts in shared memory, given its first row and k within the tile.
+uint SIDE_word(uint row, uint k) {
+    return SIDE_START + (SIDE_ALONG_DEPTH != 0 ? row * SIDE_LINE_WORDS + k / 8 : k * SIDE_LINE_WORDS + row / 8);
+}
+
+void SIDE_stash() {
+    EACH(own, SIDE_OWN_CHUNKS) {
+        uvec2 place;
+        if (SIDE_place(own, place)) staged[SIDE_word(place.x, place.y)] = SIDE_held[own].a;
+    }
+}
+#else
 void SIDE_stash(uint k) {
     EACH(own, SIDE_OWN_CHUNKS) {
         uvec2 place;
         if (!SIDE_place(own, place)) continue;
-        uvec3 at = SIDE_chunk(place, k);
-        uint valid = HAS_CHUNK_TAIL != 0 && SIDE_ALONG_DEPTH != 0 ? DEPTH - min(at.z, DEPTH) : 8;
         float v[8];
-        SIDE_values(SIDE_held[own], at, v);
-        EACH(i, 8) v[i] = i < valid ? v[i] : 0.0;
-#if MATRICES
-        uvec4 word = SIDE_held[own].a;
-        if (SIDE_IS_RAW == 0 || valid < 8) EACH(i, 4) word[i] = pack_operands(v[2 * i], v[2 * i + 1]);
-        if (SIDE_ALONG_DEPTH == 0) place = place.yx;
-        staged[SIDE_START + place.x * SIDE_LINE_WORDS + place.y / 8] = word;
-#else
+        SIDE_settle(own, place, k, v);
         uint first = SIDE_START + place.y * SIDE_LINE_WORDS + place.x / 4;
 #if SIDE_ALONG_DEPTH
         EACH(i, 8) staged[first + i * SIDE_LINE_WORDS][place.x % 4] = floatBitsToUint(v[i]);
@@ -59,20 +83,14 @@ void SIDE_stash(uint k) {
         staged[first] = hold(v).a;
         staged[first + 1] = hold(v).b;
 #endif
-#endif
     }
-}
-
-#if MATRICES
-// The word at which a matrix starts in shared memory, given its first row and k within the tile.
-uint SIDE_word(uint row, uint k) {
-    return SIDE_START + (SIDE_ALONG_DEPTH != 0 ? row * SIDE_LINE_WORDS + k / 8 : k * SIDE_LINE_WORDS + row / 8);
 }
 #endif
 
 #else
 void SIDE_prefetch(uint k) {}
-void SIDE_stash(uint k) {}
+void SIDE_pack(uint k) {}
+void SIDE_stash() {}
 #endif
 
 // Matrix A is rows × depth and matrix B is depth × rows, so the same lines are rows of one and columns of the other.

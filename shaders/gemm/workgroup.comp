@@ -38,9 +38,11 @@
 
 void stage(uint k) {
 #if SHARED_WORDS > 0
+    a_pack(k);
+    b_pack(k);
     barrier();
-    a_stash(k);
-    b_stash(k);
+    a_stash();
+    b_stash();
     barrier();
     if (k + TILE_DEPTH < tile.end_k) {
         a_prefetch(k + TILE_DEPTH);

@@ -61,17 +61,24 @@ impl<'a> Params<'a> {
         fuel: &'a Fuel,
     ) -> Result<Self> {
         let mut params = Self { own: IndexMap::new(), outer: None, fuel };
+        // For a name that inputs can bind, its default if it has one. An input is only checked
+        // against a name that is set or computed.
+        let default = |name: &str| match document.body.params.get(name) {
+            _ if settings.contains_key(name) => None,
+            Some(expr) => expr.as_number().map(Some),
+            None => Some(None),
+        };
         for (input, (tensor, _)) in &document.inputs {
             let given = shapes.get(input.as_str()).filter(|shape| shape.len() == tensor.shape.len());
             for (dimension, &size) in tensor.shape.iter().zip(given.into_iter().flatten()) {
-                // A name that is set or computed is not bound: the input is checked against it.
-                let Some(name) = dimension.as_name().filter(|name| !settings.contains_key(*name)) else { continue };
-                let default = match document.body.params.get(name).map(Expr::as_number) {
-                    Some(None) => continue,
-                    default => default.flatten(),
-                };
-                let value = size as f64;
-                params.own.entry(name).or_insert(Param { value, is_bound: default != Some(value) });
+                if let Some(name) = dimension.as_name().filter(|name| default(name).is_some()) {
+                    params.own.entry(name).or_insert(Param { value: size as f64, is_bound: true });
+                }
+            }
+        }
+        for name in document.inputs.values().flat_map(|(tensor, _)| &tensor.shape).filter_map(Expr::as_name) {
+            if let Some(Some(value)) = default(name) {
+                params.own.entry(name).or_insert(Param { value, is_bound: true });
             }
         }
         let declared = document.body.params.iter().chain(settings).map(|(name, expr)| (name.as_str(), expr));

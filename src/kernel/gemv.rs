@@ -41,8 +41,9 @@ impl Gemv<'_> {
             8
         };
         let items = batches * m.div_ceil(rows) * n.div_ceil(columns);
-        let most_lanes = if along_depth && !is_large || k > 1 << 14 { threads } else { 32 };
-        let wanted_lanes = k.div_ceil(step).min((cx.busy_threads() / items).max(if along_depth { 16 } else { 4 }));
+        // Enough lanes to fill the device, and where they read side by side, to leave each only a few rounds.
+        let (least_lanes, most_lanes) = if along_depth { (k / 32, threads) } else { (4, 32) };
+        let wanted_lanes = k.div_ceil(step).min((cx.busy_threads() / items).max(least_lanes));
         let lanes = knob("gemv.lanes", power_of_two(wanted_lanes, most_lanes as u32) as usize);
 
         // The depth is also cut across workgroups where lanes alone leave the device idle or the loop long.

@@ -22,6 +22,8 @@ pub struct Commands {
     raw: vk::CommandBuffer,
     fence: vk::Fence,
     is_pending: bool,
+    /// The pipeline that the recording has bound last.
+    bound: vk::Pipeline,
 }
 
 /// `params` as a shader reads them, once `address` has given each buffer a place.
@@ -54,7 +56,8 @@ impl Launch {
 impl Commands {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         let (pool, raw, fence) = (vk::CommandPool::null(), vk::CommandBuffer::null(), vk::Fence::null());
-        let mut commands = Self { context: context.clone(), pool, raw, fence, is_pending: false };
+        let mut commands =
+            Self { context: context.clone(), pool, raw, fence, is_pending: false, bound: vk::Pipeline::null() };
         let (device, failed) = (&context.raw, failed("making a command buffer"));
         // SAFETY: the device is alive, and `drop` destroys whichever of these were made.
         unsafe {
@@ -82,6 +85,7 @@ impl Commands {
                 .map_err(failed("recording"))?;
         }
         self.context.count(|counts| counts.recordings += 1);
+        self.bound = vk::Pipeline::null();
         self.transfer_barrier();
         Ok(())
     }
@@ -147,7 +151,9 @@ impl Commands {
         // SAFETY: the buffer is recording. The plan has checked the counts and the size of the push constants
         // against this device, and has worked out that every address the kernel forms lies within its buffers.
         unsafe {
-            self.context.raw.cmd_bind_pipeline(self.raw, vk::PipelineBindPoint::COMPUTE, launch.pipeline);
+            if std::mem::replace(&mut self.bound, launch.pipeline) != launch.pipeline {
+                self.context.raw.cmd_bind_pipeline(self.raw, vk::PipelineBindPoint::COMPUTE, launch.pipeline);
+            }
             self.context.raw.cmd_push_constants(
                 self.raw,
                 self.context.layout,
