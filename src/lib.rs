@@ -32,6 +32,8 @@ mod format;
 mod graph;
 mod io;
 mod ir;
+// Only a device reads the source and parameters of a kernel.
+#[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
 mod kernel;
 mod limits;
 #[cfg(feature = "vulkan")]
