@@ -4,7 +4,7 @@ use graphrun::{DType, Device, DeviceOptions, ErrorKind, Graph, Session, Tensor, 
 
 use crate::common::{device, fresh_device};
 use crate::models::llama;
-use crate::support::{fails, floats, graph, graph_with, kernels, session};
+use crate::support::{fails, floats, graph, graph_with, session};
 
 fn small_weights() -> Tensors {
     let weight = |(seed, (name, shape)): (usize, (String, Vec<usize>))| {
@@ -35,10 +35,12 @@ fn a_decoder_keeps_its_promises_from_prompt_to_tokens() {
     let mut session = Session::new(&device, &graph).unwrap();
     let first = session.run(&tokens(0..21)).unwrap();
 
-    // Other prompts of the same tile class.
-    let (seen, class) = (device.statistics(), kernels(session.plan(&tokens(0..21)).unwrap()).join(" "));
-    for length in [19, 23, 22] {
-        assert_eq!(kernels(session.plan(&tokens(0..length)).unwrap()).join(" "), class);
+    // Tiles and lanes go by powers of two, so every length between these two is in the class of one of them.
+    for length in [17, 31] {
+        session.run(&tokens(0..length)).unwrap();
+    }
+    let seen = device.statistics();
+    for length in (18..31).chain([22]) {
         session.run(&tokens(0..length)).unwrap();
     }
     assert_eq!(device.statistics().pipelines, seen.pipelines, "a new prompt length builds no pipeline");
