@@ -127,8 +127,8 @@ impl Caps {
 /// assert_eq!(portable.name(), "portable");
 /// assert_eq!(Target::parse(&portable.to_ron())?, portable);
 ///
-/// let h100 = Target::load("tests/targets/h100.ron")?;
-/// assert_ne!(h100.clone().without_workgroup_matrices(), h100.without_subgroup_matrices().without_fusion());
+/// let h200 = Target::load("tests/targets/h200.ron")?;
+/// assert_ne!(h200.clone().without_workgroup_matrices(), h200.without_subgroup_matrices().without_fusion());
 /// # Ok::<(), graphrun::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]

@@ -109,7 +109,7 @@ impl Heads<'_> {
         let block =
             if is_large && self.depth.is_multiple_of(32) && self.value_depth.is_multiple_of(32) { 128 } else { 64 };
         let (threads, queries, keys) =
-            (knob("attention.threads", 2 * block), knob("attention.queries", block), knob("attention.keys", 64));
+            (knob("attention.threads", 2 * block), knob("attention.queries", block), knob("attention.keys", block));
         let products = [[queries, keys, self.depth as u32], [queries, self.value_depth as u32, keys]];
         products.iter().all(|&size| cx.caps.has_workgroup_matrix(dtype, threads, size)).then(|| {
             let mut kernel = Kernel::new(shader!("attention/workgroup.comp"), "attention_coopmat2", threads);

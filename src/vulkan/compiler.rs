@@ -31,7 +31,7 @@ pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
         });
         Compiler::new()?.compile_into_spirv(source, ShaderKind::Compute, program.shader.name, "main", Some(&options))
     };
-    attempt().map(|spirv| spirv.as_binary_u8().to_vec()).map_err(|cause| {
+    attempt().map(|spirv| inline_everything(spirv.as_binary().to_vec()).into_iter().flat_map(u32::to_ne_bytes).collect()).map_err(|cause| {
         let error = Error::new(
             ErrorKind::Failed,
             format!("the kernel {} did not compile, which is a bug in graphrun", program.label),
@@ -40,13 +40,30 @@ pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
     })
 }
 
+/// Asks for every function to be inlined, which GLSL has no way to say.
+///
+/// NVIDIA's compiler otherwise keeps a large one as a call, around which a GEMM's sums go through memory.
+fn inline_everything(mut spirv: Vec<u32>) -> Vec<u32> {
+    const HEADER_WORDS: usize = 5;
+    const OP_FUNCTION: u32 = 54;
+    const INLINE: u32 = 1;
+    let mut at = HEADER_WORDS;
+    while let Some(&first) = spirv.get(at) {
+        if first & 0xffff == OP_FUNCTION {
+            spirv[at + 3] |= INLINE;
+        }
+        at += (first >> 16).max(1) as usize;
+    }
+    spirv
+}
+
 #[cfg(test)]
 mod tests {
     use crate::{Graph, Target};
 
     /// CI has no NVIDIA card to run these kernels on, but it can see that they compile.
     #[test]
-    fn every_tier_compiles_for_an_h100() {
+    fn every_tier_compiles_for_an_h200() {
         let text = r#"Graph(
             version: 1,
             inputs: {
@@ -62,9 +79,9 @@ mod tests {
             },
             outputs: ["gram", "other", "blocks", "conv", "deform", "causal", "masked"],
         )"#;
-        let h100 = Target::load("tests/targets/h100.ron").unwrap();
+        let h200 = Target::load("tests/targets/h200.ron").unwrap();
         for (target, tier) in
-            [(h100.clone().without_subgroup_matrices(), "coopmat2"), (h100.without_workgroup_matrices(), "coopmat")]
+            [(h200.clone().without_subgroup_matrices(), "coopmat2"), (h200.without_workgroup_matrices(), "coopmat")]
         {
             for float in [crate::DType::F16, crate::DType::BF16] {
                 let plan = Graph::parse(text).unwrap().set_float(float).unwrap().plan(&target).unwrap();

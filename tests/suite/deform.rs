@@ -2,7 +2,7 @@
 
 use graphrun::{ErrorKind, Graph, Plan, Target};
 
-use crate::support::{edited, fails, graph_with, h100, kernels, listed, matches_reference, tiers};
+use crate::support::{edited, fails, graph_with, h200, kernels, listed, matches_reference, tiers};
 
 const ACTIVATIONS: [&str; 6] = ["Relu(", "LeakyRelu(", "Clamp(min: 0, max: 6, ", "Sigmoid(", "Mish(", "HardSwish("];
 
@@ -35,7 +35,7 @@ fn multiplier(plan: &Plan) -> String {
 
 #[test]
 fn the_path_follows_from_true_channel_counts_and_shows_in_the_plan() {
-    let chosen = |dtype, size, fields| multiplier(&block(dtype, size, fields, "Relu(").plan(&h100()).unwrap());
+    let chosen = |dtype, size, fields| multiplier(&block(dtype, size, fields, "Relu(").plan(&h200()).unwrap());
     // 9 × 14 is small, though padded to 12 × 16 it would not be.
     for (dtype, [channels, filters], path) in
         [("F16", [9, 14], "path: Direct"), ("F32", [64, 64], "path: Gemm"), ("F16", [64, 64], "path: CoopMat")]
@@ -50,7 +50,7 @@ fn the_path_follows_from_true_channel_counts_and_shows_in_the_plan() {
 
 #[test]
 fn a_path_that_the_target_lacks_is_refused() {
-    for (dtype, target) in [("F16", Target::portable()), ("F32", h100())] {
+    for (dtype, target) in [("F16", Target::portable()), ("F32", h200())] {
         let plan = block(dtype, [64, 64, 8], "path: CoopMat", "Relu(").plan(&target);
         fails(plan, ErrorKind::Unsupported, &["\"conv\"", "CoopMat"]);
     }

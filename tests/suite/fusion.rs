@@ -3,7 +3,7 @@
 use graphrun::{Graph, Target};
 
 use crate::models::load;
-use crate::support::{expect, graph, graph_with, h100, listed, matches_reference};
+use crate::support::{expect, graph, graph_with, h200, listed, matches_reference};
 
 fn ops(graph: &Graph, target: &Target) -> Vec<String> {
     graph.plan(target).unwrap().steps().iter().map(|step| step.op().to_owned()).collect()
@@ -11,10 +11,10 @@ fn ops(graph: &Graph, target: &Target) -> Vec<String> {
 
 #[test]
 fn a_lora_merge_is_one_dispatch() {
-    assert_eq!(ops(&load("lora_merge"), &h100()), ["MatMul"]);
+    assert_eq!(ops(&load("lora_merge"), &h200()), ["MatMul"]);
     #[cfg(feature = "vulkan")]
     assert_eq!(ops(&load("lora_merge"), &crate::common::device().target()), ["MatMul"]);
-    assert_eq!(ops(&load("lora_merge"), &h100().without_fusion()), ["Cpy", "Cpy", "MatMul", "Scale", "Add", "Cpy"]);
+    assert_eq!(ops(&load("lora_merge"), &h200().without_fusion()), ["Cpy", "Cpy", "MatMul", "Scale", "Add", "Cpy"]);
     matches_reference(&load("lora_merge"));
 }
 
@@ -22,7 +22,7 @@ fn a_lora_merge_is_one_dispatch() {
 fn products_that_share_an_input_run_together() {
     for (name, families) in [("minilm", &[&["q", "k", "v"][..]][..]), ("smollm2", &[&["q", "k", "v"], &["gate", "up"]])]
     {
-        let plan = load(name).set("layers", 1).unwrap().plan(&h100()).unwrap();
+        let plan = load(name).set("layers", 1).unwrap().plan(&h200()).unwrap();
         let folded = listed(&plan, "folded");
         let into = |member: &str| {
             let is_member = |node: &str| node.trim_end_matches(".flat").ends_with(&format!(".{member}"));
@@ -65,7 +65,7 @@ fn work_on_constants_is_done_at_load() {
 
 #[test]
 fn a_resnet_folds_its_norms_and_changes_layout_only_at_its_start() {
-    for target in [Target::portable(), h100()] {
+    for target in [Target::portable(), h200()] {
         let plan = load("resnet18").plan(&target).unwrap();
         assert!(plan.steps().iter().all(|step| !matches!(step.op(), "BatchNorm" | "Relu" | "Add")), "{plan}");
         assert!(plan.steps()[1..].iter().all(|step| step.inserted().is_none()), "{plan}");

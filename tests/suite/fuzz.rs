@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use graphrun::{Graph, Result, Target, Tensors};
 
 use crate::samples;
-use crate::support::{edited, h100, tiers};
+use crate::support::{edited, h200, tiers};
 
 struct Random(u64);
 
@@ -116,7 +116,7 @@ fn plan_everywhere(targets: &[Target], text: &[u8]) -> Result<()> {
 
 fn targets() -> Vec<Target> {
     let roomy =
-        edited(&h100(), &[("max_tensor_bytes", "4294967295"), ("memory_bytes", "None"), ("max_loop_rounds", "None")]);
+        edited(&h200(), &[("max_tensor_bytes", "4294967295"), ("memory_bytes", "None"), ("max_loop_rounds", "None")]);
     [&tiers()[..2], &[roomy]].concat()
 }
 

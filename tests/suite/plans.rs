@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use graphrun::{DType, Target};
 
 use crate::models::{load, shipped};
-use crate::support::{graph, graph_with, h100, listed, tiers};
+use crate::support::{graph, graph_with, h200, listed, tiers};
 
 /// A graph with no snapshot fails too, since insta accepts nothing unless it is told to.
 #[test]
@@ -22,7 +22,7 @@ fn every_shipped_graph_has_its_planned_form() {
         if graph.text().contains("dtype: Float") || name == "minilm" {
             graph.set_float(DType::F16).unwrap();
         }
-        insta::assert_snapshot!(format!("{name}-h100"), graph.plan(&h100()).unwrap());
+        insta::assert_snapshot!(format!("{name}-h200"), graph.plan(&h200()).unwrap());
     }
 }
 
@@ -57,7 +57,7 @@ fn attention_takes_memory_in_proportion_to_its_context() {
 fn each_copy_for_a_matmul_gives_its_reason_whether_it_runs_or_is_folded() {
     let nodes = r#""view": Transpose(x: "b"), "y": MatMul(a: "a", b: "view")"#;
     let graph = graph(&["a: BF16 [64, 64]", "b: F32 [64, 64]"], nodes, &["y"]);
-    for (target, list) in [(Target::portable(), "steps"), (h100().without_fusion(), "steps"), (h100(), "folded")] {
+    for (target, list) in [(Target::portable(), "steps"), (h200().without_fusion(), "steps"), (h200(), "folded")] {
         let entries = listed(&graph.plan(&target).unwrap(), list);
         let reasons: Vec<&str> = entries.iter().filter_map(|entry| entry["inserted"].as_str()).collect();
         assert_eq!(reasons, ["bf16 matmul input", "non-contiguous matmul input"]);

@@ -35,12 +35,9 @@ fn a_decoder_keeps_its_promises_from_prompt_to_tokens() {
     let mut session = Session::new(&device, &graph).unwrap();
     let first = session.run(&tokens(0..21)).unwrap();
 
-    // Tiles and lanes go by powers of two, so every length between these two is in the class of one of them.
-    for length in [17, 31] {
-        session.run(&tokens(0..length)).unwrap();
-    }
+    // These lengths have the tiles of the first.
     let seen = device.statistics();
-    for length in (18..31).chain([22]) {
+    for length in (17..32).chain([22]) {
         session.run(&tokens(0..length)).unwrap();
     }
     assert_eq!(device.statistics().pipelines, seen.pipelines, "a new prompt length builds no pipeline");

@@ -78,8 +78,8 @@ pub fn fails<T: Debug>(result: Result<T>, kind: ErrorKind, words: &[&str]) -> Er
     error
 }
 
-pub fn h100() -> Target {
-    Target::load("tests/targets/h100.ron").unwrap()
+pub fn h200() -> Target {
+    Target::load("tests/targets/h200.ron").unwrap()
 }
 
 /// `target` with other values in some one-line fields of its profile.
@@ -94,7 +94,7 @@ pub fn edited(target: &Target, changes: &[(&str, &str)]) -> Target {
 
 /// One target for each tier of kernels: plain, KHR matrices and NV2 matrices.
 pub fn tiers() -> [Target; 3] {
-    [Target::portable(), h100().without_workgroup_matrices(), h100()]
+    [Target::portable(), h200().without_workgroup_matrices(), h200()]
 }
 
 /// One of the lists in a plan's JSON: `steps`, `load_steps` or `folded`.

@@ -3,7 +3,7 @@
 use graphrun::{DType, DeviceOptions, Graph, Session, Tensor, Tensors};
 
 use crate::common::{device, fresh_device};
-use crate::support::{expect, floats, graph, graph_with, h100, kernels, session};
+use crate::support::{expect, floats, graph, graph_with, h200, kernels, session};
 
 #[test]
 fn a_write_through_one_view_is_ordered_against_reads_through_others() {
@@ -51,7 +51,7 @@ fn a_split_run_is_many_submissions_with_the_same_bits() {
 fn matrix_units_can_be_switched_off() {
     let (graph, off) =
         (half_product(), |target: graphrun::Target| target.without_workgroup_matrices().without_subgroup_matrices());
-    assert_ne!(kernels(&graph.plan(&h100()).unwrap()), kernels(&graph.plan(&off(h100())).unwrap()));
+    assert_ne!(kernels(&graph.plan(&h200()).unwrap()), kernels(&graph.plan(&off(h200())).unwrap()));
     let reference = graph.reference(&Tensors::new()).unwrap();
     for target in [device().target(), off(device().target())] {
         assert!(reference.compare(&session(&graph, &target).run(&Tensors::new()).unwrap())[0].passes());

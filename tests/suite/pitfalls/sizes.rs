@@ -3,7 +3,7 @@
 use graphrun::{ErrorKind, Graph, Target};
 
 use crate::models;
-use crate::support::{edited, expect, fails, graph, h100, listed, tiers};
+use crate::support::{edited, expect, fails, graph, h200, listed, tiers};
 
 #[test]
 fn more_than_65535_batches_or_rows_are_all_written() {
@@ -76,7 +76,7 @@ fn a_large_convolution_has_no_hidden_columns() {
 
 #[test]
 fn what_32_bit_indices_cannot_reach_is_refused() {
-    let target = edited(&h100(), &[("max_tensor_bytes", "4294967295"), ("memory_bytes", "None")]);
+    let target = edited(&h200(), &[("max_tensor_bytes", "4294967295"), ("memory_bytes", "None")]);
     let copy = |len: u64| graph(&[&format!("x: U8 [{len}]")], r#""y": Cpy(x: "x")"#, &["y"]).plan(&target);
     assert_eq!(copy((1 << 31) - 1).unwrap().steps().len(), 1);
     for len in [1 << 31, 2_415_919_104] {
