@@ -7,8 +7,8 @@
 //!
 //! Each line of input is a graph with its `Float`, params and `@weights=PATH`, then after each `|` a grid
 //! of knobs (see `Target::knob`'s callers). A tile is rows × columns × depth, then the threads of an NV2
-//! kernel or the share of one subgroup or thread. Every variant is compared with the planner's own
-//! choice, which comes first. With `GRAPHRUN_SHADERS=shaders`, shaders are read from that folder.
+//! kernel, the share of one subgroup or thread, or nothing for the quad kernel. Every variant is compared with
+//! the planner's own choice, which comes first. With `GRAPHRUN_SHADERS=shaders`, shaders are read from that folder.
 
 use std::error::Error;
 use std::time::Duration;

@@ -38,9 +38,11 @@ pub(crate) struct Caps {
     pub keeps_inf_and_nan: bool,
     /// Whether the device's own conversions to f16 round to nearest even and keep subnormals.
     pub exact_f16: bool,
-
     /// `KHR_cooperative_matrix` shapes that sum in f32.
     pub subgroup_matrices: Vec<MatrixShape>,
+    /// Whether threads hold the elements of those as shaders/lib/quad_matrix.glsl says.
+    #[serde(default)]
+    pub quad_matrices: bool,
     /// `NV_cooperative_matrix2`, with all of its features.
     pub workgroup_matrices: Option<WorkgroupMatrices>,
 }
@@ -85,6 +87,12 @@ impl Caps {
                 && [shape.m, shape.n, shape.k].iter().all(|side| matches!(side, 8 | 16))
         };
         self.subgroup_matrices.iter().copied().filter(is_usable).max_by_key(|shape| (shape.m, shape.n, shape.k))
+    }
+
+    /// Whether threads can fill matrices of `dtype` themselves.
+    pub fn has_quad_matrix(&self, dtype: DType) -> bool {
+        let is_square = |shape: MatrixShape| [shape.m, shape.n, shape.k] == [16; 3];
+        self.quad_matrices && self.subgroup_size == Some(32) && self.subgroup_matrix(dtype).is_some_and(is_square)
     }
 
     /// Whether `threads` threads can multiply an `m` × `k` by a `k` × `n` matrix of `dtype` together.
@@ -156,8 +164,8 @@ impl Target {
             direct_operands: false,
             keeps_inf_and_nan: false,
             exact_f16: false,
-
             subgroup_matrices: Vec::new(),
+            quad_matrices: false,
             workgroup_matrices: None,
         })
     }
@@ -213,6 +221,7 @@ impl Target {
     #[must_use]
     pub fn without_subgroup_matrices(mut self) -> Self {
         self.caps.subgroup_matrices.clear();
+        self.caps.quad_matrices = false;
         self
     }
 
@@ -259,7 +268,7 @@ impl Target {
             direct_operands: own.direct_operands,
             keeps_inf_and_nan: own.keeps_inf_and_nan && device.keeps_inf_and_nan,
             exact_f16: own.exact_f16 && device.exact_f16,
-
+            quad_matrices: own.quad_matrices && device.quad_matrices,
             subgroup_matrices: own
                 .subgroup_matrices
                 .iter()

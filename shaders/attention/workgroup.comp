@@ -30,14 +30,6 @@ float plain_weight_element(const in uint row, const in uint column, const in flo
     return as_operand(exp2(fma(product, SCALE * LOG2_E, -top * LOG2_E)));
 }
 
-#if VARIANT & 1
-#define ADD_UP added = scores;
-#elif VARIANT & 2
-#define ADD_UP added = coopMatMulAdd(Matrix(QUERY_BLOCK, KEY_BLOCK, A)(scores), Matrix(KEY_BLOCK, KEY_BLOCK, B)(1.0), Scores(0.0));
-#else
-#define ADD_UP coopMatReduceNV(added, scores, gl_CooperativeMatrixReduceRowNV, sum);
-#endif
-
 #define BLOCK(bounds, is_plain) { \
     Matrix(DEPTH, KEY_BLOCK, B) keys; \
     coopMatLoadTensorNV(keys, ROWS(k, bounds, work.end_key, first, KEY_BLOCK, DEPTH), TRANSPOSED); \
@@ -49,7 +41,7 @@ float plain_weight_element(const in uint row, const in uint column, const in flo
     if (is_plain) coopMatPerElementNV(scores, scores, plain_weight_element, new_top); \
     else coopMatPerElementNV(scores, scores, weight_element, new_top); \
     coopMatPerElementNV(factors, top, factor_element, new_top); \
-    ADD_UP \
+    coopMatReduceNV(added, scores, gl_CooperativeMatrixReduceRowNV, sum); \
     top = new_top; \
     total = total * factors + added; \
     Matrix(KEY_BLOCK, VALUE_DEPTH, B) values; \
@@ -75,9 +67,6 @@ void main() {
     [[dont_unroll]] for (; first < work.end_key; first += KEY_BLOCK) BLOCK(CLAMPED, false)
 
     Results scales;
-#if VARIANT & 1
-    coopMatReduceNV(total, total, gl_CooperativeMatrixReduceRowNV, sum);
-#endif
     coopMatPerElementNV(total, total, scale_element);
     coopMatReduceNV(scales, total, gl_CooperativeMatrixReduceRowNV, either);
     finish_matrix(sums * scales, uvec3(work.head, work.first_query, 0));

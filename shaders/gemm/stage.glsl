@@ -31,42 +31,23 @@ uvec3 SIDE_chunk(uvec2 place, uint k) {
 void SIDE_prefetch(uint k) {
     EACH(own, SIDE_OWN_CHUNKS) {
         uvec2 place;
-        if (!SIDE_place(own, place)) continue;
-        SIDE_held[own] = NOTHING;
-        if (HAS_DEPTH_TAIL == 0 || k + place.y < DEPTH) SIDE_held[own] = SIDE_fetch(SIDE_chunk(place, k));
+        if (SIDE_place(own, place)) SIDE_held[own] = SIDE_fetch_within(SIDE_chunk(place, k));
     }
-}
-
-// The values of a chunk that has been prefetched, with zeros past the depth; true if there are none of those.
-bool SIDE_settle(uint own, uvec2 place, uint k, out float v[8]) {
-    uvec3 at = SIDE_chunk(place, k);
-    uint valid = HAS_CHUNK_TAIL != 0 && SIDE_ALONG_DEPTH != 0 ? DEPTH - min(at.z, DEPTH) : 8;
-    SIDE_values(SIDE_held[own], at, v);
-    EACH(i, 8) v[i] = i < valid ? v[i] : 0.0;
-    return valid >= 8;
 }
 
 #if MATRICES
-// Turns what was prefetched into the word to stash. Done before a barrier, it overlaps with other subgroups' products.
-void SIDE_pack(uint k) {
-    EACH(own, SIDE_OWN_CHUNKS) {
-        uvec2 place;
-        if (!SIDE_place(own, place)) continue;
-        float v[8];
-        bool is_whole = SIDE_settle(own, place, k, v);
-        if (SIDE_IS_RAW == 0 || !is_whole) EACH(i, 4) SIDE_held[own].a[i] = pack_operands(v[2 * i], v[2 * i + 1]);
-    }
-}
-
 // The word at which a chunk or a matrix starts in shared memory, given its first row and k within the tile.
 uint SIDE_word(uint row, uint k) {
     return SIDE_START + (SIDE_ALONG_DEPTH != 0 ? row * SIDE_LINE_WORDS + k / 8 : k * SIDE_LINE_WORDS + row / 8);
 }
 
-void SIDE_stash() {
+void SIDE_stash(uint k) {
     EACH(own, SIDE_OWN_CHUNKS) {
         uvec2 place;
-        if (SIDE_place(own, place)) staged[SIDE_word(place.x, place.y)] = SIDE_held[own].a;
+        if (!SIDE_place(own, place)) continue;
+        uvec4 pairs = SIDE_pairs(SIDE_held[own], SIDE_chunk(place, k));
+        if (HAS_DEPTH_TAIL != 0 && k + TILE_DEPTH > DEPTH) pairs = SIDE_trimmed(pairs, SIDE_chunk(place, k));
+        staged[SIDE_word(place.x, place.y)] = pairs;
     }
 }
 #else
@@ -75,7 +56,8 @@ void SIDE_stash(uint k) {
         uvec2 place;
         if (!SIDE_place(own, place)) continue;
         float v[8];
-        SIDE_settle(own, place, k, v);
+        SIDE_values(SIDE_held[own], SIDE_chunk(place, k), v);
+        EACH(i, 8) v[i] = i < SIDE_valid(SIDE_chunk(place, k)) ? v[i] : 0.0;
         uint first = SIDE_START + place.y * SIDE_LINE_WORDS + place.x / 4;
 #if SIDE_ALONG_DEPTH
         EACH(i, 8) staged[first + i * SIDE_LINE_WORDS][place.x % 4] = floatBitsToUint(v[i]);
@@ -89,8 +71,7 @@ void SIDE_stash(uint k) {
 
 #else
 void SIDE_prefetch(uint k) {}
-void SIDE_pack(uint k) {}
-void SIDE_stash() {}
+void SIDE_stash(uint k) {}
 #endif
 
 // Matrix A is rows × depth and matrix B is depth × rows, so the same lines are rows of one and columns of the other.

@@ -66,11 +66,9 @@ void main() {
     uvec3 at;
     EACH(i, DOWN) EACH(v, VECTORS) if (find_vector(i, v, inside, at)) preloaded[i][v] = preload(at);
 #endif
-    a_pack(tile.first_k);
-    b_pack(tile.first_k);
     for (uint k = tile.first_k; k < tile.end_k; k += TILE_DEPTH) {
-        a_stash();
-        b_stash();
+        a_stash(k);
+        b_stash(k);
         barrier();
         if (k + TILE_DEPTH < tile.end_k) {
             a_prefetch(k + TILE_DEPTH);
@@ -85,9 +83,6 @@ void main() {
                 EACH(j, ACROSS) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
             }
         }
-        // After the last step this packs stale registers, which is harmless and saves a branch.
-        a_pack(k + TILE_DEPTH);
-        b_pack(k + TILE_DEPTH);
         barrier();
     }
     finish_sums();

@@ -1,22 +1,29 @@
 // A few vectors times a matrix. LANES threads share ROWS × COLUMNS results, and take turns along the depth.
 //
 // A chunk of the matrix is eight values of k in one column (STEP is 8), or one k in eight columns (STEP is 1).
+// In a round, a lane takes SPAN chunks in a row. If that is several, they are codes that share a scale.
 
 #include "lib/lanes.glsl"
 
-const uint CHUNKS = STEP == 8 ? COLUMNS : 1;
+const uint CHUNKS = STEP == 8 ? COLUMNS : 1, TURN = SPAN * STEP;
 float sums[ROWS][COLUMNS], squares[ROWS];
 uvec3 corner;
 
+// Where this lane's chunk number `part` of a round starts. It differs from round to round only in the upper bits.
+uint depth_at(uint round, uint part) { return round * LANES * TURN | lane() * TURN | part * STEP; }
 uvec3 chunk_at(uint chunk, uint k) { return uvec3(corner.x, min(corner.z + chunk, WIDTH - 1), k); }
+uint valid_from(uint k) { return HAS_CHUNK_TAIL != 0 ? DEPTH - k : STEP; }
 
-void load_vectors(uint k, out float x[ROWS][STEP]) {
-    EACH(row, ROWS) load_vector(uvec3(corner.x, min(corner.y + row, LAST_ROW), k), x[row]);
+void fetch_matrix(uint round, out Held held[SPAN][CHUNKS]) {
+    EACH(part, SPAN) EACH(chunk, CHUNKS) held[part][chunk] = matrix_fetch(chunk_at(chunk, depth_at(round, part)));
 }
 
-void accumulate(Held held[CHUNKS], float x[ROWS][STEP], uint k) {
-    uint valid = HAS_CHUNK_TAIL != 0 ? DEPTH - k : STEP;
-    EACH(row, ROWS) EACH(i, STEP) x[row][i] = i < valid ? x[row][i] : 0.0;
+void load_vectors(uint round, out float x[SPAN][ROWS][STEP]) {
+    EACH(part, SPAN) EACH(row, ROWS) load_vector(uvec3(corner.x, min(corner.y + row, LAST_ROW), depth_at(round, part)), x[part][row]);
+}
+
+void prepare_vectors(uint k, inout float x[ROWS][STEP]) {
+    EACH(row, ROWS) EACH(i, STEP) x[row][i] = i < valid_from(k) ? x[row][i] : 0.0;
 #if HAS_NORM
     // A norm's scale is the same for a whole row, so it can wait until the sums are done.
     EACH(row, ROWS) EACH(i, STEP) squares[row] += x[row][i] * x[row][i];
@@ -26,25 +33,55 @@ void accumulate(Held held[CHUNKS], float x[ROWS][STEP], uint k) {
     EACH(row, ROWS) EACH(i, STEP) x[row][i] *= gain[i];
 #endif
 #endif
-#if matrix_BLOCK > 1 && matrix_IS_ALIGNED && STEP == 8
-    EACH(row, ROWS) {
-        float total = 0.0;
-        EACH(i, 8) total += x[row][i];
-        EACH(chunk, CHUNKS) sums[row][chunk] += codes_dot(matrix_CODES(held[chunk], k), x[row], total);
+}
+
+void accumulate(uint round, Held held[SPAN][CHUNKS], float x[SPAN][ROWS][STEP]) {
+    uint k = depth_at(round, 0);
+    EACH(part, SPAN) prepare_vectors(depth_at(round, part), x[part]);
+#if SPAN > 1
+    // The scale and the minimum are applied once, and not to every value.
+    EACH(row, ROWS) EACH(chunk, CHUNKS) {
+        float total = 0.0, even = 0.0, odd = 0.0;
+        EACH(part, SPAN) {
+            Codes codes = matrix_CODES(held[part][chunk], depth_at(round, part));
+            EACH(i, 8) total += x[part][row][i];
+            EACH(i, 4) even += x[part][row][2 * i] * even_code(codes, i);
+            EACH(i, 4) odd += x[part][row][2 * i + 1] * odd_code(codes, i);
+        }
+        Codes first = matrix_CODES(held[0][chunk], k);
+        sums[row][chunk] += first.scale * (EVEN_UNIT * even + odd) + first.minimum * total;
     }
 #else
     EACH(chunk, CHUNKS) {
         float w[8];
-        matrix_values(held[chunk], chunk_at(chunk, k), w);
+        matrix_values(held[0][chunk], chunk_at(chunk, k), w);
         EACH(row, ROWS) EACH(i, 8) {
 #if STEP == 8
-            sums[row][chunk] += x[row][i] * (i < valid ? w[i] : 0.0);
+            sums[row][chunk] += x[0][row][i] * (i < valid_from(k) ? w[i] : 0.0);
 #else
-            sums[row][i] += x[row][0] * w[i];
+            sums[row][i] += x[0][row][0] * w[i];
 #endif
         }
     }
 #endif
+}
+
+// Adds up the lanes' sums, and deals the results out among the lanes to finish.
+void finish_sums(uint out_batch, bool is_wanted) {
+    EACH(row, ROWS) {
+        EACH(column, COLUMNS) sums[row][column] = lanes_add(sums[row][column]);
+#if HAS_NORM
+        float scale = inversesqrt(lanes_add(squares[row]) / float(DEPTH) + EPS);
+        EACH(column, COLUMNS) sums[row][column] *= scale;
+#endif
+    }
+    EACH(turn, (ROWS * COLUMNS + LANES - 1) / LANES) {
+        uint own = turn * LANES + lane();
+        float result = 0.0;
+        EACH(i, ROWS * COLUMNS) result = i == own ? sums[i / COLUMNS][i % COLUMNS] : result;
+        uvec3 at = uvec3(out_batch, corner.yz + uvec2(own / COLUMNS, own % COLUMNS));
+        if (is_wanted && own < ROWS * COLUMNS && at.y <= LAST_ROW && at.z < WIDTH) finish(at, float[](result));
+    }
 }
 
 void main() {
@@ -54,33 +91,23 @@ void main() {
     corner.y = take(rest, ROW_GROUPS) * ROWS;
     uint out_batch = rest;
     corner.x = take(rest, BATCHES);
-    // The rounds in which this lane has something to do. Its k differs from round to round only in the upper bits.
-    const uint STRIDE = LANES * STEP;
-    uint own = lane() * STEP, end = min((DEPTH + STRIDE - 1 - own) / STRIDE, (rest + 1) * ROUNDS);
+    // The rounds in which this lane has something to do.
+    uint first = rest * ROUNDS, end = min((DEPTH + (LANES - lane()) * TURN - 1) / (LANES * TURN), first + ROUNDS);
 
     EACH(row, ROWS) {
         squares[row] = 0.0;
         EACH(column, COLUMNS) sums[row][column] = 0.0;
     }
-    for (uint round = rest * ROUNDS; round < end; round += UNROLL) {
+#define ROUND(r) (HAS_ROUND_TAIL != 0 ? min(r, end - 1) : r)
+    [[dont_unroll]] for (uint round = first; round < end; round += UNROLL) {
         // The loads of several rounds go out before any is waited for. One past the end repeats the last.
-        Held held[UNROLL][CHUNKS];
-        float x[UNROLL][ROWS][STEP];
-        EACH(u, UNROLL) {
-            uint k = (HAS_ROUND_TAIL != 0 ? min(round + u, end - 1) : round + u) * STRIDE | own;
-            EACH(chunk, CHUNKS) held[u][chunk] = matrix_fetch(chunk_at(chunk, k));
-            load_vectors(k, x[u]);
+        Held held[UNROLL][SPAN][CHUNKS];
+        float x[UNROLL][SPAN][ROWS][STEP];
+EACH(u, UNROLL) {
+            fetch_matrix(ROUND(round + u), held[u]);
+            load_vectors(ROUND(round + u), x[u]);
         }
-        EACH(u, UNROLL) if (HAS_ROUND_TAIL == 0 || round + u < end) accumulate(held[u], x[u], (round + u) * STRIDE | own);
+        EACH(u, UNROLL) if (HAS_ROUND_TAIL == 0 || round + u < end) accumulate(round + u, held[u], x[u]);
     }
-
-    EACH(row, ROWS) {
-        EACH(column, COLUMNS) sums[row][column] = lanes_add(sums[row][column]);
-#if HAS_NORM
-        float scale = inversesqrt(lanes_add(squares[row]) / float(DEPTH) + EPS);
-        EACH(column, COLUMNS) sums[row][column] *= scale;
-#endif
-    }
-    if (lane() != 0 || item >= ITEMS) return;
-    EACH(row, ROWS) if (corner.y + row <= LAST_ROW) finish(uvec3(out_batch, corner.y + row, corner.z), sums[row]);
+    finish_sums(out_batch, item < ITEMS);
 }

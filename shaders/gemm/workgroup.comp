@@ -6,14 +6,6 @@
 #define RESULT_END uvec2(a_ROWS, b_ROWS)
 #include "lib/workgroup_matrix.glsl"
 
-#if VARIANT & 4
-#undef a_PITCH
-#undef b_PITCH
-#undef DEPTH
-#define a_PITCH 4096u
-#define b_PITCH 4096u
-#define DEPTH 4096u
-#endif
 #define ELEMENTS(side) Elements(side##_address + 2 * side##_offset(uvec3(tile.batch, 0, 0))).at, 0
 #define ALONG(side, bounds, k) sliceTensorLayoutNV( \
     LINES(bounds, side##_ROWS, DEPTH, side##_PITCH), tile.side##_first, side##_TILE, k, TILE_DEPTH)
@@ -38,11 +30,9 @@
 
 void stage(uint k) {
 #if SHARED_WORDS > 0
-    a_pack(k);
-    b_pack(k);
     barrier();
-    a_stash();
-    b_stash();
+    a_stash(k);
+    b_stash(k);
     barrier();
     if (k + TILE_DEPTH < tile.end_k) {
         a_prefetch(k + TILE_DEPTH);
@@ -71,10 +61,6 @@ void main() {
     uint k = tile.first_k;
     a_prefetch(k);
     b_prefetch(k);
-    
-#if VARIANT & 2
-    STEPS(UNCLAMPED, UNROLL, tile.end_k)
-#else
     if (tile.a_first + a_TILE <= a_ROWS && tile.b_first + b_TILE <= b_ROWS) {
         STEPS(UNCLAMPED, UNROLL, tile.end_k)
         if (UNROLL > 2) STEPS(UNCLAMPED, 2, tile.end_k)
@@ -82,6 +68,5 @@ void main() {
         STEPS(CLAMPED, UNROLL, tile.end_k)
     }
     STEPS(CLAMPED, 1, tile.end_k + TILE_DEPTH - 1)
-#endif
     finish_matrix(sums, uvec3(tile.out_batch, tile.a_first, tile.b_first));
 }

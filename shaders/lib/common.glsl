@@ -37,7 +37,7 @@
 #extension GL_NV_cooperative_matrix2 : require
 #endif
 
-#if KEEPS_INF_AND_NAN && !(VARIANT & 8)
+#if KEEPS_INF_AND_NAN
 spirv_execution_mode(capabilities = [4466], 4461, 32); // SignedZeroInfNanPreserve
 #endif
 #if EXACT_F16

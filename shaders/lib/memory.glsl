@@ -59,7 +59,8 @@ vec2 unpack_bf16(uint pair) { return uintBitsToFloat(uvec2(pair << 16, pair & 0x
 // whose upper half is the rounded value.
 uint bf16_rounded(float value) {
     uint bits = floatBitsToUint(value);
-    return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fffffff : bits + 0x7fff + (bits >> 16 & 1);
+    bool is_nan = KEEPS_INF_AND_NAN != 0 ? isnan(value) : (bits & 0x7fffffff) > 0x7f800000;
+    return is_nan ? 0x7fffffff : bits + 0x7fff + (bits >> 16 & 1);
 }
 
 // Cheaper, with ties going away from zero: for what a product rounds on its way into matrix units.
@@ -68,10 +69,11 @@ uint bf16_nudged(float value) {
     return floatBitsToUint(nudged);
 }
 
-uint upper_halves(uint low, uint high) { return low >> 16 | high & 0xffff0000; }
-uint pack_bf16(float low, float high) { return upper_halves(bf16_rounded(low), bf16_rounded(high)); }
+uint pack_bf16(float low, float high) { return bf16_rounded(low) >> 16 | bf16_rounded(high) & 0xffff0000; }
 
 #if MATRIX_IS_BF16
+// Moved as if they were f16, two halves take one instruction where shifts and masks take three.
+uint upper_halves(uint low, uint high) { return packFloat2x16(f16vec2(unpackFloat2x16(low).y, unpackFloat2x16(high).y)); }
 uint pack_operands(float low, float high) { return upper_halves(bf16_nudged(low), bf16_nudged(high)); }
 float as_operand(float value) { return uintBitsToFloat(bf16_nudged(value) & 0xffff0000); }
 #else

@@ -58,7 +58,9 @@ void finish_matrix(Results results, uvec3 corner) {
 #endif
     Output lines = Output(store_address + OUT_BYTES * store_offset(start));
     Stored stored = Stored(results);
-    Clamped whole = LINES(CLAMPED, RESULT_END.x, RESULT_END.y, OUT_PITCH);
-    coopMatStoreTensorNV(stored, lines.at, 0, sliceTensorLayoutNV(whole, corner.y, RESULT_ROWS, corner.z, RESULT_COLUMNS));
+#define STORE(bounds) coopMatStoreTensorNV(stored, lines.at, 0, sliceTensorLayoutNV( \
+        LINES(bounds, RESULT_END.x, RESULT_END.y, OUT_PITCH), corner.y, RESULT_ROWS, corner.z & ~7u, RESULT_COLUMNS))
+    if (all(lessThanEqual(corner.yz + uvec2(RESULT_ROWS, RESULT_COLUMNS), RESULT_END))) STORE(UNCLAMPED);
+    else STORE(CLAMPED);
 #endif
 }

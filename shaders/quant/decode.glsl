@@ -1,36 +1,72 @@
 // GGUF's block types: the one decoder of each, which every kernel uses.
 //
 // Eight neighbouring values always share a scale, so each type comes down to `Codes`. Its `fetch`
-// loads no wider than its blocks are aligned, and keeps the pieces apart until `codes` joins them.
+// makes only aligned loads, and keeps the pieces apart until `codes` joins them. Where neighbouring
+// chunks ask for the same word, a kernel that takes them together loads it once.
 
-// Value i is scale · (byte i - zero) + minimum.
+// Value i is scale · byte i + minimum.
 struct Codes {
     uvec2 bytes;
-    float zero, scale, minimum;
+    float scale, minimum;
 };
 
-// Byte i, less the zero. Placed in the mantissa of 2^23 it is a float already, which is cheaper than a conversion.
-float code_at(Codes codes, uint i) {
-#if VARIANT & 1
-    return float(bitfieldExtract(codes.bytes[i / 4], 8 * int(i % 4), 8)) - codes.zero;
+// For types whose byte `zero` stands for 0. It is a power of two, so nothing is rounded here.
+Codes centred(uvec2 bytes, float zero, float scale) { return Codes(bytes, scale, -zero * scale); }
+
+// Bytes 2i + 1 and 2i, the second divided by EVEN_UNIT. Where it can be, that is read as a subnormal
+// f16, which takes other hardware than converting an integer does, so that the two go on side by side.
+float odd_code(Codes codes, uint i) { return float(bitfieldExtract(codes.bytes[i / 2], 16 * int(i % 2) + 8, 8)); }
+#if EXACT_F16
+const float EVEN_UNIT = 16777216.0;
+float even_code(Codes codes, uint i) { return unpack_f16(codes.bytes[i / 2] & 0x00ff00ff)[i % 2]; }
 #else
-    precise float code = uintBitsToFloat(0x4b000000u | codes.bytes[i / 4] >> 8 * (i % 4) & 255) - (8388608.0 + codes.zero);
-    return code;
+const float EVEN_UNIT = 1.0;
+float even_code(Codes codes, uint i) { return float(bitfieldExtract(codes.bytes[i / 2], 16 * int(i % 2), 8)); }
 #endif
+
+void expand(Codes codes, out float v[8]) {
+    EACH(i, 4) v[2 * i] = fma(codes.scale * EVEN_UNIT, even_code(codes, i), codes.minimum);
+    EACH(i, 4) v[2 * i + 1] = fma(codes.scale, odd_code(codes, i), codes.minimum);
 }
 
-void expand(Codes codes, out float v[8]) { EACH(i, 8) v[i] = codes.scale * code_at(codes, i) + codes.minimum; }
-
-// The dot product with `x`, whose sum is `total`. The scale and the minimum are applied once, not eight times.
-float codes_dot(Codes codes, float x[8], float total) {
-    float sum = 0.0;
-    EACH(i, 8) sum += code_at(codes, i) * x[i];
-    return codes.scale * sum + codes.minimum * total;
+#if MATRICES
+// The values as pairs of the matrices' type. For bf16, stretching them a little makes truncation round: to within
+// 0.72 of the last place, with no bias, and exactly where they fit. That costs nothing, as it joins the scale.
+uvec4 pack_codes(Codes codes) {
+    const float STRETCH = MATRIX_IS_BF16 != 0 ? 1.0 + 0.72 / 256.0 : 1.0;
+    float v[8];
+    expand(Codes(codes.bytes, codes.scale * STRETCH, codes.minimum * STRETCH), v);
+    uvec4 pairs;
+#if MATRIX_IS_BF16
+    EACH(i, 4) pairs[i] = upper_halves(floatBitsToUint(v[2 * i]), floatBitsToUint(v[2 * i + 1]));
+#else
+    EACH(i, 4) pairs[i] = pack_f16(v[2 * i], v[2 * i + 1]);
+#endif
+    return pairs;
 }
+#endif
 
 uvec4 halves_at(uint64_t at) { return uvec4(half_at(at), half_at(at + 2), half_at(at + 4), half_at(at + 6)); }
 uvec4 words_at(uint64_t at) { return uvec4(word_at(at), word_at(at + 4), 0, 0); }
 uvec2 joined(uvec4 halves) { return halves.xz | halves.yw << 16; }
+
+// The eight of sixteen bytes that hold value i.
+uvec2 eight_of(uvec4 sixteen, uint i) { return (i & 8) != 0 ? sixteen.zw : sixteen.xy; }
+
+// Sixteen bytes that start two after `at`, which is only even, come in the two aligned words around them.
+// `skip` is 0 or 16 bytes more. The third word keeps the address's low bits, and room for the caller's own.
+Held window(uint64_t at, uint skip, uvec2 own) {
+    uint64_t first = (at & ~15ul) + skip;
+    return Held(quad_at(first), quad_at(first + 16), uvec4(own, uint(at), 0));
+}
+
+uvec2 window(Held h, uint i) {
+    uvec4 low = (h.c.z & 8) != 0 ? uvec4(h.a.zw, h.b.xy) : h.a;
+    uvec4 four = (i & 8) != 0 ? uvec4(low.zw, eight_of(h.b, h.c.z)) : low;
+    uvec3 three = (h.c.z & 4) != 0 ? four.yzw : four.xyz;
+    uint shift = 16 + h.c.z % 4 * 8;
+    return uvec2(packUint2x32(three.xy) >> shift, packUint2x32(three.yz) >> shift);
+}
 
 // The field of `width` bits that starts at bit `shift` of each byte.
 uvec2 fields(uvec2 bytes, uint shift, uint width) { return bytes >> shift & 0x01010101u * ((1u << width) - 1); }
@@ -54,25 +90,23 @@ uvec2 on_grid(uvec2 codes) {
 uvec2 nibbles(uvec2 bytes, uint i) { return fields(bytes, i / 16 * 4, 4); }
 float f16(uint bits) { return unpack_f16(bits).x; }
 
-Held q4_0(uint64_t block, uint i) { return Held(halves_at(block + (2 + i % 16)), uvec4(half_at(block)), uvec4(0)); }
-Codes q4_0(Held h, uint i) { return Codes(nibbles(joined(h.a), i), 8.0, f16(h.b.x), 0.0); }
+Held q4_0(uint64_t block, uint i) { return window(block, 0, uvec2(half_at(block))); }
+Codes q4_0(Held h, uint i) { return centred(nibbles(window(h, i), i), 8.0, f16(h.c.x)); }
 
 Held iq4_nl(uint64_t block, uint i) { return q4_0(block, i); }
-Codes iq4_nl(Held h, uint i) { return Codes(on_grid(nibbles(joined(h.a), i)), 128.0, f16(h.b.x), 0.0); }
+Codes iq4_nl(Held h, uint i) { return centred(on_grid(nibbles(window(h, i), i)), 128.0, f16(h.c.x)); }
 
 Held q4_1(uint64_t block, uint i) { return Held(words_at(block + (4 + i % 16)), uvec4(word_at(block)), uvec4(0)); }
-Codes q4_1(Held h, uint i) { return Codes(nibbles(h.a.xy, i), 0.0, f16(h.b.x), unpack_f16(h.b.x).y); }
+Codes q4_1(Held h, uint i) { return Codes(nibbles(h.a.xy, i), f16(h.b.x), unpack_f16(h.b.x).y); }
 
-Held q5_0(uint64_t block, uint i) {
-    return Held(halves_at(block + (6 + i % 16)), uvec4(half_at(block)), uvec4(byte_at(block + (2 + i / 8))));
-}
-Codes q5_0(Held h, uint i) { return Codes(nibbles(joined(h.a), i) | fifth_bits(h.c.x), 16.0, f16(h.b.x), 0.0); }
+Held q5_0(uint64_t block, uint i) { return window(block + 4, 0, uvec2(half_at(block), half_at(block + (2 + (i & 16) / 8)))); }
+Codes q5_0(Held h, uint i) { return centred(nibbles(window(h, i), i) | fifth_bits(h.c.y >> (i & 8)), 16.0, f16(h.c.x)); }
 
 Held q5_1(uint64_t block, uint i) { return Held(uvec4(pair_at(block + (8 + i % 16)), pair_at(block)), uvec4(0), uvec4(0)); }
-Codes q5_1(Held h, uint i) { return Codes(nibbles(h.a.xy, i) | fifth_bits(h.a.w >> i), 0.0, f16(h.a.z), unpack_f16(h.a.z).y); }
+Codes q5_1(Held h, uint i) { return Codes(nibbles(h.a.xy, i) | fifth_bits(h.a.w >> i), f16(h.a.z), unpack_f16(h.a.z).y); }
 
-Held q8_0(uint64_t block, uint i) { return Held(halves_at(block + (2 + i)), uvec4(half_at(block)), uvec4(0)); }
-Codes q8_0(Held h, uint i) { return Codes(joined(h.a) ^ 0x80808080u, 128.0, f16(h.b.x), 0.0); }
+Held q8_0(uint64_t block, uint i) { return window(block, i & 16, uvec2(half_at(block))); }
+Codes q8_0(Held h, uint i) { return centred(window(h, i) ^ 0x80808080u, 128.0, f16(h.c.x)); }
 
 // Blocks of 256, whose groups of 16 or 32 values each have a small scale of their own.
 
@@ -85,7 +119,7 @@ Held q2_k(uint64_t block, uint i) {
 }
 Codes q2_k(Held h, uint i) {
     vec2 group = unpack_f16(h.b.x) * vec2(h.c.x & 15, h.c.x >> 4);
-    return Codes(two_bits(h.a.xy, i), 0.0, group.x, -group.y);
+    return Codes(two_bits(h.a.xy, i), group.x, -group.y);
 }
 
 Held q3_k(uint64_t block, uint i) {
@@ -94,26 +128,26 @@ Held q3_k(uint64_t block, uint i) {
 }
 Codes q3_k(Held h, uint i) {
     uint scale = h.c.y >> i / 128 * 4 & 15 | (h.c.z >> i / 64 * 2 & 3) << 4;
-    return Codes(two_bits(joined(h.a), i) | fields(joined(h.b), i / 32, 1) << 2, 4.0, f16(h.c.x) * (float(scale) - 32.0), 0.0);
+    return centred(two_bits(joined(h.a), i) | fields(joined(h.b), i / 32, 1) << 2, 4.0, f16(h.c.x) * (float(scale) - 32.0));
 }
 
 // Q4_K and Q5_K: the four low bits, and each group's 6-bit scale and minimum from the block's first 16 bytes.
 Codes scaled_nibbles(uvec2 bytes, uvec4 head, uint i) {
     uvec3 packed = head.yzw >> i / 32 % 4 * 8;
-    uvec2 small = i < 128 ? packed.xy & 63 : uvec2(packed.z, packed.z >> 4) & 15 | packed.xy >> 2 & 48;
+    uvec2 small = mix(uvec2(packed.z, packed.z >> 4) & 15 | packed.xy >> 2 & 48, packed.xy & 63, bvec2(i < 128));
     vec2 group = unpack_f16(head.x) * vec2(small);
-    return Codes(fields(bytes, i / 32 % 2 * 4, 4), 0.0, group.x, -group.y);
+    return Codes(fields(bytes, i / 32 % 2 * 4, 4), group.x, -group.y);
 }
 
-Held q4_k(uint64_t block, uint i) { return Held(uvec4(pair_at(block + (16 + i / 64 * 32 + i % 32)), 0, 0), quad_at(block), uvec4(0)); }
-Codes q4_k(Held h, uint i) { return scaled_nibbles(h.a.xy, h.b, i); }
+uint nibble_word(uint i) { return (i & 192) / 2 | i & 16; }
 
-Held q5_k(uint64_t block, uint i) {
-    return Held(uvec4(pair_at(block + (48 + i / 64 * 32 + i % 32)), pair_at(block + (16 + i % 32))), quad_at(block), uvec4(0));
-}
+Held q4_k(uint64_t block, uint i) { return Held(quad_at(block + nibble_word(i) + 16), quad_at(block), uvec4(0)); }
+Codes q4_k(Held h, uint i) { return scaled_nibbles(eight_of(h.a, i), h.b, i & 224); }
+
+Held q5_k(uint64_t block, uint i) { return Held(quad_at(block + nibble_word(i) + 48), quad_at(block), quad_at(block + (i & 16) + 16)); }
 Codes q5_k(Held h, uint i) {
     Codes codes = q4_k(h, i);
-    codes.bytes |= fields(h.a.zw, i / 32, 1) << 4;
+    codes.bytes |= fields(eight_of(h.c, i), i / 32, 1) << 4;
     return codes;
 }
 
@@ -123,13 +157,13 @@ Held q6_k(uint64_t block, uint i) {
 }
 Codes q6_k(Held h, uint i) {
     uvec2 bytes = fields(joined(h.a), i % 128 / 64 * 4, 4) | two_bits(joined(h.b), i) << 4;
-    return Codes(bytes, 32.0, f16(h.c.x) * float(bitfieldExtract(int(h.c.y), 0, 8)), 0.0);
+    return centred(bytes, 32.0, f16(h.c.x) * float(bitfieldExtract(int(h.c.y), 0, 8)));
 }
 
 Held iq4_xs(uint64_t block, uint i) { return Held(uvec4(pair_at(block + (8 + i / 32 * 16 + i % 16)), pair_at(block)), uvec4(0), uvec4(0)); }
 Codes iq4_xs(Held h, uint i) {
     uint scale = h.a.w >> i / 32 * 4 & 15 | (h.a.z >> 16 + i / 32 * 2 & 3) << 4;
-    return Codes(on_grid(nibbles(h.a.xy, i % 32)), 128.0, f16(h.a.z) * (float(scale) - 32.0), 0.0);
+    return centred(on_grid(nibbles(h.a.xy, i % 32)), 128.0, f16(h.a.z) * (float(scale) - 32.0));
 }
 
 // Gives a block type the functions that lib/memory.glsl gives the plain ones.

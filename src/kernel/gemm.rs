@@ -2,7 +2,7 @@
 //!
 //! Matmuls, quantised matmuls and convolutions differ only in the [`Loader`]s that they give it.
 
-use super::tiles::{self, Problem, Tier};
+use super::tiles::{self, Problem, Reading, Tier, Tile};
 use super::{Access, Kernel, Lowering, Scalar, Sink, Space, shader};
 use crate::error::{Result, unsupported};
 use crate::tensor::DType;
@@ -21,8 +21,11 @@ pub trait Loader {
         None
     }
 
-    /// Declares `SIDE_fetch` and `SIDE_values`, and returns the dtype if a fetch gives the stored bits.
-    fn attach(&self, kernel: &mut Kernel, side: &'static str) -> Option<DType>;
+    /// The dtype, if a fetch only loads the stored bits.
+    fn stored(&self) -> Option<DType>;
+
+    /// Declares `SIDE_fetch` and `SIDE_values`.
+    fn attach(&self, kernel: &mut Kernel, side: &'static str);
 }
 
 impl Access {
@@ -41,17 +44,21 @@ impl Loader for Access {
         Some(self)
     }
 
-    fn attach(&self, kernel: &mut Kernel, side: &'static str) -> Option<DType> {
-        let is_aligned = self.is_aligned(self.chunk_coordinate(), 8) && !self.dtype().is_integer();
+    fn stored(&self) -> Option<DType> {
+        Some(self.dtype()).filter(|dtype| !dtype.is_integer() && self.is_aligned(self.chunk_coordinate(), 8))
+    }
+
+    fn attach(&self, kernel: &mut Kernel, side: &'static str) {
+        let is_aligned = self.stored().is_some();
         match is_aligned {
             true => kernel.indexed(side, self, false),
             false => kernel.reader(side, self, Scalar::Float, self.chunk_coordinate(), 8),
         };
         kernel
             .define(&format!("{side}_BLOCK"), self.dtype().block_len())
+            .define(&format!("{side}_BLOCK_BYTES"), self.dtype().bytes(self.dtype().block_len()))
             .define(&format!("{side}_ALONG"), self.chunk_coordinate());
         kernel.flag(&format!("{side}_IS_ALIGNED"), is_aligned).include(shader!("gemm/strided.glsl"), side);
-        is_aligned.then(|| self.dtype())
     }
 }
 
@@ -91,25 +98,54 @@ impl Gemm<'_> {
             return self.transposed().lower(cx);
         }
         let [batches, m, n, k] = self.size;
-        let pitches = self.operands.map(|loader| pitch(loader, self.matrices));
-        let operands = [0, 1].map(|side| (self.operands[side].is_along_depth(), pitches[side].is_some()));
+        let operands = self.operands.map(|loader| Reading {
+            is_along_depth: loader.is_along_depth(),
+            stored: loader.stored(),
+            pitch: pitch(loader, self.matrices),
+        });
         let problem = Problem { size: self.size, matrices: self.matrices, operands };
         let (tile, splits) = tiles::choose(cx, &problem).ok_or_else(|| unsupported!("no tile fits the target"))?;
         let [rows, columns, depth] = tile.size.map(|side| side as usize);
         let split_depth = k.div_ceil(splits).next_multiple_of(depth);
         let splits = k.div_ceil(split_depth);
 
-        let (shader, tier, width) = match tile.tier {
-            Tier::Tiled(_) => (shader!("gemm/tiled.comp"), "tiled", 4),
-            Tier::Subgroup(_) => {
-                (shader!("gemm/subgroup.comp"), "coopmat", if splits > 1 { 4 } else { self.sink.best_width() })
-            }
-            Tier::Workgroup(_) => (shader!("gemm/workgroup.comp"), "coopmat2", 1),
+        let mut kernel = self.kernel(cx, &tile);
+        kernel.define("TILE_DEPTH", depth).define("SHARED_WORDS", tile.shared_words(cx, &problem));
+        kernel.define("BAND", cx.target.knob("gemm.band", 8));
+        kernel.uint("DEPTH", k).uint("SPLIT_DEPTH", split_depth).divisor("BATCHES", batches);
+        kernel.flag("HAS_DEPTH_TAIL", !k.is_multiple_of(depth));
+        kernel.divisor("TILES", m.div_ceil(rows) * n.div_ceil(columns));
+        if tile.tier == Tier::Quad {
+            kernel.flag("IS_ONE_STEP", split_depth == depth);
+        }
+        self.attach_operands(&mut kernel, &tile, &problem);
+        kernel.shared_bytes = tile.shared_bytes(cx, &problem);
+        kernel.loop_rounds = 4 * split_depth / depth;
+        kernel.flops = 2 * (batches * m * n) as u64 * k as u64;
+
+        let partial =
+            (splits > 1).then(|| cx.scratch(DType::F32, &[splits * batches, m, n])).transpose()?.map(Sink::plain);
+        match &partial {
+            Some(partial) => self.attach_results(&mut kernel, &tile, partial, &Space::new([0], [1], [2]), None),
+            None => self.attach_results(&mut kernel, &tile, self.sink, &self.space, self.origin),
+        }
+        cx.launch(kernel, splits * batches * m.div_ceil(rows) * n.div_ceil(columns))?;
+        partial.map_or(Ok(()), |partial| combine(cx, &partial, self.sink, &self.space, self.origin, splits))
+    }
+
+    /// The kernel of `tile`'s tier.
+    fn kernel(&self, cx: &Lowering, tile: &Tile) -> Kernel {
+        let (shader, tier) = match tile.tier {
+            Tier::Tiled(_) => (shader!("gemm/tiled.comp"), "tiled"),
+            Tier::Subgroup(_) => (shader!("gemm/subgroup.comp"), "coopmat"),
+            Tier::Quad => (shader!("gemm/quad.comp"), "coopmat_quad"),
+            Tier::Workgroup(_) => (shader!("gemm/workgroup.comp"), "coopmat2"),
         };
+        let [rows, columns, depth] = tile.size;
         let label = format!("{}_{tier}_{rows}x{columns}x{depth}", self.name);
         let mut kernel = Kernel::new(shader, label, tile.threads(cx.caps.subgroup_size.unwrap_or(1)));
         match (tile.tier, self.matrices) {
-            (Tier::Subgroup(_), Some(dtype)) => kernel.use_subgroup_matrices(cx, dtype),
+            (Tier::Subgroup(_) | Tier::Quad, Some(dtype)) => kernel.use_subgroup_matrices(cx, dtype),
             (Tier::Workgroup(_), Some(dtype)) => {
                 kernel.use_matrices(2, dtype).define("UNROLL", cx.target.knob("gemm.unroll", 8))
             }
@@ -118,47 +154,44 @@ impl Gemm<'_> {
         if let Tier::Tiled([m, n]) | Tier::Subgroup([m, n]) = tile.tier {
             kernel.define("INNER_ROWS", m).define("INNER_COLUMNS", n);
         }
-        kernel.define("TILE_DEPTH", depth).define("SHARED_WORDS", tile.shared_words(cx, &problem));
-        kernel.define("BAND", cx.target.knob("gemm.band", 8));
-        kernel.uint("DEPTH", k).uint("SPLIT_DEPTH", split_depth).divisor("BATCHES", batches);
-        kernel.flag("HAS_DEPTH_TAIL", !k.is_multiple_of(depth)).flag("HAS_CHUNK_TAIL", !k.is_multiple_of(8));
-        kernel.divisor("TILES", m.div_ceil(rows) * n.div_ceil(columns));
+        kernel
+    }
+
+    fn attach_operands(&self, kernel: &mut Kernel, tile: &Tile, problem: &Problem) {
+        let words = tile.staged_words(problem);
+        let staging = if tile.tier == Tier::Quad { shader!("gemm/squares.glsl") } else { shader!("gemm/stage.glsl") };
         for (index, side) in ["a", "b"].into_iter().enumerate() {
-            let (loader, name) = (self.operands[index], |suffix: &str| format!("{side}_{suffix}"));
-            let stored = loader.attach(&mut kernel, side);
-            let is_staged = tile.staged_words(index, operands[index]) > 0;
+            let (Reading { is_along_depth, stored, pitch }, name) =
+                (problem.operands[index], |suffix: &str| format!("{side}_{suffix}"));
+            self.operands[index].attach(kernel, side);
             kernel.uint(&name("ROWS"), self.size[1 + index]).define(&name("TILE"), tile.size[index]);
-            kernel.flag(&name("ALONG_DEPTH"), loader.is_along_depth()).flag(&name("IS_STAGED"), is_staged);
+            kernel.flag(&name("ALONG_DEPTH"), is_along_depth).flag(&name("IS_STAGED"), words[index] > 0);
             kernel.flag(&name("IS_RAW"), stored.is_some() && stored == self.matrices);
-            kernel.define(&name("START"), index as u32 * tile.staged_words(0, operands[0]));
-            if let (false, Some(pitch)) = (is_staged, pitches[index]) {
+            kernel.flag(&name("HAS_CODES"), stored.is_some_and(DType::is_quantised));
+            kernel.define(&name("START"), index as u32 * words[0]);
+            if let (Tier::Workgroup(_), Some(pitch)) = (tile.tier, pitch) {
                 kernel.uint(&name("PITCH"), pitch);
             }
-            kernel.include(shader!("gemm/stage.glsl"), side);
+            kernel.include(shader!("gemm/operand.glsl"), side).include(staging, side);
         }
-        kernel.shared_bytes = tile.shared_bytes(cx, &problem);
-        kernel.loop_rounds = 4 * split_depth / depth;
-        kernel.flops = 2 * (batches * m * n) as u64 * k as u64;
+    }
 
-        let partial =
-            (splits > 1).then(|| cx.scratch(DType::F32, &[splits * batches, m, n])).transpose()?.map(Sink::plain);
-        let (sink, space) = match &partial {
-            Some(partial) => (partial, Space::new([0], [1], [2])),
-            None => (self.sink, self.space.clone()),
+    fn attach_results(&self, kernel: &mut Kernel, tile: &Tile, sink: &Sink, space: &Space, origin: Option<[usize; 2]>) {
+        let (width, subgroup_sums) = match tile.tier {
+            Tier::Tiled(_) => (4, None),
+            Tier::Subgroup([m, n]) => (sink.best_width(), Some(m * n)),
+            Tier::Quad => (8, Some(32 * tile.size[0].min(tile.size[1]))),
+            Tier::Workgroup(_) => (1, None),
         };
         // A shallow product is over in a moment, so it starts loading its epilogue's operand before anything else.
-        let is_shallow = matches!(tile.tier, Tier::Subgroup([m, n]) if m * n <= 2048)
-            && k <= cx.target.knob("gemm.shallow", 512) as usize;
-        let preloaded = sink.streamed_operand(&space).filter(|_| is_shallow && width == 8 && self.origin.is_none());
-        match preloaded {
-            Some(_) => kernel.define("PRELOADS", 1).sink_from(sink, &space, Scalar::Float, width, "", preloaded),
-            None => attach_sink(&mut kernel, sink, &space, self.origin.filter(|_| partial.is_none()), width),
+        let is_shallow = self.size[3] <= 512 && subgroup_sums.is_some_and(|sums| sums <= 2048);
+        match sink.streamed_operand(space).filter(|_| is_shallow && width == 8 && origin.is_none()) {
+            None => attach_sink(kernel, sink, space, origin, width),
+            preloaded => kernel.define("PRELOADS", 1).sink_from(sink, space, Scalar::Float, width, "", preloaded),
         };
         if let (Tier::Workgroup(_), Some(dtype)) = (tile.tier, self.matrices) {
-            kernel.matrix_sink(sink, &space, dtype);
+            kernel.matrix_sink(sink, space, dtype);
         }
-        cx.launch(kernel, splits * batches * m.div_ceil(rows) * n.div_ceil(columns))?;
-        partial.map_or(Ok(()), |partial| combine(cx, &partial, self.sink, &self.space, self.origin, splits))
     }
 }
 

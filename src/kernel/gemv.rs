@@ -26,6 +26,11 @@ pub struct Gemv<'a> {
     pub space: Space,
 }
 
+/// How many chunks of eight values in a row share one scale, and take no more than 16 bytes or 32 nibbles.
+fn scale_span(dtype: DType) -> usize {
+    if matches!(dtype, DType::Q8_0 | DType::Q2_K | DType::Q3_K | DType::Q6_K) { 2 } else { 4 }
+}
+
 impl Gemv<'_> {
     pub fn lower(self, cx: &mut Lowering) -> Result<()> {
         let ([batches, m, n, k], knob) =
@@ -35,27 +40,33 @@ impl Gemv<'_> {
         let is_large = batches * n * k >= 64 * cx.busy_threads();
         // A large matrix is read once for several rows; a small one is spread over more threads.
         let rows = if is_large || n * k >= 1 << 16 { power_of_two(m, MOST_ROWS as u32) as usize } else { 1 };
-        let columns = if along_depth {
-            knob("gemv.columns", if is_large && self.matrix.dtype().is_quantised() { 2 } else { 1 })
-        } else {
-            8
-        };
-        let items = batches * m.div_ceil(rows) * n.div_ceil(columns);
+        // A lane takes as many chunks in a row as share a scale. Each column then reuses its work on the vectors.
+        let codes = self.matrix.stored().filter(|dtype| dtype.is_quantised() && along_depth);
+        let span = knob("gemv.span", codes.map_or(1, scale_span));
+        let columns = if along_depth { knob("gemv.columns", if is_large { span } else { 1 }) } else { 8 };
+        // Choices go by one group of rows, so that a new number of rows needs no new pipeline.
+        let (column_groups, items) = (batches * n.div_ceil(columns), batches * m.div_ceil(rows) * n.div_ceil(columns));
         // Enough lanes to fill the device, and where they read side by side, to leave each only a few rounds.
-        let (least_lanes, most_lanes) = if along_depth { (k / 32, threads) } else { (4, 32) };
-        let wanted_lanes = k.div_ceil(step).min((cx.busy_threads() / items).max(least_lanes));
-        let lanes = knob("gemv.lanes", power_of_two(wanted_lanes, most_lanes as u32) as usize);
+        let turns = k.div_ceil(step * span);
+        let (least_lanes, most_lanes) =
+            if along_depth { (turns / 4, turns.min(threads)) } else { (4, turns.div_ceil(4).min(32)) };
+        let wanted_lanes = (cx.busy_threads() / column_groups / span).max(least_lanes);
+        let lanes = knob("gemv.lanes", power_of_two(wanted_lanes.min(most_lanes), threads as u32) as usize);
+        // A tiny product ends sooner when it is spread over many compute units.
+        let is_tiny = column_groups * lanes <= cx.busy_threads() / 8;
+        let threads = if is_tiny { lanes.max(cx.caps.subgroup_size.unwrap_or(64).max(32) as usize) } else { threads };
 
         // The depth is also cut across workgroups where lanes alone leave the device idle or the loop long.
-        let rounds = k.div_ceil(step * lanes);
-        let splits = (cx.busy_threads() / (items * lanes)).min(rounds / 16).max(rounds.div_ceil(2048));
+        let rounds = turns.div_ceil(lanes);
+        let splits = (cx.busy_threads() / (column_groups * lanes)).min(rounds / 16).max(rounds.div_ceil(2048));
         let split_rounds = rounds.div_ceil(if self.norm.is_some() { 1 } else { splits.max(1) });
         let splits = rounds.div_ceil(split_rounds);
 
         let mut kernel = Kernel::new(shader!("gemm/vector.comp"), "matvec", threads as u32);
         kernel.use_lanes(cx.caps, lanes as u32).define("ROWS", rows).define("COLUMNS", columns).define("STEP", step);
-        let unroll = knob("gemv.unroll", split_rounds.min(4));
-        let is_even = k.is_multiple_of(step * lanes * unroll) && split_rounds.is_multiple_of(unroll);
+        let unroll = knob("gemv.unroll", if span > 1 && is_large { 1 } else { split_rounds.min(4 / span) });
+        let is_even = k.is_multiple_of(step * span * lanes * unroll) && split_rounds.is_multiple_of(unroll);
+        kernel.define("SPAN", span);
         kernel.define("UNROLL", unroll).flag("HAS_ROUND_TAIL", unroll > 1 && !is_even);
         kernel
             .uint("DEPTH", k)
@@ -82,8 +93,8 @@ impl Gemv<'_> {
         let partial =
             (splits > 1).then(|| cx.scratch(DType::F32, &[splits * batches, m, n])).transpose()?.map(Sink::plain);
         match &partial {
-            Some(partial) => kernel.sink(partial, &Space::new([0], [1], [2]), Scalar::Float, columns),
-            None => kernel.sink(self.sink, &self.space, Scalar::Float, columns),
+            Some(partial) => kernel.sink(partial, &Space::new([0], [1], [2]), Scalar::Float, 1),
+            None => kernel.sink(self.sink, &self.space, Scalar::Float, 1),
         };
         cx.launch(kernel, (items * splits).div_ceil(threads / lanes))?;
         partial.map_or(Ok(()), |partial| combine(cx, &partial, self.sink, &self.space, None, splits))

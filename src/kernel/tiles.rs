@@ -12,6 +12,8 @@ pub enum Tier {
     Tiled([u32; 2]),
     /// `KHR_cooperative_matrix`, on `[rows, columns]` in each subgroup.
     Subgroup([u32; 2]),
+    /// The same where the matrices' layout is known. Each subgroup has all of the shorter side, and 32 of the longer.
+    Quad,
     /// `NV_cooperative_matrix2`, with this many threads.
     Workgroup(u32),
 }
@@ -34,12 +36,20 @@ const fn tile(tier: Tier, size: [u32; 3], rate: f64, resident: usize, latency: f
 }
 
 const TILES: &[Tile] = &[
+    tile(Tier::Quad, [256, 128, 64], 1560.0, 1, 1280.0),
+    tile(Tier::Quad, [128, 256, 64], 1560.0, 1, 1280.0),
+    tile(Tier::Quad, [128, 64, 64], 1130.0, 3, 650.0),
+    tile(Tier::Quad, [64, 128, 64], 1100.0, 3, 650.0),
+    tile(Tier::Quad, [128, 32, 64], 600.0, 4, 650.0),
+    tile(Tier::Quad, [32, 128, 64], 600.0, 4, 650.0),
     tile(Tier::Workgroup(256), [128, 256, 64], 960.0, 1, 900.0),
     tile(Tier::Workgroup(256), [128, 128, 64], 900.0, 2, 700.0),
     tile(Tier::Workgroup(128), [64, 64, 64], 600.0, 4, 450.0),
-    tile(Tier::Subgroup([64, 64]), [256, 128, 32], 1080.0, 1, 900.0),
+    tile(Tier::Subgroup([64, 64]), [256, 128, 32], 1040.0, 1, 900.0),
     tile(Tier::Subgroup([64, 64]), [128, 128, 32], 1050.0, 2, 700.0),
     tile(Tier::Subgroup([64, 32]), [128, 128, 64], 1000.0, 2, 900.0),
+    tile(Tier::Subgroup([64, 32]), [256, 64, 64], 850.0, 2, 1000.0),
+    tile(Tier::Subgroup([32, 64]), [64, 256, 64], 850.0, 2, 1000.0),
     tile(Tier::Subgroup([32, 32]), [128, 64, 64], 750.0, 2, 700.0),
     tile(Tier::Subgroup([32, 32]), [64, 128, 64], 750.0, 2, 700.0),
     tile(Tier::Subgroup([32, 32]), [64, 64, 64], 620.0, 4, 600.0),
@@ -51,14 +61,26 @@ const TILES: &[Tile] = &[
     tile(Tier::Tiled([4, 4]), [32, 32, 16], 60.0, 12, 600.0),
 ];
 
+/// For products that are one step deep, whose time goes into their results. Few sums let many workgroups wait at once.
+const SHALLOW_TILES: [[u32; 3]; 3] = [[128, 32, 32], [128, 32, 64], [128, 32, 128]];
+
+/// How an operand can be read.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub is_along_depth: bool,
+    /// Its dtype, unless its loader has more to do than load it.
+    pub stored: Option<DType>,
+    /// The stride between its lines, if a tensor layout can load it.
+    pub pitch: Option<usize>,
+}
+
 /// What the choice of a tile depends on.
 pub struct Problem {
     /// Batches, rows, columns and depth.
     pub size: [usize; 4],
     /// The operands' type in matrix units, if they are to be used.
     pub matrices: Option<DType>,
-    /// For each operand: whether its rows run along the depth, and whether a tensor layout can describe it.
-    pub operands: [(bool, bool); 2],
+    pub operands: [Reading; 2],
 }
 
 impl Tile {
@@ -67,25 +89,30 @@ impl Tile {
         match self.tier {
             Tier::Tiled([m, n]) => rows * columns / (m * n),
             Tier::Subgroup([m, n]) => rows * columns / (m * n) * subgroup_size,
+            Tier::Quad => rows.max(columns),
             Tier::Workgroup(threads) => threads,
         }
     }
 
-    /// The 16-byte words of shared memory that stage operand `side`. Each line has one of padding,
+    /// The 16-byte words of shared memory that stage each operand. Each line has one of padding,
     /// which spreads a column over the memory's banks.
-    pub fn staged_words(&self, side: usize, (along_depth, is_plain): (bool, bool)) -> u32 {
-        let (rows, depth) = (self.size[side], self.size[2]);
-        match self.tier {
-            Tier::Tiled(_) => depth * (rows / 4 + 1),
-            Tier::Workgroup(_) if is_plain => 0,
-            _ if along_depth => rows * (depth / 8 + 1),
-            _ => depth * (rows / 8 + 1),
-        }
+    pub fn staged_words(&self, problem: &Problem) -> [u32; 2] {
+        [0, 1].map(|side| {
+            let (rows, depth, operand) = (self.size[side], self.size[2], problem.operands[side]);
+            match self.tier {
+                Tier::Tiled(_) => depth * (rows / 4 + 1),
+                Tier::Quad if rows > self.size[1 - side] => 0,
+                Tier::Quad => rows * depth / 8 * if problem.size[3] > depth as usize { 2 } else { 1 },
+                Tier::Workgroup(_) if operand.pitch.is_some() => 0,
+                _ if operand.is_along_depth => rows * (depth / 8 + 1),
+                _ => depth * (rows / 8 + 1),
+            }
+        })
     }
 
     /// All the words of shared memory that it declares.
     pub fn shared_words(&self, cx: &Lowering, problem: &Problem) -> u32 {
-        let staged = self.staged_words(0, problem.operands[0]) + self.staged_words(1, problem.operands[1]);
+        let staged: u32 = self.staged_words(problem).iter().sum();
         match (self.tier, problem.matrices.and_then(|dtype| cx.caps.subgroup_matrix(dtype))) {
             (Tier::Subgroup([_, n]), Some(shape)) => staged.max(self.threads(1) * shape.m * (n / 4 + 1)),
             _ => staged,
@@ -110,12 +137,34 @@ impl Tile {
                         && m * n * self.size[2] <= shape.m * shape.n * shape.k * subgroup_size.max(8)
                 })
             }
+            (Tier::Quad, Some(dtype)) => {
+                cx.caps.has_quad_matrix(dtype) && problem.operands.iter().all(|operand| operand.stored.is_some())
+            }
             (Tier::Workgroup(threads), Some(dtype)) => cx.caps.has_workgroup_matrix(dtype, threads, self.size),
             _ => false,
         };
         has_tier
             && self.threads(subgroup_size) <= cx.caps.max_threads
             && self.shared_bytes(cx, problem) <= cx.caps.shared_bytes
+    }
+
+    /// How many times longer it takes for the way in which the operands must be read.
+    fn handicap(&self, problem: &Problem) -> f64 {
+        let ([a, b], [rows, columns, _]) = (problem.operands, self.size.map(f64::from));
+        match self.tier {
+            // Staging by hand forgoes the driver's own pipelining of loads.
+            Tier::Workgroup(_) if a.pitch.is_none() || b.pitch.is_none() => 1.6,
+            // What is decoded or transposed once serves a whole side of the tile.
+            _ if problem.matrices.is_some() => {
+                let is_ready = |operand: Reading| {
+                    !operand.stored.is_some_and(DType::is_quantised)
+                        && (operand.is_along_depth || self.tier != Tier::Quad)
+                };
+                let cost = |operand: Reading, reuse: f64| if is_ready(operand) { 0.0 } else { 64.0 / reuse };
+                1.0 + cost(a, columns) + cost(b, rows)
+            }
+            _ => 1.0,
+        }
     }
 
     /// An estimate in nanoseconds, with the depth cut into `splits`.
@@ -125,19 +174,18 @@ impl Tile {
         let per_unit = workgroups.div_ceil(cx.caps.compute_units as usize) as f64;
         let steps = k.div_ceil(depth).div_ceil(splits) as f64;
         let is_workgroup = matches!(self.tier, Tier::Workgroup(_));
-        // Staging by hand forgoes the driver's own pipelining of loads.
-        let handicap = if is_workgroup && !problem.operands.iter().all(|operand| operand.1) { 1.6 } else { 1.0 };
         let busy = per_unit * steps * (rows * columns * depth) as f64 / self.rate;
         let waiting = (per_unit / self.resident as f64).ceil() * (steps + 2.0) * self.latency;
         let epilogue = per_unit * (rows * columns) as f64 * if is_workgroup { 0.2 } else { 0.1 };
         let combining = if splits > 1 { 3500.0 + (batches * m * n * splits) as f64 * 0.004 } else { 0.0 };
-        handicap * busy.max(waiting) + epilogue + combining
+        self.handicap(problem) * busy.max(waiting) + epilogue + combining
     }
 }
 
 /// Whether some tile can multiply operands of `dtype` in matrix units.
 pub fn has_matrix_tile(cx: &Lowering, dtype: DType) -> bool {
-    let problem = Problem { size: [1; 4], matrices: Some(dtype), operands: [(true, false); 2] };
+    let operands = [Reading { is_along_depth: true, stored: None, pitch: None }; 2];
+    let problem = Problem { size: [1; 4], matrices: Some(dtype), operands };
     TILES.iter().any(|tile| tile.fits(cx, &problem))
 }
 
@@ -147,6 +195,12 @@ pub fn choose(cx: &Lowering, problem: &Problem) -> Option<(Tile, usize)> {
     const MOST_PARTIAL_SUMS: usize = 8 << 20;
     const MOST_DEPTH: usize = 1 << 16;
     let [batches, m, n, k] = problem.size;
+    if m >= 128 && n >= 32 && batches * m * n >= 16 * cx.busy_threads() {
+        let mut shallow = SHALLOW_TILES.into_iter().map(|size| tile(Tier::Quad, size, 0.0, 0, 0.0));
+        if let Some(tile) = shallow.find(|tile| k <= tile.size[2] as usize && tile.fits(cx, problem)) {
+            return Some(searched(cx, problem, tile, 1));
+        }
+    }
     let fewest = k.div_ceil(MOST_DEPTH);
     let splits = [1, 2, 3, 4, 6, 8, 12, 16, 32, 64].map(|splits| splits * fewest);
     let splits =
@@ -163,7 +217,8 @@ fn searched(cx: &Lowering, problem: &Problem, mut tile: Tile, splits: usize) -> 
     let knob = |name, choice| cx.target.knob(name, choice);
     let inner = [knob("gemm.inner_rows", 0), knob("gemm.inner_columns", 0)];
     tile.tier = match (knob("gemm.threads", 0), problem.matrices) {
-        (0, _) if inner[0] == 0 => tile.tier,
+        (0, _) if inner[0] == 0 && knob("gemm.rows", 0) == 0 => tile.tier,
+        (0, _) if inner[0] == 0 => Tier::Quad,
         (0, None) => Tier::Tiled(inner),
         (0, Some(_)) => Tier::Subgroup(inner),
         (threads, _) => Tier::Workgroup(threads),

@@ -81,9 +81,12 @@ impl Attention {
         let (heads, queries, keys, depth, value_depth) =
             (q.extent(0), q.extent(1), k.extent(1), q.extent(2), v.extent(2));
         let heads = Heads { op: self, task, operands: [q, k, v], heads, queries, keys, depth, value_depth };
-        let in_matrices = heads
-            .matrix_dtype()
-            .and_then(|dtype| heads.on_workgroups(cx, dtype).or_else(|| heads.on_subgroups(cx, dtype)));
+        let in_matrices = heads.matrix_dtype().and_then(|dtype| {
+            heads
+                .on_quads(cx, dtype)
+                .or_else(|| heads.on_workgroups(cx, dtype))
+                .or_else(|| heads.on_subgroups(cx, dtype))
+        });
         match in_matrices {
             Some((kernel, blocks)) => heads.launch(cx, kernel, blocks, 1),
             None => heads.lower_tiled(cx),
@@ -102,12 +105,37 @@ impl Heads<'_> {
             .then_some(dtype)
     }
 
+    /// Whether blocks of 128 queries fill the device. They halve the traffic in keys and values.
+    fn is_large(&self, cx: &Lowering) -> bool {
+        self.queries > 128 && self.heads * self.queries >= 128 * cx.caps.compute_units as usize
+    }
+
+    fn on_quads(&self, cx: &Lowering, dtype: DType) -> Option<(Kernel, [usize; 2])> {
+        // As much as a thread's registers hold.
+        let (subgroups, strips, keys) = match (self.depth.max(self.value_depth), self.is_large(cx)) {
+            (..=64, true) => (4, 2, 64),
+            (..=64, false) => (4, 1, 64),
+            (..=128, true) => (8, 1, 64),
+            (..=128, false) => (4, 1, 32),
+            _ => return None,
+        };
+        let shared_bytes = 16 * keys * ((self.depth + self.value_depth) as u32 / 8 + 2);
+        let fits = shared_bytes <= cx.caps.shared_bytes && 32 * subgroups <= cx.caps.max_threads;
+        (fits && cx.caps.has_quad_matrix(dtype)).then(|| {
+            let mut kernel = Kernel::new(shader!("attention/quad.comp"), "attention_coopmat_quad", 32 * subgroups);
+            for (name, access) in ["q", "k", "v"].into_iter().zip(&self.operands) {
+                kernel.indexed(name, access, false);
+            }
+            kernel.use_subgroup_matrices(cx, dtype).define("STRIPS", strips).shared_bytes = shared_bytes;
+            kernel.sink(&self.task.sink, &by_head(), Scalar::Float, 4);
+            (kernel, [(16 * strips * subgroups) as usize, keys as usize])
+        })
+    }
+
     fn on_workgroups(&self, cx: &Lowering, dtype: DType) -> Option<(Kernel, [usize; 2])> {
         let knob = |name, choice| cx.target.knob(name, choice);
-        // Twice the queries halve the traffic in keys and values, if there are enough to fill the device.
-        let is_large = self.queries > 128 && self.heads * self.queries >= 128 * cx.caps.compute_units as usize;
-        let block =
-            if is_large && self.depth.is_multiple_of(32) && self.value_depth.is_multiple_of(32) { 128 } else { 64 };
+        let is_even = self.depth.is_multiple_of(32) && self.value_depth.is_multiple_of(32);
+        let block = if self.is_large(cx) && is_even { 128 } else { 64 };
         let (threads, queries, keys) =
             (knob("attention.threads", 2 * block), knob("attention.queries", block), knob("attention.keys", block));
         let products = [[queries, keys, self.depth as u32], [queries, self.value_depth as u32, keys]];
@@ -118,7 +146,6 @@ impl Heads<'_> {
             }
             kernel.use_matrices(2, dtype).sink(&self.task.sink, &by_head(), Scalar::Float, 1);
             kernel.matrix_sink(&self.task.sink, &by_head(), dtype).shared_bytes = cx.caps.reserved_shared_bytes();
-
             (kernel, [queries as usize, keys as usize])
         })
     }

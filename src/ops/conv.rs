@@ -270,12 +270,15 @@ impl<'a> Packed<'a> {
 
 /// The patches of the image, gathered as they are needed: an implicit GEMM.
 impl Loader for Packed<'_> {
-    fn attach(&self, kernel: &mut Kernel, side: &'static str) -> Option<DType> {
+    fn stored(&self) -> Option<DType> {
+        Some(self.x.dtype)
+    }
+
+    fn attach(&self, kernel: &mut Kernel, side: &'static str) {
         self.attach_geometry(kernel);
         self.attach_image(kernel);
         kernel
             .flag("IS_TRANSPOSED", self.conv.kind == ConvKind::Transposed)
             .include(shader!("conv/patches.glsl"), side);
-        Some(self.x.dtype)
     }
 }

@@ -105,8 +105,7 @@ fn lower_transposed(cx: &mut Lowering, sink: &Sink, space: &Space) -> Result<()>
     let (access, scalar) = (sink.access(space), Scalar::of(sink.output.dtype));
     let (rows, columns) = (access.extent(1), access.extent(2));
     let is_large = rows * columns >= 16 * cx.busy_threads() && columns > 32 && cx.caps.shared_bytes > 16384;
-    let (side, threads) =
-        if cx.target.knob("transpose.large", 0) == 1 { (64, cx.threads()) } else { (32, 128) };
+    let (side, threads) = if cx.target.knob("transpose.large", 0) == 1 { (64, cx.threads()) } else { (32, 128) };
     let mut kernel = Kernel::new(shader!("transpose.comp"), "transpose", threads);
     kernel.define("SIDE_LENGTH", side).define("IN_WIDTH", sink.formula.best_width());
     kernel.uint("ROWS", rows).uint("COLUMNS", columns).divisor("COLUMN_TILES", columns.div_ceil(side));

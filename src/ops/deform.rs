@@ -52,9 +52,8 @@ pub(super) fn lower(cx: &mut Lowering, task: &Task, packed: &Packed) -> Result<(
     let budget =
         (cx.target.knob("deform.scratch", SCRATCH_BYTES as u32) as usize).min(cx.caps.max_tensor_bytes as usize);
     // Ranges are equal, and whole tiles where they can be.
-    let most = Some(budget / position_bytes)
-        .map(|most| if most >= 256 { most / 256 * 256 } else { (most / 8 * 8).max(8) })
-        .unwrap_or(8);
+    let fitting = budget / position_bytes;
+    let most = if fitting >= 256 { fitting / 256 * 256 } else { (fitting / 8 * 8).max(8) };
     let step = packed
         .positions
         .div_ceil(packed.positions.div_ceil(most))
@@ -126,9 +125,12 @@ impl Samples<'_> {
 }
 
 impl Loader for Samples<'_> {
-    fn attach(&self, kernel: &mut Kernel, side: &'static str) -> Option<DType> {
+    fn stored(&self) -> Option<DType> {
+        None
+    }
+
+    fn attach(&self, kernel: &mut Kernel, side: &'static str) {
         self.attach_sampling(kernel, 8);
         kernel.include(shader!("conv/deform_loader.glsl"), side);
-        None
     }
 }

@@ -31,30 +31,13 @@ pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
         });
         Compiler::new()?.compile_into_spirv(source, ShaderKind::Compute, program.shader.name, "main", Some(&options))
     };
-    attempt().map(|spirv| inline_everything(spirv.as_binary().to_vec()).into_iter().flat_map(u32::to_ne_bytes).collect()).map_err(|cause| {
+    attempt().map(|spirv| spirv.as_binary_u8().to_vec()).map_err(|cause| {
         let error = Error::new(
             ErrorKind::Failed,
             format!("the kernel {} did not compile, which is a bug in graphrun", program.label),
         );
         cause.to_string().lines().take(8).fold(error, |error, line| error.note(line))
     })
-}
-
-/// Asks for every function to be inlined, which GLSL has no way to say.
-///
-/// NVIDIA's compiler otherwise keeps a large one as a call, around which a GEMM's sums go through memory.
-fn inline_everything(mut spirv: Vec<u32>) -> Vec<u32> {
-    const HEADER_WORDS: usize = 5;
-    const OP_FUNCTION: u32 = 54;
-    const INLINE: u32 = 1;
-    let mut at = HEADER_WORDS;
-    while let Some(&first) = spirv.get(at) {
-        if first & 0xffff == OP_FUNCTION {
-            spirv[at + 3] |= INLINE;
-        }
-        at += (first >> 16).max(1) as usize;
-    }
-    spirv
 }
 
 #[cfg(test)]

@@ -14,9 +14,9 @@ use super::pipelines::Pipelines;
 use super::probe::{self, Probe};
 use super::requirements::Requirements;
 use super::staging::Stager;
-use super::{failed, lock};
+use super::{failed, lock, trial};
 use crate::error::{Error, ErrorKind, Result, invalid};
-use crate::target::Target;
+use crate::target::{Caps, Target};
 
 /// How to open a device.
 ///
@@ -158,6 +158,8 @@ pub struct Statistics {
 pub struct Device {
     pub(super) context: Arc<Context>,
     pub(super) pipelines: Arc<Pipelines>,
+    /// What the probe found, less what a trial did not bear out.
+    pub(super) caps: Arc<Caps>,
     /// Staging memory that no thread is using.
     stagers: Arc<Mutex<Vec<Stager>>>,
 }
@@ -261,7 +263,13 @@ impl Device {
         let context = Arc::new(Context::new(instance.clone(), probe, handle, queue, options.memory_limit)?);
         instance.check_messages()?;
         let pipelines = Arc::new(Pipelines::new(&context, Cache::new(options.cache_dir.clone())));
-        Ok(Self { context, pipelines, stagers: Arc::default() })
+        let caps = Arc::new(context.probe.caps.clone());
+        let mut device = Self { context, pipelines, caps, stagers: Arc::default() };
+        if device.caps.quad_matrices {
+            Arc::make_mut(&mut device.caps).quad_matrices = trial::has_quad_matrices(&device);
+            device.context.count(|counts| *counts = Statistics::default());
+        }
+        Ok(device)
     }
 
     /// Every device that Vulkan lists, in the order of their indices.
@@ -281,7 +289,7 @@ impl Device {
 
     /// All that it can do.
     pub fn target(&self) -> Target {
-        Target::new(self.context.probe.caps.clone())
+        Target::new(Caps::clone(&self.caps))
     }
 
     /// What it has done so far.

@@ -21,6 +21,7 @@ mod session;
 mod staging;
 mod state;
 mod timing;
+mod trial;
 
 pub use device::{Device, DeviceInfo, DeviceOptions, Statistics};
 pub use requirements::Requirements;

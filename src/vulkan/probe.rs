@@ -112,6 +112,8 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice) -> Result<Probe,
             && p12.shader_rounding_mode_rte_float16 == vk::TRUE
             && p12.shader_denorm_preserve_float16 == vk::TRUE,
         workgroup_matrices: query.workgroup_matrices(has_bf16).filter(|_| !subgroup_matrices.is_empty()),
+        // A guess, which opening the device puts to the test.
+        quad_matrices: p12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY && !subgroup_matrices.is_empty(),
         subgroup_matrices,
         ..Target::portable().caps
     };

@@ -127,7 +127,7 @@ impl Session {
             constants: Constants::default(),
             states: States::default(),
             graph: graph.clone(),
-            target: target.narrowed(&device.context.probe.caps),
+            target: target.narrowed(&device.caps),
             plan_limit: DEFAULT_PLAN_LIMIT,
             submission_budget: None,
             device: device.clone(),

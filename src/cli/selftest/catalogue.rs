@@ -176,29 +176,29 @@ impl Catalogue {
         self.sweep("MatMul", "", FLOATS, &[any("a", &[75, 257]), any("b", &[257])]);
         self.sweep("Linear", "", PLAIN, &[any("x", &[3, 264]), any("w", &[33, 264]), any("bias", &[33])]);
         self.sweep("Linear", "", FLOATS, &[any("x", &[2, 45, 2056]), any("w", &[72, 2056]), any("bias", &[72])]);
-        for &dtype in FLOATS {
-            // Large enough for the largest tiles, with ragged edges.
+        let mut dense = |op, names: [&'static str; 2], [a, b]: [DType; 2], shapes: [&[usize]; 2]| {
             self.add(
-                "Linear",
+                op,
                 "",
-                vec![
-                    operand("x", dtype, &[2000, 584], Layout::Dense),
-                    operand("w", dtype, &[2040, 584], Layout::Dense),
-                ],
+                vec![operand(names[0], a, shapes[0], Layout::Dense), operand(names[1], b, shapes[1], Layout::Dense)],
             );
+        };
+        for &dtype in FLOATS {
+            // Large enough for the largest tiles, with ragged edges; then for the shallow ones.
+            dense("Linear", ["x", "w"], [dtype; 2], [&[2000, 584], &[2040, 584]]);
+            dense("MatMul", ["a", "b"], [dtype; 2], [&[1100, 24], &[24, 2056]]);
         }
         for (&w, (x, rows)) in BLOCKS.iter().flat_map(|w| [(F32, 1), (F32, 40), (BF16, 40)].map(|x| (w, x))) {
-            self.add(
-                "Linear",
-                "",
-                vec![operand("x", x, &[rows, 512], Layout::Dense), operand("w", w, &[72, 512], Layout::Dense)],
-            );
+            dense("Linear", ["x", "w"], [x, w], [&[rows, 512], &[72, 512]]);
         }
+        dense("Linear", ["x", "w"], [BF16, DType::Q8_0], [&[250, 256], &[4100, 256]]);
     }
 
     fn images(&mut self) {
         let x = any("x", &[2, 16, 9, 7]);
         self.sweep("Conv2d", "pad: 1", FLOATS, &[x, any("w", &[24, 16, 3, 3]), any("bias", &[24])]);
+        let large = [("x", &[4, 24, 63, 63]), ("w", &[64, 24, 3, 3])];
+        self.add("Conv2d", "pad: 1", large.map(|(name, shape)| operand(name, F16, shape, Layout::Dense)).into());
         self.sweep("Conv2d", "groups: 2", FLOATS, &[x, any("w", &[24, 8, 1, 1])]);
         self.sweep(
             "Conv2d",
