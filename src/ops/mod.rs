@@ -8,6 +8,7 @@ mod deform;
 mod elementwise;
 mod image;
 mod index;
+mod map;
 mod matmul;
 mod norm;
 mod reduce;
@@ -83,7 +84,7 @@ impl Op {
         }
         match self {
             Self::Source(_) | Self::View(_) => Ok(()),
-            Self::Map(_) | Self::Store { .. } => copy::lower_map(cx, &task.sink),
+            Self::Map(_) | Self::Store { .. } => map::lower_map(cx, &task.sink),
             Self::Concat { axis } => copy::lower_concat(cx, task, *axis),
             Self::Pad(pad) => pad.lower(cx, task),
             Self::Gather { axis } => index::lower_gather(cx, task, *axis),

@@ -84,7 +84,8 @@ impl Rows<'_> {
         let width = main.as_ref().map_or(1, |main| main.width(2, self.source.best_width()));
         // Where rows are not dense, neighbouring threads take neighbouring rows instead, unless there
         // is so little to read that the wait for it matters more than its order.
-        let shares_rows = rows < 32 || rows * length <= 2 * cx.busy_threads() || main.is_some_and(|main| main.is_dense(2));
+        let shares_rows =
+            rows < 32 || rows * length <= 2 * cx.busy_threads() || main.is_some_and(|main| main.is_dense(2));
         let chunks_each = if rows * length < 16 * cx.busy_threads() { 1 } else { 4 };
         let lanes = if shares_rows { power_of_two(length / (width * chunks_each), threads) as usize } else { 1 };
         let rounds = length.div_ceil(lanes * width);

@@ -31,13 +31,15 @@ pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
         });
         Compiler::new()?.compile_into_spirv(source, ShaderKind::Compute, program.shader.name, "main", Some(&options))
     };
-    attempt().map(|spirv| inline_everything(spirv.as_binary().to_vec()).into_iter().flat_map(u32::to_ne_bytes).collect()).map_err(|cause| {
-        let error = Error::new(
-            ErrorKind::Failed,
-            format!("the kernel {} did not compile, which is a bug in graphrun", program.label),
-        );
-        cause.to_string().lines().take(8).fold(error, |error, line| error.note(line))
-    })
+    attempt()
+        .map(|spirv| inline_everything(spirv.as_binary().to_vec()).into_iter().flat_map(u32::to_ne_bytes).collect())
+        .map_err(|cause| {
+            let error = Error::new(
+                ErrorKind::Failed,
+                format!("the kernel {} did not compile, which is a bug in graphrun", program.label),
+            );
+            cause.to_string().lines().take(8).fold(error, |error, line| error.note(line))
+        })
 }
 
 /// Asks for every function to be inlined, which GLSL has no way to say.
