@@ -22,6 +22,8 @@ pub enum Rule {
     Matmul,
     /// An operand is given the layout that a kernel reads.
     Pack,
+    /// Values become blocks on their way into a `Concat`'s result or a state.
+    Encode,
     /// Several nodes are rewritten as fewer.
     Fuse,
     /// An output must be row-major, or must outlive a `Store`.

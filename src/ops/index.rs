@@ -1,7 +1,7 @@
 //! `Gather` and `Store`: the ops whose addresses depend on data, and so can fail a run.
 
 use super::{Args, Built, Op, OpDef, Task, op};
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::kernel::{Kernel, Lowering, Scalar, Space, shader};
 
 pub const OPS: &[OpDef] = &[
@@ -28,6 +28,12 @@ fn store(args: &Args) -> Built {
     shape[axis] = x.shape.get(axis).copied().unwrap_or(1);
     args.expect_shape("x", &shape)?;
     let at = args.position(shape[axis], state.shape[axis])?;
+    let (dtype, block) = (state.dtype, state.dtype.block_len());
+    let is_on_blocks = args.get("at").number.is_some() && at.is_multiple_of(block) && shape[axis].is_multiple_of(block);
+    if dtype.is_quantised() && axis + 1 == shape.len() && !is_on_blocks {
+        let error = invalid!("this Store could split a block: {dtype} stores {block} values together");
+        return Err(error.help("store along another axis, or store whole blocks with a number for `at`"));
+    }
     Ok((Op::Store { axis, at }, state.dtype, state.shape.clone()))
 }
 

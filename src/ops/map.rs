@@ -66,19 +66,16 @@ fn as_bytes(operand: &Operand) -> Operand {
     Operand { dtype: DType::U8, layout, ..*operand }
 }
 
+/// Moves blocks, or encodes a whole row-major tensor: `plan::encode` leaves no other case.
 fn lower_blocks(cx: &mut Lowering, sink: &Sink) -> Result<()> {
     let (output, dtype) = (&sink.output, sink.output.dtype);
     if let Some(source) = sink.formula.as_copy().filter(|source| source.dtype == dtype) {
         let (source, output) = (as_bytes(source), as_bytes(output));
         check_size(cx.caps, DType::U8, output.layout.len())?;
-        return lower_map(cx, &Sink { formula: Formula::of(source), output, window: None });
+        let window = sink.window.clone().map(|(position, stride)| (position, dtype.bytes(stride) as usize));
+        return lower_map(cx, &Sink { formula: Formula::of(source), output, window });
     }
     let (bits, has_minimum) = match dtype {
-        _ if !output.layout.is_contiguous() || !dtype.bytes(output.layout.offset).is_multiple_of(4) => {
-            return Err(
-                unsupported!("it cannot convert to {dtype} in passing").help("Cpy each part to that type first")
-            );
-        }
         DType::Q8_0 => (8, false),
         DType::Q4_0 => (4, false),
         DType::Q5_0 => (5, false),

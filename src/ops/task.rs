@@ -31,8 +31,8 @@ impl Task<'_> {
     /// Refuses block types wherever no kernel takes them.
     pub(super) fn check_dtypes(&self) -> Result<()> {
         let Node { kind, op, dtype, .. } = self.node;
-        let is_copy = matches!(op, Op::Map(Map::Cpy) | Op::Concat { .. });
-        let reads_blocks = is_copy || matches!(op, Op::Gather { .. } | Op::Product(_) | Op::Store { .. });
+        let is_copy = matches!(op, Op::Map(Map::Cpy) | Op::Concat { .. } | Op::Store { .. });
+        let reads_blocks = is_copy || matches!(op, Op::Gather { .. } | Op::Product(_));
         let quantised = |dtype: &DType| dtype.is_quantised();
         if let Some(from) = self.inputs.iter().map(|input| input.1.dtype).find(quantised).filter(|_| !reads_blocks) {
             return Err(unsupported!("{kind} cannot read {from}").help("Cpy it to a float type first"));

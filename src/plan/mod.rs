@@ -3,6 +3,7 @@
 mod barriers;
 mod batch_norm;
 mod copies;
+mod encode;
 mod fuse;
 mod layout;
 mod lower;
@@ -37,6 +38,7 @@ pub(crate) fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
         ir = prune(&batch_norm::fold(&ir, &mut folded));
         ir = prune(&siblings::join(&ir, target, &mut folded));
     }
+    ir = encode::insert(&ir);
     ir = layout::choose(&ir);
     ir = pack::pack(&ir, target);
     ir = copies::insert(&ir, target, &mut folded);

@@ -28,6 +28,8 @@ pub fn pack(ir: &Ir, target: &Target) -> Ir {
                         "x",
                         *images.entry((x, slabs, padded_slab)).or_insert_with(|| pack_image(new, x, packing)),
                     );
+                } else if new[node.first()].dtype.is_quantised() {
+                    node.set_input("x", x);
                 }
                 let key =
                     (w, conv.groups, conv.kind == ConvKind::Transposed, path == Path::Depthwise, slabs, padded_slab);

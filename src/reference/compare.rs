@@ -51,7 +51,7 @@ pub fn tolerances(ir: &Ir) -> HashMap<String, Tolerance> {
         let unit = match node.dtype {
             _ if !node.is_computed() => 0.0,
             dtype if dtype.is_quantised() => {
-                if first == dtype {
+                if node.inputs.iter().all(|&(role, input)| role == "at" || ir[input].dtype == dtype) {
                     0.0
                 } else {
                     blocks::storage_error(dtype)

@@ -172,6 +172,7 @@ fn compute(operands: &Operands) -> Result<Array> {
         Op::Concat { axis } => moves::concat(*axis, operands),
         Op::Pad(pad) => moves::pad(pad, operands),
         Op::Gather { axis } => moves::gather(*axis, operands)?,
+        Op::Store { axis, .. } if node.dtype.is_quantised() => return store_blocks(*axis, operands),
         Op::Store { axis, .. } => moves::store(*axis, operands)?,
         Op::Reduce(reduce) => rows::reduce(reduce, operands),
         Op::Norm(norm) => rows::norm(*norm, operands),
@@ -189,6 +190,19 @@ fn compute(operands: &Operands) -> Result<Array> {
     if node.dtype == DType::U8 && pointwise::gives_integers(operands) {
         array.values.iter_mut().for_each(|value| *value = value.rem_euclid(256.0));
     }
-    let rounded = Tensor::from_fn(node.dtype, &array.shape, |index| array.values[index])?;
-    Ok(Array { values: rounded.to_f64(), ..array })
+    rounded(&array, node.dtype)
+}
+
+fn rounded(array: &Array, dtype: DType) -> Result<Array> {
+    let values = Tensor::from_fn(dtype, &array.shape, |index| array.values[index])?.to_f64();
+    Ok(Array { shape: array.shape.clone(), values })
+}
+
+/// Encodes `x` alone, since encoding the rest of the state again could change it.
+fn store_blocks(axis: usize, operands: &Operands) -> Result<Array> {
+    let (node, (_, x, dtype)) = (operands.node, operands.arrays[0]);
+    let encoded = if dtype == node.dtype { x.clone() } else { rounded(x, node.dtype)? };
+    let mut arrays = operands.arrays.clone();
+    arrays[0].1 = &encoded;
+    moves::store(axis, &Operands { node, arrays })
 }

@@ -1,9 +1,9 @@
 //! The encoders that run on the device.
 
-use graphrun::{DType, Tensor, Tensors};
+use graphrun::{DType, ErrorKind, Target, Tensor, Tensors};
 
 use crate::common::device;
-use crate::support::{graph, session};
+use crate::support::{fails, graph, graph_with, matches_reference, session};
 
 /// Gaussian data, and what the device encodes it as.
 fn encoded(dtype: DType) -> (Tensor, Tensor) {
@@ -32,5 +32,65 @@ fn simple_types_have_the_hosts_bytes() {
         println!("{dtype}: {differing} bytes differ");
         // A GPU's division may be off in its last bit, which tips a value that lies on a tie.
         assert!(differing <= y.bytes().len() / 10_000, "{dtype}: {differing} bytes differ");
+    }
+}
+
+#[test]
+fn a_concat_encodes_as_a_cpy_of_the_joined_parts_does() {
+    for (first, second, axis, dtype) in [
+        ("F32 [16]", "F32 [16]", 0, "Q4_1"),
+        ("F32 [128]", "F16 [128]", 0, "Q4_K"),
+        ("F32 [3, 40]", "BF16 [3, 24]", 1, "Q5_0"),
+        ("Q8_0 [1, 32]", "F32 [2, 32]", 0, "Q8_0"),
+    ] {
+        let inputs = [format!("a: {first} = Normal(seed: 1)"), format!("b: {second} = Normal(seed: 2)")];
+        let concat = |dtype| format!(r#"Concat(xs: ["a", "b"], axis: {axis}, dtype: {dtype})"#);
+        let nodes =
+            format!(r#""y": {}, "wide": {}, "z": Cpy(x: "wide", dtype: {dtype})"#, concat(dtype), concat("F32"));
+        let graph = graph(&[&inputs[0], &inputs[1]], &nodes, &["y", "z"]);
+        matches_reference(&graph);
+        let outputs = session(&graph, &device().target()).run(&Tensors::new()).unwrap();
+        assert_eq!(outputs["y"], outputs["z"], "{dtype}");
+    }
+}
+
+#[test]
+fn a_store_encodes_its_rows_and_leaves_the_others() {
+    for (dtype, width) in [(DType::Q8_0, 32), (DType::Q4_0, 96), (DType::Q6_K, 256)] {
+        let state = format!(r#"state: {{ "s": (dtype: {dtype}, shape: [2, 4, {width}]) }},"#);
+        let inputs = [&format!("x: F32 [2, 1, {width}] = Normal(seed: 1)"), "at: I32 [1] = Fill(2)"];
+        let nodes = format!(r#""y": Store(into: "s", x: "x", axis: 1, at: "at"), "z": Cpy(x: "x", dtype: {dtype})"#);
+        let graph = graph_with(&state, &inputs, &nodes, &["y", "z"]);
+        matches_reference(&graph);
+
+        let mut session = session(&graph, &device().target());
+        let mut run = |at| session.run(&Tensors::new().with("at", Tensor::from_i32(&[1], &[at]).unwrap()));
+        let outputs = run(1).and_then(|_| run(3)).unwrap();
+        let rows = outputs["z"].bytes().chunks(outputs["z"].bytes().len() / 2);
+        let expected: Vec<u8> = rows.flat_map(|row| [&vec![0; row.len()], row].concat().repeat(2)).collect();
+        assert_eq!(outputs["y"].bytes(), expected, "{dtype}");
+        fails(run(4), ErrorKind::Failed, &["`at` is out of range"]);
+    }
+}
+
+#[test]
+fn a_store_along_the_last_axis_takes_whole_blocks() {
+    let store = |count: usize, at: &str| {
+        let inputs = [&format!("x: F16 [3, {count}] = Normal(seed: 1)"), "at: I32 [1] = Zeros"];
+        let node = format!(r#""y": Store(into: "s", x: "x", axis: -1, at: {at})"#);
+        graph_with(r#"state: { "s": (dtype: Q8_0, shape: [3, 96]) },"#, &inputs, &node, &["y"])
+    };
+    matches_reference(&store(64, "32"));
+    for (count, at) in [(16, "0"), (32, "16"), (32, "\"at\"")] {
+        fails(store(count, at).plan(&Target::portable()), ErrorKind::Invalid, &["\"y\"", "split a block"]);
+    }
+}
+
+#[test]
+fn every_convolution_widens_a_quantised_image() {
+    for (channels, groups) in [(1, 4), (4, 1)] {
+        let inputs =
+            ["x: Q8_0 [1, 4, 3, 32] = Normal(seed: 1)", &format!("w: F32 [4, {channels}, 3, 3] = Normal(seed: 2)")];
+        matches_reference(&graph(&inputs, &format!(r#""y": Conv2d(x: "x", w: "w", groups: {groups})"#), &["y"]));
     }
 }
