@@ -111,8 +111,7 @@ fn binary(args: &Args, function: Binary) -> Built {
         _ if matches!(function, Binary::Div | Binary::Pow) => DType::F32,
         _ => DType::I32,
     };
-    let compares = matches!(function, Binary::Eq | Binary::Lt | Binary::Le | Binary::Gt | Binary::Ge);
-    let dtype = if compares { DType::Bool } else { arithmetic };
+    let dtype = if function.compares() { DType::Bool } else { arithmetic };
     Ok((Op::Map(Map::Binary(function, Scalar::of(arithmetic))), dtype, broadcast(&operands)?))
 }
 
@@ -203,6 +202,10 @@ impl Unary {
 }
 
 impl Binary {
+    pub fn compares(self) -> bool {
+        matches!(self, Self::Eq | Self::Lt | Self::Le | Self::Gt | Self::Ge)
+    }
+
     fn express(self, formula: &mut Formula, scalar: Scalar, a: Term, b: Term) -> Term {
         let (function, arguments, gives) = match self {
             Self::Add => ("add", [a, b], scalar),

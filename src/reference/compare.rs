@@ -5,8 +5,9 @@ use std::fmt;
 
 use rayon::prelude::*;
 
-use crate::ir::Ir;
-use crate::ops::{Map, Op};
+use crate::ir::{Ir, Node};
+use crate::kernel::Scalar;
+use crate::ops::{Binary, Fold, Map, Op, Unary};
 use crate::tensor::{DType, Tensor, blocks};
 use crate::text;
 
@@ -62,7 +63,7 @@ pub fn tolerances(ir: &Ir) -> HashMap<String, Tolerance> {
             dtype if may_narrow => unit(dtype).max(unit(first)),
             dtype => unit(dtype),
         };
-        let is_inexact = inherited.unit > 0.0 || (!only_moves && !first.is_integer());
+        let is_inexact = inherited.unit > 0.0 || !(only_moves || is_exact(ir, node));
         tolerances.push(Tolerance {
             unit: inherited.unit.max(unit),
             depth: inherited.depth + u32::from(unit > 0.0),
@@ -71,6 +72,24 @@ pub fn tolerances(ir: &Ir) -> HashMap<String, Tolerance> {
         });
     }
     ir.outputs.iter().map(|(name, id)| (name.clone(), tolerances[id.index()])).collect()
+}
+
+/// Whether `node` has one right answer for exact operands: it compares or chooses, or computes in integers.
+fn is_exact(ir: &Ir, node: &Node) -> bool {
+    let reads_integers = node.inputs.iter().all(|input| ir[input.1].dtype.is_integer());
+    match &node.op {
+        Op::Map(map) if map.scalar() == Scalar::Int => true,
+        Op::Map(Map::Binary(function, _)) => function.compares() || matches!(function, Binary::Max | Binary::Min),
+        Op::Map(Map::Unary(function, _)) => {
+            matches!(function, Unary::Neg | Unary::Abs | Unary::Relu | Unary::Clamp { .. })
+        }
+        Op::Map(Map::Where(_)) => true,
+        Op::Reduce(reduce) => reduce.fold != Fold::Mean && (reduce.fold != Fold::Sum || reads_integers),
+        Op::Product(_) => reads_integers,
+        Op::Pool(pool) => !pool.is_average,
+        Op::Resize(resize) => resize.is_nearest,
+        _ => false,
+    }
 }
 
 fn unit(dtype: DType) -> f64 {

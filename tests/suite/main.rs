@@ -27,3 +27,4 @@ mod random;
 mod samples;
 #[cfg(feature = "vulkan")]
 mod sessions;
+mod tolerances;
