@@ -36,7 +36,10 @@ pub struct Body {
 
 impl Document {
     pub fn parse(text: &str) -> Result<Self> {
-        let mut root = syntax::parse(text)?;
+        let mut root = syntax::parse(text).map_err(|error| {
+            let version = syntax::short_field(text, "version");
+            version.and_then(|version| check_number(&version).err()).unwrap_or(error)
+        })?;
         if matches!(&root.kind, Kind::Tagged(tagged) if tagged.0.text == "Graph") {
             root = root.into_tagged("a graph")?.1;
         }
@@ -81,12 +84,18 @@ fn check_version(root: &Value) -> Result<()> {
     let Kind::Record(fields) = &root.kind else { return Err(root.unexpected("Graph(version: 1, …)")) };
     match fields.iter().find(|(name, _)| name.text == "version").map(|(_, value)| value) {
         None => Err(invalid!("a graph needs the field `version`").at(root.span).help("begin with `version: 1`")),
-        Some(Value { kind: Kind::Number(VERSION), .. }) => Ok(()),
-        Some(Value { kind: Kind::Number(version), span }) => {
-            let error = invalid!("this file is of format version {version}, and this graphrun reads version {VERSION}");
-            Err(if *version > VERSION { error.help("upgrade graphrun") } else { error }.at(*span))
+        Some(version) => check_number(version),
+    }
+}
+
+fn check_number(version: &Value) -> Result<()> {
+    match version.kind {
+        Kind::Number(VERSION) => Ok(()),
+        Kind::Number(number) => {
+            let error = invalid!("this file is of format version {number}, and this graphrun reads version {VERSION}");
+            Err(if number > VERSION { error.help("upgrade graphrun") } else { error }.at(version.span))
         }
-        Some(other) => Err(other.unexpected("the version, 1")),
+        _ => Err(version.unexpected("the version, 1")),
     }
 }
 

@@ -46,8 +46,22 @@ pub fn parse(text: &str) -> Result<Value> {
         let error = invalid!("the graph has more than the limit of {} fields and list items", limits::ITEMS);
         return Err(error.help(r#"keep data in a file, as with File("x.npy"), and make like layers with Repeat"#));
     }
-    let options = ron::Options::default().with_recursion_limit(2 * limits::NESTING);
-    Parser { text, options }.value(text)
+    Parser::new(text).value(text)
+}
+
+/// The outermost record's field `name`, if that is short. What follows it is not read, and need not be sound.
+pub fn short_field(text: &str, name: &str) -> Option<Value> {
+    const MOST_BYTES: usize = 1024;
+    let (parser, mut found) = (Parser::new(text), None);
+    let mut reader = ron::Deserializer::from_str_with_options(text, &parser.options).ok()?;
+    let _fails_unless_the_field_is_last = reader.deserialize_any(FieldVisitor { name, found: &mut found });
+    parser.value(found.filter(|value| value.len() <= MOST_BYTES)?).ok()
+}
+
+/// Whether `c` cannot be in a word. In valid RON, all but ASCII and these spaces continues one.
+fn ends_word(c: char) -> bool {
+    let is_space = c.is_whitespace() || matches!(c, '\u{200e}' | '\u{200f}');
+    is_space || (c.is_ascii() && !c.is_ascii_alphanumeric() && c != '_')
 }
 
 struct Parser<'a> {
@@ -63,6 +77,10 @@ enum Level<'a> {
 }
 
 impl<'a> Parser<'a> {
+    fn new(text: &'a str) -> Self {
+        Self { text, options: ron::Options::default().with_recursion_limit(2 * limits::NESTING) }
+    }
+
     fn span(&self, slice: &str) -> Span {
         let start = (slice.as_ptr() as usize).saturating_sub(self.text.as_ptr() as usize);
         Span { start: start as u32, end: (start + slice.len()) as u32 }
@@ -79,9 +97,9 @@ impl<'a> Parser<'a> {
         let level = reader.deserialize_any(LevelVisitor { quoted_keys: source.starts_with('{') });
         let level = level.and_then(|level| reader.end().map(|()| level));
         let span = self.span(source);
-        let tag = &source[..source.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(source.len())];
+        let tag = &source[..source.find(ends_word).unwrap_or(source.len())];
         let kind = match level.map_err(|error| fail(reader.span_error(error)))? {
-            Level::List(items) if tag == "Some" => return self.value(items[0]),
+            Level::List(items) if tag == "Some" && items.len() == 1 => return self.value(items[0]),
             Level::Leaf(Kind::List(_)) if !tag.is_empty() => {
                 return Ok(Value { kind: Kind::Tagged(Box::new((self.name(tag), None))), span });
             }
@@ -184,5 +202,29 @@ impl<'a> Visitor<'a> for LevelVisitor {
             pairs.push((key, map.next_value::<&RawValue>()?.get_ron()));
         }
         Ok(Level::Pairs(pairs))
+    }
+}
+
+/// Reads a record only as far as the field `name`.
+struct FieldVisitor<'a, 'b> {
+    name: &'b str,
+    found: &'b mut Option<&'a str>,
+}
+
+impl<'a> Visitor<'a> for FieldVisitor<'a, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("fields in parentheses")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some((field, value)) = map.next_entry::<&str, &RawValue>()? {
+            if field == self.name {
+                *self.found = Some(value.get_ron());
+                break;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! Whole error messages, as the user sees them.
 
-use graphrun::{Graph, Target, Tensors};
+use graphrun::{ErrorKind, Graph, Target, Tensors};
 
-use crate::support::floats;
+use crate::support::{fails, floats};
 
 const GRAPH: &str = r#"Graph(
     version: 1,
@@ -101,4 +101,28 @@ fn inputs_and_settings() {
         Target::parse(&Target::portable().to_ron().replace("16384", "100")).unwrap_err(),
     ];
     insta::assert_snapshot!(errors.map(|error| format!("{error:?}")).join("\n\n"));
+}
+
+#[test]
+fn a_newer_version_is_reported_whatever_else_the_file_holds() {
+    for text in [
+        "(version: 2, table: {1: 2}, outputs: [])",
+        "Graph(table: {1: 2}, letter: b'a', version: 2)",
+        "// Newer.\nGraph(version: 2, nodes: { y = x @ w })",
+    ] {
+        fails(Graph::parse(text), ErrorKind::Invalid, &["format version 2", "upgrade"]);
+    }
+    fails(Graph::parse("(version: 1, table: {1: 2}, outputs: [])"), ErrorKind::Invalid, &["double quotes"]);
+}
+
+#[test]
+fn a_word_ends_where_ron_ends_it() {
+    for word in ["Some·", "Some\u{301}", "Some‿"] {
+        for rest in ["()", "([])", "([], [])"] {
+            let text = format!("(version: 1, outputs: {word}{rest})");
+            fails(Graph::parse(&text), ErrorKind::Invalid, &[&format!("found the word {word}")]);
+        }
+    }
+    fails(Graph::parse(&GRAPH.replace("Relu", "Relu·")), ErrorKind::Invalid, &["Relu·"]);
+    assert_eq!(Graph::parse("(version: 1, outputs: Some\u{200e}([\"x\"]))").unwrap().output_names().count(), 1);
 }
