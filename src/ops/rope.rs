@@ -34,13 +34,13 @@ fn rope(args: &Args) -> Built {
 
 impl Rope {
     /// Each pair's turn per position as a 64-bit fraction, in two `I32` words. The planner adds it as `frequencies`.
-    pub fn frequencies(&self, depth: usize) -> Data {
-        let words = (0..depth / 2).flat_map(|pair| {
-            let turns = libm::pow(self.theta, -2.0 * pair as f64 / depth as f64) / std::f64::consts::TAU;
+    pub fn frequencies(&self) -> Data {
+        let word = |theta, index: usize, depth: usize| {
+            let turns = libm::pow(theta, -2.0 * (index / 2) as f64 / depth as f64) / std::f64::consts::TAU;
             let fraction = (turns.fract() * 2f64.powi(64)) as u64;
-            [fraction as i32, (fraction >> 32) as i32].map(f64::from)
-        });
-        Data::Values(words.collect())
+            f64::from((fraction >> (32 * (index % 2))) as i32)
+        };
+        Data::Table { element: word, parameter: self.theta }
     }
 
     pub fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

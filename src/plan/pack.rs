@@ -39,7 +39,7 @@ pub fn pack(ir: &Ir, target: &Target) -> Ir {
             (Op::Rope(rope), _) => {
                 let depth = node.shape()[node.shape().len() - 1];
                 let table = tables.entry((rope.theta.to_bits(), depth)).or_insert_with(|| {
-                    let table = Op::Source(Source::Constant(rope.frequencies(depth)));
+                    let table = Op::Source(Source::Constant(rope.frequencies()));
                     new.push(Node::new(
                         format!("{}:frequencies", node.name),
                         "const",

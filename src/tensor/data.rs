@@ -7,6 +7,8 @@ use super::{DType, Tensor, zeroed};
 use crate::error::Result;
 
 /// The contents of a constant, or the default of an input.
+///
+/// In a `Table`, which only the planner adds, element `index` of `len` is `element(parameter, index, len)`.
 #[derive(Clone, Debug)]
 pub enum Data {
     Zeros,
@@ -16,6 +18,7 @@ pub enum Data {
     Normal { seed: u64, mean: f64, std: f64 },
     Uniform { seed: u64, low: f64, high: f64 },
     Stored(Tensor),
+    Table { element: fn(f64, usize, usize) -> f64, parameter: f64 },
 }
 
 impl Data {
@@ -30,6 +33,9 @@ impl Data {
                 Tensor::from_fn(dtype, shape, |index| low + (high - low) * uniform(seed, index))
             }
             Self::Stored(ref tensor) => tensor.convert(dtype),
+            Self::Table { element, parameter } => {
+                Tensor::from_fn(dtype, shape, |index| element(parameter, index, shape.iter().product()))
+            }
         }
     }
 }
