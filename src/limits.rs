@@ -12,7 +12,7 @@ pub const CALL_DEPTH: usize = 32;
 pub const NODES: usize = 250_000;
 /// Bytes of names, expressions and listed values that inlining may work through.
 pub const INLINED_BYTES: usize = 64 << 20;
-/// Bytes in a name, the path of calls included.
+/// Bytes in a declared name. The paths that calls make of names count toward [`INLINED_BYTES`].
 pub const NAME_BYTES: usize = 1024;
 /// Axes of a tensor.
 pub const RANK: usize = 8;

@@ -31,12 +31,14 @@ pub fn inline(document: &Document, settings: &Settings, given: &IndexMap<&str, G
     }
     let fuel = Fuel::full();
     let params = Params::of_graph(document, &settings.params, &shapes, &fuel)?;
-    let (weights, stored) = (HashMap::new(), HashSet::new());
-    let mut inliner = Inliner { document, settings, globals: &params, ir: Ir::default(), weights, stored, calls: 0 };
-    let mut scope = Scope { params: &params, path: String::new(), prefix: None, depth: 0, tensors: IndexMap::new() };
+    let (ir, weights, weight_nodes, declared, stored) = Default::default();
+    let mut inliner =
+        Inliner { document, settings, globals: &params, ir, weights, weight_nodes, declared, stored, calls: 0 };
+    let mut scope =
+        Scope { params: &params, path: String::new(), prefix: None, count: None, depth: 0, tensors: IndexMap::new() };
     for (name, (tensor, default)) in &document.inputs {
         let input = inliner.declarer(&scope).input(tensor, default.as_ref(), given.get(name.as_str()).copied())?;
-        scope.tensors.insert(name.clone(), inliner.push(input)?);
+        scope.tensors.insert(name.clone(), inliner.declare(input)?);
     }
     let outputs = inliner.body(&document.body, &mut scope)?;
     inliner.ir.outputs = document.body.outputs.iter().map(|name| name.text.clone()).zip(outputs).collect();
@@ -50,6 +52,10 @@ struct Inliner<'a> {
     ir: Ir,
     /// The node of each weight that has been named, such as `model:fc.weight`.
     weights: HashMap<String, NodeId>,
+    /// The same nodes, as a set.
+    weight_nodes: HashSet<NodeId>,
+    /// The path of each input, const and state, by which sessions tell them apart.
+    declared: HashSet<String>,
     /// The states that have a `Store`.
     stored: HashSet<NodeId>,
     calls: usize,
@@ -62,6 +68,8 @@ struct Scope<'a> {
     path: String,
     /// What a weight's name continues when it starts with a colon.
     prefix: Option<String>,
+    /// The round of the innermost `Repeat` that leads here.
+    count: Option<usize>,
     depth: usize,
     tensors: IndexMap<String, NodeId>,
 }
@@ -90,15 +98,22 @@ impl<'a> Inliner<'a> {
         Ok(self.ir.push(node))
     }
 
+    fn declare(&mut self, source: Node) -> Result<NodeId> {
+        match self.declared.insert(source.name.clone()) {
+            true => self.push(source),
+            false => Err(name_clash(&source.name, source.kind).at(source.span)),
+        }
+    }
+
     /// Adds the nodes of `body`, whose inputs are in `scope` already, and returns its outputs.
     fn body(&mut self, body: &Body, scope: &mut Scope) -> Result<Vec<NodeId>> {
         for (name, (tensor, data)) in &body.consts {
             let constant = self.declarer(scope).constant(tensor, data)?;
-            scope.tensors.insert(name.clone(), self.push(constant)?);
+            scope.tensors.insert(name.clone(), self.declare(constant)?);
         }
         for (name, tensor) in &body.state {
             let state = self.declarer(scope).state(tensor)?;
-            scope.tensors.insert(name.clone(), self.push(state)?);
+            scope.tensors.insert(name.clone(), self.declare(state)?);
         }
         for node in &body.nodes {
             match &node.work {
@@ -142,6 +157,7 @@ impl<'a> Inliner<'a> {
             id = self.ir.insert_copy(id, float, Rule::Float, format!("Float is {float}"));
         }
         self.weights.insert(name, id);
+        self.weight_nodes.insert(id);
         Ok(id)
     }
 
@@ -177,8 +193,8 @@ impl<'a> Inliner<'a> {
     }
 
     fn arg(&self, id: NodeId, span: Span) -> Arg {
-        let (node, base) = (&self.ir[id], &self.ir[self.ir[id].base]);
-        let is_weight = base.kind == "weight" || base.was_inserted_by(Rule::Float);
+        let node = &self.ir[id];
+        let is_weight = self.weight_nodes.contains(&node.base);
         let is_state = matches!(node.op, Op::Source(Source::State));
         Arg { dtype: node.dtype, shape: node.shape().to_vec(), number: node.number(), is_weight, is_state, span }
     }
@@ -210,7 +226,12 @@ impl<'a> Inliner<'a> {
         };
         self.globals.spend(outputs.len() * name.len())?;
         scope.tensors.extend(outputs.first().map(|&first| (name.clone(), first)));
-        scope.tensors.extend(block.outputs.iter().map(|output| format!("{name}.{}", output.text)).zip(outputs));
+        for (output, id) in block.outputs.iter().zip(outputs) {
+            let path = format!("{name}.{}", output.text);
+            if scope.tensors.insert(path.clone(), id).is_some() {
+                return Err(in_node(name_clash(&path, "output"), node, scope));
+            }
+        }
         Ok(())
     }
 
@@ -226,10 +247,11 @@ impl<'a> Inliner<'a> {
         let block = &self.document.blocks[&call.block.text];
         let index = round.map(|round| format!("[{round}]")).unwrap_or_default();
         let path = format!("{}{}{index}.", caller.path, node.name.text);
-        let at_call = caller.params.inner(round.map(|round| ("i", Param::fixed(round as f64))));
+        let counter = |round: usize| ("i", Param::fixed(round as f64));
+        let at_call = caller.params.inner(round.map(counter));
         // The count stays in sight of the blocks that a repeated block calls.
-        let inherits_count = round.is_some() || self.globals.get("i").is_none();
-        let outside = self.globals.inner(at_call.get("i").filter(|_| inherits_count).map(|count| ("i", count)));
+        let count = round.or(caller.count);
+        let outside = self.globals.inner(count.map(counter));
         self.calls += 1;
         let enter = || {
             self.check_room(0)?;
@@ -238,7 +260,8 @@ impl<'a> Inliner<'a> {
                 return Err(invalid!("calls nest deeper than the limit of {}", limits::CALL_DEPTH));
             }
             let given = call.params.iter().map(|(name, (_, expr))| Ok((name.as_str(), at_call.evaluate(expr)?)));
-            let mut params = outside.inner(given.collect::<Result<Vec<_>>>()?);
+            // The count overrides the block's default for `i`, as a given param does.
+            let mut params = outside.inner(round.map(counter).into_iter().chain(given.collect::<Result<Vec<_>>>()?));
             params.declare(block.params.iter().map(|(name, expr)| (name.as_str(), expr)))?;
             let prefix = match &call.weights {
                 Some(parts) => Some(continued(&spell(parts, &at_call)?, caller)?),
@@ -249,8 +272,13 @@ impl<'a> Inliner<'a> {
         };
         let (params, prefix) = enter().map_err(|error| in_node(error, node, caller))?;
         let tensors = block.inputs.iter().map(|input| input.text.clone()).zip(inputs.iter().copied()).collect();
-        self.body(block, &mut Scope { params: &params, path, prefix, depth: caller.depth + 1, tensors })
+        self.body(block, &mut Scope { params: &params, path, prefix, count, depth: caller.depth + 1, tensors })
     }
+}
+
+fn name_clash(path: &str, kind: &str) -> Error {
+    invalid!("the path of this {kind}, {path:?}, is also the name of another tensor")
+        .help("what a call holds or gives is named after the call and a dot; rename one of the two")
 }
 
 fn in_node(error: Error, node: &NodeDecl, scope: &Scope) -> Error {

@@ -1,5 +1,7 @@
 //! A graph file, version 1: what it declares, before any param has a value.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use super::expr::Expr;
@@ -120,26 +122,31 @@ impl Body {
         let outputs = fields.required("outputs")?.into_list(Value::into_text)?;
 
         let tensors = consts.values().map(|(tensor, _)| &tensor.name).chain(state.values().map(|tensor| &tensor.name));
-        check_distinct(inputs.iter().chain(tensors).chain(nodes.values().map(|node| &node.name)), "declared")?;
+        let sources: Vec<&Name> = inputs.iter().chain(tensors).collect();
+        check_distinct(sources.iter().copied().chain(nodes.values().map(|node| &node.name)), "declared")?;
         check_distinct(outputs.iter(), "listed as an output")?;
-        Ok(Self { span, inputs, params, consts, state, nodes: sorted(nodes)?, outputs })
+        let nodes = sorted(nodes, &sources.iter().map(|name| name.text.as_str()).collect())?;
+        Ok(Self { span, inputs, params, consts, state, nodes, outputs })
     }
 }
 
 fn check_distinct<'a>(mut names: impl Iterator<Item = &'a Name>, verb: &str) -> Result<()> {
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     match names.find(|name| !seen.insert(&name.text)) {
         Some(Name { text, span }) => Err(invalid!("the name {text:?} is {verb} twice").at(*span)),
         None => Ok(()),
     }
 }
 
-fn sorted(nodes: IndexMap<String, NodeDecl>) -> Result<Vec<NodeDecl>> {
+/// A name among `sources` is no output of a call, even if it begins like one.
+fn sorted(nodes: IndexMap<String, NodeDecl>, sources: &HashSet<&str>) -> Result<Vec<NodeDecl>> {
     let find = |name: &Name| {
         let call = || name.text.split_once('.').and_then(|(call, _)| nodes.get_full(call));
         nodes.get_index_of(&name.text).or_else(|| call().filter(|found| found.2.call().is_some()).map(|found| found.0))
     };
-    let uses = |node: usize| nodes[node].reads().into_iter().filter_map(find);
+    let uses = |node: usize| {
+        nodes[node].reads().into_iter().filter(|name| !sources.contains(name.text.as_str())).filter_map(find)
+    };
     let describe = |node: usize| (nodes[node].name.text.as_str(), nodes[node].name.span);
     let order = dependencies_first(nodes.len(), uses, "nodes", describe)?;
     let mut nodes: Vec<_> = nodes.into_values().map(Some).collect();

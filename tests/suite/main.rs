@@ -4,6 +4,7 @@
 mod common;
 mod support;
 
+mod blocks;
 #[cfg(feature = "vulkan")]
 mod cache;
 #[cfg(feature = "cli")]
