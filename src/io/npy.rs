@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use flate2::read::DeflateDecoder;
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
+use py_literal::Value;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -40,7 +41,7 @@ fn read_header(reader: &mut impl Read) -> Result<Header> {
     }
     header.resize(bytes, 0);
     reader.read_exact(&mut header[12..]).map_err(truncated)?;
-    screen(&header[10..])?;
+    screen(&header[if header[6] == 1 { 10 } else { 12 }..])?;
     let parsed = NpyHeader::from_reader(&header[..]).map_err(|cause| invalid!("its npy header is damaged: {cause}"))?;
     let npyz::DType::Plain(kind) = parsed.dtype() else {
         return Err(invalid!("it holds records, not plain numbers"));
@@ -75,9 +76,14 @@ fn screen(header: &[u8]) -> Result<()> {
     if text.matches(['(', '[', '{']).count() > 4 {
         return Err(invalid!("it holds records, not plain numbers"));
     }
-    let shape = text.split_once("shape").map_or("", |(_, rest)| rest.split([')', ']']).next().unwrap_or_default());
-    let sizes = shape.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
-    checked_len(DType::U8, &sizes.map(|digits| digits.parse().unwrap_or(usize::MAX)).collect::<Vec<_>>()).map(drop)
+    // The parser is the one that `npyz` uses, so no spelling of a key or a number can mean something else there.
+    let parsed = text.trim_end().parse().map_err(|cause| invalid!("its npy header is damaged: {cause}"))?;
+    let Value::Dict(fields) = parsed else { return Ok(()) };
+    fields.iter().try_for_each(|(_, value)| {
+        let (Value::Tuple(items) | Value::List(items)) = value else { return Ok(()) };
+        let sizes = items.iter().filter_map(Value::as_integer).map(|size| size.magnitude().try_into());
+        checked_len(DType::U8, &sizes.map(|size| size.unwrap_or(usize::MAX)).collect::<Vec<_>>()).map(drop)
+    })
 }
 
 /// The entry for an uncompressed npy file at `range` of `file`.

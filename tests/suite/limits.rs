@@ -102,3 +102,15 @@ fn counts_in_a_header() {
         fails(read(&npy("<f4", "False", shape, &[])), ErrorKind::Invalid, &[]);
     }
 }
+
+#[test]
+fn an_npy_shape_is_checked_however_it_is_spelt() {
+    let binary = format!("0b{}", "1".repeat(48));
+    for size in ["0xffffffffffff", "0o7777777777777777", &binary, "999_999_999_999"] {
+        fails(read(&npy("<f4", "False", &format!("({size}, {size})"), &[])), ErrorKind::Invalid, &["too large"]);
+    }
+    for key in ["shape", "\\x73hape"] {
+        let repeated = format!("(1,), '{key}': (281474976710655, 281474976710655)");
+        fails(read(&npy("<f4", "False", &repeated, &[])), ErrorKind::Invalid, &["too large"]);
+    }
+}
