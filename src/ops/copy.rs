@@ -1,10 +1,11 @@
 //! `Cpy`, `Concat` and `Pad`.
 
-use super::args::{common_dtype, holds};
+use super::args::holds;
 use super::map::lower_map;
 use super::{Args, Built, Map, Op, OpDef, Task, op};
 use crate::error::Result;
 use crate::kernel::{Formula, Kernel, Lowering, Scalar, Sink, Space, shader};
+use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PadMode {
@@ -38,7 +39,7 @@ fn concat(args: &Args) -> Built {
         }
         shape[axis] = shape[axis].saturating_add(part.shape[axis]);
     }
-    let dtype = if parts().all(|part| part.dtype == first.dtype) { first.dtype } else { common_dtype(parts()) };
+    let dtype = if parts().all(|part| part.dtype == first.dtype) { first.dtype } else { DType::F32 };
     Ok((Op::Concat { axis }, dtype, shape))
 }
 

@@ -15,7 +15,7 @@ fn gather(args: &Args) -> Built {
         return Err(args.error("indices", format_args!("must be I32, and is {}", indices.dtype)));
     }
     let axis = args.axis(x.shape.len(), Some(0))?;
-    let dtype = if x.dtype.is_quantised() || (x.is_weight && x.dtype.is_float()) { args.float } else { x.dtype };
+    let dtype = if x.dtype.is_quantised() || x.is_weight { args.float } else { x.dtype };
     Ok((Op::Gather { axis }, dtype, [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat()))
 }
 

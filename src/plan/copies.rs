@@ -69,6 +69,7 @@ fn is_readable(operand: &Node) -> bool {
 /// `id`, or a view of a copy whose lines start on 16-byte boundaries, where matrix units would otherwise starve.
 fn align(ir: &mut Ir, id: NodeId, cx: &Lowering) -> NodeId {
     const LARGE: usize = 1 << 18;
+    const REASON: &str = "matmul input that is non-contiguous in the aligned 16 bytes that matrix units load";
     let (Node { layout, dtype, .. }, Some(axis)) = (ir[id].clone(), dense_axis(&ir[id])) else { return id };
     let steps =
         (0..layout.rank()).filter(|&other| other != axis && layout.shape[other] > 1).map(|other| layout.strides[other]);
@@ -81,8 +82,7 @@ fn align(ir: &mut Ir, id: NodeId, cx: &Lowering) -> NodeId {
     let (last, mut order) = (layout.rank() - 1, Vec::from_iter(0..layout.rank()));
     order.swap(axis, last);
     let lines = ir.permute(id, &order);
-    let wide =
-        padded(ir, lines, &[length.next_multiple_of(64)], ":aligned", "matrix units load lines that start on 16 bytes");
+    let wide = padded(ir, lines, &[length.next_multiple_of(64)], ":aligned", REASON);
     let shape = ir[lines].shape().to_vec();
     let trimmed = ir.view(wide, View::Slice { axis: last, start: 0, step: 1 }, &shape);
     ir.permute(trimmed, &order)

@@ -11,6 +11,7 @@ mod cache;
 mod cli;
 mod deform;
 mod docs;
+mod dtypes;
 #[cfg(feature = "vulkan")]
 mod faults;
 mod files;

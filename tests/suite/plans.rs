@@ -82,3 +82,11 @@ fn thousands_of_states_whose_old_values_are_read_late_still_plan() {
 fn a_plan_as_dot() {
     insta::assert_snapshot!(load("lora_merge").plan(&Target::portable()).unwrap().to_dot());
 }
+
+#[test]
+fn a_copy_that_aligns_a_matmuls_operand_gives_a_promised_reason() {
+    let graph = graph(&["a: F16 [1024, 1023]", "b: F16 [1023, 1024]"], r#""y": MatMul(a: "a", b: "b")"#, &["y"]);
+    let plan = graph.plan(&h200()).unwrap();
+    let reasons: Vec<&str> = plan.steps().iter().filter_map(|step| step.inserted()).collect();
+    assert!(matches!(reasons[..], [reason] if reason.contains("non-contiguous")), "{plan}");
+}
