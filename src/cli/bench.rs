@@ -1,6 +1,6 @@
 //! `graphrun bench`.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use clap::Args;
 use graphrun::{Plan, Step, Timing};
 use serde_json::{Value, json};
 
+use super::atomic::write_output;
 use super::options::{GraphArgs, SessionArgs};
 use super::output::out;
 use super::{Failure, Outcome};
@@ -40,8 +41,10 @@ pub fn bench(args: BenchArgs) -> Outcome {
     let timing = session.bench(&inputs, Duration::from_millis(args.milliseconds.into()))?;
 
     if let Some(path) = &args.trace {
-        write_trace(path, device.name(), &plan, &timing)
-            .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
+        write_trace(path, device.name(), &plan, &timing).map_err(|error| {
+            let message = format!("cannot write {}: {error}", path.display());
+            if error.kind() == ErrorKind::InvalidInput { Failure::usage(message) } else { Failure::failed(message) }
+        })?;
     }
     let steps = || plan.steps().iter().zip(timing.step_us.iter().copied());
     if args.json {
@@ -98,8 +101,5 @@ fn write_trace(path: &Path, device: &str, plan: &Plan, timing: &Timing) -> std::
         events.push(json!({ "ph": "X", "name": step.node(), "cat": step.op(), "pid": 1, "tid": 1, "ts": start, "dur": us, "args": step_json(step, us) }));
         start += us;
     }
-    let mut file =
-        tempfile::Builder::new().make_in(path.parent().unwrap_or(path), |path| std::fs::File::create_new(path))?;
-    writeln!(file, "{}", json!({ "traceEvents": events }))?;
-    file.persist(path).map(drop).map_err(|error| error.error)
+    write_output(path, |file| file.write_all(format!("{}\n", json!({ "traceEvents": events })).as_bytes()))
 }

@@ -1,5 +1,7 @@
 //! Arguments and printing. Everything else is done through the crate's public API.
 
+#[path = "../io/atomic.rs"]
+mod atomic;
 mod bench;
 mod devices;
 mod merge;

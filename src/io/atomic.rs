@@ -1,33 +1,38 @@
 //! Writing a file so that it is either whole or absent.
+//!
+//! The binary includes this file too, so it uses nothing else of the crate.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use crate::error::{Error, Result, invalid};
-
-/// Runs `write` on a temporary file beside `path`, then gives that file the name `path`.
+/// Writes a user's output, which is on the disk before it gets its name. A link is followed, and stays a link.
 ///
-/// An error of kind `InvalidInput` from `write` means that the contents do not suit the format.
-pub fn write_atomically(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-    let attempt = || {
-        let mut builder = tempfile::Builder::new();
-        // Temporary files are private by default; an output should follow the umask like any other.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut file = builder.prefix(".graphrun-").tempfile_in(folder)?;
-        write(file.as_file_mut())?;
-        file.persist(path).map(drop).map_err(|error| error.error)
+/// An error of kind `InvalidInput` means that the path or the contents are at fault, and not the system.
+pub fn write_output(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let resolved = match path.symlink_metadata() {
+        Ok(_) if path.is_file() => path.canonicalize()?,
+        Ok(_) => return Err(unsuitable("it exists, and is not a regular file".to_owned())),
+        Err(_) => path.to_owned(),
     };
-    attempt().map_err(|cause| match cause.kind() {
-        ErrorKind::InvalidInput => invalid!("cannot write {}: {cause}", path.display()),
-        ErrorKind::NotFound => invalid!("cannot write {}: its folder does not exist", path.display()),
-        _ => Error::writing(path, cause),
+    write_by_renaming(&resolved, |file| write(file).and_then(|()| file.sync_all())).map_err(|cause| {
+        if cause.kind() == ErrorKind::NotFound { unsuitable("its folder does not exist".to_owned()) } else { cause }
     })
 }
 
-/// The error with which a writer turns down contents that its format cannot hold.
+/// Runs `write` on a temporary file beside `path`, then gives that file the name `path`.
+pub fn write_by_renaming(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let mut builder = tempfile::Builder::new();
+    // Temporary files are private by default; an output should follow the umask like any other.
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut file = builder.prefix(".graphrun-").tempfile_in(folder)?;
+    write(file.as_file_mut())?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}
+
+/// The error with which a writer turns down a path, or contents that its format cannot hold.
 pub fn unsuitable(reason: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, reason)
 }

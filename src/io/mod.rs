@@ -1,6 +1,6 @@
 //! Tensor files: safetensors, GGUF, npy and npz, and Hugging Face model folders.
 
-mod atomic;
+pub(crate) mod atomic;
 mod entry;
 pub(crate) mod folder;
 pub(crate) mod gguf;
@@ -14,7 +14,6 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-pub(crate) use atomic::write_atomically;
 pub(crate) use entry::{Entry, Stored};
 pub(crate) use text::{read_json, read_text};
 
@@ -106,6 +105,7 @@ impl Tensors {
     /// Writes a `.safetensors`, `.npz`, `.gguf` or, for one tensor, `.npy` file: whole, or not at all.
     ///
     /// NumPy has no `BF16`, so there it is widened to `F32`. Only GGUF holds quantised tensors.
+    /// A link is followed, and nothing but a regular file is replaced.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -116,6 +116,9 @@ impl Tensors {
             "npy" => npy::write,
             _ => return Err(invalid!("{} must end in .safetensors, .npz, .npy or .gguf", path.display())),
         };
-        write_atomically(path, |file| write(self, file))
+        atomic::write_output(path, |file| write(self, file)).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::InvalidInput => invalid!("cannot write {}: {cause}", path.display()),
+            _ => Error::writing(path, cause),
+        })
     }
 }

@@ -1,14 +1,15 @@
 //! Compiled kernels on disk, a file for each. Whatever goes wrong here is only a miss.
 //!
 //! A file is named by its key, and starts with a checksum of that key and its contents. It appears by
-//! renaming, so processes can share the folder with no locks.
+//! renaming, so processes can share the folder with no locks. It is not synced, since the checksum
+//! exposes a file that a crash cut short.
 
 use std::io::{Read, Write};
 use std::path::PathBuf;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::io::write_atomically;
+use crate::io::atomic::write_by_renaming;
 
 /// No kernel comes near this, so a larger file is not one of ours.
 const MOST_BYTES: u64 = 64 << 20;
@@ -52,7 +53,7 @@ impl Cache {
     pub fn write(&self, key: u128, contents: &[u8]) {
         if let (Some(folder), Some(path)) = (&self.folder, self.path(key)) {
             let _ = std::fs::create_dir_all(folder);
-            let _ = write_atomically(&path, |file| file.write_all(&[&checksum(key, contents)[..], contents].concat()));
+            let _ = write_by_renaming(&path, |file| file.write_all(&[&checksum(key, contents)[..], contents].concat()));
         }
     }
 }

@@ -198,3 +198,27 @@ fn help_version_and_completions() {
         assert!(finish(&mut command(&["completions", shell]), 0).0.contains("no-fuse"), "{shell}");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn an_output_replaces_only_a_regular_file() {
+    use std::os::unix::fs::{FileTypeExt, symlink};
+
+    let folder = Folder::new();
+    let path = |name: &str| folder.0.path().join(name);
+    finish(Command::new("mkfifo").arg(path("pipe.npy")), 0);
+    std::fs::create_dir(path("folder.npy")).unwrap();
+    for (target, link) in [("pipe.npy", "to-pipe.npy"), ("absent", "dangling.npy"), ("real", "to-real.npy")] {
+        symlink(target, path(link)).unwrap();
+    }
+    for line in ["neg.ron -o", "bench neg.ron --milliseconds 1 --trace"] {
+        for name in ["pipe.npy", "to-pipe.npy", "folder.npy", "dangling.npy"] {
+            let (_, errors) = folder.run(&format!("{line} {name}"), 2);
+            assert!(errors.contains("not a regular file"), "{line} {name}: {errors}");
+        }
+        folder.write("real", "");
+        folder.run(&format!("{line} to-real.npy"), 0);
+        assert!(path("to-real.npy").is_symlink() && path("real").metadata().unwrap().len() > 0, "{line}");
+    }
+    assert!(path("to-pipe.npy").metadata().unwrap().file_type().is_fifo() && path("dangling.npy").is_symlink());
+}
