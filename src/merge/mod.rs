@@ -174,6 +174,8 @@ impl MergePlan {
     }
 
     /// Writes the output: whole, or not at all. An existing file of that name is replaced.
+    ///
+    /// Only an output that replaces a file is synced to the disk first. The system writes a new one back in its own time.
     pub fn run(&self, device: &Device) -> Result<MergeSummary> {
         self.run_with(device, &device.target(), |_| ControlFlow::Continue(()))
     }

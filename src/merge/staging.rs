@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+use super::adapter::PEFT_CONFIG;
 use super::base::{Base, Format};
 use super::layout::{OutputFile, Place};
 use crate::error::{Error, Result, invalid};
@@ -35,7 +36,7 @@ impl Destination {
         if is_within(&base.path) {
             return Err(refusal("it is the base, or inside it, and a merge never changes its base"));
         }
-        if resolved.exists() && { adapters }.any(is_within) {
+        if resolved.exists() && adapters.flat_map(adapter_paths).any(|path| is_within(&path)) {
             return Err(refusal("it is part of an adapter"));
         }
 
@@ -52,7 +53,8 @@ impl Destination {
         if is_folder && resolved.exists() && !resolved.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
             return Err(refusal("it exists, and is not an empty folder"));
         }
-        if !is_folder && resolved.exists() && !resolved.is_file() {
+        // Only a link that leads nowhere is still a link here.
+        if resolved.is_symlink() || (!is_folder && resolved.exists() && !resolved.is_file()) {
             return Err(refusal("it exists, and is not a regular file"));
         }
         Ok(Self { path: path.to_owned(), resolved, is_folder })
@@ -61,6 +63,15 @@ impl Destination {
     fn failure(&self, cause: io::Error) -> Error {
         Error::writing(&self.path, cause)
     }
+}
+
+/// An adapter and its files. In a download cache those are links that lead out of its folder.
+fn adapter_paths(adapter: &Path) -> Vec<PathBuf> {
+    let files = match adapter.read_dir() {
+        Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
+        Err(_) => vec![adapter.with_file_name(PEFT_CONFIG)],
+    };
+    [vec![adapter.to_owned()], files].concat()
 }
 
 pub struct Staging<'a> {
@@ -106,6 +117,12 @@ impl<'a> Staging<'a> {
             // Not every system renames over an empty folder.
             true if resolved.exists() => fs::remove_dir(resolved).and_then(|()| fs::rename(self.contents(), resolved)),
             true => fs::rename(self.contents(), resolved),
+            // A crash must not cost the user the file that was there. A new output is not waited for, since it can
+            // be made again, and a disk may take several times as long as the merge.
+            false if resolved.exists() => {
+                let synced = File::options().write(true).open(&self.paths[0]).and_then(|file| file.sync_all());
+                synced.and_then(|()| fs::rename(&self.paths[0], resolved))
+            }
             false => fs::rename(&self.paths[0], resolved),
         };
         renamed.map_err(|cause| self.destination.failure(cause))

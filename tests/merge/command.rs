@@ -92,3 +92,49 @@ fn cancelling_keeps_the_old_output_and_progress_otherwise_reaches_the_total() {
     plan.run_with(&DEVICE, &Target::portable(), record).unwrap();
     assert!(reports.is_sorted() && reports.last() == Some(&total) && output.metadata().unwrap().len() == total);
 }
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_leaves_nothing_behind() {
+    use std::process::Stdio;
+    use std::time::Duration;
+
+    use graphrun::Tensors;
+
+    // Each shape needs a graph of its own, so most of the work is still to do when the signal comes.
+    let work = Workspace::new();
+    for (file, suffix) in INPUTS.into_iter().zip(["weight", "diff"]) {
+        let tensors: Tensors = (1..=2000).map(|width| (format!("l.{width}.{suffix}"), random(&[1, width]))).collect();
+        tensors.save(work.path(file)).unwrap();
+    }
+    let mut command = Command::new(env!("CARGO_BIN_EXE_graphrun"));
+    command.current_dir(work.path("")).args(["merge", INPUTS[0], "--adapter", INPUTS[1], "-o", "out.safetensors"]);
+    let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+    while work.listing("") == INPUTS {
+        assert_eq!(child.try_wait().unwrap(), None, "the merge ended before it wrote anything");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
+    let done = child.wait_with_output().unwrap();
+    assert!(done.status.code() == Some(1) && String::from_utf8_lossy(&done.stderr).contains("cancelled"), "{done:?}");
+    assert_eq!(work.listing(""), INPUTS);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_write_that_fails_is_reported_and_leaves_nothing_behind() {
+    let (work, w) = (Workspace::new(), random(&[2, 2]));
+    work.save(INPUTS[0], &[("fc.weight", &w), ("large", &random(&[2048, 2048]))]);
+    work.save(INPUTS[1], &[("fc.diff", &w)]);
+    // A limit of 4 or 8 MiB, as shells count blocks. With its signal ignored, going past it is an error of the write.
+    let script = r#"trap '' XFSZ; ulimit -f 8192; exec "$0" merge "$1" --adapter "$2" -o out.safetensors"#;
+    let mut shell = Command::new("sh");
+    shell.current_dir(work.path("")).args(["-c", script, env!("CARGO_BIN_EXE_graphrun")]).args(INPUTS);
+    let done = shell.output().unwrap();
+    let errors = String::from_utf8_lossy(&done.stderr);
+    assert!(
+        done.status.code() == Some(1) && errors.contains("cannot write out.safetensors: File too large"),
+        "{done:?}"
+    );
+    assert_eq!(work.listing(""), INPUTS);
+}

@@ -114,3 +114,28 @@ fn outputs_and_options_that_make_no_sense() {
     assert_refused(work.request(&base, &[(&adapter, 1.0)]).dtype(DType::Q8_0), &["GGUF", "Q8_0"]);
     assert_refused(work.request(&base, &[(&adapter, 1.0)]).dtype(DType::I32), &["I32"]);
 }
+
+/// A download cache keeps each file elsewhere, and links to it from the folder.
+#[cfg(unix)]
+#[test]
+fn outputs_that_an_input_links_to() {
+    use std::os::unix::fs::symlink;
+
+    let (work, w) = (Workspace::new(), random(&[2, 2]));
+    let base = work.save("model/model.safetensors", &[("fc.weight", &w)]);
+    let adapter = work.peft("adapter", json!({}), &[("fc.lora_A.weight", &w), ("fc.lora_B.weight", &w)]);
+    let weights = adapter.join("adapter_model.safetensors");
+    for (file, blob) in [(&base, "base"), (&weights, "weights"), (&adapter.join("adapter_config.json"), "config")] {
+        std::fs::rename(file, work.path(blob)).and_then(|()| symlink(work.path(blob), file)).unwrap();
+    }
+    for adapter in [&adapter, &weights] {
+        for output in [weights.clone(), work.path("weights"), work.path("config")] {
+            assert_refused(Merge::new(&base, output).adapter(adapter, 1.0), &["part of an adapter"]);
+        }
+    }
+    for (base, words) in [(&base, "never changes its base"), (&work.path("model"), "not an empty folder")] {
+        assert_refused(Merge::new(base, work.path("base")).adapter(&adapter, 1.0), &[words]);
+    }
+    symlink("absent", work.path("dangling")).unwrap();
+    assert_refused(Merge::new(&base, work.path("dangling")).adapter(&adapter, 1.0), &["not a regular file"]);
+}
