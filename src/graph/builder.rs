@@ -10,7 +10,8 @@ use crate::tensor::DType;
 
 /// The value of a field: a number, a boolean, a string, a dtype, a list of these, or an [`Op`].
 ///
-/// As in a file, a string names a tensor in an operand and is an expression anywhere else.
+/// As in a file, a string names a tensor in an operand and is an expression anywhere else. `Display` gives
+/// RON for the value, whose exact spelling may change between releases.
 ///
 /// ```
 /// use graphrun::Value;

@@ -35,6 +35,7 @@ use sniff::FileKind;
 /// assert_eq!(file.names().collect::<Vec<_>>(), ["x"]);
 /// assert_eq!(file.stored_dtype("x"), Some("F32"));
 /// assert_eq!(file.tensor("x")?, file.tensors()?["x"]);
+/// assert_eq!(file.only_tensor()?.to_f32(), [1.0, 2.0]);
 /// # Ok::<(), graphrun::Error>(())
 /// ```
 #[derive(Debug)]
@@ -44,7 +45,8 @@ pub struct TensorFile {
 }
 
 impl TensorFile {
-    /// Opens a file or folder and checks its header. An npy file's one tensor has the empty name.
+    /// Opens a file or folder and checks its header. An npy file's tensor has the empty name; see
+    /// [`only_tensor`](Self::only_tensor).
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let files = if path.is_dir() { folder::shards(path)? } else { vec![path.to_owned()] };
@@ -80,6 +82,14 @@ impl TensorFile {
             "" => in_file(error, &self.path),
             _ => error.context(format_args!("cannot read {name:?} from {path}")),
         })
+    }
+
+    /// The tensor of a file that holds exactly one, as an npy file does, whatever its name.
+    pub fn only_tensor(&self) -> Result<Tensor> {
+        match self.entries.first() {
+            Some((name, _)) if self.entries.len() == 1 => self.tensor(name),
+            _ => Err(invalid!("{} holds {} tensors, where one was expected", self.path.display(), self.entries.len())),
+        }
     }
 
     /// Every tensor.

@@ -1,6 +1,6 @@
 //! The files of the output, and the place of each tensor in them.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -108,15 +108,15 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// The type that holds the most values.
+/// The type that holds the most values. Of several, it is the last that `DType` lists.
 fn main_type<'a>(tensors: impl Iterator<Item = (&'a Stored, &'a [usize])>) -> Option<DType> {
-    let mut counts = BTreeMap::<DType, usize>::new();
+    let mut counts = HashMap::<DType, usize>::new();
     for (stored, shape) in tensors {
         if let Stored::Native(dtype) = stored {
             *counts.entry(*dtype).or_default() += shape.iter().product::<usize>();
         }
     }
-    counts.into_iter().max_by_key(|count| count.1).map(|count| count.0)
+    counts.into_iter().max_by_key(|&(dtype, count)| (count, dtype as u8)).map(|count| count.0)
 }
 
 /// The type that holds the most values of the output, if another did so in the base.

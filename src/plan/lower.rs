@@ -13,7 +13,7 @@ use crate::target::Target;
 use crate::text;
 
 pub fn lower(ir: &Ir, groups: &Groups, target: &Target) -> Result<Plan> {
-    let mut plan = Plan { buffers: storage::buffers(ir, &groups.is_inlined), ..Plan::default() };
+    let mut plan = Plan::new(target, storage::buffers(ir, &groups.is_inlined));
     let (mut refusals, mut programs) = (Vec::new(), HashSet::new());
     // Lowering's arithmetic relies on sizes that have been checked, so it skips whatever reads one that failed.
     let mut is_oversized = vec![false; ir.len()];

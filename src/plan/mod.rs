@@ -45,7 +45,7 @@ pub(crate) fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
     ir = prune(&stores::protect_old_values(&ir));
 
     let groups = fuse::group(&ir, target, &mut folded);
-    let mut plan = Plan { target: target.name().to_owned(), folded, ..lower::lower(&ir, &groups, target)? };
+    let mut plan = Plan { folded, ..lower::lower(&ir, &groups, target)? };
     let levels = schedule::order(&mut plan.steps, &plan.buffers);
     memory::place(&mut plan, &levels, target.caps.max_tensor_bytes);
     barriers::place(&mut plan.steps, &plan.buffers);
@@ -71,7 +71,7 @@ pub(crate) fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
 /// assert!(plan.to_json().starts_with('{') && plan.to_dot().starts_with("digraph"));
 /// # Ok::<(), graphrun::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) target: String,
     pub(crate) buffers: Vec<Buffer>,
@@ -175,6 +175,13 @@ impl Folded {
 }
 
 impl Plan {
+    /// A plan with no steps yet.
+    fn new(target: &Target, buffers: Vec<Buffer>) -> Self {
+        let (inputs, outputs, states, load_steps, steps, folded, arenas) = Default::default();
+        let target = target.name().to_owned();
+        Self { target, buffers, inputs, outputs, states, load_steps, steps, folded, arenas, peak_live_bytes: 0 }
+    }
+
     /// The name of the target that it was made for.
     pub fn target_name(&self) -> &str {
         &self.target

@@ -14,7 +14,7 @@ use crate::error::{Error, Result, invalid};
 /// assert!(DType::F16.is_float() && DType::Q4_K.is_quantised());
 /// # Ok::<(), graphrun::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(non_camel_case_types)]
 pub enum DType {

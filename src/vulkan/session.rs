@@ -274,7 +274,7 @@ impl Session {
         let mut wanted: Vec<_> = from_host
             .chain(resident.iter().map(|(name, tensor)| (*name, tensor.dtype, tensor.shape(), true)))
             .collect();
-        wanted.sort();
+        wanted.sort_by_key(|input| input.0);
         if let Some(pair) = wanted.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             return Err(invalid!("the input {:?} is given twice", pair[0].0));
         }

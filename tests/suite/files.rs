@@ -188,3 +188,14 @@ fn seeded_data_never_changes() {
     let reference = graph.reference(&Tensors::new()).unwrap();
     insta::assert_snapshot!(format!("{:?}", ["normal", "uniform"].map(|name| reference.outputs()[name].to_f32())));
 }
+
+#[test]
+fn the_only_tensor_of_a_file_needs_no_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let only = |name: &str, tensors: Tensors| {
+        tensors.save(folder.path().join(name)).and_then(|()| TensorFile::open(folder.path().join(name))?.only_tensor())
+    };
+    let one = Tensors::new().with("x", square());
+    assert_eq!(only("one.npy", one.clone()).unwrap(), square());
+    fails(only("two.npz", one.with("y", square())), ErrorKind::Invalid, &["two.npz", "holds 2 tensors"]);
+}
