@@ -20,11 +20,13 @@ mod requirements;
 mod session;
 mod staging;
 mod state;
+mod tensor;
 mod timing;
 
 pub use device::{Device, DeviceInfo, DeviceOptions, Statistics};
 pub use requirements::Requirements;
-pub use session::{DeviceTensor, Session};
+pub use session::Session;
+pub use tensor::DeviceTensor;
 pub use timing::Timing;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

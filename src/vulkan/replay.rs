@@ -13,8 +13,8 @@ use super::commands::{Commands, Launch, encode};
 use super::constants::{Constants, upload_bytes};
 use super::device::Device;
 use super::memory::{Buffer, HostBuffer};
-use super::session::DeviceTensor;
 use super::state::States;
+use super::tensor::DeviceTensor;
 use crate::error::{Result, invalid};
 use crate::kernel::BufferId;
 use crate::plan::{Home, Plan, Port, submissions};
@@ -42,8 +42,10 @@ pub struct Replay {
     mailbox: HostBuffer,
     /// The status words, which are the start of the mailbox.
     statuses: Vec<BufferId>,
-    /// For each input and each output: its bytes in the mailbox, if it goes that way.
-    mail: [Vec<Option<Range<usize>>>; 2],
+    /// For each input: its bytes in the mailbox, if it goes that way.
+    input_mail: Vec<Option<Range<usize>>>,
+    /// The same for each output.
+    output_mail: Vec<Option<Range<usize>>>,
 }
 
 impl Replay {
@@ -89,13 +91,9 @@ impl Replay {
             let start = mailbox_bytes.next_multiple_of(64);
             is_mailed.then(|| start..start + port.bytes() as usize).inspect(|bytes| mailbox_bytes = bytes.end)
         };
-        let mail = [
-            plan.inputs
-                .iter()
-                .map(|input| mail(input, input.bytes() <= MOST_MAILED_IN && from_host(&input.name)))
-                .collect(),
-            plan.outputs.iter().map(|output| mail(output, output.bytes() <= MOST_MAILED_OUT)).collect(),
-        ];
+        let is_mailed_in = |input: &Port| input.bytes() <= MOST_MAILED_IN && from_host(&input.name);
+        let input_mail = plan.inputs.iter().map(|input| mail(input, is_mailed_in(input))).collect();
+        let output_mail = plan.outputs.iter().map(|output| mail(output, output.bytes() <= MOST_MAILED_OUT)).collect();
         let mut mailbox = HostBuffer::new(context, mailbox_bytes as u64)?;
         mailbox.bytes().fill(0);
 
@@ -125,7 +123,8 @@ impl Replay {
             _spill: spill,
             mailbox,
             statuses,
-            mail,
+            input_mail,
+            output_mail,
         })
     }
 
@@ -138,15 +137,15 @@ impl Replay {
     pub fn record(&mut self, budget: Option<u64>, stamps: Option<Stamps>) -> Result<()> {
         self.submissions.clear();
         let (steps, mailbox) = (&self.plan.steps, self.mailbox.buffer());
-        let mailed = |side: usize, ports: &'_ [Port]| -> Vec<_> {
-            let slots =
-                ports.iter().zip(&self.mail[side]).filter_map(|(port, slot)| Some((self.place(port), slot.clone()?)));
+        let mailed = |ports: &[Port], mail: &[Option<Range<usize>>]| -> Vec<_> {
+            let slots = ports.iter().zip(mail).filter_map(|(port, slot)| Some((self.place(port), slot.clone()?)));
             slots
                 .map(|((buffer, offset), slot)| ((&**buffer, offset), (mailbox, slot.start as u64), slot.len() as u64))
                 .collect()
         };
-        let (inputs, outputs, pieces) =
-            (mailed(0, &self.plan.inputs), mailed(1, &self.plan.outputs), submissions::split(steps, budget));
+        let inputs = mailed(&self.plan.inputs, &self.input_mail);
+        let outputs = mailed(&self.plan.outputs, &self.output_mail);
+        let pieces = submissions::split(steps, budget);
 
         let mut recorded = Vec::new();
         for (index, submission) in pieces.iter().enumerate() {
@@ -194,7 +193,7 @@ impl Replay {
         host: impl Fn(&str) -> Option<&'a Tensor>,
         resident: impl Fn(&str) -> Option<&'a DeviceTensor>,
     ) -> Result<()> {
-        for (input, slot) in self.plan.inputs.iter().zip(&self.mail[0]) {
+        for (input, slot) in self.plan.inputs.iter().zip(&self.input_mail) {
             let buffer = &self.places[&input.buffer].0;
             match (
                 resident(&input.name),
@@ -235,7 +234,7 @@ impl Replay {
 
     pub fn read_output(&mut self, index: usize) -> Result<Tensor> {
         let output = &self.plan.outputs[index];
-        let bytes = match self.mail[1][index].clone() {
+        let bytes = match self.output_mail[index].clone() {
             Some(slot) => self.mailbox.bytes()[slot].to_vec(),
             None => self
                 .device

@@ -1,16 +1,16 @@
 //! [`Session`]: one graph on one device, for inputs of any shapes.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 
 use super::constants::Constants;
 use super::device::Device;
-use super::memory::Buffer;
 use super::replay::Replay;
 use super::state::States;
+use super::tensor::DeviceTensor;
 use super::timing::{self, Timing};
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::format::{Given, check_given};
@@ -23,64 +23,51 @@ use crate::text;
 
 const DEFAULT_PLAN_LIMIT: usize = 8;
 
-/// A tensor in a device's memory, with which one session's output feeds another.
-///
-/// ```
-/// use graphrun::{DType, Device, Graph, Session, Tensor, Tensors};
-/// let device = Device::open()?;
-/// let graph = Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: [2]) },
-///                              nodes: { "y": Scale(x: "x", by: 3) }, outputs: ["y"])"#)?;
-/// let (mut first, mut second) = (Session::new(&device, &graph)?, Session::new(&device, &graph)?);
-///
-/// first.execute(&Tensors::new().with("x", Tensor::from_f32(&[2], &[1.0, 2.0])?), &[])?;
-/// let y = first.device_output("y")?;
-/// assert_eq!((y.dtype(), y.shape(), y.download()?.to_f32()), (DType::F32, &[2][..], vec![3.0, 6.0]));
-///
-/// second.execute(&Tensors::new(), &[("x", &y)])?;
-/// assert_eq!(second.output("y")?.to_f32(), [9.0, 18.0]);
-/// # Ok::<(), graphrun::Error>(())
-/// ```
-#[derive(Clone)]
-pub struct DeviceTensor {
-    pub(super) buffer: Arc<Buffer>,
-    device: Device,
+/// What a replay depends on, of one input that is given.
+#[derive(PartialEq)]
+struct InputForm<'a> {
+    name: Cow<'a, str>,
     dtype: DType,
-    shape: Vec<usize>,
+    shape: Cow<'a, [usize]>,
+    is_resident: bool,
 }
 
-impl DeviceTensor {
-    pub(super) fn uninitialised(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
-        let buffer = Buffer::on_device(&device.context, dtype.bytes(shape.iter().product()))?;
-        Ok(Self { buffer, device: device.clone(), dtype, shape: shape.to_vec() })
+/// What decides a replay: the form of each input that is given, sorted by name.
+#[derive(PartialEq)]
+struct Signature<'a>(Vec<InputForm<'a>>);
+
+impl<'a> Signature<'a> {
+    fn of(inputs: &'a Tensors, resident: &[(&'a str, &'a DeviceTensor)]) -> Result<Self> {
+        let form = |name: &'a str, dtype, shape: &'a [usize], is_resident| InputForm {
+            name: name.into(),
+            dtype,
+            shape: shape.into(),
+            is_resident,
+        };
+        let from_host = inputs.iter().map(|(name, tensor)| form(name, tensor.dtype(), tensor.shape(), false));
+        let on_device = resident.iter().map(|&(name, tensor)| form(name, tensor.dtype(), tensor.shape(), true));
+        let mut forms: Vec<_> = from_host.chain(on_device).collect();
+        forms.sort_by(|a, b| a.name.cmp(&b.name));
+        match forms.windows(2).find(|pair| pair[0].name == pair[1].name) {
+            Some(pair) => Err(invalid!("the input {:?} is given twice", pair[0].name)),
+            None => Ok(Self(forms)),
+        }
     }
 
-    /// The type of the elements.
-    pub fn dtype(&self) -> DType {
-        self.dtype
+    fn given(&self) -> IndexMap<&str, Given<'_>> {
+        self.0.iter().map(|form| (&*form.name, (form.dtype, &*form.shape))).collect()
     }
 
-    /// The length of each axis, outermost first.
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    /// A copy in host memory.
-    pub fn download(&self) -> Result<Tensor> {
-        let bytes = self
-            .device
-            .stage(|stager| stager.download(&self.buffer, 0, self.dtype.bytes(self.shape.iter().product())))?;
-        Tensor::new(self.dtype, &self.shape, bytes)
+    fn into_owned(self) -> Signature<'static> {
+        let owned = |InputForm { name, dtype, shape, is_resident }| InputForm {
+            name: name.into_owned().into(),
+            dtype,
+            shape: shape.into_owned().into(),
+            is_resident,
+        };
+        Signature(self.0.into_iter().map(owned).collect())
     }
 }
-
-impl fmt::Debug for DeviceTensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {:?}", self.dtype, self.shape)
-    }
-}
-
-/// What decides a replay: for each input that is given, its name, dtype and shape, and whether it is on the device.
-type Signature = Vec<(String, DType, Vec<usize>, bool)>;
 
 /// A graph on a device. It plans once for each set of input shapes, and all its plans share weights and state.
 ///
@@ -101,7 +88,7 @@ type Signature = Vec<(String, DType, Vec<usize>, bool)>;
 /// ```
 pub struct Session {
     /// The most recently used is last.
-    replays: Vec<(Signature, Replay)>,
+    replays: Vec<(Signature<'static>, Replay)>,
     /// Whether the last of them holds the outputs of a run that succeeded.
     has_outputs: bool,
     constants: Constants,
@@ -226,9 +213,9 @@ impl Session {
     /// Replaces the whole of one state. A float tensor is converted to the state's dtype.
     pub fn write_state(&mut self, path: &str, tensor: &Tensor) -> Result<()> {
         let state = self.declared_states()?.get(path)?;
-        let checked = check_given((tensor.dtype(), tensor.shape()), (state.dtype, &state.shape));
+        let checked = check_given((tensor.dtype(), tensor.shape()), (state.dtype(), state.shape()));
         checked.map_err(|error| error.context(format_args!("state {path:?}")))?;
-        state.device.stage(|stager| stager.upload(&state.buffer, &tensor.convert(state.dtype)?, drop))
+        state.device.stage(|stager| stager.upload(&state.buffer, &tensor.convert(state.dtype())?, drop))
     }
 
     /// Sets every state to zero.
@@ -270,32 +257,12 @@ impl Session {
         if let Some((name, _)) = resident.iter().find(|(_, tensor)| !tensor.buffer.belongs_to(&self.device.context)) {
             return Err(invalid!("the input {name:?} is on another device"));
         }
-        let from_host = inputs.iter().map(|(name, tensor)| (name, tensor.dtype(), tensor.shape(), false));
-        let mut wanted: Vec<_> = from_host
-            .chain(resident.iter().map(|(name, tensor)| (*name, tensor.dtype, tensor.shape(), true)))
-            .collect();
-        wanted.sort_by_key(|input| input.0);
-        if let Some(pair) = wanted.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            return Err(invalid!("the input {:?} is given twice", pair[0].0));
-        }
-        let is_wanted = |(signature, _): &(Signature, Replay)| {
-            signature
-                .iter()
-                .map(|(name, dtype, shape, is_resident)| (&name[..], *dtype, &shape[..], *is_resident))
-                .eq(wanted.iter().copied())
-        };
-        let entry = match self.replays.iter().position(is_wanted) {
+        let wanted = Signature::of(inputs, resident)?;
+        let entry = match self.replays.iter().position(|(signature, _)| *signature == wanted) {
             Some(index) => self.replays.remove(index),
             None => {
-                let given = wanted.iter().map(|&(name, dtype, shape, _)| (name, (dtype, shape))).collect();
-                let replay = self.build(&given, inputs).map_err(|error| self.graph.locate(error))?;
-                (
-                    wanted
-                        .iter()
-                        .map(|&(name, dtype, shape, is_resident)| (name.to_owned(), dtype, shape.to_vec(), is_resident))
-                        .collect(),
-                    replay,
-                )
+                let replay = self.build(&wanted.given(), inputs).map_err(|error| self.graph.locate(error))?;
+                (wanted.into_owned(), replay)
             }
         };
         // Older plans go only now, once the new one has taken over the constants that they share.

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::device::Device;
 use super::memory::Buffer;
-use super::session::DeviceTensor;
+use super::tensor::DeviceTensor;
 use crate::error::{Result, invalid};
 use crate::kernel::check_size;
 use crate::tensor::DType;
