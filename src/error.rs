@@ -101,6 +101,18 @@ impl Error {
         &self.0.message
     }
 
+    /// The failures that this one sums up, such as one for each node that a target cannot run.
+    ///
+    /// ```
+    /// let text = r#"(version: 1, inputs: { "x": (dtype: Q8_0, shape: [32]) }, nodes: { "y": Exp(x: "x") }, outputs: ["y"])"#;
+    /// let error = graphrun::Graph::parse(text)?.plan(&graphrun::Target::portable()).unwrap_err();
+    /// assert_eq!(error.causes()[0].message(), r#"Exp "y": Exp cannot read Q8_0"#);
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn causes(&self) -> &[Error] {
+        &self.0.causes
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let (message, notes, causes) = (message.into(), Vec::new(), Vec::new());
         Self(Box::new(Details { kind, message, span: None, source: None, notes, help: None, causes }))

@@ -32,7 +32,7 @@ pub use view::View;
 pub use window::Window;
 
 use crate::error::Result;
-use crate::kernel::Lowering;
+use crate::kernel::{Lowering, Scalar};
 use crate::tensor::{DType, Data};
 
 /// The field by which a node takes an operand, such as `x` or `bias`.
@@ -97,6 +97,26 @@ impl Op {
             Self::Rope(rope) => rope.lower(cx, task),
             Self::Attention(attention) => attention.lower(cx, task),
         }
+    }
+
+    /// The type in which its kernel hands over results, given the dtypes of its `operands`.
+    pub fn result_scalar(&self, operands: &[DType]) -> Scalar {
+        let first = Scalar::of(operands[0]);
+        match self {
+            Self::Reduce(reduce) if reduce.fold == Fold::ArgMax => Scalar::Int,
+            Self::Reduce(reduce) if reduce.fold != Fold::Mean => first,
+            Self::Pool(pool) if !pool.is_average => first,
+            Self::Resize(resize) if resize.is_nearest => first,
+            Self::Product(_) if operands[1].is_integer() => first,
+            Self::Pad(_) | Self::Gather { .. } => first,
+            _ => Scalar::Float,
+        }
+    }
+
+    /// The type in which its `w` and `bias` are applied. That is exact only where every operand is an integer.
+    pub fn affine_scalar(&self, operands: &[DType]) -> Scalar {
+        let is_exact = matches!(self, Self::Product(_)) && operands.iter().all(|dtype| dtype.is_integer());
+        if is_exact { Scalar::Int } else { Scalar::Float }
     }
 
     /// The axis of the result along which the operand `role` lies, if it has one value for each place there.

@@ -6,7 +6,8 @@ use super::fuse::Groups;
 use crate::ir::{Ir, Node, NodeId};
 use crate::kernel::gemv::FoldedNorm;
 use crate::kernel::{BufferId, Formula, Lowering, Operand, Position, Scalar, Sink, Term};
-use crate::ops::{Fold, Map, Norm, Op, Task};
+use crate::ops::{Map, Norm, Op, Task};
+use crate::tensor::DType;
 
 /// Where the value of `id` lies.
 pub fn operand(ir: &Ir, id: NodeId) -> Operand {
@@ -92,11 +93,11 @@ impl Writer<'_> {
                     .collect();
                 map.express(&mut self.formula, &terms)
             }
-            _ => self.formula.result(result_scalar(ir, node)),
+            _ => self.formula.result(node.op.result_scalar(&operand_dtypes(ir, node))),
         };
         for (role, function) in [("w", "multiply"), ("bias", "add")] {
             if let Some(vector) = vector(&mut self.formula, role) {
-                term = self.formula.apply(function, affine_scalar(ir, node), &[term, vector]);
+                term = self.formula.apply(function, node.op.affine_scalar(&operand_dtypes(ir, node)), &[term, vector]);
             }
         }
         // A store rounds anyway. Within a kernel, only a Cpy's rounding must be kept.
@@ -104,22 +105,6 @@ impl Writer<'_> {
     }
 }
 
-/// The type in which the kernel of `node` hands over its results.
-fn result_scalar(ir: &Ir, node: &Node) -> Scalar {
-    let of = |index: usize| Scalar::of(ir[node.inputs[index].1].dtype);
-    match &node.op {
-        Op::Reduce(reduce) if reduce.fold == Fold::ArgMax => Scalar::Int,
-        Op::Reduce(reduce) if reduce.fold != Fold::Mean => of(0),
-        Op::Pool(pool) if !pool.is_average => of(0),
-        Op::Resize(resize) if resize.is_nearest => of(0),
-        Op::Product(_) if of(1) == Scalar::Int => of(0),
-        Op::Pad(_) | Op::Gather { .. } => of(0),
-        _ => Scalar::Float,
-    }
-}
-
-/// A bias is added exactly only where everything is an integer.
-fn affine_scalar(ir: &Ir, node: &Node) -> Scalar {
-    let is_exact = matches!(node.op, Op::Product(_)) && node.inputs.iter().all(|input| ir[input.1].dtype.is_integer());
-    if is_exact { Scalar::Int } else { Scalar::Float }
+fn operand_dtypes(ir: &Ir, node: &Node) -> Vec<DType> {
+    node.inputs.iter().map(|input| ir[input.1].dtype).collect()
 }

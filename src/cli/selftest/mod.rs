@@ -79,12 +79,7 @@ fn judge(case: &Case, device: &Device, target: &Target) -> Verdict {
         if let Some(refusal) =
             graph.plan_for(target, &inputs).err().filter(|error| error.kind() == ErrorKind::Unsupported)
         {
-            let reason = refusal
-                .to_string()
-                .split("\n\n")
-                .nth(1)
-                .and_then(|cause| Some(cause.lines().next()?.split_once(": ")?.1.to_owned()));
-            return Ok(Verdict::Unsupported(reason.unwrap_or_else(|| refusal.message().to_owned())));
+            return Ok(Verdict::Unsupported(refusal.causes().first().unwrap_or(&refusal).message().to_owned()));
         }
         let mut session = Session::with_target(device, &graph, target)?;
         let kernels: indexmap::IndexSet<String> =
