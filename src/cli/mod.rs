@@ -5,11 +5,13 @@ mod atomic;
 mod bench;
 mod devices;
 mod merge;
+mod named;
 mod options;
 mod output;
 mod plan;
 mod run;
 mod selftest;
+mod summary;
 
 use std::process::ExitCode;
 

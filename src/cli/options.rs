@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 use graphrun::{DType, Device, DeviceOptions, Graph, Session, Target, TensorFile, Tensors};
 
 use super::Failure;
+use super::named::NamedFile;
 use super::output::{note, progress_bar};
 
 #[derive(Args)]
@@ -45,19 +46,13 @@ impl GraphArgs {
 }
 
 fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Result<(), Failure> {
-    // A file may have `=` in its own name.
-    let named = argument.to_str().and_then(|text| text.split_once('=')).filter(|_| !argument.exists());
-    let path = named.map_or(argument, |(_, path)| Path::new(path));
+    let named @ NamedFile { path, .. } = NamedFile::parse(argument, |_| !argument.exists());
     let file = TensorFile::open(path)?;
     let (stored, declared): (Vec<&str>, Vec<&str>) = (file.names().collect(), graph.input_names().collect());
     // Pairs of the graph's name for a tensor and the file's.
-    let pairs = match (named, &stored[..], &declared[..]) {
-        (Some((name, _)), &[only], _) | (None, &[only @ ""], &[name]) => vec![(name, only)],
-        (Some((name, _)), ..) => vec![(name, name)],
-        (None, [""], _) => {
-            return Err(Failure::usage(format!("say which input {0} is, as in -i NAME={0}", path.display())));
-        }
-        (None, ..) => declared.iter().filter(|name| stored.contains(name)).map(|&name| (name, name)).collect(),
+    let pairs = match named.single(&file, &declared, "input", "-i")? {
+        Some(pair) => vec![pair],
+        None => declared.iter().filter(|name| stored.contains(name)).map(|&name| (name, name)).collect(),
     };
     if pairs.is_empty() {
         let stored = &stored[..stored.len().min(8)];
@@ -66,7 +61,8 @@ fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Result<(
             path.display()
         )));
     }
-    if let (None, Some(unused)) = (named, stored.iter().find(|name| !name.is_empty() && !declared.contains(name))) {
+    if let (None, Some(unused)) = (named.name, stored.iter().find(|name| !name.is_empty() && !declared.contains(name)))
+    {
         note!("note: ignoring {unused:?} and any other tensor of {} that is not an input", path.display());
     }
     for (name, stored) in pairs {

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use graphrun::{Comparison, Graph, Tensor, TensorFile, Tensors};
+use graphrun::{Comparison, Graph, TensorFile, Tensors};
 use serde_json::json;
 
+use super::named::NamedFile;
 use super::options::{GraphArgs, SessionArgs};
 use super::output::out;
+use super::summary::Summary;
 use super::{Failure, Outcome};
 
 #[derive(Args)]
@@ -39,7 +41,7 @@ pub fn run(args: RunArgs) -> Outcome {
             .iter()
             .any(|known| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(known)))
     };
-    if let Some((_, path)) = output.filter(|(_, path)| !is_known(path)) {
+    if let Some(path) = output.map(|output| output.path).filter(|path| !is_known(path)) {
         return Err(Failure::usage(format!("{} must end in .safetensors, .npz, .npy or .gguf", path.display())));
     }
     let mut references = Vec::new();
@@ -50,8 +52,8 @@ pub fn run(args: RunArgs) -> Outcome {
     let (device, target) = args.session.device.open()?;
     let outputs = args.session.session(&device, &graph, &target)?.run(&inputs)?;
     match output {
-        Some((Some(name), path)) => Tensors::new().with(name, outputs[name].clone()).save(path)?,
-        Some((None, path)) => outputs.save(path)?,
+        Some(NamedFile { name: Some(name), path }) => Tensors::new().with(name, outputs[name].clone()).save(path)?,
+        Some(NamedFile { name: None, path }) => outputs.save(path)?,
         None => {}
     }
     if args.check {
@@ -61,7 +63,8 @@ pub fn run(args: RunArgs) -> Outcome {
         references.iter().map(|(flag, reference)| (*flag, reference.compare(&outputs))).collect();
 
     if args.json {
-        let summaries: Vec<_> = outputs.iter().map(|(name, tensor)| Summary::of(tensor).to_json(name)).collect();
+        let summaries = outputs.iter().map(|(name, tensor)| Ok(Summary::of(tensor)?.to_json(name)));
+        let summaries = summaries.collect::<graphrun::Result<Vec<_>>>()?;
         let mut report = json!({ "device": device.name(), "target": target.name(), "outputs": summaries });
         for (flag, comparisons) in &comparisons {
             let entry = |c: &Comparison| json!({ "name": c.name(), "passes": c.passes(), "error": c.error(), "tolerance": c.tolerance() });
@@ -69,10 +72,9 @@ pub fn run(args: RunArgs) -> Outcome {
         }
         out!("{report:#}");
     } else {
-        outputs
-            .iter()
-            .filter(|_| args.output.is_none())
-            .for_each(|(name, tensor)| out!("{}: {}", name.escape_debug(), Summary::of(tensor)));
+        for (name, tensor) in outputs.iter().filter(|_| args.output.is_none()) {
+            out!("{}: {}", name.escape_debug(), Summary::of(tensor)?);
+        }
         comparisons
             .iter()
             .for_each(|(flag, comparisons)| comparisons.iter().for_each(|comparison| out!("{flag} {comparison}")));
@@ -82,70 +84,18 @@ pub fn run(args: RunArgs) -> Outcome {
     if wrong.is_empty() { Ok(()) } else { Err(Failure::failed(format!("these outputs do not match: {wrong:?}"))) }
 }
 
-/// Splits `NAME=FILE`, where that names an output.
-fn named<'a>(graph: &Graph, argument: &'a Path) -> (Option<&'a str>, &'a Path) {
-    let parts = argument.to_str().and_then(|text| text.split_once('='));
-    let parts = parts.filter(|(name, _)| graph.output_names().any(|output| output == *name));
-    parts.map_or((None, argument), |(name, path)| (Some(name), Path::new(path)))
+fn named<'a>(graph: &Graph, argument: &'a Path) -> NamedFile<'a> {
+    NamedFile::parse(argument, |name| graph.output_names().any(|output| output == name))
 }
 
 fn expected(graph: &Graph, argument: &Path) -> Result<Tensors, Failure> {
-    let (name, path) = named(graph, argument);
-    let file = TensorFile::open(path)?;
-    let (stored, outputs): (Vec<&str>, Vec<&str>) = (file.names().collect(), graph.output_names().collect());
-    match (name, &stored[..], &outputs[..]) {
-        (Some(name), &[only], _) | (None, &[only @ ""], &[name]) => Ok(Tensors::new().with(name, file.tensor(only)?)),
-        (Some(name), ..) => Ok(Tensors::new().with(name, file.tensor(name)?)),
-        (None, [""], _) => {
-            Err(Failure::usage(format!("say which output {0} is, as in --expect NAME={0}", path.display())))
+    let named = named(graph, argument);
+    let file = TensorFile::open(named.path)?;
+    match named.single(&file, &Vec::from_iter(graph.output_names()), "output", "--expect")? {
+        Some((name, stored)) => Ok(Tensors::new().with(name, file.tensor(stored)?)),
+        None if file.names().next().is_none() => {
+            Err(Failure::usage(format!("{} holds no tensors to compare with", named.path.display())))
         }
-        (None, [], _) => Err(Failure::usage(format!("{} holds no tensors to compare with", path.display()))),
-        (None, ..) => Ok(file.tensors()?),
-    }
-}
-
-struct Summary<'a> {
-    tensor: &'a Tensor,
-    /// The least and the greatest that are not NaN.
-    range: Option<(f64, f64)>,
-    nan_count: usize,
-    first: Vec<f64>,
-    has_more: bool,
-}
-
-impl<'a> Summary<'a> {
-    fn of(tensor: &'a Tensor) -> Self {
-        const SHOWN: usize = 8;
-        let values = tensor.to_f64();
-        let numbers = || values.iter().copied().filter(|value| !value.is_nan());
-        let range = numbers().reduce(f64::min).zip(numbers().reduce(f64::max));
-        let first = values[..values.len().min(SHOWN)].to_vec();
-        Self { tensor, range, nan_count: values.len() - numbers().count(), first, has_more: values.len() > SHOWN }
-    }
-
-    fn to_json(&self, name: &str) -> serde_json::Value {
-        let (dtype, (min, max)) = (self.tensor.dtype().to_string(), self.range.unzip());
-        json!({ "name": name, "dtype": dtype, "shape": self.tensor.shape(), "min": min, "max": max, "nan_count": self.nan_count, "first": self.first })
-    }
-}
-
-impl std::fmt::Display for Summary<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let short = |&value: &f64| match value.abs() {
-            _ if value.fract() == 0.0 && value.abs() < 1e10 => format!("{value}"),
-            0.001..100_000.0 => format!("{value:.4}"),
-            _ => format!("{value:.3e}"),
-        };
-        write!(f, "{:?}", self.tensor)?;
-        self.range.iter().try_for_each(|(low, high)| write!(f, ", from {} to {}", short(low), short(high)))?;
-        if self.nan_count > 0 {
-            write!(f, ", {} NaN", self.nan_count)?;
-        }
-        write!(
-            f,
-            "\n  [{}{}]",
-            self.first.iter().map(short).collect::<Vec<_>>().join(", "),
-            if self.has_more { ", …" } else { "" }
-        )
+        None => Ok(file.tensors()?),
     }
 }

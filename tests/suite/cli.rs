@@ -222,3 +222,14 @@ fn an_output_replaces_only_a_regular_file() {
     }
     assert!(path("to-pipe.npy").metadata().unwrap().file_type().is_fifo() && path("dangling.npy").is_symlink());
 }
+
+#[test]
+fn a_summary_covers_the_whole_of_a_large_output() {
+    let folder = Folder::new();
+    let inputs = ["x: F32 [600000] = Range()", "end: F32 [3] = Values([NaN, -1, NaN])", "q: Q8_0 [600000] = Fill(127)"];
+    folder.write("long.ron", graph(&inputs, r#""y": Concat(xs: ["x", "end"], axis: 0)"#, &["y", "q"]).text());
+    let (printed, _) = folder.run("long.ron", 0);
+    let start =
+        "y: F32 [600003], from -1 to 599999, 2 NaN\n  [0, 1, 2, 3, 4, 5, 6, 7, …]\nq: Q8_0 [600000], from 127 to 127\n";
+    assert!(printed.starts_with(start), "{printed}");
+}
