@@ -21,14 +21,30 @@ pub struct Files {
     /// The folder from which the graph's paths start.
     pub folder: PathBuf,
     pub replaced: HashMap<String, Weights>,
-    opened: Arc<Mutex<HashMap<PathBuf, Arc<TensorFile>>>>,
+    opened: Arc<Mutex<HashMap<PathBuf, Arc<Opened>>>>,
+}
+
+#[derive(Debug)]
+struct Opened {
+    file: TensorFile,
+    /// A tensor that is not stored as graphrun holds it is decoded into memory, and every plan shares that copy.
+    read: Mutex<HashMap<String, Tensor>>,
+}
+
+impl Opened {
+    fn tensor(&self, name: &str) -> Result<Tensor> {
+        let known = self.read.lock().unwrap_or_else(PoisonError::into_inner).get(name).cloned();
+        // Not under the lock: while decoding waits for its threads, this one may take up another plan's work.
+        let tensor = known.map_or_else(|| self.file.tensor(name), Ok)?;
+        Ok(self.read.lock().unwrap_or_else(PoisonError::into_inner).entry(name.to_owned()).or_insert(tensor).clone())
+    }
 }
 
 impl Files {
-    fn open(&self, path: &Path) -> Result<Arc<TensorFile>> {
+    fn open(&self, path: &Path) -> Result<Arc<Opened>> {
         let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
         if !opened.contains_key(path) {
-            opened.insert(path.to_owned(), Arc::new(TensorFile::open(path)?));
+            opened.insert(path.to_owned(), Arc::new(Opened { file: TensorFile::open(path)?, read: Mutex::default() }));
         }
         Ok(opened[path].clone())
     }
@@ -51,9 +67,9 @@ impl Files {
 
     /// The tensor that `File(path)` means: the file's only one, or else the one called `name`.
     pub fn data(&self, path: &Name, name: &str) -> Result<Tensor> {
-        let read = self.open(&self.folder.join(&path.text)).and_then(|file| match file.entries.len() {
-            1 => file.tensor(file.names().next().unwrap_or_default()),
-            _ => file.tensor(name),
+        let read = self.open(&self.folder.join(&path.text)).and_then(|opened| match opened.file.entries.len() {
+            1 => opened.tensor(opened.file.names().next().unwrap_or_default()),
+            _ => opened.tensor(name),
         });
         read.map_err(|error| error.at(path.span))
     }

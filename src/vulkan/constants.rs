@@ -1,7 +1,8 @@
 //! Putting constants on the device: uploads, then the load steps that pack and fold them.
 //!
 //! Constants are found by recipe, so the plans of a session share them. A constant that is only
-//! read at load is freed after its last use, and the host keeps no copy of any.
+//! read at load is freed after its last use, and loading leaves no copy on the host. Only a weight that
+//! had to be decoded from its file, such as an f64 one, stays there: the graph and its plans share it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
