@@ -1,13 +1,17 @@
 //! Arguments and printing. Everything else is done through the crate's public API.
 
+#[path = "../io/atomic.rs"]
+mod atomic;
 mod bench;
 mod devices;
 mod merge;
+mod named;
 mod options;
 mod output;
 mod plan;
 mod run;
 mod selftest;
+mod summary;
 
 use std::process::ExitCode;
 

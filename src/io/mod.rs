@@ -1,6 +1,6 @@
 //! Tensor files: safetensors, GGUF, npy and npz, and Hugging Face model folders.
 
-mod atomic;
+pub(crate) mod atomic;
 mod entry;
 pub(crate) mod folder;
 pub(crate) mod gguf;
@@ -14,7 +14,6 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-pub(crate) use atomic::write_atomically;
 pub(crate) use entry::{Entry, Stored};
 pub(crate) use text::{read_json, read_text};
 
@@ -36,6 +35,7 @@ use sniff::FileKind;
 /// assert_eq!(file.names().collect::<Vec<_>>(), ["x"]);
 /// assert_eq!(file.stored_dtype("x"), Some("F32"));
 /// assert_eq!(file.tensor("x")?, file.tensors()?["x"]);
+/// assert_eq!(file.only_tensor()?.to_f32(), [1.0, 2.0]);
 /// # Ok::<(), graphrun::Error>(())
 /// ```
 #[derive(Debug)]
@@ -45,7 +45,8 @@ pub struct TensorFile {
 }
 
 impl TensorFile {
-    /// Opens a file or folder and checks its header. An npy file's one tensor has the empty name.
+    /// Opens a file or folder and checks its header. An npy file's tensor has the empty name; see
+    /// [`only_tensor`](Self::only_tensor).
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let files = if path.is_dir() { folder::shards(path)? } else { vec![path.to_owned()] };
@@ -83,6 +84,14 @@ impl TensorFile {
         })
     }
 
+    /// The tensor of a file that holds exactly one, as an npy file does, whatever its name.
+    pub fn only_tensor(&self) -> Result<Tensor> {
+        match self.entries.first() {
+            Some((name, _)) if self.entries.len() == 1 => self.tensor(name),
+            _ => Err(invalid!("{} holds {} tensors, where one was expected", self.path.display(), self.entries.len())),
+        }
+    }
+
     /// Every tensor.
     pub fn tensors(&self) -> Result<Tensors> {
         self.names().map(|name| Ok((name, self.tensor(name)?))).collect()
@@ -106,6 +115,7 @@ impl Tensors {
     /// Writes a `.safetensors`, `.npz`, `.gguf` or, for one tensor, `.npy` file: whole, or not at all.
     ///
     /// NumPy has no `BF16`, so there it is widened to `F32`. Only GGUF holds quantised tensors.
+    /// A link is followed, and nothing but a regular file is replaced.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -116,6 +126,9 @@ impl Tensors {
             "npy" => npy::write,
             _ => return Err(invalid!("{} must end in .safetensors, .npz, .npy or .gguf", path.display())),
         };
-        write_atomically(path, |file| write(self, file))
+        atomic::write_output(path, |file| write(self, file)).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::InvalidInput => invalid!("cannot write {}: {cause}", path.display()),
+            _ => Error::writing(path, cause),
+        })
     }
 }

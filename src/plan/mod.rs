@@ -3,6 +3,7 @@
 mod barriers;
 mod batch_norm;
 mod copies;
+mod encode;
 mod fuse;
 mod layout;
 mod lower;
@@ -37,13 +38,14 @@ pub(crate) fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
         ir = prune(&batch_norm::fold(&ir, &mut folded));
         ir = prune(&siblings::join(&ir, target, &mut folded));
     }
+    ir = encode::insert(&ir);
     ir = layout::choose(&ir);
     ir = pack::pack(&ir, target);
     ir = copies::insert(&ir, target, &mut folded);
     ir = prune(&stores::protect_old_values(&ir));
 
     let groups = fuse::group(&ir, target, &mut folded);
-    let mut plan = Plan { target: target.name().to_owned(), folded, ..lower::lower(&ir, &groups, target)? };
+    let mut plan = Plan { folded, ..lower::lower(&ir, &groups, target)? };
     let levels = schedule::order(&mut plan.steps, &plan.buffers);
     memory::place(&mut plan, &levels, target.caps.max_tensor_bytes);
     barriers::place(&mut plan.steps, &plan.buffers);
@@ -69,7 +71,7 @@ pub(crate) fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
 /// assert!(plan.to_json().starts_with('{') && plan.to_dot().starts_with("digraph"));
 /// # Ok::<(), graphrun::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) target: String,
     pub(crate) buffers: Vec<Buffer>,
@@ -173,6 +175,13 @@ impl Folded {
 }
 
 impl Plan {
+    /// A plan with no steps yet.
+    fn new(target: &Target, buffers: Vec<Buffer>) -> Self {
+        let (inputs, outputs, states, load_steps, steps, folded, arenas) = Default::default();
+        let target = target.name().to_owned();
+        Self { target, buffers, inputs, outputs, states, load_steps, steps, folded, arenas, peak_live_bytes: 0 }
+    }
+
     /// The name of the target that it was made for.
     pub fn target_name(&self) -> &str {
         &self.target

@@ -28,6 +28,8 @@ pub fn pack(ir: &Ir, target: &Target) -> Ir {
                         "x",
                         *images.entry((x, slabs, padded_slab)).or_insert_with(|| pack_image(new, x, packing)),
                     );
+                } else if new[node.first()].dtype.is_quantised() {
+                    node.set_input("x", x);
                 }
                 let key =
                     (w, conv.groups, conv.kind == ConvKind::Transposed, path == Path::Depthwise, slabs, padded_slab);
@@ -37,7 +39,7 @@ pub fn pack(ir: &Ir, target: &Target) -> Ir {
             (Op::Rope(rope), _) => {
                 let depth = node.shape()[node.shape().len() - 1];
                 let table = tables.entry((rope.theta.to_bits(), depth)).or_insert_with(|| {
-                    let table = Op::Source(Source::Constant(rope.frequencies(depth)));
+                    let table = Op::Source(Source::Constant(rope.frequencies()));
                     new.push(Node::new(
                         format!("{}:frequencies", node.name),
                         "const",

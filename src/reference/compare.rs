@@ -5,8 +5,9 @@ use std::fmt;
 
 use rayon::prelude::*;
 
-use crate::ir::Ir;
-use crate::ops::{Map, Op};
+use crate::ir::{Ir, Node};
+use crate::kernel::Scalar;
+use crate::ops::{Binary, Fold, Map, Op, Unary};
 use crate::tensor::{DType, Tensor, blocks};
 use crate::text;
 
@@ -51,7 +52,7 @@ pub fn tolerances(ir: &Ir) -> HashMap<String, Tolerance> {
         let unit = match node.dtype {
             _ if !node.is_computed() => 0.0,
             dtype if dtype.is_quantised() => {
-                if first == dtype {
+                if node.inputs.iter().all(|&(role, input)| role == "at" || ir[input].dtype == dtype) {
                     0.0
                 } else {
                     blocks::storage_error(dtype)
@@ -62,7 +63,7 @@ pub fn tolerances(ir: &Ir) -> HashMap<String, Tolerance> {
             dtype if may_narrow => unit(dtype).max(unit(first)),
             dtype => unit(dtype),
         };
-        let is_inexact = inherited.unit > 0.0 || (!only_moves && !first.is_integer());
+        let is_inexact = inherited.unit > 0.0 || !(only_moves || is_exact(ir, node));
         tolerances.push(Tolerance {
             unit: inherited.unit.max(unit),
             depth: inherited.depth + u32::from(unit > 0.0),
@@ -71,6 +72,24 @@ pub fn tolerances(ir: &Ir) -> HashMap<String, Tolerance> {
         });
     }
     ir.outputs.iter().map(|(name, id)| (name.clone(), tolerances[id.index()])).collect()
+}
+
+/// Whether `node` has one right answer for exact operands: it compares or chooses, or computes in integers.
+fn is_exact(ir: &Ir, node: &Node) -> bool {
+    let reads_integers = node.inputs.iter().all(|input| ir[input.1].dtype.is_integer());
+    match &node.op {
+        Op::Map(map) if map.scalar() == Scalar::Int => true,
+        Op::Map(Map::Binary(function, _)) => function.compares() || matches!(function, Binary::Max | Binary::Min),
+        Op::Map(Map::Unary(function, _)) => {
+            matches!(function, Unary::Neg | Unary::Abs | Unary::Relu | Unary::Clamp { .. })
+        }
+        Op::Map(Map::Where(_)) => true,
+        Op::Reduce(reduce) => reduce.fold != Fold::Mean && (reduce.fold != Fold::Sum || reads_integers),
+        Op::Product(_) => reads_integers,
+        Op::Pool(pool) => !pool.is_average,
+        Op::Resize(resize) => resize.is_nearest,
+        _ => false,
+    }
 }
 
 fn unit(dtype: DType) -> f64 {
@@ -82,11 +101,17 @@ fn unit(dtype: DType) -> f64 {
     }
 }
 
+fn mean_magnitude(values: &[f64]) -> f64 {
+    let finite = || values.iter().filter(|value| value.is_finite());
+    finite().map(|value| value.abs()).sum::<f64>() / finite().count().max(1) as f64
+}
+
 /// One output beside what was expected. `Display` gives the verdict in a line.
 ///
-/// An element passes when it is within tolerance × (|expected| + the mean of |expected|). The
-/// tolerance follows from the dtypes and the number of operations that led to the output. Where
-/// the graph quantises, the error is instead the root-mean-square one of the whole output.
+/// An element passes when it is within tolerance × (|expected| + the mean of |expected|), where the
+/// mean is over the output or over the element's row, whichever is larger. The tolerance follows
+/// from the dtypes and the number of operations that led to the output. Where the graph quantises,
+/// the error is instead the root-mean-square one of the whole output.
 ///
 /// ```
 /// use graphrun::{Graph, Tensor, Tensors};
@@ -125,27 +150,29 @@ impl Comparison {
         if result == expected {
             return Self { name, error: 0.0, tolerance, passes: true, complaint: None };
         }
-        let (results, expected) = (result.to_f64(), expected.to_f64());
+        let row_len = expected.shape().last().map_or(1, |&len| len.max(1));
+let (results, expected) = (result.to_f64(), expected.to_f64());
         if rule.is_overall {
             let norm = |values: &mut dyn Iterator<Item = f64>| values.map(|value| value * value).sum::<f64>().sqrt();
             let distance = norm(&mut results.iter().zip(&expected).map(|(a, b)| a - b));
             let error = distance / norm(&mut expected.iter().copied()).max(f64::MIN_POSITIVE);
             return Self { name, error, tolerance, passes: error <= tolerance, complaint: None };
         }
-        let finite = || expected.iter().filter(|value| value.is_finite());
-        let floor = finite().map(|value| value.abs()).sum::<f64>() / finite().count().max(1) as f64;
+        // Rows can differ much in size, as those of causal attention do, and each rounds at its own.
+        let overall = mean_magnitude(&expected);
+        let floors: Vec<f64> = expected.par_chunks(row_len).map(|row| mean_magnitude(row).max(overall)).collect();
         // Arithmetic may flush subnormals, and f16's are coarse.
         let slack = match result.dtype() {
             _ if tolerance == 0.0 => 0.0,
             DType::F16 => 2f64.powi(-24),
             _ => f32::MIN_POSITIVE.into(),
         };
-        let error = |(&a, &b): (&f64, &f64)| match ((a - b).abs() - slack) / (b.abs() + floor) {
+        let error = |(index, (&a, &b)): (usize, (&f64, &f64))| match ((a - b).abs() - slack) / (b.abs() + floors[index / row_len]) {
             _ if a == b || (a.is_nan() && b.is_nan()) => 0.0,
             error if error.is_nan() => f64::INFINITY,
             error => error.max(0.0),
         };
-        let errors = || results.par_iter().zip(&expected).map(error);
+        let errors = || results.par_iter().zip(&expected).enumerate().map(error);
         let wrong = errors().filter(|&error| error > tolerance).count();
         let (worst, error) = errors().enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
         let complaint = (wrong > 0).then(|| {

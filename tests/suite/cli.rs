@@ -198,3 +198,38 @@ fn help_version_and_completions() {
         assert!(finish(&mut command(&["completions", shell]), 0).0.contains("no-fuse"), "{shell}");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn an_output_replaces_only_a_regular_file() {
+    use std::os::unix::fs::{FileTypeExt, symlink};
+
+    let folder = Folder::new();
+    let path = |name: &str| folder.0.path().join(name);
+    finish(Command::new("mkfifo").arg(path("pipe.npy")), 0);
+    std::fs::create_dir(path("folder.npy")).unwrap();
+    for (target, link) in [("pipe.npy", "to-pipe.npy"), ("absent", "dangling.npy"), ("real", "to-real.npy")] {
+        symlink(target, path(link)).unwrap();
+    }
+    for line in ["neg.ron -o", "bench neg.ron --milliseconds 1 --trace"] {
+        for name in ["pipe.npy", "to-pipe.npy", "folder.npy", "dangling.npy"] {
+            let (_, errors) = folder.run(&format!("{line} {name}"), 2);
+            assert!(errors.contains("not a regular file"), "{line} {name}: {errors}");
+        }
+        folder.write("real", "");
+        folder.run(&format!("{line} to-real.npy"), 0);
+        assert!(path("to-real.npy").is_symlink() && path("real").metadata().unwrap().len() > 0, "{line}");
+    }
+    assert!(path("to-pipe.npy").metadata().unwrap().file_type().is_fifo() && path("dangling.npy").is_symlink());
+}
+
+#[test]
+fn a_summary_covers_the_whole_of_a_large_output() {
+    let folder = Folder::new();
+    let inputs = ["x: F32 [600000] = Range()", "end: F32 [3] = Values([NaN, -1, NaN])", "q: Q8_0 [600000] = Fill(127)"];
+    folder.write("long.ron", graph(&inputs, r#""y": Concat(xs: ["x", "end"], axis: 0)"#, &["y", "q"]).text());
+    let (printed, _) = folder.run("long.ron", 0);
+    let start =
+        "y: F32 [600003], from -1 to 599999, 2 NaN\n  [0, 1, 2, 3, 4, 5, 6, 7, …]\nq: Q8_0 [600000], from 127 to 127\n";
+    assert!(printed.starts_with(start), "{printed}");
+}

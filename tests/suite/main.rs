@@ -4,12 +4,14 @@
 mod common;
 mod support;
 
+mod blocks;
 #[cfg(feature = "vulkan")]
 mod cache;
 #[cfg(feature = "cli")]
 mod cli;
 mod deform;
 mod docs;
+mod dtypes;
 #[cfg(feature = "vulkan")]
 mod faults;
 mod files;
@@ -27,3 +29,4 @@ mod random;
 mod samples;
 #[cfg(feature = "vulkan")]
 mod sessions;
+mod tolerances;
