@@ -151,7 +151,7 @@ impl Comparison {
             return Self { name, error: 0.0, tolerance, passes: true, complaint: None };
         }
         let row_len = expected.shape().last().map_or(1, |&len| len.max(1));
-let (results, expected) = (result.to_f64(), expected.to_f64());
+        let (results, expected) = (result.to_f64(), expected.to_f64());
         if rule.is_overall {
             let norm = |values: &mut dyn Iterator<Item = f64>| values.map(|value| value * value).sum::<f64>().sqrt();
             let distance = norm(&mut results.iter().zip(&expected).map(|(a, b)| a - b));
@@ -167,7 +167,9 @@ let (results, expected) = (result.to_f64(), expected.to_f64());
             DType::F16 => 2f64.powi(-24),
             _ => f32::MIN_POSITIVE.into(),
         };
-        let error = |(index, (&a, &b)): (usize, (&f64, &f64))| match ((a - b).abs() - slack) / (b.abs() + floors[index / row_len]) {
+        let error = |(index, (&a, &b)): (usize, (&f64, &f64))| match ((a - b).abs() - slack)
+            / (b.abs() + floors[index / row_len])
+        {
             _ if a == b || (a.is_nan() && b.is_nan()) => 0.0,
             error if error.is_nan() => f64::INFINITY,
             error => error.max(0.0),

@@ -42,6 +42,7 @@ pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use crate::target::Caps;
     use crate::{Graph, Target};
 
     /// CI has no NVIDIA card to run these kernels on, but it can see that they compile.
@@ -63,14 +64,17 @@ mod tests {
             outputs: ["gram", "other", "blocks", "conv", "deform", "causal", "masked"],
         )"#;
         let h200 = Target::load("tests/targets/h200.ron").unwrap();
-        for (target, tier) in
-            [(h200.clone().without_subgroup_matrices(), "coopmat2"), (h200.without_workgroup_matrices(), "coopmat")]
+        // With one compute unit, the largest tiles are chosen.
+        let quads = Target::new(Caps { compute_units: 1, ..h200.caps.clone() });
+        let khr = Target::new(Caps { quad_matrices: false, ..h200.caps.clone() }).without_workgroup_matrices();
+        for (target, tier, count) in
+            [(h200.without_subgroup_matrices(), "coopmat2", 7), (khr, "coopmat", 7), (quads, "quad", 6)]
         {
             for float in [crate::DType::F16, crate::DType::BF16] {
                 let plan = Graph::parse(text).unwrap().set_float(float).unwrap().plan(&target).unwrap();
                 assert_eq!(
                     plan.steps().iter().filter(|step| step.kernel().split('_').any(|part| part == tier)).count(),
-                    7
+                    count
                 );
                 for program in plan.steps().iter().map(|step| &step.dispatch.program) {
                     super::compile(program, &program.source()).unwrap();

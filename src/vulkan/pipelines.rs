@@ -133,3 +133,25 @@ impl Drop for Pipelines {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_device_or_drivers_data_is_never_passed_on() {
+        let device = vk::PhysicalDeviceProperties {
+            vendor_id: 7,
+            device_id: 9,
+            pipeline_cache_uuid: [3; 16],
+            ..Default::default()
+        };
+        let header = [[32, 1, 7, 9].map(u32::to_le_bytes).as_flattened(), &[3; 16]].concat();
+        assert!(is_for_device(&header, &device) && !is_for_device(&header[..31], &device));
+        for byte in 0..header.len() {
+            let mut foreign = header.clone();
+            foreign[byte] ^= 1;
+            assert!(!is_for_device(&foreign, &device), "byte {byte}");
+        }
+    }
+}

@@ -23,7 +23,7 @@ fn block(dtype: &str, [channels, filters, side]: [usize; 3], fields: &str, activ
 
 /// Each path, with a target that has it.
 fn paths() -> [(&'static str, Target); 4] {
-    let [portable, khr, nv2] = tiers();
+    let [portable, khr, nv2, _] = tiers();
     [("path: Direct", portable.clone()), ("path: Gemm", portable), ("path: CoopMat", khr), ("path: CoopMat", nv2)]
 }
 

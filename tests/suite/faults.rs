@@ -181,3 +181,18 @@ fn a_memory_limit_gives_the_bytes_needed_and_available_and_evicts_old_plans_firs
         assert!(negate(bytes).unwrap()["y"].to_f32().iter().all(|&value| value == -1.0));
     }
 }
+
+#[test]
+fn a_device_below_the_floor_is_refused_for_what_it_lacks() {
+    let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_1);
+    // SAFETY: the instance is made for the version that `query` is told, and is destroyed last.
+    unsafe {
+        let entry = ash::Entry::load().unwrap();
+        let instance =
+            entry.create_instance(&vk::InstanceCreateInfo::default().application_info(&application), None).unwrap();
+        let physical = instance.enumerate_physical_devices().unwrap()[0];
+        let refusal = Requirements::query(&entry, &instance, vk::API_VERSION_1_1, physical).map(drop);
+        fails(refusal, ErrorKind::NoDevice, &["lacks Vulkan 1.2"]);
+        instance.destroy_instance(None);
+    }
+}

@@ -117,7 +117,7 @@ fn plan_everywhere(targets: &[Target], text: &[u8]) -> Result<()> {
 fn targets() -> Vec<Target> {
     let roomy =
         edited(&h200(), &[("max_tensor_bytes", "4294967295"), ("memory_bytes", "None"), ("max_loop_rounds", "None")]);
-    [&tiers()[..2], &[roomy]].concat()
+    [&tiers()[..], &[roomy]].concat()
 }
 
 /// One node of each op. A capital letter is a size, the same throughout; `#` is any number, and `$` a dtype.

@@ -92,9 +92,10 @@ pub fn edited(target: &Target, changes: &[(&str, &str)]) -> Target {
     Target::parse(&lines.join("\n")).unwrap()
 }
 
-/// One target for each tier of kernels: plain, KHR matrices and NV2 matrices.
-pub fn tiers() -> [Target; 3] {
-    [Target::portable(), h200().without_workgroup_matrices(), h200()]
+/// One target for each tier of kernels: plain, KHR matrices, NV2 matrices, and all that an H200 has.
+pub fn tiers() -> [Target; 4] {
+    let khr = edited(&h200(), &[("quad_matrices", "false")]).without_workgroup_matrices();
+    [Target::portable(), khr, h200().without_subgroup_matrices(), h200()]
 }
 
 /// One of the lists in a plan's JSON: `steps`, `load_steps` or `folded`.

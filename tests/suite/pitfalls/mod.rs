@@ -5,5 +5,6 @@ mod deform;
 #[cfg(feature = "vulkan")]
 mod drivers;
 mod layout;
+mod matrices;
 mod numbers;
 mod sizes;
