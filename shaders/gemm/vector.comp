@@ -44,7 +44,7 @@ void accumulate(uint round, Held held[SPAN][CHUNKS], float x[SPAN][ROWS][STEP]) 
         float total = 0.0, even = 0.0, odd = 0.0;
         EACH(part, SPAN) {
             Codes codes = matrix_CODES(held[part][chunk], depth_at(round, part));
-            EACH(i, 8) total += x[part][row][i];
+            EACH(i, 8) if (i % 2 == 0 || !codes.odd_are_signed) total += x[part][row][i];
             EACH(i, 4) even += x[part][row][2 * i] * even_code(codes, i);
             EACH(i, 4) odd += x[part][row][2 * i + 1] * odd_code(codes, i);
         }
@@ -68,19 +68,30 @@ void accumulate(uint round, Held held[SPAN][CHUNKS], float x[SPAN][ROWS][STEP]) 
 
 // Adds up the lanes' sums, and deals the results out among the lanes to finish.
 void finish_sums(uint out_batch, bool is_wanted) {
-    EACH(row, ROWS) {
-        EACH(column, COLUMNS) sums[row][column] = lanes_add(sums[row][column]);
-#if HAS_NORM
-        float scale = inversesqrt(lanes_add(squares[row]) / float(DEPTH) + EPS);
-        EACH(column, COLUMNS) sums[row][column] *= scale;
-#endif
+    const uint RESULTS = ROWS * COLUMNS, DEALT = min(RESULTS, min(LANES, SUBGROUP_SIZE));
+    float totals[RESULTS];
+    EACH(i, RESULTS) totals[i] = sums[i / COLUMNS][i % COLUMNS];
+#if SUBGROUP_SIZE > 1
+    // In each round a lane hands half of its sums to another, and takes over that one's other half.
+    [[unroll]] for (uint distance = 1; distance < DEALT; distance *= 2) EACH(i, RESULTS / 2) if (i < RESULTS / (2 * distance)) {
+        vec2 pair = vec2(totals[2 * i], totals[2 * i + 1]);
+        if ((lane() & distance) != 0) pair = pair.yx;
+        totals[i] = pair.x + subgroupShuffleXor(pair.y, distance);
     }
-    EACH(turn, (ROWS * COLUMNS + LANES - 1) / LANES) {
+#endif
+    EACH(i, RESULTS / DEALT) totals[i] = lanes_add_every(totals[i], DEALT);
+#if HAS_NORM
+    EACH(row, ROWS) squares[row] = lanes_add(squares[row]);
+#endif
+    EACH(turn, (RESULTS + LANES - 1) / LANES) {
         uint own = turn * LANES + lane();
         float result = 0.0;
-        EACH(i, ROWS * COLUMNS) result = i == own ? sums[i / COLUMNS][i % COLUMNS] : result;
+        EACH(i, RESULTS / DEALT) if (i == own / DEALT) result = totals[i];
+#if HAS_NORM
+        EACH(row, ROWS) if (row == own / COLUMNS) result *= inversesqrt(squares[row] / float(DEPTH) + EPS);
+#endif
         uvec3 at = uvec3(out_batch, corner.yz + uvec2(own / COLUMNS, own % COLUMNS));
-        if (is_wanted && own < ROWS * COLUMNS && at.y <= LAST_ROW && at.z < WIDTH) finish(at, float[](result));
+        if (is_wanted && own < RESULTS && at.y <= LAST_ROW && at.z < WIDTH) finish(at, float[](result));
     }
 }
 

@@ -6,12 +6,12 @@
 uint lane() { return thread() % LANES; }
 
 #if SUBGROUP_SIZE > 1
-#define WITHIN_SUBGROUP(combine) \
-    [[unroll]] for (uint distance = 1; distance < min(LANES, SUBGROUP_SIZE); distance *= 2) { \
+#define WITHIN_SUBGROUP(combine, nearest) \
+    [[unroll]] for (uint distance = nearest; distance < min(LANES, SUBGROUP_SIZE); distance *= 2) { \
         value = combine(value, subgroupShuffleXor(value, distance)); \
     }
 #else
-#define WITHIN_SUBGROUP(combine)
+#define WITHIN_SUBGROUP(combine, nearest)
 #endif
 
 #if LANES > SUBGROUP_SIZE
@@ -20,7 +20,7 @@ shared uint lane_values[THREADS];
 // Each round combines up to eight values that lie `distance` apart.
 #define ACROSS_SUBGROUPS(combine, to_bits, from_bits) \
     [[unroll]] for (uint distance = SUBGROUP_SIZE; distance < LANES; distance *= 8) { \
-        uint count = min(LANES / distance, 8), first = thread() & ~(count * distance - 1); \
+        uint count = min(LANES / distance, 8), first = thread() & ~((count - 1) * distance); \
         barrier(); \
         lane_values[thread()] = to_bits(value); \
         barrier(); \
@@ -32,8 +32,15 @@ shared uint lane_values[THREADS];
 #endif
 
 #define ACROSS_LANES(name, combine) \
-    float name(float value) { WITHIN_SUBGROUP(combine) ACROSS_SUBGROUPS(combine, floatBitsToUint, uintBitsToFloat) return value; } \
-    int name(int value) { WITHIN_SUBGROUP(combine) ACROSS_SUBGROUPS(combine, uint, int) return value; }
+    float name(float value) { WITHIN_SUBGROUP(combine, 1) ACROSS_SUBGROUPS(combine, floatBitsToUint, uintBitsToFloat) return value; } \
+    int name(int value) { WITHIN_SUBGROUP(combine, 1) ACROSS_SUBGROUPS(combine, uint, int) return value; }
 ACROSS_LANES(lanes_add, add)
 ACROSS_LANES(lanes_larger, larger)
 ACROSS_LANES(lanes_smaller, smaller)
+
+// The total over every lane whose number is the same as this one's, modulo `period`. That is within a subgroup.
+float lanes_add_every(float value, uint period) {
+    WITHIN_SUBGROUP(add, period)
+    ACROSS_SUBGROUPS(add, floatBitsToUint, uintBitsToFloat)
+    return value;
+}

@@ -4,18 +4,26 @@
 // makes only aligned loads, and keeps the pieces apart until `codes` joins them. Where neighbouring
 // chunks ask for the same word, a kernel that takes them together loads it once.
 
-// Value i is scale · byte i + minimum.
+// Value i is scale · byte i + minimum. If `odd_are_signed`, the odd bytes are that and take no minimum.
 struct Codes {
     uvec2 bytes;
     float scale, minimum;
+    bool odd_are_signed;
 };
 
+Codes raised(uvec2 bytes, float scale, float minimum) { return Codes(bytes, scale, minimum, false); }
+
 // For types whose byte `zero` stands for 0. It is a power of two, so nothing is rounded here.
-Codes centred(uvec2 bytes, float zero, float scale) { return Codes(bytes, scale, -zero * scale); }
+Codes centred(uvec2 bytes, float zero, float scale) { return raised(bytes, scale, -zero * scale); }
+Codes from_signed(uvec2 bytes, float scale) { return Codes(bytes ^ 0x00800080, scale, -128.0 * scale, true); }
 
 // Bytes 2i + 1 and 2i, the second divided by EVEN_UNIT. Where it can be, that is read as a subnormal
 // f16, which takes other hardware than converting an integer does, so that the two go on side by side.
-float odd_code(Codes codes, uint i) { return float(bitfieldExtract(codes.bytes[i / 2], 16 * int(i % 2) + 8, 8)); }
+float odd_code(Codes codes, uint i) {
+    uint word = codes.bytes[i / 2];
+    int bit = 16 * int(i % 2) + 8;
+    return codes.odd_are_signed ? float(bitfieldExtract(int(word), bit, 8)) : float(bitfieldExtract(word, bit, 8));
+}
 #if EXACT_F16
 const float EVEN_UNIT = 16777216.0;
 float even_code(Codes codes, uint i) { return unpack_f16(codes.bytes[i / 2] & 0x00ff00ff)[i % 2]; }
@@ -26,7 +34,7 @@ float even_code(Codes codes, uint i) { return float(bitfieldExtract(codes.bytes[
 
 void expand(Codes codes, out float v[8]) {
     EACH(i, 4) v[2 * i] = fma(codes.scale * EVEN_UNIT, even_code(codes, i), codes.minimum);
-    EACH(i, 4) v[2 * i + 1] = fma(codes.scale, odd_code(codes, i), codes.minimum);
+    EACH(i, 4) v[2 * i + 1] = fma(codes.scale, odd_code(codes, i), codes.odd_are_signed ? 0.0 : codes.minimum);
 }
 
 #if MATRICES
@@ -35,7 +43,7 @@ void expand(Codes codes, out float v[8]) {
 uvec4 pack_codes(Codes codes) {
     const float STRETCH = MATRIX_IS_BF16 != 0 ? 1.0 + 0.72 / 256.0 : 1.0;
     float v[8];
-    expand(Codes(codes.bytes, codes.scale * STRETCH, codes.minimum * STRETCH), v);
+    expand(Codes(codes.bytes, codes.scale * STRETCH, codes.minimum * STRETCH, codes.odd_are_signed), v);
     uvec4 pairs;
 #if MATRIX_IS_BF16
     EACH(i, 4) pairs[i] = upper_halves(floatBitsToUint(v[2 * i]), floatBitsToUint(v[2 * i + 1]));
@@ -97,16 +105,16 @@ Held iq4_nl(uint64_t block, uint i) { return q4_0(block, i); }
 Codes iq4_nl(Held h, uint i) { return centred(on_grid(nibbles(window(h, i), i)), 128.0, f16(h.c.x)); }
 
 Held q4_1(uint64_t block, uint i) { return Held(words_at(block + (4 + i % 16)), uvec4(word_at(block)), uvec4(0)); }
-Codes q4_1(Held h, uint i) { return Codes(nibbles(h.a.xy, i), f16(h.b.x), unpack_f16(h.b.x).y); }
+Codes q4_1(Held h, uint i) { return raised(nibbles(h.a.xy, i), f16(h.b.x), unpack_f16(h.b.x).y); }
 
 Held q5_0(uint64_t block, uint i) { return window(block + 4, 0, uvec2(half_at(block), half_at(block + (2 + (i & 16) / 8)))); }
 Codes q5_0(Held h, uint i) { return centred(nibbles(window(h, i), i) | fifth_bits(h.c.y >> (i & 8)), 16.0, f16(h.c.x)); }
 
 Held q5_1(uint64_t block, uint i) { return Held(uvec4(pair_at(block + (8 + i % 16)), pair_at(block)), uvec4(0), uvec4(0)); }
-Codes q5_1(Held h, uint i) { return Codes(nibbles(h.a.xy, i) | fifth_bits(h.a.w >> i), f16(h.a.z), unpack_f16(h.a.z).y); }
+Codes q5_1(Held h, uint i) { return raised(nibbles(h.a.xy, i) | fifth_bits(h.a.w >> i), f16(h.a.z), unpack_f16(h.a.z).y); }
 
 Held q8_0(uint64_t block, uint i) { return window(block, i & 16, uvec2(half_at(block))); }
-Codes q8_0(Held h, uint i) { return centred(window(h, i) ^ 0x80808080u, 128.0, f16(h.c.x)); }
+Codes q8_0(Held h, uint i) { return from_signed(window(h, i), f16(h.c.x)); }
 
 // Blocks of 256, whose groups of 16 or 32 values each have a small scale of their own.
 
@@ -119,7 +127,7 @@ Held q2_k(uint64_t block, uint i) {
 }
 Codes q2_k(Held h, uint i) {
     vec2 group = unpack_f16(h.b.x) * vec2(h.c.x & 15, h.c.x >> 4);
-    return Codes(two_bits(h.a.xy, i), group.x, -group.y);
+    return raised(two_bits(h.a.xy, i), group.x, -group.y);
 }
 
 Held q3_k(uint64_t block, uint i) {
@@ -136,7 +144,7 @@ Codes scaled_nibbles(uvec2 bytes, uvec4 head, uint i) {
     uvec3 packed = head.yzw >> i / 32 % 4 * 8;
     uvec2 small = mix(uvec2(packed.z, packed.z >> 4) & 15 | packed.xy >> 2 & 48, packed.xy & 63, bvec2(i < 128));
     vec2 group = unpack_f16(head.x) * vec2(small);
-    return Codes(fields(bytes, i / 32 % 2 * 4, 4), group.x, -group.y);
+    return raised(fields(bytes, i / 32 % 2 * 4, 4), group.x, -group.y);
 }
 
 uint nibble_word(uint i) { return (i & 192) / 2 | i & 16; }

@@ -26,51 +26,70 @@ pub struct Gemv<'a> {
     pub space: Space,
 }
 
-/// How many chunks of eight values in a row share one scale, and take no more than 16 bytes or 32 nibbles.
+/// How the work is shared out; shaders/gemm/vector.comp says what each is.
+struct Shares {
+    threads: usize,
+    lanes: usize,
+    rows: usize,
+    columns: usize,
+    step: usize,
+    span: usize,
+    /// Of one lane, in each of the `splits` of the depth.
+    rounds: usize,
+    splits: usize,
+    unroll: usize,
+}
+
+/// How many chunks of eight values a lane takes in a row: those that share a scale, but only 16 whole bytes.
 fn scale_span(dtype: DType) -> usize {
     if matches!(dtype, DType::Q8_0 | DType::Q2_K | DType::Q3_K | DType::Q6_K) { 2 } else { 4 }
 }
 
 impl Gemv<'_> {
-    pub fn lower(self, cx: &mut Lowering) -> Result<()> {
-        let ([batches, m, n, k], knob) =
-            (self.size, |name, choice: usize| cx.target.knob(name, choice as u32) as usize);
+    /// Apart from `rows`, nothing here depends on the number of rows, so that a new one seldom needs a new pipeline.
+    fn share_out(&self, cx: &Lowering) -> Shares {
+        let [batches, m, n, k] = self.size;
+        let knob = |name, choice: usize| cx.target.knob(name, choice as u32) as usize;
         let along_depth = self.matrix.is_along_depth();
-        let (threads, step) = (knob("gemv.threads", 128), if along_depth { 8 } else { 1 });
+        let codes = self.matrix.stored().filter(|dtype| dtype.is_quantised() && along_depth);
+        let (step, span) = (if along_depth { 8 } else { 1 }, codes.map_or(1, scale_span));
         let is_large = batches * n * k >= 64 * cx.busy_threads();
         // A large matrix is read once for several rows; a small one is spread over more threads.
         let rows = if is_large || n * k >= 1 << 16 { power_of_two(m, MOST_ROWS as u32) as usize } else { 1 };
-        // A lane takes as many chunks in a row as share a scale. Each column then reuses its work on the vectors.
-        let codes = self.matrix.stored().filter(|dtype| dtype.is_quantised() && along_depth);
-        let span = knob("gemv.span", codes.map_or(1, scale_span));
         let columns = if along_depth { knob("gemv.columns", if is_large { span } else { 1 }) } else { 8 };
-        // Choices go by one group of rows, so that a new number of rows needs no new pipeline.
-        let (column_groups, items) = (batches * n.div_ceil(columns), batches * m.div_ceil(rows) * n.div_ceil(columns));
+        let (groups, turns) = (batches * n.div_ceil(columns), k.div_ceil(step * span));
+
         // Enough lanes to fill the device, and where they read side by side, to leave each only a few rounds.
-        let turns = k.div_ceil(step * span);
-        let (least_lanes, most_lanes) =
-            if along_depth { (turns / 4, turns.min(threads)) } else { (4, turns.div_ceil(4).min(32)) };
-        let wanted_lanes = (cx.busy_threads() / column_groups / span).max(least_lanes);
-        let lanes = knob("gemv.lanes", power_of_two(wanted_lanes.min(most_lanes), threads as u32) as usize);
+        let (fewest, most) = if along_depth { (turns / 4, turns) } else { (4, turns.div_ceil(4).min(32)) };
+        let wanted = (cx.busy_threads() / groups / span).max(fewest).min(most);
+        let lanes = knob("gemv.lanes", power_of_two(wanted, 128) as usize);
         // A tiny product ends sooner when it is spread over many compute units.
-        let is_tiny = column_groups * lanes <= cx.busy_threads() / 8;
-        let threads = if is_tiny { lanes.max(cx.caps.subgroup_size.unwrap_or(64).max(32) as usize) } else { threads };
+        let threads = if groups * lanes <= cx.busy_threads() / 8 {
+            lanes.max(cx.caps.subgroup_size.unwrap_or(64).max(32) as usize)
+        } else {
+            (if span > 1 { 4 * lanes } else { lanes }).clamp(128, cx.threads() as usize)
+        };
 
         // The depth is also cut across workgroups where lanes alone leave the device idle or the loop long.
-        let rounds = turns.div_ceil(lanes);
-        let splits = (cx.busy_threads() / (column_groups * lanes)).min(rounds / 16).max(rounds.div_ceil(2048));
-        let split_rounds = rounds.div_ceil(if self.norm.is_some() { 1 } else { splits.max(1) });
-        let splits = rounds.div_ceil(split_rounds);
+        let all_rounds = turns.div_ceil(lanes);
+        let splits = (cx.busy_threads() / (groups * lanes)).min(all_rounds / 16).max(all_rounds.div_ceil(2048));
+        let rounds = all_rounds.div_ceil(if self.norm.is_some() { 1 } else { splits.max(1) });
+        let unroll = knob("gemv.unroll", if span > 1 && is_large { 1 } else { rounds.min(4 / span) });
+        let (threads, splits) = (knob("gemv.threads", threads), all_rounds.div_ceil(rounds));
+        Shares { threads, lanes, rows, columns, step, span, rounds, splits, unroll }
+    }
 
+    pub fn lower(self, cx: &mut Lowering) -> Result<()> {
+        let [batches, m, n, k] = self.size;
+        let Shares { threads, lanes, rows, columns, step, span, rounds, splits, unroll } = self.share_out(cx);
+        let items = batches * m.div_ceil(rows) * n.div_ceil(columns);
+        let is_even = k.is_multiple_of(step * span * lanes * unroll) && rounds.is_multiple_of(unroll);
         let mut kernel = Kernel::new(shader!("gemm/vector.comp"), "matvec", threads as u32);
         kernel.use_lanes(cx.caps, lanes as u32).define("ROWS", rows).define("COLUMNS", columns).define("STEP", step);
-        let unroll = knob("gemv.unroll", if span > 1 && is_large { 1 } else { split_rounds.min(4 / span) });
-        let is_even = k.is_multiple_of(step * span * lanes * unroll) && split_rounds.is_multiple_of(unroll);
-        kernel.define("SPAN", span);
-        kernel.define("UNROLL", unroll).flag("HAS_ROUND_TAIL", unroll > 1 && !is_even);
+        kernel.define("SPAN", span).define("UNROLL", unroll).flag("HAS_ROUND_TAIL", unroll > 1 && !is_even);
         kernel
             .uint("DEPTH", k)
-            .uint("ROUNDS", split_rounds)
+            .uint("ROUNDS", rounds)
             .uint("LAST_ROW", m - 1)
             .uint("WIDTH", n)
             .uint("ITEMS", items * splits);
@@ -87,7 +106,7 @@ impl Gemv<'_> {
                 kernel.reader("load_norm_weight", &Space::new([], [], [0]).access(weight), Scalar::Float, 2, step);
             }
         }
-        kernel.loop_rounds = 4 * split_rounds;
+        kernel.loop_rounds = 4 * rounds;
         kernel.flops = 2 * (batches * m * n) as u64 * k as u64;
 
         let partial =

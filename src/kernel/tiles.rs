@@ -36,8 +36,8 @@ const fn tile(tier: Tier, size: [u32; 3], rate: f64, resident: usize, latency: f
 }
 
 const TILES: &[Tile] = &[
-    tile(Tier::Quad, [256, 128, 64], 1560.0, 1, 1280.0),
-    tile(Tier::Quad, [128, 256, 64], 1560.0, 1, 1280.0),
+    tile(Tier::Quad, [128, 256, 64], 1580.0, 1, 1280.0),
+    tile(Tier::Quad, [256, 128, 64], 1540.0, 1, 1280.0),
     tile(Tier::Quad, [128, 64, 64], 1130.0, 3, 650.0),
     tile(Tier::Quad, [64, 128, 64], 1100.0, 3, 650.0),
     tile(Tier::Quad, [128, 32, 64], 600.0, 4, 650.0),
@@ -45,6 +45,7 @@ const TILES: &[Tile] = &[
     tile(Tier::Workgroup(256), [128, 256, 64], 960.0, 1, 900.0),
     tile(Tier::Workgroup(256), [128, 128, 64], 900.0, 2, 700.0),
     tile(Tier::Workgroup(128), [64, 64, 64], 600.0, 4, 450.0),
+    tile(Tier::Workgroup(128), [32, 32, 32], 100.0, 4, 900.0),
     tile(Tier::Subgroup([64, 64]), [256, 128, 32], 1040.0, 1, 900.0),
     tile(Tier::Subgroup([64, 64]), [128, 128, 32], 1050.0, 2, 700.0),
     tile(Tier::Subgroup([64, 32]), [128, 128, 64], 1000.0, 2, 900.0),
@@ -154,14 +155,15 @@ impl Tile {
         match self.tier {
             // Staging by hand forgoes the driver's own pipelining of loads.
             Tier::Workgroup(_) if a.pitch.is_none() || b.pitch.is_none() => 1.6,
-            // What is decoded or transposed once serves a whole side of the tile.
+            // The work of decoding, transposing or gathering a chunk serves the whole of the tile's other side.
             _ if problem.matrices.is_some() => {
-                let is_ready = |operand: Reading| {
-                    !operand.stored.is_some_and(DType::is_quantised)
-                        && (operand.is_along_depth || self.tier != Tier::Quad)
+                let work = |operand: Reading| match self.tier {
+                    _ if operand.stored.is_some_and(DType::is_quantised) => 64.0,
+                    Tier::Quad if !operand.is_along_depth => 64.0,
+                    Tier::Quad if operand.pitch.is_none() => 12.0,
+                    _ => 0.0,
                 };
-                let cost = |operand: Reading, reuse: f64| if is_ready(operand) { 0.0 } else { 64.0 / reuse };
-                1.0 + cost(a, columns) + cost(b, rows)
+                1.0 + work(a) / columns + work(b) / rows
             }
             _ => 1.0,
         }
