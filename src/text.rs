@@ -15,7 +15,7 @@ pub(crate) fn printable(text: &str) -> String {
 /// Advice for a name that is not among `known`: the nearest one, or all of them when they are few.
 pub(crate) fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     const MOST_LISTED: usize = 24;
-    let known: Vec<&str> = known.into_iter().collect();
+    let known = Vec::from_iter(indexmap::IndexSet::<&str>::from_iter(known));
     let wrong = wrong.to_lowercase();
     let reach = (wrong.chars().count() / 3).clamp(1, 4);
     let nearest = known

@@ -38,8 +38,9 @@ void prepare_vectors(uint k, inout float x[ROWS][STEP]) {
 void accumulate(uint round, Held held[SPAN][CHUNKS], float x[SPAN][ROWS][STEP]) {
     uint k = depth_at(round, 0);
     EACH(part, SPAN) prepare_vectors(depth_at(round, part), x[part]);
-#if SPAN > 1
-    // The scale and the minimum are applied once, and not to every value.
+#if SCALES_SUMS
+    // The scale and the minimum are applied once, and not to every value. The two terms can cancel, which
+    // loses less than 16-bit vectors allow for, but more than f32 ones do.
     EACH(row, ROWS) EACH(chunk, CHUNKS) {
         float total = 0.0, even = 0.0, odd = 0.0;
         EACH(part, SPAN) {
@@ -52,12 +53,12 @@ void accumulate(uint round, Held held[SPAN][CHUNKS], float x[SPAN][ROWS][STEP]) 
         sums[row][chunk] += first.scale * (EVEN_UNIT * even + odd) + first.minimum * total;
     }
 #else
-    EACH(chunk, CHUNKS) {
+    EACH(part, SPAN) EACH(chunk, CHUNKS) {
         float w[8];
-        matrix_values(held[0][chunk], chunk_at(chunk, k), w);
+        matrix_values(held[part][chunk], chunk_at(chunk, depth_at(round, part)), w);
         EACH(row, ROWS) EACH(i, 8) {
 #if STEP == 8
-            sums[row][chunk] += x[0][row][i] * (i < valid_from(k) ? w[i] : 0.0);
+            sums[row][chunk] += x[part][row][i] * (i < valid_from(k) ? w[i] : 0.0);
 #else
             sums[row][i] += x[0][row][0] * w[i];
 #endif

@@ -15,6 +15,8 @@ mod summary;
 
 use std::process::ExitCode;
 
+use clap::error::ContextKind;
+use clap::error::ErrorKind::{ArgumentConflict, UnknownArgument};
 use clap::{CommandFactory, Parser, Subcommand};
 use graphrun::ErrorKind;
 
@@ -86,8 +88,18 @@ impl From<graphrun::Error> for Failure {
     }
 }
 
+/// clap takes a stray word for a command that clashes with the graph before it, which hides the likely slips.
+fn explained(error: clap::Error) -> clap::Error {
+    let Some(word) = error.get(ContextKind::InvalidSubcommand).filter(|_| error.kind() == ArgumentConflict) else {
+        return error;
+    };
+    let commands = Vec::from_iter(Cli::command().get_subcommands().map(|command| command.get_name().to_owned()));
+    let advice = format!("a command ({}) comes first, and --split takes its value after `=`", commands.join(", "));
+    Cli::command().error(UnknownArgument, format!("unexpected argument {:?}: {advice}", word.to_string()))
+}
+
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| explained(error).exit());
     let outcome = match cli.command {
         None => run::run(cli.run),
         Some(Command::Plan(args)) => plan::plan(args),

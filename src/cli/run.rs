@@ -34,7 +34,7 @@ pub struct RunArgs {
 
 pub fn run(args: RunArgs) -> Outcome {
     let (graph, inputs) = args.graph.load()?;
-    let output = args.output.as_deref().map(|argument| named(&graph, argument));
+    let output = args.output.as_deref().map(|argument| named(&graph, argument)).transpose()?;
     // A slip in the name is found now, and not after a long run.
     let is_known = |path: &Path| {
         ["safetensors", "npz", "npy", "gguf"]
@@ -84,12 +84,22 @@ pub fn run(args: RunArgs) -> Outcome {
     if wrong.is_empty() { Ok(()) } else { Err(Failure::failed(format!("these outputs do not match: {wrong:?}"))) }
 }
 
-fn named<'a>(graph: &Graph, argument: &'a Path) -> NamedFile<'a> {
-    NamedFile::parse(argument, |name| graph.output_names().any(|output| output == name))
+/// A file may have `=` in its name, but a bare word before one is more likely an output's name mistyped.
+fn named<'a>(graph: &Graph, argument: &'a Path) -> Result<NamedFile<'a>, Failure> {
+    let outputs = Vec::from_iter(graph.output_names());
+    let is_bare = |name: &str| !name.contains(std::path::is_separator) && !argument.exists();
+    let named = NamedFile::parse(argument, |name| outputs.contains(&name) || is_bare(name));
+    match named.name.filter(|name| !outputs.contains(name)) {
+        None => Ok(named),
+        Some(name) => Err(Failure::usage(format!(
+            "there is no output {name:?}, only {outputs:?}; for a file of that name, write ./{}",
+            argument.display()
+        ))),
+    }
 }
 
 fn expected(graph: &Graph, argument: &Path) -> Result<Tensors, Failure> {
-    let named = named(graph, argument);
+    let named = named(graph, argument)?;
     let file = TensorFile::open(named.path)?;
     match named.single(&file, &Vec::from_iter(graph.output_names()), "output", "--expect")? {
         Some((name, stored)) => Ok(Tensors::new().with(name, file.tensor(stored)?)),

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::npy;
-use crate::error::{Result, invalid, unsupported};
+use crate::error::{Result, invalid};
 use crate::tensor::{DType, Layout, MappedFile, Tensor, checked_len};
 
 /// The type of the elements in a file.
@@ -79,7 +79,7 @@ impl Entry {
 
     fn converted(&self, bytes: &[u8]) -> Result<Tensor> {
         let Some(size) = self.stored.element_bytes() else {
-            return Err(unsupported!("its type, {}, is not one that graphrun reads", self.stored.name()));
+            return Err(invalid!("its type, {}, is not one that graphrun reads", self.stored.name()));
         };
         let len = checked_len(DType::U8, &self.shape)?;
         if bytes.len() != len * size {

@@ -20,6 +20,8 @@ pub struct Gemv<'a> {
     /// Batches, rows, columns and depth.
     pub size: [usize; 4],
     pub vectors: (&'a Formula, &'a Space),
+    /// The type that the graph gives the vectors.
+    pub vector_dtype: DType,
     pub norm: Option<&'a FoldedNorm>,
     pub matrix: &'a Access,
     pub sink: &'a Sink,
@@ -86,6 +88,7 @@ impl Gemv<'_> {
         let is_even = k.is_multiple_of(step * span * lanes * unroll) && rounds.is_multiple_of(unroll);
         let mut kernel = Kernel::new(shader!("gemm/vector.comp"), "matvec", threads as u32);
         kernel.use_lanes(cx.caps, lanes as u32).define("ROWS", rows).define("COLUMNS", columns).define("STEP", step);
+        kernel.flag("SCALES_SUMS", span > 1 && self.vector_dtype.is_half());
         kernel.define("SPAN", span).define("UNROLL", unroll).flag("HAS_ROUND_TAIL", unroll > 1 && !is_even);
         kernel
             .uint("DEPTH", k)

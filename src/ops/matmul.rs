@@ -105,10 +105,20 @@ impl Product {
         let (sink, space, norm) = (&task.sink, result.clone(), task.norm.as_ref());
         if m <= MOST_ROWS || (is_small && n > MOST_ROWS) {
             let vectors = if self == Self::Linear { task.source.clone() } else { Formula::of(operands[0].clone()) };
-            Gemv { size, vectors: (&vectors, &spaces[0]), norm, matrix: &b, sink, space }.lower(cx)
+            Gemv { size, vectors: (&vectors, &spaces[0]), vector_dtype: dtypes[0], norm, matrix: &b, sink, space }
+                .lower(cx)
         } else if n <= MOST_ROWS {
             let vectors = (&Formula::of(operands[1].clone()), &spaces[1]);
-            Gemv { size: [batches, n, m, k], vectors, norm, matrix: &a, sink, space: space.transposed() }.lower(cx)
+            Gemv {
+                size: [batches, n, m, k],
+                vectors,
+                vector_dtype: dtypes[1],
+                norm,
+                matrix: &a,
+                sink,
+                space: space.transposed(),
+            }
+            .lower(cx)
         } else {
             let matrices = self.matrix_dtype(cx, dtypes);
             Gemm { name: "matmul", size, operands: [&a, &b], matrices, sink, space, origin: None }.lower(cx)

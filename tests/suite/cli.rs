@@ -73,6 +73,7 @@ fn a_run_prints_checks_and_writes_its_outputs() {
 #[test]
 fn the_exit_status_tells_what_went_wrong() {
     let folder = Folder::new();
+    folder.write("complex.npy", npy("<c8", "False", "(2,)", &[0; 16]));
     folder.write("index.ron", graph(&["x: I32 [1] = Fill(1)"], r#""y": Gather(x: "x", indices: "x")"#, &["y"]).text());
     folder.write("q2.ron", graph(&["x: F32 [256] = Zeros"], r#""y": Cpy(x: "x", dtype: Q2_K)"#, &["y"]).text());
     for (line, status, words) in [
@@ -89,6 +90,12 @@ fn the_exit_status_tells_what_went_wrong() {
         ("neg.ron --target h200", 2, "no file h200"),
         ("neg.ron -o out.txt", 2, ".safetensors"),
         ("neg.ron -o nowhere/out.npy", 2, "folder does not exist"),
+        ("neg.ron -o z=out.npy", 2, "no output \"z\""),
+        ("neg.ron --expect z=x.npy", 2, "no output \"z\""),
+        ("neg.ron -o ./z=out.npy", 0, ""),
+        ("neg.ron -i complex.npy", 2, "not one that graphrun reads"),
+        ("paln neg.ron", 2, "a command (plan, bench"),
+        ("neg.ron --split 2", 2, "after `=`"),
         ("plan q2.ron", 3, "Q2_K"),
         ("q2.ron", 3, "Q2_K"),
     ] {

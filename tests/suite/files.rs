@@ -118,7 +118,7 @@ fn a_file_of_the_wrong_kind_is_named_for_what_it_is() {
     }
     fails(read(&zip("archive/data.pkl", b"", CompressionMethod::Stored)), ErrorKind::Invalid, &["pickle"]);
     fails(read(&zip("notes.txt", b"", CompressionMethod::Stored)), ErrorKind::Invalid, &["no .npy arrays"]);
-    fails(read(&npy("|O", "False", "(1,)", b"\x80\x02")), ErrorKind::Unsupported, &["pickled"]);
+    fails(read(&npy("|O", "False", "(1,)", b"\x80\x02")), ErrorKind::Invalid, &["pickled"]);
     fails(read(GRAPH.as_bytes()), ErrorKind::Invalid, &["it is text"]);
     for (bytes, what) in samples::all().iter().zip(["npy", "npz", "npz", "safetensors", "GGUF"]) {
         fails(load(bytes), ErrorKind::Invalid, &[what, "where text was expected"]);

@@ -94,3 +94,19 @@ fn every_convolution_widens_a_quantised_image() {
         matches_reference(&graph(&inputs, &format!(r#""y": Conv2d(x: "x", w: "w", groups: {groups})"#), &["y"]));
     }
 }
+
+#[test]
+fn an_f32_vector_meets_each_weight_exactly() {
+    let after = |first: f32, rest: f32| format!("Values({:?})", [vec![first], vec![rest; 255]].concat());
+    for dtype in ["Q4_0", "Q5_0", "Q8_0", "Q4_K", "Q6_K"] {
+        // An outlier against a weight of zero, an infinity, and values that overflow until they are scaled.
+        for (x, w) in [
+            (after(1e6, 0.1), after(0.0, 1.0)),
+            (after(f32::INFINITY, 1.0), after(1.0, 1.0)),
+            (after(1e36, 1e36), after(1e-3, 1e-3)),
+        ] {
+            let (x, w) = (format!("x: F32 [1, 256] = {x}"), format!("w: {dtype} [1, 256] = {w}"));
+            matches_reference(&graph(&[&x, &w], r#""y": Linear(x: "x", w: "w")"#, &["y"]));
+        }
+    }
+}

@@ -188,7 +188,8 @@ impl Catalogue {
             dense("Linear", ["x", "w"], [dtype; 2], [&[2000, 584], &[2040, 584]]);
             dense("MatMul", ["a", "b"], [dtype; 2], [&[1100, 24], &[24, 2056]]);
         }
-        for (&w, (x, rows)) in BLOCKS.iter().flat_map(|w| [(F32, 1), (F32, 40), (BF16, 40)].map(|x| (w, x))) {
+        for (&w, (x, rows)) in BLOCKS.iter().flat_map(|w| [(F32, 1), (BF16, 3), (F32, 40), (BF16, 40)].map(|x| (w, x)))
+        {
             dense("Linear", ["x", "w"], [x, w], [&[rows, 512], &[72, 512]]);
         }
         dense("Linear", ["x", "w"], [BF16, DType::Q8_0], [&[250, 256], &[4100, 256]]);
