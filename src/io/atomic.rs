@@ -26,10 +26,14 @@ pub fn write_by_renaming(path: &Path, write: impl FnOnce(&mut File) -> io::Resul
     // Temporary files are private by default; an output should follow the umask like any other.
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file = builder.prefix(".graphrun-").tempfile_in(folder)?;
+    let mut file = builder.prefix(".graphrun-").tempfile_in(folder_of(path))?;
     write(file.as_file_mut())?;
     file.persist(path).map(drop).map_err(|error| error.error)
+}
+
+/// The folder that holds `path`, which for a bare name is the working one.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// The error with which a writer turns down a path, or contents that its format cannot hold.

@@ -10,6 +10,7 @@ use super::adapter::PEFT_CONFIG;
 use super::base::{Base, Format};
 use super::layout::{OutputFile, Place};
 use crate::error::{Error, Result, invalid};
+use crate::io::atomic::folder_of;
 
 /// Where a merge goes.
 #[derive(Debug)]
@@ -25,8 +26,7 @@ impl Destination {
     pub fn new<'a>(path: &Path, base: &'a Base, adapters: impl Iterator<Item = &'a Path>) -> Result<Self> {
         let refusal = |why: &str| invalid!("cannot write {}: {why}", path.display());
         let resolved = path.canonicalize().or_else(|_| {
-            let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            let parent = parent.canonicalize().ok().filter(|parent| parent.is_dir());
+            let parent = folder_of(path).canonicalize().ok().filter(|parent| parent.is_dir());
             parent
                 .zip(path.file_name())
                 .map(|(parent, name)| parent.join(name))

@@ -1,8 +1,8 @@
-//! `Attention`, as one kernel that never stores the scores, on each of the three tiers.
+//! `Attention`, as one kernel that never stores the scores, on each tier.
 
 use super::{Args, Built, Op, OpDef, Task, op};
 use crate::error::Result;
-use crate::kernel::{Access, Kernel, Lowering, Position, Scalar, Sink, Space, power_of_two, shader};
+use crate::kernel::{Access, Kernel, Lowering, Position, Scalar, Shader, Sink, Space, power_of_two, shader};
 use crate::tensor::{DType, broadcast_shapes};
 
 #[derive(Clone, Debug)]
@@ -62,6 +62,9 @@ struct Heads<'a> {
     value_depth: usize,
 }
 
+/// Of a workgroup, where matrix units are not used.
+const THREADS: usize = 128;
+
 fn by_head() -> Space {
     Space::new([0, 1], [2], [3])
 }
@@ -110,6 +113,16 @@ impl Heads<'_> {
         self.queries > 128 && self.heads * self.queries >= 128 * cx.caps.compute_units as usize
     }
 
+    /// A kernel on `KHR_cooperative_matrix` that reads q, k and v where they lie.
+    fn subgroup_kernel(&self, cx: &Lowering, dtype: DType, shader: Shader, label: &str, threads: u32) -> Kernel {
+        let mut kernel = Kernel::new(shader, label, threads);
+        for (name, access) in ["q", "k", "v"].into_iter().zip(&self.operands) {
+            kernel.indexed(name, access, false);
+        }
+        kernel.use_subgroup_matrices(cx, dtype);
+        kernel
+    }
+
     fn on_quads(&self, cx: &Lowering, dtype: DType) -> Option<(Kernel, [usize; 2])> {
         // As much as a thread's registers hold.
         let (subgroups, strips, keys) = match (self.depth.max(self.value_depth), self.is_large(cx)) {
@@ -122,11 +135,14 @@ impl Heads<'_> {
         let shared_bytes = 16 * keys * ((self.depth + self.value_depth) as u32 / 8 + 2);
         let fits = shared_bytes <= cx.caps.shared_bytes && 32 * subgroups <= cx.caps.max_threads;
         (fits && cx.caps.has_quad_matrix(dtype)).then(|| {
-            let mut kernel = Kernel::new(shader!("attention/quad.comp"), "attention_coopmat_quad", 32 * subgroups);
-            for (name, access) in ["q", "k", "v"].into_iter().zip(&self.operands) {
-                kernel.indexed(name, access, false);
-            }
-            kernel.use_subgroup_matrices(cx, dtype).define("STRIPS", strips).shared_bytes = shared_bytes;
+            let mut kernel = self.subgroup_kernel(
+                cx,
+                dtype,
+                shader!("attention/quad.comp"),
+                "attention_coopmat_quad",
+                32 * subgroups,
+            );
+            kernel.define("STRIPS", strips).shared_bytes = shared_bytes;
             kernel.sink(&self.task.sink, &by_head(), Scalar::Float, 4);
             (kernel, [(16 * strips * subgroups) as usize, keys as usize])
         })
@@ -161,11 +177,9 @@ impl Heads<'_> {
                 16 * (keys * (self.depth.max(self.value_depth) as u32 / 8 + 1) + queries * (keys / 4 + 1));
             let fits = shared_bytes <= cx.caps.shared_bytes && threads <= cx.caps.max_threads && queries <= keys;
             (fits && (8 * lanes..=2 * subgroup_size).contains(&keys)).then(|| {
-                let mut kernel = Kernel::new(shader!("attention/subgroup.comp"), "attention_coopmat", threads);
-                for (name, access) in ["q", "k", "v"].into_iter().zip(&self.operands) {
-                    kernel.indexed(name, access, false);
-                }
-                kernel.use_subgroup_matrices(cx, dtype).use_lanes(cx.caps, lanes).shared_bytes = shared_bytes;
+                let mut kernel =
+                    self.subgroup_kernel(cx, dtype, shader!("attention/subgroup.comp"), "attention_coopmat", threads);
+                kernel.use_lanes(cx.caps, lanes).shared_bytes = shared_bytes;
                 kernel.sink(&self.task.sink, &by_head(), Scalar::Float, 4);
                 (kernel, [queries as usize, keys as usize])
             })
@@ -173,7 +187,6 @@ impl Heads<'_> {
     }
 
     fn lower_tiled(&self, cx: &mut Lowering) -> Result<()> {
-        const THREADS: usize = 128;
         let chunks = self.depth.div_ceil(8);
         let shared_bytes = |block: usize| block * (32 * chunks + 4 * THREADS + 4) + 20 * THREADS + 16;
         let fits = |&block: &usize| block / 2 < self.queries && shared_bytes(block) <= cx.caps.shared_bytes as usize;
@@ -221,14 +234,18 @@ impl Heads<'_> {
             "",
         );
         self.launch(cx, kernel, [block, THREADS], value_parts * splits)?;
+        self.combine(cx, &space.access(&partial), &statistics, splits)
+    }
 
+    /// Joins what each of `splits` of the keys gave for a query, and finishes it.
+    fn combine(&self, cx: &mut Lowering, partial: &Access, statistics: &Access, splits: usize) -> Result<()> {
         let items = self.heads * self.queries * self.value_depth.div_ceil(4);
         let mut kernel = Kernel::new(shader!("attention/combine.comp"), "attention_combine", THREADS as u32);
         kernel.use_lanes(cx.caps, splits as u32).uint("ITEMS", items).uint("HEADS", self.heads);
         kernel.divisor("CHUNKS", self.value_depth.div_ceil(4)).divisor("QUERIES", self.queries);
-        kernel.reader("load_statistics", &statistics, Scalar::Float, 2, 2).reader(
+        kernel.reader("load_statistics", statistics, Scalar::Float, 2, 2).reader(
             "load_partial",
-            &space.access(&partial),
+            partial,
             Scalar::Float,
             2,
             4,
