@@ -66,6 +66,15 @@ fn all_paths_share_one_sampling_function() {
 }
 
 #[test]
+fn each_main_loop_is_written_once_and_is_the_gemms() {
+    let products = |path: std::path::PathBuf| std::fs::read_to_string(path).unwrap().matches("coopMatMulAdd(").count();
+    let in_folder =
+        |folder| std::fs::read_dir(folder).unwrap().map(|entry| products(entry.unwrap().path())).sum::<usize>();
+    let tiers = ["subgroup", "quad", "workgroup"].map(|tier| products(format!("shaders/gemm/{tier}.comp").into()));
+    assert_eq!((tiers, in_folder("shaders/gemm"), in_folder("shaders/conv")), ([1; 3], 3, 0));
+}
+
+#[test]
 fn a_positions_offsets_and_weights_are_worked_out_once_for_all_channels() {
     for (path, target) in paths() {
         let points = |channels| {
