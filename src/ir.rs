@@ -108,6 +108,8 @@ pub struct Ir {
     /// An edge leads from a node to each of its readers.
     pub dag: DiGraph<Node, ()>,
     pub outputs: Vec<(String, NodeId)>,
+    /// For each node of the graph that planning began with: the node that now has its value, if one does.
+    pub written: Vec<Option<NodeId>>,
 }
 
 impl Index<NodeId> for Ir {
@@ -214,7 +216,7 @@ impl Ir {
         order: impl IntoIterator<Item = NodeId>,
         mut rewrite: impl FnMut(&mut Ir, NodeId, Node) -> NodeId,
     ) -> Ir {
-        let mut new = Ir { dag: DiGraph::with_capacity(self.len(), self.dag.edge_count()), outputs: Vec::new() };
+        let mut new = Ir { dag: DiGraph::with_capacity(self.len(), self.dag.edge_count()), ..Ir::default() };
         let mut renamed = vec![NodeId::end(); self.len()];
         for id in order {
             let mut node = self[id].clone();
@@ -222,6 +224,8 @@ impl Ir {
             renamed[id.index()] = rewrite(&mut new, id, node);
         }
         new.outputs = self.outputs.iter().map(|(name, id)| (name.clone(), renamed[id.index()])).collect();
+        let survivor = |id: &Option<NodeId>| id.map(|id| renamed[id.index()]).filter(|&id| id != NodeId::end());
+        new.written = self.written.iter().map(survivor).collect();
         new
     }
 

@@ -27,9 +27,15 @@
 //! The library prints nothing. With `default-features = false` it needs neither Vulkan nor a C++
 //! compiler, and still parses, plans and evaluates the CPU [`Reference`].
 
+/// The Rust in the manual, which runs as doctests.
+#[cfg(all(doctest, feature = "vulkan"))]
+#[doc = include_str!("../docs/embedding.md")]
+struct Manual;
+
 mod error;
 mod format;
 mod graph;
+mod host;
 mod io;
 mod ir;
 // Only a device reads the source and parameters of a kernel.
@@ -43,6 +49,8 @@ mod plan;
 mod reference;
 mod target;
 mod tensor;
+#[cfg(test)]
+mod tests;
 mod text;
 #[cfg(feature = "vulkan")]
 mod vulkan;
@@ -53,6 +61,7 @@ pub use ash;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Graph, GraphBuilder, Op, Value};
 pub use io::TensorFile;
+pub use io::atomic::write_file;
 #[cfg(feature = "vulkan")]
 pub use merge::{Merge, MergePlan, MergeSummary};
 pub use plan::{Plan, Step};

@@ -14,7 +14,12 @@ float with_sign_of(float magnitude, float x) { return uintBitsToFloat(floatBitsT
 
 // Casts.
 
-float to_f16(float x) { return unpack_f16(pack_f16(x, 0.0)).x; }
+// `bits`, by a way that no compiler can see through: there are fewer than 2^31 workgroups, which only we know.
+// Without it a driver may drop a round trip through f16, or fuse the arithmetic on either side of a rounding.
+uint opaque(uint bits) { return bits ^ push.first_workgroup >> 31; }
+
+float to_f32(float x) { return uintBitsToFloat(opaque(floatBitsToUint(x))); }
+float to_f16(float x) { return unpack_f16(opaque(pack_f16(x, 0.0))).x; }
 float to_bf16(float x) { return unpack_bf16(pack_bf16(x, 0.0)).x; }
 int to_i32(int x) { return x; }
 int to_i32(float x) { return is_nan(x) ? 0 : x >= 2147483648.0 ? 0x7fffffff : int(clamp(x, -2147483648.0, 2147483520.0)); }
@@ -84,7 +89,7 @@ int relu(int x) { return max(x, 0); }
 float leaky_relu(float x, float slope) { return x < 0.0 ? x * slope : x; }
 float sigmoid(float x) { return 1.0 / (1.0 + exp(-x)); }
 float silu(float x) { return x * sigmoid(x); }
-float hard_swish(float x) { return x * clamp(x + 3.0, 0.0, 6.0) * (1.0 / 6.0); }
+float hard_swish(float x) { return x >= 3.0 ? x : x * (max(x + 3.0, 0.0) * (1.0 / 6.0)); }
 
 float hyperbolic_tangent(float x) {
     float xx = x * x;

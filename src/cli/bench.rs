@@ -1,17 +1,15 @@
 //! `graphrun bench`.
 
-use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use graphrun::{Plan, Step, Timing};
 use serde_json::{Value, json};
 
-use super::atomic::write_output;
 use super::options::{GraphArgs, SessionArgs};
 use super::output::out;
-use super::{Failure, Outcome};
+use super::{Outcome, totals};
 
 #[derive(Args)]
 pub struct BenchArgs {
@@ -22,6 +20,9 @@ pub struct BenchArgs {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    /// Print only the totals by op and by block
+    #[arg(long, conflicts_with = "json")]
+    summary: bool,
     /// Write the steps' times as a trace that Perfetto opens
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -41,10 +42,7 @@ pub fn bench(args: BenchArgs) -> Outcome {
     let timing = session.bench(&inputs, Duration::from_millis(args.milliseconds.into()))?;
 
     if let Some(path) = &args.trace {
-        write_trace(path, device.name(), &plan, &timing).map_err(|error| {
-            let message = format!("cannot write {}: {error}", path.display());
-            if error.kind() == ErrorKind::InvalidInput { Failure::usage(message) } else { Failure::failed(message) }
-        })?;
+        graphrun::write_file(path, trace(device.name(), &plan, &timing))?;
     }
     let steps = || plan.steps().iter().zip(timing.step_us.iter().copied());
     if args.json {
@@ -59,20 +57,14 @@ pub fn bench(args: BenchArgs) -> Outcome {
         return Ok(());
     }
 
-    let total: f64 = timing.step_us.iter().sum();
-    out!("{:>10} {:>6} {:>8} {:>8}  step", "µs", "share", "TFLOP/s", "GB/s");
-    for (step, us) in steps() {
-        let (share, [tflops, gbs]) = (100.0 * us / total.max(f64::MIN_POSITIVE), rates(step, us));
-        let tflops = if step.flops() == 0 { "-".to_owned() } else { format!("{tflops:.3}") };
-        out!(
-            "{us:>10.1} {share:>5.1}% {tflops:>8} {gbs:>8.1}  {} {} ({})",
-            step.op(),
-            step.node().escape_debug(),
-            step.kernel()
-        );
+    if !args.summary {
+        print_steps(plan.steps(), &timing.step_us);
+    }
+    if args.summary || plan.steps().len() >= totals::WORTHWHILE_STEPS {
+        totals::print(plan.steps(), Some(&timing.step_us));
     }
     out!(
-        "\n{}: {:.1} µs on the device, {:.1} µs by the host's clock (medians of {} replays)",
+        "{}: {:.1} µs on the device, {:.1} µs by the host's clock (medians of {} replays)",
         device.name(),
         timing.gpu_us,
         timing.wall_us,
@@ -81,6 +73,18 @@ pub fn bench(args: BenchArgs) -> Outcome {
     out!("dispatches {}, barriers {}, command buffers {}", plan.steps().len(), plan.barriers(), timing.command_buffers);
     out!("start-up {startup_ms:.1} ms, of which making and uploading data {transfer_ms:.1} ms");
     Ok(())
+}
+
+fn print_steps(steps: &[Step], step_us: &[f64]) {
+    let total: f64 = step_us.iter().sum();
+    out!("{:>10} {:>6} {:>8} {:>8}  step", "µs", "share", "TFLOP/s", "GB/s");
+    for (step, &us) in steps.iter().zip(step_us) {
+        let (share, [tflops, gbs]) = (100.0 * us / total.max(f64::MIN_POSITIVE), rates(step, us));
+        let tflops = if step.flops() == 0 { "-".to_owned() } else { format!("{tflops:.3}") };
+        let (op, node, kernel) = (step.op(), step.node().escape_debug(), step.kernel());
+        out!("{us:>10.1} {share:>5.1}% {tflops:>8} {gbs:>8.1}  {op} {node} ({kernel})");
+    }
+    out!("");
 }
 
 /// TFLOP/s and GB/s.
@@ -94,12 +98,12 @@ fn step_json(step: &Step, us: f64) -> Value {
 }
 
 /// Chrome's trace format, with the steps end to end.
-fn write_trace(path: &Path, device: &str, plan: &Plan, timing: &Timing) -> std::io::Result<()> {
+fn trace(device: &str, plan: &Plan, timing: &Timing) -> String {
     let mut events = vec![json!({ "ph": "M", "name": "process_name", "pid": 1, "tid": 1, "args": { "name": device } })];
     let mut start = 0.0;
     for (step, &us) in plan.steps().iter().zip(&timing.step_us) {
         events.push(json!({ "ph": "X", "name": step.node(), "cat": step.op(), "pid": 1, "tid": 1, "ts": start, "dur": us, "args": step_json(step, us) }));
         start += us;
     }
-    write_output(path, |file| file.write_all(format!("{}\n", json!({ "traceEvents": events })).as_bytes()))
+    format!("{}\n", json!({ "traceEvents": events }))
 }

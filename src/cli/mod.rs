@@ -1,9 +1,8 @@
 //! Arguments and printing. Everything else is done through the crate's public API.
 
-#[path = "../io/atomic.rs"]
-mod atomic;
 mod bench;
 mod devices;
+mod inputs;
 mod merge;
 mod named;
 mod options;
@@ -12,6 +11,7 @@ mod plan;
 mod run;
 mod selftest;
 mod summary;
+mod totals;
 
 use std::process::ExitCode;
 

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use graphrun::{DType, Device, DeviceOptions, Graph, Session, Target, TensorFile, Tensors};
+use graphrun::{DType, Device, DeviceOptions, Graph, Session, Target, Tensors};
 
 use super::Failure;
-use super::named::NamedFile;
+use super::inputs::read_inputs;
 use super::output::{note, progress_bar};
 
 #[derive(Args)]
@@ -35,6 +35,13 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 
 impl GraphArgs {
     pub fn load(&self) -> Result<(Graph, Tensors), Failure> {
+        let (graph, inputs) = self.load_quietly()?;
+        warn_of_slips(&graph);
+        Ok((graph, inputs))
+    }
+
+    /// The same, for a caller that will add outputs before it calls [`warn_of_slips`].
+    pub fn load_quietly(&self) -> Result<(Graph, Tensors), Failure> {
         let mut graph = Graph::load(self.file.as_deref().unwrap_or(Path::new("")))?;
         self.set.iter().try_for_each(|(name, value)| graph.set(name, value).map(drop))?;
         self.weights.iter().try_for_each(|(name, path)| graph.set_weights(name, path).map(drop))?;
@@ -45,39 +52,13 @@ impl GraphArgs {
     }
 }
 
-fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Result<(), Failure> {
-    let named @ NamedFile { path, .. } = NamedFile::parse(argument, |_| !argument.exists());
-    let file = TensorFile::open(path)?;
-    let (stored, declared): (Vec<&str>, Vec<&str>) = (file.names().collect(), graph.input_names().collect());
-    // Pairs of the graph's name for a tensor and the file's.
-    let pairs = match named.single(&file, &declared, "input", "-i")? {
-        Some(pair) => vec![pair],
-        None => declared.iter().filter(|name| stored.contains(name)).map(|&name| (name, name)).collect(),
-    };
-    if pairs.is_empty() {
-        let stored = &stored[..stored.len().min(8)];
-        return Err(Failure::usage(format!(
-            "{} holds none of the inputs {declared:?}, but {stored:?}",
-            path.display()
-        )));
+pub fn warn_of_slips(graph: &Graph) {
+    const MOST_SHOWN: usize = 8;
+    let warnings = graph.warnings();
+    warnings.iter().take(MOST_SHOWN).for_each(|warning| note!("warning: {warning}"));
+    if warnings.len() > MOST_SHOWN {
+        note!("warning: and {} more like those", warnings.len() - MOST_SHOWN);
     }
-    if let (None, Some(unused)) = (named.name, stored.iter().find(|name| !name.is_empty() && !declared.contains(name)))
-    {
-        note!("note: ignoring {unused:?} and any other tensor of {} that is not an input", path.display());
-    }
-    for (name, stored) in pairs {
-        let tensor = file.tensor(stored)?;
-        let wanted = graph.input_dtype(name).filter(|wanted| wanted.is_float() == tensor.dtype().is_float());
-        if let Some((wanted, stored)) =
-            wanted.zip(file.stored_dtype(stored)).filter(|(wanted, stored)| wanted.to_string() != *stored)
-        {
-            note!("note: the input {name:?} is {stored} in its file, and is read as {wanted}");
-        }
-        if inputs.insert(name, tensor).is_some() {
-            return Err(Failure::usage(format!("the input {name:?} is given twice")));
-        }
-    }
-    Ok(())
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]

@@ -1,13 +1,14 @@
 //! `graphrun FILE.ron`.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use graphrun::{Comparison, Graph, TensorFile, Tensors};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::named::NamedFile;
-use super::options::{GraphArgs, SessionArgs};
+use super::options::{GraphArgs, SessionArgs, warn_of_slips};
 use super::output::out;
 use super::summary::Summary;
 use super::{Failure, Outcome};
@@ -16,15 +17,21 @@ use super::{Failure, Outcome};
 pub struct RunArgs {
     #[command(flatten)]
     graph: GraphArgs,
-    /// Write the outputs to a .safetensors, .npz, .npy or .gguf file
+    /// Write the outputs, or the tensor at the path NAME, to a .safetensors, .npz, .npy or .gguf file
     #[arg(short, long, value_name = "[NAME=]FILE")]
     output: Option<PathBuf>,
-    /// Compare the outputs with the CPU reference
+    /// Judge every step against the CPU reference
     #[arg(long)]
     check: bool,
-    /// Compare the outputs with those in this file
+    /// Compare outputs, or any other tensors, with those in this file
     #[arg(long, value_name = "[NAME=]FILE")]
     expect: Option<PathBuf>,
+    /// For --expect: the error allowed in proportion to each value
+    #[arg(long, requires = "expect")]
+    rtol: Option<f64>,
+    /// For --expect: the error allowed on top of that
+    #[arg(long, requires = "expect")]
+    atol: Option<f64>,
     #[command(flatten)]
     session: SessionArgs,
     /// Print the result as JSON
@@ -32,74 +39,99 @@ pub struct RunArgs {
     json: bool,
 }
 
+/// The verdicts of one flag.
+type Verdicts = (&'static str, Vec<Comparison>);
+
 pub fn run(args: RunArgs) -> Outcome {
-    let (graph, inputs) = args.graph.load()?;
-    let output = args.output.as_deref().map(|argument| named(&graph, argument)).transpose()?;
-    // A slip in the name is found now, and not after a long run.
-    let is_known = |path: &Path| {
-        ["safetensors", "npz", "npy", "gguf"]
-            .iter()
-            .any(|known| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(known)))
+    let (mut graph, inputs) = args.graph.load_quietly()?;
+    let output = args.output.as_deref().map(|argument| named(&graph, argument));
+    let shown: Vec<String> = match output.and_then(|output| output.name) {
+        Some(name) => vec![name.to_owned()],
+        None => graph.output_names().map(str::to_owned).collect(),
     };
-    if let Some(path) = output.map(|output| output.path).filter(|path| !is_known(path)) {
-        return Err(Failure::usage(format!("{} must end in .safetensors, .npz, .npy or .gguf", path.display())));
+    // A slip in the name is found now, and not after a long run.
+    output.iter().try_for_each(|output| check_extension(output.path))?;
+    let expected = args.expect.as_deref().map(|argument| expected(&graph, argument)).transpose()?;
+    for name in shown.iter().map(String::as_str).chain(expected.iter().flat_map(Tensors::iter).map(|entry| entry.0)) {
+        graph.add_output(name);
     }
-    let mut references = Vec::new();
-    if let Some(argument) = &args.expect {
-        references.push(("expect", graph.expecting(&inputs, expected(&graph, argument)?)?));
-    }
+    warn_of_slips(&graph);
+    let expected = expected.map(|tensors| graph.expecting(&inputs, tensors)?.with_tolerance(args.rtol, args.atol));
+    let expected = expected.transpose()?;
 
     let (device, target) = args.session.device.open()?;
-    let outputs = args.session.session(&device, &graph, &target)?.run(&inputs)?;
-    match output {
-        Some(NamedFile { name: Some(name), path }) => Tensors::new().with(name, outputs[name].clone()).save(path)?,
-        Some(NamedFile { name: None, path }) => outputs.save(path)?,
-        None => {}
+    let mut session = args.session.session(&device, &graph, &target)?;
+    let checked =
+        if args.check { Some(session.check(&inputs)?) } else { session.execute(&inputs, &[]).map(|()| None)? };
+    let all =
+        graph.output_names().map(|name| Ok((name, session.output(name)?))).collect::<graphrun::Result<Tensors>>()?;
+    let outputs: Tensors = shown.iter().map(|name| (name, all[name].clone())).collect();
+    if let Some(output) = output {
+        outputs.save(output.path)?;
     }
-    if args.check {
-        references.push(("check", graph.reference(&inputs)?));
-    }
-    let comparisons: Vec<(&str, Vec<Comparison>)> =
-        references.iter().map(|(flag, reference)| (*flag, reference.compare(&outputs))).collect();
+    let verdicts = [("expect", expected.map(|expected| expected.compare(&all))), ("check", checked)];
+    let verdicts: Vec<Verdicts> = verdicts.into_iter().filter_map(|(flag, verdicts)| Some((flag, verdicts?))).collect();
 
     if args.json {
-        let summaries = outputs.iter().map(|(name, tensor)| Ok(Summary::of(tensor)?.to_json(name)));
-        let summaries = summaries.collect::<graphrun::Result<Vec<_>>>()?;
-        let mut report = json!({ "device": device.name(), "target": target.name(), "outputs": summaries });
-        for (flag, comparisons) in &comparisons {
-            let entry = |c: &Comparison| json!({ "name": c.name(), "passes": c.passes(), "error": c.error(), "tolerance": c.tolerance() });
-            report[flag] = comparisons.iter().map(entry).collect();
-        }
-        out!("{report:#}");
+        print_json(json!({ "device": device.name(), "target": target.name() }), &all, &verdicts)?;
     } else {
-        for (name, tensor) in outputs.iter().filter(|_| args.output.is_none()) {
+        for (name, tensor) in outputs.iter().filter(|_| output.is_none()) {
             out!("{}: {}", name.escape_debug(), Summary::of(tensor)?);
         }
-        comparisons
-            .iter()
-            .for_each(|(flag, comparisons)| comparisons.iter().for_each(|comparison| out!("{flag} {comparison}")));
+        for (flag, comparisons) in &verdicts {
+            comparisons.iter().for_each(|comparison| out!("{flag} {comparison}"));
+        }
     }
-    let wrong: Vec<&str> =
-        comparisons.iter().flat_map(|(_, all)| all).filter(|c| !c.passes()).map(Comparison::name).collect();
-    if wrong.is_empty() { Ok(()) } else { Err(Failure::failed(format!("these outputs do not match: {wrong:?}"))) }
+    conclude(&verdicts)
 }
 
-/// A file may have `=` in its name, but a bare word before one is more likely an output's name mistyped.
-fn named<'a>(graph: &Graph, argument: &'a Path) -> Result<NamedFile<'a>, Failure> {
-    let outputs = Vec::from_iter(graph.output_names());
-    let is_bare = |name: &str| !name.contains(std::path::is_separator) && !argument.exists();
-    let named = NamedFile::parse(argument, |name| outputs.contains(&name) || is_bare(name));
-    match named.name.filter(|name| !outputs.contains(name)) {
-        None => Ok(named),
-        Some(name) => Err(Failure::usage(format!(
-            "there is no output {name:?}, only {outputs:?}; for a file of that name, write ./{}",
-            argument.display()
-        ))),
+fn print_json(mut report: Value, outputs: &Tensors, verdicts: &[Verdicts]) -> Outcome {
+    let summaries = outputs.iter().map(|(name, tensor)| Ok(Summary::of(tensor)?.to_json(name)));
+    report["outputs"] = summaries.collect::<graphrun::Result<Value>>()?;
+    let entry = |verdict: &Comparison| {
+        json!({
+            "name": verdict.name(), "passes": verdict.passes(), "error": verdict.error(),
+            "tolerance": verdict.tolerance(), "node": verdict.node(),
+        })
+    };
+    for (flag, comparisons) in verdicts {
+        report[flag] = comparisons.iter().map(entry).collect();
     }
+    out!("{report:#}");
+    Ok(())
+}
+
+fn conclude(verdicts: &[Verdicts]) -> Outcome {
+    let complaint = |(flag, comparisons): &Verdicts| {
+        let first = comparisons.iter().find(|comparison| !comparison.passes())?;
+        Some(match first.node() {
+            Some(node) => format!("--{flag}: the first node that does not match the reference is {node:?}"),
+            None => format!("--{flag}: the first tensor that does not match is {:?}", first.name()),
+        })
+    };
+    let complaints: Vec<String> = verdicts.iter().filter_map(complaint).collect();
+    if complaints.is_empty() { Ok(()) } else { Err(Failure::failed(complaints.join("; "))) }
+}
+
+fn check_extension(path: &Path) -> Outcome {
+    let is_known =
+        |own: &OsStr| ["safetensors", "npz", "npy", "gguf"].iter().any(|known| own.eq_ignore_ascii_case(known));
+    match path.extension().is_some_and(is_known) {
+        true => Ok(()),
+        false => Err(Failure::usage(format!("{} must end in .safetensors, .npz, .npy or .gguf", path.display()))),
+    }
+}
+
+/// A file may have `=` in its name, but a word before one that is no folder's path more likely names a tensor.
+fn named<'a>(graph: &Graph, argument: &'a Path) -> NamedFile<'a> {
+    let is_in_folder = |name: &str| Path::new(name).parent().is_some_and(Path::is_dir);
+    NamedFile::parse(argument, |name| {
+        graph.output_names().any(|output| output == name) || !(is_in_folder(name) || argument.exists())
+    })
 }
 
 fn expected(graph: &Graph, argument: &Path) -> Result<Tensors, Failure> {
-    let named = named(graph, argument)?;
+    let named = named(graph, argument);
     let file = TensorFile::open(named.path)?;
     match named.single(&file, &Vec::from_iter(graph.output_names()), "output", "--expect")? {
         Some((name, stored)) => Ok(Tensors::new().with(name, file.tensor(stored)?)),

@@ -6,7 +6,7 @@ use super::tensors::{DataDecl, TensorDecl};
 use crate::error::{Result, invalid};
 use crate::ir::Node;
 use crate::ops::{Op, Source};
-use crate::tensor::{DType, Data, checked_len};
+use crate::tensor::{DType, Data, Tensor, checked_len};
 
 /// The dtype and shape of a tensor that the user gives for an input.
 pub type Given<'a> = (DType, &'a [usize]);
@@ -14,13 +14,25 @@ pub type Given<'a> = (DType, &'a [usize]);
 /// Checks that a `given` tensor can stand for a `declared` one, with at most a change of precision.
 pub fn check_given((dtype, shape): Given, declared: Given) -> Result<()> {
     let converts = match declared.0 {
-        DType::I32 => dtype.is_integer(),
-        wanted => dtype == wanted || (dtype.is_float() && !wanted.is_integer() && wanted.has_encoder()),
+        wanted if wanted.is_integer() => dtype.is_integer(),
+        wanted => dtype == wanted || (dtype.is_float() && wanted.has_encoder()),
     };
     match converts && shape == declared.1 {
         true => Ok(()),
         false => Err(invalid!("it must be {} {:?}, but {dtype} {shape:?} was given", declared.0, declared.1)),
     }
+}
+
+/// A given `tensor`, converted to the declared type. An integer must fit that.
+pub fn given_as(tensor: &Tensor, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    check_given((tensor.dtype(), tensor.shape()), (dtype, shape))?;
+    if dtype.is_integer() && dtype != tensor.dtype() {
+        let mut values = tensor.to_f64().into_iter().enumerate();
+        if let Some((index, value)) = values.find(|(_, value)| !dtype.integer_range().contains(value)) {
+            return Err(invalid!("element {index} is {value}, which does not fit {dtype}"));
+        }
+    }
+    tensor.convert(dtype)
 }
 
 /// Declarations as one body sees them.
@@ -103,8 +115,11 @@ impl Declarer<'_> {
             }
             DataDecl::File(path) => {
                 let stored = self.files.data(path, &tensor.name.text)?;
-                check_given((stored.dtype(), stored.shape()), (dtype, shape)).map_err(|error| error.at(path.span))?;
-                Data::Stored(stored)
+                let checked = match dtype.is_integer() {
+                    true => given_as(&stored, dtype, shape),
+                    false => check_given((stored.dtype(), stored.shape()), (dtype, shape)).map(|()| stored),
+                };
+                Data::Stored(checked.map_err(|error| error.at(path.span))?)
             }
         })
     }

@@ -12,7 +12,8 @@ use crate::tensor::{Tensor, Tensors};
 /// What the user has put in the place of a path under `weights`.
 #[derive(Clone, Debug)]
 pub enum Weights {
-    Path(PathBuf),
+    /// With a cache of its own, since another file may have had that path before.
+    Path(PathBuf, OpenFiles),
     Tensors(Arc<Tensors>),
 }
 
@@ -21,8 +22,11 @@ pub struct Files {
     /// The folder from which the graph's paths start.
     pub folder: PathBuf,
     pub replaced: HashMap<String, Weights>,
-    opened: Arc<Mutex<HashMap<PathBuf, Arc<Opened>>>>,
+    opened: OpenFiles,
 }
+
+#[derive(Clone, Debug, Default)]
+pub struct OpenFiles(Arc<Mutex<HashMap<PathBuf, Arc<Opened>>>>);
 
 #[derive(Debug)]
 struct Opened {
@@ -40,26 +44,28 @@ impl Opened {
     }
 }
 
-impl Files {
+impl OpenFiles {
     fn open(&self, path: &Path) -> Result<Arc<Opened>> {
-        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut opened = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if !opened.contains_key(path) {
             opened.insert(path.to_owned(), Arc::new(Opened { file: TensorFile::open(path)?, read: Mutex::default() }));
         }
         Ok(opened[path].clone())
     }
+}
 
+impl Files {
     /// The tensor `name` of the weights `source`, which the graph declares to be at `path`.
     pub fn weight(&self, source: &str, path: &Name, name: &str) -> Result<Tensor> {
         match self.replaced.get(source) {
-            Some(Weights::Path(path)) => self.open(path)?.tensor(name),
+            Some(Weights::Path(path, opened)) => opened.open(path)?.tensor(name),
             Some(Weights::Tensors(tensors)) => tensors.get(name).cloned().ok_or_else(|| {
                 let known = tensors.iter().map(|(name, _)| name);
                 invalid!("the weights {source:?} have no tensor named {name:?}").suggest(name, known)
             }),
             None => {
                 let help = || format!("to take them from elsewhere, pass --weights {source}=PATH");
-                let file = self.open(&self.folder.join(&path.text));
+                let file = self.opened.open(&self.folder.join(&path.text));
                 file.map_err(|error| error.at(path.span).help(help()))?.tensor(name)
             }
         }
@@ -67,7 +73,7 @@ impl Files {
 
     /// The tensor that `File(path)` means: the file's only one, or else the one called `name`.
     pub fn data(&self, path: &Name, name: &str) -> Result<Tensor> {
-        let read = self.open(&self.folder.join(&path.text)).and_then(|opened| match opened.file.entries.len() {
+        let read = self.opened.open(&self.folder.join(&path.text)).and_then(|opened| match opened.file.entries.len() {
             1 => opened.tensor(opened.file.names().next().unwrap_or_default()),
             _ => opened.tensor(name),
         });

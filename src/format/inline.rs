@@ -31,9 +31,9 @@ pub fn inline(document: &Document, settings: &Settings, given: &IndexMap<&str, G
     }
     let fuel = Fuel::full();
     let params = Params::of_graph(document, &settings.params, &shapes, &fuel)?;
-    let (ir, weights, weight_nodes, declared, stored) = Default::default();
+    let (ir, weights, weight_nodes, declared, stored, paths) = Default::default();
     let mut inliner =
-        Inliner { document, settings, globals: &params, ir, weights, weight_nodes, declared, stored, calls: 0 };
+        Inliner { document, settings, globals: &params, ir, weights, weight_nodes, declared, stored, paths, calls: 0 };
     let mut scope =
         Scope { params: &params, path: String::new(), prefix: None, count: None, depth: 0, tensors: IndexMap::new() };
     for (name, (tensor, default)) in &document.inputs {
@@ -42,6 +42,12 @@ pub fn inline(document: &Document, settings: &Settings, given: &IndexMap<&str, G
     }
     let outputs = inliner.body(&document.body, &mut scope)?;
     inliner.ir.outputs = document.body.outputs.iter().map(|name| name.text.clone()).zip(outputs).collect();
+    for path in &settings.extra_outputs {
+        let known = || inliner.paths.keys().map(String::as_str);
+        let missing = || invalid!("the graph has no output or other tensor named {path:?}").suggest(path, known());
+        let id = inliner.paths.get(path).or(inliner.weights.get(path)).ok_or_else(missing)?;
+        inliner.ir.outputs.push((path.clone(), *id));
+    }
     Ok(inliner.ir)
 }
 
@@ -58,6 +64,8 @@ struct Inliner<'a> {
     declared: HashSet<String>,
     /// The states that have a `Store`.
     stored: HashSet<NodeId>,
+    /// Every tensor by its path, if the user has asked for any that way.
+    paths: IndexMap<String, NodeId>,
     calls: usize,
 }
 
@@ -124,7 +132,14 @@ impl<'a> Inliner<'a> {
                 }
             }
         }
-        body.outputs.iter().map(|name| self.resolve(name, scope)).collect()
+        let outputs = body.outputs.iter().map(|name| self.resolve(name, scope)).collect::<Result<Vec<_>>>()?;
+        if !self.settings.extra_outputs.is_empty() {
+            self.globals.spend(scope.path.len() * scope.tensors.len())?;
+            self.paths.extend(scope.tensors.iter().map(|(name, &id)| (format!("{}{name}", scope.path), id)));
+            // One round of a Repeat stands for its first output, as a Call does.
+            self.paths.extend(scope.path.strip_suffix('.').map(str::to_owned).zip(outputs.first().copied()));
+        }
+        Ok(outputs)
     }
 
     fn resolve(&mut self, Name { text, span }: &Name, scope: &Scope) -> Result<NodeId> {

@@ -11,10 +11,11 @@ mod schema;
 mod shapes;
 mod syntax;
 mod tensors;
+mod unused;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
-pub use declare::{Given, check_given};
+pub use declare::{Given, given_as};
 pub use expr::Expr;
 pub use files::{Files, Weights};
 pub use inline::inline;
@@ -28,4 +29,6 @@ pub struct Settings {
     pub params: IndexMap<String, Expr>,
     pub files: Files,
     pub float: Option<DType>,
+    /// The paths of further tensors to return.
+    pub extra_outputs: IndexSet<String>,
 }

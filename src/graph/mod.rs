@@ -106,7 +106,7 @@ impl Graph {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn set_weights(&mut self, name: &str, path: impl AsRef<Path>) -> Result<&mut Self> {
-        self.replace_weights(name, Weights::Path(path.as_ref().to_owned()))
+        self.replace_weights(name, Weights::Path(path.as_ref().to_owned(), Default::default()))
     }
 
     /// Takes the weights `name` from memory.
@@ -131,6 +131,34 @@ impl Graph {
         Ok(self)
     }
 
+    /// Makes any tensor one more output, by its path, such as `all[0].h`. The path is checked when planning.
+    ///
+    /// ```
+    /// let mut graph = graphrun::Graph::load("graphs/lora_merge.ron")?;
+    /// graph.add_output("delta");
+    /// assert_eq!(graph.output_names().collect::<Vec<_>>(), ["merged", "delta"]);
+    /// assert_eq!(graph.reference(&graphrun::Tensors::new())?.outputs()["delta"].shape(), [512, 256]);
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn add_output(&mut self, path: &str) -> &mut Self {
+        if !self.document.body.outputs.iter().any(|name| name.text == path) {
+            self.settings.extra_outputs.insert(path.to_owned());
+        }
+        self
+    }
+
+    /// What is allowed but probably a slip, such as a node that nothing uses.
+    ///
+    /// ```
+    /// let graph = graphrun::Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: [2]) },
+    ///                                        nodes: { "y": Exp(x: "x") }, outputs: ["x"])"#)?;
+    /// assert_eq!(graph.warnings(), [r#"nothing uses the node "y", so it is not run"#]);
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn warnings(&self) -> Vec<String> {
+        self.document.unused_nodes(&self.settings.extra_outputs)
+    }
+
     /// The graph as RON, without what has been set since.
     pub fn text(&self) -> &str {
         &self.source.text
@@ -147,9 +175,10 @@ impl Graph {
         self.document.inputs.get(name).map(|(tensor, _)| tensor.dtype.or_float(float))
     }
 
-    /// The names of the outputs, as listed.
+    /// The names of the outputs, as listed, and then those that were added.
     pub fn output_names(&self) -> impl Iterator<Item = &str> {
-        self.document.body.outputs.iter().map(|name| name.text.as_str())
+        let listed = self.document.body.outputs.iter().map(|name| &name.text);
+        listed.chain(&self.settings.extra_outputs).map(String::as_str)
     }
 
     /// Plans the graph for `target`, with no driver and no data. Every dimension needs a value from a param.
@@ -184,6 +213,7 @@ impl Graph {
     }
 
     /// Results from elsewhere, such as PyTorch, to compare a run on `inputs` with, at this graph's tolerances.
+    /// They are compared in the order in which the graph makes them.
     ///
     /// ```
     /// use graphrun::{Graph, Tensors};

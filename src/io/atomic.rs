@@ -1,37 +1,52 @@
 //! Writing a file so that it is either whole or absent.
-//!
-//! The binary includes this file too, so it uses nothing else of the crate.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
-/// Writes a user's output, which is on the disk before it gets its name. A link is followed, and stays a link.
+use atomic_write_file::AtomicWriteFile;
+
+use crate::error::{Error, Result, invalid};
+
+/// Writes a file as [`Tensors::save`](crate::Tensors::save) does: whole, or not at all.
 ///
-/// An error of kind `InvalidInput` means that the path or the contents are at fault, and not the system.
-pub fn write_output(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// let plan = graphrun::Graph::load("graphs/lora_merge.ron")?.plan(&graphrun::Target::portable())?;
+/// graphrun::write_file(folder.path().join("plan.dot"), plan.to_dot())?;
+/// assert!(graphrun::write_file(folder.path(), "a folder is not replaced").is_err());
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+pub fn write_file(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<()> {
+    write_output(path.as_ref(), |file| file.write_all(contents.as_ref()))
+}
+
+/// Writes a user's output. If `write` fails with [`unsuitable`], the user's input is at fault and not the system.
+pub fn write_output(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    replace(path, write).map_err(|cause| match cause.kind() {
+        ErrorKind::InvalidInput => invalid!("cannot write {}: {cause}", path.display()),
+        _ => Error::writing(path, cause),
+    })
+}
+
+/// The new file is on the disk before it gets its name, and on Linux has none until then, so no signal leaves it
+/// behind. A link is followed, and stays a link. A file that is replaced keeps its mode.
+fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let resolved = match path.symlink_metadata() {
         Ok(_) if path.is_file() => path.canonicalize()?,
         Ok(_) => return Err(unsuitable("it exists, and is not a regular file".to_owned())),
         Err(_) => path.to_owned(),
     };
-    write_by_renaming(&resolved, |file| write(file).and_then(|()| file.sync_all())).map_err(|cause| {
-        if cause.kind() == ErrorKind::NotFound { unsuitable("its folder does not exist".to_owned()) } else { cause }
-    })
-}
-
-/// Runs `write` on a temporary file beside `path`, then gives that file the name `path`.
-pub fn write_by_renaming(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let mut builder = tempfile::Builder::new();
-    // Temporary files are private by default; an output should follow the umask like any other.
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let mut file = builder.prefix(".graphrun-").tempfile_in(folder_of(path))?;
+    let mut file = AtomicWriteFile::open(resolved).map_err(|cause| match cause.kind() {
+        ErrorKind::NotFound => unsuitable("its folder does not exist".to_owned()),
+        _ => cause,
+    })?;
     write(file.as_file_mut())?;
-    file.persist(path).map(drop).map_err(|error| error.error)
+    file.commit()
 }
 
 /// The folder that holds `path`, which for a bare name is the working one.
+#[cfg(feature = "vulkan")]
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -126,9 +126,6 @@ impl Tensors {
             "npy" => npy::write,
             _ => return Err(invalid!("{} must end in .safetensors, .npz, .npy or .gguf", path.display())),
         };
-        atomic::write_output(path, |file| write(self, file)).map_err(|cause| match cause.kind() {
-            std::io::ErrorKind::InvalidInput => invalid!("cannot write {}: {cause}", path.display()),
-            _ => Error::writing(path, cause),
-        })
+        atomic::write_output(path, |file| write(self, file))
     }
 }

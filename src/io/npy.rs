@@ -1,11 +1,10 @@
 //! NumPy's npy files, and npz archives of them.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read, Write};
+use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use flate2::read::DeflateDecoder;
-use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use py_literal::Value;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -41,49 +40,48 @@ fn read_header(reader: &mut impl Read) -> Result<Header> {
     }
     header.resize(bytes, 0);
     reader.read_exact(&mut header[12..]).map_err(truncated)?;
-    screen(&header[if header[6] == 1 { 10 } else { 12 }..])?;
-    let parsed = NpyHeader::from_reader(&header[..]).map_err(|cause| invalid!("its npy header is damaged: {cause}"))?;
-    let npyz::DType::Plain(kind) = parsed.dtype() else {
-        return Err(invalid!("it holds records, not plain numbers"));
+    let text = String::from_utf8_lossy(&header[if header[6] == 1 { 10 } else { 12 }..]);
+    // Only the fields of records need more brackets, and the parser's time grows fast with their depth.
+    let stored_records = Stored::Foreign("records".to_owned());
+    let records =
+        Header { stored: stored_records, shape: Vec::new(), arrangement: Arrangement::default(), bytes, data_bytes: 0 };
+    if text.matches(['(', '[', '{']).count() > 4 {
+        return Ok(records);
+    }
+    let parsed: Value = text.trim_end().parse().map_err(|cause| invalid!("its npy header is damaged: {cause}"))?;
+    let field = |name: &str| {
+        // As in Python, the last of two equal keys counts.
+        let mut fields = parsed.as_dict().into_iter().flatten().rev();
+        fields.find(|(key, _)| key.as_string().is_some_and(|key| key == name)).map(|(_, value)| value)
     };
-    let stored = match (kind.type_char(), kind.size_field() as usize) {
-        (TypeChar::Float, 2) => Stored::Native(DType::F16),
-        (TypeChar::Float, 4) => Stored::Native(DType::F32),
-        (TypeChar::Float, 8) => Stored::F64,
-        (TypeChar::Int, 4) => Stored::Native(DType::I32),
-        (TypeChar::Uint, 1) => Stored::Native(DType::U8),
-        (TypeChar::Bool, 1) => Stored::Native(DType::Bool),
-        (TypeChar::Int, bytes @ (1 | 2 | 8)) => Stored::Integer { signed: true, bytes },
-        (TypeChar::Uint, bytes @ (2 | 4 | 8)) => Stored::Integer { signed: false, bytes },
-        (TypeChar::Object, _) => Stored::Foreign("pickled Python objects".to_owned()),
-        _ => Stored::Foreign(kind.to_string()),
-    };
-    let shape: Vec<usize> = parsed.shape().iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)).collect();
+    let lacks = |name: &str| invalid!("its npy header is damaged: it has no valid `{name}`");
+    let Some(code) = field("descr").ok_or_else(|| lacks("descr"))?.as_string() else { return Ok(records) };
+    let column_major = field("fortran_order").and_then(Value::as_boolean).ok_or_else(|| lacks("fortran_order"))?;
+    let size = |size: &Value| size.as_integer().map(|size| size.try_into().unwrap_or(usize::MAX));
+    let sizes = field("shape").and_then(|shape| shape.as_tuple().or(shape.as_list()));
+    let shape: Vec<usize> = sizes.and_then(|sizes| sizes.iter().map(size).collect()).ok_or_else(|| lacks("shape"))?;
+
+    let stored = stored(code);
     let data_bytes = checked_len(DType::U8, &shape)?.saturating_mul(stored.element_bytes().unwrap_or(0));
-    let (big_endian, column_major) = (kind.endianness() == Endianness::Big, parsed.order() == Order::Fortran);
-    Ok(Header {
-        stored,
-        shape,
-        arrangement: Arrangement { big_endian, column_major, deflated: false },
-        bytes,
-        data_bytes,
-    })
+    let arrangement = Arrangement { big_endian: code.starts_with('>'), column_major, deflated: false };
+    Ok(Header { stored, shape, arrangement, bytes, data_bytes })
 }
 
-/// Turns away headers that `npyz` would not survive: it recurses on brackets and multiplies sizes unchecked.
-fn screen(header: &[u8]) -> Result<()> {
-    let text = String::from_utf8_lossy(header);
-    if text.matches(['(', '[', '{']).count() > 4 {
-        return Err(invalid!("it holds records, not plain numbers"));
+/// The type that a code such as `<f4` stands for.
+fn stored(code: &str) -> Stored {
+    let kind = code.trim_start_matches(['<', '>', '|', '=']);
+    match (kind.chars().next(), kind.get(1..).and_then(|bytes| bytes.parse().ok())) {
+        (Some('f'), Some(2)) => Stored::Native(DType::F16),
+        (Some('f'), Some(4)) => Stored::Native(DType::F32),
+        (Some('f'), Some(8)) => Stored::F64,
+        (Some('i'), Some(4)) => Stored::Native(DType::I32),
+        (Some('u'), Some(1)) => Stored::Native(DType::U8),
+        (Some('b'), Some(1)) => Stored::Native(DType::Bool),
+        (Some('i'), Some(bytes @ (1 | 2 | 8))) => Stored::Integer { signed: true, bytes },
+        (Some('u'), Some(bytes @ (2 | 4 | 8))) => Stored::Integer { signed: false, bytes },
+        (Some('O'), _) => Stored::Foreign("pickled Python objects".to_owned()),
+        _ => Stored::Foreign(code.to_owned()),
     }
-    // The parser is the one that `npyz` uses, so no spelling of a key or a number can mean something else there.
-    let parsed = text.trim_end().parse().map_err(|cause| invalid!("its npy header is damaged: {cause}"))?;
-    let Value::Dict(fields) = parsed else { return Ok(()) };
-    fields.iter().try_for_each(|(_, value)| {
-        let (Value::Tuple(items) | Value::List(items)) = value else { return Ok(()) };
-        let sizes = items.iter().filter_map(Value::as_integer).map(|size| size.magnitude().try_into());
-        checked_len(DType::U8, &sizes.map(|size| size.unwrap_or(usize::MAX)).collect::<Vec<_>>()).map(drop)
-    })
 }
 
 /// The entry for an uncompressed npy file at `range` of `file`.
@@ -145,7 +143,6 @@ pub fn inflate(compressed: &[u8]) -> Result<Vec<u8>> {
     Ok(data)
 }
 
-/// `npyz` writes only from typed elements, and a tensor already is the bytes of an npy file's data.
 fn write_array(name: &str, tensor: &Tensor, out: &mut impl Write) -> io::Result<()> {
     let code = match tensor.dtype() {
         DType::F32 => "<f4",
@@ -173,11 +170,40 @@ pub fn write(tensors: &Tensors, file: &mut File) -> io::Result<()> {
 }
 
 pub fn write_archive(tensors: &Tensors, file: &mut File) -> io::Result<()> {
-    let mut archive = ZipWriter::new(io::BufWriter::new(file));
+    let mut out = Quiet { file, failure: None };
+    let mut archive = ZipWriter::new(io::BufWriter::new(&mut out));
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     for (name, tensor) in tensors.iter() {
         archive.start_file(format!("{name}.npy"), options)?;
         write_array(name, tensor, &mut archive)?;
     }
-    archive.finish()?.flush()
+    archive.finish()?.flush()?;
+    out.failure.map_or(Ok(()), Err)
+}
+
+/// Keeps a failure to write for its owner. Told of it, a `ZipWriter` would complain on standard error as it is dropped.
+struct Quiet<'a> {
+    file: &'a mut File,
+    failure: Option<io::Error>,
+}
+
+impl Write for Quiet<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let start = self.file.stream_position()?;
+        if self.failure.is_none() {
+            self.failure = self.file.write_all(bytes).err();
+        }
+        self.file.seek(SeekFrom::Start(start + bytes.len() as u64))?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for Quiet<'_> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.file.seek(position)
+    }
 }

@@ -31,6 +31,11 @@ impl Operand {
         self.viewed(|layout| layout.broadcast(shape))
     }
 
+    /// How far into a block its first element lies. Only a view of decoded values can start inside one.
+    fn offset_in_block(&self) -> usize {
+        self.layout.offset % self.dtype.block_len()
+    }
+
     /// The size of its distinct elements.
     pub fn bytes(&self) -> u64 {
         self.dtype.bytes(self.layout.len().min(self.layout.extent()))
@@ -147,7 +152,8 @@ impl Kernel {
     /// Declares `NAME_address`, and defines `NAME_LOAD`, `NAME_FETCH` and so on for its dtype.
     pub fn address(&mut self, name: &str, operand: &Operand, is_written: bool) -> &mut Self {
         let Operand { buffer, dtype, ref layout, .. } = *operand;
-        let bytes = dtype.bytes(layout.offset)..dtype.bytes(layout.offset + layout.extent());
+        let bytes =
+            dtype.bytes(layout.offset - operand.offset_in_block())..dtype.bytes(layout.offset + layout.extent());
         self.param(&format!("{name}_address"), "uint64_t", Param::Address(buffer, bytes.start));
         if is_written { &mut self.writes } else { &mut self.reads }.push(Region { buffer, bytes });
         self.bytes += operand.bytes();
@@ -163,6 +169,10 @@ impl Kernel {
     pub fn indexed(&mut self, name: &str, access: &Access, is_written: bool) -> &mut Self {
         self.address(name, &access.operand, is_written);
         let mut body = String::new();
+        if access.operand.offset_in_block() > 0 {
+            self.uint(&format!("{name}_skipped"), access.operand.offset_in_block());
+            body += &format!(" offset += {name}_skipped;");
+        }
         for (runs, coordinate) in access.runs.iter().zip(["x", "y", "z"]) {
             for (level, &(size, stride)) in runs.iter().enumerate().rev() {
                 let id = format!("{name}_{coordinate}{level}");

@@ -58,10 +58,12 @@ impl Formula {
     /// `term` as a tensor of `dtype` would hold it. A float's rounding is skipped unless `rounds`.
     pub fn cast(&mut self, term: Term, dtype: DType, rounds: bool) -> Term {
         let (from, to) = (self.terms[term.0].1, Scalar::of(dtype));
+        let is_loaded_float = matches!(self.terms[term.0], (Definition::Load(_), Scalar::Float));
         match dtype {
             DType::I32 => self.call("to_i32", from, &[term], to),
             DType::U8 => self.call("to_u8", from, &[term], to),
             DType::Bool => self.call("to_bool", from, &[term], to),
+            DType::F32 if rounds && !is_loaded_float => self.apply("to_f32", to, &[term]),
             DType::F16 if rounds => self.apply("to_f16", to, &[term]),
             DType::BF16 if rounds => self.apply("to_bf16", to, &[term]),
             _ => self.apply("", to, &[term]),
@@ -92,10 +94,12 @@ impl Formula {
         self.terms.iter().filter_map(|term| if let Definition::Load(operand) = &term.0 { Some(operand) } else { None })
     }
 
-    /// The operand, if the formula does nothing but read it.
+    /// The operand, if the formula is one node that only copies it. Values that are decoded first are no copy.
     pub fn as_copy(&self) -> Option<&Operand> {
-        let is_idle = |term: &(Definition, Scalar)| matches!(term.0, Definition::Call("", ..));
-        self.loads().next().filter(|_| self.terms[1..].iter().all(is_idle))
+        match &self.terms[..] {
+            [(Definition::Load(operand), _), (Definition::Call("", ..), _)] => Some(operand),
+            _ => None,
+        }
     }
 
     /// The operand with the most bytes to read, whose layout a kernel should follow.

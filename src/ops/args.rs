@@ -37,7 +37,7 @@ pub fn is_i32(number: f64) -> bool {
 
 /// Whether the integer type `dtype` has `number` among its values.
 pub fn holds(dtype: DType, number: f64) -> bool {
-    is_i32(number) && (dtype == DType::I32 || (0.0..=if dtype == DType::Bool { 1.0 } else { 255.0 }).contains(&number))
+    is_i32(number) && dtype.integer_range().contains(&number)
 }
 
 /// The dtype of a result made from `operands`: theirs where they agree, and `F32` where they do not.

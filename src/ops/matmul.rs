@@ -96,7 +96,7 @@ impl Product {
         let [a, b] = [0, 1].map(|side| spaces[side].access(&operands[side]));
         let size @ [batches, m, n, k] = [a.extent(0), a.extent(1), b.extent(1), a.extent(2)];
         let dtypes = [a.dtype(), b.dtype()];
-        if k == 0 || dtypes.iter().all(|dtype| dtype.is_integer()) {
+        if k == 0 || task.inputs.iter().all(|input| input.1.dtype.is_integer()) {
             return arranged.lower_as_sum(cx, task);
         }
 
@@ -143,7 +143,8 @@ impl Arranged {
                 .for_each(|(&axis, &stride)| strides[axis] = stride);
             source.load(operand.viewed(|layout| Layout { shape: shape.clone(), strides, offset: layout.offset }))
         });
-        let scalar = if a.dtype.is_integer() && b.dtype.is_integer() { Scalar::Int } else { Scalar::Float };
+        let scalar =
+            if task.inputs.iter().all(|input| input.1.dtype.is_integer()) { Scalar::Int } else { Scalar::Float };
         source.apply("multiply", scalar, &factors);
         Rows { fold: Fold::Sum, scalar, source: &source, space: Space::new([], 0..rank, [rank]), length, count: length }
             .lower(cx, &task.sink)

@@ -107,8 +107,10 @@ impl Op {
             Self::Reduce(reduce) if reduce.fold != Fold::Mean => first,
             Self::Pool(pool) if !pool.is_average => first,
             Self::Resize(resize) if resize.is_nearest => first,
-            Self::Product(_) if operands[1].is_integer() => first,
-            Self::Pad(_) | Self::Gather { .. } => first,
+            Self::Product(_) => self.affine_scalar(operands),
+            Self::Map(Map::Cpy) | Self::Pad(_) | Self::Gather { .. } => first,
+            Self::Map(Map::Binary(function, _)) if function.compares() => Scalar::Int,
+            Self::Map(map) => map.scalar(),
             _ => Scalar::Float,
         }
     }

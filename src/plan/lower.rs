@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::fuse::Groups;
 use super::storage::{self, Buffer, Home};
-use super::{Plan, Port, Step, tasks};
+use super::{Fate, Plan, Port, Step, tasks};
 use crate::error::{Error, Result, unsupported};
 use crate::ir::{Ir, NodeId};
 use crate::kernel::{Extra, Lowering, check_len, check_size};
@@ -55,7 +55,7 @@ pub fn lower(ir: &Ir, groups: &Groups, target: &Target) -> Result<Plan> {
                 Extra::Scratch { bytes } if node.is_constant => (bytes, Home::LoadScratch),
                 Extra::Scratch { bytes } => (bytes, Home::Arena { arena: 0, offset: 0 }),
             };
-            Buffer { name: format!("{}:scratch", task.node.name), bytes, home }
+            Buffer { name: format!("{}:scratch", task.node.name), form: None, bytes, home }
         }));
         for mut dispatch in cx.dispatches {
             // Equal programs are shared, which keeps a plan of many like layers small.
@@ -95,5 +95,11 @@ pub fn lower(ir: &Ir, groups: &Groups, target: &Target) -> Result<Plan> {
         }
     }
     plan.outputs = ir.outputs.iter().map(|(name, id)| port(name, *id)).collect();
+    let fate = |id: &Option<NodeId>| match *id {
+        None => Fate::Rewritten,
+        Some(id) if groups.is_inlined[ir[id].base.index()] => Fate::Fused,
+        Some(id) => Fate::Stored(tasks::operand(ir, id)),
+    };
+    plan.fates = ir.written.iter().map(fate).collect();
     Ok(plan)
 }

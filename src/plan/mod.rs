@@ -3,6 +3,7 @@
 mod barriers;
 mod batch_norm;
 mod copies;
+mod dot;
 mod encode;
 mod fuse;
 mod layout;
@@ -26,7 +27,7 @@ pub(crate) use storage::{Buffer, Home};
 
 use crate::error::{Result, unsupported};
 use crate::ir::{Ir, Node};
-use crate::kernel::{BufferId, Dispatch};
+use crate::kernel::{BufferId, Dispatch, Operand};
 use crate::target::Target;
 use crate::tensor::DType;
 use crate::text;
@@ -34,6 +35,7 @@ use crate::text;
 pub(crate) fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
     let mut folded = Vec::new();
     let mut ir = prune(ir);
+    ir.written = ir.dag.node_indices().map(Some).collect();
     if target.fuses {
         ir = prune(&batch_norm::fold(&ir, &mut folded));
         ir = prune(&siblings::join(&ir, target, &mut folded));
@@ -84,6 +86,20 @@ pub struct Plan {
     /// The size of each allocation that holds intermediates. There are several if one would be too large.
     pub(crate) arenas: Vec<u64>,
     pub(crate) peak_live_bytes: u64,
+    /// Of each node of the graph, once that is pruned.
+    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+    pub(crate) fates: Vec<Fate>,
+}
+
+/// What a plan does with a node of the graph as it was written.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+pub(crate) enum Fate {
+    Stored(Operand),
+    /// It stays in the registers of another node's kernel.
+    Fused,
+    /// A rule has replaced it, and nothing has its value.
+    Rewritten,
 }
 
 /// A row-major tensor that the host can reach.
@@ -132,6 +148,12 @@ impl Step {
         &self.node
     }
 
+    /// The calls that lead to that node, with `[*]` for any round, such as `all[*].mlp`. Outside blocks it is empty.
+    pub fn block(&self) -> String {
+        let path = self.node.split(':').next().unwrap_or_default();
+        print::without_rounds(path.rsplit_once('.').unwrap_or_default().0)
+    }
+
     /// That node's op, as a graph file names it.
     pub fn op(&self) -> &str {
         self.op
@@ -177,9 +199,9 @@ impl Folded {
 impl Plan {
     /// A plan with no steps yet.
     fn new(target: &Target, buffers: Vec<Buffer>) -> Self {
-        let (inputs, outputs, states, load_steps, steps, folded, arenas) = Default::default();
+        let (inputs, outputs, states, load_steps, steps, folded, arenas, fates) = Default::default();
         let target = target.name().to_owned();
-        Self { target, buffers, inputs, outputs, states, load_steps, steps, folded, arenas, peak_live_bytes: 0 }
+        Self { target, buffers, inputs, outputs, states, load_steps, steps, folded, arenas, fates, peak_live_bytes: 0 }
     }
 
     /// The name of the target that it was made for.
@@ -214,8 +236,11 @@ impl Plan {
 
     /// All the device memory that a run needs: the arena, inputs, state and constants.
     pub fn device_bytes(&self) -> u64 {
-        let ports = self.inputs.iter().chain(&self.states).map(|port| self.buffers[port.buffer.0].bytes);
-        self.arena_bytes() + self.constant_bytes() + ports.sum::<u64>()
+        self.arena_bytes() + self.constant_bytes() + self.bytes_of(&self.inputs) + self.bytes_of(&self.states)
+    }
+
+    fn bytes_of(&self, ports: &[Port]) -> u64 {
+        ports.iter().map(|port| self.buffers[port.buffer.0].bytes).sum()
     }
 
     fn constant_bytes(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! A plan as text, JSON and DOT.
+//! A plan as text and as JSON.
 
 use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
@@ -36,51 +36,20 @@ impl Plan {
         format!("{plan:#}")
     }
 
-    /// The steps and what flows between them, for Graphviz. Inserted steps are yellow, and load steps dashed.
-    pub fn to_dot(&self) -> String {
-        // Graphviz also reads entities such as `&lt;` in labels.
-        let escape = |line: &str| printable(line).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
-        let label = |lines: &[String]| lines.iter().map(|line| escape(line)).collect::<Vec<_>>().join("\\n");
-        let mut dot = format!("digraph plan {{\n  label=\"target {}\";\n", escape(&self.target));
-        dot +=
-            "  graph [fontname=sans];\n  node [fontname=sans, shape=box, style=\"rounded,filled\", fillcolor=white];\n";
-        let mut makers = HashMap::<BufferId, Vec<String>>::new();
-        let connect = |dot: &mut String, makers: &mut HashMap<_, Vec<String>>, buffer: BufferId, to: &str| {
-            let made = makers.entry(buffer).or_insert_with(|| {
-                let name = escape(&self.buffers[buffer.0].name);
-                *dot += &format!("  source{} [label=\"{name}\", shape=ellipse];\n", buffer.0);
-                vec![format!("source{}", buffer.0)]
-            });
-            made.iter().for_each(|from| *dot += &format!("  {from} -> {to};\n"));
-        };
-        let absorbed = self.absorbed();
-        for (index, step) in self.load_steps.iter().chain(&self.steps).enumerate() {
-            let (id, mut lines) =
-                (format!("step{index}"), vec![format!("{} {}", step.op, step.node), step.kernel().to_owned()]);
-            lines.extend(step.inserted.clone());
-            lines.extend(
-                absorbed
-                    .get(step.node())
-                    .into_iter()
-                    .flatten()
-                    .map(|folded| format!("+ {} {}", folded.op, folded.node)),
-            );
-            let colour = if step.inserted.is_some() { ", fillcolor=lightyellow" } else { "" };
-            let style = if index < self.load_steps.len() { ", style=\"rounded,filled,dashed\"" } else { "" };
-            dot += &format!("  {id} [label=\"{}\"{colour}{style}];\n", label(&lines));
-            distinct(&step.dispatch.reads).for_each(|buffer| connect(&mut dot, &mut makers, buffer, &id));
-            distinct(&step.dispatch.writes).for_each(|buffer| makers.entry(buffer).or_default().push(id.clone()));
-        }
-        for (index, output) in self.outputs.iter().enumerate() {
-            dot +=
-                &format!("  output{index} [label=\"{}\", shape=ellipse, fillcolor=lightblue];\n", escape(&output.name));
-            connect(&mut dot, &mut makers, output.buffer, &format!("output{index}"));
-        }
-        dot + "}\n"
+    /// The last line of its text: how many steps and barriers it has, and how much memory it takes.
+    pub fn summary(&self) -> String {
+        let (steps, barriers) = (counted(self.steps.len(), "step"), counted(self.barriers(), "barrier"));
+        let [arena, peak, constants] = [self.arena_bytes(), self.peak_live_bytes, self.constant_bytes()].map(bytes);
+        let [inputs, state, all] =
+            [self.bytes_of(&self.inputs), self.bytes_of(&self.states), self.device_bytes()].map(bytes);
+        format!(
+            "{steps}, {barriers}; {all} in all: arena {arena} (peak live {peak}), constants {constants}, \
+             inputs {inputs}, state {state}"
+        )
     }
 
     /// The folded nodes, by the name of the node that does their work.
-    fn absorbed(&self) -> HashMap<&str, Vec<&Folded>> {
+    pub(super) fn absorbed(&self) -> HashMap<&str, Vec<&Folded>> {
         let mut absorbed = HashMap::<_, Vec<_>>::new();
         self.folded.iter().for_each(|folded| absorbed.entry(folded.into.as_str()).or_default().push(folded));
         absorbed
@@ -132,7 +101,17 @@ impl Plan {
     }
 }
 
-fn distinct(regions: &[Region]) -> impl Iterator<Item = BufferId> {
+/// `path` with `[*]` in place of each round's number.
+pub(super) fn without_rounds(path: &str) -> String {
+    let mut parts = path.split('[');
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |path, part| match part.split_once(']') {
+        Some((round, rest)) if round.parse::<usize>().is_ok() => format!("{path}[*]{rest}"),
+        _ => format!("{path}[{part}"),
+    })
+}
+
+pub(super) fn distinct(regions: &[Region]) -> impl Iterator<Item = BufferId> {
     regions.iter().map(|region| region.buffer).collect::<IndexSet<_>>().into_iter()
 }
 
@@ -154,9 +133,6 @@ impl Display for Plan {
         let mut absorbed = self.absorbed();
         self.write_steps(f, "at load", &self.load_steps, &mut absorbed)?;
         self.write_steps(f, "each run", &self.steps, &mut absorbed)?;
-        let (steps, barriers) = (counted(self.steps.len(), "step"), counted(self.barriers(), "barrier"));
-        let (arena, peak, constants) =
-            (bytes(self.arena_bytes()), bytes(self.peak_live_bytes), bytes(self.constant_bytes()));
-        write!(f, "\n{steps}, {barriers}; arena {arena} (peak live {peak}), constants {constants}")
+        write!(f, "\n{}", self.summary())
     }
 }

@@ -11,6 +11,8 @@ use crate::tensor::{DType, Data};
 #[derive(Clone, Debug)]
 pub struct Buffer {
     pub name: String,
+    /// The dtype and shape of its node, unless it is scratch.
+    pub form: Option<(DType, Vec<usize>)>,
     pub bytes: u64,
     pub home: Home,
 }
@@ -69,7 +71,7 @@ pub fn buffers(ir: &Ir, is_inlined: &[bool]) -> Vec<Buffer> {
             _ if node.is_constant => Home::Constant { recipe, data: None },
             _ => Home::Arena { arena: 0, offset: 0 },
         };
-        Buffer { name: node.name.clone(), bytes: node.bytes(), home }
+        Buffer { name: node.name.clone(), form: Some((node.dtype, node.shape().to_vec())), bytes: node.bytes(), home }
     });
     buffers.collect()
 }

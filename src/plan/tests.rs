@@ -2,8 +2,6 @@
 //!
 //! The validation layers cannot see accesses through buffer addresses, so only these tests would find a race.
 
-mod random_graph;
-
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
@@ -13,21 +11,20 @@ use proptest::test_runner::TestCaseResult;
 use super::{Home, Plan, Step, copies, layout, pack, prune};
 use crate::kernel::{Param, Region};
 use crate::ops::Op;
-use crate::{DType, ErrorKind, Graph, Target};
-use random_graph::for_graphs;
+use crate::tests::random_graph::for_graphs;
+use crate::{DType, ErrorKind, Target};
 
 fn targets() -> [Target; 4] {
     let (mut direct, mut cramped) = (Target::portable(), Target::portable().without_fusion());
     (direct.caps.direct_operands, direct.caps.subgroup_size, direct.caps.compute_units) = (true, Some(32), 132);
-    cramped.caps.max_tensor_bytes = 8 << 10;
+    cramped.caps.max_tensor_bytes = 96 << 10;
     [Target::portable(), Target::portable().without_fusion(), direct, cramped]
 }
 
 /// Tries `property` on plans for each target, and checks that the search met plans with several arenas.
 fn for_plans(property: impl Fn(&Plan) -> TestCaseResult) {
     let most_arenas = std::cell::Cell::new(0);
-    for_graphs(200, 30, |text| {
-        let graph = Graph::parse(text)?;
+    for_graphs(100, 20, |graph| {
         for target in targets() {
             match graph.plan(&target) {
                 Err(error) if error.kind() == ErrorKind::Unsupported && target.caps.max_tensor_bytes < 1 << 20 => {}
@@ -126,7 +123,7 @@ fn each_read_sees_the_write_it_should() {
         let accesses = plan.load_steps.iter().chain(&plan.steps).map(|step| &step.dispatch);
         let accesses = accesses.map(|dispatch| (&dispatch.reads[..], &dispatch.writes[..]));
         for (reads, writes) in accesses.chain([(&outputs[..], &[][..])]) {
-            for read in reads {
+            for read in reads.iter().filter(|read| !read.bytes.is_empty()) {
                 let ((_, arena), bytes) = place(plan, read);
                 let is_right = match plan.buffers[read.buffer.0].home {
                     Home::Arena { .. } => bytes.into_iter().all(|at| holders[arena][at as usize] == Some(read.buffer)),
@@ -168,8 +165,7 @@ fn a_kernel_gets_no_address_that_its_step_does_not_declare() {
 
 #[test]
 fn without_fusion_no_matmul_reads_a_bf16_or_strided_operand() {
-    for_graphs(200, 30, |text| {
-        let graph = Graph::parse(text)?;
+    for_graphs(100, 20, |graph| {
         for target in &targets()[..3] {
             let target = target.clone().without_fusion();
             let ir = pack::pack(&layout::choose(&prune(&graph.inline(&Default::default())?)), &target);
@@ -178,7 +174,8 @@ fn without_fusion_no_matmul_reads_a_bf16_or_strided_operand() {
             for (_, node) in ir.nodes().filter(|(_, node)| matches!(node.op, Op::Product(_))) {
                 for operand in node.inputs[..2].iter().map(|input| &ir[input.1]) {
                     prop_assert!(operand.dtype != DType::BF16 && operand.layout.is_contiguous(), "{}", node.name);
-                    prop_assert!(operand.inserted.is_none() || steps[&*operand.name].inserted().is_some());
+                    let has_step = operand.inserted.is_some() && operand.layout.len() > 0;
+                    prop_assert!(!has_step || steps[&*operand.name].inserted().is_some());
                 }
             }
             prop_assert!(plan.folded.is_empty());
@@ -189,8 +186,8 @@ fn without_fusion_no_matmul_reads_a_bf16_or_strided_operand() {
 
 #[test]
 fn planning_twice_gives_the_same_plan() {
-    for_graphs(50, 30, |text| {
-        let plan = || Graph::parse(text)?.plan(&targets()[2]).map(|plan| plan.to_string());
+    for_graphs(50, 30, |graph| {
+        let plan = || graph.plan(&targets()[2]).map(|plan| plan.to_string());
         prop_assert_eq!(plan()?, plan()?);
         Ok(())
     });

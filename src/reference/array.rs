@@ -1,13 +1,23 @@
-//! The reference's tensor: f64 values in row-major order, reached by coordinates alone.
+//! The reference's tensor: numbers in row-major order, reached by coordinates alone.
 
 use rayon::prelude::*;
 
+use super::real::Real;
 use crate::limits::RANK;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Array {
     pub shape: Vec<usize>,
     pub values: Vec<f64>,
+    /// One for each value, or none if all are exact.
+    errors: Vec<f64>,
+}
+
+/// Neighbouring elements of an array. `errors` is empty if they are exact.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub values: &'a [f64],
+    pub errors: &'a [f64],
 }
 
 /// Coordinates, of which as many are used as there are axes.
@@ -23,27 +33,64 @@ pub fn point(shape: &[usize], mut index: usize) -> Point {
 }
 
 impl Array {
-    /// The array that holds `value(coordinates)` everywhere.
-    pub fn from_fn(shape: &[usize], value: impl Fn(&[usize]) -> f64 + Sync) -> Self {
+    pub fn exact(shape: &[usize], values: Vec<f64>) -> Self {
+        Self { shape: shape.to_vec(), values, errors: Vec::new() }
+    }
+
+    fn new(shape: &[usize], (values, errors): (Vec<f64>, Vec<f64>)) -> Self {
+        let is_exact = errors.iter().all(|&error| error == 0.0);
+        Self { shape: shape.to_vec(), values, errors: if is_exact { Vec::new() } else { errors } }
+    }
+
+    /// The array that holds `element(index)` at each row-major index.
+    pub fn from_indices(shape: &[usize], element: impl Fn(usize) -> Real + Sync + Send) -> Self {
         let indices = (0..shape.iter().product()).into_par_iter().with_min_len(64);
-        Self {
-            shape: shape.to_vec(),
-            values: indices.map(|index| value(&point(shape, index)[..shape.len()])).collect(),
-        }
+        Self::new(shape, indices.map(element).map(|real| (real.value, real.error)).unzip())
+    }
+
+    /// The array that holds `element(coordinates)` everywhere.
+    pub fn from_fn(shape: &[usize], element: impl Fn(&[usize]) -> Real + Sync + Send) -> Self {
+        Self::from_indices(shape, |index| element(&point(shape, index)[..shape.len()]))
+    }
+
+    /// The array whose row number `index` is `row(index)`, where rows are `length` long. The last may be shorter.
+    pub fn from_rows(shape: &[usize], length: usize, row: impl Fn(usize) -> Vec<Real> + Sync) -> Self {
+        let len = shape.iter().product();
+        let (mut values, mut errors) = (vec![0.0; len], vec![0.0; len]);
+        let rows = values.par_chunks_mut(length.max(1)).zip(errors.par_chunks_mut(length.max(1)));
+        rows.enumerate().for_each(|(index, (values, errors))| {
+            for ((value, error), real) in values.iter_mut().zip(errors).zip(row(index)) {
+                (*value, *error) = (real.value, real.error);
+            }
+        });
+        Self::new(shape, (values, errors))
+    }
+
+    pub fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    /// The element at a row-major index.
+    pub fn get(&self, index: usize) -> Real {
+        Real { value: self.values[index], error: self.errors.get(index).copied().unwrap_or(0.0) }
     }
 
     /// The element at `coordinates`, which broadcast: extra leading ones are ignored, as are those of unit axes.
-    pub fn at(&self, coordinates: &[usize]) -> f64 {
+    pub fn at(&self, coordinates: &[usize]) -> Real {
         let own = coordinates[coordinates.len() - self.shape.len()..].iter().zip(&self.shape);
-        self.values[own.fold(0, |index, (&coordinate, &size)| index * size + if size == 1 { 0 } else { coordinate })]
+        self.get(own.fold(0, |index, (&coordinate, &size)| index * size + if size == 1 { 0 } else { coordinate }))
     }
 
     /// The element at `coordinates` once `change` has been applied to them.
-    pub fn at_changed(&self, coordinates: &[usize], change: impl FnOnce(&mut Point)) -> f64 {
+    pub fn at_changed(&self, coordinates: &[usize], change: impl FnOnce(&mut Point)) -> Real {
         let mut changed = [0; RANK];
         changed[..coordinates.len()].copy_from_slice(coordinates);
         change(&mut changed);
         self.at(&changed[..self.shape.len()])
+    }
+
+    pub fn map(&self, function: impl Fn(Real) -> Real + Sync + Send) -> Self {
+        Self::from_indices(&self.shape, |index| function(self.get(index)))
     }
 
     pub fn permuted(&self, axes: &[usize]) -> Self {
@@ -53,30 +100,48 @@ impl Array {
         })
     }
 
+    /// This array with two axes exchanged.
+    pub fn swapped(&self, one: usize, other: usize) -> Self {
+        let mut axes = Vec::from_iter(0..self.shape.len());
+        axes.swap(one, other);
+        self.permuted(&axes)
+    }
+
     pub fn reshaped(self, shape: &[usize]) -> Self {
         Self { shape: shape.to_vec(), ..self }
     }
 
     /// Row number `index`, where rows are `length` long.
-    pub fn row(&self, index: usize, length: usize) -> &[f64] {
-        &self.values[index * length..][..length]
+    pub fn row(&self, index: usize, length: usize) -> Row<'_> {
+        let range = index * length..(index + 1) * length;
+        Row { values: &self.values[range.clone()], errors: self.errors.get(range).unwrap_or_default() }
+    }
+
+    /// All of its elements, as one row.
+    pub fn all(&self) -> Row<'_> {
+        self.row(0, self.len())
     }
 }
 
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    // Separate sums, which the compiler can keep in one vector.
-    let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-    let sums =
-        a_chunks.iter().zip(b_chunks).fold([0.0; 8], |sums, (a, b)| std::array::from_fn(|i| sums[i] + a[i] * b[i]));
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).fold(0.0, |total, value| total + value)
+/// A vector.
+impl FromIterator<Real> for Array {
+    fn from_iter<I: IntoIterator<Item = Real>>(elements: I) -> Self {
+        let (values, errors): (Vec<f64>, Vec<f64>) = elements.into_iter().map(|real| (real.value, real.error)).unzip();
+        Self::new(&[values.len()], (values, errors))
+    }
 }
 
-/// The larger, or NaN if either is.
-pub fn larger(a: f64, b: f64) -> f64 {
-    if a.is_nan() || a > b { a } else { b }
-}
+impl Row<'_> {
+    pub fn get(self, index: usize) -> Real {
+        Real { value: self.values[index], error: self.errors.get(index).copied().unwrap_or(0.0) }
+    }
 
-/// The smaller, or NaN if either is.
-pub fn smaller(a: f64, b: f64) -> f64 {
-    if a.is_nan() || a < b { a } else { b }
+    pub fn iter(self) -> impl Iterator<Item = Real> + Clone {
+        (0..self.values.len()).map(move |index| self.get(index))
+    }
+
+    /// Its first `count` elements.
+    pub fn first(self, count: usize) -> Self {
+        Self { values: &self.values[..count], errors: self.errors.get(..count).unwrap_or_default() }
+    }
 }

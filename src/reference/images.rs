@@ -1,14 +1,14 @@
 //! Convolutions, pools and resizing.
 
-use rayon::prelude::*;
-
-use super::Operands;
-use super::array::{Array, dot, larger, point};
+use super::array::{Array, Row, point};
+use super::operands::Operands;
+use super::real::{ELEMENTARY, Real};
+use super::sums::{dot, sum};
 use crate::ops::{Conv, ConvKind, Pool, Resize, Window};
 
 /// One channel of one image.
 struct Plane<'a> {
-    values: &'a [f64],
+    values: Row<'a>,
     size: [i64; 2],
 }
 
@@ -20,21 +20,22 @@ impl<'a> Plane<'a> {
         }
     }
 
-    fn pixel(&self, [y, x]: [i64; 2]) -> Option<f64> {
+    fn pixel(&self, [y, x]: [i64; 2]) -> Option<Real> {
         ((0..self.size[0]).contains(&y) && (0..self.size[1]).contains(&x))
-            .then(|| self.values[(y * self.size[1] + x) as usize])
+            .then(|| self.values.get((y * self.size[1] + x) as usize))
     }
 
     /// The bilinear blend at a point, with zeros outside.
-    fn sample(&self, [y, x]: [f64; 2]) -> f64 {
+    fn sample(&self, [y, x]: [f64; 2]) -> Real {
         if !(y > -1.0 && y < self.size[0] as f64 && x > -1.0 && x < self.size[1] as f64) {
-            return 0.0;
+            return Real::ZERO;
         }
         let corners = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]].map(|[dy, dx]| [y.floor() + dy, x.floor() + dx]);
         let share = |[cy, cx]: [f64; 2]| {
-            (1.0 - (y - cy).abs()) * (1.0 - (x - cx).abs()) * self.pixel([cy as i64, cx as i64]).unwrap_or(0.0)
+            let weight = Real::new((1.0 - (y - cy).abs()) * (1.0 - (x - cx).abs()), ELEMENTARY);
+            weight * self.pixel([cy as i64, cx as i64]).unwrap_or_default()
         };
-        corners.into_iter().map(share).sum()
+        sum(corners.map(share))
     }
 }
 
@@ -58,7 +59,7 @@ pub fn conv(conv: &Conv, operands: &Operands) -> Array {
     let input = |image: usize, channel: usize, at: [usize; 2], tap: usize| {
         let plane = Plane::of(x, image, channel);
         match conv.kind {
-            ConvKind::Plain => plane.pixel(under(window, at, tap)).unwrap_or(0.0),
+            ConvKind::Plain => plane.pixel(under(window, at, tap)).unwrap_or_default(),
             ConvKind::Transposed => {
                 // The input pixel that this tap carries to `at`, if there is one.
                 let (first, stride) = (under(window, [0, 0], tap), window.stride.map(|stride| stride as i64));
@@ -66,40 +67,39 @@ pub fn conv(conv: &Conv, operands: &Operands) -> Array {
                 plane
                     .pixel([y / stride[0], x / stride[1]])
                     .filter(|_| y % stride[0] == 0 && x % stride[1] == 0)
-                    .unwrap_or(0.0)
+                    .unwrap_or_default()
             }
             ConvKind::Deformable { offset_groups, .. } => {
                 let (plane_index, base) =
                     (channel / (conv.channels / offset_groups) * taps + tap, under(window, at, tap));
                 let offset = |axis: usize| operands.get("offset").at(&[image, 2 * plane_index + axis, at[0], at[1]]);
-                let mask = operands.optional("mask").map_or(1.0, |mask| mask.at(&[image, plane_index, at[0], at[1]]));
-                mask * plane.sample([0, 1].map(|axis| (base[axis] as f32 + offset(axis) as f32).into()))
+                let sample = plane.sample([0, 1].map(|axis| (base[axis] as f32 + offset(axis).value as f32).into()));
+                operands.optional("mask").map_or(sample, |mask| sample * mask.at(&[image, plane_index, at[0], at[1]]))
             }
         }
     };
 
     let by_pixel = [shape[0], shape[2], shape[3], shape[1]];
-    let mut values = vec![0.0; operands.node.layout.len()];
-    values.par_chunks_mut(shape[1]).enumerate().for_each(|(position, results)| {
+    let narrowed = operands.narrowed(matches!(conv.kind, ConvKind::Deformable { .. }));
+    let pixel = |position: usize| {
         let [image, y, x, ..] = point(&by_pixel[..3], position);
-        let patch = Array {
-            shape: Vec::new(),
-            values: (0..conv.channels * taps).map(|k| input(image, k / taps, [y, x], k % taps)).collect(),
-        };
-        for (output, result) in results.iter_mut().enumerate() {
-            let depth = group_inputs * taps;
-            *result = dot(patch.row(output / group_outputs, depth), weights.row(output, depth))
-                + operands.element("bias", output, 0.0);
-        }
-    });
-    Array { shape: by_pixel.to_vec(), values }.permuted(&[0, 3, 1, 2])
+        let patch = Array::from_iter((0..conv.channels * taps).map(|k| input(image, k / taps, [y, x], k % taps)));
+        let depth = group_inputs * taps;
+        let product = |output| dot(patch.row(output / group_outputs, depth), weights.row(output, depth), narrowed);
+        (0..shape[1]).map(|output| operands.biased(product(output), output)).collect()
+    };
+    Array::from_rows(&by_pixel, shape[1], pixel).permuted(&[0, 3, 1, 2])
 }
 
 pub fn pool(Pool { window, is_average }: &Pool, operands: &Operands) -> Array {
     Array::from_fn(operands.shape(), |at| {
         let plane = Plane::of(operands.get("x"), at[0], at[1]);
         let covered = (0..window.taps()).filter_map(|tap| plane.pixel(under(window, [at[2], at[3]], tap)));
-        if *is_average { covered.sum::<f64>() / window.taps() as f64 } else { covered.fold(f64::NEG_INFINITY, larger) }
+        if *is_average {
+            sum(covered) / Real::from(window.taps() as f64)
+        } else {
+            covered.fold(f64::NEG_INFINITY.into(), Real::larger)
+        }
     })
 }
 

@@ -1,7 +1,7 @@
 //! The ops that only move elements.
 
-use super::Operands;
 use super::array::Array;
+use super::operands::Operands;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ops::{Pad, PadMode, View};
 
@@ -18,10 +18,10 @@ pub fn view(view: &View, operands: &Operands) -> Array {
 }
 
 pub fn concat(axis: usize, operands: &Operands) -> Array {
-    let (shape, parts) = (operands.shape(), || operands.arrays.iter().map(|operand| operand.1));
+    let (shape, parts) = (operands.shape(), || operands.all.iter().map(|operand| operand.array));
     let outer: usize = shape[..axis].iter().product();
-    let rows = (0..outer).flat_map(|index| parts().flat_map(move |part| part.row(index, part.values.len() / outer)));
-    Array { shape: shape.to_vec(), values: rows.copied().collect() }
+    let rows = (0..outer).flat_map(|index| parts().flat_map(move |part| part.row(index, part.len() / outer).iter()));
+    Array::from_iter(rows).reshaped(shape)
 }
 
 pub fn pad(pad: &Pad, operands: &Operands) -> Array {
@@ -37,7 +37,7 @@ pub fn pad(pad: &Pad, operands: &Operands) -> Array {
     };
     Array::from_fn(operands.shape(), |at| {
         let sources: Option<Vec<usize>> = at.iter().enumerate().map(|(axis, &index)| source(axis, index)).collect();
-        sources.map_or(pad.value, |sources| x.at(&sources))
+        sources.map_or(pad.value.into(), |sources| x.at(&sources))
     })
 }
 
@@ -48,7 +48,7 @@ pub fn gather(axis: usize, operands: &Operands) -> Result<Array> {
     }
     let after = axis + indices.shape.len();
     Ok(Array::from_fn(operands.shape(), |at| {
-        x.at(&[&at[..axis], &[indices.at(&at[axis..after]) as usize], &at[after..]].concat())
+        x.at(&[&at[..axis], &[indices.at(&at[axis..after]).value as usize], &at[after..]].concat())
     }))
 }
 

@@ -1,8 +1,9 @@
 //! Reductions, softmax and norms. Each first moves the axes it works along to the end.
 
-use super::Operands;
-use super::array::{Array, dot, larger, smaller};
-use super::pointwise::wrapped;
+use super::array::{Array, Row};
+use super::operands::Operands;
+use super::real::{ROUNDING, Real};
+use super::sums::{integer_sum, sum};
 use crate::ops::{Fold, Norm, Reduce};
 
 pub fn reduce(Reduce { fold, axes }: &Reduce, operands: &Operands) -> Array {
@@ -10,55 +11,71 @@ pub fn reduce(Reduce { fold, axes }: &Reduce, operands: &Operands) -> Array {
     let order: Vec<usize> =
         (0..x.shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
     let (rows, length) = (x.permuted(&order), axes.iter().map(|&axis| x.shape[axis]).product());
-    let folded = Array::from_fn(&[operands.node.layout.len()], |at| {
-        let row = rows.row(at[0], length).iter().copied();
+    Array::from_indices(operands.shape(), |index| {
+        let row = rows.row(index, length);
         match fold {
-            Fold::Sum if operands.are_integers() => wrapped(row.map(|value| value as i64).sum()),
-            Fold::Sum => row.fold(0.0, |total, value| total + value),
-            Fold::Mean => row.sum::<f64>() / length as f64,
-            Fold::Max => row.fold(f64::NEG_INFINITY, larger),
-            Fold::Min => row.fold(f64::INFINITY, smaller),
-            Fold::ArgMax => {
-                let top = row.clone().fold(f64::NEG_INFINITY, larger);
-                row.take_while(|&value| value != top && !value.is_nan()).count() as f64
-            }
+            Fold::Sum if operands.all[0].dtype.is_integer() => integer_sum(row.iter()),
+            Fold::Sum => sum(row.iter()),
+            Fold::Mean => mean(row.iter(), length),
+            Fold::Max => largest(row),
+            Fold::Min => row.iter().fold(f64::INFINITY.into(), Real::smaller),
+            Fold::ArgMax => place_of_largest(row),
         }
-    });
-    folded.reshaped(operands.shape())
+    })
 }
 
-/// Replaces `row` by its softmax. A row of -inf alone becomes zeros.
-pub fn softmax(row: &mut [f64]) {
-    let top = row.iter().copied().fold(f64::NEG_INFINITY, larger);
-    if top == f64::NEG_INFINITY {
-        return row.fill(0.0);
+fn mean(terms: impl Iterator<Item = Real>, count: usize) -> Real {
+    sum(terms) / Real::from(count as f64).computed(ROUNDING)
+}
+
+fn largest(row: Row) -> Real {
+    row.iter().fold(f64::NEG_INFINITY.into(), Real::larger)
+}
+
+/// The first of the largest. Any other place is accepted whose value, within its error, might be larger.
+fn place_of_largest(row: Row) -> Real {
+    let top = largest(row).value;
+    let first = row.values.iter().position(|&value| value == top || value.is_nan()).unwrap_or(0);
+    let winner = row.get(first).flushable();
+    let is_rival = |&place: &usize| {
+        let rival = row.get(place).flushable();
+        rival.error + winner.error > 0.0 && (rival.is_unknown() || winner.is_unknown() || rival.high() >= winner.low())
+    };
+    let farthest = (0..row.values.len()).filter(is_rival).map(|place| place.abs_diff(first)).max();
+    Real::new(first as f64, farthest.unwrap_or(0) as f64)
+}
+
+/// A row of -inf alone gives zeros.
+pub fn softmax(row: Row) -> Vec<Real> {
+    // Whatever is subtracted here cancels, so it counts as exact.
+    let top = Real::from(largest(row).value);
+    if top.value == f64::NEG_INFINITY && row.errors.iter().all(|&error| error == 0.0) {
+        return vec![Real::ZERO; row.values.len()];
     }
-    row.iter_mut().for_each(|value| *value = (*value - top).exp());
-    let total: f64 = row.iter().sum();
-    row.iter_mut().for_each(|value| *value /= total);
+    let weights: Vec<Real> = row.iter().map(|x| (x - top).exp()).collect();
+    let total = sum(weights.iter().copied());
+    weights.into_iter().map(|weight| weight / total).collect()
 }
 
 pub fn norm(norm: Norm, operands: &Operands) -> Array {
-    let mut x = operands.get("x").clone();
+    let x = operands.get("x");
     let last = x.shape.len() - 1;
     let (length, eps, affine_axis) = match norm {
         Norm::Softmax { axis } => {
-            let mut order: Vec<usize> = (0..=last).collect();
-            order.swap(axis, last);
-            let mut rows = x.permuted(&order);
-            rows.values.chunks_mut(x.shape[axis]).for_each(softmax);
-            return rows.permuted(&order);
+            let (rows, length) = (x.swapped(axis, last), x.shape[axis]);
+            return Array::from_rows(&rows.shape, length, |index| softmax(rows.row(index, length))).swapped(axis, last);
         }
         Norm::Layer { eps } | Norm::Rms { eps } => (x.shape[last], eps, last),
-        Norm::Group { groups, eps } => (x.values.len() / x.shape[0] / groups, eps, 1),
+        Norm::Group { groups, eps } => (x.len() / x.shape[0] / groups, eps, 1),
     };
-    for row in x.values.chunks_mut(length) {
-        let mean = if matches!(norm, Norm::Rms { .. }) { 0.0 } else { row.iter().sum::<f64>() / length as f64 };
-        row.iter_mut().for_each(|value| *value -= mean);
-        let deviation = (dot(row, row) / length as f64 + eps).sqrt();
-        row.iter_mut().for_each(|value| *value /= deviation);
-    }
-    Array::from_fn(&x.shape, |at| {
-        x.at(at) * operands.element("w", at[affine_axis], 1.0) + operands.element("bias", at[affine_axis], 0.0)
-    })
+    let normalised = Array::from_rows(&x.shape, length, |index| {
+        // Large integers are rounded on their way in.
+        let row = x.row(index, length).iter().map(|x| x.computed(ROUNDING));
+        let centre = if matches!(norm, Norm::Rms { .. }) { Real::ZERO } else { mean(row.clone(), length) };
+        let centred = row.map(move |x| x - centre);
+        let variance = mean(centred.clone().map(|x| x * x), length);
+        let deviation = (variance + Real::from(eps).computed(ROUNDING)).sqrt();
+        centred.map(|x| x / deviation).collect()
+    });
+    Array::from_fn(&x.shape, |at| operands.affine(normalised.at(at), at[affine_axis]))
 }

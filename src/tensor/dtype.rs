@@ -118,6 +118,24 @@ impl DType {
         matches!(self, F16 | BF16)
     }
 
+    /// The distance from 1 to the next larger value of a float type.
+    pub(crate) fn last_place(self) -> f64 {
+        match self {
+            F16 => half::f16::EPSILON.into(),
+            BF16 => half::bf16::EPSILON.into(),
+            _ => f32::EPSILON.into(),
+        }
+    }
+
+    /// The least and the greatest value of an integer type.
+    pub(crate) fn integer_range(self) -> std::ops::RangeInclusive<f64> {
+        match self {
+            Bool => 0.0..=1.0,
+            U8 => 0.0..=255.0,
+            _ => i32::MIN.into()..=i32::MAX.into(),
+        }
+    }
+
     /// Whether values can be converted to this type, and not only from it.
     pub(crate) const fn has_encoder(self) -> bool {
         !matches!(self, Q2_K | Q3_K | IQ4_NL | IQ4_XS)

@@ -73,6 +73,17 @@ impl Layout {
         }
     }
 
+    /// Where each element lies, in row-major order.
+    pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
+        let (runs, offset) = (self.runs(0..self.rank()), self.offset);
+        (0..self.len()).map(move |index| {
+            let step = |(rest, offset): (usize, usize), &(size, stride): &(usize, usize)| {
+                (rest / size, offset + rest % size * stride)
+            };
+            runs.iter().rev().fold((index, offset), step).1
+        })
+    }
+
     /// Whether the elements are in row-major order with no gaps.
     pub fn is_contiguous(&self) -> bool {
         self.len() == 0 || matches!(self.runs(0..self.rank())[..], [] | [(_, 1)])

@@ -139,8 +139,13 @@ impl Commands {
     }
 
     pub fn clear(&mut self, buffer: &Buffer) {
+        self.fill(buffer, 0);
+    }
+
+    /// Sets every 32-bit word of `buffer`.
+    pub fn fill(&mut self, buffer: &Buffer, word: u32) {
         // SAFETY: the buffer is recording.
-        unsafe { self.context.raw.cmd_fill_buffer(self.raw, buffer.raw, 0, vk::WHOLE_SIZE, 0) };
+        unsafe { self.context.raw.cmd_fill_buffer(self.raw, buffer.raw, 0, vk::WHOLE_SIZE, word) };
     }
 
     /// Runs `workgroups` of a launch, folded onto two axes where one cannot hold them.

@@ -41,7 +41,11 @@ fn recipe(plan: &Plan, id: BufferId) -> Option<u128> {
 impl Constants {
     /// The constants that runs of `plan` read.
     pub fn load(&mut self, device: &Device, plan: &Plan) -> Result<Loaded> {
-        let resident = plan.resident_constants();
+        self.load_these(device, plan, plan.resident_constants())
+    }
+
+    /// Any of the constants of `plan`, even those that a run does not read.
+    pub fn load_these(&mut self, device: &Device, plan: &Plan, resident: BTreeSet<BufferId>) -> Result<Loaded> {
         let cached = |id: &BufferId| Some((*id, self.by_recipe.get(&recipe(plan, *id)?)?.upgrade()?));
         let mut loaded: Loaded = resident.iter().filter_map(cached).collect();
 

@@ -20,6 +20,7 @@ mod requirements;
 mod session;
 mod staging;
 mod state;
+mod stepper;
 mod tensor;
 mod timing;
 mod trial;

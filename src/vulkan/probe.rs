@@ -101,8 +101,8 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice) -> Result<Probe,
         shared_bytes: limits.max_compute_shared_memory_size,
         push_constant_bytes: limits.max_push_constants_size.min(256),
         max_tensor_bytes: largest.into_iter().min().unwrap_or_default() / 256 * 256,
-        // A CPU's heap is a made-up figure, which its allocations may exceed.
-        memory_bytes: heaps.map(|heap| heap.size).max().filter(|_| !is_cpu),
+        // A CPU's heap is a made-up figure. Its allocations succeed until the host's memory is full.
+        memory_bytes: if is_cpu { crate::host::memory_bytes() } else { heaps.map(|heap| heap.size).max() },
         max_loop_rounds: (p12.driver_id == vk::DriverId::MESA_LLVMPIPE).then_some(65535),
         compute_units: query.compute_units(basic.device_type),
         subgroup_size,

@@ -16,6 +16,7 @@ use super::memory::{Buffer, HostBuffer};
 use super::state::States;
 use super::tensor::DeviceTensor;
 use crate::error::{Result, invalid};
+use crate::format::given_as;
 use crate::kernel::BufferId;
 use crate::plan::{Home, Plan, Port, submissions};
 use crate::tensor::Tensor;
@@ -38,6 +39,7 @@ pub struct Replay {
     launches: Vec<Launch>,
     /// For each of the plan's buffers that runs use: where it is.
     places: HashMap<BufferId, (Arc<Buffer>, u64)>,
+    arenas: Vec<Arc<Buffer>>,
     _spill: Option<Arc<Buffer>>,
     mailbox: HostBuffer,
     /// The status words, which are the start of the mailbox.
@@ -120,6 +122,7 @@ impl Replay {
             device: device.clone(),
             launches,
             places,
+            arenas,
             _spill: spill,
             mailbox,
             statuses,
@@ -195,11 +198,11 @@ impl Replay {
     ) -> Result<()> {
         for (input, slot) in self.plan.inputs.iter().zip(&self.input_mail) {
             let buffer = &self.places[&input.buffer].0;
-            match (
-                resident(&input.name),
-                host(&input.name).map(|tensor| tensor.convert(input.dtype)).transpose()?,
-                slot,
-            ) {
+            let converted = |tensor| {
+                given_as(tensor, input.dtype, &input.shape)
+                    .map_err(|error| error.context(format_args!("input {:?}", input.name)))
+            };
+            match (resident(&input.name), host(&input.name).map(converted).transpose()?, slot) {
                 (Some(tensor), ..) if tensor.dtype() != input.dtype => {
                     return Err(invalid!(
                         "the input {:?} must be {}, but {tensor:?} is on the device",
@@ -230,6 +233,30 @@ impl Replay {
             Some(Home::Status(error)) => Err(error.clone()),
             _ => Ok(()),
         }
+    }
+
+    /// Fills the arena with NaN, so that what a step fails to write cannot be right by chance.
+    pub fn poison_arena(&self) -> Result<()> {
+        self.device.stage(|stager| {
+            let commands = stager.commands(&Vec::from_iter(&self.arenas))?;
+            self.arenas.iter().for_each(|arena| commands.fill(arena, u32::MAX));
+            Ok(())
+        })
+    }
+
+    /// Runs one step alone, on the inputs of the last whole run.
+    pub fn run_step(&self, step: usize, budget: Option<u64>) -> Result<()> {
+        for piece in submissions::split(&self.plan.steps[step..=step], budget).into_iter().flatten() {
+            let launch = &self.launches[step];
+            self.device
+                .stage(|stager| stager.commands(&[]).map(|commands| commands.dispatch(launch, piece.workgroups)))?;
+        }
+        Ok(())
+    }
+
+    /// The device buffer that holds one of the plan's, and the offset there.
+    pub fn locate(&self, id: BufferId) -> Option<&(Arc<Buffer>, u64)> {
+        self.places.get(&id)
     }
 
     pub fn read_output(&mut self, index: usize) -> Result<Tensor> {

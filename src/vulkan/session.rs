@@ -10,13 +10,16 @@ use super::constants::Constants;
 use super::device::Device;
 use super::replay::Replay;
 use super::state::States;
+use super::stepper::Stepper;
 use super::tensor::DeviceTensor;
 use super::timing::{self, Timing};
 use crate::error::{Error, ErrorKind, Result, invalid};
-use crate::format::{Given, check_given};
+use crate::format::{Given, given_as};
 use crate::graph::Graph;
 use crate::ops::{Op, Source};
-use crate::plan::{Home, Plan};
+use crate::plan::{self, Home, Plan};
+use crate::reference::steps::{self, Run};
+use crate::reference::{self, Comparison};
 use crate::target::Target;
 use crate::tensor::{DType, Tensor, Tensors};
 use crate::text;
@@ -179,6 +182,39 @@ impl Session {
         self.finished()?.copy_output(index)
     }
 
+    /// Runs the graph once, and judges each of its steps against the CPU reference, on that step's own inputs.
+    ///
+    /// It gives a verdict on each output, and on each state at fault. The outputs can be read afterwards.
+    ///
+    /// ```
+    /// use graphrun::{Device, Graph, Session, Tensors};
+    /// let mut session = Session::new(&Device::open()?, &Graph::load("graphs/lora_merge.ron")?)?;
+    /// for verdict in session.check(&Tensors::new())? {
+    ///     assert!(verdict.passes(), "the first fault is in {:?}", verdict.node());
+    /// }
+    /// assert_eq!(session.output("merged")?.shape(), [512, 256]);
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn check(&mut self, inputs: &Tensors) -> Result<Vec<Comparison>> {
+        let ir = plan::prune(&self.graph.inline(&Signature::of(inputs, &[])?.given())?);
+        // The device's refusal says more than the host's.
+        self.graph.plan_for(&self.target, inputs)?;
+        reference::check_room(&ir).map_err(|error| self.graph.locate(error))?;
+        self.prepare(inputs, &[])?.poison_arena()?;
+        let old_state = self.states.download()?;
+        let (outputs, new_state) = (self.run(inputs)?, self.states.download()?);
+
+        // The same run again, one step at a time.
+        old_state.iter().try_for_each(|(path, tensor)| self.write_state(path, tensor))?;
+        let (_, replay) = self.replays.last().expect("a run has just succeeded");
+        replay.poison_arena()?;
+        let mut stepper = Stepper::new(&self.device, replay, &ir, &mut self.constants, self.submission_budget)?;
+        let run = Run { inputs, old_state: &old_state, outputs: &outputs, new_state: &new_state };
+        let verdicts = steps::judge(&ir, &run, &mut stepper);
+        stepper.finish()?;
+        verdicts.map_err(|error| self.graph.locate(error))
+    }
+
     /// Replays the graph on `inputs` for about `duration`, and times that. Every replay runs its `Store`s.
     pub fn bench(&mut self, inputs: &Tensors, duration: Duration) -> Result<Timing> {
         self.execute(inputs, &[])?;
@@ -213,9 +249,9 @@ impl Session {
     /// Replaces the whole of one state. A float tensor is converted to the state's dtype.
     pub fn write_state(&mut self, path: &str, tensor: &Tensor) -> Result<()> {
         let state = self.declared_states()?.get(path)?;
-        let checked = check_given((tensor.dtype(), tensor.shape()), (state.dtype(), state.shape()));
-        checked.map_err(|error| error.context(format_args!("state {path:?}")))?;
-        state.device.stage(|stager| stager.upload(&state.buffer, &tensor.convert(state.dtype())?, drop))
+        let tensor = given_as(tensor, state.dtype(), state.shape());
+        let tensor = tensor.map_err(|error| error.context(format_args!("state {path:?}")))?;
+        state.device.stage(|stager| stager.upload(&state.buffer, &tensor, drop))
     }
 
     /// Sets every state to zero.
@@ -302,6 +338,16 @@ impl Session {
                 _ => error,
             }),
         }
+    }
+}
+
+#[cfg(test)]
+impl Session {
+    /// Puts `plan` in the place of the last one, for tests that spoil it on purpose.
+    pub(crate) fn replace_plan(&mut self, plan: Plan) -> Result<()> {
+        let replay = Replay::new(&self.device, plan, &mut self.constants, &mut self.states, |_| false)?;
+        self.replays.last_mut().expect("there is a plan to replace").1 = replay;
+        Ok(())
     }
 }
 

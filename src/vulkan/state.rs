@@ -9,7 +9,7 @@ use super::memory::Buffer;
 use super::tensor::DeviceTensor;
 use crate::error::{Result, invalid};
 use crate::kernel::check_size;
-use crate::tensor::DType;
+use crate::tensor::{DType, Tensors};
 
 #[derive(Default)]
 pub struct States(IndexMap<String, DeviceTensor>);
@@ -36,6 +36,10 @@ impl States {
 
     pub fn get(&self, path: &str) -> Result<&DeviceTensor> {
         self.0.get(path).ok_or_else(|| invalid!("there is no state named {path:?}").suggest(path, self.paths()))
+    }
+
+    pub fn download(&self) -> Result<Tensors> {
+        self.0.iter().map(|(path, state)| Ok((path, state.download()?))).collect()
     }
 
     pub fn reset(&self, device: &Device) -> Result<()> {

@@ -30,8 +30,7 @@ fn trials(caps: &Caps) -> impl Iterator<Item = Result<(Graph, Target)>> {
 pub fn has_quad_matrices(device: &Device) -> bool {
     let passes = |trial: Result<(Graph, Target)>| -> Result<bool> {
         let ((graph, target), inputs) = (trial?, Tensors::new());
-        let outputs = Session::with_target(device, &graph, &target)?.run(&inputs)?;
-        Ok(graph.reference(&inputs)?.compare(&outputs).iter().all(|output| output.passes()))
+        Ok(Session::with_target(device, &graph, &target)?.check(&inputs)?.iter().all(|output| output.passes()))
     };
     trials(&device.caps).map(passes).all(|verdict| matches!(verdict, Ok(true)))
 }

@@ -73,3 +73,19 @@ fn processes_share_a_cache() {
     }
     assert_eq!(files(folder.path()).len(), 2);
 }
+
+#[cfg(feature = "cli")]
+#[test]
+fn the_entries_used_longest_ago_go_once_it_is_full() {
+    let folder = tempfile::tempdir().unwrap();
+    let [old, newer, foreign] = [&"0".repeat(32), &"1".repeat(32), "notes.txt"].map(|name| folder.path().join(name));
+    for (path, days) in [(&old, 3), (&newer, 2), (&foreign, 9)] {
+        let file = fs::File::create(path).unwrap();
+        let then = std::time::SystemTime::now() - std::time::Duration::from_secs(days * 86_400);
+        file.set_len(500 << 10).and(file.set_modified(then)).unwrap();
+    }
+    let mut command = crate::cli::command(&["graphs/lora_merge.ron", "--set", "rows=64"]);
+    command.env("GRAPHRUN_CACHE_DIR", folder.path()).env("GRAPHRUN_CACHE_MIB", "1");
+    assert!(command.output().unwrap().status.success());
+    assert_eq!([&old, &newer, &foreign].map(|path| path.exists()), [false, true, true]);
+}

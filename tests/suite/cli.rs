@@ -24,10 +24,10 @@ fn finish(command: &mut Command, status: i32) -> (String, String) {
 }
 
 /// A folder that holds `neg.ron`, and inputs and outputs for it.
-struct Folder(TempDir);
+pub struct Folder(TempDir);
 
 impl Folder {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
         folder.write("neg.ron", graph(&["x: F32 [2] = Range(start: 1)"], r#""y": Neg(x: "x")"#, &["y"]).text());
         folder.write("x.npy", npy("<f8", "False", "(2,)", &[3f64, 4.0].map(f64::to_le_bytes).concat()));
@@ -35,8 +35,12 @@ impl Folder {
         folder
     }
 
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         std::fs::write(self.0.path().join(name), contents).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
     }
 
     fn command(&self, line: &str) -> Command {
@@ -46,12 +50,12 @@ impl Folder {
     }
 
     #[track_caller]
-    fn run(&self, line: &str, status: i32) -> (String, String) {
+    pub fn run(&self, line: &str, status: i32) -> (String, String) {
         finish(&mut self.command(line), status)
     }
 
     #[track_caller]
-    fn json(&self, line: &str) -> Value {
+    pub fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.run(line, 0).0).unwrap()
     }
 }
@@ -77,7 +81,7 @@ fn the_exit_status_tells_what_went_wrong() {
     folder.write("index.ron", graph(&["x: I32 [1] = Fill(1)"], r#""y": Gather(x: "x", indices: "x")"#, &["y"]).text());
     folder.write("q2.ron", graph(&["x: F32 [256] = Zeros"], r#""y": Cpy(x: "x", dtype: Q2_K)"#, &["y"]).text());
     for (line, status, words) in [
-        ("neg.ron --expect y.safetensors", 1, "do not match"),
+        ("neg.ron --expect y.safetensors", 1, "does not match"),
         ("index.ron", 1, "node \"y\""),
         ("", 2, "Usage"),
         ("neg.ron --frobnicate", 2, "--frobnicate"),
@@ -90,7 +94,7 @@ fn the_exit_status_tells_what_went_wrong() {
         ("neg.ron --target h200", 2, "no file h200"),
         ("neg.ron -o out.txt", 2, ".safetensors"),
         ("neg.ron -o nowhere/out.npy", 2, "folder does not exist"),
-        ("neg.ron -o z=out.npy", 2, "no output \"z\""),
+        ("neg.ron -o z=out.npy", 2, r#"no output or other tensor named "z""#),
         ("neg.ron --expect z=x.npy", 2, "no output \"z\""),
         ("neg.ron -o ./z=out.npy", 0, ""),
         ("neg.ron -i complex.npy", 2, "not one that graphrun reads"),

@@ -2,7 +2,7 @@
 
 use graphrun::{ErrorKind, Graph, Plan, Target};
 
-use crate::support::{edited, fails, graph_with, h200, kernels, listed, matches_reference, tiers};
+use crate::support::{edited, fails, graph_with, h200, kernels, listed, tiers};
 
 const ACTIVATIONS: [&str; 6] = ["Relu(", "LeakyRelu(", "Clamp(min: 0, max: 6, ", "Sigmoid(", "Mish(", "HardSwish("];
 
@@ -144,5 +144,6 @@ fn bias_and_activation_run_in_the_convolutions_kernel() {
             );
         }
     }
-    matches_reference(&block("F16", [10, 20, 7], "", "Mish("));
+    #[cfg(feature = "vulkan")]
+    crate::support::matches_reference(&block("F16", [10, 20, 7], "", "Mish("));
 }

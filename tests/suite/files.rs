@@ -199,3 +199,47 @@ fn the_only_tensor_of_a_file_needs_no_name() {
     assert_eq!(only("one.npy", one.clone()).unwrap(), square());
     fails(only("two.npz", one.with("y", square())), ErrorKind::Invalid, &["two.npz", "holds 2 tensors"]);
 }
+
+#[test]
+fn weights_that_are_set_again_come_from_the_file_that_has_the_path_now() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("w.safetensors");
+    let mut graph = graphrun::Graph::parse(r#"(version: 1, weights: { "m": "" }, outputs: ["m:w"])"#).unwrap();
+    for value in [1.0, 2.0] {
+        Tensors::new().with("w", Tensor::from_f32(&[], &[value]).unwrap()).save(&path).unwrap();
+        let reference = graph.set_weights("m", &path).unwrap().reference(&Tensors::new()).unwrap();
+        assert_eq!(reference.outputs()["m:w"].to_f32(), [value]);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_replaced_file_keeps_its_mode() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("private.npz");
+    std::fs::write(&path, "old").and(std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600))).unwrap();
+    Tensors::new().with("w", Tensor::from_f32(&[], &[1.0]).unwrap()).save(&path).unwrap();
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+/// The test runs itself again, in a process whose files may not grow past a limit.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_write_that_fails_or_is_killed_leaves_nothing_and_prints_nothing() {
+    if let Some(path) = std::env::var_os("GRAPHRUN_TEST_OUTPUT") {
+        let large = Tensors::new().with("x", Tensor::new(DType::U8, &[1 << 20], vec![0; 1 << 20]).unwrap());
+        fails(large.save(path), ErrorKind::Failed, &["cannot write", "too large"]);
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    // Past that limit a process is killed, unless it ignores the signal.
+    for (trap, status) in [("trap '' XFSZ;", Some(0)), ("", None)] {
+        let script = format!("{trap} ulimit -c 0 -f 100; exec \"$0\" --nocapture a_write_that_fails_or_is_killed");
+        let mut command = std::process::Command::new("bash");
+        command.arg("-c").arg(script).arg(std::env::current_exe().unwrap());
+        let output = command.env("GRAPHRUN_TEST_OUTPUT", folder.path().join("out.npz")).output().unwrap();
+        assert_eq!((output.status.code(), &*String::from_utf8_lossy(&output.stderr)), (status, ""));
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+}

@@ -3,7 +3,7 @@
 use graphrun::{Graph, Target};
 
 use crate::models::load;
-use crate::support::{expect, graph, graph_with, h200, listed, matches_reference};
+use crate::support::{expect, graph, graph_with, h200, listed};
 
 fn ops(graph: &Graph, target: &Target) -> Vec<String> {
     graph.plan(target).unwrap().steps().iter().map(|step| step.op().to_owned()).collect()
@@ -15,7 +15,8 @@ fn a_lora_merge_is_one_dispatch() {
     #[cfg(feature = "vulkan")]
     assert_eq!(ops(&load("lora_merge"), &crate::common::device().target()), ["MatMul"]);
     assert_eq!(ops(&load("lora_merge"), &h200().without_fusion()), ["Cpy", "Cpy", "MatMul", "Scale", "Add", "Cpy"]);
-    matches_reference(&load("lora_merge"));
+    #[cfg(feature = "vulkan")]
+    crate::support::matches_reference(&load("lora_merge"));
 }
 
 #[test]
@@ -70,4 +71,39 @@ fn a_resnet_folds_its_norms_and_changes_layout_only_at_its_start() {
         assert!(plan.steps().iter().all(|step| !matches!(step.op(), "BatchNorm" | "Relu" | "Add")), "{plan}");
         assert!(plan.steps()[1..].iter().all(|step| step.inserted().is_none()), "{plan}");
     }
+}
+
+#[test]
+fn a_written_rounding_to_any_float_type_survives_fusion() {
+    // Through f16 this is a tie in bf16, and goes down. Straight to bf16 it would go up.
+    let nodes = r#""half": Cpy(x: "x", dtype: F16), "y": Cpy(x: "half", dtype: BF16)"#;
+    expect(&graph(&["x: F32 [1] = Fill(1.00391)"], nodes, &["y"]), 0.0, &[("y", &[1.0])]);
+    // A fused multiply-add would leave 1.
+    let nodes = r#""square": Mul(a: "x", b: "x"), "kept": Cpy(x: "square"), "y": Sub(a: "kept", b: 16785408)"#;
+    expect(&graph(&["x: F32 [1] = Fill(4097)"], nodes, &["y"]), 0.0, &[("y", &[0.0])]);
+}
+
+#[test]
+fn a_view_of_decoded_blocks_may_start_anywhere() {
+    for (start, step) in [(8, 1), (3, 1), (37, 5)] {
+        let nodes = format!(
+            r#""wide": Cpy(x: "x", dtype: F32), "cut": Slice(x: "wide", axis: 1, start: {start}, step: {step}),
+               "y": Neg(x: "cut"), "again": Cpy(x: "x", dtype: F32),
+               "rest": Slice(x: "again", axis: 1, start: {start}, step: {step}), "abs": Abs(x: "rest"), "z": Amax(x: "abs")"#
+        );
+        // Each block's largest value is 127, so its whole numbers are exact.
+        let values = Vec::from_iter((0..128).map(|index| if index % 32 == 31 { 127.0 } else { (index % 100) as f32 }));
+        let cut = values.chunks(64).flat_map(|row| row[start..].iter().step_by(step));
+        let (y, z): (Vec<f32>, f32) = (cut.clone().map(|value| -value).collect(), cut.copied().fold(0.0, f32::max));
+        let graph = graph(&[&format!("x: Q8_0 [2, 64] = Values({values:?})")], &nodes, &["y", "z"]);
+        expect(&graph, 0.0, &[("y", &y), ("z", &[z])]);
+    }
+}
+
+#[test]
+fn decoding_turning_and_encoding_again_is_no_copy_of_bytes() {
+    let nodes =
+        r#""wide": Cpy(x: "x", dtype: F32), "turned": Transpose(x: "wide"), "y": Cpy(x: "turned", dtype: Q8_0)"#;
+    let expected = Vec::from_iter((0..1024).map(|index| (index % 32 * 32 + index / 32) as f32));
+    expect(&graph(&["x: Q8_0 [32, 32] = Range()"], nodes, &["y"]), 9.0, &[("y", &expected)]);
 }

@@ -8,6 +8,8 @@ mod blocks;
 #[cfg(feature = "vulkan")]
 mod cache;
 #[cfg(feature = "cli")]
+mod checking;
+#[cfg(feature = "cli")]
 mod cli;
 mod deform;
 mod docs;
@@ -24,8 +26,6 @@ mod pitfalls;
 mod plans;
 #[cfg(feature = "vulkan")]
 mod quantised;
-#[cfg(feature = "vulkan")]
-mod random;
 mod samples;
 #[cfg(feature = "vulkan")]
 mod sessions;

@@ -90,3 +90,14 @@ fn a_copy_that_aligns_a_matmuls_operand_gives_a_promised_reason() {
     let reasons: Vec<&str> = plan.steps().iter().filter_map(|step| step.inserted()).collect();
     assert!(matches!(reasons[..], [reason] if reason.contains("non-contiguous")), "{plan}");
 }
+
+#[test]
+fn a_picture_draws_a_repeated_block_once() {
+    let picture = |layers| {
+        let mut graph = load("smollm2");
+        graph.set("layers", layers).unwrap().set_float(DType::F16).unwrap().plan(&h200()).unwrap().to_dot()
+    };
+    let (few, many) = (picture(3), picture(30));
+    assert_eq!(few.lines().count(), many.lines().count());
+    assert!(many.contains(r"Attention decoder[*].attention.mixed × 30\nF16 [1, 9, 1, 64]"), "{many}");
+}

@@ -60,13 +60,14 @@ fn head(values: &[f32]) -> &[f32] {
     &values[..values.len().min(24)]
 }
 
-/// Checks that the graph plans and that each of [`results`] is within the reference's tolerance.
+/// Checks each step against the reference, on the device at its best and as `portable`.
+#[cfg(feature = "vulkan")]
 #[track_caller]
 pub fn matches_reference(graph: &Graph) {
-    graph.plan(&Target::portable()).unwrap();
-    let reference = graph.reference(&Tensors::new()).unwrap();
-    for (label, outputs) in results(graph, &Tensors::new()) {
-        reference.compare(&outputs).iter().for_each(|output| assert!(output.passes(), "on {label}, {output}"));
+    for target in [crate::common::device().target(), Target::portable()] {
+        for verdict in session(graph, &target).check(&Tensors::new()).unwrap() {
+            assert!(verdict.passes(), "on {}, {verdict}", target.name());
+        }
     }
 }
 

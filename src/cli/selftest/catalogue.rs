@@ -98,35 +98,24 @@ impl Catalogue {
 
     fn elementwise(&mut self) {
         const SHAPE: &[usize] = &[3, 5, 8];
-        for op in [
-            "Neg",
-            "Abs",
-            "Exp",
-            "Sin",
-            "Cos",
-            "Tanh",
-            "Erf",
-            "Sigmoid",
-            "Relu",
-            "Silu",
-            "Mish",
-            "HardSwish",
-            "Gelu",
-            "LeakyRelu",
-        ] {
-            self.sweep(op, "", PLAIN, &[any("x", SHAPE)]);
+        let awkward = |role, dtype, shape: &[usize]| Operand {
+            values: Values::Awkward,
+            ..operand(role, dtype, shape, Layout::Dense)
+        };
+        let anywhere = "Neg Abs Exp Sin Cos Tanh Erf Sigmoid Relu Silu Mish HardSwish Gelu LeakyRelu".split(' ');
+        for (op, values) in anywhere.map(|op| (op, SIGNED)).chain(["Log", "Sqrt", "Rsqrt"].map(|op| (op, POSITIVE))) {
+            self.sweep(op, "", PLAIN, &[("x", SHAPE, values, None)]);
+            for dtype in [F32, F16] {
+                self.add(op, "", vec![awkward("x", dtype, &[21])]);
+            }
         }
-        for op in ["Log", "Sqrt", "Rsqrt"] {
-            self.sweep(op, "", PLAIN, &[("x", SHAPE, POSITIVE, None)]);
-        }
-        for op in ["Exp", "Sin", "Cos", "Tanh", "Erf", "Sigmoid", "Relu", "Log"] {
-            self.add(op, "", vec![Operand { values: Values::Awkward, ..operand("x", F16, &[21], Layout::Dense) }]);
-        }
+        self.add("Gelu", "tanh: true", vec![awkward("x", F32, &[21])]);
         self.sweep("Gelu", "tanh: true", FLOATS, &[any("x", SHAPE)]);
         self.sweep("Clamp", "min: -1, max: 2", PLAIN, &[any("x", SHAPE)]);
         self.sweep("Scale", "by: -3, plus: 2", PLAIN, &[any("x", SHAPE)]);
         for op in ["Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Eq", "Lt", "Le", "Gt", "Ge"] {
             self.sweep(op, "", PLAIN, &[any("a", SHAPE), any("b", &[5, 1])]);
+            self.add(op, "", vec![awkward("a", F32, &[21, 1]), awkward("b", F32, &[21])]);
         }
         self.sweep("Where", "", PLAIN, &[any("a", SHAPE), any("b", &[8]), ("cond", &[5, 8], SIGNED, Some(Bool))]);
     }

@@ -84,13 +84,11 @@ fn judge(case: &Case, device: &Device, target: &Target) -> Verdict {
         let mut session = Session::with_target(device, &graph, target)?;
         let kernels: indexmap::IndexSet<String> =
             session.plan(&inputs)?.steps().iter().map(|step| step.kernel().to_owned()).collect();
-        let (outputs, kernels) = (session.run(&inputs)?, Vec::from_iter(kernels).join(", "));
-        graphrun::Result::Ok(
-            match graph.reference(&inputs)?.compare(&outputs).into_iter().find(|comparison| !comparison.passes()) {
-                Some(mismatch) => Verdict::Fail(format!("{kernels}: {mismatch}")),
-                None => Verdict::Ok(kernels),
-            },
-        )
+        let kernels = Vec::from_iter(kernels).join(", ");
+        graphrun::Result::Ok(match session.check(&inputs)?.into_iter().find(|verdict| !verdict.passes()) {
+            Some(mismatch) => Verdict::Fail(format!("{kernels}: {mismatch}")),
+            None => Verdict::Ok(kernels),
+        })
     };
     attempt().unwrap_or_else(|error: graphrun::Error| Verdict::Fail(error.to_string()))
 }

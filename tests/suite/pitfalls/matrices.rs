@@ -2,7 +2,7 @@
 
 use graphrun::{Graph, Tensor, Tensors};
 
-use crate::support::{expect, graph, h200, kernels, matches_reference, results};
+use crate::support::{expect, graph, h200, kernels, results};
 
 /// A graph whose plan for an H200 has a kernel with `part` in its name.
 fn reaching(part: &str, inputs: &[impl AsRef<str>], nodes: &str) -> Graph {
@@ -69,7 +69,8 @@ fn nan_in_unused_cache_rows_does_not_leak() {
 fn long_causal_attention_passes_though_its_first_rows_are_the_largest() {
     let inputs =
         ["q", "k", "v"].map(|name| format!("{name}: F16 [1, 1, 2000, 16] = Normal(seed: {})", name.as_bytes()[0]));
-    matches_reference(&reaching(
+    #[cfg(feature = "vulkan")]
+    crate::support::matches_reference(&reaching(
         "attention_coopmat",
         &inputs,
         r#""y": Attention(q: "q", k: "k", v: "v", causal: true)"#,

@@ -1,0 +1,60 @@
+//! Reading the files that `-i` names.
+
+use std::path::Path;
+
+use graphrun::{DType, Graph, Tensor, TensorFile, Tensors};
+
+use super::Failure;
+use super::named::NamedFile;
+use super::output::note;
+
+pub fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Result<(), Failure> {
+    let named @ NamedFile { path, .. } = NamedFile::parse(argument, |_| !argument.exists());
+    let file = TensorFile::open(path)?;
+    let (stored, declared): (Vec<&str>, Vec<&str>) = (file.names().collect(), graph.input_names().collect());
+    // `numpy.savez` names an array itself unless it is told a name.
+    let is_npz = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"));
+    // Pairs of the graph's name for a tensor and the file's.
+    let pairs = match named.single(&file, &declared, "input", "-i")? {
+        Some(pair) => vec![pair],
+        None if is_npz && stored.len() == 1 && declared.len() == 1 => vec![(declared[0], stored[0])],
+        None => declared.iter().filter(|name| stored.contains(name)).map(|&name| (name, name)).collect(),
+    };
+    if pairs.is_empty() {
+        let (path, stored) = (path.display(), &stored[..stored.len().min(8)]);
+        return Err(Failure::usage(format!("{path} holds none of the inputs {declared:?}, but {stored:?}")));
+    }
+    let unused = stored.iter().find(|name| pairs.iter().all(|pair| pair.1 != **name));
+    if let (None, Some(unused)) = (named.name, unused) {
+        note!("note: ignoring {unused:?} and any other tensor of {} that is not an input", path.display());
+    }
+    for (name, stored) in pairs {
+        let tensor = file.tensor(stored)?;
+        if let Some((wanted, stored)) = graph.input_dtype(name).zip(file.stored_dtype(stored)) {
+            note_conversion(name, &tensor, stored, wanted)?;
+        }
+        if inputs.insert(name, tensor).is_some() {
+            return Err(Failure::usage(format!("the input {name:?} is given twice")));
+        }
+    }
+    Ok(())
+}
+
+fn note_conversion(name: &str, tensor: &Tensor, stored: &str, wanted: DType) -> Result<(), Failure> {
+    if wanted.is_float() != tensor.dtype().is_float() || wanted.to_string() == stored {
+        return Ok(());
+    }
+    note!("note: the input {name:?} is {stored} in its file, and is read as {wanted}");
+    if matches!(wanted, DType::F16 | DType::BF16) {
+        let (before, after) = (tensor.to_f32(), tensor.convert(wanted)?.to_f32());
+        let mut overflows =
+            before.iter().zip(after).filter(|(before, after)| before.is_finite() && after.is_infinite());
+        if let Some((first, _)) = overflows.next() {
+            let count = 1 + overflows.count();
+            note!(
+                "warning: in the input {name:?}, {count} of the values become infinite in {wanted}; the first is {first}"
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! What the definition of an op is given.
+
+use super::array::Array;
+use super::real::Real;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ops::Role;
+use crate::tensor::DType;
+
+#[derive(Clone, Copy)]
+pub struct Operand<'a> {
+    pub role: Role,
+    pub array: &'a Array,
+    pub dtype: DType,
+}
+
+pub struct Operands<'a> {
+    pub all: Vec<Operand<'a>>,
+    /// Of the result.
+    pub shape: &'a [usize],
+    /// Whether a planner rule has taken the node or one of its operands apart, as in folding a norm into weights.
+    pub is_rewritten: bool,
+}
+
+impl Operands<'_> {
+    pub fn find(&self, role: Role) -> Option<Operand<'_>> {
+        self.all.iter().copied().find(|operand| operand.role == role)
+    }
+
+    pub fn optional(&self, role: Role) -> Option<&Array> {
+        self.find(role).map(|operand| operand.array)
+    }
+
+    pub fn get(&self, role: Role) -> &Array {
+        self.optional(role).expect("the schema checked that required operands are present")
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        self.shape
+    }
+
+    /// `x` plus element `index` of the operand `bias`, if there is one.
+    pub fn biased(&self, x: Real, index: usize) -> Real {
+        self.optional("bias").map_or(x, |bias| x + bias.get(index))
+    }
+
+    /// The same, once `x` is multiplied by that element of `w`.
+    pub fn affine(&self, x: Real, index: usize) -> Real {
+        self.biased(self.optional("w").map_or(x, |w| x * w.get(index)), index)
+    }
+
+    /// The type to which a product may round a factor that it `works_out` itself: that of a 16-bit first operand.
+    pub fn narrowed(&self, works_out: bool) -> Option<DType> {
+        Some(self.all[0].dtype).filter(|dtype| dtype.is_half() && (works_out || self.is_rewritten))
+    }
+
+    /// The operand `at`, or 0, from which `count` places must fit within `room`.
+    pub fn position(&self, count: usize, room: usize) -> Result<usize> {
+        match self.optional("at").map(|at| at.values[0]) {
+            Some(at) if at < 0.0 || at as usize + count > room => {
+                Err(Error::new(ErrorKind::Failed, format!("`at` is out of range: {at}")))
+            }
+            at => Ok(at.unwrap_or(0.0) as usize),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Judging each step of a run against the reference, on the device's own inputs to that step.
+//!
+//! The graph is evaluated as it was written, so a planner rule that changes its meaning is caught too. Wherever the
+//! device stored a node, that is judged, and then takes the place of the reference's value. Errors therefore build
+//! up only through the few nodes that one kernel fuses, and never with the depth of the graph.
+
+use std::collections::HashMap;
+
+use super::array::Array;
+use super::comparison::{Comparison, Element};
+use super::convert::{Conversion, quantised};
+use super::evaluate::{Policy, walk};
+use super::real::SMALLEST_NORMAL;
+use crate::error::Result;
+use crate::ir::{Ir, NodeId};
+use crate::kernel::Scalar;
+use crate::ops::{Map, Op};
+use crate::tensor::{DType, Tensor, Tensors};
+
+/// What a device did with a node.
+pub enum Observation {
+    /// It stored these values, in row-major order.
+    Stored(Vec<f64>),
+    /// It kept them in registers, rounded only if the node is a `Cpy`.
+    Fused,
+    /// A planner rule replaced the node, and may or may not have kept its rounding.
+    Rewritten,
+}
+
+/// A run that can be followed step by step.
+pub trait Observer {
+    fn is_rewritten(&self, id: NodeId) -> bool;
+
+    /// Runs as far as it takes to know what became of the computed node `id`.
+    fn observe(&mut self, id: NodeId) -> Result<Observation>;
+}
+
+/// What a whole run was given, and what it left.
+pub struct Run<'a> {
+    pub inputs: &'a Tensors,
+    pub old_state: &'a Tensors,
+    pub outputs: &'a Tensors,
+    pub new_state: &'a Tensors,
+}
+
+/// The verdict on each output of `run`, and on each state at fault.
+pub fn judge(ir: &Ir, run: &Run, observer: &mut impl Observer) -> Result<Vec<Comparison>> {
+    let mut wholes = HashMap::<NodeId, Vec<&Tensor>>::new();
+    let stores = || ir.nodes().filter_map(|(id, node)| Some((&ir[node.input("into")?].name, id)));
+    for (name, id) in &ir.outputs {
+        wholes.entry(*id).or_default().extend(run.outputs.get(name));
+    }
+    for (path, id) in stores() {
+        wholes.entry(id).or_default().extend(run.new_state.get(path));
+    }
+    let mut judge = Judge { ir, observer, wholes, verdicts: vec![None; ir.len()] };
+    walk(ir, run.inputs, run.old_state, &mut judge)?;
+
+    let (worst, unjudged) = (judge.worst_on_the_way(), judge.verdicts.iter().flatten().map(|own| own.unjudged).sum());
+    let verdict = |name: &str, id: NodeId| {
+        let mut verdict = worst[id.index()].map_or_else(|| Comparison::equal(name, 0.0), |(_, worst)| worst.clone());
+        (verdict.name, verdict.unjudged) = (name.to_owned(), unjudged);
+        verdict
+    };
+    let faulty_states = stores().map(|(path, id)| verdict(path, id)).filter(|verdict| !verdict.passes());
+    Ok(ir.outputs.iter().map(|(name, id)| verdict(name, *id)).chain(faulty_states).collect())
+}
+
+struct Judge<'a, O> {
+    ir: &'a Ir,
+    observer: &'a mut O,
+    /// What the whole run gave for the nodes that are outputs or states.
+    wholes: HashMap<NodeId, Vec<&'a Tensor>>,
+    /// For each node that has been judged.
+    verdicts: Vec<Option<Comparison>>,
+}
+
+impl<O> Judge<'_, O> {
+    /// For each node: the first fault among those that lead to it, or else the nearest that any came to one.
+    fn worst_on_the_way(&self) -> Vec<Option<(NodeId, &Comparison)>> {
+        let is_worse = |(a_id, a): (NodeId, &Comparison), (b_id, b): (NodeId, &Comparison)| {
+            if a.passes() || b.passes() { a.severity() > b.severity() } else { a_id < b_id }
+        };
+        let mut worst: Vec<Option<(NodeId, &Comparison)>> = Vec::new();
+        for (id, node) in self.ir.nodes() {
+            let own = self.verdicts[id.index()].as_ref().map(|verdict| (id, verdict));
+            let earlier = node.inputs.iter().filter_map(|input| worst[input.1.index()]);
+            worst.push(earlier.chain(own).reduce(|a, b| if is_worse(b, a) { b } else { a }));
+        }
+        worst
+    }
+
+    fn record(&mut self, id: NodeId, mut verdict: Comparison) {
+        verdict.node = Some(self.ir[id].name.clone());
+        let earlier = &mut self.verdicts[id.index()];
+        if earlier.as_ref().is_none_or(|earlier| earlier.passes() && !verdict.passes()) {
+            *earlier = Some(verdict);
+        }
+    }
+}
+
+/// `found` beside what `expected` may become by `conversion`.
+fn compare(name: &str, found: &[f64], expected: &Array, conversion: Conversion) -> Comparison {
+    Comparison::of(name, &expected.shape, |index| {
+        let (found, real) = (found[index], expected.get(index));
+        let expected = conversion.of_value(real.value);
+        let Some(range) = conversion.range(real) else {
+            return Element { found, expected, passes: true, error: 0.0, tolerance: f64::INFINITY };
+        };
+        let is_same = found == expected || (found.is_nan() && expected.is_nan());
+        let passes = is_same || range.contains(&found);
+        let allowed = (range.end() - expected).max(expected - range.start());
+        let allowed = if allowed.is_finite() { allowed } else { 0.0 };
+        let size = expected.abs().max(allowed).max(SMALLEST_NORMAL);
+        let error = match (found - expected).abs() / size {
+            error if error.is_finite() => error,
+            _ if passes => 0.0,
+            _ => f64::INFINITY,
+        };
+        Element { found, expected, passes, error, tolerance: allowed / size }
+    })
+}
+
+impl<O: Observer> Policy for Judge<'_, O> {
+    fn is_rewritten(&self, id: NodeId) -> bool {
+        self.ir[id].is_computed() && self.observer.is_rewritten(id)
+    }
+
+    fn convert(&self, array: &Array, from: Scalar, to: DType) -> Result<Array> {
+        Ok(if to.is_quantised() { quantised(array, to) } else { array.map(|real| Conversion { from, to }.of(real)) })
+    }
+
+    fn settle(&mut self, id: NodeId, result: Array, from: Scalar) -> Result<Array> {
+        let node = &self.ir[id];
+        let written = Conversion { from, to: node.dtype };
+        let may_skip_rounding = node.dtype.is_float() && !matches!(node.op, Op::Map(Map::Cpy));
+        let skipped = if may_skip_rounding { Conversion { from, to: DType::F32 } } else { written };
+        Ok(match self.observer.observe(id)? {
+            Observation::Stored(values) => {
+                self.record(id, compare(&node.name, &values, &result, written));
+                Array::exact(node.shape(), values)
+            }
+            Observation::Fused => result.map(|real| skipped.of(real)),
+            Observation::Rewritten => result.map(|real| skipped.of(real).or(written.of(real))),
+        })
+    }
+
+    /// What the whole run gave must be what its steps gave one at a time, and what the views of those show.
+    fn finish(&mut self, id: NodeId, value: &Array) -> Result<()> {
+        for whole in self.wholes.remove(&id).unwrap_or_default() {
+            let unchanged = Conversion { from: Scalar::of(whole.dtype()), to: whole.dtype() };
+            let mut verdict = compare(&self.ir[id].name, &whole.to_f64(), value, unchanged);
+            verdict.complaint = verdict.complaint.map(|complaint| format!("at the end of a whole run, {complaint}"));
+            self.record(id, verdict);
+        }
+        Ok(())
+    }
+}

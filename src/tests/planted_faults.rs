@@ -1,0 +1,107 @@
+//! A check is only worth something if it can fail. Each fault here is planted in one kernel, and must be found.
+
+use std::sync::Arc;
+
+use crate::kernel::{Program, Shader};
+use crate::{Device, Graph, Session, Target, Tensors};
+
+const GRAPH: &str = r#"Graph(
+    version: 1,
+    inputs: {
+        "image": (dtype: Float, shape: [1, 8, 9, 7], default: Normal(seed: 1)),
+        "pos": (dtype: I32, shape: [16], default: Range()),
+        "rows": (dtype: I32, shape: [2], default: Values([3, 1])),
+    },
+    consts: {
+        "filters": (dtype: Float, shape: [16, 8, 3, 3], data: Normal(seed: 2, std: 0.1)),
+        "w": (dtype: Float, shape: [1056, 63], data: Normal(seed: 3, std: 0.1)),
+        "bias": (dtype: Float, shape: [1056], data: Normal(seed: 4, std: 0.1)),
+        "blocks": (dtype: Q8_0, shape: [24, 1056], data: Normal(seed: 5)),
+    },
+    nodes: {
+        "conv": Conv2d(x: "image", w: "filters", pad: 1),
+        "pool": MaxPool2d(x: "conv", kernel: 3, stride: 1, pad: 1),
+        "tokens": Reshape(x: "pool", shape: [16, 63]),
+        "norm": LayerNorm(x: "tokens"),
+        "linear": Linear(x: "norm", w: "w", bias: "bias"),
+        "heads": Reshape(x: "linear", shape: [1, 33, 16, 32]),
+        "rope": Rope(x: "heads", pos: "pos"),
+        "attention": Attention(q: "rope", k: "rope", v: "heads", causal: true),
+        "flat": Reshape(x: "attention", shape: [16, 1056]),
+        "chosen": Gather(x: "flat", indices: "rows"),
+        "matvec": Linear(x: "chosen", w: "blocks"),
+        "mean": Mean(x: "flat", axes: [1]),
+        "encoded": Cpy(x: "flat", dtype: Q8_0),
+    },
+    outputs: ["matvec", "mean", "encoded"],
+)"#;
+
+/// The node whose kernel is spoilt, a piece of that kernel's source, and what replaces it.
+const FAULTS: &[(&str, &str, &str)] = &[
+    // A dropped tail, of the depth, of the columns and of a row.
+    ("linear", "i < a_valid(a_chunk(place, k))", "i < a_valid(a_chunk(place, k)) && k + place.y + i < DEPTH - 1"),
+    ("linear", "column < b_ROWS", "column + 4 < b_ROWS"),
+    ("mean", "if (column < end) total = COMBINE", "if (column + 8 < end) total = COMBINE"),
+    // A missing bias.
+    ("linear", "add(float(t0), float(t1))", "t0"),
+    // Swapped strides and coordinates.
+    ("conv", "pixel = under_tap(pixel, tap);", "pixel = under_tap(pixel, tap % 3 * 3 + tap / 3);"),
+    ("chosen", "uvec3(at.x, index[0], at.z)", "uvec3(at.x, at.y, at.z)"),
+    // One too few or too many.
+    ("pool", "tap < TAPS", "tap + 1 < TAPS"),
+    ("norm", "lanes_add(total) / float(LENGTH)", "lanes_add(total) / float(LENGTH - 1)"),
+    (
+        "attention",
+        "score(products[query], work.first_query + query, key)",
+        "score(products[query], work.first_query + query + 1, key)",
+    ),
+    // A sign, a rounding and a scale.
+    ("rope", "is_second ? turn.y : -turn.y", "is_second ? -turn.y : turn.y"),
+    ("encoded", "scaled - whole >= 0.5 ? whole + 1.0 : whole", "whole"),
+    ("matvec", "finish(at, float[](result))", "finish(at, float[](result * 1.03))"),
+];
+
+fn spoil(program: &Program, piece: &str, replacement: &str) -> Option<Arc<Program>> {
+    let source = program.source();
+    source.contains(piece).then(|| {
+        let (prelude, shader) = (source.replace(piece, replacement), Shader { name: "spoilt", embedded: "" });
+        Arc::new(Program { label: program.label.clone(), prelude, parts: Vec::new(), shader, ..*program })
+    })
+}
+
+#[test]
+fn each_is_blamed_on_its_own_node() {
+    let device = Device::open().unwrap();
+    for float in [crate::DType::F32, crate::DType::BF16] {
+        let graph = Graph::parse(GRAPH).unwrap().set_float(float).unwrap().clone();
+        let first_fault = |fault: Option<(&str, &str, &str)>| {
+            let mut session = Session::with_target(&device, &graph, &Target::portable()).unwrap();
+            let mut plan = session.plan(&Tensors::new()).unwrap().clone();
+            if let Some((node, piece, replacement)) = fault {
+                let mut steps = plan.steps.iter_mut().filter(|step| step.node() == node);
+                let spoilt = steps.find_map(|step| Some((spoil(&step.dispatch.program, piece, replacement)?, step)));
+                let (program, step) = spoilt.unwrap_or_else(|| panic!("no kernel of {node} has {piece}"));
+                step.dispatch.program = program;
+            }
+            session.replace_plan(plan).unwrap();
+            let verdicts = session.check(&Tensors::new()).unwrap();
+            verdicts.iter().find_map(|verdict| verdict.node().map(str::to_owned))
+        };
+        assert_eq!(first_fault(None), None);
+        for &fault in FAULTS {
+            assert_eq!(first_fault(Some(fault)).as_deref(), Some(fault.0), "{float}: {fault:?}");
+        }
+    }
+}
+
+#[test]
+fn memory_that_is_reused_too_soon_is_found() {
+    let text = r#"(version: 1, inputs: { "x": (dtype: F32, shape: [64], default: Normal(seed: 1)) },
+        nodes: { "a": Exp(x: "x"), "b": Sin(x: "x"), "sum": Add(a: "a", b: "b") }, outputs: ["sum"])"#;
+    let (graph, target) = (Graph::parse(text).unwrap(), Target::portable().without_fusion());
+    let mut session = Session::with_target(&Device::open().unwrap(), &graph, &target).unwrap();
+    let mut plan = session.plan(&Tensors::new()).unwrap().clone();
+    plan.buffers[2].home = plan.buffers[1].home.clone();
+    session.replace_plan(plan).unwrap();
+    assert_eq!(session.check(&Tensors::new()).unwrap()[0].node(), Some("sum"));
+}
