@@ -95,7 +95,7 @@ fn the_exit_status_tells_what_went_wrong() {
         ("neg.ron -o out.txt", 2, ".safetensors"),
         ("neg.ron -o nowhere/out.npy", 2, "folder does not exist"),
         ("neg.ron -o z=out.npy", 2, r#"no output or other tensor named "z""#),
-        ("neg.ron --expect z=x.npy", 2, "no output \"z\""),
+        ("neg.ron --expect z=x.npy", 2, r#"no output or other tensor named "z""#),
         ("neg.ron -o ./z=out.npy", 0, ""),
         ("neg.ron -i complex.npy", 2, "not one that graphrun reads"),
         ("paln neg.ron", 2, "a command (plan, bench"),
