@@ -1,8 +1,12 @@
 //! The GGUF format, versions 2 and 3, little-endian.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
+
+use indexmap::IndexMap;
 
 use super::atomic::unsuitable;
 use super::{Entry, Stored};
@@ -12,7 +16,12 @@ use crate::tensor::{DType, MappedFile, Tensors, checked_len};
 
 const DEFAULT_ALIGNMENT: usize = 32;
 const MAX_ALIGNMENT: u64 = 1 << 20;
+/// ggml's limit, past which llama.cpp rejects the whole file.
+const MAX_AXES: usize = 4;
+/// Starts the name of a tensor type that `TYPES` lacks. Its id follows.
+const UNKNOWN_TYPE: &str = "GGUF type ";
 const U32: u32 = 4;
+const F32: u32 = 6;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
@@ -30,37 +39,66 @@ const TYPES: [(u32, &str, usize, usize); 32] = [
 
 /// A file's key-value pairs. Values stay encoded, so that writing them back changes no byte.
 #[derive(Clone, Debug, Default)]
-pub struct Metadata(Vec<Pair>);
+pub struct Metadata(IndexMap<String, Encoded>);
 
 #[derive(Clone, Debug)]
-struct Pair {
-    key: String,
+struct Encoded {
     kind: u32,
-    value: Vec<u8>,
+    bytes: Vec<u8>,
 }
 
-impl Metadata {
-    fn find(&self, key: &str) -> Option<&Pair> {
-        self.0.iter().find(|pair| pair.key == key)
-    }
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
 
+/// The size of a value of type `kind`, if that is an integer type.
+fn integer_bytes(kind: u32) -> Option<usize> {
+    match kind {
+        0 | 1 => Some(1),
+        2 | 3 => Some(2),
+        4 | 5 => Some(4),
+        10 | 11 => Some(8),
+        _ => None,
+    }
+}
+
+#[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+impl Metadata {
     /// The value of `key`, if that is an integer of any width.
     pub fn integer(&self, key: &str) -> Option<u64> {
-        let pair = self.find(key).filter(|pair| matches!(pair.kind, 0..=5 | 10 | 11))?;
-        Some(pair.value.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+        self.0.get(key).filter(|value| integer_bytes(value.kind).is_some()).map(|value| little_endian(&value.bytes))
     }
 
-    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+    /// The value of `key`, if that is an array of integers.
+    pub fn integers(&self, key: &str) -> Option<impl Iterator<Item = u64>> {
+        let array = self.0.get(key).filter(|value| value.kind == ARRAY)?;
+        let (kind, items) = (little_endian(&array.bytes[..4]) as u32, &array.bytes[12..]);
+        Some(items.chunks(integer_bytes(kind)?).map(little_endian))
+    }
+
+    /// The value of `key`, if that is an f32 or an integer.
+    pub fn number(&self, key: &str) -> Option<f64> {
+        match self.0.get(key)? {
+            Encoded { kind: F32, bytes } => Some(f32::from_bits(little_endian(bytes) as u32).into()),
+            _ => self.integer(key).map(|value| value as f64),
+        }
+    }
+
     pub fn string(&self, key: &str) -> Option<&str> {
-        str::from_utf8(&self.find(key).filter(|pair| pair.kind == STRING)?.value[8..]).ok()
+        str::from_utf8(&self.0.get(key).filter(|value| value.kind == STRING)?.bytes[8..]).ok()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
     }
 
     pub fn set_u32(&mut self, key: &str, value: u32) {
-        let pair = Pair { key: key.to_owned(), kind: U32, value: value.to_le_bytes().to_vec() };
-        match self.0.iter_mut().find(|old| old.key == key) {
-            Some(old) => *old = pair,
-            None => self.0.push(pair),
-        }
+        self.0.insert(key.to_owned(), Encoded { kind: U32, bytes: value.to_le_bytes().to_vec() });
+    }
+
+    /// Removes the keys that make a file one part of several.
+    pub fn unsplit(&mut self) {
+        self.0.retain(|key, _| !key.starts_with("split."));
     }
 
     /// The multiple of bytes at which each tensor's data starts.
@@ -73,7 +111,6 @@ impl Metadata {
 pub struct Header {
     /// Shapes are outermost first.
     pub entries: Vec<(String, Entry)>,
-    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
     pub metadata: Metadata,
 }
 
@@ -91,7 +128,7 @@ impl<'a> Reader<'a> {
     }
 
     fn integer(&mut self, bytes: u64) -> Result<u64> {
-        Ok(self.take(bytes)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+        self.take(bytes).map(little_endian)
     }
 
     fn count(&mut self, bytes: u64, limit: u64, what: &str) -> Result<u64> {
@@ -126,26 +163,25 @@ impl<'a> Reader<'a> {
         self.take(count * size).map(drop)
     }
 
-    fn pair(&mut self) -> Result<Pair> {
+    fn pair(&mut self) -> Result<(String, Encoded)> {
         let (key, kind) = (self.name()?, self.integer(4)? as u32);
         let start = self.at;
         self.skip(kind, 1, 0)?;
         if self.at > 256 << 20 {
             return Err(invalid!("its metadata is larger than the limit of 256 MiB"));
         }
-        Ok(Pair { key, kind, value: self.bytes[start..self.at].to_vec() })
+        Ok((key, Encoded { kind, bytes: self.bytes[start..self.at].to_vec() }))
     }
 
-    /// One tensor's type, shape and bytes, counted from the start of the data.
-    fn tensor(&mut self) -> Result<(Stored, Vec<usize>, u64, u64)> {
+    /// One tensor's type, shape, offset from the start of the data and, if the type is known, size in bytes.
+    fn tensor(&mut self) -> Result<(Stored, Vec<usize>, u64, Option<u64>)> {
         let rank = self.count(4, limits::RANK as u64, "axes")?;
         let sizes = (0..rank).map(|_| Ok(usize::try_from(self.integer(8)?).unwrap_or(usize::MAX)));
         let mut shape = sizes.collect::<Result<Vec<usize>>>()?;
         shape.reverse();
         let (id, offset, len) = (self.integer(4)? as u32, self.integer(8)?, checked_len(DType::U8, &shape)?);
         let Some(&(_, name, block_len, block_bytes)) = TYPES.iter().find(|known| known.0 == id) else {
-            // Its size is unknown, so it can be passed over but not read or copied.
-            return Ok((Stored::Foreign(format!("GGUF type {id}")), shape, offset, 0));
+            return Ok((Stored::Foreign(format!("{UNKNOWN_TYPE}{id}")), shape, offset, None));
         };
         if !shape.last().unwrap_or(&1).is_multiple_of(block_len) {
             return Err(invalid!("the rows of {shape:?} are not whole {name} blocks"));
@@ -156,7 +192,7 @@ impl<'a> Reader<'a> {
             (_, "I8" | "I16" | "I64") => Stored::Integer { signed: true, bytes: block_bytes },
             _ => Stored::Foreign(name.to_owned()),
         };
-        Ok((stored, shape, offset, (len / block_len) as u64 * block_bytes as u64))
+        Ok((stored, shape, offset, Some((len / block_len) as u64 * block_bytes as u64)))
     }
 }
 
@@ -184,7 +220,11 @@ pub fn read(file: &Arc<MappedFile>) -> Result<Header> {
     });
     let tensors = tensors.collect::<Result<Vec<_>>>()?;
     let (data, size) = (reader.at.next_multiple_of(alignment) as u64, file.bytes().len() as u64);
+    let offsets: BTreeSet<u64> = tensors.iter().map(|(_, (_, _, offset, _))| *offset).collect();
     let entries = tensors.into_iter().map(|(name, (stored, shape, offset, bytes))| {
+        // A tensor of an unknown type cannot be read, but it can be copied: it ends no later than the next begins.
+        let next = offsets.range((Excluded(offset), Unbounded)).next().copied().unwrap_or(size.saturating_sub(data));
+        let bytes = bytes.unwrap_or(next.saturating_sub(offset));
         let end = data.saturating_add(offset).saturating_add(bytes);
         if end > size {
             return Err(invalid!("it is truncated: {name:?} ends at byte {end}, and the file at {size}"));
@@ -197,6 +237,13 @@ pub fn read(file: &Arc<MappedFile>) -> Result<Header> {
     Ok(Header { entries: entries.collect::<Result<_>>()?, metadata })
 }
 
+fn type_id(stored: &Stored) -> Option<u32> {
+    match stored.name().strip_prefix(UNKNOWN_TYPE) {
+        Some(id) => id.parse().ok(),
+        None => TYPES.iter().find(|known| known.1 == stored.name()).map(|known| known.0),
+    }
+}
+
 /// The bytes that precede the data of `tensors`, each given as name, type, shape and size in bytes.
 ///
 /// Their data follows in the same order, each padded with zeros to the metadata's alignment.
@@ -207,13 +254,13 @@ pub fn header<'a>(
     let tensors: Vec<_> = tensors.into_iter().collect();
     let word = |value: usize| (value as u64).to_le_bytes();
     let mut out = [&b"GGUF\x03\0\0\0"[..], &word(tensors.len()), &word(metadata.0.len())].concat();
-    for Pair { key, kind, value } in &metadata.0 {
-        out.extend([&word(key.len())[..], key.as_bytes(), &kind.to_le_bytes(), value].concat());
+    for (key, Encoded { kind, bytes }) in &metadata.0 {
+        out.extend([&word(key.len())[..], key.as_bytes(), &kind.to_le_bytes(), bytes].concat());
     }
     let mut offset = 0u64;
     for (name, stored, shape, bytes) in tensors {
-        let known = TYPES.iter().find(|known| known.1 == stored.name());
-        let id = known.ok_or_else(|| unsuitable(format!("{name:?} is {}, which GGUF cannot hold", stored.name())))?.0;
+        let id = type_id(&stored)
+            .ok_or_else(|| unsuitable(format!("{name:?} is {}, which GGUF cannot hold", stored.name())))?;
         out.extend([&word(name.len())[..], name.as_bytes(), &(shape.len() as u32).to_le_bytes()].concat());
         out.extend(shape.iter().rev().flat_map(|&size| word(size)));
         out.extend([&id.to_le_bytes()[..], &offset.to_le_bytes()].concat());
@@ -224,6 +271,12 @@ pub fn header<'a>(
 }
 
 pub fn write(tensors: &Tensors, file: &mut File) -> io::Result<()> {
+    if let Some((name, tensor)) = tensors.iter().find(|(_, tensor)| tensor.shape().len() > MAX_AXES) {
+        let axes = tensor.shape().len();
+        return Err(unsuitable(format!(
+            "{name:?} has {axes} axes, and GGUF allows {MAX_AXES}; reshape it, or write a .safetensors file"
+        )));
+    }
     let mut metadata = Metadata::default();
     metadata.set_u32("general.quantization_version", 2);
     let listed = tensors.iter().map(|(name, t)| (name, Stored::Native(t.dtype()), t.shape(), t.bytes().len() as u64));

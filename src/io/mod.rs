@@ -7,6 +7,7 @@ pub(crate) mod gguf;
 mod npy;
 pub(crate) mod safetensors;
 mod sniff;
+mod split;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -105,7 +106,7 @@ fn in_file(error: Error, path: &Path) -> Error {
 fn read_entries(file: &Arc<MappedFile>) -> Result<Vec<(String, Entry)>> {
     match sniff::tensor_file(file.bytes())? {
         FileKind::Safetensors => Ok(safetensors::read(file)?.entries),
-        FileKind::Gguf => Ok(gguf::read(file)?.entries),
+        FileKind::Gguf => split::read(file),
         FileKind::Npy => Ok(vec![(String::new(), npy::read(file)?)]),
         FileKind::Npz => npy::read_archive(file),
     }
