@@ -14,11 +14,20 @@ use super::{Failure, Outcome};
 
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
+/// Advice that the library gives, and the flags with which a user takes it.
+const HINTS: [(&str, &str); 5] = [
+    ("rename such keys", "rename such keys with --rename FROM=TO"),
+    (", or skip them", ", or skip them with --skip PATTERN"),
+    ("or vouch that", "or vouch with --trust-layout that"),
+    ("choose a dtype", "choose a --dtype"),
+    ("a finer dtype", "a finer --dtype"),
+];
+
 #[derive(clap::Args)]
 pub struct MergeArgs {
-    /// The checkpoint: a safetensors file, a Hugging Face model folder or a GGUF file
+    /// The checkpoint: a safetensors file, a Hugging Face model or pipeline folder, or a GGUF file
     base: PathBuf,
-    /// A PEFT folder or an adapter file, and its strength (1 by default); repeat to apply several in order
+    /// An adapter's folder or file, and its strength (1 by default); repeat to apply several in order
     #[arg(long = "adapter", value_name = "PATH[:SCALE]", required = true, value_parser = parse_adapter)]
     adapters: Vec<(PathBuf, f64)>,
     /// Where to write the result, which has the format of BASE
@@ -30,6 +39,15 @@ pub struct MergeArgs {
     /// Apply --dtype to the other weights too
     #[arg(long, requires = "dtype")]
     convert_all: bool,
+    /// Replace the text FROM by TO in the adapters' keys; repeat to apply several in order
+    #[arg(long = "rename", value_name = "FROM=TO", value_parser = parse_rename)]
+    renames: Vec<(String, String)>,
+    /// Leave out the adapters' keys in which this regular expression finds a match; may be repeated
+    #[arg(long = "skip", value_name = "PATTERN")]
+    skips: Vec<String>,
+    /// Vouch that a GGUF base of an unknown architecture keeps the names and row order that were trained
+    #[arg(long)]
+    trust_layout: bool,
     /// Match and plan everything, but write nothing; needs no GPU
     #[arg(long)]
     dry_run: bool,
@@ -50,6 +68,11 @@ fn parse_adapter(text: &str) -> Result<(PathBuf, f64), String> {
     }
 }
 
+fn parse_rename(text: &str) -> Result<(String, String), String> {
+    let (from, to) = text.split_once('=').ok_or("a rename needs `=` between the old text and the new")?;
+    Ok((from.to_owned(), to.to_owned()))
+}
+
 fn parse_dtype(text: &str) -> Result<DType, String> {
     text.parse().map_err(|error: graphrun::Error| error.to_string())
 }
@@ -63,23 +86,34 @@ pub fn merge(args: MergeArgs) -> Outcome {
     if let Some(dtype) = args.dtype {
         merge.dtype(dtype).convert_all(args.convert_all);
     }
+    for (from, to) in &args.renames {
+        merge.rename(from, to);
+    }
+    for pattern in &args.skips {
+        merge.skip(pattern);
+    }
+    merge.trust_layout(args.trust_layout);
     let output = args.output.display();
     if args.dry_run {
-        let plan = merge.plan()?;
+        let plan = plan(&merge)?;
         print_graphs(&args, &plan);
         plan.check(&args.device.planning_target()?)?;
         report(&args, plan.summary(), &format!("dry run: {output} was not written"));
+        warn(plan.summary().warnings());
         return Ok(());
     }
 
     // Opening a device can take longer than reading every header, so neither waits for the other.
     let (plan, opened) = thread::scope(|scope| {
-        let planning = scope.spawn(|| merge.plan());
+        let planning = scope.spawn(|| plan(&merge));
         let opened = args.device.open();
         (planning.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), opened)
     });
     let (plan, (device, target)) = (plan?, opened?);
     print_graphs(&args, &plan);
+    // Told first, since one of them may be why the disk is about to fill.
+    let early_warnings = plan.summary().warnings();
+    warn(early_warnings);
 
     // Left to its default, Ctrl-C would end the process with the temporary files in place.
     ctrlc::set_handler(|| IS_INTERRUPTED.store(true, Ordering::Relaxed))
@@ -90,12 +124,26 @@ pub fn merge(args: MergeArgs) -> Outcome {
         if IS_INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     bar.finish_and_clear();
+    let summary = summary?;
     report(
         &args,
-        &summary?,
+        &summary,
         &format!("wrote {output} in {:.1} s on {}", started.elapsed().as_secs_f64(), device.name()),
     );
+    warn(&summary.warnings()[early_warnings.len()..]);
     Ok(())
+}
+
+fn plan(merge: &Merge) -> Result<MergePlan, Failure> {
+    merge.plan().map_err(Failure::from).map_err(|failure| Failure { message: with_flags(&failure.message), ..failure })
+}
+
+fn with_flags(text: &str) -> String {
+    HINTS.iter().fold(text.to_owned(), |text, (advice, hint)| text.replace(advice, hint))
+}
+
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note!("warning: {}", with_flags(warning)));
 }
 
 fn print_graphs(args: &MergeArgs, plan: &MergePlan) {
@@ -110,5 +158,4 @@ fn report(args: &MergeArgs, summary: &MergeSummary, ending: &str) {
         true => note!("{summary}\n{ending}"),
         false => out!("{summary}\n{ending}"),
     }
-    summary.warnings().iter().for_each(|warning| note!("warning: {warning}"));
 }

@@ -4,6 +4,7 @@ pub(crate) mod atomic;
 mod entry;
 pub(crate) mod folder;
 pub(crate) mod gguf;
+pub(crate) mod json;
 mod npy;
 pub(crate) mod safetensors;
 mod sniff;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 pub(crate) use entry::{Entry, Stored};
-pub(crate) use text::{read_json, read_text};
+pub(crate) use text::read_text;
 
 use crate::error::{Error, Result, invalid};
 use crate::tensor::{MappedFile, Tensor, Tensors};
@@ -47,7 +48,7 @@ pub struct TensorFile {
 
 impl TensorFile {
     /// Opens a file or folder and checks its header. An npy file's tensor has the empty name; see
-    /// [`only_tensor`](Self::only_tensor).
+    /// [`only_tensor`](Self::only_tensor). The first part of a split GGUF file stands for all its parts.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let files = if path.is_dir() { folder::shards(path)? } else { vec![path.to_owned()] };

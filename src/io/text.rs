@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
 use super::sniff;
 use crate::error::{Error, Result};
-use crate::{limits, text};
+use crate::text;
 
 /// Reads UTF-8 or UTF-16, with or without a byte-order mark, of at most `limit` bytes. Every line end becomes LF.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
@@ -19,24 +21,19 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     if bytes.len() as u64 > limit {
         return Err(Error::reading(path, format_args!("it is larger than the limit of {}", text::bytes(limit))));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => String::from_utf16(&pairs.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok(),
-        _ => None,
+    // A byte-order mark overrides this. Without one, the zero byte of a first ASCII character gives UTF-16 away.
+    let unmarked = match bytes[..] {
+        [1..0x80, 0, ..] => UTF_16LE,
+        [0, 1..0x80, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    let decoded = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..0x80, 0, ..] => utf16(u16::from_le_bytes).ok_or("it is not valid UTF-16".to_owned()),
-        [0xfe, 0xff, ..] | [0, 1..0x80, ..] => utf16(u16::from_be_bytes).ok_or("it is not valid UTF-16".to_owned()),
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
-            format!("line {line} is not UTF-8; save the file as UTF-8 or UTF-16")
-        }),
-    };
-    let text = decoded.map_err(|cause| Error::reading(path, cause))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// Reads a JSON file, keeping the order of its keys.
-pub fn read_json(path: &Path) -> Result<serde_json::Value> {
-    serde_json::from_str(&read_text(path, limits::HEADER_BYTES)?).map_err(|cause| Error::reading(path, cause))
+    let (text, encoding, is_malformed) = unmarked.decode(&bytes);
+    if is_malformed && encoding == UTF_8 {
+        let line = 1 + bytes[..Encoding::utf8_valid_up_to(&bytes)].iter().filter(|&&byte| byte == b'\n').count();
+        return Err(Error::reading(path, format_args!("line {line} is not UTF-8; save the file as UTF-8 or UTF-16")));
+    }
+    if is_malformed {
+        return Err(Error::reading(path, "it is not valid UTF-16"));
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -1,6 +1,7 @@
 //! What an adapter adds to a tensor, kept as the factors that it is made from.
 
 use super::factor::Factor;
+use super::placement::Placement;
 use crate::error::{Error, Result, invalid};
 
 fn not_a_convolution(factor: &Factor) -> Error {
@@ -28,7 +29,7 @@ impl Matrix {
         match core {
             None if ranks[0] == ranks[1] => Ok(Self::LowRank(left, right)),
             None => Err(invalid!("{left_text} and {right_text} disagree about the rank")),
-            Some(core) if core.stored_shape().starts_with(&ranks) => Ok(Self::Tucker { left, core, right }),
+            Some(core) if core.axes().starts_with(&ranks) => Ok(Self::Tucker { left, core, right }),
             Some(core) => Err(invalid!("{} does not fit between {left_text} and {right_text}", core.describe())),
         }
     }
@@ -132,9 +133,14 @@ pub struct Update {
     /// The user's scale.
     pub strength: f64,
     pub magnitude: Option<Magnitude>,
+    pub placement: Placement,
 }
 
 impl Update {
+    pub fn is_difference(&self) -> bool {
+        matches!(self.delta, Delta::Plain(Matrix::Full(_)))
+    }
+
     /// The name by which users know its kind.
     pub fn kind(&self) -> &'static str {
         match self.delta {
@@ -152,4 +158,39 @@ impl Update {
 pub struct Replacement {
     pub values: Factor,
     pub strength: f64,
+    pub placement: Placement,
+}
+
+/// What a module does to its weight or its bias.
+#[derive(Clone)]
+pub enum Edit {
+    Replace(Box<Replacement>),
+    Update(Box<Update>),
+}
+
+impl Edit {
+    /// A key that stands for it in messages.
+    pub fn key(&self) -> &str {
+        match self {
+            Self::Replace(replacement) => &replacement.values.key,
+            Self::Update(update) => &update.delta.factors()[0].key,
+        }
+    }
+
+    pub fn transposed(self) -> Result<Self> {
+        Ok(match self {
+            Self::Replace(new) => Self::Replace(Box::new(Replacement { values: new.values.transposed(), ..*new })),
+            Self::Update(update) => {
+                let magnitude = update.magnitude.map(|own| Magnitude { is_per_row: !own.is_per_row, ..own });
+                Self::Update(Box::new(Update { delta: update.delta.transposed()?, magnitude, ..*update }))
+            }
+        })
+    }
+
+    pub fn placed(self, placement: Placement) -> Self {
+        match self {
+            Self::Replace(new) => Self::Replace(Box::new(Replacement { placement, ..*new })),
+            Self::Update(update) => Self::Update(Box::new(Update { placement, ..*update })),
+        }
+    }
 }

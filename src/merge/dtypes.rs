@@ -1,8 +1,10 @@
 //! Choosing the type in which each tensor is written.
 
 use super::base::Base;
+use super::element::Element;
 use super::matching::Recipes;
 use super::recipe::Recipe;
+use super::scales;
 use crate::error::{Result, invalid};
 use crate::io::Stored;
 use crate::tensor::DType::{self, *};
@@ -21,25 +23,34 @@ pub fn choose(base: &Base, recipes: &mut Recipes, dtype: Option<DType>, converts
             return Err(invalid!("only a GGUF file can hold {dtype}, and the output has the format of the base"));
         }
         for (name, entry) in base.entries.iter().filter(|_| converts_all) {
-            if matches!(entry.stored, Stored::Native(own) if !own.is_integer()) && !recipes.contains_key(name) {
-                recipes.insert(name.clone(), Recipe::keeping(base, name)?);
+            let is_weight =
+                matches!(entry.stored, Stored::Native(own) if !own.is_integer()) && !scales::is_scale(base, name);
+            if is_weight && !recipes.contains_key(name) && (!is_gguf || may_change_in_gguf(name, &entry.shape)) {
+                recipes.insert(name.clone(), Recipe::converting(base, name)?);
             }
         }
         for (name, recipe) in recipes.iter_mut().filter(|(_, recipe)| converts_all || recipe.is_edited()) {
-            // llama.cpp needs norms, biases and the router of a mixture of experts in the type that they have.
-            if !is_gguf || (recipe.shape.len() > 1 && !name.ends_with("ffn_gate_inp.weight")) {
-                recipe.dtype = fitting(dtype, recipe.shape.last().copied().unwrap_or(1));
+            if !is_gguf || may_change_in_gguf(name, recipe.listed_shape()) {
+                recipe.element = Element::Native(fitting(dtype, recipe.listed_shape().last().copied().unwrap_or(1)));
             }
         }
         recipes.retain(|name, recipe| !recipe.is_copy() || !base.entries.contains_key(name));
     }
-    match recipes.iter().find(|(_, recipe)| !recipe.dtype.has_encoder() && !recipe.is_copy()) {
-        Some((name, Recipe { dtype, .. })) => {
-            let error = invalid!("{name:?} is {dtype}, which graphrun can read but not write");
-            Err(error.help("choose a type for the merged tensors, as in --dtype Q6_K"))
+    let lacks_encoder = |recipe: &Recipe| matches!(recipe.element, Element::Native(dtype) if !dtype.has_encoder());
+    match recipes.iter().find(|(_, recipe)| lacks_encoder(recipe) && !recipe.is_copy()) {
+        Some((name, Recipe { element, .. })) => {
+            let error = invalid!("{name:?} is {element}, which graphrun can read but not write");
+            Err(error.help("choose a dtype for the merged tensors, such as Q6_K"))
         }
         None => Ok(()),
     }
+}
+
+/// ggml's programs need norms, biases, routers and bare parameters in the type that they have.
+fn may_change_in_gguf(name: &str, shape: &[usize]) -> bool {
+    shape.len() > 1
+        && name.ends_with("weight")
+        && !["ffn_gate_inp", "ssm_conv1d"].iter().any(|kept| name.contains(kept))
 }
 
 /// `dtype`, or what llama.cpp uses in its place where a row is not whole blocks.

@@ -8,10 +8,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::base::Base;
-use super::factor::matrix_shape;
-use super::layout::{Place, Slot};
 use super::matching::Recipes;
-use super::recipe::Recipe;
+use super::output::layout::{Place, Slot};
+use super::recipe::{Recipe, Section};
 use super::wiring::{self, Feeds};
 use crate::error::{Result, invalid};
 use crate::graph::Graph;
@@ -36,6 +35,8 @@ pub struct Piece {
     pub tensor: usize,
     pub rows: Range<usize>,
     pub feeds: Arc<Feeds>,
+    /// Whether to measure how much of its change is stored.
+    pub is_measured: bool,
     pub place: Place,
 }
 
@@ -51,24 +52,32 @@ pub struct Jobs {
     pub transfers: Vec<Transfer>,
     /// By the text of the graph.
     pub batches: IndexMap<String, Batch>,
+    /// Where the output has the scales of a recipe, by its index.
+    pub scales: HashMap<usize, Place>,
 }
 
 impl Jobs {
-    /// The jobs that fill every slot.
-    pub fn new(base: &Base, recipes: &Recipes, slots: &[Slot]) -> Result<Self> {
-        let mut jobs = Self::default();
+    /// Adds the jobs that fill every slot. `first` is the index that the first of `recipes` has in the whole merge.
+    pub fn fill(&mut self, base: &Base, recipes: &Recipes, first: usize, slots: &[Slot]) -> Result<()> {
+        let scaled =
+            recipes.values().zip(first..).filter_map(|(recipe, tensor)| Some((recipe.scales()?.name.as_str(), tensor)));
+        let scaled: HashMap<_, _> = scaled.collect();
         for slot in slots {
             match (recipes.get_full(slot.name).filter(|found| !found.2.is_copy()), base.source(slot.name)) {
-                (Some((tensor, _, recipe)), _) => jobs.merge(tensor, recipe, slot.place)?,
-                (None, Some(Entry { file, range, .. })) => {
-                    jobs.copy(file.path(), range.start as u64..range.end as u64, slot.place)
+                (Some((index, name, recipe)), _) => {
+                    self.merge(first + index, recipe, slot.place)
+                        .map_err(|error| error.context(format_args!("cannot merge {name:?}")))?;
+                }
+                (None, Some((_, Entry { file, range, .. }))) => {
+                    self.copy(file.path(), range.start as u64..range.end as u64, slot.place);
+                    self.scales.extend(scaled.get(slot.name).map(|&tensor| (tensor, slot.place)));
                 }
                 (None, None) => return Err(invalid!("the base has no tensor named {:?}", slot.name)),
             }
         }
         // File systems take one write to a file at a time, and this order alternates between the shards.
-        jobs.batches.values_mut().for_each(|batch| batch.pieces.sort_by_key(|piece| piece.place.offset));
-        Ok(jobs)
+        self.batches.values_mut().for_each(|batch| batch.pieces.sort_by_key(|piece| piece.place.offset));
+        Ok(())
     }
 
     pub fn copy(&mut self, path: &Path, bytes: Range<u64>, place: Place) {
@@ -81,30 +90,62 @@ impl Jobs {
     }
 
     fn merge(&mut self, tensor: usize, recipe: &Recipe, place: Place) -> Result<()> {
-        let [rows, columns] = matrix_shape(&recipe.shape);
-        if rows == 0 || columns == 0 {
-            return Ok(());
+        let columns = recipe.matrix()[1];
+        // Raising a scale changes every row under it.
+        let can_copy = recipe.keeps_its_type() && recipe.gain == 1.0 && recipe.scales().is_none();
+        for section in recipe.sections().iter().filter(|_| columns > 0) {
+            if !section.rows.start.is_multiple_of(rows_in_whole_blocks(recipe)) {
+                return Err(invalid!("an adapter's rows start or end inside one of its blocks"));
+            }
+            let is_edited = section.replacement.is_some() || !section.updates.is_empty();
+            match &recipe.source {
+                Some(source) if can_copy && !is_edited => {
+                    let bytes = recipe.source_bytes(source, &section.rows);
+                    let place = place.plus(recipe.element.bytes(section.rows.start * columns));
+                    self.copy(source.entry.file.path(), bytes.start as u64..bytes.end as u64, place);
+                }
+                _ => self.merge_section(tensor, recipe, section, place)?,
+            }
         }
-        // Pieces of one size share a graph, so a count that divides the rows is worth a few more pieces.
-        let least = if recipe.is_row_wise() { (rows * columns).div_ceil(PIECE_ELEMENTS) } else { 1 };
-        let step = rows.div_ceil((least..2 * least).find(|&count| rows.is_multiple_of(count)).unwrap_or(least));
+        Ok(())
+    }
+
+    fn merge_section(&mut self, tensor: usize, recipe: &Recipe, section: &Section, place: Place) -> Result<()> {
+        let (count, columns) = (section.rows.len(), recipe.matrix()[1]);
+        // Pieces of one size share a graph, so a number that divides the rows is worth a few more pieces.
+        let least = if section.is_row_wise() { (count * columns).div_ceil(PIECE_ELEMENTS) } else { 1 };
+        let pieces = (least..2 * least).find(|&pieces| count.is_multiple_of(pieces)).unwrap_or(least);
+        let step = count.div_ceil(pieces).next_multiple_of(rows_in_whole_blocks(recipe));
         let mut wired = HashMap::new();
-        for start in (0..rows).step_by(step) {
-            let rows = start..rows.min(start + step);
+        for start in section.rows.clone().step_by(step) {
+            let rows = start..section.rows.end.min(start + step);
             let sizes = (rows.len(), rows.end.min(recipe.source_rows()).saturating_sub(start));
             let (batch, feeds) = match wired.get(&sizes) {
                 Some(known) => Clone::clone(known),
                 None => {
-                    let (graph, feeds) = wiring::wire(recipe, sizes.0, sizes.1)?;
+                    let (graph, feeds) = wiring::wire(recipe, section, sizes.0, sizes.1)?;
                     let entry = self.batches.entry(graph.text().to_owned());
                     let batch = entry.index();
                     entry.or_insert(Batch { graph, pieces: Vec::new() });
                     wired.entry(sizes).or_insert((batch, Arc::new(feeds))).clone()
                 }
             };
-            let place = place.plus(recipe.dtype.bytes(start * columns));
-            self.batches[batch].pieces.push(Piece { tensor, rows, feeds, place });
+            let place = place.plus(recipe.element.bytes(start * columns));
+            self.batches[batch].pieces.push(Piece {
+                tensor,
+                rows,
+                feeds,
+                is_measured: section.is_only_updated(),
+                place,
+            });
         }
         Ok(())
     }
+}
+
+/// The fewest rows that are whole blocks, in the base and in the output: 1 unless the file has reshaped the tensor.
+fn rows_in_whole_blocks(recipe: &Recipe) -> usize {
+    let block = recipe.element.block_len().max(recipe.source.as_ref().map_or(1, |source| source.element.block_len()));
+    let columns = recipe.matrix()[1];
+    (1..block).find(|rows| (rows * columns).is_multiple_of(block)).unwrap_or(block)
 }

@@ -1,25 +1,26 @@
 //! Merging adapters into a checkpoint.
 //!
-//! Planning reads headers: `adapter` and `module` turn keys into edits, `matching` gathers those into
-//! a `recipe` for each tensor, and `layout` and `jobs` say where every byte of the output comes from.
-//! `stream` then runs the graphs that `wiring` made, into files that `staging` renames at the end.
+//! Planning reads headers: `adapter` turns keys into edits, `names` finds their tensors in the `base`, `matching`
+//! gathers them into a `recipe` for each, and `output` and `jobs` say where every byte of the result comes from.
+//! `stream` then runs the graphs that `wiring` made, into files that are renamed at the end.
 
 mod adapter;
-mod architecture;
 mod base;
+mod codec;
 mod delta;
 mod dtypes;
+mod element;
 mod factor;
-mod folder;
+mod fit;
+mod heads;
 mod jobs;
-mod keys;
-mod layout;
 mod matching;
-mod module;
 mod names;
-mod peft;
+mod output;
+mod placement;
+mod planning;
 mod recipe;
-mod staging;
+mod scales;
 mod stream;
 mod summary;
 mod tied;
@@ -32,16 +33,15 @@ use std::path::{Path, PathBuf};
 
 pub use summary::MergeSummary;
 
-use crate::error::{Result, invalid};
+use crate::error::Result;
 use crate::{DType, Device, Graph, Plan, Target};
-use base::{Base, Format};
 use jobs::{Batch, Jobs};
-use layout::{Layout, OutputFile};
 use matching::Recipes;
-use staging::{Destination, Staging};
+use output::layout::OutputFile;
+use output::staging::{Destination, Staging};
 use stream::Stream;
 
-/// A request to merge adapters into a safetensors file, a Hugging Face model folder or a GGUF file.
+/// A request to merge adapters into a safetensors file, a Hugging Face model or pipeline folder, or a GGUF file.
 ///
 /// ```
 /// use graphrun::{DType, Device, Merge, Tensor, TensorFile, Tensors};
@@ -65,16 +65,28 @@ pub struct Merge {
     adapters: Vec<(PathBuf, f64)>,
     dtype: Option<DType>,
     converts_all: bool,
+    renames: Vec<(String, String)>,
+    skips: Vec<String>,
+    trusts_layout: bool,
 }
 
 impl Merge {
     /// A merge that reads `base` and writes `output` in the same format.
     pub fn new(base: impl AsRef<Path>, output: impl AsRef<Path>) -> Self {
         let (base, output) = (base.as_ref().to_owned(), output.as_ref().to_owned());
-        Self { base, output, adapters: Vec::new(), dtype: None, converts_all: false }
+        Self {
+            base,
+            output,
+            adapters: Vec::new(),
+            dtype: None,
+            converts_all: false,
+            renames: Vec::new(),
+            skips: Vec::new(),
+            trusts_layout: false,
+        }
     }
 
-    /// Adds a PEFT folder or an adapter file, after those already added. A `scale` of 1 applies it as trained.
+    /// Adds an adapter's folder or file, after those already added. A `scale` of 1 applies it as trained.
     pub fn adapter(&mut self, path: impl AsRef<Path>, scale: f64) -> &mut Self {
         self.adapters.push((path.as_ref().to_owned(), scale));
         self
@@ -92,39 +104,29 @@ impl Merge {
         self
     }
 
+    /// Replaces the text `from` by `to` wherever an adapter's key has it, after the renames already added.
+    pub fn rename(&mut self, from: &str, to: &str) -> &mut Self {
+        self.renames.push((from.to_owned(), to.to_owned()));
+        self
+    }
+
+    /// Leaves out every key in which the regular expression `pattern` finds a match, before any rename.
+    pub fn skip(&mut self, pattern: &str) -> &mut Self {
+        self.skips.push(pattern.to_owned());
+        self
+    }
+
+    /// Vouches that a GGUF base of an unknown architecture has the names and the row order that were trained.
+    ///
+    /// llama.cpp's usual names, such as `blk.0.attn_q`, count as kept. If rows were reordered, the result is wrong.
+    pub fn trust_layout(&mut self, trusts_layout: bool) -> &mut Self {
+        self.trusts_layout = trusts_layout;
+        self
+    }
+
     /// Matches every key and checks every shape. This needs no device, and writes nothing.
     pub fn plan(&self) -> Result<MergePlan> {
-        if self.adapters.is_empty() {
-            return Err(invalid!("a merge needs at least one adapter"));
-        }
-        let base = Base::open(&self.base)?;
-        let destination =
-            Destination::new(&self.output, &base, self.adapters.iter().map(|adapter| adapter.0.as_path()))?;
-        let mut warnings = Vec::new();
-        let mut recipes = matching::recipes(&base, &self.adapters, &mut warnings)?;
-        if recipes.is_empty() {
-            warnings.push("the adapters change no tensor".to_owned());
-        }
-        let is_untied = tied::untie_if_needed(&base, &mut recipes)?;
-        dtypes::choose(&base, &mut recipes, self.dtype, self.converts_all)?;
-
-        let mut layout = Layout::new(&base, &recipes)?;
-        let mut jobs = Jobs::new(&base, &recipes, &layout.slots)?;
-        let mut bytes = layout.slots.iter().map(|slot| slot.bytes).sum::<u64>();
-        bytes += layout.files.iter().map(|file| file.start.len() as u64).sum::<u64>();
-        if let Format::Folder { config } = &base.format {
-            let rewritten = folder::rewritten(&base, config.as_ref(), &layout, is_untied, &mut warnings)?;
-            let left_out = folder::carry_over(&base.path, &rewritten, &mut layout.files, &mut jobs)?;
-            if !left_out.is_empty() {
-                warnings.push(format!(
-                    "not carried over, as they would not match the merged model: {}",
-                    left_out.join(", ")
-                ));
-            }
-            bytes += layout.files[base.shards.len()..].iter().map(|file| file.bytes).sum::<u64>();
-        }
-        let (files, summary) = (layout.files, MergeSummary::new(&base, &recipes, bytes, warnings));
-        Ok(MergePlan { destination, files, recipes, jobs, summary })
+        planning::plan(self)
     }
 }
 
@@ -190,10 +192,10 @@ impl MergePlan {
         let plans = self.plans(target)?;
         let staging = Staging::create(&self.destination, &self.files)?;
         let start_bytes = self.files.iter().map(|file| file.start.len() as u64).sum();
-        let survival =
+        let measurements =
             Stream::new(&self.recipes, &staging, &mut progress).run(&self.jobs, &plans, device, target, start_bytes)?;
         staging.finish()?;
-        Ok(self.summary.clone().measured(&survival))
+        Ok(self.summary.clone().measured(&self.recipes, measurements))
     }
 
     fn tensors(&self, batch: &Batch) -> Vec<&str> {

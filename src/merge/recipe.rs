@@ -1,91 +1,196 @@
-//! Everything that happens to one tensor, and the checks that it all fits.
+//! Everything that happens to one tensor.
 
-use super::architecture::Conversion;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
 use super::base::Base;
-use super::delta::{Delta, Matrix, Replacement, Update};
+use super::codec::Codec;
+use super::delta::{Replacement, Update};
+use super::element::Element;
 use super::factor::{Factor, matrix_shape};
+use super::placement::Placement;
+use super::scales::Scales;
 use crate::error::{Result, invalid};
-use crate::io::{Entry, Stored};
-use crate::tensor::DType;
+use crate::io::Entry;
+use crate::tensor::{DType, Tensor};
+
+/// The values that a recipe starts from.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub entry: Entry,
+    /// Its shape in the model, which may not be the one that its file lists.
+    pub shape: Vec<usize>,
+    pub element: Element,
+    /// The result is stored under these too.
+    pub scales: Option<Scales>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
-    /// The values that it starts from, and their type. A new tensor has none.
-    pub source: Option<(Entry, DType)>,
+    /// A new tensor has none.
+    pub source: Option<Source>,
     pub shape: Vec<usize>,
-    pub dtype: DType,
-    pub conversion: Conversion,
-    /// Comes before every update, so that one adapter's saved copy of a layer cannot undo another's work.
-    pub replacement: Option<Replacement>,
+    /// Whether its first axis counts experts, whose rows then follow one another.
+    pub is_stacked: bool,
+    pub element: Element,
+    /// They come before every update, so that one adapter's saved copy of a layer cannot undo another's work.
+    pub replacements: Vec<Replacement>,
     pub updates: Vec<Update>,
+    /// Multiplies the result.
+    pub gain: f64,
+}
+
+/// Consecutive rows that all have the same edits.
+pub struct Section<'a> {
+    pub rows: Range<usize>,
+    pub replacement: Option<&'a Replacement>,
+    pub updates: Vec<&'a Update>,
+}
+
+impl Section<'_> {
+    /// Whether it starts on the grid of the base's type, from which rounding may take a small update back.
+    pub fn is_only_updated(&self) -> bool {
+        self.replacement.is_none() && !self.updates.is_empty()
+    }
+
+    /// Whether each row of the result depends on that row alone.
+    pub fn is_row_wise(&self) -> bool {
+        self.updates.iter().filter_map(|update| update.magnitude.as_ref()).all(|magnitude| magnitude.is_per_row)
+    }
 }
 
 impl Recipe {
     /// A recipe that so far leaves the tensor `name` as it is.
     pub fn keeping(base: &Base, name: &str) -> Result<Self> {
-        let entry = base.source(name).ok_or_else(|| invalid!("the base has no tensor named {name:?}"))?;
-        let dtype = match entry.stored {
-            Stored::Native(dtype) if dtype.is_float() || (dtype.is_quantised() && entry.shape.len() > 1) => dtype,
-            _ => {
-                return Err(invalid!(
-                    "{name:?} is {} {:?}, which graphrun cannot merge into",
-                    entry.stored.name(),
-                    entry.shape
-                ));
+        let mut recipe = Self::converting(base, name)?;
+        if let Some((source, (stored, _))) = recipe.source.as_mut().zip(base.source(name)) {
+            source.scales = Scales::find(base, stored, &source.shape, source.element)?;
+            if let Some(scales) = source.scales.as_ref().filter(|_| stored != name) {
+                return Err(invalid!("{name:?} is tied to {stored:?}, and cannot share its {:?}", scales.name));
             }
-        };
-        let conversion = base.architecture().map(|known| known.conversion(name, matrix_shape(&entry.shape)[0]));
-        let (shape, conversion) = (entry.shape.clone(), conversion.transpose()?.unwrap_or_default());
-        Ok(Self {
-            source: Some((entry.clone(), dtype)),
-            shape,
-            dtype,
-            conversion,
-            replacement: None,
-            updates: Vec::new(),
-        })
+        }
+        Ok(recipe)
     }
 
-    /// A recipe for a tensor that the base lacks.
-    pub fn adding(values: &Factor) -> Self {
-        let (shape, dtype) = (values.stored_shape().to_vec(), values.dtype());
-        Self { source: None, shape, dtype, conversion: Conversion::default(), replacement: None, updates: Vec::new() }
+    /// The same for a tensor that will only change its type, for which its scales do not matter.
+    pub fn converting(base: &Base, name: &str) -> Result<Self> {
+        let (stored, entry) = base.source(name).ok_or_else(|| invalid!("the base has no tensor named {name:?}"))?;
+        let is_usable = |element: &Element| match element {
+            Element::Native(dtype) => dtype.is_float() || (dtype.is_quantised() && entry.shape.len() > 1),
+            Element::Fp8(_) => true,
+        };
+        let element = Element::of(&entry.stored).filter(is_usable).ok_or_else(|| {
+            invalid!("{name:?} is {} {:?}, which graphrun cannot merge into", entry.stored.name(), entry.shape)
+        })?;
+        let shape = base.shape(stored, entry)?;
+        let source = Source { entry: entry.clone(), shape: shape.clone(), element, scales: None };
+        Ok(Self { source: Some(source), ..Self::adding(&shape, element) })
+    }
+
+    /// A recipe for a tensor that owes nothing to the base.
+    pub fn adding(shape: &[usize], element: Element) -> Self {
+        let (replacements, updates) = (Vec::new(), Vec::new());
+        Self { source: None, shape: shape.to_vec(), is_stacked: false, element, replacements, updates, gain: 1.0 }
     }
 
     pub fn is_edited(&self) -> bool {
-        self.replacement.is_some() || !self.updates.is_empty()
+        !self.replacements.is_empty() || !self.updates.is_empty() || self.gain != 1.0
+    }
+
+    pub fn keeps_its_type(&self) -> bool {
+        self.source.as_ref().is_some_and(|source| source.element == self.element)
     }
 
     /// Whether the result is the source, byte for byte.
     pub fn is_copy(&self) -> bool {
-        !self.is_edited() && self.source.as_ref().is_some_and(|source| source.1 == self.dtype)
+        !self.is_edited() && self.keeps_its_type()
+    }
+
+    /// The shape that the output's header gives it.
+    pub fn listed_shape(&self) -> &[usize] {
+        self.source
+            .as_ref()
+            .filter(|source| source.shape == self.shape)
+            .map_or(&self.shape, |source| &source.entry.shape)
+    }
+
+    fn as_matrix(&self, shape: &[usize]) -> [usize; 2] {
+        match shape {
+            &[experts, rows, columns] if self.is_stacked => [experts * rows, columns],
+            _ => matrix_shape(shape),
+        }
+    }
+
+    /// Its rows and columns.
+    pub fn matrix(&self) -> [usize; 2] {
+        self.as_matrix(&self.shape)
     }
 
     pub fn source_rows(&self) -> usize {
-        self.source.as_ref().map_or(0, |(entry, _)| matrix_shape(&entry.shape)[0])
+        self.source.as_ref().map_or(0, |source| self.as_matrix(&source.shape)[0])
     }
 
     pub fn has_grown(&self) -> bool {
-        matrix_shape(&self.shape)[0] > self.source_rows()
+        self.matrix()[0] > self.source_rows()
+    }
+
+    pub fn scales(&self) -> Option<&Scales> {
+        self.source.as_ref()?.scales.as_ref()
+    }
+
+    /// The type in which a graph takes or gives values that are stored as `element`, unless the host must convert them.
+    pub fn graph_dtype(&self, element: Element) -> Option<DType> {
+        match element {
+            Element::Native(dtype) if self.scales().is_none() => Some(dtype),
+            _ => None,
+        }
+    }
+
+    /// Where the source's file has these rows.
+    pub fn source_bytes(&self, source: &Source, rows: &Range<usize>) -> Range<usize> {
+        let offset = |row: usize| source.entry.range.start + source.element.bytes(row * self.matrix()[1]) as usize;
+        offset(rows.start)..offset(rows.end.min(self.source_rows()))
+    }
+
+    /// The source's part of these rows, as a graph takes it.
+    pub fn load(&self, rows: &Range<usize>, shape: &[usize]) -> Result<Tensor> {
+        let source = self.source.as_ref().ok_or_else(|| invalid!("a new tensor has no base"))?;
+        let (file, bytes) = (&source.entry.file, self.source_bytes(source, rows));
+        if let Some(dtype) = self.graph_dtype(source.element) {
+            return Tensor::mapped(dtype, shape, file, bytes);
+        }
+        let codec = Codec { element: source.element, scales: self.scales(), first_row: rows.start };
+        let values = codec.decode(&file.bytes()[bytes.clone()])?;
+        file.release(bytes);
+        Tensor::from_f32(shape, &values)
     }
 
     pub fn replace(&mut self, name: &str, new: Replacement, may_grow: bool) -> Result<()> {
-        let (shape, rows, own_rows) = (new.values.stored_shape(), new.values.shape()[0], self.source_rows());
+        let may_grow = may_grow && self.scales().is_none();
+        let (shape, [rows, columns], own_rows) = (new.values.axes(), new.values.shape(), self.source_rows());
         let misfit = invalid!("{} cannot replace {name:?}, whose shape is {:?}", new.values.describe(), self.shape);
-        if shape.get(1..) != self.shape.get(1..) || rows < own_rows {
-            return Err(misfit);
+        match &new.placement.band {
+            Some(band) if [rows, columns] == [band.trained_rows, self.matrix()[1]] => {}
+            Some(_) => return Err(misfit),
+            None if shape.get(1..) != self.shape.get(1..) || rows < own_rows => return Err(misfit),
+            None if rows > own_rows && !may_grow && !new.placement.conversion.is_trimmed => {
+                return Err(misfit.help("this base's sizes are fixed; merge into the plain safetensors checkpoint"));
+            }
+            None => {}
         }
-        if rows > own_rows && !may_grow && !self.conversion.is_trimmed {
-            return Err(
-                misfit.help("a GGUF file's sizes are fixed by its metadata; merge into the safetensors checkpoint")
-            );
-        }
-        if self.holds(&new.values) {
+        if self.holds(&new) {
             return Ok(());
         }
-        match &mut self.replacement {
+        let new_rows = new.placement.rows(usize::MAX);
+        let overlaps = |old: &&mut Replacement| {
+            let old_rows = old.placement.rows(usize::MAX);
+            old_rows.start < new_rows.end && new_rows.start < old_rows.end
+        };
+        match self.replacements.iter_mut().find(overlaps) {
             // Two moves towards the same values are one longer move.
-            Some(old) if old.values == new.values => old.strength = 1.0 - (1.0 - old.strength) * (1.0 - new.strength),
+            Some(old) if old.placement == new.placement && old.values == new.values => {
+                old.strength = 1.0 - (1.0 - old.strength) * (1.0 - new.strength);
+            }
             Some(_) => {
                 return Err(invalid!(
                     "{:?} replaces {name:?}, which another adapter replaces differently",
@@ -93,66 +198,54 @@ impl Recipe {
                 ));
             }
             None => {
-                if may_grow {
+                if may_grow && new.placement.band.is_none() {
                     self.shape = shape.to_vec();
                 }
-                self.replacement = Some(new);
+                self.replacements.push(new);
             }
         }
         Ok(())
     }
 
     /// Whether the source already has these values, as it does when PEFT saves a layer that it did not train.
-    fn holds(&self, values: &Factor) -> bool {
-        let own = self.source.as_ref().and_then(|(entry, _)| Factor::new("", entry.tensor().ok()?).ok());
-        self.conversion == Conversion::default() && own.is_some_and(|own| own == *values)
-    }
-
-    /// Checks that an update fits the tensor's final shape.
-    pub fn check(&self, name: &str, update: &Update) -> Result<()> {
-        let ([rows, columns], made) = (matrix_shape(&self.shape), update.delta.shape());
-        let rows_fit = made[0] == rows || (made[0] > rows && self.conversion.is_trimmed);
-        // Flattening would hide a 3x1 kernel that is meant for a 1x3 one.
-        let kernel_fits = match &update.delta {
-            Delta::Plain(Matrix::Full(factor) | Matrix::LowRank(_, factor)) => {
-                let shape = factor.stored_shape();
-                shape.len() <= 2 || shape.len() != self.shape.len() || shape[1..] == self.shape[1..]
-            }
-            _ => true,
-        };
-        if !rows_fit || made[1] != columns || !kernel_fits {
-            let factors: Vec<_> = update.delta.factors().into_iter().map(Factor::describe).collect();
-            return Err(invalid!("{} does not fit {name:?}, whose shape is {:?}", factors.join(" with "), self.shape));
-        }
-        let Some(magnitude) = &update.magnitude else { return Ok(()) };
-        let needed = if magnitude.is_per_row { made[0] } else { self.shape.get(1).copied().unwrap_or(1) };
-        if magnitude.values.shape()[0] != needed {
-            return Err(invalid!(
-                "{} does not fit {name:?}, whose shape is {:?}",
-                magnitude.values.describe(),
-                self.shape
-            ));
-        }
-        if !magnitude.is_per_row && made[0] > rows {
-            return Err(invalid!("{:?} takes norms over rows that were trimmed from {name:?}", magnitude.values.key));
-        }
-        Ok(())
+    fn holds(&self, new: &Replacement) -> bool {
+        let source = self.source.as_ref().filter(|source| source.scales.is_none());
+        let own = source.and_then(|source| Factor::new("", source.entry.tensor().ok()?).ok());
+        new.placement == Placement::default() && own.is_some_and(|own| own == new.values)
     }
 
     /// Forgets the edits that a scale of 0 turns off, since even they would requantise the tensor.
     pub fn drop_idle_edits(&mut self) {
         self.updates.retain(|update| update.strength != 0.0);
         let are_added_rows_needed = self.has_grown() && !self.updates.is_empty();
-        if !are_added_rows_needed && self.replacement.as_ref().is_some_and(|new| new.strength == 0.0) {
-            self.replacement = None;
-            if let Some((entry, _)) = &self.source {
-                self.shape = entry.shape.clone();
-            }
+        self.replacements.retain(|new| are_added_rows_needed || new.strength != 0.0);
+        if let Some(source) = self.source.as_ref().filter(|_| self.replacements.is_empty()) {
+            self.shape = source.shape.clone();
         }
     }
 
-    /// Whether each row of the result depends on that row alone.
-    pub fn is_row_wise(&self) -> bool {
-        self.updates.iter().filter_map(|update| update.magnitude.as_ref()).all(|magnitude| magnitude.is_per_row)
+    /// The rows at which an edit starts or ends.
+    pub fn boundaries(&self) -> impl Iterator<Item = usize> {
+        let replaced = self.replacements.iter().map(|new| &new.placement);
+        let placements = replaced.chain(self.updates.iter().map(|update| &update.placement));
+        placements.filter_map(|placement| placement.band.as_ref()).flat_map(|band| [band.rows.start, band.rows.end])
+    }
+
+    pub fn sections(&self) -> Vec<Section<'_>> {
+        let all = self.matrix()[0];
+        let cuts = Vec::from_iter(self.boundaries().chain([0, all]).collect::<BTreeSet<_>>());
+        let section = |ends: &[usize]| Section { rows: ends[0]..ends[1], replacement: None, updates: Vec::new() };
+        let mut sections: Vec<_> = cuts.windows(2).map(section).collect();
+        let covered = |placement: &Placement| {
+            let rows = placement.rows(all);
+            cuts.partition_point(|&cut| cut < rows.start)..cuts.partition_point(|&cut| cut < rows.end)
+        };
+        for new in &self.replacements {
+            sections[covered(&new.placement)].iter_mut().for_each(|section| section.replacement = Some(new));
+        }
+        for update in &self.updates {
+            sections[covered(&update.placement)].iter_mut().for_each(|section| section.updates.push(update));
+        }
+        sections
     }
 }

@@ -1,19 +1,23 @@
 //! Doing the jobs on several threads, so that reading, the device and writing overlap.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
+use super::codec::Codec;
+use super::element::Element;
 use super::jobs::{Batch, Jobs, Piece, Transfer};
 use super::matching::Recipes;
-use super::staging::Staging;
-use super::summary::Survival;
-use super::wiring::{INTENDED, KEPT, MERGED};
+use super::output::staging::Staging;
+use super::scales::{Overflows, Scales, add_overflow};
+use super::summary::{Measurements, Projection};
+use super::wiring::{BASE, INTENDED, KEPT, MERGED};
 use crate::error::{Error, ErrorKind, Result};
-use crate::{Device, Plan, Session, Target};
+use crate::{Device, Plan, Session, Target, Tensors};
 
 const MOST_WORKERS: usize = 8;
 const COPIERS: usize = 2;
@@ -35,12 +39,15 @@ struct Tally<'a> {
     bytes: u64,
     progress: Progress<'a>,
     /// For each recipe.
-    survival: Vec<Survival>,
+    projections: Vec<Projection>,
+    /// By the index of the recipe.
+    overflows: HashMap<usize, Overflows>,
 }
 
 impl<'a> Stream<'a> {
     pub fn new(recipes: &'a Recipes, staging: &'a Staging<'a>, progress: Progress<'a>) -> Self {
-        let tally = Mutex::new(Tally { bytes: 0, progress, survival: vec![Survival::default(); recipes.len()] });
+        let projections = vec![Projection::default(); recipes.len()];
+        let tally = Mutex::new(Tally { bytes: 0, progress, projections, overflows: HashMap::new() });
         Self { recipes, staging, tally, failure: OnceLock::new() }
     }
 
@@ -52,20 +59,49 @@ impl<'a> Stream<'a> {
         device: &Device,
         target: &Target,
         start_bytes: u64,
-    ) -> Result<Vec<Survival>> {
+    ) -> Result<Measurements> {
         self.advance(start_bytes)?;
-        thread::scope(|scope| {
-            scope.spawn(|| self.share(&jobs.transfers, COPIERS, || Ok(()), |(), transfer| self.transfer(transfer)));
+        // The first pass merges every piece. The second merges again those whose scales have been `raised`.
+        let pass = |raised: Option<&HashMap<usize, Scales>>| {
+            let is_wanted = |piece: &&Piece| raised.is_none_or(|raised| raised.contains_key(&piece.tensor));
+            let work = |session: &mut Session, piece: &&Piece| {
+                let scales = raised.map_or(self.recipes[piece.tensor].scales(), |raised| raised.get(&piece.tensor));
+                let bytes = self.merge(session, piece, scales)?;
+                self.advance(if raised.is_none() { bytes } else { 0 })
+            };
             // One graph at a time, so that no worker keeps more than one session.
             for (Batch { graph, pieces }, plan) in jobs.batches.values().zip(plans) {
-                let open = || Session::with_target(device, graph, target);
-                self.share(pieces, workers(plan, target), open, |session, piece| self.merge(session, piece));
+                let pieces: Vec<_> = pieces.iter().filter(is_wanted).collect();
+                self.share(&pieces, workers(plan, target), || Session::with_target(device, graph, target), work);
             }
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| self.share(&jobs.transfers, COPIERS, || Ok(()), |(), transfer| self.transfer(transfer)));
+            pass(None);
         });
-        match self.failure.into_inner() {
-            Some(error) => Err(error),
-            None => Ok(self.tally.into_inner().unwrap_or_else(PoisonError::into_inner).survival),
+        let raised = self.raise_scales(jobs)?;
+        pass(Some(&raised));
+        let projections = std::mem::take(&mut self.tally().projections);
+        self.failure.into_inner().map_or(Ok(Measurements { projections, raised_scales: raised.len() }), Err)
+    }
+
+    fn tally(&self) -> MutexGuard<'_, Tally<'a>> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Writes larger scales for each recipe that overflowed, and returns them by its index.
+    fn raise_scales(&self, jobs: &Jobs) -> Result<HashMap<usize, Scales>> {
+        let (mut raised, tally) = (HashMap::new(), &mut *self.tally());
+        for (&tensor, &place) in &jobs.scales {
+            let recipe = &self.recipes[tensor];
+            let Some((scales, overflows)) = recipe.scales().zip(tally.overflows.get(&tensor)) else { continue };
+            let scales = scales.raised(overflows, recipe.element.largest());
+            let stored = scales.tensor()?;
+            self.staging.write_at(place, |file| file.write_all(stored.bytes()))?;
+            tally.projections[tensor] = Projection::default();
+            raised.insert(tensor, scales);
         }
+        Ok(raised)
     }
 
     /// Does `work` for every job, on threads that each `open` a state of their own.
@@ -101,22 +137,49 @@ impl<'a> Stream<'a> {
         self.advance(count)
     }
 
-    fn merge(&self, session: &mut Session, piece: &Piece) -> Result<()> {
-        let inputs = piece.feeds.load(&self.recipes[piece.tensor], &piece.rows)?;
+    /// Writes a piece, under these `scales` if it has any, and returns its size in bytes.
+    fn merge(&self, session: &mut Session, piece: &Piece, scales: Option<&Scales>) -> Result<u64> {
+        let recipe = &self.recipes[piece.tensor];
+        let inputs = piece.feeds.load(recipe, &piece.rows)?;
         let outputs = session.run(&inputs)?;
         inputs.iter().for_each(|(_, input)| input.release(0..input.bytes().len()));
-        let merged = outputs[MERGED].bytes();
-        self.staging.write_at(piece.place, |file| file.write_all(merged))?;
+        let bytes = if recipe.graph_dtype(recipe.element).is_some() {
+            let [kept, intended] =
+                [KEPT, INTENDED].map(|name| outputs.get(name).map_or(0.0, |rows| rows.to_f64().iter().sum()));
+            self.tally().projections[piece.tensor].add(Projection { kept, intended });
+            outputs[MERGED].bytes()
+        } else {
+            &self.encode(
+                piece,
+                Codec { element: recipe.element, scales, first_row: piece.rows.start },
+                &inputs,
+                &outputs,
+            )?
+        };
+        self.staging.write_at(piece.place, |file| file.write_all(bytes))?;
+        Ok(bytes.len() as u64)
+    }
 
-        let [kept, intended] =
-            [KEPT, INTENDED].map(|name| outputs.get(name).map_or(0.0, |rows| rows.to_f64().iter().sum()));
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner).survival[piece.tensor]
-            .add(Survival { kept, intended });
-        self.advance(merged.len() as u64)
+    /// Stores what a graph could give only as f32.
+    fn encode(&self, piece: &Piece, codec: Codec, inputs: &Tensors, outputs: &Tensors) -> Result<Vec<u8>> {
+        let merged = outputs[MERGED].to_f32();
+        let (bytes, overflows) = codec.encode(merged.clone())?;
+        let projection = match (codec.element, inputs.get(BASE)) {
+            (Element::Fp8(_), Some(base)) if piece.is_measured => {
+                Projection::of(&base.to_f32(), &merged, &codec.decode(&bytes)?)
+            }
+            _ => Projection::default(),
+        };
+        let mut tally = self.tally();
+        tally.projections[piece.tensor].add(projection);
+        for (block, peak) in overflows {
+            add_overflow(tally.overflows.entry(piece.tensor).or_default(), block, peak);
+        }
+        Ok(bytes)
     }
 
     fn advance(&self, bytes: u64) -> Result<()> {
-        let tally = &mut *self.tally.lock().unwrap_or_else(PoisonError::into_inner);
+        let tally = &mut *self.tally();
         tally.bytes += bytes;
         match (tally.progress)(tally.bytes) {
             ControlFlow::Continue(()) => Ok(()),

@@ -1,25 +1,42 @@
-//! What a merge changes, and how much of that survives quantising.
+//! What a merge changes, and how much of that is left after quantising.
 
 use std::fmt;
 
 use indexmap::IndexMap;
 
-use super::base::Base;
+use super::element::Element;
 use super::matching::Recipes;
 use super::recipe::Recipe;
-use crate::text;
+use crate::{DType, text};
 
 /// A tensor that keeps less than this share of its change earns a warning.
 const LOW_SHARE: f64 = 0.8;
 
-/// Dot products of the intended change: with the stored one, and with itself.
+/// The stored change, projected on the intended one: the latter's dot products with the former, and with itself.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Survival {
+pub struct Projection {
     pub kept: f64,
     pub intended: f64,
 }
 
-impl Survival {
+/// What only a run can tell.
+pub struct Measurements {
+    /// For each recipe.
+    pub projections: Vec<Projection>,
+    /// How many tensors outgrew their scales.
+    pub raised_scales: usize,
+}
+
+impl Projection {
+    pub fn of(before: &[f32], intended: &[f32], stored: &[f32]) -> Self {
+        let mut total = Self::default();
+        for ((before, intended), stored) in before.iter().zip(intended).zip(stored) {
+            let (wanted, actual) = (f64::from(intended - before), f64::from(stored - before));
+            total.add(Self { kept: wanted * actual, intended: wanted * wanted });
+        }
+        total
+    }
+
     pub fn add(&mut self, other: Self) {
         self.kept += other.kept;
         self.intended += other.intended;
@@ -50,37 +67,60 @@ pub struct MergeSummary {
     /// Each recipe's tensor, and what happens to it.
     changes: Vec<(String, String)>,
     copied: usize,
+    skipped: usize,
     bytes: u64,
     kept_share: Option<f64>,
     warnings: Vec<String>,
 }
 
 impl MergeSummary {
-    pub(super) fn new(base: &Base, recipes: &Recipes, bytes: u64, warnings: Vec<String>) -> Self {
-        let changes =
-            recipes.iter().map(|(name, recipe)| (name.clone(), describe(recipe, !base.entries.contains_key(name))));
-        let copied = base.entries.keys().filter(|&name| !recipes.contains_key(name)).count();
-        Self { changes: changes.collect(), copied, bytes, kept_share: None, warnings }
+    pub(super) fn new(
+        changes: Vec<(String, String)>,
+        copied: usize,
+        skipped: usize,
+        bytes: u64,
+        warnings: Vec<String>,
+    ) -> Self {
+        Self { changes, copied, skipped, bytes, kept_share: None, warnings }
     }
 
-    /// Adds what a run measured for each recipe.
-    pub(super) fn measured(mut self, survival: &[Survival]) -> Self {
-        let mut total = Survival::default();
-        survival.iter().for_each(|&tensor| total.add(tensor));
-        let shares = survival.iter().zip(&self.changes).filter_map(|(tensor, (name, _))| Some((tensor.share()?, name)));
+    /// Adds what a run measured.
+    pub(super) fn measured(
+        mut self,
+        recipes: &Recipes,
+        Measurements { projections, raised_scales }: Measurements,
+    ) -> Self {
+        let mut total = Projection::default();
+        projections.iter().for_each(|&tensor| total.add(tensor));
+        let shares = projections.iter().zip(recipes).filter_map(|(tensor, recipe)| Some((tensor.share()?, recipe)));
         let low: Vec<_> = shares.filter(|tensor| tensor.0 < LOW_SHARE).collect();
-        if let Some((share, name)) = low.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
+        if let Some((share, (name, _))) = low.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
+            let is_in = |wanted: fn(Element) -> bool| low.iter().any(|(_, (_, recipe))| wanted(recipe.element));
+            let finer = if is_in(|element| matches!(element, Element::Fp8(_))) {
+                DType::BF16
+            } else if is_in(|element| element == Element::Native(DType::Q8_0)) {
+                DType::F16
+            } else {
+                DType::Q8_0
+            };
             self.warnings.push(format!(
                 "requantising erased much of the adapter in {}: {name} kept only {:.0}% of its change; \
-                 a finer --dtype, such as Q8_0 or F16, keeps more",
+                 a finer dtype, such as {finer}, keeps more",
                 text::counted(low.len(), "tensor"),
                 100.0 * share.max(0.0),
             ));
+        }
+        if raised_scales > 0 {
+            let tensors = text::counted(raised_scales, "tensor");
+            self.warnings
+                .push(format!("the scales of {tensors} were raised, as the merged values did not fit under them"));
         }
         Self { kept_share: total.share(), ..self }
     }
 
     /// The names of the tensors that are merged, replaced, converted or added.
+    ///
+    /// In a folder with several copies of the model, those of later copies start with a variant or a file, and a colon.
     pub fn changed(&self) -> impl Iterator<Item = &str> {
         self.changes.iter().map(|(name, _)| name.as_str())
     }
@@ -88,6 +128,11 @@ impl MergeSummary {
     /// How many tensors are copied byte for byte.
     pub fn copied(&self) -> usize {
         self.copied
+    }
+
+    /// How many keys of the adapters were left out by [`Merge::skip`](crate::Merge::skip).
+    pub fn skipped(&self) -> usize {
+        self.skipped
     }
 
     /// The bytes to write, padding aside. This is the number that progress counts up to.
@@ -106,18 +151,24 @@ impl MergeSummary {
     }
 }
 
-fn describe(recipe: &Recipe, is_new: bool) -> String {
-    let start = match (&recipe.source, &recipe.replacement) {
-        (None, _) => Some("added"),
-        _ if is_new => Some("untied from the embedding"),
-        (_, Some(_)) if recipe.has_grown() => Some("replaced with more rows"),
-        (_, Some(_)) => Some("replaced"),
-        _ => recipe.updates.is_empty().then_some("converted"),
+/// What happens to a tensor, which `is_new` if the base does not store it.
+pub fn describe(recipe: &Recipe, is_new: bool) -> String {
+    let start = match (&recipe.source, recipe.replacements.is_empty()) {
+        (None, _) if is_new => Some("added"),
+        (None, _) => Some("replaced for other labels"),
+        _ if is_new => Some("untied"),
+        (_, false) if recipe.has_grown() => Some("replaced with more rows"),
+        (_, false) => Some("replaced"),
+        _ => (!recipe.is_edited()).then_some("converted"),
     };
-    let steps: Vec<_> = start.into_iter().chain(recipe.updates.iter().map(|update| update.kind())).collect();
-    match &recipe.source {
-        Some((_, old)) if *old != recipe.dtype => format!("{}, {old} to {}", steps.join(" + "), recipe.dtype),
-        _ => format!("{}, {}", steps.join(" + "), recipe.dtype),
+    // Of the sections of a fused tensor, the one that changes most stands for all.
+    let sections = recipe.sections().into_iter().map(|section| section.updates);
+    let updates = sections.max_by_key(Vec::len).unwrap_or_default();
+    let kinds = updates.iter().map(|update| update.kind());
+    let steps: Vec<_> = start.into_iter().chain(kinds).chain((recipe.gain != 1.0).then_some("rescaled")).collect();
+    match recipe.source.as_ref().map(|source| source.element) {
+        Some(old) if old != recipe.element => format!("{}, {old} to {}", steps.join(" + "), recipe.element),
+        _ => format!("{}, {}", steps.join(" + "), recipe.element),
     }
 }
 
@@ -130,6 +181,9 @@ impl fmt::Display for MergeSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (changed, bytes) = (text::counted(self.changes.len(), "tensor"), text::bytes(self.bytes));
         write!(f, "{changed} changed, {} copied, {bytes} in all", self.copied)?;
+        if self.skipped > 0 {
+            write!(f, "; {} skipped", text::counted(self.skipped, "key"))?;
+        }
         let mut families = IndexMap::<_, Vec<&str>>::new();
         self.changes.iter().for_each(|(name, change)| families.entry((family(name), change)).or_default().push(name));
         families.sort_keys();

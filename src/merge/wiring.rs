@@ -5,18 +5,19 @@
 use std::ops::Range;
 
 use super::delta::{Delta, Magnitude, Matrix, Replacement, Update};
-use super::factor::{Factor, matrix_shape};
-use super::recipe::Recipe;
-use crate::error::{Result, invalid};
+use super::factor::Factor;
+use super::placement::{Interleave, Placement};
+use super::recipe::{Recipe, Section};
+use crate::error::Result;
 use crate::graph::{Graph, GraphBuilder, Op, Value};
 use crate::tensor::{DType, Tensor, Tensors};
 
 pub const MERGED: &str = "merged";
-/// For each row, the dot product of the intended change with the one that survives quantising.
+/// For each row, the dot product of the intended change with the one that is stored.
 pub const KEPT: &str = "kept";
 /// For each row, the dot product of the intended change with itself.
 pub const INTENDED: &str = "intended";
-const BASE: &str = "base";
+pub const BASE: &str = "base";
 
 /// Which row of a factor goes with a row of the tensor.
 #[derive(Clone, Copy, Debug)]
@@ -28,10 +29,11 @@ enum Pick {
 
 #[derive(Debug)]
 enum Feed {
-    Base,
+    /// In this shape.
+    Base([usize; 2]),
     Number(f64),
     Whole(Factor),
-    Rows(Factor, Pick),
+    Rows(Factor, Pick, Placement),
 }
 
 /// A graph's inputs, by name.
@@ -42,22 +44,11 @@ impl Feeds {
     /// The inputs for these rows of the recipe's tensor.
     pub fn load(&self, recipe: &Recipe, rows: &Range<usize>) -> Result<Tensors> {
         let load = |feed: &Feed| match feed {
-            Feed::Base => {
-                let (entry, dtype) = recipe.source.as_ref().ok_or_else(|| invalid!("a new tensor has no base"))?;
-                let (count, columns) =
-                    (rows.end.min(recipe.source_rows()) - rows.start, matrix_shape(&recipe.shape)[1]);
-                let start = entry.range.start + dtype.bytes(rows.start * columns) as usize;
-                Tensor::mapped(
-                    *dtype,
-                    &[count, columns],
-                    &entry.file,
-                    start..start + dtype.bytes(count * columns) as usize,
-                )
-            }
+            Feed::Base(shape) => recipe.load(rows, shape),
             Feed::Number(value) => Tensor::from_f32(&[], &[*value as f32]),
             Feed::Whole(factor) => factor.pick(0..factor.shape()[0]),
-            Feed::Rows(factor, pick) => {
-                factor.pick(rows.clone().map(|row| recipe.conversion.trained_row(row)).map(|row| match *pick {
+            Feed::Rows(factor, pick, placement) => {
+                factor.pick(rows.clone().map(|row| placement.trained_row(row)).map(|row| match *pick {
                     Pick::Same => row,
                     Pick::Quotient(size) => row / size,
                     Pick::Remainder(size) => row % size,
@@ -75,32 +66,39 @@ struct Wiring {
     columns: usize,
     /// Ends every name, to tell one adapter's step from the next.
     suffix: String,
+    /// That of the edit that is being wired.
+    placement: Placement,
 }
 
-/// The graph for `rows` rows of a tensor, the first `source_rows` of which the base has.
-pub fn wire(recipe: &Recipe, rows: usize, source_rows: usize) -> Result<(Graph, Feeds)> {
-    let columns = matrix_shape(&recipe.shape)[1];
-    let mut wiring = Wiring { graph: Graph::builder(), feeds: Vec::new(), rows, columns, suffix: String::new() };
-    let is_base_read = source_rows > 0 && recipe.replacement.as_ref().is_none_or(|new| new.strength != 1.0);
-    let base = recipe.source.as_ref().filter(|_| is_base_read).map(|(_, dtype)| {
-        let base = wiring.input(BASE, *dtype, &[source_rows, columns], Feed::Base);
-        wiring.widened(base, *dtype)
+/// The graph for `rows` rows of a section, the first `source_rows` of which the base has.
+pub fn wire(recipe: &Recipe, section: &Section, rows: usize, source_rows: usize) -> Result<(Graph, Feeds)> {
+    let (columns, suffix, placement) = (recipe.matrix()[1], String::new(), Placement::default());
+    let mut wiring = Wiring { graph: Graph::builder(), feeds: Vec::new(), rows, columns, suffix, placement };
+    let is_base_read = source_rows > 0 && section.replacement.is_none_or(|new| new.strength != 1.0);
+    let base = recipe.source.as_ref().filter(|_| is_base_read).map(|source| {
+        let dtype = recipe.graph_dtype(source.element).unwrap_or(DType::F32);
+        let shape = wiring.stored_shape(source_rows, dtype);
+        let base = wiring.input(BASE, dtype, &shape, Feed::Base(shape));
+        wiring.decoded(base, dtype, source_rows)
     });
-    let start = match (&recipe.replacement, base) {
-        (Some(new), base) => wiring.replacement(new, recipe.conversion.adds_one, base, source_rows),
+    let start = match (section.replacement, base) {
+        (Some(new), base) => wiring.replacement(new, base, source_rows),
         (None, base) => base.unwrap_or_default(),
     };
     let mut weight = start.clone();
-    for (index, update) in recipe.updates.iter().enumerate() {
-        wiring.suffix = if recipe.updates.len() > 1 { format!("_{}", index + 1) } else { String::new() };
+    for (index, update) in section.updates.iter().enumerate() {
+        wiring.suffix = if section.updates.len() > 1 { format!("_{}", index + 1) } else { String::new() };
         weight = wiring.update(&weight, update);
     }
     wiring.suffix.clear();
-    wiring.node(MERGED, Op::new("Cpy").with("x", &weight).with("dtype", recipe.dtype));
-    wiring.graph.output(MERGED);
-    // Replaced values do not lie on the quantiser's grid, so rounding has no bias against their updates.
-    if recipe.dtype.is_quantised() && recipe.replacement.is_none() && recipe.is_edited() {
-        wiring.measure(&start, &weight, recipe.dtype);
+    if recipe.gain != 1.0 {
+        let gain = wiring.number("gain", recipe.gain);
+        weight = wiring.binary("rescaled", "Mul", &weight, gain);
+    }
+    let dtype = recipe.graph_dtype(recipe.element).unwrap_or(DType::F32);
+    wiring.output(&weight, dtype);
+    if dtype.is_quantised() && section.is_only_updated() {
+        wiring.measure(&start, &weight, dtype);
     }
     Ok((wiring.graph.build()?, Feeds(wiring.feeds)))
 }
@@ -129,6 +127,43 @@ impl Wiring {
         name
     }
 
+    /// The shape of `rows` rows as `dtype` stores them, which differs where its blocks run on from row to row.
+    fn stored_shape(&self, rows: usize, dtype: DType) -> [usize; 2] {
+        let block = dtype.block_len();
+        if self.columns.is_multiple_of(block) { [rows, self.columns] } else { [rows * self.columns / block, block] }
+    }
+
+    fn decoded(&mut self, stored: String, dtype: DType, rows: usize) -> String {
+        let values = self.widened(stored, dtype);
+        if self.stored_shape(rows, dtype) == [rows, self.columns] {
+            return values;
+        }
+        self.reshaped(&format!("{values}_rows"), &values, &[rows, self.columns])
+    }
+
+    fn output(&mut self, weight: &str, dtype: DType) {
+        let shape = self.stored_shape(self.rows, dtype);
+        let values = if shape == [self.rows, self.columns] {
+            weight.to_owned()
+        } else {
+            self.reshaped("blocks", weight, &shape)
+        };
+        self.node(MERGED, Op::new("Cpy").with("x", values).with("dtype", dtype));
+        self.graph.output(MERGED);
+    }
+
+    /// Rows as they were trained, with their columns in the order in which they are stored.
+    fn reordered(&mut self, trained: String) -> String {
+        let Some(Interleave { groups, group_len, unit, .. }) = self.placement.conversion.columns else {
+            return trained;
+        };
+        let stem = trained.strip_suffix(&self.suffix).unwrap_or(&trained).to_owned();
+        let grouped = self.reshaped(&format!("{stem}_groups"), &trained, &[self.rows, groups, group_len, unit]);
+        let turns =
+            self.node(&format!("{stem}_turns"), Op::new("Permute").with("x", grouped).with("axes", [0, 2, 1, 3]));
+        self.reshaped(&format!("{stem}_reordered"), &turns, &[self.rows, self.columns])
+    }
+
     fn input(&mut self, name: &str, dtype: DType, shape: &[usize], feed: Feed) -> String {
         let name = format!("{name}{}", self.suffix);
         self.graph.input(&name, dtype, shape);
@@ -145,7 +180,8 @@ impl Wiring {
     }
 
     fn picked(&mut self, name: &str, factor: &Factor, pick: Pick) -> String {
-        self.input(name, factor.dtype(), &[self.rows, factor.shape()[1]], Feed::Rows(factor.clone(), pick))
+        let feed = Feed::Rows(factor.clone(), pick, self.placement.clone());
+        self.input(name, factor.dtype(), &[self.rows, factor.shape()[1]], feed)
     }
 
     /// `old + strength * (new - old)`
@@ -156,10 +192,12 @@ impl Wiring {
         self.binary(name, "Add", old, step)
     }
 
-    fn replacement(&mut self, new: &Replacement, adds_one: bool, base: Option<String>, source_rows: usize) -> String {
+    fn replacement(&mut self, new: &Replacement, base: Option<String>, source_rows: usize) -> String {
+        self.placement = new.placement.clone();
         let values = self.picked("saved", &new.values, Pick::Same);
-        let mut values = self.widened(values, new.values.dtype());
-        if adds_one {
+        let values = self.widened(values, new.values.dtype());
+        let mut values = self.reordered(values);
+        if new.placement.conversion.adds_one {
             values = self.binary("saved_plus_one", "Add", &values, 1.0);
         }
         let Some(mut base) = base else { return values };
@@ -173,7 +211,9 @@ impl Wiring {
     }
 
     fn update(&mut self, weight: &str, update: &Update) -> String {
+        self.placement = update.placement.clone();
         let delta = self.delta(&update.delta);
+        let delta = self.reordered(delta);
         let scale = self.number("scale", update.scale * if update.magnitude.is_some() { 1.0 } else { update.strength });
         let scaled = self.binary("scaled", "Mul", &delta, scale);
         let sum = self.binary("sum", "Add", weight, scaled);
@@ -242,7 +282,7 @@ impl Wiring {
     }
 
     fn measure(&mut self, before: &str, after: &str, dtype: DType) {
-        let stored = self.widened(MERGED.to_owned(), dtype);
+        let stored = self.decoded(MERGED.to_owned(), dtype, self.rows);
         let wanted = self.binary("wanted_change", "Sub", after, before);
         let actual = self.binary("stored_change", "Sub", &stored, before);
         for (name, change) in [(KEPT, &actual), (INTENDED, &wanted)] {

@@ -2,11 +2,13 @@
 
 use std::fs;
 use std::ops::ControlFlow;
+use std::path::Path;
 use std::process::Command;
 
 use graphrun::{DType, ErrorKind, Graph, Target, Tensor, TensorFile};
 
 use crate::support::*;
+use crate::writers::gguf;
 
 const INPUTS: [&str; 2] = ["base.safetensors", "lora.safetensors"];
 
@@ -21,9 +23,12 @@ fn two_layers() -> (Workspace, Tensor, Tensor) {
 
 /// The exit status, standard output and standard error.
 fn graphrun(work: &Workspace, arguments: &str) -> (i32, String, String) {
+    merge_in(&work.path(""), &format!("{} {arguments}", INPUTS[0]))
+}
+
+fn merge_in(folder: &Path, arguments: &str) -> (i32, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_graphrun"));
-    let done =
-        command.current_dir(work.path("")).args(["merge", INPUTS[0]]).args(arguments.split(' ')).output().unwrap();
+    let done = command.current_dir(folder).arg("merge").args(arguments.split(' ')).output().unwrap();
     (done.status.code().unwrap(), String::from_utf8(done.stdout).unwrap(), String::from_utf8(done.stderr).unwrap())
 }
 
@@ -62,6 +67,9 @@ fn bad_usage_exits_with_2_and_harms_nothing() {
         ("--adapter absent.safetensors -o out.safetensors", "absent.safetensors"),
         ("--adapter lora.safetensors -o out.safetensors --dtype F17", "F17"),
         ("-o out.safetensors", "--adapter"),
+        ("--adapter lora.safetensors -o out.safetensors --rename l.0", "needs `=`"),
+        ("--adapter lora.safetensors -o out.safetensors --rename =l.", "no text to replace"),
+        ("--adapter lora.safetensors -o out.safetensors --skip (", "not a regular expression"),
     ];
     for (arguments, words) in cases {
         let (status, _, errors) = graphrun(&work, arguments);
@@ -137,4 +145,76 @@ fn a_write_that_fails_is_reported_and_leaves_nothing_behind() {
         "{done:?}"
     );
     assert_eq!(work.listing(""), INPUTS);
+}
+
+#[test]
+fn an_unmatched_key_can_be_renamed_or_skipped() {
+    let (work, w, _) = two_layers();
+    work.save(INPUTS[1], &[("block.0.diff", &w), ("extra.diff", &w), ("step", &scalar(1.0))]);
+    let merge = |options| graphrun(&work, &format!("--adapter lora.safetensors -o out.safetensors {options}"));
+    for (options, key) in [("--skip extra", "\"step\""), ("--skip ^step$", "\"block.0.diff\"")] {
+        let (status, _, errors) = merge(options);
+        assert!(
+            status == 2 && [key, "--rename FROM=TO", "--skip PATTERN"].iter().all(|word| errors.contains(word)),
+            "{errors}"
+        );
+    }
+    let (status, out, errors) = merge("--rename block.=l. --rename typo=l --skip ^step$ --skip extra --skip absent");
+    assert!(status == 0 && out.lines().next().unwrap().ends_with("; 2 keys skipped"), "{out}{errors}");
+    assert!(errors.contains("no key has the text \"typo\"") && errors.contains("no key matches `absent`"), "{errors}");
+    assert_close(
+        &TensorFile::open(work.path("out.safetensors")).unwrap().tensor("l.0.weight").unwrap(),
+        &plus(&w, 1.0, &w),
+    );
+}
+
+#[test]
+fn the_librarys_advice_comes_with_its_flag() {
+    let (work, w) = (Workspace::new(), random(&[2, 256]));
+    work.save(INPUTS[1], &[("fc.diff", &random(&[2, 256]))]);
+    let unwritable = Tensor::new(DType::Q2_K, &[2, 256], vec![0; 2 * 84]).unwrap();
+    let cases = [
+        (&w, "", 2, "vouch with --trust-layout"),
+        (&unwritable, " --trust-layout", 2, "choose a --dtype"),
+        (&w.convert(DType::Q4_0).unwrap(), " --trust-layout", 0, "a finer --dtype"),
+    ];
+    for (weight, options, expected, hint) in cases {
+        gguf(&work, "novel", &[("fc.weight", weight)]);
+        let (status, _, errors) =
+            merge_in(&work.path(""), &format!("base.gguf --adapter lora.safetensors:0.001 -o out.gguf{options}"));
+        assert!(status == expected && errors.contains(hint), "{errors}");
+    }
+}
+
+/// A mount point cannot be replaced, and a shell would be left in the folder that was.
+#[cfg(unix)]
+#[test]
+fn an_empty_folder_is_filled_and_not_replaced() {
+    use std::os::unix::fs::MetadataExt;
+
+    let (work, w) = (Workspace::new(), random(&[2, 2]));
+    work.model(serde_json::json!({}), &[("fc.weight", &w)]);
+    work.save(INPUTS[1], &[("fc.diff", &w)]);
+    fs::create_dir_all(work.path("out/lost+found")).unwrap();
+    let inode = || work.path("out").metadata().unwrap().ino();
+    let before = inode();
+    let (status, _, errors) = merge_in(&work.path("out"), "../model --adapter ../lora.safetensors -o .");
+    assert_eq!((status, inode()), (0, before), "{errors}");
+    assert_eq!(work.listing("out"), ["config.json", "lost+found", "model.safetensors"]);
+    assert_close(&TensorFile::open(work.path("out")).unwrap().tensor("fc.weight").unwrap(), &plus(&w, 1.0, &w));
+}
+
+#[test]
+fn what_a_killed_merge_left_is_mentioned_and_kept() {
+    let (work, w) = (Workspace::new(), random(&[2, 2]));
+    work.model(serde_json::json!({}), &[("fc.weight", &w)]);
+    work.save(INPUTS[1], &[("fc.diff", &w)]);
+    let leftovers = [".graphrun-merge-beside/output/part", "out/.graphrun-merge-inside/output/part"]
+        .map(|name| work.write(name, ""));
+    let (status, _, errors) = merge_in(&work.path(""), "model --adapter lora.safetensors -o out");
+    assert!(
+        status == 0 && errors.contains("merge-beside was left") && errors.contains("merge-inside was left"),
+        "{errors}"
+    );
+    assert!(leftovers.iter().all(|file| file.exists()));
 }

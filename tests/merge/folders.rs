@@ -119,3 +119,37 @@ fn metadata_and_types_that_graphrun_cannot_read_are_kept() {
     assert!(written[8..].starts_with(header.as_bytes()) && written.ends_with(&[7, 8, 9]));
     assert_eq!(TensorFile::open(work.output(&base)).unwrap().tensor("fc.weight").unwrap().to_f32(), [3.0]);
 }
+
+#[test]
+fn numbers_that_only_python_writes_are_kept_in_a_config() {
+    let (work, embedding) = (Workspace::new(), random(&[6, 4]));
+    let base = model(&work, &embedding, &random(&[4, 4]));
+    work.write(
+        "model/config.json",
+        r#"{"limit": [-Infinity, Infinity], "loss": NaN, "note": "\"NaN\" to Infinity\\"}"#,
+    );
+    let adapter = work.save("adapter.safetensors", &[("lm_head.diff", &embedding)]);
+    work.merge(&base, &[(&adapter, 1.0)]);
+    let written = fs::read_to_string(work.path("out/config.json")).unwrap();
+    assert_eq!(
+        written.split_whitespace().collect::<Vec<_>>().join(" "),
+        r#"{ "limit": [ -Infinity, Infinity ], "loss": NaN, "note": "\"NaN\" to Infinity\\", "tie_word_embeddings": false }"#
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn links_to_files_are_read_and_other_links_are_left_out() {
+    use std::os::unix::fs::symlink;
+
+    let (work, layer) = (Workspace::new(), random(&[4, 4]));
+    let base = model(&work, &random(&[6, 4]), &layer);
+    work.write("elsewhere/blob", "tokens");
+    let links =
+        [("../elsewhere/blob", "tokenizer.json"), ("../elsewhere", "folder"), (".", "loop"), ("absent", "dangling")];
+    links.iter().for_each(|(target, name)| symlink(target, base.join(name)).unwrap());
+    let adapter = work.save("adapter.safetensors", &[("model.layers.0.fc.diff", &layer)]);
+    let (_, summary) = work.run(&base, &work.request(&base, &[(&adapter, 1.0)]));
+    assert_eq!(fs::read(work.path("out/tokenizer.json")).unwrap(), b"tokens");
+    assert!(summary.warnings()[0].ends_with(": dangling, folder, loop"), "{:?}", summary.warnings());
+}

@@ -20,7 +20,7 @@ fn keys_that_do_not_fit() {
     let base = work.save("base.safetensors", &base);
     let (a, b, turned, one) = (random(&[2, 10]), random(&[6, 2]), random(&[2, 5, 2, 1]), random(&[1]));
     let lora = [("fc.lora_A.weight", &a), ("fc.lora_B.weight", &b)];
-    let cases: [(&Named, &[&str]); 21] = [
+    let cases: [(&Named, &[&str]); 22] = [
         (&[("gone.lora_A.weight", &a), ("gone.lora_B.weight", &b)], &["gone.lora_B.weight", "matches no tensor"]),
         (&[("layers.9.norm.weight", &w)], &["layers.9.norm.weight", "matches no tensor"]),
         (&[("score.lora_C.weight", &a)], &["score.lora_C.weight", "matches no tensor"]),
@@ -44,6 +44,7 @@ fn keys_that_do_not_fit() {
         (&[("lycoris_a_b_c.diff", &w)], &["lycoris_a_b_c", "a.b_c.weight", "a_b.c.weight"]),
         (&[("fc.diff", &w), ("unet.fc.diff", &w)], &["both match", "fc.weight"]),
         (&[("fc.weight", &a)], &["fc.weight", "cannot replace"]),
+        (&[(&("a.".repeat(600) + "weight"), &w)], &["a.a.a.", "limit of 1024 bytes"]),
         (&[("ids.diff", &one)], &["ids.weight", "I32"]),
     ];
     for (adapter, words) in cases {
@@ -58,7 +59,6 @@ fn peft_options_that_the_formulas_do_not_cover() {
     let base = work.save("base.safetensors", &[("fc.weight", &random(&[6, 10]))]);
     let cases = [
         ("peft_type", json!("IA3")),
-        ("target_parameters", json!(["experts.up"])),
         ("layer_replication", json!([[0, 1]])),
         ("trainable_token_indices", json!([1])),
         ("alora_invocation_tokens", json!([1])),

@@ -54,6 +54,17 @@ pub fn transposed(tensor: &Tensor) -> Tensor {
     matrix(&[columns(tensor), tensor.shape()[0]], |row, column| value(column, row))
 }
 
+/// The rows of `tensor` that `rows` lists, in that order.
+pub fn rows(tensor: &Tensor, rows: impl IntoIterator<Item = usize>) -> Tensor {
+    let (value, rows) = (at(tensor), Vec::from_iter(rows));
+    matrix(&[&[rows.len()], &tensor.shape()[1..]].concat(), |row, column| value(rows[row], column))
+}
+
+/// The values of `parts`, one after another, in this shape.
+pub fn joined(shape: &[usize], parts: &[&Tensor]) -> Tensor {
+    Tensor::from_f32(shape, &parts.iter().flat_map(|part| part.to_f32()).collect::<Vec<_>>()).unwrap()
+}
+
 /// `base + scale * delta`
 pub fn plus(base: &Tensor, scale: f32, delta: &Tensor) -> Tensor {
     let (w, d) = (at(base), at(delta));
@@ -112,6 +123,13 @@ impl Workspace {
         let path = self.write(name, "");
         tensors.iter().map(|&(name, tensor)| (name, tensor.clone())).collect::<Tensors>().save(&path).unwrap();
         path
+    }
+
+    /// A model folder with this config.
+    pub fn model(&self, config: Value, tensors: &Named) -> PathBuf {
+        self.write("model/config.json", config.to_string());
+        self.save("model/model.safetensors", tensors);
+        self.path("model")
     }
 
     /// A PEFT folder, of a LoRA with rank 2 and alpha 4 unless `options` say otherwise.

@@ -1,16 +1,14 @@
 //! PEFT's `adapter_config.json`.
 
-use std::path::Path;
-
 use regex_lite::Regex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::settings::Scaling;
 use crate::error::{Result, invalid};
-use crate::io::read_json;
+use crate::merge::names::COMPILED;
 
 /// Options that make an adapter something other than a change to a weight.
-const UNMERGEABLE: [&str; 8] = [
-    "target_parameters",
+const UNMERGEABLE: [&str; 7] = [
     "layer_replication",
     "trainable_token_indices",
     "alora_invocation_tokens",
@@ -25,16 +23,18 @@ const REWRITING: [&str; 6] = ["pissa", "olora", "corda", "astra", "loftq", "lora
 
 #[derive(Debug)]
 pub struct Config {
-    pub rank: Setting,
+    /// Only a config in a file's header may leave this out.
+    rank: Option<Setting>,
     alpha: Setting,
     is_rank_stabilised: bool,
     pub fan_in_fan_out: bool,
     pub modules_to_save: Vec<String>,
+    target_parameters: Vec<String>,
 }
 
 /// A number, and the patterns that override it for some modules.
 #[derive(Debug)]
-pub struct Setting {
+struct Setting {
     default: f64,
     patterns: Vec<(Regex, f64)>,
 }
@@ -42,6 +42,8 @@ pub struct Setting {
 impl Setting {
     fn read(json: &Value, name: &str, patterns: &str) -> Result<Self> {
         let pattern = |(key, value): (&String, &Value)| {
+            // The keys of tensors have lost this word.
+            let key = &key.replace(&format!(r"{COMPILED}\."), "").replace(&format!("{COMPILED}."), "");
             // Compiled alone first, since a stray bracket could pair up with those around it.
             let regex = Regex::new(key).and_then(|_| Regex::new(&format!(r"^(?:.*\.)?(?:{key})$")));
             let regex = regex.map_err(|cause| invalid!("cannot compile `{key}` in {patterns}: {cause}"))?;
@@ -54,17 +56,26 @@ impl Setting {
     }
 
     /// The value for a module: that of the first pattern that matches, in the file's order.
-    pub fn of(&self, module: &str) -> f64 {
+    fn of(&self, module: &str) -> f64 {
         self.patterns.iter().find(|pattern| pattern.0.is_match(module)).map_or(self.default, |pattern| pattern.1)
     }
 }
 
 impl Config {
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&read_json(path)?).map_err(|error| error.context(path.display()))
+    pub fn parse(json: &Value) -> Result<Self> {
+        let config = Self::parse_options(json)?;
+        config.rank.is_some().then_some(config).ok_or_else(|| invalid!("r must be a number, not null"))
     }
 
-    fn parse(json: &Value) -> Result<Self> {
+    /// A config from a file's header, which may hold no more than an alpha.
+    pub fn parse_embedded(mut json: Value) -> Result<Self> {
+        if json["peft_type"].is_null() {
+            json["peft_type"] = json!(if json["lora_alpha"].is_null() { "LOKR" } else { "LORA" });
+        }
+        Self::parse_options(&json)
+    }
+
+    fn parse_options(json: &Value) -> Result<Self> {
         let alpha = match json["peft_type"].as_str() {
             Some("LORA") => "lora_alpha",
             Some("LOHA" | "LOKR") => "alpha",
@@ -83,18 +94,37 @@ impl Config {
             let error = invalid!("init_lora_weights is {start:?}, which rewrote the base before training");
             return Err(error.help("save it as a plain LoRA, with PEFT's path_initial_model_for_weight_conversion"));
         }
-        let saved = json["modules_to_save"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let list = |name: &str| {
+            json[name].as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
+        };
         Ok(Self {
-            rank: Setting::read(json, "r", "rank_pattern")?,
+            rank: is_set("r").then(|| Setting::read(json, "r", "rank_pattern")).transpose()?,
             alpha: Setting::read(json, alpha, "alpha_pattern")?,
             is_rank_stabilised: is_set("use_rslora"),
             fan_in_fan_out: is_set("fan_in_fan_out"),
-            modules_to_save: saved.map(str::to_owned).collect(),
+            modules_to_save: list("modules_to_save"),
+            target_parameters: list("target_parameters"),
         })
     }
 
-    pub fn scale(&self, module: &str) -> f64 {
-        let rank = self.rank.of(module);
-        self.alpha.of(module) / if self.is_rank_stabilised { rank.sqrt() } else { rank }
+    pub fn scaling(&self, module: &str) -> Scaling {
+        let (alpha, is_rank_stabilised) = (self.alpha.of(module), self.is_rank_stabilised);
+        match self.rank.as_ref().map(|rank| rank.of(module)) {
+            Some(rank) => Scaling::Stated { scale: scale(alpha, rank, is_rank_stabilised), rank: Some(rank) },
+            None => Scaling::Alpha { default: alpha, is_rank_stabilised },
+        }
     }
+
+    /// The last word of each of the `target_parameters` that could be a parameter of `module`.
+    pub fn parameters_of(&self, module: &str) -> impl Iterator<Item = &str> {
+        let module = format!(".{module}");
+        self.target_parameters.iter().filter_map(move |target| match target.rsplit_once('.') {
+            Some((end, parameter)) => module.ends_with(&format!(".{end}")).then_some(parameter),
+            None => Some(target),
+        })
+    }
+}
+
+pub fn scale(alpha: f64, rank: f64, is_rank_stabilised: bool) -> f64 {
+    alpha / if is_rank_stabilised { rank.sqrt() } else { rank }
 }

@@ -2,39 +2,31 @@
 
 use indexmap::IndexMap;
 
-use super::delta::{Delta, Magnitude, Matrix, Replacement, Update};
-use super::factor::Factor;
-use super::keys::{self, Parameter, Part};
-use super::peft::Config;
+use super::keys::{self, PEFT_PREFIX, Parameter, Part};
+use super::peft;
+use super::settings::{Scaling, Settings};
 use crate::error::{Result, invalid};
+use crate::merge::delta::{Delta, Edit, Magnitude, Matrix, Replacement, Update};
+use crate::merge::factor::Factor;
+use crate::merge::placement::Placement;
 
-const PEFT_PREFIX: &str = "base_model.model.";
-
+#[derive(Clone)]
 pub struct Module {
-    name: String,
+    /// Its name without PEFT's prefix.
+    pub path: String,
+    /// The same before the user's renames, which is what a config's patterns match.
+    pub trained_path: String,
+    /// The name of its weight, if that is not the usual one.
+    pub weight: Option<String>,
+    pub is_peft: bool,
     /// The tensors that have not yet been put to use.
-    parts: IndexMap<Part, Factor>,
-}
-
-/// What a module does to its weight or its bias.
-pub enum Edit {
-    Replace(Replacement),
-    Update(Box<Update>),
-}
-
-impl Edit {
-    /// A key that stands for it in messages.
-    pub fn key(&self) -> &str {
-        match self {
-            Self::Replace(replacement) => &replacement.values.key,
-            Self::Update(update) => &update.delta.factors()[0].key,
-        }
-    }
+    pub(super) parts: IndexMap<Part, Factor>,
 }
 
 impl Module {
-    pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), parts: IndexMap::new() }
+    pub fn new(name: &str, trained_name: &str) -> Self {
+        let [path, trained_path] = [name, trained_name].map(|name| name.replacen(PEFT_PREFIX, "", 1));
+        Self { path, trained_path, weight: None, is_peft: trained_name.contains(PEFT_PREFIX), parts: IndexMap::new() }
     }
 
     pub fn insert(&mut self, part: Part, factor: Factor) -> Result<()> {
@@ -45,13 +37,16 @@ impl Module {
         }
     }
 
-    pub fn is_peft(&self) -> bool {
-        self.name.starts_with(PEFT_PREFIX)
+    /// The name of its weight or its bias.
+    pub fn tensor(&self, parameter: Parameter) -> String {
+        match parameter {
+            Parameter::Weight => self.weight.clone().unwrap_or_else(|| format!("{}.weight", self.path)),
+            Parameter::Bias => format!("{}.bias", self.path),
+        }
     }
 
-    /// Its name without PEFT's prefix.
-    pub fn path(&self) -> &str {
-        self.name.strip_prefix(PEFT_PREFIX).unwrap_or(&self.name)
+    pub fn get(&self, part: Part) -> Option<&Factor> {
+        self.parts.get(&part)
     }
 
     pub fn has(&self, part: Part) -> bool {
@@ -63,31 +58,29 @@ impl Module {
     }
 
     /// Every edit that its tensors describe. `is_transposed` says that the weight is stored `[in, out]`.
-    pub fn edits(
-        mut self,
-        config: Option<&Config>,
+    pub fn take_edits(
+        &mut self,
+        settings: &Settings,
         strength: f64,
         is_transposed: bool,
     ) -> Result<Vec<(Parameter, Edit)>> {
-        let added = |values, scale| {
-            Edit::Update(Box::new(Update {
-                delta: Delta::Plain(Matrix::Full(values)),
-                scale,
-                strength,
-                magnitude: None,
-            }))
+        let update = |delta, scale, magnitude| {
+            Edit::Update(Box::new(Update { delta, scale, strength, magnitude, placement: Placement::default() }))
         };
+        let added = |values, scale| update(Delta::Plain(Matrix::Full(values)), scale, None);
+        let replaced =
+            |values| Edit::Replace(Box::new(Replacement { values, strength, placement: Placement::default() }));
         let is_transposed = is_transposed || self.has(Part::EmbeddingDown);
+        let scaling = settings.scaling(&self.trained_path);
         let mut edits = Vec::new();
-        if let Some(delta) = self.delta(config.is_some() || self.is_peft())? {
-            let (scale, magnitude) = (self.scale(&delta, config)?, self.magnitude(is_transposed)?);
-            let delta = if is_transposed { delta.transposed()? } else { delta };
-            edits.push((Parameter::Weight, Edit::Update(Box::new(Update { delta, scale, strength, magnitude }))));
+        if let Some(delta) = self.delta(self.is_peft || matches!(scaling, Scaling::Stated { .. }))? {
+            let scale = self.scale(&delta, scaling)?;
+            let edit = update(delta, scale, self.magnitude()?);
+            edits.push((Parameter::Weight, if is_transposed { edit.transposed()? } else { edit }));
             edits.extend(self.take(Part::UpBias).map(|bias| (Parameter::Bias, added(bias, scale))));
         }
         for parameter in [Parameter::Weight, Parameter::Bias] {
-            let replacement = self.take(Part::Replacement(parameter));
-            edits.extend(replacement.map(|values| (parameter, Edit::Replace(Replacement { values, strength }))));
+            edits.extend(self.take(Part::Replacement(parameter)).map(|values| (parameter, replaced(values))));
             edits.extend(self.take(Part::Difference(parameter)).map(|values| (parameter, added(values, 1.0))));
         }
         match self.parts.first() {
@@ -96,7 +89,7 @@ impl Module {
         }
     }
 
-    fn take(&mut self, part: Part) -> Option<Factor> {
+    pub fn take(&mut self, part: Part) -> Option<Factor> {
         self.parts.shift_remove(&part)
     }
 
@@ -138,7 +131,7 @@ impl Module {
         }
         if let Some([a, b]) = self.pair(|module, n| module.product(HadaLeft(n), Some(HadaCore(n)), HadaRight(n)))? {
             if a.shape() != b.shape() {
-                return Err(invalid!("the halves of {:?} make {:?} and {:?}", self.name, a.shape(), b.shape()));
+                return Err(invalid!("the halves of {:?} make {:?} and {:?}", self.path, a.shape(), b.shape()));
             }
             return Ok(Some(Delta::Hadamard([a, b])));
         }
@@ -148,43 +141,47 @@ impl Module {
         });
         Ok(pair?.map(|pair| match pair {
             // For a full Conv1d factor, PEFT broadcasts w1 along the wrong axes, and trains with the result.
-            [w1, Matrix::Full(w2)] if is_peft && w2.stored_shape().len() == 3 => {
-                let kernel = w2.stored_shape()[2];
+            [w1, Matrix::Full(w2)] if is_peft && w2.axes().len() == 3 => {
+                let kernel = w2.axes()[2];
                 Delta::Kronecker([Matrix::Full(w2), w1], kernel)
             }
             pair => Delta::Kronecker(pair, 1),
         }))
     }
 
-    fn scale(&mut self, delta: &Delta, config: Option<&Config>) -> Result<f64> {
-        let scale = match (config, self.take(Part::Alpha)) {
-            (Some(_), Some(alpha)) => {
-                return Err(invalid!("{:?} and the adapter's config both give a scale", alpha.key));
-            }
-            (Some(config), None) => {
-                let stated = config.rank.of(self.path());
-                if let Some(rank) = delta.rank().filter(|&rank| rank as f64 != stated) {
-                    return Err(invalid!("{:?} has rank {rank}, but the adapter's config says {stated}", self.name));
+    fn scale(&mut self, delta: &Delta, scaling: Scaling) -> Result<f64> {
+        let own_alpha = match self.take(Part::Alpha) {
+            Some(alpha) if alpha.shape() != [1, 1] => return Err(invalid!("{} must be one number", alpha.describe())),
+            Some(alpha) => Some((alpha.pick(0..1)?.to_f64()[0], alpha.key)),
+            None => None,
+        };
+        let over_rank = |alpha: f64, is_rank_stabilised| match (alpha, delta.rank()) {
+            // As in LyCORIS, an alpha of 0 means the rank, and a LoKr of two full factors ignores it.
+            (0.0, _) | (_, None) => 1.0,
+            (alpha, Some(rank)) => peft::scale(alpha, rank as f64, is_rank_stabilised),
+        };
+        let scale = match (scaling, own_alpha) {
+            (Scaling::Alpha { .. }, Some((alpha, _))) => over_rank(alpha, false),
+            (Scaling::Alpha { default, is_rank_stabilised }, None) => over_rank(default, is_rank_stabilised),
+            (Scaling::Stated { scale, rank: stated }, own_alpha) => {
+                if let Some((rank, stated)) = delta.rank().zip(stated).filter(|&(rank, stated)| rank as f64 != stated) {
+                    return Err(invalid!("{:?} has rank {rank}, but the adapter's config says {stated}", self.path));
                 }
-                config.scale(self.path())
+                // An alpha may have been saved in BF16.
+                let disagrees = |alpha: f64| (over_rank(alpha, false) - scale).abs() > scale.abs() / 128.0;
+                if let Some((_, key)) = own_alpha.filter(|own| disagrees(own.0)) {
+                    return Err(invalid!("{key:?} and the adapter's config give different scales"));
+                }
+                scale
             }
-            (None, Some(alpha)) if alpha.shape() != [1, 1] => {
-                return Err(invalid!("{} must be one number", alpha.describe()));
-            }
-            (None, Some(alpha)) => match (alpha.pick(0..1)?.to_f64()[0], delta.rank()) {
-                // As in LyCORIS, an alpha of 0 means the rank, and a LoKr of two full factors ignores it.
-                (0.0, _) | (_, None) => 1.0,
-                (alpha, Some(rank)) => alpha / rank as f64,
-            },
-            (None, None) => 1.0,
         };
         match scale.is_finite() {
             true => Ok(scale),
-            false => Err(invalid!("the alpha and rank of {:?} give a scale of {scale}", self.name)),
+            false => Err(invalid!("the alpha and rank of {:?} give a scale of {scale}", self.path)),
         }
     }
 
-    fn magnitude(&mut self, is_transposed: bool) -> Result<Option<Magnitude>> {
+    fn magnitude(&mut self) -> Result<Option<Magnitude>> {
         let (values, is_per_output, eps) = if let Some(values) = self.take(Part::Magnitude) {
             (values, true, 0.0)
         } else if let Some(values) = self.take(Part::DoraScale) {
@@ -193,9 +190,9 @@ impl Module {
         } else {
             return Ok(None);
         };
-        if values.stored_shape().iter().filter(|&&size| size > 1).count() > 1 {
+        if values.axes().iter().filter(|&&size| size > 1).count() > 1 {
             return Err(invalid!("{} must have only one long axis", values.describe()));
         }
-        Ok(Some(Magnitude { values: values.into_column(), is_per_row: is_per_output != is_transposed, eps }))
+        Ok(Some(Magnitude { values: values.into_column(), is_per_row: is_per_output, eps }))
     }
 }

@@ -1,16 +1,20 @@
 //! The output under a temporary name, which is removed unless the merge finishes.
 
-use std::fs::{self, File};
+use std::collections::BTreeSet;
+use std::fs::{self, DirEntry, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::adapter::PEFT_CONFIG;
-use super::base::{Base, Format};
 use super::layout::{OutputFile, Place};
 use crate::error::{Error, Result, invalid};
 use crate::io::atomic::folder_of;
+use crate::merge::adapter::ADAPTER_CONFIG;
+use crate::merge::base::{Base, Format};
+
+/// Starts the name of the folder in which an output is built.
+const SCRATCH_PREFIX: &str = ".graphrun-merge-";
 
 /// Where a merge goes.
 #[derive(Debug)]
@@ -33,7 +37,9 @@ impl Destination {
                 .ok_or_else(|| refusal("its folder does not exist"))
         })?;
         let is_within = |input: &Path| input.canonicalize().is_ok_and(|input| resolved.starts_with(input));
-        if is_within(&base.path) {
+        let parts: BTreeSet<_> = base.entries.values().map(|entry| entry.file.path()).collect();
+        let is_a_part = base.architecture().is_some() && parts.into_iter().any(is_within);
+        if is_within(&base.path) || is_a_part {
             return Err(refusal("it is the base, or inside it, and a merge never changes its base"));
         }
         if resolved.exists() && adapters.flat_map(adapter_paths).any(|path| is_within(&path)) {
@@ -42,7 +48,7 @@ impl Destination {
 
         let (extension, format) = match base.format {
             Format::Safetensors => ("safetensors", "a safetensors file"),
-            Format::Gguf { .. } => ("gguf", "a GGUF file"),
+            Format::Gguf(_) => ("gguf", "a GGUF file"),
             Format::Folder { .. } => ("", "a folder"),
         };
         let given = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -50,7 +56,7 @@ impl Destination {
             return Err(refusal(&format!("the output has the format of the base, which is {format}")));
         }
         let is_folder = extension.is_empty();
-        if is_folder && resolved.exists() && !resolved.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+        if is_folder && resolved.exists() && !is_vacant(&resolved) {
             return Err(refusal("it exists, and is not an empty folder"));
         }
         // Only a link that leads nowhere is still a link here.
@@ -60,23 +66,57 @@ impl Destination {
         Ok(Self { path: path.to_owned(), resolved, is_folder })
     }
 
+    /// Whether the output is built inside a folder that is there already.
+    ///
+    /// Such a folder is filled and not replaced, since it may be a mount point, or the one that a shell is in.
+    fn is_filled(&self) -> bool {
+        self.is_folder && self.resolved.exists()
+    }
+
+    fn parent(&self) -> &Path {
+        self.resolved.parent().unwrap_or(&self.resolved)
+    }
+
+    /// A warning for each folder in which another merge began to build an output here.
+    pub fn leftovers(&self) -> Vec<String> {
+        let folders = [self.parent(), &self.resolved].into_iter().filter_map(|folder| folder.read_dir().ok());
+        let found: BTreeSet<_> = folders.flatten().flatten().filter(is_scratch).map(|entry| entry.path()).collect();
+        let warning = |path: PathBuf| {
+            format!(
+                "{} was left by a merge that was killed; delete it, unless that merge is still running",
+                path.display()
+            )
+        };
+        found.into_iter().map(warning).collect()
+    }
+
     fn failure(&self, cause: io::Error) -> Error {
         Error::writing(&self.path, cause)
     }
+}
+
+fn is_scratch(entry: &DirEntry) -> bool {
+    entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX)
+}
+
+/// Whether `folder` holds nothing of the user's. A new ext4 volume already has a `lost+found`.
+fn is_vacant(folder: &Path) -> bool {
+    let is_ignored = |entry: DirEntry| is_scratch(&entry) || entry.file_name() == "lost+found";
+    folder.read_dir().is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_ignored)))
 }
 
 /// An adapter and its files. In a download cache those are links that lead out of its folder.
 fn adapter_paths(adapter: &Path) -> Vec<PathBuf> {
     let files = match adapter.read_dir() {
         Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
-        Err(_) => vec![adapter.with_file_name(PEFT_CONFIG)],
+        Err(_) => vec![adapter.with_file_name(ADAPTER_CONFIG)],
     };
     [vec![adapter.to_owned()], files].concat()
 }
 
 pub struct Staging<'a> {
     destination: &'a Destination,
-    /// Beside the destination, so that a rename can finish the job.
+    /// On the destination's file system, so that renaming can finish the job.
     scratch: TempDir,
     paths: Vec<PathBuf>,
 }
@@ -88,8 +128,8 @@ impl<'a> Staging<'a> {
     /// Makes every file at its full size, with its first bytes written.
     pub fn create(destination: &'a Destination, files: &[OutputFile]) -> Result<Self> {
         let create = || {
-            let parent = destination.resolved.parent().unwrap_or(&destination.resolved);
-            let scratch = tempfile::Builder::new().prefix(".graphrun-merge-").tempdir_in(parent)?;
+            let holder = if destination.is_filled() { &destination.resolved } else { destination.parent() };
+            let scratch = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir_in(holder)?;
             let paths: Vec<_> = files.iter().map(|file| scratch.path().join(Self::CONTENTS).join(&file.name)).collect();
             for (path, OutputFile { start, bytes, .. }) in paths.iter().zip(files) {
                 path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -114,8 +154,7 @@ impl<'a> Staging<'a> {
     pub fn finish(self) -> Result<()> {
         let Destination { resolved, is_folder, .. } = self.destination;
         let renamed = match is_folder {
-            // Not every system renames over an empty folder.
-            true if resolved.exists() => fs::remove_dir(resolved).and_then(|()| fs::rename(self.contents(), resolved)),
+            true if self.destination.is_filled() => self.fill(resolved),
             true => fs::rename(self.contents(), resolved),
             // A crash must not cost the user the file that was there. A new output is not waited for, since it can
             // be made again, and a disk may take several times as long as the merge.
@@ -126,6 +165,19 @@ impl<'a> Staging<'a> {
             false => fs::rename(&self.paths[0], resolved),
         };
         renamed.map_err(|cause| self.destination.failure(cause))
+    }
+
+    /// Moves everything into `folder`, or else nothing.
+    fn fill(&self, folder: &Path) -> io::Result<()> {
+        if !is_vacant(folder) {
+            return Err(io::ErrorKind::DirectoryNotEmpty.into());
+        }
+        let names = self.contents().read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+        let moved = names.iter().try_for_each(|name| fs::rename(self.contents().join(name), folder.join(name)));
+        if moved.is_err() {
+            names.iter().for_each(|name| _ = fs::rename(folder.join(name), self.contents().join(name)));
+        }
+        moved
     }
 
     fn contents(&self) -> PathBuf {

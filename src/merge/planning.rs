@@ -1,0 +1,130 @@
+//! From a request to a plan, through each copy of the model that the base holds.
+
+use std::path::Path;
+
+use super::adapter::selection::Selection;
+use super::adapter::{ADAPTER_CONFIG, Adapter};
+use super::base::{Base, pipeline};
+use super::jobs::Jobs;
+use super::matching::{self, Recipes};
+use super::output::config;
+use super::output::folder::{self, Merged};
+use super::output::layout::{self, OutputFile};
+use super::output::staging::Destination;
+use super::{Merge, MergePlan, MergeSummary, dtypes, summary, tied};
+use crate::error::{Result, invalid};
+
+/// A plan as far as it has been made.
+#[derive(Default)]
+struct Draft {
+    files: Vec<OutputFile>,
+    recipes: Recipes,
+    jobs: Jobs,
+    merged: Merged,
+    changes: Vec<(String, String)>,
+    copied: usize,
+    /// The bytes between the tensors of `files`, which are never written.
+    padding: u64,
+    warnings: Vec<String>,
+}
+
+/// What becomes of the tensors of one copy of the model.
+struct Edits {
+    recipes: Recipes,
+    is_untied: bool,
+}
+
+pub fn plan(request: &Merge) -> Result<MergePlan> {
+    if request.adapters.is_empty() {
+        return Err(invalid!("a merge needs at least one adapter"));
+    }
+    let copies = pipeline::open(&request.base)?;
+    let adapter_paths = request.adapters.iter().map(|adapter| adapter.0.as_path());
+    let destination = Destination::new(&request.output, &copies.variants[0].1, adapter_paths)?;
+    let mut selection = Selection::new(&request.renames, &request.skips)?;
+    let adapters = request.adapters.iter().map(|(path, strength)| Adapter::open(path, *strength, &mut selection));
+    let adapters = adapters.collect::<Result<Vec<_>>>()?;
+
+    let mut draft = Draft::default();
+    for path in adapters.iter().filter(|adapter| adapter.has_lost_its_scale()).map(|adapter| adapter.path.display()) {
+        draft
+            .warnings
+            .push(format!("{path} has PEFT's keys but no {ADAPTER_CONFIG}, so its alpha / rank is taken to be 1"));
+    }
+    draft.warnings.extend(selection.warnings());
+    for (index, (variant, base)) in copies.variants.iter().enumerate() {
+        let label = if index == 0 { String::new() } else { format!("{variant}:") };
+        draft.add(base, &label, edits(request, base, &adapters)?)?;
+    }
+    for path in &copies.single_files {
+        // One that the adapters do not fit may be another model, or this one under unknown names. It is left out.
+        if let Some((base, edits)) = fitting(request, path, &adapters) {
+            draft.add(&base, &format!("{}:", base.shards[0].name.display()), edits)?;
+        }
+    }
+    if !draft.recipes.values().any(|recipe| recipe.is_edited()) {
+        draft.warnings.push("the adapters change no tensor".to_owned());
+    }
+    if request.base.is_dir() {
+        let left_out = folder::carry_over(&request.base, &draft.merged, &mut draft.files, &mut draft.jobs)?;
+        if !left_out.is_empty() {
+            let names = left_out.join(", ");
+            draft.warnings.push(format!("not carried over, as they would not match the merged model: {names}"));
+        }
+    }
+    draft.warnings.extend(destination.leftovers());
+
+    let Draft { files, recipes, jobs, changes, copied, padding, warnings, .. } = draft;
+    let bytes = files.iter().map(|file| file.bytes).sum::<u64>() - padding;
+    let summary = MergeSummary::new(changes, copied, selection.skipped, bytes, warnings);
+    Ok(MergePlan { destination, files, recipes, jobs, summary })
+}
+
+fn edits(request: &Merge, base: &Base, adapters: &[Adapter]) -> Result<Edits> {
+    let mut recipes = matching::recipes(base, adapters, request.trusts_layout)?;
+    let is_untied = tied::untie_if_needed(base, &mut recipes)?;
+    dtypes::choose(base, &mut recipes, request.dtype, request.converts_all)?;
+    recipes.retain(|name, _| !base.is_borrowed(name));
+    Ok(Edits { recipes, is_untied })
+}
+
+fn fitting(request: &Merge, path: &Path, adapters: &[Adapter]) -> Option<(Base, Edits)> {
+    let base = Base::open_file(path).ok()?;
+    let edits = edits(request, &base, adapters).ok()?;
+    // Any file would fit an adapter that only adds a head.
+    edits.recipes.keys().all(|name| base.entries.contains_key(name)).then_some((base, edits))
+}
+
+impl Draft {
+    /// Adds the files of one copy of the model, whose tensors are told from those of others by `label`.
+    fn add(&mut self, base: &Base, label: &str, Edits { recipes, is_untied }: Edits) -> Result<()> {
+        let first_file = self.files.len();
+        let slots = layout::add_shards(base, &recipes, &mut self.files)?;
+        let data_bytes: u64 = self.files[first_file..].iter().map(|file| file.bytes - file.start.len() as u64).sum();
+        self.padding += data_bytes - slots.iter().map(|slot| slot.bytes).sum::<u64>();
+        self.jobs.fill(base, &recipes, self.recipes.len(), &slots)?;
+
+        self.files.extend(config::updated_indexes(base, &slots)?);
+        // Variants share one config.
+        if label.is_empty() {
+            self.files.extend(config::updated_config(base, &slots, is_untied, &mut self.warnings));
+        }
+        self.merged.indexes.extend(base.shards.iter().filter_map(|shard| shard.index.clone()));
+        for slot in &slots {
+            if recipes.contains_key(slot.name) {
+                self.merged.components.extend(slot.shard.name.parent().map(Path::to_owned));
+            } else {
+                self.copied += 1;
+            }
+        }
+        for (name, recipe) in recipes {
+            let change = summary::describe(&recipe, !base.entries.contains_key(&name));
+            let name = format!("{label}{name}");
+            if self.recipes.insert(name.clone(), recipe).is_some() {
+                return Err(invalid!("the base holds two tensors named {name:?}"));
+            }
+            self.changes.push((name, change));
+        }
+        Ok(())
+    }
+}
