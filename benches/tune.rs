@@ -1,19 +1,17 @@
-//! Times a graph under many overrides of the planner's choices, to find better tiles for a GPU.
+//! Times a graph with each kernel that its problems could have, to fit the planner's ranking to a GPU.
 //!
 //! ```text
-//! echo 'benches/graphs/linear.ron F16 m=512 | tile=128x256x64/256 gemm.unroll=4,8 | tile=128x128x64/64x32' |
-//!     cargo bench --features tuning --bench tune
+//! echo 'benches/graphs/linear.ron F16 m=512 | 6' | cargo bench --features tuning --bench tune
 //! ```
 //!
-//! Each line of input is a graph with its `Float`, params and `@weights=PATH`, then after each `|` a grid
-//! of knobs (see `Target::knob`'s callers). A tile is rows × columns × depth, then the threads of an NV2
-//! kernel, the share of one subgroup or thread, or nothing for the quad kernel. Every variant is compared with
-//! the planner's own choice, which comes first. With `GRAPHRUN_SHADERS=shaders`, shaders are read from that folder.
+//! Each line of input is a graph with its `Float`, params and `@weights=PATH`, and after `|` how many candidates to
+//! try for each problem. Every variant is compared with the planner's own choice, which comes first.
+//! With `GRAPHRUN_SHADERS=shaders`, shaders are read from that folder.
 
 use std::error::Error;
 use std::time::Duration;
 
-use graphrun::{Device, Graph, Session, Target, Tensors};
+use graphrun::{Device, Graph, Session, Tensors};
 use rayon::prelude::*;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
@@ -30,8 +28,8 @@ fn main() -> Result<()> {
         warm_up.bench(&Tensors::new(), Duration::from_millis(1500))?;
         for (line, variants) in batch.iter().zip(prepared) {
             println!("{}", line.split('|').next().unwrap_or_default());
-            for (knobs, session) in variants.unwrap_or_else(|error| vec![(String::new(), Err(error))]) {
-                println!("  {} {knobs}", session.and_then(time).unwrap_or_else(|error| error.to_string()));
+            for (choice, session) in variants.unwrap_or_else(|error| vec![(String::new(), Err(error))]) {
+                println!("  {} {choice}", session.and_then(time).unwrap_or_else(|error| error.to_string()));
             }
         }
     }
@@ -39,20 +37,25 @@ fn main() -> Result<()> {
 }
 
 fn prepare(device: &Device, line: &str) -> Result<Vec<(String, Result<Session>)>> {
-    let mut parts = line.split('|');
-    let graph = load(parts.next().unwrap_or_default())?;
-    let inputs = Tensors::new();
+    let (graph, most) = line.split_once('|').unwrap_or((line, "1"));
+    let (graph, most, inputs) = (load(graph)?, most.trim().parse()?, Tensors::new());
     let mut planned = Session::new(device, &graph)?;
     let expected = graph.expecting(&inputs, planned.run(&inputs)?)?;
-    let checked = |knobs: &str| {
-        let mut session = Session::with_target(device, &graph, &tuned(device.target(), knobs)?)?;
+    let checked = |problem: &str, choice: &str| {
+        let mut session = Session::with_target(device, &graph, &device.target().with_choice(problem, choice))?;
         match expected.compare(&session.run(&inputs)?).into_iter().find(|output| !output.passes()) {
             Some(mismatch) => Err(mismatch.to_string().into()),
             None => Ok(session),
         }
     };
-    let variants: Vec<String> = parts.flat_map(grid).collect();
-    let variants: Vec<_> = variants.into_par_iter().map(|knobs| (knobs.clone(), checked(&knobs))).collect();
+    let mut choices = Vec::new();
+    for (problem, candidates) in planned.plan(&inputs)?.candidates(&device.target()) {
+        choices.extend(candidates.into_iter().take(most).skip(1).map(|choice| (problem.clone(), choice)));
+    }
+    let variants: Vec<_> = choices
+        .par_iter()
+        .map(|(problem, choice)| (format!("{problem}: {choice}"), checked(problem, choice)))
+        .collect();
     Ok([("as planned".to_owned(), Ok(planned))].into_iter().chain(variants).collect())
 }
 
@@ -67,30 +70,6 @@ fn load(words: &str) -> Result<Graph> {
         };
     }
     Ok(graph)
-}
-
-/// Every combination of `a=1,2 b=3,4`.
-fn grid(knobs: &str) -> Vec<String> {
-    let axes = knobs.split_whitespace().filter_map(|knob| knob.split_once('='));
-    axes.fold(vec![String::new()], |variants, (name, values)| {
-        variants
-            .iter()
-            .flat_map(|variant| values.split(',').map(move |value| format!("{variant}{name}={value} ")))
-            .collect()
-    })
-}
-
-fn tuned(mut target: Target, knobs: &str) -> Result<Target> {
-    for (name, value) in knobs.split_whitespace().filter_map(|knob| knob.split_once('=')) {
-        let values = value.split(['x', '/']).map(str::parse).collect::<std::result::Result<Vec<u32>, _>>()?;
-        let names: &[&str] = match (name, values.len()) {
-            ("tile", 4) => &["gemm.rows", "gemm.columns", "gemm.depth", "gemm.threads"],
-            ("tile", _) => &["gemm.rows", "gemm.columns", "gemm.depth", "gemm.inner_rows", "gemm.inner_columns"],
-            _ => &[name],
-        };
-        target = names.iter().zip(values).fold(target, |target, (name, value)| target.with_knob(name, value));
-    }
-    Ok(target)
 }
 
 /// The whole time, then each kernel's.

@@ -4,7 +4,7 @@ void main() {
     if (is_spare()) return;
     float no_result[OUT_WIDTH];
     OUT values[CHUNKS][OUT_WIDTH];
-    uint first = (workgroup() * CHUNKS * THREADS + thread()) * OUT_WIDTH;
+    uint first = (workgroup() * CHUNKS * THREADS + thread_index()) * OUT_WIDTH;
     const uint STEP = THREADS * OUT_WIDTH;
 
     // Every load is under way before the first store waits for one.

@@ -25,7 +25,7 @@ float kept[KEPT_CHUNKS][OUT_WIDTH];
 
 void main() {
     if (is_spare()) return;
-    uint item = workgroup() * (THREADS / LANES) + thread() / LANES;
+    uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES;
     row = min(item, ROWS - 1);
 #ifdef KEPT_CHUNKS
     EACH(chunk, KEPT_CHUNKS) if (first_column(chunk) < LENGTH) load_x(uvec3(0, row, first_column(chunk)), kept[chunk]);

@@ -11,7 +11,7 @@ int rank(float x) { return is_nan(x) ? 0x7fffffff : x < 0.0 ? -int(magnitude_bit
 
 void main() {
     if (is_spare()) return;
-    uint item = workgroup() * (THREADS / LANES) + thread() / LANES, part = min(item, ITEMS - 1);
+    uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES, part = min(item, ITEMS - 1);
     uint row = take(part, ROWS), end = min(LENGTH, (part + 1) * PART_LENGTH);
 
     RESULT total = IDENTITY;

@@ -27,7 +27,7 @@ void main() {
         uint element = at.z + i;
         bool is_second = INTERLEAVED != 0 ? element % 2 == 1 : element >= PAIRS;
         uint pair = INTERLEAVED != 0 ? element / 2 : is_second ? element - PAIRS : element;
-        uint64_t frequency = packUint2x32(pair_at(frequencies_address + 8 * pair));
+        uint64_t frequency = packUint2x32(uvec2_at(frequencies_address + 8 * pair));
         vec2 turn = rotation(uint(frequency * uint64_t(int64_t(position[0])) >> 32));
         result[i] = own[i] * turn.x + other[i] * (is_second ? turn.y : -turn.y);
     }

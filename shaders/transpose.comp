@@ -14,18 +14,18 @@ void main() {
     const uint READS = SIDE_LENGTH * SIDE_LENGTH / (IN_WIDTH * THREADS);
     RESULT values[READS][IN_WIDTH];
     EACH(i, READS) {
-        uint element = (i * THREADS + thread()) * IN_WIDTH;
+        uint element = (i * THREADS + thread_index()) * IN_WIDTH;
         uvec2 at = corner + uvec2(element % SIDE_LENGTH, element / SIDE_LENGTH);
         if (at.x < ROWS && at.y < COLUMNS) load_x(uvec3(0, at), values[i]);
     }
     EACH(i, READS) {
-        uint element = (i * THREADS + thread()) * IN_WIDTH;
+        uint element = (i * THREADS + thread_index()) * IN_WIDTH;
         EACH(j, IN_WIDTH) square[element / SIDE_LENGTH][element % SIDE_LENGTH + j] = values[i][j];
     }
     barrier();
 
     EACH(i, SIDE_LENGTH * SIDE_LENGTH / (OUT_WIDTH * THREADS)) {
-        uint element = (i * THREADS + thread()) * OUT_WIDTH;
+        uint element = (i * THREADS + thread_index()) * OUT_WIDTH;
         uvec2 inside = uvec2(element / SIDE_LENGTH, element % SIDE_LENGTH), at = corner + inside;
         RESULT result[OUT_WIDTH];
         EACH(j, OUT_WIDTH) result[j] = square[inside.y + j][inside.x];

@@ -41,8 +41,32 @@ pub enum ErrorKind {
     Failed,
 }
 
+/// A way out of an error, for a program to put in its own users' terms, as the command does with its flags.
+///
+/// ```
+/// use graphrun::{Graph, Remedy, Target};
+/// let graph = Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: ["n"]) }, outputs: ["x"])"#)?;
+/// let error = graph.plan(&Target::portable()).unwrap_err();
+/// assert_eq!(error.remedy(), Some(&Remedy::SetParam("n".to_owned())));
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Remedy {
+    /// Give a tensor for the input of this name.
+    GiveInput(String),
+    /// Give this param or dimension a value, as [`Graph::set`](crate::Graph::set) does.
+    SetParam(String),
+    /// Take the weights of this name from elsewhere, as [`Graph::set_weights`](crate::Graph::set_weights) does.
+    ReplaceWeights(String),
+    /// Choose a 16-bit type with [`Graph::set_float`](crate::Graph::set_float).
+    NarrowerFloat,
+    /// Bound the work in each submission.
+    SplitSubmissions,
+}
+
 /// A range of bytes in a graph's text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Span {
     pub start: u32,
     pub end: u32,
@@ -75,17 +99,18 @@ struct Details {
     source: Option<Arc<SourceText>>,
     notes: Vec<String>,
     help: Option<String>,
+    remedy: Option<Remedy>,
     causes: Vec<Error>,
 }
 
 /// An [`ErrorKind::Invalid`] error, from format arguments.
 macro_rules! invalid {
-    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Invalid, format!($($message)*)) };
+    ($($message:tt)*) => { $crate::error::Error::new($crate::error::ErrorKind::Invalid, format!($($message)*)) };
 }
 
 /// An [`ErrorKind::Unsupported`] error, from format arguments.
 macro_rules! unsupported {
-    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Unsupported, format!($($message)*)) };
+    ($($message:tt)*) => { $crate::error::Error::new($crate::error::ErrorKind::Unsupported, format!($($message)*)) };
 }
 
 pub(crate) use {invalid, unsupported};
@@ -113,9 +138,14 @@ impl Error {
         &self.0.causes
     }
 
+    /// What the caller can change to get past it, where that is one of the usual things.
+    pub fn remedy(&self) -> Option<&Remedy> {
+        self.0.remedy.as_ref()
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let (message, notes, causes) = (message.into(), Vec::new(), Vec::new());
-        Self(Box::new(Details { kind, message, span: None, source: None, notes, help: None, causes }))
+        Self(Box::new(Details { kind, message, span: None, source: None, notes, help: None, remedy: None, causes }))
     }
 
     pub(crate) fn reading(path: &Path, cause: impl fmt::Display) -> Self {
@@ -151,6 +181,11 @@ impl Error {
 
     pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(help.into());
+        self
+    }
+
+    pub(crate) fn remedied_by(mut self, remedy: Remedy) -> Self {
+        self.0.remedy = Some(remedy);
         self
     }
 

@@ -33,7 +33,7 @@
 struct Manual;
 
 mod error;
-mod format;
+mod frontend;
 mod graph;
 mod host;
 mod io;
@@ -46,7 +46,12 @@ mod limits;
 mod merge;
 mod ops;
 mod plan;
+// Only a device has steps to judge.
+#[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
 mod reference;
+#[cfg(feature = "vulkan")]
+mod runtime;
+mod selftest;
 mod target;
 mod tensor;
 #[cfg(test)]
@@ -58,7 +63,7 @@ mod vulkan;
 /// The version of `ash` whose types [`Device::from_raw`] takes.
 #[cfg(feature = "vulkan")]
 pub use ash;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Remedy, Result};
 pub use graph::{Graph, GraphBuilder, Op, Value};
 pub use io::TensorFile;
 pub use io::atomic::write_file;
@@ -66,7 +71,10 @@ pub use io::atomic::write_file;
 pub use merge::{Merge, MergePlan, MergeSummary};
 pub use plan::{Plan, Step};
 pub use reference::{Comparison, Reference};
+#[cfg(feature = "vulkan")]
+pub use runtime::{Device, DeviceOptions, DeviceTensor, Session, Timing};
+pub use selftest::SelfTest;
 pub use target::Target;
 pub use tensor::{DType, Tensor, Tensors};
 #[cfg(feature = "vulkan")]
-pub use vulkan::{Device, DeviceInfo, DeviceOptions, DeviceTensor, Requirements, Session, Statistics, Timing};
+pub use vulkan::{DeviceInfo, Requirements, Statistics};

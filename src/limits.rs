@@ -3,7 +3,7 @@
 /// Bytes in a graph file or a target profile.
 pub const TEXT_BYTES: usize = 16 << 20;
 /// Fields and list items in a graph file, counted by its commas. Each takes far more memory than its text.
-pub const ITEMS: usize = 1_000_000;
+pub const ITEMS: usize = 1_100_000;
 /// Brackets within brackets, in a graph file or an expression.
 pub const NESTING: usize = 32;
 /// Blocks that call blocks.

@@ -40,22 +40,33 @@ pub(crate) struct Caps {
     pub exact_f16: bool,
     /// `KHR_cooperative_matrix` shapes that sum in f32.
     pub subgroup_matrices: Vec<MatrixShape>,
-    /// Whether threads hold the elements of those as shaders/lib/quad_matrix.glsl says.
+    /// Whether threads hold the elements of those as shaders/lib/fragments.glsl says.
     #[serde(default)]
     pub quad_matrices: bool,
     /// `NV_cooperative_matrix2`, with all of its features.
     pub workgroup_matrices: Option<WorkgroupMatrices>,
+    /// For some problems, the kernel to use in place of the one that the planner ranks first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub choices: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// A kind of operand that matrix units take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum MatrixType {
     F16,
     BF16,
 }
 
 impl MatrixType {
-    fn is(self, dtype: DType) -> bool {
-        matches!((self, dtype), (Self::F16, DType::F16) | (Self::BF16, DType::BF16))
+    pub fn of(dtype: DType) -> Option<Self> {
+        [Self::F16, Self::BF16].into_iter().find(|kind| kind.dtype() == dtype)
+    }
+
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::F16 => DType::F16,
+            Self::BF16 => DType::BF16,
+        }
     }
 }
 
@@ -78,29 +89,39 @@ pub(crate) struct WorkgroupMatrices {
 }
 
 impl Caps {
-    /// The largest product of `dtype` that a subgroup can do at once, among the shapes our kernels can use.
-    pub fn subgroup_matrix(&self, dtype: DType) -> Option<MatrixShape> {
+    /// A good size for a workgroup that has no reason to want another.
+    pub fn usual_threads(&self) -> u32 {
+        if self.max_threads >= 256 { 256 } else { 128 }
+    }
+
+    /// How many threads it takes to keep the device busy.
+    pub fn busy_threads(&self) -> usize {
+        self.compute_units as usize * 1024
+    }
+
+    /// The largest product of `kind` that a subgroup can do at once, among the shapes our kernels can use.
+    pub fn subgroup_matrix(&self, kind: MatrixType) -> Option<MatrixShape> {
         let subgroup = self.subgroup_size?;
         let is_usable = |shape: &MatrixShape| {
-            shape.dtype.is(dtype)
+            shape.dtype == kind
                 && shape.m <= subgroup
                 && [shape.m, shape.n, shape.k].iter().all(|side| matches!(side, 8 | 16))
         };
         self.subgroup_matrices.iter().copied().filter(is_usable).max_by_key(|shape| (shape.m, shape.n, shape.k))
     }
 
-    /// Whether threads can fill matrices of `dtype` themselves.
-    pub fn has_quad_matrix(&self, dtype: DType) -> bool {
+    /// Whether threads can fill the fragments of matrices of `kind` themselves.
+    pub fn has_fragments(&self, kind: MatrixType) -> bool {
         let is_square = |shape: MatrixShape| [shape.m, shape.n, shape.k] == [16; 3];
-        self.quad_matrices && self.subgroup_size == Some(32) && self.subgroup_matrix(dtype).is_some_and(is_square)
+        self.quad_matrices && self.subgroup_size == Some(32) && self.subgroup_matrix(kind).is_some_and(is_square)
     }
 
-    /// Whether `threads` threads can multiply an `m` × `k` by a `k` × `n` matrix of `dtype` together.
-    pub fn has_workgroup_matrix(&self, dtype: DType, threads: u32, [m, n, k]: [u32; 3]) -> bool {
+    /// Whether `threads` threads can multiply an `m` × `k` by a `k` × `n` matrix of `kind` together.
+    pub fn has_workgroup_matrix(&self, kind: MatrixType, threads: u32, m: u32, n: u32, k: u32) -> bool {
         self.workgroup_matrices.as_ref().is_some_and(|matrices| {
             let fits = |&(count, shape): &(u32, MatrixShape)| {
                 let divides = m.is_multiple_of(shape.m) && n.is_multiple_of(shape.n) && k.is_multiple_of(shape.k);
-                count == threads && shape.dtype.is(dtype) && divides
+                count == threads && shape.dtype == kind && divides
             };
             self.subgroup_size.is_some() && m.max(n).max(k) <= matrices.max_side && matrices.granules.iter().any(fits)
         })
@@ -143,7 +164,6 @@ impl Caps {
 pub struct Target {
     pub(crate) caps: Caps,
     pub(crate) fuses: bool,
-    knobs: BTreeMap<String, u32>,
 }
 
 impl Target {
@@ -167,6 +187,7 @@ impl Target {
             subgroup_matrices: Vec::new(),
             quad_matrices: false,
             workgroup_matrices: None,
+            choices: BTreeMap::new(),
         })
     }
 
@@ -225,22 +246,17 @@ impl Target {
         self
     }
 
-    /// Overrides one of the planner's choices, unchecked, for a search such as benches/tune.rs.
+    /// The same target, with one of [`Plan::candidates`](crate::Plan::candidates) chosen for its problem.
     #[cfg(feature = "tuning")]
     #[doc(hidden)]
     #[must_use]
-    pub fn with_knob(mut self, name: &str, value: u32) -> Self {
-        self.knobs.insert(name.to_owned(), value);
+    pub fn with_choice(mut self, problem: &str, choice: &str) -> Self {
+        self.caps.choices.insert(problem.to_owned(), choice.to_owned());
         self
     }
 
-    /// The planner's `choice`, unless a search has overridden it.
-    pub(crate) fn knob(&self, name: &str, choice: u32) -> u32 {
-        self.knobs.get(name).copied().unwrap_or(choice)
-    }
-
     pub(crate) fn new(caps: Caps) -> Self {
-        Self { caps, fuses: true, knobs: BTreeMap::new() }
+        Self { caps, fuses: true }
     }
 
     /// What both this target and `device` can do.
@@ -279,6 +295,7 @@ impl Target {
                 .workgroup_matrices
                 .clone()
                 .filter(|_| own.workgroup_matrices == device.workgroup_matrices),
+            choices: own.choices.clone(),
         };
         Self { caps, ..self.clone() }
     }

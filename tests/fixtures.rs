@@ -8,12 +8,6 @@ use std::path::{Path, PathBuf};
 
 use graphrun::{DType, Graph, Result, Tensor, TensorFile, Tensors};
 
-const OPS: &str = "Reshape Permute Transpose Slice Expand Cpy Concat Pad Gather Store \
-    Add Sub Mul Div Pow Max Min Eq Lt Le Gt Ge Where \
-    Neg Abs Exp Log Sqrt Rsqrt Sin Cos Tanh Erf Sigmoid Relu Silu Mish HardSwish Gelu LeakyRelu Clamp Scale \
-    Sum Mean Amax Amin ArgMax Softmax LayerNorm RmsNorm GroupNorm BatchNorm MatMul Linear \
-    Conv2d DeformConv2d ConvTranspose2d MaxPool2d AvgPool2d Resize Rope Attention";
-
 struct Fixture {
     path: PathBuf,
     graph: Graph,
@@ -97,6 +91,7 @@ fn the_device_gives_the_recorded_answers() {
 fn every_op_has_a_fixture() {
     let fixtures = Fixture::all();
     let is_used = |op: &&str| fixtures.iter().any(|fixture| fixture.graph.text().contains(&format!("\": {op}(")));
-    let missing: Vec<_> = OPS.split_whitespace().filter(|op| !is_used(op)).collect();
+    let cases = graphrun::SelfTest::all();
+    let missing: std::collections::BTreeSet<_> = cases.iter().map(|case| case.op()).filter(|op| !is_used(op)).collect();
     assert!(missing.is_empty(), "no fixture uses {missing:?}");
 }

@@ -4,7 +4,7 @@
 
 void main() {
     if (is_spare()) return;
-    uint item = workgroup() * (THREADS / LANES) + thread() / LANES, rest = min(item, ITEMS - 1);
+    uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES, rest = min(item, ITEMS - 1);
     uvec3 at;
     at.z = take(rest, CHUNKS) * OUT_WIDTH;
     at.y = take(rest, QUERIES);

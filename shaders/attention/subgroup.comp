@@ -20,15 +20,15 @@ shared uvec4 staged[PATCHES + QUERY_BLOCK * PATCH_LINE];
 #define STAGE(operand, depth, first, end) \
     barrier(); \
     EACH(i, (KEY_BLOCK * depth / 8 + THREADS - 1) / THREADS) { \
-        uint chunk = i * THREADS + thread(), row = chunk / (depth / 8), word = chunk % (depth / 8); \
+        uint chunk = i * THREADS + thread_index(), row = chunk / (depth / 8), word = chunk % (depth / 8); \
         uvec4 bits = uvec4(0); \
-        if (row < KEY_BLOCK && first + row < end) bits = quad_at(operand##_address + 2 * operand##_offset(uvec3(work.head, first + row, 8 * word))); \
+        if (row < KEY_BLOCK && first + row < end) bits = uvec4_at(operand##_address + 2 * operand##_offset(uvec3(work.head, first + row, 8 * word))); \
         if (row < KEY_BLOCK) staged[row * BLOCK_LINE + word] = bits; \
     } \
     barrier();
 
 uint patch_start() { return PATCHES + gl_SubgroupID * MATRIX_M * PATCH_LINE; }
-uint own_line() { return PATCHES + thread() / LANES * PATCH_LINE; }
+uint own_line() { return PATCHES + thread_index() / LANES * PATCH_LINE; }
 
 // A matrix whose every row holds its threads' `value`.
 Sums by_row(float value) {
@@ -45,7 +45,7 @@ void main() {
     if (is_spare()) return;
     uint rest = workgroup();
     find_work(rest);
-    uint query = work.first_query + thread() / LANES;
+    uint query = work.first_query + thread_index() / LANES;
 
     Left queries[DEPTH / MATRIX_K];
     STAGE(q, DEPTH, work.first_query, min(QUERIES, work.first_query + QUERY_BLOCK))

@@ -14,7 +14,7 @@ shared float factors[QUERY_BLOCK];
 shared vec4 partial_sums[THREADS];
 
 void load_queries() {
-    for (uint i = thread(); i < QUERY_BLOCK * CHUNKS; i += THREADS) {
+    for (uint i = thread_index(); i < QUERY_BLOCK * CHUNKS; i += THREADS) {
         uint query = i / CHUNKS, chunk = i % CHUNKS;
         float q[8];
         load_q(uvec3(work.head, min(work.first_query + query, QUERIES - 1), 8 * chunk), q);
@@ -35,12 +35,12 @@ void score_key(uint key, uint end) {
             products[query] += dot(queries[query][2 * (first + u) + j], four);
         }
     }
-    EACH(query, QUERY_BLOCK) weights[query][thread()] = score(products[query], work.first_query + query, key);
+    EACH(query, QUERY_BLOCK) weights[query][thread_index()] = score(products[query], work.first_query + query, key);
 }
 
 // Turns the scores of this thread's query into weights.
 void weigh(inout float top, inout float total) {
-    uint query = thread() / LANES;
+    uint query = thread_index() / LANES;
     float new_top = top, sum = 0.0;
     EACH(i, KEY_BLOCK / LANES) new_top = max(new_top, weights[query][i * LANES + lane()]);
     new_top = lanes_larger(new_top);
@@ -59,7 +59,7 @@ void main() {
     if (is_spare()) return;
     uint split = workgroup();
     find_work(split);
-    uint column = (take(split, VALUE_PARTS) * VALUE_CHUNKS + thread() % VALUE_CHUNKS) * 4, slice = thread() / VALUE_CHUNKS;
+    uint column = (take(split, VALUE_PARTS) * VALUE_CHUNKS + thread_index() % VALUE_CHUNKS) * 4, slice = thread_index() / VALUE_CHUNKS;
     // The keys are shared out by how many are seen, not by how many there is room for.
     uint share = (work.end_key + SPLITS * KEY_BLOCK - 1) / (SPLITS * KEY_BLOCK) * KEY_BLOCK;
     uint end = min(work.end_key, (split + 1) * share);
@@ -70,7 +70,7 @@ void main() {
     load_queries();
     for (uint first = split * share; first < end; first += KEY_BLOCK) {
         barrier();
-        score_key(first + thread(), end);
+        score_key(first + thread_index(), end);
         barrier();
         weigh(top, total);
         barrier();
@@ -86,17 +86,17 @@ void main() {
 
     total = lanes_add(total);
     barrier();
-    if (lane() == 0) factors[thread() / LANES] = softmax_scale(total);
+    if (lane() == 0) factors[thread_index() / LANES] = softmax_scale(total);
 #if IS_SPLIT
-    uint own = work.first_query + thread() / LANES;
+    uint own = work.first_query + thread_index() / LANES;
     if (lane() == 0 && own < QUERIES) store_statistics(uvec3(split * HEADS.value + work.head, own, 0), float[](top, total));
 #endif
     EACH(query, QUERY_BLOCK) {
-        partial_sums[thread()] = sums[query];
+        partial_sums[thread_index()] = sums[query];
         barrier();
         if (slice == 0 && column < VALUE_DEPTH && work.first_query + query < QUERIES) {
             vec4 sum = vec4(0.0);
-            for (uint other = 0; other < SLICES; other++) sum += partial_sums[other * VALUE_CHUNKS + thread()];
+            for (uint other = 0; other < SLICES; other++) sum += partial_sums[other * VALUE_CHUNKS + thread_index()];
             sum *= factors[query];
             finish(uvec3(split * HEADS.value + work.head, work.first_query + query, column), float[](sum.x, sum.y, sum.z, sum.w));
         }

@@ -2,10 +2,10 @@
 
 #include "conv/sample.glsl"
 
-Held SIDE_fetch(uvec3 at) {
+Chunk SIDE_fetch(uvec3 at) {
     float values[8];
     sample_at(at.x, at.y, at.z, values);
-    return hold(values);
+    return as_chunk(values);
 }
 
-void SIDE_values(Held held, uvec3 at, out float values[8]) { decode_f32(held, 0, values); }
+void SIDE_values(Chunk fetched, uvec3 at, out float values[8]) { decode_f32(fetched, 0, values); }

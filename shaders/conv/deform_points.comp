@@ -32,6 +32,6 @@ void main() {
         offsets[corner] = is_inside(at) ? pixel_index(image, at) * CHANNELS : ~0u;
         weights[corner] = share.x * share.y * mask[0];
     }
-    QuadOut(points_address + 32 * item).value = offsets;
-    QuadOut(points_address + 32 * item + 16).value = floatBitsToUint(weights);
+    Uvec4Out(points_address + 32 * item).value = offsets;
+    Uvec4Out(points_address + 32 * item + 16).value = floatBitsToUint(weights);
 }

@@ -3,7 +3,7 @@
 
 #include "conv/geometry.glsl"
 
-Held SIDE_fetch(uvec3 at) {
+Chunk SIDE_fetch(uvec3 at) {
     uint tap = at.z / GROUP_CHANNELS, channel = at.x * GROUP_CHANNELS + at.z % GROUP_CHANNELS;
     ivec2 pixel;
     uint image = find_pixel(at.y, pixel);
@@ -11,13 +11,13 @@ Held SIDE_fetch(uvec3 at) {
     // The input pixel, if any, whose window puts this tap on our pixel.
     ivec2 reach = pixel + PAD - tap_offset(tap);
     pixel = max(reach, 0) / STRIDE;
-    if (pixel * STRIDE != reach) return NOTHING;
+    if (pixel * STRIDE != reach) return ZERO_CHUNK;
 #else
     pixel = under_tap(pixel, tap);
 #endif
-    Held held = NOTHING;
-    if (is_inside(pixel)) held = x_FETCH(x_address, pixel_index(image, pixel) * CHANNELS + channel);
-    return held;
+    Chunk fetched = ZERO_CHUNK;
+    if (is_inside(pixel)) fetched = x_FETCH(x_address, pixel_index(image, pixel) * CHANNELS + channel);
+    return fetched;
 }
 
-void SIDE_values(Held held, uvec3 at, out float values[8]) { x_DECODE(held, 0, values); }
+void SIDE_values(Chunk fetched, uvec3 at, out float values[8]) { x_DECODE(fetched, 0, values); }

@@ -4,8 +4,8 @@
 void sample_at(uint group, uint position, uint k, out float values[SAMPLE_WIDTH]) {
     uint tap = k / GROUP_CHANNELS, channel = group * GROUP_CHANNELS + k % GROUP_CHANNELS;
     uint64_t point = points_address + 32 * ((channel / OFFSET_GROUP_CHANNELS * TAP_COUNT + tap) * POSITION_COUNT + position);
-    uvec4 offsets = quad_at(point);
-    vec4 weights = uintBitsToFloat(quad_at(point + 16));
+    uvec4 offsets = uvec4_at(point);
+    vec4 weights = uintBitsToFloat(uvec4_at(point + 16));
 
     // A corner outside the image is zero. It still loads, from the first pixel, so that no branch parts the four loads.
     float corners[4][SAMPLE_WIDTH];

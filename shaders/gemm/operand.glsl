@@ -1,7 +1,7 @@
 // What every tier does with the chunks that an operand's loader supplies.
 
 // A chunk that starts past the depth repeats the last, which costs no branch. None of it is valid.
-Held SIDE_fetch_within(uvec3 at) {
+Chunk SIDE_fetch_within(uvec3 at) {
     if (HAS_DEPTH_TAIL != 0) at.z = min(at.z, SIDE_ALONG_DEPTH != 0 ? (DEPTH - 1) & ~7u : DEPTH - 1);
     return SIDE_fetch(at);
 }
@@ -11,13 +11,13 @@ uint SIDE_valid(uvec3 at) { return HAS_DEPTH_TAIL == 0 ? 8 : SIDE_ALONG_DEPTH !=
 
 #if MATRICES
 // A chunk as pairs of the matrices' type.
-uvec4 SIDE_pairs(Held held, uvec3 at) {
-    uvec4 pairs = held.a;
+uvec4 SIDE_pairs(Chunk fetched, uvec3 at) {
+    uvec4 pairs = fetched.a;
 #if SIDE_HAS_CODES
-    pairs = pack_codes(SIDE_CODES(held, SIDE_within_block(at)));
+    pairs = pack_codes(SIDE_CODES(fetched, SIDE_within_block(at)));
 #elif !SIDE_IS_RAW
     float v[8];
-    SIDE_values(held, at, v);
+    SIDE_values(fetched, at, v);
     EACH(i, 4) pairs[i] = pack_operands(v[2 * i], v[2 * i + 1]);
 #endif
     return pairs;

@@ -1,10 +1,10 @@
-// One operand of gemm/quad.comp, in squares of 32 rows by a slab of 32 values of k.
+// One operand of gemm/fragments.comp, in squares of 32 rows by a slab of 32 values of k.
 //
 // Of a square, each thread takes a chunk from each of four rows, and its chunks in successive slabs
 // are neighbours. That is not how matrices number k, but a sum does not mind if both operands agree.
 
 #include "gemm/tile.glsl"
-#include "lib/quad_matrix.glsl"
+#include "lib/fragments.glsl"
 
 #ifndef SQUARES_GLSL
 #define SQUARES_GLSL
@@ -29,15 +29,15 @@ uvec3 SIDE_chunk(uint row, uint slab, uint i, uint k) {
     return uvec3(tile.batch, min(row + quad() / 2 * 8, (SIDE_ROWS - 1) & ~7u), k + i);
 }
 
-void SIDE_fetch_square(uint row, uint slab, uint k, out Held held[SIDE_CHUNKS]) {
-    EACH(i, SIDE_CHUNKS) held[i] = SIDE_fetch_within(SIDE_chunk(row, slab, i, k));
+void SIDE_fetch_square(uint row, uint slab, uint k, out Chunk fetched[SIDE_CHUNKS]) {
+    EACH(i, SIDE_CHUNKS) fetched[i] = SIDE_fetch_within(SIDE_chunk(row, slab, i, k));
 }
 
-Square SIDE_square(uint row, uint slab, uint k, Held held[SIDE_CHUNKS]) {
+Square SIDE_square(uint row, uint slab, uint k, Chunk fetched[SIDE_CHUNKS]) {
     uvec4 chunks[SIDE_CHUNKS], rows[4];
     EACH(i, SIDE_CHUNKS) {
         uvec3 at = SIDE_chunk(row, slab, i, k);
-        chunks[i] = SIDE_trimmed(SIDE_pairs(held[i], at), at);
+        chunks[i] = SIDE_trimmed(SIDE_pairs(fetched[i], at), at);
     }
 #if SIDE_ALONG_DEPTH
     rows = chunks;
@@ -54,7 +54,7 @@ Square SIDE_square(uint row, uint slab, uint k, Held held[SIDE_CHUNKS]) {
 // The subgroups share out the loading of the squares, and each multiplies by them all.
 const uint SIDE_OWN_ROWS = SIDE_TILE, SIDE_SQUARES = SIDE_TILE / 32 * SLABS;
 const uint SIDE_TURNS = (SIDE_SQUARES + SUBGROUPS - 1) / SUBGROUPS;
-Held SIDE_held[SIDE_TURNS][SIDE_CHUNKS];
+Chunk SIDE_fetched[SIDE_TURNS][SIDE_CHUNKS];
 
 uint SIDE_own_first() { return tile.SIDE_first; }
 
@@ -75,13 +75,13 @@ uvec4 SIDE_reordered(uvec4 pairs) { return a_IS_STAGED != 0 ? pairs.xzyw : pairs
 
 void SIDE_prefetch(uint k) {
     uint square, row, slab;
-    EACH(turn, SIDE_TURNS) if (SIDE_find_square(turn, square, row, slab)) SIDE_fetch_square(row, slab, k, SIDE_held[turn]);
+    EACH(turn, SIDE_TURNS) if (SIDE_find_square(turn, square, row, slab)) SIDE_fetch_square(row, slab, k, SIDE_fetched[turn]);
 }
 
 void SIDE_stash(uint k, uint stage) {
     uint square, row, slab;
     EACH(turn, SIDE_TURNS) if (SIDE_find_square(turn, square, row, slab)) {
-        Square own = SIDE_square(row, slab, k, SIDE_held[turn]);
+        Square own = SIDE_square(row, slab, k, SIDE_fetched[turn]);
         EACH(i, 2) EACH(part, 2) staged[SIDE_word(stage, square, i, part)] = SIDE_reordered(own.matrices[i][part]);
     }
 }
@@ -92,11 +92,11 @@ uvec4 SIDE_matrix(uint stage, uint slab, uint i, uint part) {
 #else
 // Each subgroup has 32 rows to itself.
 const uint SIDE_OWN_ROWS = 32;
-Held SIDE_held[SLABS][SIDE_CHUNKS];
+Chunk SIDE_fetched[SLABS][SIDE_CHUNKS];
 Square SIDE_taken;
 
 uint SIDE_own_first() { return tile.SIDE_first + gl_SubgroupID * 32; }
-void SIDE_prefetch(uint slab, uint k) { SIDE_fetch_square(SIDE_own_first(), slab, k, SIDE_held[slab]); }
-void SIDE_take(uint slab, uint k) { SIDE_taken = SIDE_square(SIDE_own_first(), slab, k, SIDE_held[slab]); }
+void SIDE_prefetch(uint slab, uint k) { SIDE_fetch_square(SIDE_own_first(), slab, k, SIDE_fetched[slab]); }
+void SIDE_take(uint slab, uint k) { SIDE_taken = SIDE_square(SIDE_own_first(), slab, k, SIDE_fetched[slab]); }
 uvec4 SIDE_matrix(uint stage, uint slab, uint i, uint part) { return SIDE_taken.matrices[i][part]; }
 #endif

@@ -12,11 +12,11 @@ const uint SIDE_LINE = (SIDE_ALONG_DEPTH != 0 ? TILE_DEPTH : SIDE_TILE) / 8;
 const uint SIDE_LINE_WORDS = (MATRICES != 0 ? SIDE_LINE : SIDE_TILE / 4) + 1;
 const uint SIDE_CHUNKS = SIDE_TILE * TILE_DEPTH / 8;
 const uint SIDE_OWN_CHUNKS = (SIDE_CHUNKS + THREADS - 1) / THREADS;
-Held SIDE_held[SIDE_OWN_CHUNKS];
+Chunk SIDE_fetched[SIDE_OWN_CHUNKS];
 
 // The row and k, within the tile, of this thread's chunk number `own`; false if it has none.
 bool SIDE_place(uint own, out uvec2 place) {
-    uint chunk = own * THREADS + thread();
+    uint chunk = own * THREADS + thread_index();
     place = uvec2(chunk / SIDE_LINE, chunk % SIDE_LINE * 8);
     if (SIDE_ALONG_DEPTH == 0) place = place.yx;
     return SIDE_CHUNKS % THREADS == 0 || chunk < SIDE_CHUNKS;
@@ -31,7 +31,7 @@ uvec3 SIDE_chunk(uvec2 place, uint k) {
 void SIDE_prefetch(uint k) {
     EACH(own, SIDE_OWN_CHUNKS) {
         uvec2 place;
-        if (SIDE_place(own, place)) SIDE_held[own] = SIDE_fetch_within(SIDE_chunk(place, k));
+        if (SIDE_place(own, place)) SIDE_fetched[own] = SIDE_fetch_within(SIDE_chunk(place, k));
     }
 }
 
@@ -45,7 +45,7 @@ void SIDE_stash(uint k) {
     EACH(own, SIDE_OWN_CHUNKS) {
         uvec2 place;
         if (!SIDE_place(own, place)) continue;
-        uvec4 pairs = SIDE_pairs(SIDE_held[own], SIDE_chunk(place, k));
+        uvec4 pairs = SIDE_pairs(SIDE_fetched[own], SIDE_chunk(place, k));
         if (HAS_DEPTH_TAIL != 0 && k + TILE_DEPTH > DEPTH) pairs = SIDE_trimmed(pairs, SIDE_chunk(place, k));
         staged[SIDE_word(place.x, place.y)] = pairs;
     }
@@ -56,14 +56,14 @@ void SIDE_stash(uint k) {
         uvec2 place;
         if (!SIDE_place(own, place)) continue;
         float v[8];
-        SIDE_values(SIDE_held[own], SIDE_chunk(place, k), v);
+        SIDE_values(SIDE_fetched[own], SIDE_chunk(place, k), v);
         EACH(i, 8) v[i] = i < SIDE_valid(SIDE_chunk(place, k)) ? v[i] : 0.0;
         uint first = SIDE_START + place.y * SIDE_LINE_WORDS + place.x / 4;
 #if SIDE_ALONG_DEPTH
         EACH(i, 8) staged[first + i * SIDE_LINE_WORDS][place.x % 4] = floatBitsToUint(v[i]);
 #else
-        staged[first] = hold(v).a;
-        staged[first + 1] = hold(v).b;
+        staged[first] = as_chunk(v).a;
+        staged[first + 1] = as_chunk(v).b;
 #endif
     }
 }

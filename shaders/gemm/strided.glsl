@@ -9,7 +9,7 @@
 // the compiler take what a decoder works out from it out of the loop.
 uint SIDE_within_block(uvec3 at) { return at[SIDE_ALONG] % SIDE_BLOCK; }
 
-Held SIDE_fetch(uvec3 at) {
+Chunk SIDE_fetch(uvec3 at) {
     if (SIDE_BLOCK == 1) return SIDE_FETCH(SIDE_address, SIDE_offset(at));
     uvec3 line = at, along = uvec3(0);
     line[SIDE_ALONG] = 0;
@@ -18,12 +18,12 @@ Held SIDE_fetch(uvec3 at) {
     return SIDE_FETCH(SIDE_address + bytes, SIDE_within_block(at));
 }
 
-void SIDE_values(Held held, uvec3 at, out float values[8]) { SIDE_DECODE(held, SIDE_within_block(at), values); }
+void SIDE_values(Chunk fetched, uvec3 at, out float values[8]) { SIDE_DECODE(fetched, SIDE_within_block(at), values); }
 #else
-Held SIDE_fetch(uvec3 at) {
+Chunk SIDE_fetch(uvec3 at) {
     float values[8];
     SIDE(at, values);
-    return hold(values);
+    return as_chunk(values);
 }
-void SIDE_values(Held held, uvec3 at, out float values[8]) { decode_f32(held, 0, values); }
+void SIDE_values(Chunk fetched, uvec3 at, out float values[8]) { decode_f32(fetched, 0, values); }
 #endif

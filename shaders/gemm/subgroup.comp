@@ -22,7 +22,7 @@ bool find_vector(uint strip, uint v, out uvec2 inside, out uvec3 at) {
 }
 
 #ifdef PRELOADS
-Held preloaded[DOWN][VECTORS];
+Chunk preloaded[DOWN][VECTORS];
 #define PRELOADED(strip, v) , preloaded[strip][v]
 #else
 #define PRELOADED(strip, v)

@@ -70,7 +70,7 @@ uint workgroup() { return push.first_workgroup + gl_WorkGroupID.y * gl_NumWorkGr
 bool is_spare() { return workgroup() >= push.end_workgroup; }
 
 // Threads with neighbouring numbers share a subgroup, however the device forms them.
-uint thread() {
+uint thread_index() {
 #if SUBGROUP_SIZE > 1
     return gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID;
 #else
@@ -81,7 +81,7 @@ uint thread() {
 #ifdef ITEMS
 // For kernels that give each thread one item: this thread's, and whether there is one.
 bool next_item(out uint item) {
-    item = workgroup() * THREADS + thread();
+    item = workgroup() * THREADS + thread_index();
     return !is_spare() && item < ITEMS;
 }
 #endif

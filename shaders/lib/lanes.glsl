@@ -3,7 +3,7 @@
 // Shuffles do what a subgroup can reach and shared memory does the rest, always in the same order.
 // Every thread of the workgroup must take part.
 
-uint lane() { return thread() % LANES; }
+uint lane() { return thread_index() % LANES; }
 
 #if SUBGROUP_SIZE > 1
 #define WITHIN_SUBGROUP(combine, nearest) \
@@ -20,9 +20,9 @@ shared uint lane_values[THREADS];
 // Each round combines up to eight values that lie `distance` apart.
 #define ACROSS_SUBGROUPS(combine, to_bits, from_bits) \
     [[unroll]] for (uint distance = SUBGROUP_SIZE; distance < LANES; distance *= 8) { \
-        uint count = min(LANES / distance, 8), first = thread() & ~((count - 1) * distance); \
+        uint count = min(LANES / distance, 8), first = thread_index() & ~((count - 1) * distance); \
         barrier(); \
-        lane_values[thread()] = to_bits(value); \
+        lane_values[thread_index()] = to_bits(value); \
         barrier(); \
         value = from_bits(lane_values[first]); \
         EACH(i, 7) if (i + 1 < count) value = combine(value, from_bits(lane_values[first + (i + 1) * distance])); \

@@ -62,6 +62,8 @@ float divide(float a, float b) {
     return is_finite(refined) && rough != 0.0 ? refined : rough;
 }
 
+float over_root(float a, float b) { return a * inversesqrt(b); }
+
 float logarithm(float x) { return x > 0.0 && is_finite(x) ? log(x) : x == 0.0 ? -INFINITY : x < 0.0 ? NAN : x; }
 
 float power(float a, float b) {

@@ -9,24 +9,24 @@
 REFERENCE(Byte, uint8_t, 1)
 REFERENCE(Half, uint16_t, 2)
 REFERENCE(Word, uint, 4)
-REFERENCE(Pair, uvec2, 8)
-REFERENCE(Quad, uvec4, 16)
+REFERENCE(Uvec2, uvec2, 8)
+REFERENCE(Uvec4, uvec4, 16)
 
 uint byte_at(uint64_t address) { return uint(ByteIn(address).value); }
 uint half_at(uint64_t address) { return uint(HalfIn(address).value); }
 uint word_at(uint64_t address) { return WordIn(address).value; }
-uvec2 pair_at(uint64_t address) { return PairIn(address).value; }
-uvec4 quad_at(uint64_t address) { return QuadIn(address).value; }
+uvec2 uvec2_at(uint64_t address) { return Uvec2In(address).value; }
+uvec4 uvec4_at(uint64_t address) { return Uvec4In(address).value; }
 
 // Fails the run, with the error that the plan keeps for this status word.
 void report(uint64_t status) { WordOut(status).value = 1; }
 
 // Eight elements as they came from memory. `fetch` only loads and `decode` only computes, so a
 // kernel can do other work between the two while the loads are under way.
-struct Held {
+struct Chunk {
     uvec4 a, b, c;
 };
-const Held NOTHING = Held(uvec4(0), uvec4(0), uvec4(0));
+const Chunk ZERO_CHUNK = Chunk(uvec4(0), uvec4(0), uvec4(0));
 
 // Conversions. Where the device's own are not exact, they are done on the bits.
 
@@ -84,19 +84,19 @@ float as_operand(float value) { return value; }
 #define FOUR_BYTE_TYPE(type, scalar, from_bits, to_bits) \
     void load_##type(uint64_t base, uint index, out scalar v[1]) { v[0] = from_bits(word_at(base + 4 * index)); } \
     void load_##type(uint64_t base, uint index, out scalar v[4]) { \
-        uvec4 bits = quad_at(base + 4 * index); \
+        uvec4 bits = uvec4_at(base + 4 * index); \
         EACH(i, 4) v[i] = from_bits(bits[i]); \
     } \
-    Held fetch_##type(uint64_t base, uint index) { \
-        return Held(quad_at(base + 4 * index), quad_at(base + 4 * index + 16), uvec4(0)); \
+    Chunk fetch_##type(uint64_t base, uint index) { \
+        return Chunk(uvec4_at(base + 4 * index), uvec4_at(base + 4 * index + 16), uvec4(0)); \
     } \
-    void decode_##type(Held held, uint index, out scalar v[8]) { \
-        EACH(i, 4) { v[i] = from_bits(held.a[i]); v[i + 4] = from_bits(held.b[i]); } \
+    void decode_##type(Chunk fetched, uint index, out scalar v[8]) { \
+        EACH(i, 4) { v[i] = from_bits(fetched.a[i]); v[i + 4] = from_bits(fetched.b[i]); } \
     } \
     void load_##type(uint64_t base, uint index, out scalar v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
     void store_##type(uint64_t base, uint index, scalar v[1]) { WordOut(base + 4 * index).value = to_bits(v[0]); } \
     void store_##type(uint64_t base, uint index, scalar v[4]) { \
-        QuadOut(base + 4 * index).value = uvec4(to_bits(v[0]), to_bits(v[1]), to_bits(v[2]), to_bits(v[3])); \
+        Uvec4Out(base + 4 * index).value = uvec4(to_bits(v[0]), to_bits(v[1]), to_bits(v[2]), to_bits(v[3])); \
     } \
     void store_##type(uint64_t base, uint index, scalar v[8]) { \
         store_##type(base, index, scalar[](v[0], v[1], v[2], v[3])); \
@@ -108,20 +108,20 @@ FOUR_BYTE_TYPE(i32, int, int, uint)
 #define TWO_BYTE_TYPE(type, unpack, pack) \
     void load_##type(uint64_t base, uint index, out float v[1]) { v[0] = unpack(half_at(base + 2 * index)).x; } \
     void load_##type(uint64_t base, uint index, out float v[4]) { \
-        uvec2 bits = pair_at(base + 2 * index); \
+        uvec2 bits = uvec2_at(base + 2 * index); \
         EACH(i, 2) { vec2 two = unpack(bits[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
     } \
-    Held fetch_##type(uint64_t base, uint index) { return Held(quad_at(base + 2 * index), uvec4(0), uvec4(0)); } \
-    void decode_##type(Held held, uint index, out float v[8]) { \
-        EACH(i, 4) { vec2 two = unpack(held.a[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
+    Chunk fetch_##type(uint64_t base, uint index) { return Chunk(uvec4_at(base + 2 * index), uvec4(0), uvec4(0)); } \
+    void decode_##type(Chunk fetched, uint index, out float v[8]) { \
+        EACH(i, 4) { vec2 two = unpack(fetched.a[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
     } \
     void load_##type(uint64_t base, uint index, out float v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
     void store_##type(uint64_t base, uint index, float v[1]) { HalfOut(base + 2 * index).value = uint16_t(pack(v[0], 0.0)); } \
     void store_##type(uint64_t base, uint index, float v[4]) { \
-        PairOut(base + 2 * index).value = uvec2(pack(v[0], v[1]), pack(v[2], v[3])); \
+        Uvec2Out(base + 2 * index).value = uvec2(pack(v[0], v[1]), pack(v[2], v[3])); \
     } \
     void store_##type(uint64_t base, uint index, float v[8]) { \
-        QuadOut(base + 2 * index).value = uvec4(pack(v[0], v[1]), pack(v[2], v[3]), pack(v[4], v[5]), pack(v[6], v[7])); \
+        Uvec4Out(base + 2 * index).value = uvec4(pack(v[0], v[1]), pack(v[2], v[3]), pack(v[4], v[5]), pack(v[6], v[7])); \
     }
 TWO_BYTE_TYPE(f16, unpack_f16, pack_f16)
 TWO_BYTE_TYPE(bf16, unpack_bf16, pack_bf16)
@@ -135,18 +135,18 @@ uint pack_bytes(int a, int b, int c, int d) { return uint(a & 255 | (b & 255) <<
         EACH(i, 4) v[i] = int(min(bits >> 8 * i & 255, most)); \
     } \
     void load_##type(uint64_t base, uint index, out int v[8]) { \
-        uvec2 bits = pair_at(base + index); \
+        uvec2 bits = uvec2_at(base + index); \
         EACH(i, 8) v[i] = int(min(bits[i / 4] >> 8 * (i % 4) & 255, most)); \
     } \
     void store_##type(uint64_t base, uint index, int v[1]) { ByteOut(base + index).value = uint8_t(uint(v[0])); } \
     void store_##type(uint64_t base, uint index, int v[4]) { WordOut(base + index).value = pack_bytes(v[0], v[1], v[2], v[3]); } \
     void store_##type(uint64_t base, uint index, int v[8]) { \
-        PairOut(base + index).value = uvec2(pack_bytes(v[0], v[1], v[2], v[3]), pack_bytes(v[4], v[5], v[6], v[7])); \
+        Uvec2Out(base + index).value = uvec2(pack_bytes(v[0], v[1], v[2], v[3]), pack_bytes(v[4], v[5], v[6], v[7])); \
     }
 ONE_BYTE_TYPE(u8, 255)
 ONE_BYTE_TYPE(bool, 1)
 
 // Eight values that a loader has worked out itself; decode_f32 gives them back.
-Held hold(float v[8]) {
-    return Held(floatBitsToUint(vec4(v[0], v[1], v[2], v[3])), floatBitsToUint(vec4(v[4], v[5], v[6], v[7])), uvec4(0));
+Chunk as_chunk(float v[8]) {
+    return Chunk(floatBitsToUint(vec4(v[0], v[1], v[2], v[3])), floatBitsToUint(vec4(v[4], v[5], v[6], v[7])), uvec4(0));
 }

@@ -63,12 +63,12 @@ uvec2 eight_of(uvec4 sixteen, uint i) { return (i & 8) != 0 ? sixteen.zw : sixte
 
 // Sixteen bytes that start two after `at`, which is only even, come in the two aligned words around them.
 // `skip` is 0 or 16 bytes more. The third word keeps the address's low bits, and room for the caller's own.
-Held window(uint64_t at, uint skip, uvec2 own) {
+Chunk window(uint64_t at, uint skip, uvec2 own) {
     uint64_t first = (at & ~15ul) + skip;
-    return Held(quad_at(first), quad_at(first + 16), uvec4(own, uint(at), 0));
+    return Chunk(uvec4_at(first), uvec4_at(first + 16), uvec4(own, uint(at), 0));
 }
 
-uvec2 window(Held h, uint i) {
+uvec2 window(Chunk h, uint i) {
     uvec4 low = (h.c.z & 8) != 0 ? uvec4(h.a.zw, h.b.xy) : h.a;
     uvec4 four = (i & 8) != 0 ? uvec4(low.zw, eight_of(h.b, h.c.z)) : low;
     uvec3 three = (h.c.z & 4) != 0 ? four.yzw : four.xyz;
@@ -98,23 +98,23 @@ uvec2 on_grid(uvec2 codes) {
 uvec2 nibbles(uvec2 bytes, uint i) { return fields(bytes, i / 16 * 4, 4); }
 float f16(uint bits) { return unpack_f16(bits).x; }
 
-Held q4_0(uint64_t block, uint i) { return window(block, 0, uvec2(half_at(block))); }
-Codes q4_0(Held h, uint i) { return centred(nibbles(window(h, i), i), 8.0, f16(h.c.x)); }
+Chunk q4_0(uint64_t block, uint i) { return window(block, 0, uvec2(half_at(block))); }
+Codes q4_0(Chunk h, uint i) { return centred(nibbles(window(h, i), i), 8.0, f16(h.c.x)); }
 
-Held iq4_nl(uint64_t block, uint i) { return q4_0(block, i); }
-Codes iq4_nl(Held h, uint i) { return centred(on_grid(nibbles(window(h, i), i)), 128.0, f16(h.c.x)); }
+Chunk iq4_nl(uint64_t block, uint i) { return q4_0(block, i); }
+Codes iq4_nl(Chunk h, uint i) { return centred(on_grid(nibbles(window(h, i), i)), 128.0, f16(h.c.x)); }
 
-Held q4_1(uint64_t block, uint i) { return Held(words_at(block + (4 + i % 16)), uvec4(word_at(block)), uvec4(0)); }
-Codes q4_1(Held h, uint i) { return raised(nibbles(h.a.xy, i), f16(h.b.x), unpack_f16(h.b.x).y); }
+Chunk q4_1(uint64_t block, uint i) { return Chunk(words_at(block + (4 + i % 16)), uvec4(word_at(block)), uvec4(0)); }
+Codes q4_1(Chunk h, uint i) { return raised(nibbles(h.a.xy, i), f16(h.b.x), unpack_f16(h.b.x).y); }
 
-Held q5_0(uint64_t block, uint i) { return window(block + 4, 0, uvec2(half_at(block), half_at(block + (2 + (i & 16) / 8)))); }
-Codes q5_0(Held h, uint i) { return centred(nibbles(window(h, i), i) | fifth_bits(h.c.y >> (i & 8)), 16.0, f16(h.c.x)); }
+Chunk q5_0(uint64_t block, uint i) { return window(block + 4, 0, uvec2(half_at(block), half_at(block + (2 + (i & 16) / 8)))); }
+Codes q5_0(Chunk h, uint i) { return centred(nibbles(window(h, i), i) | fifth_bits(h.c.y >> (i & 8)), 16.0, f16(h.c.x)); }
 
-Held q5_1(uint64_t block, uint i) { return Held(uvec4(pair_at(block + (8 + i % 16)), pair_at(block)), uvec4(0), uvec4(0)); }
-Codes q5_1(Held h, uint i) { return raised(nibbles(h.a.xy, i) | fifth_bits(h.a.w >> i), f16(h.a.z), unpack_f16(h.a.z).y); }
+Chunk q5_1(uint64_t block, uint i) { return Chunk(uvec4(uvec2_at(block + (8 + i % 16)), uvec2_at(block)), uvec4(0), uvec4(0)); }
+Codes q5_1(Chunk h, uint i) { return raised(nibbles(h.a.xy, i) | fifth_bits(h.a.w >> i), f16(h.a.z), unpack_f16(h.a.z).y); }
 
-Held q8_0(uint64_t block, uint i) { return window(block, i & 16, uvec2(half_at(block))); }
-Codes q8_0(Held h, uint i) { return from_signed(window(h, i), f16(h.c.x)); }
+Chunk q8_0(uint64_t block, uint i) { return window(block, i & 16, uvec2(half_at(block))); }
+Codes q8_0(Chunk h, uint i) { return from_signed(window(h, i), f16(h.c.x)); }
 
 // Blocks of 256, whose groups of 16 or 32 values each have a small scale of their own.
 
@@ -122,19 +122,19 @@ Codes q8_0(Held h, uint i) { return from_signed(window(h, i), f16(h.c.x)); }
 uint two_bit_byte(uint i) { return i / 128 * 32 + i % 32; }
 uvec2 two_bits(uvec2 bytes, uint i) { return fields(bytes, i % 128 / 32 * 2, 2); }
 
-Held q2_k(uint64_t block, uint i) {
-    return Held(words_at(block + (16 + two_bit_byte(i))), uvec4(word_at(block + 80)), uvec4(byte_at(block + i / 16)));
+Chunk q2_k(uint64_t block, uint i) {
+    return Chunk(words_at(block + (16 + two_bit_byte(i))), uvec4(word_at(block + 80)), uvec4(byte_at(block + i / 16)));
 }
-Codes q2_k(Held h, uint i) {
+Codes q2_k(Chunk h, uint i) {
     vec2 group = unpack_f16(h.b.x) * vec2(h.c.x & 15, h.c.x >> 4);
     return raised(two_bits(h.a.xy, i), group.x, -group.y);
 }
 
-Held q3_k(uint64_t block, uint i) {
+Chunk q3_k(uint64_t block, uint i) {
     uvec4 scales = uvec4(half_at(block + 108), byte_at(block + (96 + i / 16 % 8)), byte_at(block + (104 + i / 16 % 4)), 0);
-    return Held(halves_at(block + (32 + two_bit_byte(i))), halves_at(block + i % 32), scales);
+    return Chunk(halves_at(block + (32 + two_bit_byte(i))), halves_at(block + i % 32), scales);
 }
-Codes q3_k(Held h, uint i) {
+Codes q3_k(Chunk h, uint i) {
     uint scale = h.c.y >> i / 128 * 4 & 15 | (h.c.z >> i / 64 * 2 & 3) << 4;
     return centred(two_bits(joined(h.a), i) | fields(joined(h.b), i / 32, 1) << 2, 4.0, f16(h.c.x) * (float(scale) - 32.0));
 }
@@ -149,36 +149,36 @@ Codes scaled_nibbles(uvec2 bytes, uvec4 head, uint i) {
 
 uint nibble_word(uint i) { return (i & 192) / 2 | i & 16; }
 
-Held q4_k(uint64_t block, uint i) { return Held(quad_at(block + nibble_word(i) + 16), quad_at(block), uvec4(0)); }
-Codes q4_k(Held h, uint i) { return scaled_nibbles(eight_of(h.a, i), h.b, i & 224); }
+Chunk q4_k(uint64_t block, uint i) { return Chunk(uvec4_at(block + nibble_word(i) + 16), uvec4_at(block), uvec4(0)); }
+Codes q4_k(Chunk h, uint i) { return scaled_nibbles(eight_of(h.a, i), h.b, i & 224); }
 
-Held q5_k(uint64_t block, uint i) { return Held(quad_at(block + nibble_word(i) + 48), quad_at(block), quad_at(block + (i & 16) + 16)); }
-Codes q5_k(Held h, uint i) {
+Chunk q5_k(uint64_t block, uint i) { return Chunk(uvec4_at(block + nibble_word(i) + 48), uvec4_at(block), uvec4_at(block + (i & 16) + 16)); }
+Codes q5_k(Chunk h, uint i) {
     Codes codes = q4_k(h, i);
     codes.bytes |= fields(eight_of(h.c, i), i / 32, 1) << 4;
     return codes;
 }
 
-Held q6_k(uint64_t block, uint i) {
+Chunk q6_k(uint64_t block, uint i) {
     uvec4 scales = uvec4(half_at(block + 208), byte_at(block + (192 + i / 16)), 0, 0);
-    return Held(halves_at(block + (i / 128 * 64 + i % 64)), halves_at(block + (128 + two_bit_byte(i))), scales);
+    return Chunk(halves_at(block + (i / 128 * 64 + i % 64)), halves_at(block + (128 + two_bit_byte(i))), scales);
 }
-Codes q6_k(Held h, uint i) {
+Codes q6_k(Chunk h, uint i) {
     uvec2 bytes = fields(joined(h.a), i % 128 / 64 * 4, 4) | two_bits(joined(h.b), i) << 4;
     return centred(bytes, 32.0, f16(h.c.x) * float(bitfieldExtract(int(h.c.y), 0, 8)));
 }
 
-Held iq4_xs(uint64_t block, uint i) { return Held(uvec4(pair_at(block + (8 + i / 32 * 16 + i % 16)), pair_at(block)), uvec4(0), uvec4(0)); }
-Codes iq4_xs(Held h, uint i) {
+Chunk iq4_xs(uint64_t block, uint i) { return Chunk(uvec4(uvec2_at(block + (8 + i / 32 * 16 + i % 16)), uvec2_at(block)), uvec4(0), uvec4(0)); }
+Codes iq4_xs(Chunk h, uint i) {
     uint scale = h.a.w >> i / 32 * 4 & 15 | (h.a.z >> 16 + i / 32 * 2 & 3) << 4;
     return centred(on_grid(nibbles(h.a.xy, i % 32)), 128.0, f16(h.a.z) * (float(scale) - 32.0));
 }
 
 // Gives a block type the functions that lib/memory.glsl gives the plain ones.
 #define BLOCK_TYPE(type, length, bytes) \
-    Held fetch_##type(uint64_t base, uint index) { return type(base + index / length * bytes, index % length); } \
-    Codes codes_##type(Held held, uint index) { return type(held, index % length); } \
-    void decode_##type(Held held, uint index, out float v[8]) { expand(codes_##type(held, index), v); } \
+    Chunk fetch_##type(uint64_t base, uint index) { return type(base + index / length * bytes, index % length); } \
+    Codes codes_##type(Chunk fetched, uint index) { return type(fetched, index % length); } \
+    void decode_##type(Chunk fetched, uint index, out float v[8]) { expand(codes_##type(fetched, index), v); } \
     void load_##type(uint64_t base, uint index, out float v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
     void load_##type(uint64_t base, uint index, out float v[4]) { \
         float all[8]; \

@@ -9,7 +9,7 @@ float x[32];
 
 // Merges up to four bytes into this thread's block, from its byte `at` on.
 void put(uint at, uint bits) {
-    uint byte = thread() / LANES * BLOCK_BYTES + at, shift = byte % 4 * 8, overflow = bits >> 1 >> (31 - shift);
+    uint byte = thread_index() / LANES * BLOCK_BYTES + at, shift = byte % 4 * 8, overflow = bits >> 1 >> (31 - shift);
     atomicOr(assembled[byte / 4], bits << shift);
     if (overflow != 0) atomicOr(assembled[byte / 4 + 1], overflow);
 }
@@ -162,19 +162,19 @@ void encode() {
 
 void main() {
     if (is_spare()) return;
-    uint item = min(workgroup() * THREADS + thread(), ITEMS - 1);
+    uint item = min(workgroup() * THREADS + thread_index(), ITEMS - 1);
     EACH(chunk, 4) {
         float values[8];
         load_x(uvec3(0, 0, 32 * item + 8 * chunk), values);
         EACH(i, 8) x[8 * chunk + i] = values[i];
     }
-    for (uint word = thread(); word < WORDS; word += THREADS) assembled[word] = 0;
+    for (uint word = thread_index(); word < WORDS; word += THREADS) assembled[word] = 0;
     barrier();
     encode();
     barrier();
 
     uint first = 4 * workgroup() * WORDS;
-    for (uint word = thread(); word < WORDS && first + 4 * word < BYTES; word += THREADS) {
+    for (uint word = thread_index(); word < WORDS && first + 4 * word < BYTES; word += THREADS) {
         uint byte = first + 4 * word;
         if (byte + 4 <= BYTES) WordOut(out_address + byte).value = assembled[word];
         else HalfOut(out_address + byte).value = uint16_t(assembled[word]);

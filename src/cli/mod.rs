@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use clap::error::ContextKind;
 use clap::error::ErrorKind::{ArgumentConflict, UnknownArgument};
 use clap::{CommandFactory, Parser, Subcommand};
-use graphrun::ErrorKind;
+use graphrun::{ErrorKind, Remedy};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -84,7 +84,15 @@ impl From<graphrun::Error> for Failure {
             ErrorKind::Unsupported => 3,
             _ => 1,
         };
-        Self { status, message: error.to_string() }
+        let flags = match error.remedy() {
+            Some(Remedy::GiveInput(name)) => format!("pass it with -i {name}=FILE.npy, or in a safetensors file"),
+            Some(Remedy::SetParam(name)) => format!("give the input with -i, or to plan without it, --set {name}=N"),
+            Some(Remedy::ReplaceWeights(name)) => format!("to take them from elsewhere, pass --weights {name}=PATH"),
+            Some(Remedy::NarrowerFloat) => "--float F16 chooses that type".to_owned(),
+            Some(Remedy::SplitSubmissions) => "--split does that".to_owned(),
+            _ => return Self { status, message: error.to_string() },
+        };
+        Self { status, message: format!("{error}\nhint: {}", flags.replace('\n', "\\n")) }
     }
 }
 

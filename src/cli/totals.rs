@@ -20,7 +20,7 @@ struct Total {
 pub fn print(steps: &[Step], step_us: Option<&[f64]>) {
     print_table("op", steps, step_us, |step| step.op().to_owned());
     if steps.iter().any(|step| !step.block().is_empty()) {
-        let block = |step: &Step| Some(step.block()).filter(|block| !block.is_empty());
+        let block = |step: &Step| Some(step.block()).filter(|block| !block.is_empty()).map(str::to_owned);
         print_table("block", steps, step_us, |step| block(step).unwrap_or("(outside blocks)".to_owned()));
     }
 }

@@ -1,11 +1,13 @@
-//! Building a graph from Rust. The builder writes RON, so it has the file's names, checks and messages.
+//! Building a graph from Rust. It makes the tree that a file parses to, so it has the file's names, checks and messages.
 
 use std::fmt::{self, Display};
 
 use indexmap::IndexMap;
 
 use super::Graph;
-use crate::error::{Result, invalid};
+use crate::error::{Result, Span, invalid};
+use crate::frontend::ron::syntax::{self, Kind, Name};
+use crate::frontend::ron::{Document, write};
 use crate::tensor::DType;
 
 /// The value of a field: a number, a boolean, a string, a dtype, a list of these, or an [`Op`].
@@ -20,44 +22,49 @@ use crate::tensor::DType;
 /// assert_eq!(Value::map([("x", "image")]).to_string(), r#"{ "x": "image" }"#);
 /// ```
 #[derive(Clone, Debug)]
-pub struct Value {
-    ron: String,
-    /// A word within it that is not an identifier, and so cannot be written.
-    bad_word: Option<String>,
+pub struct Value(syntax::Value);
+
+fn name(text: &str) -> Name {
+    Name { text: text.to_owned(), span: Span::default() }
 }
 
 impl Value {
     /// A map, for the `inputs` and `params` of a call.
     pub fn map<V: Into<Value>>(entries: impl IntoIterator<Item = (impl AsRef<str>, V)>) -> Self {
-        let entry = |(key, value): (_, V)| value.into().labelled(&Self::from(AsRef::<str>::as_ref(&key)));
-        Self::joined("{ ", entries.into_iter().map(entry), ", ", " }")
+        Self::new(Kind::Map(entries.into_iter().map(|(key, value)| (name(key.as_ref()), value.into().0)).collect()))
     }
 
-    fn plain(ron: impl Display) -> Self {
-        Self { ron: ron.to_string(), bad_word: None }
+    fn new(kind: Kind) -> Self {
+        Self(syntax::Value { kind, span: Span::default() })
     }
 
-    fn word(word: &str) -> Self {
-        let is_identifier = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        Self { ron: word.to_owned(), bad_word: (!is_identifier).then(|| word.to_owned()) }
+    fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
+        Self::new(Kind::Record(fields.into_iter().map(|(field, value)| (name(field), value.0)).collect()))
     }
 
-    fn labelled(self, label: &Value) -> Self {
-        Self::joined("", [label.clone(), self], ": ", "")
+    fn tagged(word: &str, arguments: Option<Value>) -> Self {
+        Self::new(Kind::Tagged(Box::new((name(word), arguments.map(|arguments| arguments.0)))))
     }
+}
 
-    fn joined(open: &str, items: impl IntoIterator<Item = Value>, separator: &str, close: &str) -> Self {
-        let (texts, bad_words): (Vec<_>, Vec<_>) = items.into_iter().map(|item| (item.ron, item.bad_word)).unzip();
-        Self {
-            ron: format!("{open}{}{close}", texts.join(separator)),
-            bad_word: bad_words.into_iter().flatten().next(),
-        }
+/// The first word within `value` that no file could hold.
+fn bad_word(value: &syntax::Value) -> Option<&str> {
+    fn check(word: &Name) -> Option<&str> {
+        let is_identifier = !word.text.is_empty() && word.text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        (!is_identifier).then_some(&word.text)
+    }
+    match &value.kind {
+        Kind::List(items) => items.iter().find_map(bad_word),
+        Kind::Map(entries) => entries.iter().find_map(|(_, value)| bad_word(value)),
+        Kind::Record(fields) => fields.iter().find_map(|(field, value)| check(field).or_else(|| bad_word(value))),
+        Kind::Tagged(tagged) => check(&tagged.0).or_else(|| bad_word(tagged.1.as_ref()?)),
+        Kind::None | Kind::Bool(_) | Kind::Number(_) | Kind::Text(_) => None,
     }
 }
 
 impl Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.ron)
+        f.write_str(&write::write(&mut self.0.clone(), 0))
     }
 }
 
@@ -71,14 +78,17 @@ macro_rules! values_from {
     )*};
 }
 
-values_from!(bool, i32, i64, u32, u64, usize, DType => Self::plain);
-values_from!(f64 => |number| Self::plain(format_args!("{number:?}")));
-values_from!(f32 => |number| Self::from(f64::from(number)));
-values_from!(&str, &String, String => |text| Self::plain(format_args!("{text:?}")));
+values_from!(bool => |truth| Self::new(Kind::Bool(truth)));
+values_from!(f64 => |number| Self::new(Kind::Number(number)));
+values_from!(i32, u32, f32 => |number| Self::from(f64::from(number)));
+values_from!(i64, u64, usize => |number| Self::from(number as f64));
+values_from!(DType => |dtype: DType| Self::tagged(dtype.name(), None));
+values_from!(String => |text| Self::new(Kind::Text(text)));
+values_from!(&str, &String => |text| Self::from(String::from(text)));
 
 impl<T: Into<Value>> From<Vec<T>> for Value {
     fn from(items: Vec<T>) -> Self {
-        Self::joined("[", items.into_iter().map(Into::into), ", ", "]")
+        Self::new(Kind::List(items.into_iter().map(|item| item.into().0).collect()))
     }
 }
 
@@ -104,36 +114,49 @@ impl<T: Into<Value> + Clone> From<&[T]> for Value {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Op {
-    name: Value,
-    arguments: Vec<Value>,
+    name: String,
+    /// A value with no name has the empty one.
+    arguments: Vec<(String, Value)>,
 }
 
 impl Op {
     /// The word alone.
     pub fn new(name: &str) -> Self {
-        Self { name: Value::word(name), arguments: Vec::new() }
+        Self { name: name.to_owned(), arguments: Vec::new() }
     }
 
     /// Adds a named field.
     #[must_use]
-    pub fn with(self, field: &str, value: impl Into<Value>) -> Self {
-        self.of(value.into().labelled(&Value::word(field)))
+    pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
+        self.arguments.push((field.to_owned(), value.into()));
+        self
     }
 
     /// Adds a value with no name, as `Fill`, `Values` and `File` take.
     #[must_use]
-    pub fn of(mut self, value: impl Into<Value>) -> Self {
-        self.arguments.push(value.into());
-        self
+    pub fn of(self, value: impl Into<Value>) -> Self {
+        self.with("", value)
     }
 }
 
 impl From<Op> for Value {
     fn from(Op { name, arguments }: Op) -> Self {
-        match arguments.is_empty() {
-            true => name,
-            false => Self::joined("", [name, Self::joined("(", arguments, ", ", ")")], "", ""),
+        if arguments.is_empty() {
+            // These words are literals in a file.
+            return match name.as_str() {
+                "None" => Self::new(Kind::None),
+                "true" | "false" => Self::from(name == "true"),
+                "inf" => Self::from(f64::INFINITY),
+                "NaN" => Self::from(f64::NAN),
+                _ => Self::tagged(&name, None),
+            };
         }
+        if arguments.iter().any(|(field, _)| !field.is_empty()) {
+            let fields = arguments.iter().map(|(field, value)| (field.as_str(), value.clone()));
+            return Self::tagged(&name, Some(Self::record(fields)));
+        }
+        let mut values: Vec<Value> = arguments.into_iter().map(|(_, value)| value).collect();
+        if name == "Some" && values.len() == 1 { values.remove(0) } else { Self::tagged(&name, Some(values.into())) }
     }
 }
 
@@ -158,7 +181,7 @@ impl From<Op> for Value {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct GraphBuilder {
-    sections: IndexMap<&'static str, Vec<Value>>,
+    sections: IndexMap<&'static str, Vec<(String, Value)>>,
     outputs: Vec<Value>,
 }
 
@@ -212,15 +235,14 @@ impl GraphBuilder {
 
     /// The graph, checked as a file would be.
     pub fn build(&self) -> Result<Graph> {
-        let section = |(name, entries): (&&str, &Vec<Value>)| {
-            Value::joined(&format!("{name}: {{\n        "), entries.iter().cloned(), ",\n        ", ",\n    }")
-        };
-        let outputs = Value::from(&self.outputs[..]).labelled(&Value::word("outputs"));
-        let fields = self.sections.iter().map(section).chain([outputs]);
-        match Value::joined("Graph(\n    version: 1,\n    ", fields, ",\n    ", ",\n)\n") {
-            Value { bad_word: Some(word), .. } => Err(invalid!("{word:?} cannot be the name of an op or a field")),
-            Value { ron, .. } => Graph::parse(&ron),
+        let sections = self.sections.iter().map(|(&section, entries)| (section, Value::map(entries.iter().cloned())));
+        let fields =
+            [("version", Value::from(1))].into_iter().chain(sections).chain([("outputs", self.outputs[..].into())]);
+        let Value(root) = Value::tagged("Graph", Some(Value::record(fields)));
+        if let Some(word) = bad_word(&root) {
+            return Err(invalid!("{word:?} cannot be the name of an op or a field"));
         }
+        Document::from_tree(root).map(Graph::new)
     }
 
     fn tensor(
@@ -233,12 +255,11 @@ impl GraphBuilder {
     ) -> &mut Self {
         let fields =
             [("dtype", dtype), ("shape", shape)].into_iter().chain(data.map(|(field, data)| (field, data.into())));
-        let fields = fields.map(|(field, value)| value.labelled(&Value::word(field)));
-        self.declare(section, name, Value::joined("(", fields, ", ", ")"))
+        self.declare(section, name, Value::record(fields))
     }
 
     fn declare(&mut self, section: &'static str, name: &str, value: Value) -> &mut Self {
-        self.sections.entry(section).or_default().push(value.labelled(&name.into()));
+        self.sections.entry(section).or_default().push((name.to_owned(), value));
         self
     }
 }

@@ -11,12 +11,12 @@ use indexmap::IndexMap;
 pub use builder::{GraphBuilder, Op, Value};
 
 use crate::error::{Error, Result, SourceText, Span, invalid};
-use crate::format::{self, Document, Expr, Given, Settings, Weights};
+use crate::frontend::ron::{self, Document, Expr, Settings, Weights};
 use crate::ir::Ir;
 use crate::plan::Plan;
 use crate::reference::Reference;
 use crate::target::Target;
-use crate::tensor::{DType, Tensors};
+use crate::tensor::{DType, Given, Tensors};
 use crate::{io, limits, plan, text};
 
 /// A tensor graph, whose input shapes may still be open. Clones are cheap.
@@ -34,7 +34,6 @@ use crate::{io, limits, plan, text};
 /// ```
 #[derive(Clone)]
 pub struct Graph {
-    pub(crate) source: Arc<SourceText>,
     document: Arc<Document>,
     settings: Settings,
 }
@@ -68,9 +67,11 @@ impl Graph {
     }
 
     fn named(name: String, text: String) -> Result<Self> {
-        let source = Arc::new(SourceText { name, text });
-        let document = Document::parse(&source.text).map_err(|error| error.in_source(&source))?;
-        Ok(Self { source, document: Arc::new(document), settings: Settings::default() })
+        Document::parse(SourceText { name, text }).map(Self::new)
+    }
+
+    fn new(document: Document) -> Self {
+        Self { document: Arc::new(document), settings: Settings::default() }
     }
 
     /// Overrides a param, or fixes a named dimension of an input, with a number or an expression.
@@ -161,7 +162,7 @@ impl Graph {
 
     /// The graph as RON, without what has been set since.
     pub fn text(&self) -> &str {
-        &self.source.text
+        &self.document.source.text
     }
 
     /// The names of the inputs, as declared.
@@ -208,8 +209,8 @@ impl Graph {
 
     /// The same, from the given `state`: usually [`Reference::state`] of the run before.
     pub fn reference_from(&self, inputs: &Tensors, state: &Tensors) -> Result<Reference> {
-        let ir = plan::prune(&self.inline(&given(inputs))?);
-        Reference::evaluate(&ir, inputs, state).map_err(|error| self.locate(error))
+        let ir = self.inline(&given(inputs))?.pruned();
+        Reference::evaluate(&ir, inputs, state)
     }
 
     /// Results from elsewhere, such as PyTorch, to compare a run on `inputs` with, at this graph's tolerances.
@@ -228,11 +229,11 @@ impl Graph {
     }
 
     pub(crate) fn plan_given(&self, target: &Target, given: &IndexMap<&str, Given>) -> Result<Plan> {
-        plan::plan(&self.inline(given)?, target).map_err(|error| self.locate(error))
+        plan::plan(&self.inline(given)?, target)
     }
 
     pub(crate) fn inline(&self, given: &IndexMap<&str, Given>) -> Result<Ir> {
-        format::inline(&self.document, &self.settings, given).map_err(|error| self.locate(error))
+        ron::inline(&self.document, &self.settings, given).map_err(|error| self.locate(error))
     }
 
     /// The graph with 1 for each dimension that only an input could give a value.
@@ -244,11 +245,11 @@ impl Graph {
                 settings.params.entry(name.to_owned()).or_insert(Expr::number(1.0, size.span));
             }
         }
-        format::inline(&self.document, &settings, &IndexMap::new()).map_err(|error| self.locate(error))
+        ron::inline(&self.document, &settings, &IndexMap::new()).map_err(|error| self.locate(error))
     }
 
-    pub(crate) fn locate(&self, error: Error) -> Error {
-        error.in_source(&self.source)
+    fn locate(&self, error: Error) -> Error {
+        error.in_source(&self.document.source)
     }
 }
 
@@ -258,6 +259,6 @@ fn given(inputs: &Tensors) -> IndexMap<&str, Given<'_>> {
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Graph").field("source", &self.source.name).finish_non_exhaustive()
+        f.debug_struct("Graph").field("source", &self.document.source.name).finish_non_exhaustive()
     }
 }

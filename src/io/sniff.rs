@@ -29,10 +29,6 @@ fn impostor(bytes: &[u8]) -> Option<&'static str> {
     Some(match bytes {
         [] => "it is empty",
         [0x80, 2..=5, ..] => PICKLE,
-        [0x1f, 0x8b, ..] => "it is compressed with gzip; unpack it first",
-        [0x89, b'H', b'D', b'F', ..] => "it is an HDF5 file",
-        [0x89, b'P', b'N', b'G', ..] => "it is a PNG image",
-        [0xff, 0xd8, 0xff, ..] => "it is a JPEG image",
         _ if start.starts_with("version https://git-lfs") => {
             "it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
         }

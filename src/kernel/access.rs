@@ -6,7 +6,7 @@
 use std::fmt;
 
 use super::{BufferId, Kernel, Param, Region};
-use crate::tensor::{DType, Layout};
+use crate::tensor::{DType, Layout, Run};
 
 /// A tensor as a kernel sees it.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,7 +43,7 @@ impl Operand {
 }
 
 /// The type in which a kernel computes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scalar {
     Float,
     Int,
@@ -52,6 +52,11 @@ pub enum Scalar {
 impl Scalar {
     pub fn of(dtype: DType) -> Self {
         if dtype.is_integer() { Self::Int } else { Self::Float }
+    }
+
+    /// The type that holds one.
+    pub fn dtype(self) -> DType {
+        if self == Self::Int { DType::I32 } else { DType::F32 }
     }
 }
 
@@ -78,6 +83,21 @@ impl Space {
         Self { axes: [x.into_iter().collect(), y.into_iter().collect(), z.into_iter().collect()], split: None }
     }
 
+    /// All of `rank` axes, in row-major order, along the last coordinate.
+    pub fn flat(rank: usize) -> Self {
+        Self::new([], [], 0..rank)
+    }
+
+    /// Three axes, each with a coordinate of its own.
+    pub fn by_axis() -> Self {
+        Self::new([0], [1], [2])
+    }
+
+    /// The rows of a tensor of `rank` along its `axis`, over (nothing, row, place in the row).
+    pub fn rows(rank: usize, axis: usize) -> Self {
+        Self::new([], (0..rank).filter(|&other| other != axis), [axis])
+    }
+
     /// This space, with its axes numbered as they are once `axis` is split into `outer` parts.
     pub fn after_split(self, axis: usize, outer: usize) -> Self {
         Self { split: Some((axis, outer)), ..self }
@@ -101,8 +121,8 @@ impl Space {
 #[derive(Clone, Debug)]
 pub struct Access {
     pub operand: Operand,
-    /// For each coordinate, (size, stride) pairs from the outermost.
-    runs: [Vec<(usize, usize)>; 3],
+    /// For each coordinate, from the outermost.
+    runs: [Vec<Run>; 3],
     /// A stride of which some multiple is added to the offset at run time.
     pub(super) moving_stride: usize,
 }
@@ -116,28 +136,28 @@ impl Access {
     }
 
     pub fn extent(&self, coordinate: usize) -> usize {
-        self.runs[coordinate].iter().map(|run| run.0).product()
+        self.runs[coordinate].iter().map(|run| run.size).product()
     }
 
     /// Whether neighbours along `coordinate` are neighbours in memory.
     pub fn is_dense(&self, coordinate: usize) -> bool {
-        matches!(self.runs[coordinate].last(), Some((_, 1)))
+        matches!(self.runs[coordinate].last(), Some(Run { stride: 1, .. }))
     }
 
     /// The one stride along `coordinate`, if it is even.
     pub fn stride(&self, coordinate: usize) -> Option<usize> {
         match self.runs[coordinate][..] {
             [] => Some(0),
-            [(_, stride)] => Some(stride),
+            [Run { stride, .. }] => Some(stride),
             _ => None,
         }
     }
 
     /// Whether each vector of `width` along `coordinate` is aligned and in one piece. The last may overhang.
     pub fn is_aligned(&self, coordinate: usize, width: usize) -> bool {
-        let Some(((size, 1), outer)) = self.runs[coordinate].split_last() else { return false };
+        let Some((Run { size, stride: 1 }, outer)) = self.runs[coordinate].split_last() else { return false };
         let others = (0..3).filter(|&other| other != coordinate).flat_map(|other| &self.runs[other]);
-        let steps = others.chain(outer).map(|run| run.1).chain([self.operand.layout.offset, self.moving_stride]);
+        let steps = others.chain(outer).map(|run| run.stride).chain([self.operand.layout.offset, self.moving_stride]);
         (outer.is_empty() || size.is_multiple_of(width)) && steps.into_iter().all(|step| step.is_multiple_of(width))
     }
 
@@ -152,8 +172,8 @@ impl Kernel {
     /// Declares `NAME_address`, and defines `NAME_LOAD`, `NAME_FETCH` and so on for its dtype.
     pub fn address(&mut self, name: &str, operand: &Operand, is_written: bool) -> &mut Self {
         let Operand { buffer, dtype, ref layout, .. } = *operand;
-        let bytes =
-            dtype.bytes(layout.offset - operand.offset_in_block())..dtype.bytes(layout.offset + layout.extent());
+        let start = dtype.bytes(layout.offset - operand.offset_in_block());
+        let bytes = start..if layout.len() == 0 { start } else { dtype.bytes(layout.offset + layout.extent()) };
         self.param(&format!("{name}_address"), "uint64_t", Param::Address(buffer, bytes.start));
         if is_written { &mut self.writes } else { &mut self.reads }.push(Region { buffer, bytes });
         self.bytes += operand.bytes();
@@ -174,7 +194,7 @@ impl Kernel {
             body += &format!(" offset += {name}_skipped;");
         }
         for (runs, coordinate) in access.runs.iter().zip(["x", "y", "z"]) {
-            for (level, &(size, stride)) in runs.iter().enumerate().rev() {
+            for (level, &Run { size, stride }) in runs.iter().enumerate().rev() {
                 let id = format!("{name}_{coordinate}{level}");
                 let mut index = format!("at.{coordinate}");
                 if level > 0 {
@@ -207,8 +227,8 @@ impl Kernel {
         self.indexed(name, access, false);
         let extent = access.extent(coordinate);
         let (step, loaded) = match access.runs[coordinate][..] {
-            [] | [(_, 0)] => (width, 1),
-            [.., (size, 0)] if size.is_multiple_of(width) => (width, 1),
+            [] | [Run { stride: 0, .. }] => (width, 1),
+            [.., Run { size, stride: 0 }] if size.is_multiple_of(width) => (width, 1),
             _ => (access.width(coordinate, width), access.width(coordinate, width)),
         };
         let mut moved = format!("at[{coordinate}] + i");

@@ -6,8 +6,15 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::{BufferId, Dispatch, Param, Program, Region, Shader};
-use crate::target::Caps;
+use super::{BufferId, Dispatch, Param, Program, Region, Scalar, Shader};
+use crate::target::{Caps, MatrixType};
+
+/// Who holds a cooperative matrix. The number is the value of `MATRICES` in shaders.
+#[derive(Clone, Copy)]
+pub enum MatrixScope {
+    Subgroup = 1,
+    Workgroup = 2,
+}
 
 pub struct Kernel {
     pub(super) label: String,
@@ -68,6 +75,11 @@ impl Kernel {
         self.param(name, "int", Param::Word(value as u32))
     }
 
+    /// A number of either kind.
+    pub fn number(&mut self, name: &str, value: f64, scalar: Scalar) -> &mut Self {
+        if scalar == Scalar::Int { self.int(name, value as i32) } else { self.float(name, value) }
+    }
+
     pub fn float(&mut self, name: &str, value: f64) -> &mut Self {
         self.param(name, "float", Param::Word((value as f32).to_bits()))
     }
@@ -80,16 +92,19 @@ impl Kernel {
         self.define(name, format_args!("Divisor({name}_value, {name}_reciprocal)"))
     }
 
-    /// An array, each of whose `values` is declared by `declare`.
+    /// An array of `glsl_type`, each of whose `values` is declared by `declare`.
     pub fn array<T>(
         &mut self,
         name: &str,
         glsl_type: &str,
-        values: Vec<T>,
-        declare: impl Fn(&mut Self, &str, T),
+        values: impl IntoIterator<Item = T>,
+        declare: for<'k> fn(&'k mut Self, &str, T) -> &'k mut Self,
     ) -> &mut Self {
-        let names: Vec<String> = (0..values.len()).map(|index| format!("{name}_{index}")).collect();
-        names.iter().zip(values).for_each(|(name, value)| declare(self, name, value));
+        let mut names = Vec::new();
+        for (index, value) in values.into_iter().enumerate() {
+            names.push(format!("{name}_{index}"));
+            declare(self, &names[index], value);
+        }
         self.define(name, format_args!("{glsl_type}[]({})", names.join(", ")))
     }
 
@@ -119,6 +134,19 @@ impl Kernel {
         self
     }
 
+    /// Turns on cooperative matrices of `kind`.
+    pub fn use_matrices(&mut self, scope: MatrixScope, kind: MatrixType) -> &mut Self {
+        self.use_subgroups().define("MATRICES", scope as u32).flag("MATRIX_IS_BF16", kind == MatrixType::BF16)
+    }
+
+    /// The same for `KHR_cooperative_matrix`, with the sides of the target's shape.
+    pub fn use_subgroup_matrices(&mut self, caps: &Caps, kind: MatrixType) -> &mut Self {
+        if let Some(shape) = caps.subgroup_matrix(kind) {
+            self.define("MATRIX_M", shape.m).define("MATRIX_N", shape.n).define("MATRIX_K", shape.k);
+        }
+        self.use_matrices(MatrixScope::Subgroup, kind)
+    }
+
     /// Prepares lib/lanes.glsl to combine the values of `lanes` neighbouring threads.
     pub fn use_lanes(&mut self, caps: &Caps, lanes: u32) -> &mut Self {
         if lanes > caps.subgroup_size.unwrap_or(1) {
@@ -137,15 +165,16 @@ impl Kernel {
         // Addresses come first, which aligns them. The header is two words, and the spill's address two more.
         self.params.sort_by_key(|(_, _, value)| matches!(value, Param::Word(_)));
         let size = |value: &Param| if matches!(value, Param::Word(_)) { 4 } else { 8 };
-        let fitting = |header: u32| {
-            let ends = self
-                .params
-                .iter()
-                .scan(header, |end, (_, _, value)| Some(*end + size(value)).inspect(|next| *end = *next));
-            ends.take_while(|&end| end <= caps.push_constant_bytes).count()
+        let fitting = |header_bytes: u32| {
+            let mut end = header_bytes;
+            let fits = |(_, _, value): &&(_, _, Param)| {
+                end += size(value);
+                end <= caps.push_constant_bytes
+            };
+            self.params.iter().take_while(fits).count()
         };
-        let (pushed, spilled) =
-            self.params.split_at(if fitting(8) == self.params.len() { fitting(8) } else { fitting(16) });
+        let pushed_count = if fitting(8) == self.params.len() { self.params.len() } else { fitting(16) };
+        let (pushed, spilled) = self.params.split_at(pushed_count);
 
         type Params = [(String, &'static str, Param)];
         let fields =

@@ -13,6 +13,8 @@ enum Definition {
     Result,
     Load(Operand),
     Number(f64),
+    /// An earlier term as a float, with no rounding.
+    Float(Term),
     /// A function of lib/math.glsl, and the type to which its arguments are converted.
     Call(&'static str, Scalar, Vec<Term>),
 }
@@ -66,7 +68,7 @@ impl Formula {
             DType::F32 if rounds && !is_loaded_float => self.apply("to_f32", to, &[term]),
             DType::F16 if rounds => self.apply("to_f16", to, &[term]),
             DType::BF16 if rounds => self.apply("to_bf16", to, &[term]),
-            _ => self.apply("", to, &[term]),
+            _ => self.push(Definition::Float(term), to),
         }
     }
 
@@ -97,7 +99,7 @@ impl Formula {
     /// The operand, if the formula is one node that only copies it. Values that are decoded first are no copy.
     pub fn as_copy(&self) -> Option<&Operand> {
         match &self.terms[..] {
-            [(Definition::Load(operand), _), (Definition::Call("", ..), _)] => Some(operand),
+            [(Definition::Load(operand), _), (Definition::Float(_), _)] => Some(operand),
             _ => None,
         }
     }
@@ -132,7 +134,7 @@ impl Kernel {
 
     /// GLSL that sets `values` from `at` and, if the formula has one, the kernel's `result`.
     ///
-    /// The operand that is `preloaded` comes from `held`, which the function `preload` fetches.
+    /// The operand that is `preloaded` comes from `fetched`, which the function `preload` fetches.
     pub(super) fn formula_body(
         &mut self,
         name: &str,
@@ -152,20 +154,18 @@ impl Kernel {
                     let mut load = format!("{id}(at, in{index})");
                     if preloaded.take_if(|preloaded| *preloaded == operand).is_some() {
                         self.function(format!(
-                            "Held preload(uvec3 at) {{ return {id}_FETCH({id}_address, {id}_offset(at)); }}\n"
+                            "Chunk preload(uvec3 at) {{ return {id}_FETCH({id}_address, {id}_offset(at)); }}\n"
                         ));
-                        load = format!("{id}_DECODE(held, {id}_offset(at), in{index})");
+                        load = format!("{id}_DECODE(fetched, {id}_offset(at), in{index})");
                     }
                     loads += &format!("    {kind} in{index}[{width}]; {load};\n");
                     format!("in{index}[i]")
                 }
                 Definition::Number(value) => {
-                    match kind {
-                        Scalar::Int => self.int(&id, *value as i32),
-                        Scalar::Float => self.float(&id, *value),
-                    };
+                    self.number(&id, *value, *kind);
                     id
                 }
+                Definition::Float(term) => format!("t{}", term.0),
                 Definition::Call(function, takes, arguments) => {
                     let arguments: Vec<_> = arguments.iter().map(|term| format!("{takes}(t{})", term.0)).collect();
                     format!("{function}({})", arguments.join(", "))

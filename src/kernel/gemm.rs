@@ -2,12 +2,11 @@
 //!
 //! Matmuls, quantised matmuls and convolutions differ only in the [`Loader`]s that they give it.
 
-use super::tiles::{self, Problem, Reading, Tier, Tile};
-use super::{Access, Kernel, Lowering, Scalar, Sink, Space, shader};
-use crate::error::{Result, unsupported};
+use super::tiles::{Arithmetic, GemmProblem, ProductSize, Reading, Tier, Tile, Tiling};
+use super::{Access, Kernel, Lowering, MatrixScope, Operand, Scalar, Sink, Space, shader};
+use crate::error::Result;
+use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
-
-pub use tiles::has_matrix_tile;
 
 /// Supplies an operand in chunks of eight elements. shaders/gemm/strided.glsl gives the contract.
 pub trait Loader {
@@ -62,146 +61,158 @@ impl Loader for Access {
     }
 }
 
-/// The stride between the lines of `loader`'s operand, if a tensor layout can load it as `dtype`.
-fn pitch(loader: &dyn Loader, dtype: Option<DType>) -> Option<usize> {
-    let access = loader.memory().filter(|access| Some(access.dtype()) == dtype)?;
+/// The stride between the lines of `loader`'s operand, if a tensor layout can load it for `arithmetic`.
+fn pitch(loader: &dyn Loader, arithmetic: Arithmetic) -> Option<usize> {
+    let access =
+        loader.memory().filter(|access| Some(access.dtype()) == arithmetic.matrix_type().map(MatrixType::dtype))?;
     let along = access.chunk_coordinate();
-    access.stride(along).and(access.stride(3 - along)).filter(|&pitch| pitch > 0 && access.is_aligned(along, 8))
+    let across = if along == 2 { 1 } else { 2 };
+    access.stride(along).and(access.stride(across)).filter(|&pitch| pitch > 0 && access.is_aligned(along, 8))
 }
 
+/// Where a product's results start in its sink, if it is one part of a larger one.
+#[derive(Clone, Copy)]
+pub struct Corner {
+    pub row: usize,
+    pub column: usize,
+}
+
+#[derive(Clone)]
 pub struct Gemm<'a> {
     /// The start of its kernel's label.
     pub name: &'static str,
-    /// Batches, rows, columns and depth.
-    pub size: [usize; 4],
-    pub operands: [&'a dyn Loader; 2],
-    /// The type in which the operands enter matrix units, or `None` for f32 arithmetic.
-    pub matrices: Option<DType>,
+    pub size: ProductSize,
+    pub a: &'a dyn Loader,
+    pub b: &'a dyn Loader,
+    pub arithmetic: Arithmetic,
     pub sink: &'a Sink,
     pub space: Space,
-    /// Where its rows and columns start in the sink, if it is one part of a larger product.
-    pub origin: Option<[usize; 2]>,
+    pub corner: Option<Corner>,
 }
 
 impl Gemm<'_> {
-    /// The same product with rows and columns exchanged.
-    fn transposed(self) -> Self {
-        let ([batches, m, n, k], [a, b]) = (self.size, self.operands);
-        let origin = self.origin.map(|[row, column]| [column, row]);
-        Self { size: [batches, n, m, k], operands: [b, a], space: self.space.transposed(), origin, ..self }
+    /// Results are stored in vectors along the columns, so this exchanges rows and columns if the output is dense
+    /// along the rows.
+    fn oriented(self) -> Self {
+        let output = self.sink.access(&self.space);
+        if !output.is_dense(1) || output.is_dense(2) {
+            return self;
+        }
+        let corner = self.corner.map(|Corner { row, column }| Corner { row: column, column: row });
+        Self { size: self.size.transposed(), a: self.b, b: self.a, space: self.space.transposed(), corner, ..self }
     }
 
-    pub fn lower(self, cx: &mut Lowering) -> Result<()> {
-        // Results are stored in vectors along the columns, so those should be the output's dense side.
-        let output = self.sink.access(&self.space);
-        if output.is_dense(1) && !output.is_dense(2) {
-            return self.transposed().lower(cx);
-        }
-        let [batches, m, n, k] = self.size;
-        let operands = self.operands.map(|loader| Reading {
+    pub fn problem(&self) -> GemmProblem {
+        let Self { size, a, b, arithmetic, .. } = self.clone().oriented();
+        let reading = |loader: &dyn Loader| Reading {
             is_along_depth: loader.is_along_depth(),
             stored: loader.stored(),
-            pitch: pitch(loader, self.matrices),
-        });
-        let problem = Problem { size: self.size, matrices: self.matrices, operands };
-        let (tile, splits) = tiles::choose(cx, &problem).ok_or_else(|| unsupported!("no tile fits the target"))?;
-        let [rows, columns, depth] = tile.size.map(|side| side as usize);
-        let split_depth = k.div_ceil(splits).next_multiple_of(depth);
-        let splits = k.div_ceil(split_depth);
+            has_pitch: pitch(loader, arithmetic).is_some(),
+        };
+        GemmProblem { size, arithmetic, a: reading(a), b: reading(b) }
+    }
 
-        let mut kernel = self.kernel(cx, &tile);
-        kernel.define("TILE_DEPTH", depth).define("SHARED_WORDS", tile.shared_words(cx, &problem));
-        kernel.define("BAND", cx.target.knob("gemm.band", 8));
-        kernel.uint("DEPTH", k).uint("SPLIT_DEPTH", split_depth).divisor("BATCHES", batches);
-        kernel.flag("HAS_DEPTH_TAIL", !k.is_multiple_of(depth));
-        kernel.divisor("TILES", m.div_ceil(rows) * n.div_ceil(columns));
-        if tile.tier == Tier::Quad {
+    pub fn lower(self, cx: &mut Lowering, tiling: Tiling) -> Result<()> {
+        let problem = self.problem();
+        self.oriented().launch(cx, &problem, tiling)
+    }
+
+    fn launch(&self, cx: &mut Lowering, problem: &GemmProblem, Tiling { tile, splits }: Tiling) -> Result<()> {
+        /// The rows of tiles that are visited together, so that those in flight share operands in the cache.
+        const BAND: usize = 8;
+        let (ProductSize { batches, m, n, k }, depth) = (self.size, tile.k as usize);
+        let split_depth = k.div_ceil(splits).next_multiple_of(depth);
+        let (splits, tiles) = (k.div_ceil(split_depth), m.div_ceil(tile.m as usize) * n.div_ceil(tile.n as usize));
+
+        let mut kernel = self.kernel(cx.caps, &tile);
+        kernel.define("TILE_DEPTH", depth).define("SHARED_WORDS", tile.shared_words(cx.caps, problem));
+        kernel.define("BAND", BAND).uint("DEPTH", k).uint("SPLIT_DEPTH", split_depth).divisor("BATCHES", batches);
+        kernel.flag("HAS_DEPTH_TAIL", !k.is_multiple_of(depth)).divisor("TILES", tiles);
+        if tile.tier == Tier::Fragments {
             kernel.flag("IS_ONE_STEP", split_depth == depth);
         }
-        self.attach_operands(&mut kernel, &tile, &problem);
-        kernel.shared_bytes = tile.shared_bytes(cx, &problem);
+        self.attach_operands(&mut kernel, &tile, problem);
+        kernel.shared_bytes = tile.shared_bytes(cx.caps, problem);
         kernel.loop_rounds = 4 * split_depth / depth;
-        kernel.flops = 2 * (batches * m * n) as u64 * k as u64;
+        kernel.flops = self.size.flops();
 
-        let partial =
-            (splits > 1).then(|| cx.scratch(DType::F32, &[splits * batches, m, n])).transpose()?.map(Sink::plain);
-        match &partial {
-            Some(partial) => self.attach_results(&mut kernel, &tile, partial, &Space::new([0], [1], [2]), None),
-            None => self.attach_results(&mut kernel, &tile, self.sink, &self.space, self.origin),
+        if splits == 1 {
+            self.attach_results(&mut kernel, &tile, self.sink, &self.space, self.corner);
+            return cx.launch(kernel, batches * tiles);
         }
-        cx.launch(kernel, splits * batches * m.div_ceil(rows) * n.div_ceil(columns))?;
-        partial.map_or(Ok(()), |partial| combine(cx, &partial, self.sink, &self.space, self.origin, splits))
+        let partial = cx.scratch(DType::F32, &[splits * batches, m, n])?;
+        self.attach_results(&mut kernel, &tile, &Sink::plain(partial.clone()), &Space::by_axis(), None);
+        cx.launch(kernel, splits * batches * tiles)?;
+        combine(cx, &partial, self.sink, &self.space, self.corner, splits)
     }
 
     /// The kernel of `tile`'s tier.
-    fn kernel(&self, cx: &Lowering, tile: &Tile) -> Kernel {
+    fn kernel(&self, caps: &Caps, tile: &Tile) -> Kernel {
+        /// The steps whose loads the driver can overlap, in a workgroup's matrices.
+        const UNROLL: usize = 8;
         let (shader, tier) = match tile.tier {
-            Tier::Tiled(_) => (shader!("gemm/tiled.comp"), "tiled"),
-            Tier::Subgroup(_) => (shader!("gemm/subgroup.comp"), "coopmat"),
-            Tier::Quad => (shader!("gemm/quad.comp"), "coopmat_quad"),
-            Tier::Workgroup(_) => (shader!("gemm/workgroup.comp"), "coopmat2"),
+            Tier::Registers { .. } => (shader!("gemm/tiled.comp"), "tiled"),
+            Tier::Subgroup { .. } => (shader!("gemm/subgroup.comp"), "coopmat"),
+            Tier::Fragments => (shader!("gemm/fragments.comp"), "coopmat_fragments"),
+            Tier::Workgroup { .. } => (shader!("gemm/workgroup.comp"), "coopmat2"),
         };
-        let [rows, columns, depth] = tile.size;
-        let label = format!("{}_{tier}_{rows}x{columns}x{depth}", self.name);
-        let mut kernel = Kernel::new(shader, label, tile.threads(cx.caps.subgroup_size.unwrap_or(1)));
-        match (tile.tier, self.matrices) {
-            (Tier::Subgroup(_) | Tier::Quad, Some(dtype)) => kernel.use_subgroup_matrices(cx, dtype),
-            (Tier::Workgroup(_), Some(dtype)) => {
-                kernel.use_matrices(2, dtype).define("UNROLL", cx.target.knob("gemm.unroll", 8))
+        let label = format!("{}_{tier}_{}x{}x{}", self.name, tile.m, tile.n, tile.k);
+        let mut kernel = Kernel::new(shader, label, tile.threads(caps));
+        match (tile.tier, self.arithmetic.matrix_type()) {
+            (Tier::Workgroup { .. }, Some(kind)) => {
+                kernel.use_matrices(MatrixScope::Workgroup, kind).define("UNROLL", UNROLL)
             }
-            _ => &mut kernel,
+            (_, Some(kind)) => kernel.use_subgroup_matrices(caps, kind),
+            (_, None) => &mut kernel,
         };
-        if let Tier::Tiled([m, n]) | Tier::Subgroup([m, n]) = tile.tier {
+        if let Tier::Registers { m, n } | Tier::Subgroup { m, n } = tile.tier {
             kernel.define("INNER_ROWS", m).define("INNER_COLUMNS", n);
         }
         kernel
     }
 
-    fn attach_operands(&self, kernel: &mut Kernel, tile: &Tile, problem: &Problem) {
-        let words = tile.staged_words(problem);
-        let staging = if tile.tier == Tier::Quad { shader!("gemm/squares.glsl") } else { shader!("gemm/stage.glsl") };
-        for (index, side) in ["a", "b"].into_iter().enumerate() {
-            let (Reading { is_along_depth, stored, pitch }, name) =
-                (problem.operands[index], |suffix: &str| format!("{side}_{suffix}"));
-            self.operands[index].attach(kernel, side);
-            kernel.uint(&name("ROWS"), self.size[1 + index]).define(&name("TILE"), tile.size[index]);
-            kernel.flag(&name("ALONG_DEPTH"), is_along_depth).flag(&name("IS_STAGED"), words[index] > 0);
-            kernel.flag(&name("IS_RAW"), stored.is_some() && stored == self.matrices);
+    fn attach_operands(&self, kernel: &mut Kernel, tile: &Tile, problem: &GemmProblem) {
+        let [a_words, b_words] = tile.staged_words(problem);
+        let staging =
+            if tile.tier == Tier::Fragments { shader!("gemm/squares.glsl") } else { shader!("gemm/stage.glsl") };
+        let operand_dtype = self.arithmetic.matrix_type().map(MatrixType::dtype);
+        for (side, loader, rows, tile_rows, words) in [
+            ("a", self.a, self.size.m, tile.m, 0..a_words),
+            ("b", self.b, self.size.n, tile.n, a_words..a_words + b_words),
+        ] {
+            let (name, stored) = (|suffix: &str| format!("{side}_{suffix}"), loader.stored());
+            loader.attach(kernel, side);
+            kernel.uint(&name("ROWS"), rows).define(&name("TILE"), tile_rows);
+            kernel.flag(&name("ALONG_DEPTH"), loader.is_along_depth()).flag(&name("IS_STAGED"), !words.is_empty());
+            kernel.flag(&name("IS_RAW"), stored.is_some() && stored == operand_dtype);
             kernel.flag(&name("HAS_CODES"), stored.is_some_and(DType::is_quantised));
-            kernel.define(&name("START"), index as u32 * words[0]);
-            if let (Tier::Workgroup(_), Some(pitch)) = (tile.tier, pitch) {
+            kernel.define(&name("START"), words.start);
+            if let (Tier::Workgroup { .. }, Some(pitch)) = (tile.tier, pitch(loader, self.arithmetic)) {
                 kernel.uint(&name("PITCH"), pitch);
             }
             kernel.include(shader!("gemm/operand.glsl"), side).include(staging, side);
         }
     }
 
-    fn attach_results(&self, kernel: &mut Kernel, tile: &Tile, sink: &Sink, space: &Space, origin: Option<[usize; 2]>) {
+    fn attach_results(&self, kernel: &mut Kernel, tile: &Tile, sink: &Sink, space: &Space, corner: Option<Corner>) {
+        /// A product no deeper than this is over in a moment, so it starts loading its epilogue's operand before all else.
+        const SHALLOW: usize = 512;
+        /// A subgroup with more sums has no registers left for that.
+        const MOST_SUMS: u32 = 2048;
         let (width, subgroup_sums) = match tile.tier {
-            Tier::Tiled(_) => (4, None),
-            Tier::Subgroup([m, n]) => (sink.best_width(), Some(m * n)),
-            Tier::Quad => (8, Some(32 * tile.size[0].min(tile.size[1]))),
-            Tier::Workgroup(_) => (1, None),
+            Tier::Registers { .. } => (4, None),
+            Tier::Subgroup { m, n } => (sink.best_width(), Some(m * n)),
+            Tier::Fragments => (8, Some(32 * tile.m.min(tile.n))),
+            Tier::Workgroup { .. } => (1, None),
         };
-        // A shallow product is over in a moment, so it starts loading its epilogue's operand before anything else.
-        let is_shallow = self.size[3] <= 512 && subgroup_sums.is_some_and(|sums| sums <= 2048);
-        match sink.streamed_operand(space).filter(|_| is_shallow && width == 8 && origin.is_none()) {
-            None => attach_sink(kernel, sink, space, origin, width),
+        let can_preload = self.size.k <= SHALLOW && subgroup_sums.is_some_and(|sums| sums <= MOST_SUMS);
+        match sink.streamed_operand(space).filter(|_| can_preload && width == 8 && corner.is_none()) {
+            None => attach_sink(kernel, sink, space, corner, width),
             preloaded => kernel.define("PRELOADS", 1).sink_from(sink, space, Scalar::Float, width, "", preloaded),
         };
-        if let (Tier::Workgroup(_), Some(dtype)) = (tile.tier, self.matrices) {
-            kernel.matrix_sink(sink, space, dtype);
+        if let (Tier::Workgroup { .. }, Some(kind)) = (tile.tier, self.arithmetic.matrix_type()) {
+            kernel.matrix_sink(sink, space, kind);
         }
-    }
-}
-
-impl Kernel {
-    /// Turns on `KHR_cooperative_matrix`, and defines the sides of the target's shape for `dtype`.
-    pub fn use_subgroup_matrices(&mut self, cx: &Lowering, dtype: DType) -> &mut Self {
-        if let Some(shape) = cx.caps.subgroup_matrix(dtype) {
-            self.define("MATRIX_M", shape.m).define("MATRIX_N", shape.n).define("MATRIX_K", shape.k);
-        }
-        self.use_matrices(1, dtype)
     }
 }
 
@@ -209,11 +220,11 @@ fn attach_sink<'a>(
     kernel: &'a mut Kernel,
     sink: &Sink,
     space: &Space,
-    origin: Option<[usize; 2]>,
+    corner: Option<Corner>,
     width: usize,
 ) -> &'a mut Kernel {
-    match origin {
-        Some([row, column]) => {
+    match corner {
+        Some(Corner { row, column }) => {
             kernel
                 .uint("FIRST_ROW", row)
                 .uint("FIRST_COLUMN", column)
@@ -227,18 +238,18 @@ fn attach_sink<'a>(
 /// Adds up the `splits` partial sums of each result, in a fixed order, and finishes it.
 pub(super) fn combine(
     cx: &mut Lowering,
-    partial: &Sink,
+    partial: &Operand,
     sink: &Sink,
     space: &Space,
-    origin: Option<[usize; 2]>,
+    corner: Option<Corner>,
     splits: usize,
 ) -> Result<()> {
     const WIDTH: usize = 4;
-    let partial = Space::new([0], [1], [2]).access(&partial.output);
+    let partial = Space::by_axis().access(partial);
     let (batches, rows, chunks) = (partial.extent(0) / splits, partial.extent(1), partial.extent(2).div_ceil(WIDTH));
     let mut kernel = Kernel::new(shader!("gemm/combine.comp"), "combine", 128);
     kernel.reader("partial", &partial, Scalar::Float, 2, WIDTH).uint("SPLITS", splits).uint("BATCHES", batches);
     kernel.divisor("ROWS", rows).divisor("CHUNKS", chunks).loop_rounds = splits;
-    attach_sink(&mut kernel, sink, space, origin, WIDTH);
+    attach_sink(&mut kernel, sink, space, corner, WIDTH);
     cx.launch_threads(kernel, batches * rows * chunks)
 }

@@ -4,27 +4,31 @@
 //! Only numbers and this crate's own strings reach that GLSL, never a user's text.
 
 mod access;
+pub mod attention;
 mod builder;
+mod choice;
+pub mod fold;
 mod formula;
 pub mod gemm;
-pub mod gemv;
+pub mod map;
+pub mod matvec;
 mod program;
 mod sink;
-mod tiles;
+pub mod tiles;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use access::{Access, Operand, Scalar, Space};
-pub use builder::Kernel;
+pub use builder::{Kernel, MatrixScope};
+pub use choice::{Choice, Problem};
 pub use formula::{Formula, Term};
 pub(crate) use program::shader;
 pub use program::{Program, Shader};
-pub use sink::{Position, Sink};
+pub use sink::{Position, Sink, Window};
 
-use crate::error::{Error, ErrorKind, Result, unsupported};
-use crate::ir::Node;
-use crate::target::{Caps, Target};
+use crate::error::{Result, unsupported};
+use crate::target::Caps;
 use crate::tensor::{DType, Layout};
 use crate::{limits, text};
 
@@ -74,13 +78,12 @@ pub enum Extra {
     Scratch {
         bytes: u64,
     },
-    /// A word that a kernel sets to fail the run with this error.
-    Status(Error),
+    /// A word that a kernel sets to fail the run with this message.
+    Status(String),
 }
 
 /// Receives the dispatches of one node, and refuses any that the target could not run.
 pub struct Lowering<'a> {
-    pub target: &'a Target,
     pub caps: &'a Caps,
     first_extra: usize,
     pub extras: Vec<Extra>,
@@ -88,18 +91,8 @@ pub struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(target: &'a Target, first_extra: usize) -> Self {
-        Self { target, caps: &target.caps, first_extra, extras: Vec::new(), dispatches: Vec::new() }
-    }
-
-    /// A good size for a workgroup that has no reason to want another.
-    pub fn threads(&self) -> u32 {
-        if self.caps.max_threads >= 256 { 256 } else { 128 }
-    }
-
-    /// How many threads it takes to keep the device busy.
-    pub fn busy_threads(&self) -> usize {
-        self.caps.compute_units as usize * 1024
+    pub fn new(caps: &'a Caps, first_extra: usize) -> Self {
+        Self { caps, first_extra, extras: Vec::new(), dispatches: Vec::new() }
     }
 
     pub fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Result<Operand> {
@@ -109,10 +102,9 @@ impl<'a> Lowering<'a> {
         Ok(Operand { buffer, dtype, layout, is_constant: false })
     }
 
-    /// A word with which a kernel can fail the run, blaming `node`.
-    pub fn status(&mut self, node: &Node, message: String) -> BufferId {
-        let error = Error::new(ErrorKind::Failed, format!("node {:?}: {message}", node.name));
-        self.extra(Extra::Status(error.at(node.span)))
+    /// A word with which a kernel can fail the run.
+    pub fn status(&mut self, message: String) -> BufferId {
+        self.extra(Extra::Status(message))
     }
 
     fn extra(&mut self, extra: Extra) -> BufferId {

@@ -68,7 +68,7 @@ impl Program {
         shader!("lib/memory.glsl"),
         shader!("lib/math.glsl"),
         shader!("lib/lanes.glsl"),
-        shader!("lib/quad_matrix.glsl"),
+        shader!("lib/fragments.glsl"),
         shader!("lib/workgroup_matrix.glsl"),
         shader!("quant/decode.glsl"),
         shader!("gemm/tile.glsl"),

@@ -1,7 +1,7 @@
 //! Where a kernel's results go: through its fused epilogue and into the output.
 
 use super::{Access, BufferId, Formula, Kernel, Lowering, Operand, Scalar, Space};
-use crate::ir::Node;
+use crate::target::MatrixType;
 use crate::tensor::DType;
 
 /// An `at` that is only known at run time.
@@ -13,9 +13,9 @@ pub struct Position {
 }
 
 impl Position {
-    /// The `at` of `node`, which fails the run unless it is from 0 to `last`.
-    pub fn new(cx: &mut Lowering, node: &Node, tensor: Operand, last: usize) -> Self {
-        Self { tensor, last, status: cx.status(node, format!("`at` is out of range: it must be from 0 to {last}")) }
+    /// A position that fails the run unless it is from 0 to `last`.
+    pub fn new(cx: &mut Lowering, tensor: Operand, last: usize) -> Self {
+        Self { tensor, last, status: cx.status(format!("`at` is out of range: it must be from 0 to {last}")) }
     }
 }
 
@@ -23,8 +23,14 @@ impl Position {
 pub struct Sink {
     pub formula: Formula,
     pub output: Operand,
-    /// For a `Store`: the output moves by this position times this stride.
-    pub window: Option<(Position, usize)>,
+    pub window: Option<Window>,
+}
+
+/// For a `Store`: the output moves by `position` times `stride`.
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub position: Position,
+    pub stride: usize,
 }
 
 impl Sink {
@@ -37,7 +43,7 @@ impl Sink {
 
     pub fn access(&self, space: &Space) -> Access {
         let mut access = space.access(&self.output);
-        access.moving_stride = self.window.as_ref().map_or(0, |window| window.1);
+        access.moving_stride = self.window.as_ref().map_or(0, |window| window.stride);
         access
     }
 
@@ -78,17 +84,17 @@ impl Kernel {
         self.define("RESULT", result).define("OUT", out).define("OUT_WIDTH", width);
         let body = self.formula_body("epilogue", &sink.formula, space, out, (2, width), preloaded);
         let mut enter = shift.to_owned();
-        if let Some((position, stride)) = &sink.window {
+        if let Some(Window { position, stride }) = &sink.window {
             self.position("window", position).uint("window_stride", *stride);
             enter += "if (!window(offset)) return; offset *= window_stride;";
         }
         self.writer("store", &sink.access(space), 2, width, &enter);
-        if let (Some((position, stride)), Some(written)) = (&sink.window, self.writes.last_mut()) {
+        if let (Some(Window { position, stride }), Some(written)) = (&sink.window, self.writes.last_mut()) {
             written.bytes.end += sink.output.dtype.bytes(position.last * stride);
         }
-        let held = if preloaded.is_some() { ", Held held" } else { "" };
+        let fetched = if preloaded.is_some() { ", Chunk fetched" } else { "" };
         self.function(format!(
-            "void evaluate(uvec3 at, RESULT result[OUT_WIDTH], out OUT values[OUT_WIDTH]{held}) {{ {shift}\n{body}}}\n"
+            "void evaluate(uvec3 at, RESULT result[OUT_WIDTH], out OUT values[OUT_WIDTH]{fetched}) {{ {shift}\n{body}}}\n"
         ));
         if preloaded.is_none() {
             self.function(
@@ -112,17 +118,12 @@ impl Kernel {
     }
 
     /// Prepares lib/workgroup_matrix.glsl to finish a matrix of results. The sink's width must be 1.
-    pub fn matrix_sink(&mut self, sink: &Sink, space: &Space, operands: DType) -> &mut Self {
+    pub fn matrix_sink(&mut self, sink: &Sink, space: &Space, kind: MatrixType) -> &mut Self {
         let access = sink.access(space);
-        let has_type = sink.output.dtype == DType::F32 || sink.output.dtype == operands;
+        let has_type = sink.output.dtype == DType::F32 || sink.output.dtype == kind.dtype();
         let is_matrix = has_type && access.stride(2) == Some(1) && access.is_aligned(2, 8) && sink.window.is_none();
         let pitch = access.stride(1).filter(|_| is_matrix);
         self.flag("OUT_IS_MATRIX", pitch.is_some()).flag("OUT_IS_F32", sink.output.dtype == DType::F32);
         self.uint("OUT_PITCH", pitch.unwrap_or(0).max(access.extent(2).next_multiple_of(8)))
-    }
-
-    /// Turns on cooperative matrices of `dtype`: 1 for subgroups' and 2 for workgroups'.
-    pub fn use_matrices(&mut self, tier: u32, dtype: DType) -> &mut Self {
-        self.use_subgroups().define("MATRICES", tier).flag("MATRIX_IS_BF16", dtype == DType::BF16)
     }
 }

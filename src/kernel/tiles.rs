@@ -1,28 +1,96 @@
-//! The GEMM tiles, as data, and the choice among them.
+//! The GEMM's tiles, as data, and the cost model that ranks them.
 //!
-//! The rates were fitted on an H200 (docs/performance.md). They only rank tiles, and their order
-//! holds on other GPUs: a large tile is faster per product, and a small one fills the device sooner.
+//! The rates were fitted on an H200 (docs/performance.md). No other GPU has been timed, so elsewhere the ranking is a
+//! guess among the tiles that fit, which a target's table of choices can correct.
 
-use super::Lowering;
+use std::fmt;
+
+use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
+
+/// results[batches, m, n] = Σ a[batches, m, k] · b[batches, n, k].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ProductSize {
+    pub batches: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+}
+
+impl ProductSize {
+    pub fn transposed(self) -> Self {
+        Self { m: self.n, n: self.m, ..self }
+    }
+
+    pub fn results(self) -> usize {
+        self.batches * self.m * self.n
+    }
+
+    pub fn flops(self) -> u64 {
+        2 * self.results() as u64 * self.k as u64
+    }
+}
+
+/// What does a product's multiplying.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Arithmetic {
+    F32,
+    Matrices(MatrixType),
+}
+
+impl Arithmetic {
+    /// Matrix units, if `caps` has some that a tile can use for operands of `dtype`.
+    pub fn best_for(caps: &Caps, dtype: DType) -> Self {
+        let size = ProductSize { batches: 1, m: 1, n: 1, k: 1 };
+        let reading = Reading { is_along_depth: true, stored: None, has_pitch: false };
+        let has_tile = |&arithmetic: &Self| {
+            TILES.iter().any(|tile| tile.fits(caps, &GemmProblem { size, arithmetic, a: reading, b: reading }))
+        };
+        MatrixType::of(dtype).map(Self::Matrices).filter(has_tile).unwrap_or(Self::F32)
+    }
+
+    pub fn matrix_type(self) -> Option<MatrixType> {
+        if let Self::Matrices(kind) = self { Some(kind) } else { None }
+    }
+}
+
+/// How an operand can be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reading {
+    pub is_along_depth: bool,
+    /// Its dtype, unless its loader has more to do than load it.
+    pub stored: Option<DType>,
+    /// Whether its lines are evenly spaced, aligned and of the matrices' type, so that a tensor layout can load it.
+    pub has_pitch: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GemmProblem {
+    pub size: ProductSize,
+    pub arithmetic: Arithmetic,
+    pub a: Reading,
+    pub b: Reading,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tier {
-    /// Plain f32 arithmetic on a block of registers, `[rows, columns]` in each thread.
-    Tiled([u32; 2]),
-    /// `KHR_cooperative_matrix`, on `[rows, columns]` in each subgroup.
-    Subgroup([u32; 2]),
-    /// The same where the matrices' layout is known. Each subgroup has all of the shorter side, and 32 of the longer.
-    Quad,
-    /// `NV_cooperative_matrix2`, with this many threads.
-    Workgroup(u32),
+    /// Plain arithmetic, on `m` × `n` results in the registers of each thread.
+    Registers { m: u32, n: u32 },
+    /// `KHR_cooperative_matrix`, on `m` × `n` results in each subgroup.
+    Subgroup { m: u32, n: u32 },
+    /// The same with fragments that threads fill. Each subgroup has all of the shorter side, and 32 of the longer.
+    Fragments,
+    /// `NV_cooperative_matrix2`.
+    Workgroup { threads: u32 },
 }
 
-#[derive(Clone, Copy, Debug)]
+/// The results that one workgroup makes, and how deep it goes in one step.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tile {
     pub tier: Tier,
-    /// Rows, columns and depth.
-    pub size: [u32; 3],
+    pub m: u32,
+    pub n: u32,
+    pub k: u32,
     /// Multiply-adds per nanosecond in a busy compute unit.
     rate: f64,
     /// How many of its workgroups a compute unit holds.
@@ -31,200 +99,208 @@ pub struct Tile {
     latency: f64,
 }
 
-const fn tile(tier: Tier, size: [u32; 3], rate: f64, resident: usize, latency: f64) -> Tile {
-    Tile { tier, size, rate, resident, latency }
+/// A tile, and the number of parts into which the depth is cut across workgroups.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tiling {
+    pub tile: Tile,
+    pub splits: usize,
+}
+
+const fn tile(tier: Tier, [m, n, k]: [u32; 3], rate: f64, resident: usize, latency: f64) -> Tile {
+    Tile { tier, m, n, k, rate, resident, latency }
 }
 
 const TILES: &[Tile] = &[
-    tile(Tier::Quad, [128, 256, 64], 1580.0, 1, 1280.0),
-    tile(Tier::Quad, [256, 128, 64], 1540.0, 1, 1280.0),
-    tile(Tier::Quad, [128, 64, 64], 1130.0, 3, 650.0),
-    tile(Tier::Quad, [64, 128, 64], 1100.0, 3, 650.0),
-    tile(Tier::Quad, [128, 32, 64], 600.0, 4, 650.0),
-    tile(Tier::Quad, [32, 128, 64], 600.0, 4, 650.0),
-    tile(Tier::Workgroup(256), [128, 256, 64], 960.0, 1, 900.0),
-    tile(Tier::Workgroup(256), [128, 128, 64], 900.0, 2, 700.0),
-    tile(Tier::Workgroup(128), [64, 64, 64], 600.0, 4, 450.0),
-    tile(Tier::Workgroup(128), [32, 32, 32], 100.0, 4, 900.0),
-    tile(Tier::Subgroup([64, 64]), [256, 128, 32], 1040.0, 1, 900.0),
-    tile(Tier::Subgroup([64, 64]), [128, 128, 32], 1050.0, 2, 700.0),
-    tile(Tier::Subgroup([64, 32]), [128, 128, 64], 1000.0, 2, 900.0),
-    tile(Tier::Subgroup([64, 32]), [256, 64, 64], 850.0, 2, 1000.0),
-    tile(Tier::Subgroup([32, 64]), [64, 256, 64], 850.0, 2, 1000.0),
-    tile(Tier::Subgroup([32, 32]), [128, 64, 64], 750.0, 2, 700.0),
-    tile(Tier::Subgroup([32, 32]), [64, 128, 64], 750.0, 2, 700.0),
-    tile(Tier::Subgroup([32, 32]), [64, 64, 64], 620.0, 4, 600.0),
-    tile(Tier::Subgroup([16, 16]), [32, 32, 64], 300.0, 8, 500.0),
-    tile(Tier::Subgroup([16, 16]), [32, 32, 16], 150.0, 8, 400.0),
-    tile(Tier::Tiled([8, 16]), [128, 128, 16], 168.0, 2, 2200.0),
-    tile(Tier::Tiled([8, 8]), [128, 64, 16], 152.0, 4, 1400.0),
-    tile(Tier::Tiled([8, 4]), [64, 64, 16], 110.0, 6, 800.0),
-    tile(Tier::Tiled([4, 4]), [32, 32, 16], 60.0, 12, 600.0),
+    tile(Tier::Fragments, [128, 256, 64], 1580.0, 1, 1280.0),
+    tile(Tier::Fragments, [256, 128, 64], 1540.0, 1, 1280.0),
+    tile(Tier::Fragments, [128, 64, 64], 1130.0, 3, 650.0),
+    tile(Tier::Fragments, [64, 128, 64], 1100.0, 3, 650.0),
+    tile(Tier::Fragments, [128, 32, 64], 600.0, 4, 650.0),
+    tile(Tier::Fragments, [32, 128, 64], 600.0, 4, 650.0),
+    tile(Tier::Workgroup { threads: 256 }, [128, 256, 64], 960.0, 1, 900.0),
+    tile(Tier::Workgroup { threads: 256 }, [128, 128, 64], 900.0, 2, 700.0),
+    tile(Tier::Workgroup { threads: 128 }, [64, 64, 64], 600.0, 4, 450.0),
+    tile(Tier::Workgroup { threads: 128 }, [32, 32, 32], 100.0, 4, 900.0),
+    tile(Tier::Subgroup { m: 64, n: 64 }, [256, 128, 32], 1040.0, 1, 900.0),
+    tile(Tier::Subgroup { m: 64, n: 64 }, [128, 128, 32], 1050.0, 2, 700.0),
+    tile(Tier::Subgroup { m: 64, n: 32 }, [128, 128, 64], 1000.0, 2, 900.0),
+    tile(Tier::Subgroup { m: 64, n: 32 }, [256, 64, 64], 850.0, 2, 1000.0),
+    tile(Tier::Subgroup { m: 32, n: 64 }, [64, 256, 64], 850.0, 2, 1000.0),
+    tile(Tier::Subgroup { m: 32, n: 32 }, [128, 64, 64], 750.0, 2, 700.0),
+    tile(Tier::Subgroup { m: 32, n: 32 }, [64, 128, 64], 750.0, 2, 700.0),
+    tile(Tier::Subgroup { m: 32, n: 32 }, [64, 64, 64], 620.0, 4, 600.0),
+    tile(Tier::Subgroup { m: 16, n: 16 }, [32, 32, 64], 300.0, 8, 500.0),
+    tile(Tier::Subgroup { m: 16, n: 16 }, [32, 32, 16], 150.0, 8, 400.0),
+    tile(Tier::Registers { m: 8, n: 16 }, [128, 128, 16], 168.0, 2, 2200.0),
+    tile(Tier::Registers { m: 8, n: 8 }, [128, 64, 16], 152.0, 4, 1400.0),
+    tile(Tier::Registers { m: 8, n: 4 }, [64, 64, 16], 110.0, 6, 800.0),
+    tile(Tier::Registers { m: 4, n: 4 }, [32, 32, 16], 60.0, 12, 600.0),
 ];
 
 /// For products that are one step deep, whose time goes into their results. Few sums let many workgroups wait at once.
-const SHALLOW_TILES: [[u32; 3]; 3] = [[128, 32, 32], [128, 32, 64], [128, 32, 128]];
-
-/// How an operand can be read.
-#[derive(Clone, Copy)]
-pub struct Reading {
-    pub is_along_depth: bool,
-    /// Its dtype, unless its loader has more to do than load it.
-    pub stored: Option<DType>,
-    /// The stride between its lines, if a tensor layout can load it.
-    pub pitch: Option<usize>,
-}
-
-/// What the choice of a tile depends on.
-pub struct Problem {
-    /// Batches, rows, columns and depth.
-    pub size: [usize; 4],
-    /// The operands' type in matrix units, if they are to be used.
-    pub matrices: Option<DType>,
-    pub operands: [Reading; 2],
-}
+const SHALLOW_TILES: [Tile; 3] = [
+    tile(Tier::Fragments, [128, 32, 32], 0.0, 0, 0.0),
+    tile(Tier::Fragments, [128, 32, 64], 0.0, 0, 0.0),
+    tile(Tier::Fragments, [128, 32, 128], 0.0, 0, 0.0),
+];
 
 impl Tile {
-    pub fn threads(&self, subgroup_size: u32) -> u32 {
-        let [rows, columns, _] = self.size;
+    pub fn threads(&self, caps: &Caps) -> u32 {
         match self.tier {
-            Tier::Tiled([m, n]) => rows * columns / (m * n),
-            Tier::Subgroup([m, n]) => rows * columns / (m * n) * subgroup_size,
-            Tier::Quad => rows.max(columns),
-            Tier::Workgroup(threads) => threads,
+            Tier::Registers { m, n } => self.m * self.n / (m * n),
+            Tier::Subgroup { m, n } => self.m * self.n / (m * n) * caps.subgroup_size.unwrap_or(1),
+            Tier::Fragments => self.m.max(self.n),
+            Tier::Workgroup { threads } => threads,
         }
     }
 
-    /// The 16-byte words of shared memory that stage each operand. Each line has one of padding,
+    /// The 16-byte words of shared memory that stage `a` and `b`. Each line has one of padding,
     /// which spreads a column over the memory's banks.
-    pub fn staged_words(&self, problem: &Problem) -> [u32; 2] {
-        [0, 1].map(|side| {
-            let (rows, depth, operand) = (self.size[side], self.size[2], problem.operands[side]);
-            match self.tier {
-                Tier::Tiled(_) => depth * (rows / 4 + 1),
-                Tier::Quad if rows > self.size[1 - side] => 0,
-                Tier::Quad => rows * depth / 8 * if problem.size[3] > depth as usize { 2 } else { 1 },
-                Tier::Workgroup(_) if operand.pitch.is_some() => 0,
-                _ if operand.is_along_depth => rows * (depth / 8 + 1),
-                _ => depth * (rows / 8 + 1),
-            }
-        })
+    pub fn staged_words(&self, problem: &GemmProblem) -> [u32; 2] {
+        let stages = if problem.size.k > self.k as usize { 2 } else { 1 };
+        let words = |rows: u32, other_rows: u32, operand: Reading| match self.tier {
+            Tier::Registers { .. } => self.k * (rows / 4 + 1),
+            Tier::Fragments if rows > other_rows => 0,
+            Tier::Fragments => rows * self.k / 8 * stages,
+            Tier::Workgroup { .. } if operand.has_pitch => 0,
+            _ if operand.is_along_depth => rows * (self.k / 8 + 1),
+            _ => self.k * (rows / 8 + 1),
+        };
+        [words(self.m, self.n, problem.a), words(self.n, self.m, problem.b)]
     }
 
-    /// All the words of shared memory that it declares.
-    pub fn shared_words(&self, cx: &Lowering, problem: &Problem) -> u32 {
+    /// All the words of shared memory that it declares. Subgroups reuse them to pass their sums to the epilogue.
+    pub fn shared_words(&self, caps: &Caps, problem: &GemmProblem) -> u32 {
         let staged: u32 = self.staged_words(problem).iter().sum();
-        match (self.tier, problem.matrices.and_then(|dtype| cx.caps.subgroup_matrix(dtype))) {
-            (Tier::Subgroup([_, n]), Some(shape)) => staged.max(self.threads(1) * shape.m * (n / 4 + 1)),
+        match (self.tier, problem.arithmetic.matrix_type().and_then(|kind| caps.subgroup_matrix(kind))) {
+            (Tier::Subgroup { m, n }, Some(shape)) => staged.max(self.m * self.n / (m * n) * shape.m * (n / 4 + 1)),
             _ => staged,
         }
     }
 
-    pub fn shared_bytes(&self, cx: &Lowering, problem: &Problem) -> u32 {
-        let reserved = if matches!(self.tier, Tier::Workgroup(_)) { cx.caps.reserved_shared_bytes() } else { 0 };
-        16 * self.shared_words(cx, problem) + reserved
+    pub fn shared_bytes(&self, caps: &Caps, problem: &GemmProblem) -> u32 {
+        let reserved = if matches!(self.tier, Tier::Workgroup { .. }) { caps.reserved_shared_bytes() } else { 0 };
+        16 * self.shared_words(caps, problem) + reserved
     }
 
-    fn fits(&self, cx: &Lowering, problem: &Problem) -> bool {
-        // More sums than this in a thread would spill from its registers.
+    fn fits(&self, caps: &Caps, problem: &GemmProblem) -> bool {
+        /// More sums than this in a thread would spill from its registers.
         const MOST_SUMS: u32 = 128;
-        let subgroup_size = cx.caps.subgroup_size.unwrap_or(1);
-        let has_tier = match (self.tier, problem.matrices) {
-            (Tier::Tiled(_), None) => true,
-            (Tier::Subgroup([m, n]), Some(dtype)) => {
-                cx.caps.subgroup_matrix(dtype).is_some_and(|shape| {
-                    // A step is unrolled. With narrow subgroups and small matrices, as on lavapipe, a large one takes a minute to compile.
-                    m * n <= MOST_SUMS * subgroup_size
-                        && m * n * self.size[2] <= shape.m * shape.n * shape.k * subgroup_size.max(8)
-                })
+        let subgroup_size = caps.subgroup_size.unwrap_or(1);
+        let has_tier = match (self.tier, problem.arithmetic.matrix_type()) {
+            (Tier::Registers { .. }, None) => true,
+            (Tier::Subgroup { m, n }, Some(kind)) => caps.subgroup_matrix(kind).is_some_and(|shape| {
+                // A step is unrolled. With narrow subgroups, as on lavapipe, a long one takes a minute to compile.
+                let products_in_a_step = m * n * self.k / (shape.m * shape.n * shape.k);
+                m * n <= MOST_SUMS * subgroup_size && products_in_a_step <= subgroup_size.max(8)
+            }),
+            (Tier::Fragments, Some(kind)) => {
+                caps.has_fragments(kind) && problem.a.stored.is_some() && problem.b.stored.is_some()
             }
-            (Tier::Quad, Some(dtype)) => {
-                cx.caps.has_quad_matrix(dtype) && problem.operands.iter().all(|operand| operand.stored.is_some())
+            (Tier::Workgroup { threads }, Some(kind)) => {
+                caps.has_workgroup_matrix(kind, threads, self.m, self.n, self.k)
             }
-            (Tier::Workgroup(threads), Some(dtype)) => cx.caps.has_workgroup_matrix(dtype, threads, self.size),
             _ => false,
         };
-        has_tier
-            && self.threads(subgroup_size) <= cx.caps.max_threads
-            && self.shared_bytes(cx, problem) <= cx.caps.shared_bytes
+        has_tier && self.threads(caps) <= caps.max_threads && self.shared_bytes(caps, problem) <= caps.shared_bytes
     }
 
     /// How many times longer it takes for the way in which the operands must be read.
-    fn handicap(&self, problem: &Problem) -> f64 {
-        let ([a, b], [rows, columns, _]) = (problem.operands, self.size.map(f64::from));
-        match self.tier {
-            // Staging by hand forgoes the driver's own pipelining of loads.
-            Tier::Workgroup(_) if a.pitch.is_none() || b.pitch.is_none() => 1.6,
-            // The work of decoding, transposing or gathering a chunk serves the whole of the tile's other side.
-            _ if problem.matrices.is_some() => {
-                let work = |operand: Reading| match self.tier {
-                    _ if operand.stored.is_some_and(DType::is_quantised) => 64.0,
-                    Tier::Quad if !operand.is_along_depth => 64.0,
-                    Tier::Quad if operand.pitch.is_none() => 12.0,
-                    _ => 0.0,
-                };
-                1.0 + work(a) / columns + work(b) / rows
-            }
+    fn handicap(&self, GemmProblem { a, b, arithmetic, .. }: &GemmProblem) -> f64 {
+        /// Staging by hand forgoes the driver's own pipelining of loads.
+        const STAGED_BY_HAND: f64 = 1.6;
+        /// Decoding or transposing a chunk, and gathering one, cost as much as multiplying it by this many rows.
+        const DECODING_ROWS: f64 = 64.0;
+        const GATHERING_ROWS: f64 = 12.0;
+        let extra_rows = |operand: &Reading| match self.tier {
+            _ if operand.stored.is_some_and(DType::is_quantised) => DECODING_ROWS,
+            Tier::Fragments if !operand.is_along_depth => DECODING_ROWS,
+            Tier::Fragments if !operand.has_pitch => GATHERING_ROWS,
+            _ => 0.0,
+        };
+        match (self.tier, arithmetic) {
+            (Tier::Workgroup { .. }, _) if !(a.has_pitch && b.has_pitch) => STAGED_BY_HAND,
+            // That work serves the whole of the tile's other side.
+            (_, Arithmetic::Matrices(_)) => 1.0 + extra_rows(a) / f64::from(self.n) + extra_rows(b) / f64::from(self.m),
             _ => 1.0,
         }
     }
+}
 
-    /// An estimate in nanoseconds, with the depth cut into `splits`.
-    fn time(&self, cx: &Lowering, problem: &Problem, splits: usize) -> f64 {
-        let ([batches, m, n, k], [rows, columns, depth]) = (problem.size, self.size.map(|side| side as usize));
-        let workgroups = batches * m.div_ceil(rows) * n.div_ceil(columns) * splits;
-        let per_unit = workgroups.div_ceil(cx.caps.compute_units as usize) as f64;
-        let steps = k.div_ceil(depth).div_ceil(splits) as f64;
-        let is_workgroup = matches!(self.tier, Tier::Workgroup(_));
-        let busy = per_unit * steps * (rows * columns * depth) as f64 / self.rate;
-        let waiting = (per_unit / self.resident as f64).ceil() * (steps + 2.0) * self.latency;
-        let epilogue = per_unit * (rows * columns) as f64 * if is_workgroup { 0.2 } else { 0.1 };
-        let combining = if splits > 1 { 3500.0 + (batches * m * n * splits) as f64 * 0.004 } else { 0.0 };
-        self.handicap(problem) * busy.max(waiting) + epilogue + combining
+impl Tiling {
+    /// An estimate in nanoseconds.
+    fn time(&self, caps: &Caps, problem: &GemmProblem) -> f64 {
+        /// Before the first step and after the last, a workgroup waits for as long as this many take.
+        const IDLE_STEPS: f64 = 2.0;
+        /// Nanoseconds for the dispatch that adds up partial sums, and for each of those.
+        const COMBINING: f64 = 3500.0;
+        const PARTIAL_SUM: f64 = 0.004;
+        let (Self { tile, splits }, size) = (*self, problem.size);
+        let workgroups = size.batches * size.m.div_ceil(tile.m as usize) * size.n.div_ceil(tile.n as usize) * splits;
+        let per_unit = workgroups.div_ceil(caps.compute_units as usize) as f64;
+        let steps = size.k.div_ceil(tile.k as usize).div_ceil(splits) as f64;
+        let each_result = if matches!(tile.tier, Tier::Workgroup { .. }) { 0.2 } else { 0.1 };
+
+        let busy = per_unit * steps * f64::from(tile.m * tile.n * tile.k) / tile.rate;
+        let waiting = (per_unit / tile.resident as f64).ceil() * (steps + IDLE_STEPS) * tile.latency;
+        let epilogue = per_unit * f64::from(tile.m * tile.n) * each_result;
+        let combining = if splits > 1 { COMBINING + (size.results() * splits) as f64 * PARTIAL_SUM } else { 0.0 };
+        tile.handicap(problem) * busy.max(waiting) + epilogue + combining
     }
 }
 
-/// Whether some tile can multiply operands of `dtype` in matrix units.
-pub fn has_matrix_tile(cx: &Lowering, dtype: DType) -> bool {
-    let operands = [Reading { is_along_depth: true, stored: None, pitch: None }; 2];
-    let problem = Problem { size: [1; 4], matrices: Some(dtype), operands };
-    TILES.iter().any(|tile| tile.fits(cx, &problem))
+impl GemmProblem {
+    /// Every tiling that fits, with the one that should be fastest first.
+    pub fn candidates(&self, caps: &Caps) -> Vec<Tiling> {
+        /// Partial sums are scratch, which stays small.
+        const MOST_PARTIAL_SUMS: usize = 8 << 20;
+        /// One thread's loop stays within what lavapipe runs.
+        const MOST_DEPTH: usize = 1 << 16;
+        let size = self.size;
+        let fewest = size.k.div_ceil(MOST_DEPTH);
+        let splits = [1, 2, 3, 4, 6, 8, 12, 16, 32, 64].map(|splits| splits * fewest).into_iter();
+        let splits =
+            splits.filter(|&splits| splits == fewest || size.results().saturating_mul(splits) <= MOST_PARTIAL_SUMS);
+        let tiles = TILES.iter().filter(|tile| tile.fits(caps, self));
+        let tilings = tiles.flat_map(|&tile| splits.clone().map(move |splits| Tiling { tile, splits }));
+        let mut timed: Vec<(f64, Tiling)> = tilings.map(|tiling| (tiling.time(caps, self), tiling)).collect();
+        timed.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+        let has_many_results = size.m >= 128 && size.n >= 32 && size.results() >= 16 * caps.busy_threads();
+        let is_one_step = |tile: &Tile| has_many_results && size.k <= tile.k as usize && tile.fits(caps, self);
+        let shallow = SHALLOW_TILES.into_iter().find(is_one_step).map(|tile| Tiling { tile, splits: 1 });
+        shallow.into_iter().chain(timed.into_iter().map(|(_, tiling)| tiling)).collect()
+    }
 }
 
-/// The tile that should be fastest, and the number of parts into which to cut the depth.
-pub fn choose(cx: &Lowering, problem: &Problem) -> Option<(Tile, usize)> {
-    // Partial sums are scratch, which stays small; and one thread's loop stays within what lavapipe runs.
-    const MOST_PARTIAL_SUMS: usize = 8 << 20;
-    const MOST_DEPTH: usize = 1 << 16;
-    let [batches, m, n, k] = problem.size;
-    if m >= 128 && n >= 32 && batches * m * n >= 16 * cx.busy_threads() {
-        let mut shallow = SHALLOW_TILES.into_iter().map(|size| tile(Tier::Quad, size, 0.0, 0, 0.0));
-        if let Some(tile) = shallow.find(|tile| k <= tile.size[2] as usize && tile.fits(cx, problem)) {
-            return Some(searched(cx, problem, tile, 1));
+impl fmt::Display for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let along = if self.is_along_depth { "along k" } else { "across k" };
+        let evenly = if self.has_pitch { " evenly" } else { "" };
+        write!(f, "{} {along}{evenly}", self.stored.map_or("computed", DType::name))
+    }
+}
+
+impl fmt::Display for GemmProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ProductSize { batches, m, n, k } = self.size;
+        let units = match self.arithmetic {
+            Arithmetic::F32 => "F32",
+            Arithmetic::Matrices(kind) => kind.dtype().name(),
+        };
+        write!(f, "product {batches}x{m}x{n}x{k} in {units} of {} by {}", self.a, self.b)
+    }
+}
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "tile {}x{}x{} ", self.tile.m, self.tile.n, self.tile.k)?;
+        match self.tile.tier {
+            Tier::Registers { m, n } => write!(f, "of {m}x{n} in registers")?,
+            Tier::Subgroup { m, n } => write!(f, "of {m}x{n} in subgroups")?,
+            Tier::Fragments => write!(f, "in fragments")?,
+            Tier::Workgroup { threads } => write!(f, "in workgroups of {threads}")?,
         }
+        write!(f, ", split {}", self.splits)
     }
-    let fewest = k.div_ceil(MOST_DEPTH);
-    let splits = [1, 2, 3, 4, 6, 8, 12, 16, 32, 64].map(|splits| splits * fewest);
-    let splits =
-        || splits.into_iter().filter(|&splits| splits == fewest || batches * m * n * splits <= MOST_PARTIAL_SUMS);
-    let choices =
-        TILES.iter().filter(|tile| tile.fits(cx, problem)).flat_map(|tile| splits().map(move |splits| (*tile, splits)));
-    let best =
-        choices.map(|(tile, splits)| (tile.time(cx, problem, splits), tile, splits)).min_by(|a, b| a.0.total_cmp(&b.0));
-    best.map(|(_, tile, splits)| searched(cx, problem, tile, splits))
-}
-
-/// The choice, as a search's knobs override it.
-fn searched(cx: &Lowering, problem: &Problem, mut tile: Tile, splits: usize) -> (Tile, usize) {
-    let knob = |name, choice| cx.target.knob(name, choice);
-    let inner = [knob("gemm.inner_rows", 0), knob("gemm.inner_columns", 0)];
-    tile.tier = match (knob("gemm.threads", 0), problem.matrices) {
-        (0, _) if inner[0] == 0 && knob("gemm.rows", 0) == 0 => tile.tier,
-        (0, _) if inner[0] == 0 => Tier::Quad,
-        (0, None) => Tier::Tiled(inner),
-        (0, Some(_)) => Tier::Subgroup(inner),
-        (threads, _) => Tier::Workgroup(threads),
-    };
-    tile.size = [knob("gemm.rows", tile.size[0]), knob("gemm.columns", tile.size[1]), knob("gemm.depth", tile.size[2])];
-    (tile, knob("gemm.splits", splits as u32) as usize)
 }

@@ -1,7 +1,8 @@
 //! A node's fields once params have values: what an op's shape rule works from.
 
-use super::Role;
+use super::definition::Role;
 use crate::error::{Error, Result, Span, invalid};
+use crate::kernel::Scalar;
 use crate::tensor::DType;
 
 /// `value` as an integer, if it is within 1e-9 of one that an f64 holds exactly.
@@ -16,13 +17,18 @@ pub struct Arg {
     pub number: Option<f64>,
     pub is_weight: bool,
     pub is_state: bool,
-    pub span: Span,
+    pub span: Option<Span>,
 }
 
 impl Arg {
     /// Whether arithmetic on it is exact: an integer tensor, or a number that an `I32` can hold.
     pub fn is_integer(&self) -> bool {
         self.number.map_or(self.dtype.is_integer(), is_i32)
+    }
+
+    /// The kind of number that kernels read it as.
+    pub fn scalar(&self) -> Scalar {
+        Scalar::of(self.dtype)
     }
 
     /// The dtype of a function of it that is not an integer function.
@@ -54,6 +60,7 @@ pub fn common_dtype<'a>(operands: impl IntoIterator<Item = &'a Arg> + Clone) -> 
     }
 }
 
+#[derive(Clone, Debug)]
 pub enum Attribute {
     Bool(bool),
     Word(String),
@@ -63,7 +70,7 @@ pub enum Attribute {
 
 pub struct Args {
     pub operands: Vec<(Role, Arg)>,
-    pub attributes: Vec<(&'static str, Attribute, Span)>,
+    pub attributes: Vec<(&'static str, Attribute, Option<Span>)>,
     /// What `Float` means.
     pub float: DType,
 }
@@ -75,14 +82,14 @@ impl Args {
 
     /// An operand that the op's definition requires.
     pub fn get(&self, role: Role) -> &Arg {
-        self.optional(role).expect("the schema checked that required operands are present")
+        self.optional(role).expect("the builder checked that required operands are present")
     }
 
     /// An error about `field`, which underlines it if it was given.
     pub fn error(&self, field: &'static str, complaint: impl std::fmt::Display) -> Error {
-        let attribute = self.attributes.iter().find(|attribute| attribute.0 == field).map(|attribute| attribute.2);
+        let attribute = self.attributes.iter().find(|attribute| attribute.0 == field).and_then(|attribute| attribute.2);
         let error = invalid!("`{field}` {complaint}");
-        attribute.or(self.optional(field).map(|arg| arg.span)).into_iter().fold(error, Error::at)
+        attribute.or(self.optional(field).and_then(|arg| arg.span)).into_iter().fold(error, Error::at)
     }
 
     /// Checks that the operand `role`, if it was given, has `shape`.

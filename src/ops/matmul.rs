@@ -1,24 +1,36 @@
 //! `MatMul` and `Linear`.
 
 use super::args::common_dtype;
-use super::reduce::{Fold, Rows};
-use super::{Args, Built, Op, OpDef, Task, op};
-use crate::error::{Result, invalid};
-use crate::kernel::gemm::{Gemm, has_matrix_tile};
-use crate::kernel::gemv::{Gemv, MOST_ROWS};
-use crate::kernel::{Formula, Lowering, Operand, Scalar, Space};
-use crate::tensor::{DType, Layout, broadcast_shapes};
+use super::prelude::*;
+use crate::kernel::Access;
+use crate::kernel::fold::{Fold, Rows};
+use crate::kernel::gemm::Gemm;
+use crate::kernel::matvec::{Matvec, MatvecProblem, Side};
+use crate::kernel::tiles::{Arithmetic, ProductSize};
+use crate::tensor::{Layout, broadcast_shapes};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Product {
+pub enum ProductKind {
     MatMul,
     Linear,
 }
 
-pub const OPS: &[OpDef] =
-    &[op("MatMul", &["a", "b"], &["dtype"], matmul), op("Linear", &["x", "w", "bias?"], &["dtype"], linear)];
+#[derive(Clone, Copy, Debug)]
+pub struct Product {
+    pub kind: ProductKind,
+    /// Integers only if all of its operands are, a bias included.
+    pub scalar: Scalar,
+    /// Of the result.
+    rank: usize,
+    has_quantised_weights: bool,
+}
 
-fn matmul(args: &Args) -> Built {
+fn product(args: &Args, kind: ProductKind, dtype: DType, shape: Vec<usize>) -> Result<Typed> {
+    let has_quantised_weights = args.operands[1].1.dtype.is_quantised();
+    typed(Product { kind, scalar: Scalar::of(dtype), rank: shape.len(), has_quantised_weights }, dtype, shape)
+}
+
+fn matmul(args: &Args) -> Result<Typed> {
     let (a, b) = (args.get("a"), args.get("b"));
     let mismatch = |why: String| invalid!("cannot multiply {:?} by {:?}: {why}", a.shape, b.shape);
     let split = |shape: &[usize]| shape.len().saturating_sub(2);
@@ -32,121 +44,181 @@ fn matmul(args: &Args) -> Built {
     }
     let batch = broadcast_shapes(a_batch, b_batch).map_err(|error| mismatch(error.message().to_owned()))?;
     let dtype = Some(common_dtype([a, b])).filter(|dtype| !dtype.is_integer()).unwrap_or(DType::I32);
-    Ok((Op::Product(Product::MatMul), dtype, [&batch, rows, columns].concat()))
+    product(args, ProductKind::MatMul, dtype, [&batch, rows, columns].concat())
 }
 
-fn linear(args: &Args) -> Built {
+fn linear(args: &Args) -> Result<Typed> {
     let (x, [outputs, _]) = (args.get("x"), args.sizes("w", "[out, in]")?);
     let (&depth, rows) = x.shape.split_last().ok_or_else(|| args.error("x", "must have at least one axis"))?;
     args.expect_shape("w", &[outputs, depth])?;
     args.expect_shape("bias", &[outputs])?;
     let dtype = if args.operands.iter().all(|(_, arg)| arg.is_integer()) { DType::I32 } else { x.float_dtype() };
-    Ok((Op::Product(Product::Linear), dtype, [rows, &[outputs]].concat()))
+    product(args, ProductKind::Linear, dtype, [rows, &[outputs]].concat())
 }
 
-/// Whether a `Linear` on an `x` of this type runs as a matrix-vector product, which can compute `x` as it reads it.
-pub fn is_matvec(dtype: DType, shape: &[usize]) -> bool {
-    shape
-        .split_last()
-        .is_some_and(|(&depth, rows)| rows.iter().product::<usize>() <= MOST_ROWS && (1..1 << 16).contains(&depth))
-        && dtype.is_float()
+fn matmul_cases(cases: &mut Cases) {
+    let (a, b) = (sample("a", &[2, 3, 40, 72]), sample("b", &[2, 3, 72, 48]));
+    let orders = (0..256).map(|digits: usize| Vec::from_iter((0..4).map(|place| digits >> (2 * place) & 3)));
+    for order in orders.filter(|order| (0..4).all(|axis| order.contains(&axis))).map(Arrangement::Permuted) {
+        cases.dense("", FLOATS, &[a.clone().arranged(order.clone()), b.clone()]);
+        cases.dense("", FLOATS, &[a.clone(), b.clone().arranged(order)]);
+    }
+    for &dtype in PLAIN {
+        cases.dense("", PLAIN, &[sample("a", &[70, 130]).of(dtype), sample("b", &[130, 67])]);
+    }
+    cases.sweep("", FLOATS, &[sample("a", &[1, 2056]), sample("b", &[2056, 72])]);
+    cases.sweep("", FLOATS, &[sample("a", &[75, 257]), sample("b", &[257])]);
+    // Large and shallow enough for the tiles that take one step.
+    cases.dense("", FLOATS, &[sample("a", &[1100, 24]), sample("b", &[24, 2056])]);
 }
 
-/// A product's operands as [batch.., rows.., k] and [batch.., columns, k], and how its result is indexed.
+fn linear_cases(cases: &mut Cases) {
+    cases.sweep("", PLAIN, &[sample("x", &[3, 264]), sample("w", &[33, 264]), sample("bias", &[33])]);
+    cases.sweep("", FLOATS, &[sample("x", &[2, 45, 2056]), sample("w", &[72, 2056]), sample("bias", &[72])]);
+    // Large enough for the largest tiles, with ragged edges.
+    cases.dense("", FLOATS, &[sample("x", &[2000, 584]), sample("w", &[2040, 584])]);
+    for (dtype, rows) in [(DType::F32, 1), (DType::BF16, 3), (DType::F32, 40), (DType::BF16, 40)] {
+        cases.dense("", BLOCKS, &[sample("x", &[rows, 512]).of(dtype), sample("w", &[72, 512])]);
+    }
+    cases.dense("", &[DType::Q8_0], &[sample("x", &[250, 256]).of(DType::BF16), sample("w", &[4100, 256])]);
+}
+
+/// One of a product's operands, as [batch.., rows.., k].
+struct Factor {
+    space: Space,
+    access: Access,
+}
+
+/// A product's operands, and how its result is indexed.
 struct Arranged {
-    operands: [Operand; 2],
-    spaces: [Space; 2],
+    a: Factor,
+    b: Factor,
     result: Space,
+    size: ProductSize,
 }
 
 impl Product {
-    fn arrange(self, task: &Task) -> Arranged {
-        let (a, b, rank) = (&task.inputs[0].1, &task.inputs[1].1, task.node.shape().len());
+    fn arrange(&self, task: &Task) -> Arranged {
+        let (a, b, rank) = (&task.inputs[0].1, &task.inputs[1].1, self.rank);
         let (a_rank, b_rank) = (a.layout.rank(), b.layout.rank());
-        let b = match (self, b_rank) {
-            (Self::Linear, _) | (_, 1) => b.clone(),
-            _ => {
-                b.viewed(|layout| layout.permuted(&(0..b_rank - 2).chain([b_rank - 1, b_rank - 2]).collect::<Vec<_>>()))
+        let b = match self.kind == ProductKind::Linear || b_rank == 1 {
+            true => b.clone(),
+            false => {
+                b.viewed(|layout| layout.permuted(&Vec::from_iter((0..b_rank - 2).chain([b_rank - 1, b_rank - 2]))))
             }
         };
         // With one matrix on the right, all of the left's leading axes are rows of a single product.
-        let columns = usize::from(b_rank > 1);
         let batch = if b_rank <= 2 { 0 } else { rank - 1 - usize::from(a_rank > 1) };
-        let batched = |operand: &Operand| match b_rank {
-            0..=2 => operand.clone(),
-            _ => operand.broadcast(
-                &[&task.node.shape()[..batch], &operand.shape()[operand.layout.rank().saturating_sub(2)..]].concat(),
-            ),
+        let factor = |operand: &Operand| {
+            let matrix = &operand.shape()[operand.layout.rank().saturating_sub(2)..];
+            let operand =
+                if b_rank <= 2 { operand.clone() } else { operand.broadcast(&[&task.shape[..batch], matrix].concat()) };
+            let depth = operand.layout.rank() - 1;
+            let space = Space::new(0..batch, batch..depth, [depth]);
+            Factor { access: space.access(&operand), space }
         };
-        let operands = [batched(a), batched(&b)];
-        let spaces =
-            operands.each_ref().map(|operand| operand.layout.rank() - 1).map(|k| Space::new(0..batch, batch..k, [k]));
-        Arranged { operands, spaces, result: Space::new(0..batch, batch..rank - columns, rank - columns..rank) }
+        let (a, b, rows_end) = (factor(a), factor(&b), rank - usize::from(b_rank > 1));
+        let size = ProductSize {
+            batches: a.access.extent(0),
+            m: a.access.extent(1),
+            n: b.access.extent(1),
+            k: a.access.extent(2),
+        };
+        Arranged { a, b, result: Space::new(0..batch, batch..rows_end, rows_end..rank), size }
     }
 
-    /// The type in which matrix units can take both operands with no loss that the format forbids.
-    fn matrix_dtype(self, cx: &Lowering, [a, b]: [DType; 2]) -> Option<DType> {
-        let agrees = a == b || (self == Self::Linear && b.is_quantised());
-        Some(a).filter(|&dtype| agrees && dtype.is_half() && has_matrix_tile(cx, dtype))
+    fn gemm<'a>(&self, caps: &Caps, task: &'a Task, Arranged { a, b, result, size }: &'a Arranged) -> Gemm<'a> {
+        // Matrix units take both operands only where that loses nothing that the format forbids.
+        let agrees =
+            a.access.dtype() == b.access.dtype() || (self.kind == ProductKind::Linear && self.has_quantised_weights);
+        let arithmetic = if agrees { Arithmetic::best_for(caps, a.access.dtype()) } else { Arithmetic::F32 };
+        let (sink, space) = (&task.sink, result.clone());
+        Gemm { name: "matmul", size: *size, a: &a.access, b: &b.access, arithmetic, sink, space, corner: None }
     }
 
-    pub fn lower(self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let arranged = self.arrange(task);
-        let Arranged { operands, spaces, result } = &arranged;
-        let [a, b] = [0, 1].map(|side| spaces[side].access(&operands[side]));
-        let size @ [batches, m, n, k] = [a.extent(0), a.extent(1), b.extent(1), a.extent(2)];
-        let dtypes = [a.dtype(), b.dtype()];
-        if k == 0 || task.inputs.iter().all(|input| input.1.dtype.is_integer()) {
-            return arranged.lower_as_sum(cx, task);
-        }
+    /// Whether it is lowered as a sum over broadcast operands: exact for integers, and zero for an empty depth.
+    fn is_sum(&self, size: ProductSize) -> bool {
+        size.k == 0 || self.scalar == Scalar::Int
+    }
 
-        // A small product is over before tiles would have filled, so it gains more from many threads.
-        let is_small = (batches * m * n).saturating_mul(k) <= cx.target.knob("gemv.small", 1 << 19) as usize;
-        let (sink, space, norm) = (&task.sink, result.clone(), task.norm.as_ref());
-        if m <= MOST_ROWS || (is_small && n > MOST_ROWS) {
-            let vectors = if self == Self::Linear { task.source.clone() } else { Formula::of(operands[0].clone()) };
-            Gemv { size, vectors: (&vectors, &spaces[0]), vector_dtype: dtypes[0], norm, matrix: &b, sink, space }
-                .lower(cx)
-        } else if n <= MOST_ROWS {
-            let vectors = (&Formula::of(operands[1].clone()), &spaces[1]);
-            Gemv {
-                size: [batches, n, m, k],
-                vectors,
-                vector_dtype: dtypes[1],
-                norm,
-                matrix: &a,
-                sink,
-                space: space.transposed(),
+    fn lower_as_sum(&self, cx: &mut Lowering, task: &Task, Arranged { a, b, result, size }: &Arranged) -> Result<()> {
+        let ([batch, rows, columns], rank) = (&result.axes, self.rank);
+        let (shape, mut source) = ([task.shape, &[size.k]].concat(), Formula::default());
+        let factors = [(&a.access.operand, rows), (&b.access.operand, columns)].map(|(operand, own)| {
+            let mut strides = vec![0; rank + 1];
+            for (&axis, &stride) in batch.iter().chain(own).chain([&rank]).zip(&operand.layout.strides) {
+                strides[axis] = stride;
             }
-            .lower(cx)
-        } else {
-            let matrices = self.matrix_dtype(cx, dtypes);
-            Gemm { name: "matmul", size, operands: [&a, &b], matrices, sink, space, origin: None }.lower(cx)
-        }
+            source.load(operand.viewed(|layout| Layout { shape: shape.clone(), strides, offset: layout.offset }))
+        });
+        source.apply("multiply", self.scalar, &factors);
+        let space = Space::rows(rank + 1, rank);
+        Rows { fold: Fold::Sum, scalar: self.scalar, source: &source, space, length: size.k, count: size.k }
+            .lower(cx, &task.sink)
     }
 }
 
-impl Arranged {
-    /// The product as a sum over broadcast operands: exact for integers, and zero for an empty depth.
-    fn lower_as_sum(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let ([a, b], [batch, rows, columns]) = (&self.operands, &self.result.axes);
-        let (rank, length) = (task.node.shape().len(), a.shape()[a.layout.rank() - 1]);
-        let shape = [task.node.shape(), &[length]].concat();
-        let mut source = Formula::default();
-        let factors = [(a, rows), (b, columns)].map(|(operand, own)| {
-            let mut strides = vec![0; rank + 1];
-            batch
-                .iter()
-                .chain(own)
-                .chain([&rank])
-                .zip(&operand.layout.strides)
-                .for_each(|(&axis, &stride)| strides[axis] = stride);
-            source.load(operand.viewed(|layout| Layout { shape: shape.clone(), strides, offset: layout.offset }))
-        });
-        let scalar =
-            if task.inputs.iter().all(|input| input.1.dtype.is_integer()) { Scalar::Int } else { Scalar::Float };
-        source.apply("multiply", scalar, &factors);
-        Rows { fold: Fold::Sum, scalar, source: &source, space: Space::new([], 0..rank, [rank]), length, count: length }
-            .lower(cx, &task.sink)
+impl Operation for Product {
+    const DEFINITIONS: &'static [Definition] = &[
+        op("MatMul", &[tensor("a"), tensor("b"), DTYPE], matmul, matmul_cases),
+        op("Linear", &[tensor("x"), tensor("w"), optional(tensor("bias")), DTYPE], linear, linear_cases),
+    ];
+
+    fn properties(&self) -> Properties<'_> {
+        let fusion = match self.kind {
+            ProductKind::MatMul => Fusion::EPILOGUE,
+            ProductKind::Linear => {
+                Fusion::Epilogue { load: FusedLoad::IfItsKernelCan, affine: Affine::Shift(self.rank - 1) }
+            }
+        };
+        Properties {
+            fusion,
+            order: Order::Matrices,
+            blocks: Blocks::Reads,
+            overwrites: None,
+            arithmetic: self.scalar,
+            accuracy: if self.has_quantised_weights { Accuracy::Narrowed } else { Accuracy::of(self.scalar) },
+        }
+    }
+
+    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
+        Vec::new()
+    }
+
+    fn problem(&self, task: &Task, caps: &Caps) -> Option<Problem> {
+        let arranged = self.arrange(task);
+        let Arranged { a, b, size, .. } = &arranged;
+        let matvec = || MatvecProblem::new(*size, &a.access, &b.access);
+        (!self.is_sum(*size)).then(|| Problem::Product(self.gemm(caps, task, &arranged).problem(), matvec()))
+    }
+
+    fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
+        let arranged = self.arrange(task);
+        let Arranged { a, b, result, size } = &arranged;
+        if self.is_sum(*size) {
+            return self.lower_as_sum(cx, task, &arranged);
+        }
+        let (problem, launch) = match (task.chosen()?, MatvecProblem::new(*size, &a.access, &b.access)) {
+            (Choice::Gemm(tiling), _) => return self.gemm(cx.caps, task, &arranged).lower(cx, tiling),
+            (Choice::Matvec(launch), Some(problem)) => (problem, launch),
+            _ => unreachable!("its problem has no other candidates"),
+        };
+        let (vectors, matrix, space) = match problem.vectors {
+            Side::Left => (a, b, result.clone()),
+            Side::Right => (b, a, result.clone().transposed()),
+        };
+        let loaded = Formula::of(vectors.access.operand.clone());
+        let is_source = self.kind == ProductKind::Linear && problem.vectors == Side::Left;
+        let matvec = Matvec {
+            problem,
+            vectors: if is_source { &task.source } else { &loaded },
+            vector_space: &vectors.space,
+            vector_dtype: vectors.access.dtype(),
+            norm: task.norm.as_ref(),
+            matrix: &matrix.access,
+            sink: &task.sink,
+            space,
+        };
+        matvec.lower(cx, launch)
     }
 }

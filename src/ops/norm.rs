@@ -1,64 +1,111 @@
 //! `Softmax`, `LayerNorm`, `RmsNorm` and `GroupNorm`. A norm's `w` and `bias` are part of its epilogue.
 
-use super::{Args, Built, Op, OpDef, Task, op};
-use crate::error::Result;
-use crate::kernel::{Kernel, Lowering, Scalar, Space, power_of_two, shader};
+use super::prelude::*;
+use crate::kernel::power_of_two;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Norm {
     Softmax { axis: usize },
-    Layer { eps: f64 },
-    Rms { eps: f64 },
+    Layer { axis: usize, eps: f64 },
+    Rms { axis: usize, eps: f64 },
     Group { groups: usize, eps: f64 },
 }
 
-pub const OPS: &[OpDef] = &[
-    op("Softmax", &["x"], &["axis", "dtype"], |args| {
-        built(args, Norm::Softmax { axis: args.axis(args.get("x").shape.len(), Some(-1))? })
-    }),
-    op("LayerNorm", &["x", "w?", "bias?"], &["eps", "dtype"], |args| {
-        over_last_axis(args, Norm::Layer { eps: args.number("eps")?.unwrap_or(1e-5) })
-    }),
-    op("RmsNorm", &["x", "w?"], &["eps", "dtype"], |args| {
-        over_last_axis(args, Norm::Rms { eps: args.number("eps")?.unwrap_or(1e-6) })
-    }),
-    op("GroupNorm", &["x", "w?", "bias?"], &["groups", "eps", "dtype"], group_norm),
-];
+const X: Field = tensor("x");
+const W: Field = optional(tensor("w"));
+const BIAS: Field = optional(tensor("bias"));
 
-fn built(args: &Args, norm: Norm) -> Built {
-    Ok((Op::Norm(norm), args.get("x").float_dtype(), args.get("x").shape.clone()))
+fn normalised(args: &Args, norm: Norm) -> Result<Typed> {
+    typed(norm, args.get("x").float_dtype(), args.get("x").shape.clone())
 }
 
-fn with_affine(args: &Args, norm: Norm, size: usize) -> Built {
+fn softmax(args: &Args) -> Result<Typed> {
+    normalised(args, Norm::Softmax { axis: args.axis(args.get("x").shape.len(), Some(-1))? })
+}
+
+/// The last axis of `x`, once `w` and `bias` are known to have its length.
+fn last_axis(args: &Args) -> Result<usize> {
+    let shape = &args.get("x").shape;
+    let axis = shape.len().checked_sub(1).ok_or_else(|| args.error("x", "must have at least one axis"))?;
+    check_affine(args, shape[axis]).map(|()| axis)
+}
+
+fn check_affine(args: &Args, size: usize) -> Result<()> {
     args.expect_shape("w", &[size])?;
-    args.expect_shape("bias", &[size])?;
-    built(args, norm)
+    args.expect_shape("bias", &[size])
 }
 
-fn over_last_axis(args: &Args, norm: Norm) -> Built {
-    with_affine(args, norm, *args.get("x").shape.last().ok_or_else(|| args.error("x", "must have at least one axis"))?)
+fn layer_norm(args: &Args) -> Result<Typed> {
+    normalised(args, Norm::Layer { axis: last_axis(args)?, eps: args.number("eps")?.unwrap_or(1e-5) })
 }
 
-fn group_norm(args: &Args) -> Built {
+fn rms_norm(args: &Args) -> Result<Typed> {
+    normalised(args, Norm::Rms { axis: last_axis(args)?, eps: args.number("eps")?.unwrap_or(1e-6) })
+}
+
+fn group_norm(args: &Args) -> Result<Typed> {
     let channels = *args.get("x").shape.get(1).ok_or_else(|| args.error("x", "must be [batch, channels, …]"))?;
     let groups = args.required("groups", args.count("groups", 1)?)?;
     if !channels.is_multiple_of(groups) {
         return Err(args.error("groups", format_args!("must divide the {channels} channels, and is {groups}")));
     }
-    with_affine(args, Norm::Group { groups, eps: args.number("eps")?.unwrap_or(1e-5) }, channels)
+    check_affine(args, channels)?;
+    normalised(args, Norm::Group { groups, eps: args.number("eps")?.unwrap_or(1e-5) })
 }
 
-impl Norm {
-    pub fn lower(self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        // The most values that a thread keeps in registers between its passes over a row.
+const SHAPE: &[usize] = &[3, 4, 264];
+
+fn softmax_cases(cases: &mut Cases) {
+    cases.sweep("", PLAIN, &[sample("x", SHAPE)]);
+    cases.sweep("axis: 0", &[DType::F32], &[sample("x", &[20001, 2])]);
+}
+
+impl Operation for Norm {
+    const DEFINITIONS: &'static [Definition] = &[
+        op("Softmax", &[X, attribute("axis"), DTYPE], softmax, softmax_cases),
+        op("LayerNorm", &[X, W, BIAS, attribute("eps"), DTYPE], layer_norm, |cases| {
+            cases.sweep("", PLAIN, &[sample("x", SHAPE), sample("w", &[264]), sample("bias", &[264])])
+        }),
+        op("RmsNorm", &[X, W, attribute("eps"), DTYPE], rms_norm, |cases| {
+            cases.sweep("", PLAIN, &[sample("x", SHAPE), sample("w", &[264])])
+        }),
+        op("GroupNorm", &[X, W, BIAS, attribute("groups"), attribute("eps"), DTYPE], group_norm, |cases| {
+            cases.sweep("groups: 2", PLAIN, &[sample("x", SHAPE), sample("w", &[4]), sample("bias", &[4])])
+        }),
+    ];
+
+    fn properties(&self) -> Properties<'_> {
+        let (affine, order) = match *self {
+            Self::Softmax { .. } => (Affine::None, Order::RowMajor),
+            Self::Layer { axis, .. } | Self::Rms { axis, .. } => (Affine::ScaleAndShift(axis), Order::RowMajor),
+            Self::Group { .. } => (Affine::ScaleAndShift(1), Order::Any),
+        };
+        Properties {
+            fusion: Fusion::Epilogue { load: FusedLoad::Always, affine },
+            order,
+            blocks: Blocks::Neither,
+            overwrites: None,
+            arithmetic: Scalar::Float,
+            accuracy: Accuracy::Rounded,
+        }
+    }
+
+    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
+        Vec::new()
+    }
+
+    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
+        None
+    }
+
+    fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
+        /// The most values that a thread keeps in registers between its passes over a row.
         const MOST_KEPT: usize = 64;
-        let (x, threads) = (task.get("x"), cx.threads());
-        let rank = x.layout.rank();
-        let along = |axis: usize| Space::new([], (0..rank).filter(|&other| other != axis), [axis]);
-        let (label, space) = match self {
-            Self::Softmax { axis } => ("softmax", along(axis)),
-            Self::Layer { .. } => ("layer_norm", along(rank - 1)),
-            Self::Rms { .. } => ("rms_norm", along(rank - 1)),
+        let (rank, threads) = (task.shape.len(), cx.caps.usual_threads());
+        let (label, space) = match *self {
+            Self::Softmax { axis } => ("softmax", Space::rows(rank, axis)),
+            Self::Layer { axis, .. } => ("layer_norm", Space::rows(rank, axis)),
+            Self::Rms { axis, .. } => ("rms_norm", Space::rows(rank, axis)),
             Self::Group { groups, .. } => {
                 let inner =
                     task.sink.output.layout.split(1, groups).memory_order().into_iter().filter(|&axis| axis > 1);
@@ -68,26 +115,22 @@ impl Norm {
         let output = task.sink.access(&space);
         let (rows, length) = (output.extent(1), output.extent(2));
         let width = output.width(2, task.sink.best_width().min(task.source.best_width()));
-        let chunks_each = if rows * length / width > cx.busy_threads() { 4 } else { 1 };
+        let chunks_each = if rows * length / width > cx.caps.busy_threads() { 4 } else { 1 };
         let lanes = power_of_two(length.div_ceil(width * chunks_each), threads);
         let chunks = length.div_ceil(width * lanes as usize);
 
         let mut kernel = Kernel::new(shader!("normalise.comp"), label, threads);
-        match self {
+        match *self {
             Self::Softmax { .. } => kernel.define("SOFTMAX", 1),
-            Self::Rms { eps } => kernel.float("EPS", eps),
-            Self::Layer { eps } | Self::Group { eps, .. } => kernel.float("EPS", eps).define("CENTRED", 1),
+            Self::Rms { eps, .. } => kernel.float("EPS", eps),
+            Self::Layer { eps, .. } | Self::Group { eps, .. } => kernel.float("EPS", eps).define("CENTRED", 1),
         };
         if chunks.next_power_of_two() * width.max(4) <= MOST_KEPT {
             kernel.define("KEPT_CHUNKS", chunks.next_power_of_two());
         }
         kernel.use_lanes(cx.caps, lanes).uint("ROWS", rows).uint("LENGTH", length).loop_rounds = 4 * chunks;
-        kernel.formula("load_x", &task.source, &space, Scalar::Float, 2, width).sink(
-            &task.sink,
-            &space,
-            Scalar::Float,
-            width,
-        );
+        kernel.formula("load_x", &task.source, &space, Scalar::Float, 2, width);
+        kernel.sink(&task.sink, &space, Scalar::Float, width);
         cx.launch(kernel, rows.div_ceil((threads / lanes) as usize))
     }
 }

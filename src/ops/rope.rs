@@ -1,8 +1,6 @@
 //! `Rope`: rotary position embedding.
 
-use super::{Args, Built, Op, OpDef, Task, op};
-use crate::error::Result;
-use crate::kernel::{Kernel, Lowering, Scalar, Space, shader};
+use super::prelude::*;
 use crate::tensor::Data;
 
 #[derive(Clone, Debug)]
@@ -11,9 +9,9 @@ pub struct Rope {
     pub is_interleaved: bool,
 }
 
-pub const OPS: &[OpDef] = &[op("Rope", &["x", "pos"], &["theta", "interleaved", "dtype"], rope)];
+const FIELDS: &[Field] = &[tensor("x"), tensor("pos"), attribute("theta"), attribute("interleaved"), DTYPE];
 
-fn rope(args: &Args) -> Built {
+fn rope(args: &Args) -> Result<Typed> {
     const MOST_DEPTH: usize = 1 << 16;
     let (x, theta) = (args.get("x"), args.number("theta")?.unwrap_or(10000.0));
     let &[.., tokens, depth] = &x.shape[..] else { return Err(args.error("x", "must be […, tokens, d]")) };
@@ -29,21 +27,44 @@ fn rope(args: &Args) -> Built {
         return Err(args.error("theta", "must be above 0"));
     }
     args.expect_shape("pos", &[tokens])?;
-    Ok((Op::Rope(Rope { theta, is_interleaved: args.flag("interleaved")? }), x.float_dtype(), x.shape.clone()))
+    typed(Rope { theta, is_interleaved: args.flag("interleaved")? }, x.float_dtype(), x.shape.clone())
 }
 
-impl Rope {
-    /// Each pair's turn per position as a 64-bit fraction, in two `I32` words. The planner adds it as `frequencies`.
-    pub fn frequencies(&self) -> Data {
-        let word = |theta, index: usize, depth: usize| {
-            let turns = libm::pow(theta, -2.0 * (index / 2) as f64 / depth as f64) / std::f64::consts::TAU;
-            let fraction = (turns.fract() * 2f64.powi(64)) as u64;
-            f64::from((fraction >> (32 * (index % 2))) as i32)
-        };
-        Data::Table { element: word, parameter: self.theta }
+fn cases(cases: &mut Cases) {
+    let positions = sample("pos", &[5]).indices(131_072);
+    cases.sweep("", PLAIN, &[sample("x", &[2, 3, 5, 16]), positions.clone()]);
+    cases.sweep("interleaved: true", FLOATS, &[sample("x", &[3, 5, 6]), positions]);
+}
+
+impl Operation for Rope {
+    const DEFINITIONS: &'static [Definition] = &[op("Rope", FIELDS, rope, cases)];
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            fusion: Fusion::EPILOGUE,
+            order: Order::RowMajor,
+            blocks: Blocks::Neither,
+            overwrites: None,
+            arithmetic: Scalar::Float,
+            accuracy: Accuracy::Rounded,
+        }
     }
 
-    pub fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
+    /// Adds each pair's turn per position as a 64-bit fraction, in two `I32` words.
+    fn prepare(&mut self, operands: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
+        let start = Start::Table(
+            DType::I32,
+            operands[0].1.shape.last().copied().unwrap_or(0),
+            Data::Turns { theta: self.theta },
+        );
+        vec![Preparation { role: "frequencies", start, steps: Vec::new() }]
+    }
+
+    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
+        None
+    }
+
+    fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let x = task.get("x");
         let rank = x.layout.rank();
         let (space, tokens, depth) =
@@ -55,13 +76,9 @@ impl Rope {
             .uint("PAIRS", depth / 2)
             .divisor("CHUNKS", depth / width)
             .divisor("TOKENS", tokens);
-        kernel.reader("load_position", &Space::new([], [], [0]).access(task.get("pos")), Scalar::Int, 2, 1);
-        kernel.reader("load_x", &space.access(x), Scalar::Float, 2, width).address(
-            "frequencies",
-            task.get("frequencies"),
-            false,
-        );
-        kernel.sink(&task.sink, &space, Scalar::Float, width);
-        cx.launch_threads(kernel, x.layout.len() / width)
+        kernel.reader("load_position", &Space::flat(1).access(task.get("pos")), Scalar::Int, 2, 1);
+        kernel.reader("load_x", &space.access(x), Scalar::Float, 2, width);
+        kernel.address("frequencies", task.get("frequencies"), false).sink(&task.sink, &space, Scalar::Float, width);
+        cx.launch_threads(kernel, task.len() / width)
     }
 }

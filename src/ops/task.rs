@@ -1,21 +1,24 @@
 //! What lowering is given: one node, with whatever the planner fused into it.
 
-use super::{Map, Op, Role};
+use super::definition::Role;
 use crate::error::{Result, unsupported};
-use crate::ir::Node;
-use crate::kernel::gemv::FoldedNorm;
-use crate::kernel::{Formula, Operand, Sink};
-use crate::tensor::DType;
+use crate::kernel::matvec::FusedNorm;
+use crate::kernel::{Choice, Formula, Operand, Sink};
 
 pub struct Task<'a> {
-    pub node: &'a Node,
+    /// Of the node's first result.
+    pub shape: &'a [usize],
     /// Its operands, but for numbers. The first only tells a shape if `source` computes it.
     pub inputs: Vec<(Role, Operand)>,
     /// The values of its first operand.
     pub source: Formula,
-    pub norm: Option<FoldedNorm>,
-    /// For an elementwise node this is all of the work.
+    pub norm: Option<FusedNorm>,
+    /// Where its first result goes. For an elementwise node this is all of the work.
     pub sink: Sink,
+    /// Where its other results go, by their numbers. One that nothing reads is left out.
+    pub later_results: Vec<(usize, Operand)>,
+    /// The kernel for its problem, if it has one and any fits the target.
+    pub choice: Option<Choice>,
 }
 
 impl Task<'_> {
@@ -25,21 +28,15 @@ impl Task<'_> {
 
     /// An operand that the op's definition requires.
     pub fn get(&self, role: Role) -> &Operand {
-        self.optional(role).expect("the schema checked that required operands are present")
+        self.optional(role).expect("the builder checked that required operands are present")
     }
 
-    /// Refuses block types wherever no kernel takes them.
-    pub(super) fn check_dtypes(&self) -> Result<()> {
-        let Node { kind, op, dtype, .. } = self.node;
-        let is_copy = matches!(op, Op::Map(Map::Cpy) | Op::Concat { .. } | Op::Store { .. });
-        let reads_blocks = is_copy || matches!(op, Op::Gather { .. } | Op::Product(_));
-        let quantised = |dtype: &DType| dtype.is_quantised();
-        if let Some(from) = self.inputs.iter().map(|input| input.1.dtype).find(quantised).filter(|_| !reads_blocks) {
-            return Err(unsupported!("{kind} cannot read {from}").help("Cpy it to a float type first"));
-        }
-        match dtype.is_quantised() && !is_copy {
-            true => Err(unsupported!("{kind} cannot write {dtype}").help("make a float tensor, and Cpy that")),
-            false => Ok(()),
-        }
+    /// The number of elements in the first result.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn chosen(&self) -> Result<Choice> {
+        self.choice.ok_or_else(|| unsupported!("no kernel for it fits the target"))
     }
 }

@@ -1,8 +1,8 @@
 //! Views: another shape or strides over the same storage, with no data moved.
 
-use super::{Args, Built, Op, OpDef, op};
-use crate::error::invalid;
-use crate::tensor::{DType, Layout, broadcast_shapes, checked_len};
+use super::Work;
+use super::prelude::*;
+use crate::tensor::{Layout, broadcast_shapes, checked_len};
 
 #[derive(Clone, Debug)]
 pub enum View {
@@ -12,15 +12,22 @@ pub enum View {
     Expand,
 }
 
-pub const OPS: &[OpDef] = &[
-    op("Reshape", &["x"], &["shape"], reshape),
-    op("Permute", &["x"], &["axes"], |args| {
-        permute(args, args.required("axes", args.axes(args.get("x").shape.len())?)?)
-    }),
-    op("Transpose", &["x"], &[], transpose),
-    op("Slice", &["x"], &["axis", "start", "end", "step"], slice),
-    op("Expand", &["x"], &["shape"], expand),
+pub const DEFINITIONS: &[Definition] = &[
+    op("Reshape", &[tensor("x"), attribute("shape")], reshape, |cases| sweep(cases, "shape: [6, -1]")),
+    op("Permute", &[tensor("x"), attribute("axes")], permute_as_listed, |cases| sweep(cases, "axes: [2, 0, 1]")),
+    op("Transpose", &[tensor("x")], transpose, |cases| sweep(cases, "")),
+    op(
+        "Slice",
+        &[tensor("x"), attribute("axis"), attribute("start"), attribute("end"), attribute("step")],
+        slice,
+        |cases| sweep(cases, "axis: 1, start: 1, step: 2"),
+    ),
+    op("Expand", &[tensor("x"), attribute("shape")], expand, |cases| sweep(cases, "shape: [2, 3, 5, 8]")),
 ];
+
+fn sweep(cases: &mut Cases, fields: &str) {
+    cases.sweep(fields, PLAIN, &[sample("x", &[3, 5, 8])]);
+}
 
 impl View {
     pub fn name(&self) -> &'static str {
@@ -30,6 +37,11 @@ impl View {
             Self::Slice { .. } => "Slice",
             Self::Expand => "Expand",
         }
+    }
+
+    /// Whether [`Self::apply`] always has a layout for it.
+    pub fn fits_any_strides(&self) -> bool {
+        !matches!(self, Self::Reshape)
     }
 
     /// The layout of this view of `source`, which has `shape`. Only a reshape can have none.
@@ -44,17 +56,17 @@ impl View {
 }
 
 /// The view, unless it is of a quantised tensor and does not `keep_blocks`.
-fn viewed(args: &Args, view: View, shape: Vec<usize>, keeps_blocks: bool) -> Built {
+fn viewed(args: &Args, view: View, shape: Vec<usize>, keeps_blocks: bool) -> Result<Typed> {
     match args.get("x").dtype {
         dtype if dtype.is_quantised() && !keeps_blocks => {
             let error = invalid!("this view would split a block: {dtype} stores {} values together", dtype.block_len());
             Err(error.help("keep whole blocks along the last axis, or Cpy to a float type first"))
         }
-        dtype => Ok((Op::View(view), dtype, shape)),
+        dtype => typed(Work::View(view), dtype, shape),
     }
 }
 
-fn reshape(args: &Args) -> Built {
+fn reshape(args: &Args) -> Result<Typed> {
     let (source, sizes) = (&args.get("x").shape, args.required("shape", args.integers("shape")?)?);
     let len: usize = source.iter().product();
     let open = sizes.iter().position(|&size| size == -1);
@@ -68,7 +80,11 @@ fn reshape(args: &Args) -> Built {
     viewed(args, View::Reshape, shape, true)
 }
 
-fn permute(args: &Args, axes: Vec<usize>) -> Built {
+fn permute_as_listed(args: &Args) -> Result<Typed> {
+    permute(args, args.required("axes", args.axes(args.get("x").shape.len())?)?)
+}
+
+fn permute(args: &Args, axes: Vec<usize>) -> Result<Typed> {
     let source = &args.get("x").shape;
     if axes.len() != source.len() {
         return Err(args.error("axes", format_args!("must list all {} axes of {source:?}", source.len())));
@@ -77,14 +93,14 @@ fn permute(args: &Args, axes: Vec<usize>) -> Built {
     viewed(args, View::Permute(axes), shape, keeps_last)
 }
 
-fn transpose(args: &Args) -> Built {
+fn transpose(args: &Args) -> Result<Typed> {
     match args.get("x").shape.len() {
         0 | 1 => Err(args.error("x", "must have at least two axes")),
         rank => permute(args, (0..rank - 2).chain([rank - 1, rank - 2]).collect()),
     }
 }
 
-fn slice(args: &Args) -> Built {
+fn slice(args: &Args) -> Result<Typed> {
     let x = args.get("x");
     let (axis, step) = (args.axis(x.shape.len(), None)?, args.count("step", 1)?.unwrap_or(1));
     let size = x.shape[axis] as i64;
@@ -94,7 +110,7 @@ fn slice(args: &Args) -> Built {
             Some(far) if far.abs() > size as f64 => (far.signum() as i64) * (size + 1),
             _ => args.integer(name)?.unwrap_or(default),
         };
-        crate::Result::Ok((if index < 0 { index + size } else { index }).clamp(0, size) as usize)
+        Result::Ok((if index < 0 { index + size } else { index }).clamp(0, size) as usize)
     };
     let (start, mut shape) = (bound("start", 0)?, x.shape.clone());
     shape[axis] = bound("end", size)?.saturating_sub(start).div_ceil(step);
@@ -102,7 +118,7 @@ fn slice(args: &Args) -> Built {
     viewed(args, View::Slice { axis, start, step }, shape, keeps_blocks)
 }
 
-fn expand(args: &Args) -> Built {
+fn expand(args: &Args) -> Result<Typed> {
     let (source, sizes) = (&args.get("x").shape, args.required("shape", args.integers("shape")?)?);
     // As in PyTorch, -1 keeps an axis as it is.
     let size = |(axis, &size): (usize, &i64)| match (axis + source.len()).checked_sub(sizes.len()) {

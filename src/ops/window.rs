@@ -1,8 +1,9 @@
 //! The geometry that convolutions and pools share, and the kernel that slides a window over each channel.
 
-use super::{Args, Task};
-use crate::error::{Result, invalid, unsupported};
-use crate::kernel::{Access, Kernel, Lowering, Scalar, Space};
+use super::prelude::*;
+use crate::kernel::Access;
+
+pub(super) const NCHW: &str = "[batch, channels, height, width]";
 
 /// Pairs are [height, width].
 #[derive(Clone, Copy, Debug)]
@@ -111,7 +112,7 @@ impl Window {
         scalar: Scalar,
         declare: impl FnOnce(&mut Kernel, usize),
     ) -> Result<()> {
-        let (input, shape) = (&task.get("x").shape()[2..], task.node.shape());
+        let (input, shape) = (&task.get("x").shape()[2..], task.shape);
         Self::check_sides(&[input, &shape[2..]].concat())?;
         let output = task.sink.access(&Self::by_pixel());
         let is_channels_last = output.is_dense(2) || x.is_dense(2);

@@ -5,8 +5,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rangemap::RangeSet;
+
 use super::Step;
-use super::storage::{Buffer, Home, owner};
+use super::storage::{Buffer, Placement, owner};
 use crate::kernel::Region;
 
 /// An allocation: an arena, or the buffer of an input, state or constant.
@@ -18,31 +20,25 @@ pub(super) enum Allocation {
 
 /// The bytes that `region` really is.
 pub(super) fn locate(buffers: &[Buffer], region: &Region) -> (Allocation, Range<u64>) {
-    match buffers[region.buffer.0].home {
-        Home::Arena { arena, offset } => {
+    match buffers[region.buffer.0].placement {
+        Placement::Arena { arena, offset } => {
             (Allocation::Arena(arena), offset + region.bytes.start..offset + region.bytes.end)
         }
         _ => (Allocation::Own(owner(buffers, region.buffer).0), region.bytes.clone()),
     }
 }
 
-/// A set of bytes, as disjoint ranges: from where each starts to where it ends.
+/// A set of bytes.
 #[derive(Default)]
-struct Bytes(BTreeMap<(Allocation, u64), u64>);
+struct Bytes(BTreeMap<Allocation, RangeSet<u64>>);
 
 impl Bytes {
-    /// The last of its ranges that overlaps `bytes`.
-    fn overlap(&self, (allocation, bytes): &(Allocation, Range<u64>)) -> Option<Range<u64>> {
-        let (&(_, start), &end) = self.0.range((*allocation, 0)..(*allocation, bytes.end)).next_back()?;
-        (end > bytes.start).then_some(start..end)
+    fn overlaps(&self, (allocation, bytes): &(Allocation, Range<u64>)) -> bool {
+        self.0.get(allocation).is_some_and(|set| set.overlaps(bytes))
     }
 
-    fn insert(&mut self, mut added: (Allocation, Range<u64>)) {
-        while let Some(other) = self.overlap(&added) {
-            self.0.remove(&(added.0, other.start));
-            added.1 = added.1.start.min(other.start)..added.1.end.max(other.end);
-        }
-        self.0.insert((added.0, added.1.start), added.1.end);
+    fn insert(&mut self, (allocation, bytes): (Allocation, Range<u64>)) {
+        self.0.entry(allocation).or_default().insert(bytes);
     }
 }
 
@@ -56,8 +52,8 @@ pub fn place(steps: &mut [Step], buffers: &[Buffer]) {
                 .map(|region| locate(buffers, region))
                 .collect::<Vec<_>>()
         });
-        step.follows_barrier = reads.iter().chain(&writes).any(|bytes| written.overlap(bytes).is_some())
-            || writes.iter().any(|bytes| read.overlap(bytes).is_some());
+        step.follows_barrier = reads.iter().chain(&writes).any(|bytes| written.overlaps(bytes))
+            || writes.iter().any(|bytes| read.overlaps(bytes));
         if step.follows_barrier {
             (read, written) = Default::default();
         }

@@ -7,21 +7,22 @@
 use std::collections::HashMap;
 
 use super::Folded;
-use super::pack::padded;
 use crate::ir::{Ir, Node, NodeId, Rule};
-use crate::kernel::gemm::has_matrix_tile;
-use crate::kernel::{Lowering, check_size};
-use crate::ops::{Op, View};
-use crate::target::Target;
+use crate::kernel::check_size;
+use crate::kernel::tiles::Arithmetic;
+use crate::ops::Order;
+use crate::ops::view::View;
+use crate::target::{Caps, Target};
 use crate::tensor::DType;
 
 pub fn insert(ir: &Ir, target: &Target, folded: &mut Vec<Folded>) -> Ir {
     let folds = target.fuses && target.caps.direct_operands;
-    let cx = Lowering::new(target, 0);
     let (mut copies, mut aligned) = (HashMap::new(), HashMap::new());
     ir.rewrite(|new, _, mut node| {
-        let operands = if matches!(node.op, Op::Product(_)) { 0..2 } else { 0..0 };
-        for index in operands {
+        if node.op().is_none_or(|op| op.properties().order != Order::Matrices) {
+            return new.push(node);
+        }
+        for index in 0..2 {
             let mut id = node.inputs[index].1;
             if let Some(copy) = *copies.entry(id).or_insert_with(|| copy_for_matmul(new, id, folds)) {
                 match folds && is_readable(&new[id]) {
@@ -30,7 +31,7 @@ pub fn insert(ir: &Ir, target: &Target, folded: &mut Vec<Folded>) -> Ir {
                 }
             }
             if folds {
-                id = *aligned.entry(id).or_insert_with(|| align(new, id, &cx));
+                id = *aligned.entry(id).or_insert_with(|| align(new, id, &target.caps));
             }
             node.inputs[index].1 = id;
         }
@@ -63,26 +64,33 @@ fn dense_axis(operand: &Node) -> Option<usize> {
 
 /// Whether tiles of `operand` can be read in place at little cost. A small one can, however it lies.
 fn is_readable(operand: &Node) -> bool {
-    operand.layout.len() <= 1 << 14 || operand.layout.is_contiguous() || dense_axis(operand).is_some()
+    /// So many elements stay in the cache, in whatever order they are read.
+    const SMALL: usize = 1 << 14;
+    operand.layout.len() <= SMALL || operand.layout.is_contiguous() || dense_axis(operand).is_some()
 }
 
 /// `id`, or a view of a copy whose lines start on 16-byte boundaries, where matrix units would otherwise starve.
-fn align(ir: &mut Ir, id: NodeId, cx: &Lowering) -> NodeId {
+fn align(ir: &mut Ir, id: NodeId, caps: &Caps) -> NodeId {
+    /// A smaller operand is multiplied in less time than a copy takes to launch.
     const LARGE: usize = 1 << 18;
+    /// Lines are padded to a whole step of a tile, which would more than double a shorter one.
+    const LINE: usize = 64;
     const REASON: &str = "matmul input that is non-contiguous in the aligned 16 bytes that matrix units load";
     let (Node { layout, dtype, .. }, Some(axis)) = (ir[id].clone(), dense_axis(&ir[id])) else { return id };
     let steps =
         (0..layout.rank()).filter(|&other| other != axis && layout.shape[other] > 1).map(|other| layout.strides[other]);
     let is_aligned = steps.chain([layout.offset]).all(|step| step.is_multiple_of(8));
     let (length, len) = (layout.shape[axis], layout.len());
-    let is_worthwhile = (LARGE..=layout.extent()).contains(&len) && length >= 64 && has_matrix_tile(cx, dtype);
-    if is_aligned || !is_worthwhile || check_size(cx.caps, dtype, len / length * length.next_multiple_of(64)).is_err() {
+    let is_worthwhile = (LARGE..=layout.extent()).contains(&len)
+        && length >= LINE
+        && Arithmetic::best_for(caps, dtype) != Arithmetic::F32;
+    if is_aligned || !is_worthwhile || check_size(caps, dtype, len / length * length.next_multiple_of(LINE)).is_err() {
         return id;
     }
     let (last, mut order) = (layout.rank() - 1, Vec::from_iter(0..layout.rank()));
     order.swap(axis, last);
     let lines = ir.permute(id, &order);
-    let wide = padded(ir, lines, &[length.next_multiple_of(64)], ":aligned", REASON);
+    let wide = ir.pack(lines, &[length.next_multiple_of(LINE)], ":aligned", REASON);
     let shape = ir[lines].shape().to_vec();
     let trimmed = ir.view(wide, View::Slice { axis: last, start: 0, step: 1 }, &shape);
     ir.permute(trimmed, &order)

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 
-use super::print::{distinct, without_rounds};
+use super::print::distinct;
 use super::{Folded, Plan, Step};
 use crate::kernel::BufferId;
 use crate::text::printable;
@@ -16,6 +16,16 @@ use crate::text::printable;
 fn label(lines: &[String]) -> String {
     let escape = |line: &String| printable(line).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
     lines.iter().map(escape).collect::<Vec<_>>().join("\\n")
+}
+
+/// `path` with `[*]` in place of each round's number.
+fn without_rounds(path: &str) -> String {
+    let mut parts = path.split('[');
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |path, part| match part.split_once(']') {
+        Some((round, rest)) if round.parse::<usize>().is_ok() => format!("{path}[*]{rest}"),
+        _ => format!("{path}[{part}"),
+    })
 }
 
 /// For each of `steps`, the first that does the same in another round.
@@ -79,7 +89,7 @@ impl Plan {
         for id in sources {
             let buffer = &self.buffers[id.0];
             let form = buffer.form.iter().map(|(dtype, shape)| format!("{dtype} {shape:?}"));
-            let text = label(&Vec::from_iter([buffer.name.clone()].into_iter().chain(form)));
+            let text = label(&Vec::from_iter([buffer.name.to_string()].into_iter().chain(form)));
             dot += &format!("  source{} [label=\"{text}\", shape=ellipse];\n", id.0);
         }
         dot + &String::from_iter(edges) + "}\n"

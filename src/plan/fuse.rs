@@ -1,168 +1,128 @@
-//! Decides which nodes run inside another's kernel.
-//!
-//! A group ends in a *root*, whose value is stored. Elementwise nodes join the group that all their
-//! readers are in, and one other node may join as its *anchor*, whose kernel then runs the rest as
-//! an epilogue. A group with no anchor may in turn become the load of a reduction, norm or matvec.
+//! Forms the [`Groups`]. Elementwise nodes join the group that all their readers are in, and one other node may join
+//! as its anchor. Once kernels are chosen, a group with no anchor may in turn become the load of its one reader.
 
 use std::collections::HashSet;
 
-use super::Folded;
+use super::groups::Groups;
+use super::rules::norm_in_matvec;
 use crate::ir::{Ir, Node, NodeId, Rule};
-use crate::ops::{Map, Norm, Op, Product, View, is_matvec};
-use crate::target::Target;
+use crate::ops::view::View;
+use crate::ops::{FusedLoad, Fusion, Work};
 
 /// Keeps a kernel's parameters, registers and compile time small.
 const MOST_NODES: usize = 24;
 
-/// Where a node's work is done.
-#[derive(Clone, Copy, Debug)]
-struct Place {
-    root: NodeId,
-    /// The root, or a view within the group: nodes under a view are indexed in another way.
-    scope: NodeId,
-}
-
-pub struct Groups {
-    /// For each node, whether it runs inside the kernel of a later one and has no storage.
-    pub is_inlined: Vec<bool>,
-    /// For each root, the node whose kernel runs the group, if that is not the root.
-    pub anchors: Vec<Option<NodeId>>,
-}
-
-struct Fuser<'a> {
+pub struct Fuser<'a> {
     ir: &'a Ir,
     is_output: Vec<bool>,
-    /// The states that a `Store` overwrites.
     overwritten: HashSet<NodeId>,
-    places: Vec<Place>,
-    sizes: Vec<usize>,
-    groups: Groups,
+    /// For each node, its root, or the view within its group that it lies under: such nodes are indexed in another way.
+    scopes: Vec<NodeId>,
 }
 
-pub fn group(ir: &Ir, target: &Target, folded: &mut Vec<Folded>) -> Groups {
-    let groups = Groups { is_inlined: vec![false; ir.len()], anchors: vec![None; ir.len()] };
-    if !target.fuses {
-        return groups;
+impl<'a> Fuser<'a> {
+    pub fn new(ir: &'a Ir) -> Self {
+        let overwritten = ir.nodes().filter_map(|(_, node)| node.overwritten()).collect();
+        Self { ir, is_output: ir.output_flags(), overwritten, scopes: ir.dag.node_indices().collect() }
     }
-    let places = ir.nodes().map(|(id, _)| Place { root: id, scope: id }).collect();
-    let overwritten = ir.nodes().filter_map(|(_, node)| node.input("into")).collect();
-    let mut fuser = Fuser { ir, is_output: ir.output_flags(), overwritten, places, sizes: vec![1; ir.len()], groups };
-    ir.nodes().rev().for_each(|(id, _)| fuser.join_readers(id));
-    ir.nodes().rev().for_each(|(id, _)| fuser.join_load(id));
 
-    let Fuser { groups, mut places, .. } = fuser;
-    for (id, _) in ir.nodes().rev() {
-        places[id.index()].root = places[places[id.index()].root.index()].root;
+    pub fn fuse_epilogues(&mut self, groups: &mut Groups) {
+        self.ir.nodes().rev().for_each(|(id, _)| self.join_readers(groups, id));
     }
-    for (id, node) in ir.nodes().filter(|(_, node)| node.is_computed()) {
-        let root = places[id.index()].root;
-        let anchor = groups.anchors[root.index()].unwrap_or(root);
-        if anchor != id {
-            folded.push(Folded::new(node, &ir[anchor].name));
-        }
-    }
-    groups
-}
 
-impl Fuser<'_> {
+    pub fn fuse_loads(&self, groups: &mut Groups) {
+        self.ir.nodes().rev().for_each(|(id, _)| self.join_load(groups, id));
+    }
+
     /// Whether `id` may run at another time than its own, and leave its value unstored.
     fn can_move(&self, id: NodeId) -> bool {
         let node = &self.ir[id];
         let reads_old_state = node.inputs.iter().any(|input| self.overwritten.contains(&self.ir[input.1].base));
-        !self.is_output[id.index()] && !reads_old_state && self.is_fusable(node) && !matches!(node.op, Op::Store { .. })
+        !self.is_output[id.index()] && !reads_old_state && !node.dtype.is_quantised() && self.is_fusable(node)
     }
 
-    /// A matmul's copy stays in sight, and block types go only where lowering has checked them.
+    /// A matmul's copy stays in sight, and so does a node that lowering must refuse for the blocks that it reads.
     fn is_fusable(&self, node: &Node) -> bool {
-        let reads_blocks = node.inputs.iter().any(|input| self.ir[input.1].dtype.is_quantised());
-        let is_checked = !reads_blocks || matches!(node.op, Op::Map(Map::Cpy) | Op::Product(_) | Op::Gather { .. });
-        is_checked && !node.was_inserted_by(Rule::Matmul)
+        self.ir.unreadable_blocks(node).is_none() && !node.was_inserted_by(Rule::Matmul)
     }
 
     /// Whether `reader` takes `id` into a formula wherever it reads it.
-    fn takes_formula(&self, reader: NodeId, id: NodeId) -> bool {
+    fn takes_formula(&self, groups: &Groups, reader: NodeId, id: NodeId) -> bool {
         let node = &self.ir[reader];
         let mut roles = node.inputs.iter().filter(|input| input.1 == id).map(|input| input.0);
-        let takes = match node.op {
-            Op::Map(_) => roles.all(|role| node.op.vector_axis(role, 2).is_none()),
-            Op::Store { .. } => roles.all(|role| role == "x"),
-            Op::View(_) => self.groups.is_inlined[reader.index()],
-            _ => false,
+        let takes = match node.fusion() {
+            Some(Fusion::Elementwise(map)) => roles.all(|role| map.vector_axis(role).is_none()),
+            Some(Fusion::Placement) => roles.all(|role| role == node.inputs[0].0),
+            _ => node.view().is_some() && groups.is_inlined[reader.index()],
         };
-        // Asked last, as it looks at every input, and a Concat may have thousands.
+        // Asked last, as it looks at every input, and a node may have thousands.
         takes && self.is_fusable(node)
     }
 
-    /// The place of all the readers of `id`, if they have one and can take it in.
-    fn common_place(&self, id: NodeId) -> Option<Place> {
-        let inner = |reader: NodeId| match self.ir[reader].op {
-            Op::View(_) => Place { scope: reader, ..self.places[reader.index()] },
-            _ => self.places[reader.index()],
-        };
-        let place = inner(self.ir.readers(id).next()?);
+    /// The root and the scope of all the readers of `id`, if they have one and can take it in.
+    fn common_place(&self, groups: &Groups, id: NodeId) -> Option<(NodeId, NodeId)> {
+        let scope_under =
+            |reader: NodeId| if self.ir[reader].view().is_some() { reader } else { self.scopes[reader.index()] };
+        let first = self.ir.readers(id).next()?;
+        let (root, scope) = (groups.roots[first.index()], scope_under(first));
         let agree =
-            self.ir.readers(id).all(|reader| inner(reader).scope == place.scope && self.takes_formula(reader, id));
-        let is_same_time = self.ir[id].is_constant == self.ir[place.root].is_constant;
-        (agree && is_same_time && self.sizes[place.root.index()] < MOST_NODES).then_some(place)
+            self.ir.readers(id).all(|reader| scope_under(reader) == scope && self.takes_formula(groups, reader, id));
+        let is_same_time = self.ir[id].is_constant == self.ir[root].is_constant;
+        (agree && is_same_time && groups.sizes[root.index()] < MOST_NODES).then_some((root, scope))
     }
 
-    fn join_readers(&mut self, id: NodeId) {
+    fn join_readers(&mut self, groups: &mut Groups, id: NodeId) {
         let node = &self.ir[id];
-        let Some(place) = self.common_place(id).filter(|_| self.can_move(id) && !node.dtype.is_quantised()) else {
-            return;
-        };
-        let root = &self.ir[place.root];
-        match &node.op {
-            Op::Map(_) => {}
-            Op::View(view) if self.can_see_through(node, view) => {}
-            Op::Source(_) | Op::View(_) | Op::Concat { .. } => return,
-            _ => {
-                let written = if matches!(root.op, Op::Store { .. }) { &self.ir[root.first()] } else { root };
-                let is_free = self.groups.anchors[place.root.index()].is_none() && !root.dtype.is_quantised();
-                if !is_free || place.scope != place.root || node.shape() != written.shape() {
-                    return;
-                }
-                self.groups.anchors[place.root.index()] = Some(id);
+        let Some((root, scope)) = self.common_place(groups, id).filter(|_| self.can_move(id)) else { return };
+        match (&node.work, node.fusion()) {
+            (Work::View(view), _) if self.can_see_through(node, view) => {}
+            (_, Some(Fusion::Elementwise(_))) => {}
+            (_, Some(Fusion::Epilogue { .. })) if scope == root && self.can_anchor(groups, node, root) => {
+                groups.anchors[root.index()] = Some(id);
             }
+            _ => return,
         }
-        self.inline(id, place, 1);
+        groups.inline(id, root);
+        self.scopes[id.index()] = scope;
+    }
+
+    /// Whether the group that ends in `root` can be the epilogue of `node`: each result must make one of its values.
+    fn can_anchor(&self, groups: &Groups, node: &Node, root: NodeId) -> bool {
+        let is_placement = matches!(self.ir[root].fusion(), Some(Fusion::Placement));
+        let written = if is_placement { self.ir[root].first() } else { root };
+        groups.anchors[root.index()].is_none()
+            && !self.ir[root].dtype.is_quantised()
+            && node.shape() == self.ir[written].shape()
     }
 
     /// Whether a view can be applied to the operands of the elementwise work beneath it.
     fn can_see_through(&self, node: &Node, view: &View) -> bool {
         let source = &self.ir[node.first()];
-        let long_axes = |node: &Node| node.shape().iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
-        matches!(source.op, Op::Map(_) | Op::View(_))
-            && (!matches!(view, View::Reshape) || long_axes(node) == long_axes(source))
+        let long_axes = |node: &Node| Vec::from_iter(node.shape().iter().copied().filter(|&size| size != 1));
+        let fits_any_strides = view.fits_any_strides() || long_axes(node) == long_axes(source);
+        fits_any_strides && (source.view().is_some() || matches!(source.fusion(), Some(Fusion::Elementwise(_))))
     }
 
     /// Makes the group that ends in `id` part of how its one reader loads it.
-    fn join_load(&mut self, id: NodeId) {
+    fn join_load(&self, groups: &mut Groups, id: NodeId) {
         let node = &self.ir[id];
-        let is_alone = !self.groups.is_inlined[id.index()] && self.groups.anchors[id.index()].is_none();
-        let Some(reader) =
-            self.ir.sole_reader(id).filter(|_| is_alone && self.can_move(id) && !node.dtype.is_quantised())
-        else {
-            return;
-        };
+        let is_alone = !groups.is_inlined[id.index()] && groups.anchors[id.index()].is_none();
+        let Some(reader) = self.ir.sole_reader(id).filter(|_| is_alone && self.can_move(id)) else { return };
         let into = &self.ir[reader];
+        let Some(Fusion::Epilogue { load, .. }) = into.fusion() else { return };
         if into.first() != id || into.is_constant != node.is_constant {
             return;
         }
-        let into_matvec = matches!(into.op, Op::Product(Product::Linear)) && is_matvec(node.dtype, node.shape());
-        let fits = match node.op {
-            Op::Map(_) => into_matvec || matches!(into.op, Op::Reduce(_) | Op::Norm(_)),
-            Op::Norm(Norm::Rms { .. }) => into_matvec,
-            _ => false,
+        let choice = groups.choices[reader.index()].as_ref().map(|chosen| chosen.choice);
+        let kernel = choice.filter(|_| load == FusedLoad::IfItsKernelCan && node.dtype.is_float());
+        let fits = match node.fusion() {
+            Some(Fusion::Elementwise(_)) => {
+                load == FusedLoad::Always || kernel.is_some_and(|kernel| kernel.takes_fused_load())
+            }
+            _ => norm_in_matvec::eps(node).is_some() && kernel.is_some_and(|kernel| kernel.takes_fused_norm()),
         };
         if fits {
-            self.inline(id, Place { root: self.places[reader.index()].root, scope: id }, self.sizes[id.index()]);
+            groups.inline(id, groups.roots[reader.index()]);
         }
-    }
-
-    fn inline(&mut self, id: NodeId, place: Place, size: usize) {
-        self.groups.is_inlined[id.index()] = true;
-        self.places[id.index()] = place;
-        self.sizes[place.root.index()] += size;
     }
 }

@@ -4,18 +4,19 @@
 //! converted. Attention is stored the way the `Permute` after it wants, which saves a copy.
 
 use crate::ir::{Ir, Node, NodeId, Rule};
-use crate::ops::{Norm, Op, View};
+use crate::ops::Order;
+use crate::ops::view::View;
 use crate::tensor::Layout;
 
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
+fn order(node: &Node) -> Order {
+    node.op().map_or(Order::RowMajor, |op| op.properties().order)
+}
+
 /// Whether `node` is an image that its kernel can store in any order.
 fn is_flexible(node: &Node) -> bool {
-    let can_reorder = match &node.op {
-        Op::Map(_) | Op::Conv(_) | Op::Pool(_) | Op::Resize(_) | Op::Pad(_) | Op::Concat { .. } => true,
-        Op::Norm(norm) => matches!(norm, Norm::Group { .. }),
-        _ => false,
-    };
+    let can_reorder = matches!(order(node), Order::Any | Order::ChannelsLast);
     can_reorder && node.shape().len() == 4 && !node.is_constant && !node.dtype.is_quantised()
 }
 
@@ -24,9 +25,9 @@ pub fn choose(ir: &Ir) -> Ir {
     let (mut feeds_conv, mut feeds_other) = (vec![false; ir.len()], ir.output_flags());
     for (id, node) in ir.nodes().rev() {
         for (place, &(_, input)) in node.inputs.iter().enumerate() {
-            let (conv, other) = match node.op {
-                Op::Conv(_) => (place == 0, place != 0),
-                Op::Reduce(_) => (false, false),
+            let (conv, other) = match order(node) {
+                Order::ChannelsLast => (place == 0, place != 0),
+                Order::ReadsAny => (false, false),
                 _ if is_flexible(node) => (feeds_conv[id.index()], feeds_other[id.index()]),
                 _ => (false, true),
             };
@@ -40,12 +41,12 @@ pub fn choose(ir: &Ir) -> Ir {
         let index = id.index();
         if is_flexible(&node) {
             follows_conv[index] =
-                matches!(node.op, Op::Conv(_)) || ir[id].inputs.iter().any(|input| follows_conv[input.1.index()]);
+                order(&node) == Order::ChannelsLast || ir[id].inputs.iter().any(|input| follows_conv[input.1.index()]);
             if feeds_conv[index] || (follows_conv[index] && !feeds_other[index]) {
                 node.layout = Layout::ordered(node.shape(), &CHANNELS_LAST);
             }
         }
-        if let (Op::Attention(_), Some(axes), false) = (&node.op, permuted_next(ir, id), is_output[index]) {
+        if let (Order::DenseRows, Some(axes), false) = (order(&node), permuted_next(ir, id), is_output[index]) {
             node.layout = Layout::ordered(node.shape(), axes);
         }
         // Whether a reshape needs its copy depends on these choices; `push` makes it again if so.
@@ -55,8 +56,8 @@ pub fn choose(ir: &Ir) -> Ir {
 
 /// The axes of the `Permute` that alone reads `id`, if it leaves the last axis where it is.
 fn permuted_next(ir: &Ir, id: NodeId) -> Option<&[usize]> {
-    match &ir[ir.sole_reader(id)?].op {
-        Op::View(View::Permute(axes)) if axes.last() == axes.iter().max() => Some(axes),
+    match ir[ir.sole_reader(id)?].view()? {
+        View::Permute(axes) if axes.last() == axes.iter().max() => Some(axes),
         _ => None,
     }
 }

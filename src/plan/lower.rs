@@ -2,104 +2,140 @@
 //! Work on constants alone becomes load steps.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use super::fuse::Groups;
-use super::storage::{self, Buffer, Home};
+use super::groups::Groups;
+use super::storage::{self, Buffer, Placement};
 use super::{Fate, Plan, Port, Step, tasks};
-use crate::error::{Error, Result, unsupported};
-use crate::ir::{Ir, NodeId};
-use crate::kernel::{Extra, Lowering, check_len, check_size};
-use crate::target::Target;
+use crate::error::{Error, ErrorKind, Result, unsupported};
+use crate::ir::{Ir, Node, NodeId};
+use crate::kernel::{Extra, Lowering, Program, check_len, check_size};
+use crate::ops::{Blocks, Op};
+use crate::target::Caps;
 use crate::text;
 
-pub fn lower(ir: &Ir, groups: &Groups, target: &Target) -> Result<Plan> {
-    let mut plan = Plan::new(target, storage::buffers(ir, &groups.is_inlined));
-    let (mut refusals, mut programs) = (Vec::new(), HashSet::new());
+struct Lowerer<'a> {
+    ir: &'a Ir,
+    groups: &'a Groups,
+    caps: &'a Caps,
+    plan: Plan,
+    /// Equal programs are shared, which keeps a plan of many like layers small.
+    programs: HashSet<Arc<Program>>,
+}
+
+pub fn lower(ir: &Ir, groups: &Groups, caps: &Caps) -> Result<Plan> {
+    let plan = Plan::new(&caps.name, storage::buffers(ir, &groups.is_inlined));
+    let (mut lowerer, mut refusals) = (Lowerer { ir, groups, caps, plan, programs: HashSet::new() }, Vec::new());
     // Lowering's arithmetic relies on sizes that have been checked, so it skips whatever reads one that failed.
     let mut is_oversized = vec![false; ir.len()];
     for (id, node) in ir.nodes() {
-        let refuse = |error: Error, culprit: NodeId| {
-            let node = &ir[culprit];
-            let why = node
-                .inserted
-                .iter()
-                .fold(error, |error, inserted| error.note(format!("the planner inserted it: {}", inserted.reason)));
-            ir.note_operands(why, &node.inputs).at(node.span).context(format_args!("{} {:?}", node.kind, node.name))
-        };
-        let is_stored = !matches!(plan.buffers[id.index()].home, Home::Nowhere);
+        let is_stored = !matches!(lowerer.plan.buffers[id.index()].placement, Placement::Nowhere);
         let reads_oversized = node.inputs.iter().any(|input| is_oversized[input.1.index()]);
         // What has no storage can be of any size in bytes, but is still indexed.
-        let size = if is_stored {
-            check_size(&target.caps, node.dtype, node.layout.len())
-        } else {
-            check_len(node.layout.len())
-        };
+        let size =
+            if is_stored { check_size(caps, node.dtype, node.layout.len()) } else { check_len(node.layout.len()) };
         is_oversized[id.index()] = size.is_err() || (reads_oversized && !is_stored);
         if let Err(error) = size {
-            refusals.push(refuse(error.note(format!("it is {} {:?}", node.dtype, node.shape())), id));
-            continue;
-        }
-        if !is_stored || !node.is_computed() || reads_oversized {
-            continue;
-        }
-
-        let mut cx = Lowering::new(target, plan.buffers.len());
-        let task = tasks::task(ir, groups, id, &mut cx);
-        if let Err(error) = task.node.op.lower(&mut cx, &task) {
-            refusals.push(refuse(error, groups.anchors[id.index()].unwrap_or(id)));
-            continue;
-        }
-        plan.buffers.extend(cx.extras.into_iter().map(|extra| {
-            let (bytes, home) = match extra {
-                Extra::Status(error) => (4, Home::Status(error)),
-                Extra::Scratch { bytes } if node.is_constant => (bytes, Home::LoadScratch),
-                Extra::Scratch { bytes } => (bytes, Home::Arena { arena: 0, offset: 0 }),
-            };
-            Buffer { name: format!("{}:scratch", task.node.name), form: None, bytes, home }
-        }));
-        for mut dispatch in cx.dispatches {
-            // Equal programs are shared, which keeps a plan of many like layers small.
-            programs.insert(dispatch.program.clone());
-            dispatch.program = programs.get(&dispatch.program).cloned().unwrap_or(dispatch.program);
-            if node.is_constant { &mut plan.load_steps } else { &mut plan.steps }.push(Step {
-                node: task.node.name.clone(),
-                op: task.node.kind,
-                inserted: task.node.inserted.as_ref().map(|inserted| inserted.reason.clone()),
-                result: format!("{} {:?}", task.node.dtype, task.node.shape()),
-                dispatch,
-                follows_barrier: false,
-            });
+            refusals.push(refusal(ir, node, error.note(format!("it is {} {:?}", node.dtype, node.shape()))));
+        } else if is_stored && !reads_oversized {
+            refusals.extend(lowerer.group(id).err().map(|error| refusal(ir, &ir[groups.anchor(id)], error)));
         }
     }
     if !refusals.is_empty() {
         let count = text::counted(refusals.len(), "node");
-        return Err(unsupported!("{count} cannot run on the target {}", target.name()).caused_by(refusals));
+        return Err(unsupported!("{count} cannot run on the target {}", caps.name).caused_by(refusals));
+    }
+    Ok(lowerer.finish())
+}
+
+fn refusal(ir: &Ir, node: &Node, mut error: Error) -> Error {
+    if let Some(inserted) = &node.inserted {
+        error = error.note(format!("the planner inserted it: {}", inserted.reason));
+    }
+    node.blame(ir.note_operands(error, &node.inputs))
+}
+
+/// Refuses block types wherever no kernel takes them.
+fn check_blocks(ir: &Ir, node: &Node, op: &Op) -> Result<()> {
+    if let Some(dtype) = ir.unreadable_blocks(node) {
+        return Err(unsupported!("{} cannot read {dtype}", node.kind).help("Cpy it to a float type first"));
+    }
+    if node.dtype.is_quantised() && op.properties().blocks != Blocks::ReadsAndWrites {
+        return Err(unsupported!("{} cannot write {}", node.kind, node.dtype).help("make a float tensor, and Cpy that"));
+    }
+    Ok(())
+}
+
+impl Lowerer<'_> {
+    /// Adds the steps of the group that ends in `root`, if it has any work.
+    fn group(&mut self, root: NodeId) -> Result<()> {
+        let (ir, anchor) = (self.ir, self.groups.anchor(root));
+        let (node, is_at_load) = (&ir[anchor], ir[root].is_constant);
+        let Some(op) = node.op() else { return Ok(()) };
+        check_blocks(ir, node, op)?;
+        let mut cx = Lowering::new(self.caps, self.plan.buffers.len());
+        let task = tasks::task(ir, self.groups, root, &mut cx);
+        // The task's own status words are about where the root is written.
+        let extras_of_root = cx.extras.len();
+        if task.sink.output.layout.len() > 0 || task.later_results.iter().any(|result| result.1.layout.len() > 0) {
+            op.lower(&mut cx, &task)?;
+        }
+
+        for (index, extra) in cx.extras.into_iter().enumerate() {
+            let (bytes, placement) = match extra {
+                Extra::Status(message) => {
+                    let culprit = if index < extras_of_root { &ir[root] } else { node };
+                    let error = Error::new(ErrorKind::Failed, format!("node {:?}: {message}", culprit.name));
+                    (4, Placement::Status(culprit.origin.locate(error)))
+                }
+                Extra::Scratch { bytes } if is_at_load => (bytes, Placement::LoadScratch),
+                Extra::Scratch { bytes } => (bytes, Placement::Arena { arena: 0, offset: 0 }),
+            };
+            self.plan.buffers.push(Buffer {
+                name: format!("{}:scratch", node.name).into(),
+                form: None,
+                bytes,
+                placement,
+            });
+        }
+        for mut dispatch in cx.dispatches {
+            match self.programs.get(&dispatch.program) {
+                Some(equal) => dispatch.program = equal.clone(),
+                None => drop(self.programs.insert(dispatch.program.clone())),
+            }
+            let step = Step::new(node, dispatch, self.groups.choices[anchor.index()].clone());
+            if is_at_load { &mut self.plan.load_steps } else { &mut self.plan.steps }.push(step);
+        }
+        Ok(())
     }
 
-    let port = |name: &str, id: NodeId| {
-        let operand = tasks::operand(ir, id);
-        let offset_bytes = if operand.layout.len() == 0 { 0 } else { operand.dtype.bytes(operand.layout.offset) };
-        Port {
-            name: name.to_owned(),
-            dtype: operand.dtype,
-            shape: operand.layout.shape,
-            buffer: operand.buffer,
-            offset_bytes,
+    fn finish(self) -> Plan {
+        let Self { ir, groups, mut plan, .. } = self;
+        let port = |name: &str, id: NodeId| {
+            let operand = tasks::operand(ir, id);
+            let offset_bytes = if operand.layout.len() == 0 { 0 } else { operand.dtype.bytes(operand.layout.offset) };
+            Port {
+                name: name.to_owned(),
+                dtype: operand.dtype,
+                shape: operand.layout.shape,
+                buffer: operand.buffer,
+                offset_bytes,
+            }
+        };
+        for (id, node) in ir.nodes() {
+            match plan.buffers[id.index()].placement {
+                Placement::Input { .. } => plan.inputs.push(port(&node.name, id)),
+                Placement::State => plan.states.push(port(&node.name, id)),
+                _ => {}
+            }
         }
-    };
-    for (id, node) in ir.nodes() {
-        match plan.buffers[id.index()].home {
-            Home::Input { .. } => plan.inputs.push(port(&node.name, id)),
-            Home::State => plan.states.push(port(&node.name, id)),
-            _ => {}
-        }
+        plan.outputs = ir.outputs.iter().map(|(name, id)| port(name, *id)).collect();
+        let fate = |id: &Option<NodeId>| match *id {
+            None => Fate::Rewritten,
+            Some(id) if groups.is_inlined[ir[id].base.index()] => Fate::Fused,
+            Some(id) => Fate::Stored(tasks::operand(ir, id)),
+        };
+        plan.fates = ir.written.iter().map(fate).collect();
+        plan
     }
-    plan.outputs = ir.outputs.iter().map(|(name, id)| port(name, *id)).collect();
-    let fate = |id: &Option<NodeId>| match *id {
-        None => Fate::Rewritten,
-        Some(id) if groups.is_inlined[ir[id].base.index()] => Fate::Fused,
-        Some(id) => Fate::Stored(tasks::operand(ir, id)),
-    };
-    plan.fates = ir.written.iter().map(fate).collect();
-    Ok(plan)
 }

@@ -4,8 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use range_alloc::RangeAllocator;
+
 use super::Plan;
-use super::storage::Home;
+use super::storage::Placement;
 
 /// Every value starts on a multiple of this, which suits any vector load.
 const ALIGNMENT: u64 = 256;
@@ -38,7 +40,7 @@ pub fn place(plan: &mut Plan, levels: &[usize], max_allocation: u64) {
         let (arena, offset) = ((start / arena_bytes) as usize, start % arena_bytes);
         plan.arenas.resize(plan.arenas.len().max(arena + 1), 0);
         plan.arenas[arena] = plan.arenas[arena].max(offset + life.bytes).min(max_allocation);
-        plan.buffers[life.buffer].home = Home::Arena { arena, offset };
+        plan.buffers[life.buffer].placement = Placement::Arena { arena, offset };
     }
     let mut live = 0;
     for (_, is_birth, index) in events(&lives) {
@@ -55,7 +57,7 @@ fn lives(plan: &Plan, levels: &[usize]) -> Vec<Life> {
     let outputs = plan.outputs.iter().map(|output| (output.buffer.0, levels.last().map_or(0, |&last| last)));
     for (buffer, level) in regions.chain(outputs) {
         let bytes = plan.buffers[buffer].bytes.next_multiple_of(ALIGNMENT);
-        if matches!(plan.buffers[buffer].home, Home::Arena { .. }) && bytes > 0 {
+        if matches!(plan.buffers[buffer].placement, Placement::Arena { .. }) && bytes > 0 {
             lives.entry(buffer).or_insert(Life { buffer, bytes, first: level, last: level }).last = level;
         }
     }
@@ -95,65 +97,22 @@ fn in_order_of_rank(lives: &[Life], arena_bytes: u64, rank: fn(&Life) -> u64) ->
     offsets
 }
 
-/// Replays the births and deaths through a best-fit allocator.
+/// Replays the births and deaths through a best-fit allocator for each arena.
 fn in_order_of_birth(lives: &[Life], arena_bytes: u64) -> Vec<u64> {
-    let (mut offsets, mut gaps) = (vec![0; lives.len()], Gaps { arena_bytes, ..Gaps::default() });
+    let (mut offsets, mut arenas) = (vec![0; lives.len()], Vec::<RangeAllocator<u64>>::new());
     for (_, is_birth, index) in events(lives) {
-        match is_birth {
-            true => offsets[index] = gaps.take(lives[index].bytes),
-            false => gaps.give(offsets[index], lives[index].bytes),
+        let bytes = lives[index].bytes;
+        if !is_birth {
+            arenas[(offsets[index] / arena_bytes) as usize].free_range(offsets[index]..offsets[index] + bytes);
+            continue;
         }
+        offsets[index] = loop {
+            if let Some(range) = arenas.iter_mut().find_map(|arena| arena.allocate_range(bytes).ok()) {
+                break range.start;
+            }
+            let start = arenas.len() as u64 * arena_bytes;
+            arenas.push(RangeAllocator::new(start..start + arena_bytes));
+        };
     }
     offsets
-}
-
-/// The free ranges below `top`, each within one arena.
-#[derive(Default)]
-struct Gaps {
-    arena_bytes: u64,
-    top: u64,
-    by_start: BTreeMap<u64, u64>,
-    by_size: BTreeSet<(u64, u64)>,
-}
-
-impl Gaps {
-    fn take(&mut self, bytes: u64) -> u64 {
-        let (start, left_over) = match self.by_size.range((bytes, 0)..).next().copied() {
-            Some((size, start)) => {
-                self.remove(start);
-                (start, start + bytes..start + size)
-            }
-            None => {
-                let (top, start) = (self.top, within_one_arena(self.top, bytes, self.arena_bytes));
-                self.top = start + bytes;
-                (start, top..start)
-            }
-        };
-        if !left_over.is_empty() {
-            self.give(left_over.start, left_over.end - left_over.start);
-        }
-        start
-    }
-
-    fn give(&mut self, mut start: u64, bytes: u64) {
-        let mut end = start + bytes;
-        if !end.is_multiple_of(self.arena_bytes) {
-            end += self.remove(end);
-        }
-        let before = self.by_start.range(..start).next_back().filter(|&(before, size)| before + size == start);
-        if let (Some((&before, _)), false) = (before, start.is_multiple_of(self.arena_bytes)) {
-            start -= self.remove(before);
-        }
-        if end == self.top {
-            self.top = start;
-        } else {
-            self.by_start.insert(start, end - start);
-            self.by_size.insert((end - start, start));
-        }
-    }
-
-    /// Removes the gap at `start`, if there is one, and returns its size.
-    fn remove(&mut self, start: u64) -> u64 {
-        self.by_start.remove(&start).inspect(|&size| _ = self.by_size.remove(&(size, start))).unwrap_or(0)
-    }
 }

@@ -1,19 +1,20 @@
 //! The planner: a pure function from a graph and a target to a [`Plan`], one pass to a file.
 
 mod barriers;
-mod batch_norm;
+mod choose;
 mod copies;
 mod dot;
-mod encode;
 mod fuse;
+mod groups;
 mod layout;
 mod lower;
 mod memory;
-mod pack;
+mod outputs;
+mod passes;
+mod prepare;
 mod print;
-mod prune;
+mod rules;
 mod schedule;
-mod siblings;
 mod storage;
 mod stores;
 #[cfg(feature = "vulkan")]
@@ -21,46 +22,17 @@ pub(crate) mod submissions;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod verify;
 
-pub(crate) use prune::prune;
-pub(crate) use storage::{Buffer, Home};
+use std::sync::Arc;
 
-use crate::error::{Result, unsupported};
-use crate::ir::{Ir, Node};
+pub(crate) use passes::plan;
+pub(crate) use storage::{Buffer, Placement};
+
+use crate::ir::{Node, Origin};
 use crate::kernel::{BufferId, Dispatch, Operand};
-use crate::target::Target;
 use crate::tensor::DType;
-use crate::text;
-
-pub(crate) fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
-    let mut folded = Vec::new();
-    let mut ir = prune(ir);
-    ir.written = ir.dag.node_indices().map(Some).collect();
-    if target.fuses {
-        ir = prune(&batch_norm::fold(&ir, &mut folded));
-        ir = prune(&siblings::join(&ir, target, &mut folded));
-    }
-    ir = encode::insert(&ir);
-    ir = layout::choose(&ir);
-    ir = pack::pack(&ir, target);
-    ir = copies::insert(&ir, target, &mut folded);
-    ir = prune(&stores::protect_old_values(&ir));
-
-    let groups = fuse::group(&ir, target, &mut folded);
-    let mut plan = Plan { folded, ..lower::lower(&ir, &groups, target)? };
-    let levels = schedule::order(&mut plan.steps, &plan.buffers);
-    memory::place(&mut plan, &levels, target.caps.max_tensor_bytes);
-    barriers::place(&mut plan.steps, &plan.buffers);
-
-    match target.caps.memory_bytes.filter(|&available| plan.device_bytes() > available) {
-        Some(available) => {
-            let (needed, available) = (text::bytes(plan.device_bytes()), text::bytes(available));
-            let error = unsupported!("the graph needs {needed} of device memory, and {} has {available}", plan.target);
-            Err(error.help("use smaller inputs, a narrower --float, or quantised weights"))
-        }
-        None => Ok(plan),
-    }
-}
+use groups::Chosen;
 
 /// Everything that a run will do, as plain data. `Display` gives the text that suits a snapshot test.
 ///
@@ -133,25 +105,40 @@ impl Port {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Step {
-    node: String,
+    node: Arc<str>,
+    origin: Arc<Origin>,
     op: &'static str,
     inserted: Option<String>,
     /// Its node's dtype and shape.
     result: String,
     pub(crate) dispatch: Dispatch,
     pub(crate) follows_barrier: bool,
+    #[cfg_attr(not(feature = "tuning"), allow(dead_code))]
+    chosen: Option<Arc<Chosen>>,
 }
 
 impl Step {
+    fn new(node: &Node, dispatch: Dispatch, chosen: Option<Arc<Chosen>>) -> Self {
+        Self {
+            node: node.name.clone(),
+            origin: node.origin.clone(),
+            op: node.kind,
+            inserted: node.inserted.as_ref().map(|inserted| inserted.reason.clone()),
+            result: format!("{} {:?}", node.dtype, node.shape()),
+            dispatch,
+            follows_barrier: false,
+            chosen,
+        }
+    }
+
     /// The node that it runs. A node may take several steps.
     pub fn node(&self) -> &str {
         &self.node
     }
 
     /// The calls that lead to that node, with `[*]` for any round, such as `all[*].mlp`. Outside blocks it is empty.
-    pub fn block(&self) -> String {
-        let path = self.node.split(':').next().unwrap_or_default();
-        print::without_rounds(path.rsplit_once('.').unwrap_or_default().0)
+    pub fn block(&self) -> &str {
+        &self.origin.block
     }
 
     /// That node's op, as a graph file names it.
@@ -192,15 +179,15 @@ pub(crate) struct Folded {
 impl Folded {
     fn new(node: &Node, into: &str) -> Self {
         let inserted = node.inserted.as_ref().map(|inserted| inserted.reason.clone());
-        Self { node: node.name.clone(), op: node.kind, inserted, into: into.to_owned() }
+        Self { node: node.name.to_string(), op: node.kind, inserted, into: into.to_owned() }
     }
 }
 
 impl Plan {
     /// A plan with no steps yet.
-    fn new(target: &Target, buffers: Vec<Buffer>) -> Self {
+    fn new(target: &str, buffers: Vec<Buffer>) -> Self {
         let (inputs, outputs, states, load_steps, steps, folded, arenas, fates) = Default::default();
-        let target = target.name().to_owned();
+        let target = target.to_owned();
         Self { target, buffers, inputs, outputs, states, load_steps, steps, folded, arenas, fates, peak_live_bytes: 0 }
     }
 
@@ -243,6 +230,18 @@ impl Plan {
         ports.iter().map(|port| self.buffers[port.buffer.0].bytes).sum()
     }
 
+    /// Each problem that a run poses, with the kernels that `target` has for it. The first is the planner's own choice.
+    #[cfg(feature = "tuning")]
+    #[doc(hidden)]
+    pub fn candidates(&self, target: &crate::target::Target) -> Vec<(String, Vec<String>)> {
+        let problems: indexmap::IndexSet<_> =
+            self.steps.iter().filter_map(|step| Some(&step.chosen.as_ref()?.problem)).collect();
+        let listed = |problem: &crate::kernel::Problem| {
+            problem.candidates(&target.caps).iter().map(ToString::to_string).collect()
+        };
+        problems.into_iter().map(|problem| (problem.to_string(), listed(problem))).collect()
+    }
+
     fn constant_bytes(&self) -> u64 {
         self.resident_constants().into_iter().map(|buffer| self.buffers[buffer.0].bytes).sum()
     }
@@ -251,6 +250,6 @@ impl Plan {
     pub(crate) fn resident_constants(&self) -> std::collections::BTreeSet<BufferId> {
         let read = self.steps.iter().flat_map(|step| &step.dispatch.reads).map(|region| region.buffer);
         let used = read.chain(self.outputs.iter().map(|output| output.buffer));
-        used.filter(|buffer| matches!(self.buffers[buffer.0].home, Home::Constant { .. })).collect()
+        used.filter(|buffer| matches!(self.buffers[buffer.0].placement, Placement::Constant { .. })).collect()
     }
 }

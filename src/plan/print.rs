@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use indexmap::IndexSet;
 use serde_json::json;
 
-use super::storage::Home;
+use super::storage::Placement;
 use super::{Folded, Plan, Step};
 use crate::kernel::{BufferId, Region};
 use crate::text::{bytes, counted, printable};
@@ -17,7 +17,7 @@ impl Plan {
         let step = |step: &Step| {
             let program = &step.dispatch.program;
             json!({
-                "node": step.node, "op": step.op, "kernel": step.kernel(), "inserted": step.inserted,
+                "node": step.node(), "op": step.op, "kernel": step.kernel(), "inserted": step.inserted,
                 "workgroups": step.dispatch.workgroups, "threads": program.threads, "shared_bytes": program.shared_bytes,
                 "follows_barrier": step.follows_barrier,
             })
@@ -57,9 +57,11 @@ impl Plan {
 
     fn names(&self, regions: &[Region]) -> String {
         let name = |buffer: BufferId| match &self.buffers[buffer.0] {
-            super::Buffer { name, home: Home::Arena { arena: 0, offset }, .. } => format!("{name}@{offset}"),
-            super::Buffer { name, home: Home::Arena { arena, offset }, .. } => format!("{name}@{arena}:{offset}"),
-            buffer => buffer.name.clone(),
+            super::Buffer { name, placement: Placement::Arena { arena: 0, offset }, .. } => format!("{name}@{offset}"),
+            super::Buffer { name, placement: Placement::Arena { arena, offset }, .. } => {
+                format!("{name}@{arena}:{offset}")
+            }
+            buffer => buffer.name.to_string(),
         };
         distinct(regions).map(name).collect::<Vec<_>>().join(", ")
     }
@@ -99,16 +101,6 @@ impl Plan {
         }
         Ok(())
     }
-}
-
-/// `path` with `[*]` in place of each round's number.
-pub(super) fn without_rounds(path: &str) -> String {
-    let mut parts = path.split('[');
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.fold(start, |path, part| match part.split_once(']') {
-        Some((round, rest)) if round.parse::<usize>().is_ok() => format!("{path}[*]{rest}"),
-        _ => format!("{path}[{part}"),
-    })
 }
 
 pub(super) fn distinct(regions: &[Region]) -> impl Iterator<Item = BufferId> {

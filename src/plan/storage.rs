@@ -1,25 +1,27 @@
 //! Where each value lives.
 
+use std::sync::Arc;
+
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::Error;
 use crate::ir::Ir;
 use crate::kernel::BufferId;
-use crate::ops::{Op, Source};
+use crate::ops::{Source, Work};
 use crate::tensor::{DType, Data};
 
 #[derive(Clone, Debug)]
 pub struct Buffer {
-    pub name: String,
+    pub name: Arc<str>,
     /// The dtype and shape of its node, unless it is scratch.
     pub form: Option<(DType, Vec<usize>)>,
     pub bytes: u64,
-    pub home: Home,
+    pub placement: Placement,
 }
 
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
-pub enum Home {
+pub enum Placement {
     /// A view, a number, or a value that stays in registers.
     Nowhere,
     Input {
@@ -49,9 +51,9 @@ pub fn buffers(ir: &Ir, is_inlined: &[bool]) -> Vec<Buffer> {
     let buffers = ir.nodes().map(|(id, node)| {
         if node.is_constant {
             // A stored tensor shows only its type, so its name tells it from others.
-            let name = if matches!(node.op, Op::Source(_)) { node.name.as_str() } else { "" };
+            let name = if matches!(node.work, Work::Source(_)) { &node.name } else { "" };
             let mut hash = Xxh3::new();
-            hash.update(format!("{name:?} {:?} {} {:?}", node.op, node.dtype, node.layout).as_bytes());
+            hash.update(format!("{name:?} {:?} {} {:?}", node.work, node.dtype, node.layout).as_bytes());
             for (role, input) in &node.inputs {
                 hash.update(role.as_bytes());
                 hash.update(&u128::to_le_bytes(recipes[input.index()]));
@@ -59,24 +61,29 @@ pub fn buffers(ir: &Ir, is_inlined: &[bool]) -> Vec<Buffer> {
             recipes[id.index()] = hash.digest128();
         }
         let recipe = recipes[id.index()];
-        let home = match (&node.op, node.input("into")) {
-            (Op::View(_) | Op::Source(Source::Number(_)), _) => Home::Nowhere,
-            _ if is_inlined[id.index()] => Home::Nowhere,
-            (Op::Source(Source::Input(default)), _) => Home::Input { default: default.clone() },
-            (Op::Source(Source::State), _) => Home::State,
-            (Op::Source(Source::Constant(data)), _) => {
-                Home::Constant { recipe, data: Some((data.clone(), node.dtype, node.shape().to_vec())) }
+        let placement = match (&node.work, node.overwritten()) {
+            (Work::View(_) | Work::Source(Source::Number(_)), _) => Placement::Nowhere,
+            _ if is_inlined[id.index()] => Placement::Nowhere,
+            (Work::Source(Source::Input(default)), _) => Placement::Input { default: default.clone() },
+            (Work::Source(Source::State), _) => Placement::State,
+            (Work::Source(Source::Constant(data)), _) => {
+                Placement::Constant { recipe, data: Some((data.clone(), node.dtype, node.shape().to_vec())) }
             }
-            (_, Some(state)) => Home::Updated(BufferId(state.index())),
-            _ if node.is_constant => Home::Constant { recipe, data: None },
-            _ => Home::Arena { arena: 0, offset: 0 },
+            (_, Some(state)) => Placement::Updated(BufferId(state.index())),
+            _ if node.is_constant => Placement::Constant { recipe, data: None },
+            _ => Placement::Arena { arena: 0, offset: 0 },
         };
-        Buffer { name: node.name.clone(), form: Some((node.dtype, node.shape().to_vec())), bytes: node.bytes(), home }
+        Buffer {
+            name: node.name.clone(),
+            form: Some((node.dtype, node.shape().to_vec())),
+            bytes: node.bytes(),
+            placement,
+        }
     });
     buffers.collect()
 }
 
 /// The buffer that owns the bytes of `id`.
 pub fn owner(buffers: &[Buffer], id: BufferId) -> BufferId {
-    if let Home::Updated(state) = buffers[id.0].home { state } else { id }
+    if let Placement::Updated(state) = buffers[id.0].placement { state } else { id }
 }

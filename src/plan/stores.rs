@@ -7,16 +7,25 @@ use std::collections::{HashMap, HashSet};
 
 use petgraph::visit::{Dfs, DfsPostOrder, Reversed, Walker};
 
-use crate::ir::{Ir, NodeId, Rule};
+use crate::ir::{Ir, Node, NodeId, Rule};
+use crate::ops::Role;
 
 /// Each search may cover the whole graph. Past this much in all, states are copied unsearched, which is always right.
 const MOST_SEARCHED_NODES: usize = 1 << 24;
 
-pub fn protect_old_values(ir: &Ir) -> Ir {
-    let stores: Vec<(NodeId, NodeId)> = ir.nodes().filter_map(|(id, node)| Some((node.input("into")?, id))).collect();
+/// The operand that `node` overwrites.
+fn state_role(node: &Node) -> Option<Role> {
+    Some(node.op()?.properties().overwrites?.state)
+}
+
+pub fn protect_old_values(ir: Ir) -> Ir {
+    let stores: Vec<(NodeId, NodeId)> = ir.nodes().filter_map(|(id, node)| Some((node.overwritten()?, id))).collect();
+    if stores.is_empty() {
+        return ir;
+    }
     let mut readers = HashMap::<NodeId, Vec<NodeId>>::from_iter(stores.iter().map(|&(state, _)| (state, Vec::new())));
     for (id, node) in ir.nodes().filter(|(_, node)| node.is_computed()) {
-        for (_, input) in node.inputs.iter().filter(|input| input.0 != "into") {
+        for (_, input) in node.inputs.iter().filter(|input| Some(input.0) != state_role(node)) {
             readers.entry(ir[*input].base).and_modify(|readers| readers.push(id));
         }
     }
@@ -43,8 +52,9 @@ pub fn protect_old_values(ir: &Ir) -> Ir {
         sorted.extend(std::iter::from_fn(|| walk.next(Reversed(&order))));
     }
     ir.rewrite_in_order(sorted, |new, id, mut node| {
-        if let Some(into) = node.input("into").filter(|&into| new[into].was_inserted_by(Rule::Output)) {
-            node.set_input("into", new[into].first());
+        let copy = node.overwritten().filter(|&state| new[state].was_inserted_by(Rule::Output));
+        if let Some((role, copy)) = state_role(&node).zip(copy) {
+            node.set_input(role, new[copy].first());
         }
         let added = new.push(node);
         match copied.contains(&id) {

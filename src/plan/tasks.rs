@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::fuse::Groups;
+use super::groups::Groups;
+use super::rules::norm_in_matvec;
 use crate::ir::{Ir, Node, NodeId};
-use crate::kernel::gemv::FoldedNorm;
-use crate::kernel::{BufferId, Formula, Lowering, Operand, Position, Scalar, Sink, Term};
-use crate::ops::{Map, Norm, Op, Task};
-use crate::tensor::DType;
+use crate::kernel::matvec::FusedNorm;
+use crate::kernel::{BufferId, Formula, Lowering, Operand, Position, Scalar, Sink, Term, Window};
+use crate::ops::view::View;
+use crate::ops::{Affine, Fusion, Task, Work};
 
 /// Where the value of `id` lies.
 pub fn operand(ir: &Ir, id: NodeId) -> Operand {
@@ -16,30 +17,45 @@ pub fn operand(ir: &Ir, id: NodeId) -> Operand {
 }
 
 pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) -> Task<'a> {
-    let anchor = groups.anchors[root.index()].unwrap_or(root);
+    let anchor = groups.anchor(root);
     let node = &ir[anchor];
-    let (mut output, mut window) = (operand(ir, root), None);
-    if let Op::Store { axis, at } = ir[root].op {
-        let (count, stride) = (ir[ir[root].first()].shape()[axis], output.layout.strides[axis]);
-        let tensor = ir[root].input("at").filter(|&at| ir[at].number().is_none());
-        window = tensor.map(|at| (Position::new(cx, &ir[root], operand(ir, at), output.shape()[axis] - count), stride));
-        output = output.viewed(|layout| layout.sliced(axis, at, count, 1));
-    }
-    let mut epilogue = Writer { ir, groups, root, formula: Formula::default(), known: HashMap::new() };
+    let writer = || Writer { ir, groups, root, formula: Formula::default(), known: HashMap::new() };
+    let (mut epilogue, mut source, mut norm) = (writer(), writer(), None);
+    let (output, window) = destination(ir, root, cx);
     epilogue.compute(root, output.shape());
 
-    let (mut source, mut norm) = (Writer { formula: Formula::default(), known: HashMap::new(), ..epilogue }, None);
-    if !matches!(node.op, Op::Map(_) | Op::Store { .. }) {
-        let mut x = node.first();
-        if let (Op::Norm(Norm::Rms { eps }), true) = (&ir[x].op, groups.is_inlined[x.index()]) {
-            norm = Some(FoldedNorm { weight: ir[x].input("w").map(|weight| operand(ir, weight)), eps: *eps });
+    let has_kernel = matches!(node.fusion(), Some(Fusion::Epilogue { .. } | Fusion::Alone));
+    if let Some(&(_, mut x)) = node.inputs.first().filter(|_| has_kernel) {
+        if let Some(eps) = norm_in_matvec::eps(&ir[x]).filter(|_| groups.is_inlined[x.index()]) {
+            norm = Some(FusedNorm { weight: ir[x].input(Affine::SCALE).map(|weight| operand(ir, weight)), eps });
             x = ir[x].first();
         }
         source.value(x, ir[x].shape(), Scalar::Float);
     }
     let tensors = node.inputs.iter().filter(|input| ir[input.1].number().is_none());
-    let inputs = tensors.map(|&(role, id)| (role, operand(ir, id))).collect();
-    Task { node, inputs, source: source.formula, norm, sink: Sink { formula: epilogue.formula, output, window } }
+    let later_result =
+        |id: NodeId| if let Work::Result(number) = ir[id].work { Some((number, operand(ir, id))) } else { None };
+    Task {
+        shape: node.shape(),
+        inputs: tensors.map(|&(role, id)| (role, operand(ir, id))).collect(),
+        source: source.formula,
+        norm,
+        sink: Sink { formula: epilogue.formula, output, window },
+        later_results: ir.readers(anchor).filter_map(later_result).collect(),
+        choice: groups.choices[anchor.index()].as_ref().map(|chosen| chosen.choice),
+    }
+}
+
+/// Where the values of `root` are written: in its own storage, or in a part of the state that it overwrites.
+fn destination(ir: &Ir, root: NodeId, cx: &mut Lowering) -> (Operand, Option<Window>) {
+    let (node, whole) = (&ir[root], operand(ir, root));
+    let Some(overwrite) = node.op().and_then(|op| op.properties().overwrites) else { return (whole, None) };
+    let (axis, count) = (overwrite.axis, ir[node.first()].shape()[overwrite.axis]);
+    let window = node.input(overwrite.position).filter(|&at| ir[at].number().is_none()).map(|at| Window {
+        position: Position::new(cx, operand(ir, at), whole.shape()[axis] - count),
+        stride: whole.layout.strides[axis],
+    });
+    (whole.viewed(|layout| layout.sliced(axis, overwrite.start, count, 1)), window)
 }
 
 struct Writer<'a> {
@@ -66,45 +82,52 @@ impl Writer<'_> {
         term
     }
 
-    fn compute(&mut self, id: NodeId, shape: &[usize]) -> Term {
-        let (ir, node) = (self.ir, &self.ir[id]);
-        let vector = |formula: &mut Formula, role| {
-            let (input, axis) = (node.input(role)?, node.op.vector_axis(role, node.shape().len())?);
-            Some(formula.load(operand(ir, input).viewed(|layout| layout.along(axis, node.shape())).broadcast(shape)))
-        };
-        let mut term = match &node.op {
-            Op::View(view) => {
-                let (mark, outer) = (self.formula.mark(), std::mem::take(&mut self.known));
-                let term = self.value(node.first(), ir[node.first()].shape(), Scalar::Float);
-                self.known = outer;
-                let viewed = |layout: &_| {
-                    view.apply(layout, node.shape()).expect("fusion takes only views that fit any strides")
-                };
-                self.formula.view_loads_since(mark, |layout| viewed(layout).broadcast(shape));
-                return term;
-            }
-            Op::Store { .. } => self.value(node.first(), shape, Scalar::Float),
-            Op::Map(map) => {
-                let operands = node.inputs.iter().filter(|input| !matches!(input.0, "w" | "bias"));
-                let terms: Vec<Term> = operands
-                    .map(|&(role, input)| {
-                        vector(&mut self.formula, role).unwrap_or_else(|| self.value(input, shape, map.scalar()))
-                    })
-                    .collect();
-                map.express(&mut self.formula, &terms)
-            }
-            _ => self.formula.result(node.op.result_scalar(&operand_dtypes(ir, node))),
-        };
-        for (role, function) in [("w", "multiply"), ("bias", "add")] {
-            if let Some(vector) = vector(&mut self.formula, role) {
-                term = self.formula.apply(function, node.op.affine_scalar(&operand_dtypes(ir, node)), &[term, vector]);
-            }
-        }
-        // A store rounds anyway. Within a kernel, only a Cpy's rounding must be kept.
-        self.formula.cast(term, node.dtype, id != self.root && matches!(node.op, Op::Map(Map::Cpy)))
+    /// The vector `id`, laid along `axis` of `node` and then broadcast to `shape`.
+    fn vector(&mut self, id: NodeId, node: &Node, axis: usize, shape: &[usize]) -> Term {
+        self.formula.load(operand(self.ir, id).viewed(|layout| layout.along(axis, node.shape())).broadcast(shape))
     }
-}
 
-fn operand_dtypes(ir: &Ir, node: &Node) -> Vec<DType> {
-    node.inputs.iter().map(|input| ir[input.1].dtype).collect()
+    /// The work beneath a view, with the view applied to each of its operands.
+    fn through_view(&mut self, node: &Node, view: &View, shape: &[usize]) -> Term {
+        let (mark, outer) = (self.formula.mark(), std::mem::take(&mut self.known));
+        let term = self.value(node.first(), self.ir[node.first()].shape(), Scalar::Float);
+        self.known = outer;
+        let viewed =
+            |layout: &_| view.apply(layout, node.shape()).expect("fusion takes only views that fit any strides");
+        self.formula.view_loads_since(mark, |layout| viewed(layout).broadcast(shape));
+        term
+    }
+
+    fn compute(&mut self, id: NodeId, shape: &[usize]) -> Term {
+        let node = &self.ir[id];
+        let properties = match &node.work {
+            Work::View(view) => return self.through_view(node, view, shape),
+            Work::Compute(op) => op.properties(),
+            Work::Source(_) | Work::Result(_) => unreachable!("these are never fused"),
+        };
+        let term = match properties.fusion {
+            Fusion::Placement => self.value(node.first(), shape, Scalar::Float),
+            Fusion::Elementwise(map) => {
+                let operand = |&(role, input): &(_, NodeId)| match map.vector_axis(role) {
+                    Some(axis) => (role, self.vector(input, node, axis, shape)),
+                    None => (role, self.value(input, shape, map.scalar())),
+                };
+                let operands: Vec<_> = node.inputs.iter().map(operand).collect();
+                map.express(&mut self.formula, &operands)
+            }
+            Fusion::Alone => self.formula.result(properties.arithmetic),
+            Fusion::Epilogue { affine, .. } => {
+                let mut term = self.formula.result(properties.arithmetic);
+                for (role, axis, function) in affine.steps() {
+                    if let Some(input) = node.input(role) {
+                        let vector = self.vector(input, node, axis, shape);
+                        term = self.formula.apply(function, properties.arithmetic, &[term, vector]);
+                    }
+                }
+                term
+            }
+        };
+        // The root is rounded as it is stored.
+        self.formula.cast(term, node.dtype, id != self.root && node.keeps_rounding())
+    }
 }

@@ -8,8 +8,8 @@ use std::ops::Range;
 use proptest::prelude::*;
 use proptest::test_runner::TestCaseResult;
 
-use super::{Home, Plan, Step, copies, layout, pack, prune};
-use crate::kernel::{Param, Region};
+use super::{Placement, Plan, Step, copies, layout};
+use crate::kernel::Region;
 use crate::ops::Op;
 use crate::tests::random_graph::for_graphs;
 use crate::{DType, ErrorKind, Target};
@@ -45,9 +45,9 @@ fn for_plans(property: impl Fn(&Plan) -> TestCaseResult) {
 type Place = ((bool, usize), Range<u64>);
 
 fn place(plan: &Plan, Region { buffer, bytes }: &Region) -> Place {
-    match plan.buffers[buffer.0].home {
-        Home::Arena { arena, offset } => ((true, arena), offset + bytes.start..offset + bytes.end),
-        Home::Updated(state) => ((false, state.0), bytes.clone()),
+    match plan.buffers[buffer.0].placement {
+        Placement::Arena { arena, offset } => ((true, arena), offset + bytes.start..offset + bytes.end),
+        Placement::Updated(state) => ((false, state.0), bytes.clone()),
         _ => ((false, buffer.0), bytes.clone()),
     }
 }
@@ -77,7 +77,7 @@ fn live_buffers_never_overlap() {
         for (time, region) in uses.chain(outputs.iter().map(|output| (plan.steps.len(), output))) {
             let buffer = &plan.buffers[region.buffer.0];
             prop_assert!(region.bytes.end <= buffer.bytes, "{} is overrun", buffer.name);
-            if let Home::Arena { arena, offset } = buffer.home {
+            if let Placement::Arena { arena, offset } = buffer.placement {
                 prop_assert!(offset.is_multiple_of(16) && offset + buffer.bytes <= plan.arenas[arena]);
                 lives.entry(region.buffer).or_insert((time, time)).1 = time;
             }
@@ -125,38 +125,35 @@ fn each_read_sees_the_write_it_should() {
         for (reads, writes) in accesses.chain([(&outputs[..], &[][..])]) {
             for read in reads.iter().filter(|read| !read.bytes.is_empty()) {
                 let ((_, arena), bytes) = place(plan, read);
-                let is_right = match plan.buffers[read.buffer.0].home {
-                    Home::Arena { .. } => bytes.into_iter().all(|at| holders[arena][at as usize] == Some(read.buffer)),
-                    Home::State => !overwritten.contains(&read.buffer),
-                    Home::Input { .. } | Home::Constant { data: Some(_), .. } => !written.contains(&read.buffer),
-                    Home::Updated(_) | Home::Constant { .. } | Home::LoadScratch => written.contains(&read.buffer),
-                    Home::Nowhere | Home::Status(_) => false,
+                let is_right = match plan.buffers[read.buffer.0].placement {
+                    Placement::Arena { .. } => {
+                        bytes.into_iter().all(|at| holders[arena][at as usize] == Some(read.buffer))
+                    }
+                    Placement::State => !overwritten.contains(&read.buffer),
+                    Placement::Input { .. } | Placement::Constant { data: Some(_), .. } => {
+                        !written.contains(&read.buffer)
+                    }
+                    // A Store of nothing has no step.
+                    Placement::Updated(_) => {
+                        written.contains(&read.buffer)
+                            || !plan
+                                .steps
+                                .iter()
+                                .any(|step| step.dispatch.writes.iter().any(|write| write.buffer == read.buffer))
+                    }
+                    Placement::Constant { .. } | Placement::LoadScratch => written.contains(&read.buffer),
+                    Placement::Nowhere | Placement::Status(_) => false,
                 };
                 prop_assert!(is_right, "{} is read at the wrong time", plan.buffers[read.buffer.0].name);
             }
             for write in writes {
                 let ((_, arena), bytes) = place(plan, write);
-                match plan.buffers[write.buffer.0].home {
-                    Home::Arena { .. } => bytes.for_each(|at| holders[arena][at as usize] = Some(write.buffer)),
-                    Home::Updated(state) => _ = overwritten.insert(state),
+                match plan.buffers[write.buffer.0].placement {
+                    Placement::Arena { .. } => bytes.for_each(|at| holders[arena][at as usize] = Some(write.buffer)),
+                    Placement::Updated(state) => _ = overwritten.insert(state),
                     _ => {}
                 }
                 written.insert(write.buffer);
-            }
-        }
-        Ok(())
-    });
-}
-
-#[test]
-fn a_kernel_gets_no_address_that_its_step_does_not_declare() {
-    for_plans(|plan| {
-        for step in plan.load_steps.iter().chain(&plan.steps) {
-            for param in step.dispatch.pushed.iter().chain(&step.dispatch.spilled) {
-                if let Param::Address(buffer, _) = *param {
-                    let is_status = matches!(plan.buffers[buffer.0].home, Home::Status(_));
-                    prop_assert!(is_status || regions(step).any(|region| region.buffer == buffer), "{}", step.node);
-                }
             }
         }
         Ok(())
@@ -168,10 +165,10 @@ fn without_fusion_no_matmul_reads_a_bf16_or_strided_operand() {
     for_graphs(100, 20, |graph| {
         for target in &targets()[..3] {
             let target = target.clone().without_fusion();
-            let ir = pack::pack(&layout::choose(&prune(&graph.inline(&Default::default())?)), &target);
+            let ir = layout::choose(&graph.inline(&Default::default())?.pruned());
             let (ir, plan) = (copies::insert(&ir, &target, &mut Vec::new()), graph.plan(&target)?);
             let steps: HashMap<_, _> = plan.load_steps.iter().chain(&plan.steps).map(|s| (s.node(), s)).collect();
-            for (_, node) in ir.nodes().filter(|(_, node)| matches!(node.op, Op::Product(_))) {
+            for (_, node) in ir.nodes().filter(|(_, node)| matches!(node.op(), Some(Op::Product(_)))) {
                 for operand in node.inputs[..2].iter().map(|input| &ir[input.1]) {
                     prop_assert!(operand.dtype != DType::BF16 && operand.layout.is_contiguous(), "{}", node.name);
                     let has_step = operand.inserted.is_some() && operand.layout.len() > 0;

@@ -38,7 +38,12 @@ pub fn check_room(ir: &Ir) -> Result<()> {
     let error = unsupported!("the CPU reference needs {} of memory, which the host cannot spare", text::bytes(needed));
     let largest = ir.nodes().map(|(_, node)| node).max_by_key(|node| node.layout.len());
     let error = largest.into_iter().fold(error, |error, node| {
-        error.at(node.span).note(format!("the largest tensor is {:?}: {} {:?}", node.name, node.dtype, node.shape()))
+        node.origin.locate(error).note(format!(
+            "the largest tensor is {:?}: {} {:?}",
+            node.name,
+            node.dtype,
+            node.shape()
+        ))
     });
     Err(error.help("check the graph on smaller inputs"))
 }

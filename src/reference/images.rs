@@ -1,10 +1,14 @@
 //! Convolutions, pools and resizing.
 
 use super::array::{Array, Row, point};
-use super::operands::Operands;
+use super::operands::{Evaluate, Operands};
 use super::real::{ELEMENTARY, Real};
 use super::sums::{dot, sum};
-use crate::ops::{Conv, ConvKind, Pool, Resize, Window};
+use crate::error::Result;
+use crate::ops::conv::{Conv, ConvKind};
+use crate::ops::pool::Pool;
+use crate::ops::resize::Resize;
+use crate::ops::window::Window;
 
 /// One channel of one image.
 struct Plane<'a> {
@@ -47,7 +51,13 @@ fn under(window: &Window, at: [usize; 2], tap: usize) -> [i64; 2] {
     })
 }
 
-pub fn conv(conv: &Conv, operands: &Operands) -> Array {
+impl Evaluate for Conv {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![conv(self, operands)])
+    }
+}
+
+fn conv(conv: &Conv, operands: &Operands) -> Array {
     let (x, w, shape, window) = (operands.get("x"), operands.get("w"), operands.shape(), &conv.window);
     let (taps, group_inputs, group_outputs) = (window.taps(), conv.channels / conv.groups, shape[1] / conv.groups);
     let weights = match conv.kind {
@@ -91,7 +101,13 @@ pub fn conv(conv: &Conv, operands: &Operands) -> Array {
     Array::from_rows(&by_pixel, shape[1], pixel).permuted(&[0, 3, 1, 2])
 }
 
-pub fn pool(Pool { window, is_average }: &Pool, operands: &Operands) -> Array {
+impl Evaluate for Pool {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![pool(self, operands)])
+    }
+}
+
+fn pool(Pool { window, is_average, .. }: &Pool, operands: &Operands) -> Array {
     Array::from_fn(operands.shape(), |at| {
         let plane = Plane::of(operands.get("x"), at[0], at[1]);
         let covered = (0..window.taps()).filter_map(|tap| plane.pixel(under(window, [at[2], at[3]], tap)));
@@ -103,7 +119,13 @@ pub fn pool(Pool { window, is_average }: &Pool, operands: &Operands) -> Array {
     })
 }
 
-pub fn resize(resize: &Resize, operands: &Operands) -> Array {
+impl Evaluate for Resize {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![resize(self, operands)])
+    }
+}
+
+fn resize(resize: &Resize, operands: &Operands) -> Array {
     let (x, shape) = (operands.get("x"), operands.shape());
     Array::from_fn(shape, |at| {
         // In f32, as PyTorch has it, since that decides which pixel is the nearest.

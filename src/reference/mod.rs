@@ -14,7 +14,6 @@ mod pointwise;
 mod products;
 mod real;
 mod rows;
-#[cfg(feature = "vulkan")]
 pub(crate) mod steps;
 mod sums;
 mod tolerance;
@@ -28,7 +27,6 @@ pub(crate) use footprint::check_room;
 use crate::error::{Result, invalid};
 use crate::ir::{Ir, NodeId};
 use crate::kernel::Scalar;
-use crate::ops::{Op, Source};
 use crate::tensor::{DType, Tensor, Tensors};
 use array::Array;
 use convert::Conversion;
@@ -128,7 +126,7 @@ impl Policy for AsWritten<'_> {
         false
     }
 
-    fn convert(&self, array: &Array, from: Scalar, to: DType) -> Result<Array> {
+    fn convert(array: &Array, from: Scalar, to: DType) -> Result<Array> {
         if to.is_quantised() {
             let blocks = Tensor::from_fn(to, &array.shape, |index| array.values[index])?;
             return Ok(Array::exact(&array.shape, blocks.to_f64()));
@@ -138,7 +136,7 @@ impl Policy for AsWritten<'_> {
 
     fn settle(&mut self, id: NodeId, result: Array, from: Scalar) -> Result<Array> {
         let dtype = self.ir[id].dtype;
-        if dtype.is_quantised() { Ok(result) } else { self.convert(&result, from, dtype) }
+        if dtype.is_quantised() { Ok(result) } else { Self::convert(&result, from, dtype) }
     }
 
     fn finish(&mut self, id: NodeId, value: &Array) -> Result<()> {
@@ -148,9 +146,9 @@ impl Policy for AsWritten<'_> {
         if self.is_output[id.index()] {
             self.outputs.insert(id, tensor()?);
         }
-        let state = if matches!(node.op, Op::Source(Source::State)) { Some(id) } else { node.input("into") };
+        let state = if node.is_state() { Some(id) } else { node.overwritten() };
         if let Some(state) = state {
-            self.state.insert(&self.ir[state].name, tensor()?);
+            self.state.insert(&*self.ir[state].name, tensor()?);
         }
         Ok(())
     }

@@ -1,9 +1,14 @@
 //! The ops that only move elements.
 
 use super::array::Array;
-use super::operands::Operands;
+use super::operands::{Evaluate, Operands};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ops::{Pad, PadMode, View};
+use crate::kernel::Scalar;
+use crate::ops::concat::Concat;
+use crate::ops::gather::Gather;
+use crate::ops::pad::{Pad, PadMode};
+use crate::ops::store::Store;
+use crate::ops::view::View;
 
 pub fn view(view: &View, operands: &Operands) -> Array {
     let (x, shape) = (operands.get("x"), operands.shape());
@@ -17,14 +22,31 @@ pub fn view(view: &View, operands: &Operands) -> Array {
     }
 }
 
-pub fn concat(axis: usize, operands: &Operands) -> Array {
-    let (shape, parts) = (operands.shape(), || operands.all.iter().map(|operand| operand.array));
-    let outer: usize = shape[..axis].iter().product();
-    let rows = (0..outer).flat_map(|index| parts().flat_map(move |part| part.row(index, part.len() / outer).iter()));
-    Array::from_iter(rows).reshaped(shape)
+impl Evaluate for Concat {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        let join = |parts: Vec<&Array>| {
+            let outer: usize = operands.shape[..self.axis].iter().product();
+            let rows = (0..outer)
+                .flat_map(|index| parts.iter().flat_map(move |part| part.row(index, part.len() / outer).iter()));
+            Array::from_iter(rows).reshaped(operands.shape)
+        };
+        // A block may take values from several parts.
+        if operands.dtype.is_quantised() && operands.all.iter().any(|part| part.dtype != operands.dtype) {
+            let joined = join(operands.all.iter().map(|part| part.array).collect());
+            return Ok(vec![(operands.convert)(&joined, Scalar::Float)?]);
+        }
+        let parts = operands.all.iter().map(|part| operands.converted(part)).collect::<Result<Vec<_>>>()?;
+        Ok(vec![join(parts.iter().collect())])
+    }
 }
 
-pub fn pad(pad: &Pad, operands: &Operands) -> Array {
+impl Evaluate for Pad {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![pad(self, operands)])
+    }
+}
+
+fn pad(pad: &Pad, operands: &Operands) -> Array {
     let x = operands.get("x");
     let source = |axis: usize, index: usize| {
         let (index, last) = (index as i64 - pad.before[axis] as i64, x.shape[axis] as i64 - 1);
@@ -41,7 +63,13 @@ pub fn pad(pad: &Pad, operands: &Operands) -> Array {
     })
 }
 
-pub fn gather(axis: usize, operands: &Operands) -> Result<Array> {
+impl Evaluate for Gather {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![gather(self.axis, operands)?])
+    }
+}
+
+fn gather(axis: usize, operands: &Operands) -> Result<Array> {
     let (x, indices) = (operands.get("x"), operands.get("indices"));
     if let Some(index) = indices.values.iter().find(|&&index| index < 0.0 || index >= x.shape[axis] as f64) {
         return Err(Error::new(ErrorKind::Failed, format!("the index {index} is out of range")));
@@ -52,8 +80,15 @@ pub fn gather(axis: usize, operands: &Operands) -> Result<Array> {
     }))
 }
 
-pub fn store(axis: usize, operands: &Operands) -> Result<Array> {
-    let (x, state) = (operands.get("x"), operands.get("into"));
+impl Evaluate for Store {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![store(self.axis, operands)?])
+    }
+}
+
+fn store(axis: usize, operands: &Operands) -> Result<Array> {
+    // Only `x` is converted, since encoding the rest of the state again could change it.
+    let (x, state) = (operands.converted(&operands.all[0])?, operands.get("into"));
     let start = operands.position(x.shape[axis], state.shape[axis])?;
     Ok(Array::from_fn(&state.shape, |at| match (start..start + x.shape[axis]).contains(&at[axis]) {
         true => x.at_changed(at, |at| at[axis] -= start),

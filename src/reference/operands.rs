@@ -3,8 +3,15 @@
 use super::array::Array;
 use super::real::Real;
 use crate::error::{Error, ErrorKind, Result};
+use crate::kernel::Scalar;
 use crate::ops::Role;
 use crate::tensor::DType;
+
+/// An op's definition.
+pub trait Evaluate {
+    /// Each of its results, before that is converted to its dtype.
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>>;
+}
 
 #[derive(Clone, Copy)]
 pub struct Operand<'a> {
@@ -15,10 +22,13 @@ pub struct Operand<'a> {
 
 pub struct Operands<'a> {
     pub all: Vec<Operand<'a>>,
-    /// Of the result.
+    /// Of the first result.
     pub shape: &'a [usize],
+    pub dtype: DType,
     /// Whether a planner rule has taken the node or one of its operands apart, as in folding a norm into weights.
     pub is_rewritten: bool,
+    /// Converts an array of this kind of number to `dtype`.
+    pub convert: &'a (dyn Fn(&Array, Scalar) -> Result<Array> + Sync),
 }
 
 impl Operands<'_> {
@@ -31,11 +41,20 @@ impl Operands<'_> {
     }
 
     pub fn get(&self, role: Role) -> &Array {
-        self.optional(role).expect("the schema checked that required operands are present")
+        self.optional(role).expect("the builder checked that required operands are present")
     }
 
     pub fn shape(&self) -> &[usize] {
         self.shape
+    }
+
+    /// `operand` as the result's dtype holds it. Blocks of that type stay as they are.
+    pub fn converted(&self, operand: &Operand) -> Result<Array> {
+        if operand.dtype == self.dtype {
+            Ok(operand.array.clone())
+        } else {
+            (self.convert)(operand.array, Scalar::of(operand.dtype))
+        }
     }
 
     /// `x` plus element `index` of the operand `bias`, if there is one.

@@ -4,11 +4,12 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use super::array::Array;
 use super::convert::Conversion;
-use super::operands::Operands;
+use super::operands::{Evaluate, Operands};
 use super::real::{ELEMENTARY, ROUNDING, Real, SMALLEST_NORMAL};
 use super::sums::{integer_product, integer_sum};
+use crate::error::Result;
 use crate::kernel::Scalar;
-use crate::ops::{Binary, Map, Unary};
+use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::tensor::DType;
 
 /// An operand or attribute as float arithmetic takes it, numbers and large integers included.
@@ -16,12 +17,19 @@ fn as_f32(real: impl Into<Real>) -> Real {
     Conversion { from: Scalar::Float, to: DType::F32 }.of(real.into())
 }
 
-pub fn map(map: &Map, operands: &Operands) -> Array {
+impl Evaluate for Map {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        let encodes = self.is_copy() && operands.dtype.is_quantised();
+        Ok(vec![if encodes { operands.converted(&operands.all[0])? } else { map(self, operands) }])
+    }
+}
+
+fn map(map: &Map, operands: &Operands) -> Array {
     Array::from_fn(operands.shape(), |at| {
         let exact = |index: usize| operands.all[index].array.at(at);
         let float = |index: usize| as_f32(exact(index)).flushable();
         match *map {
-            Map::Cpy => exact(0),
+            Map::Cpy(_) => exact(0),
             Map::Unary(function, Scalar::Int) => integer_unary(function, exact(0)),
             Map::Unary(function, Scalar::Float) => unary(function, float(0)),
             Map::Binary(function, Scalar::Int) => integer_binary(function, exact(0), exact(1)),

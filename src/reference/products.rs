@@ -2,21 +2,29 @@
 
 use super::array::{Array, point};
 use super::convert::Conversion;
-use super::operands::Operands;
+use super::operands::{Evaluate, Operands};
 use super::real::{ELEMENTARY, ROUNDING, Real};
 use super::rows::softmax;
 use super::sums::{dot, integer_product, integer_sum};
 use crate::error::Result;
 use crate::kernel::Scalar;
-use crate::ops::{Attention, Product, Rope};
+use crate::ops::attention::Attention;
+use crate::ops::matmul::{Product, ProductKind};
+use crate::ops::rope::Rope;
 use crate::tensor::DType;
 
-pub fn product(product: Product, operands: &Operands) -> Array {
+impl Evaluate for Product {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![product(self.kind, operands)])
+    }
+}
+
+fn product(kind: ProductKind, operands: &Operands) -> Array {
     /// Rows of the result made together, so that each row of `b` is fetched once for all of them.
     const BLOCK: usize = 16;
     let (a, b) = (operands.all[0].array, operands.all[1].array);
     let (a_rank, b_rank, depth) = (a.shape.len(), b.shape.len(), a.shape[a.shape.len() - 1]);
-    let transposed = (product == Product::MatMul && b_rank > 1).then(|| b.swapped(b_rank - 2, b_rank - 1));
+    let transposed = (kind == ProductKind::MatMul && b_rank > 1).then(|| b.swapped(b_rank - 2, b_rank - 1));
     let b = transposed.as_ref().unwrap_or(b);
     let [rows, columns] = [a, b].map(|operand| operand.shape.iter().rev().nth(1).copied().unwrap_or(1));
     let batches = &operands.shape()[..a_rank.max(b_rank).saturating_sub(2)];
@@ -56,7 +64,13 @@ pub fn product(product: Product, operands: &Operands) -> Array {
     })
 }
 
-pub fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
+impl Evaluate for Attention {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![attention(self, operands)?])
+    }
+}
+
+fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
     let [q, k, v] = ["q", "k", "v"].map(|role| operands.get(role));
     let ([heads, queries, depth], [key_heads, keys]) = ([1, 2, 3].map(|axis| q.shape[axis]), [k.shape[1], k.shape[2]]);
     let (at, value_depth, values) = (operands.position(queries, keys)?, v.shape[3], v.swapped(2, 3));
@@ -85,7 +99,13 @@ pub fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
     }))
 }
 
-pub fn rope(rope: &Rope, operands: &Operands) -> Array {
+impl Evaluate for Rope {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![rope(self, operands)])
+    }
+}
+
+fn rope(rope: &Rope, operands: &Operands) -> Array {
     let (x, positions) = (operands.get("x"), operands.get("pos"));
     let last = x.shape.len() - 1;
     let half = x.shape[last] / 2;

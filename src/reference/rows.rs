@@ -1,12 +1,20 @@
 //! Reductions, softmax and norms. Each first moves the axes it works along to the end.
 
 use super::array::{Array, Row};
-use super::operands::Operands;
+use super::operands::{Evaluate, Operands};
 use super::real::{ROUNDING, Real};
 use super::sums::{integer_sum, sum};
-use crate::ops::{Fold, Norm, Reduce};
+use crate::error::Result;
+use crate::ops::norm::Norm;
+use crate::ops::reduce::{Fold, Reduce};
 
-pub fn reduce(Reduce { fold, axes }: &Reduce, operands: &Operands) -> Array {
+impl Evaluate for Reduce {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![reduce(self, operands)])
+    }
+}
+
+fn reduce(Reduce { fold, axes, .. }: &Reduce, operands: &Operands) -> Array {
     let x = operands.get("x");
     let order: Vec<usize> =
         (0..x.shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
@@ -57,7 +65,13 @@ pub fn softmax(row: Row) -> Vec<Real> {
     weights.into_iter().map(|weight| weight / total).collect()
 }
 
-pub fn norm(norm: Norm, operands: &Operands) -> Array {
+impl Evaluate for Norm {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        Ok(vec![norm(*self, operands)])
+    }
+}
+
+fn norm(norm: Norm, operands: &Operands) -> Array {
     let x = operands.get("x");
     let last = x.shape.len() - 1;
     let (length, eps, affine_axis) = match norm {
@@ -65,7 +79,7 @@ pub fn norm(norm: Norm, operands: &Operands) -> Array {
             let (rows, length) = (x.swapped(axis, last), x.shape[axis]);
             return Array::from_rows(&rows.shape, length, |index| softmax(rows.row(index, length))).swapped(axis, last);
         }
-        Norm::Layer { eps } | Norm::Rms { eps } => (x.shape[last], eps, last),
+        Norm::Layer { eps, .. } | Norm::Rms { eps, .. } => (x.shape[last], eps, last),
         Norm::Group { groups, eps } => (x.len() / x.shape[0] / groups, eps, 1),
     };
     let normalised = Array::from_rows(&x.shape, length, |index| {

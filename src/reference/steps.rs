@@ -14,7 +14,6 @@ use super::real::SMALLEST_NORMAL;
 use crate::error::Result;
 use crate::ir::{Ir, NodeId};
 use crate::kernel::Scalar;
-use crate::ops::{Map, Op};
 use crate::tensor::{DType, Tensor, Tensors};
 
 /// What a device did with a node.
@@ -46,7 +45,7 @@ pub struct Run<'a> {
 /// The verdict on each output of `run`, and on each state at fault.
 pub fn judge(ir: &Ir, run: &Run, observer: &mut impl Observer) -> Result<Vec<Comparison>> {
     let mut wholes = HashMap::<NodeId, Vec<&Tensor>>::new();
-    let stores = || ir.nodes().filter_map(|(id, node)| Some((&ir[node.input("into")?].name, id)));
+    let stores = || ir.nodes().filter_map(|(id, node)| Some((&ir[node.overwritten()?].name, id)));
     for (name, id) in &ir.outputs {
         wholes.entry(*id).or_default().extend(run.outputs.get(name));
     }
@@ -91,7 +90,7 @@ impl<O> Judge<'_, O> {
     }
 
     fn record(&mut self, id: NodeId, mut verdict: Comparison) {
-        verdict.node = Some(self.ir[id].name.clone());
+        verdict.node = Some(self.ir[id].name.to_string());
         let earlier = &mut self.verdicts[id.index()];
         if earlier.as_ref().is_none_or(|earlier| earlier.passes() && !verdict.passes()) {
             *earlier = Some(verdict);
@@ -126,14 +125,14 @@ impl<O: Observer> Policy for Judge<'_, O> {
         self.ir[id].is_computed() && self.observer.is_rewritten(id)
     }
 
-    fn convert(&self, array: &Array, from: Scalar, to: DType) -> Result<Array> {
+    fn convert(array: &Array, from: Scalar, to: DType) -> Result<Array> {
         Ok(if to.is_quantised() { quantised(array, to) } else { array.map(|real| Conversion { from, to }.of(real)) })
     }
 
     fn settle(&mut self, id: NodeId, result: Array, from: Scalar) -> Result<Array> {
         let node = &self.ir[id];
         let written = Conversion { from, to: node.dtype };
-        let may_skip_rounding = node.dtype.is_float() && !matches!(node.op, Op::Map(Map::Cpy));
+        let may_skip_rounding = node.dtype.is_float() && !node.keeps_rounding();
         let skipped = if may_skip_rounding { Conversion { from, to: DType::F32 } } else { written };
         Ok(match self.observer.observe(id)? {
             Observation::Stored(values) => {

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::comparison::{Comparison, Element};
 use super::real::SMALLEST_NORMAL;
 use crate::ir::{Ir, Node};
-use crate::ops::{Binary, Fold, Map, Op, Unary};
+use crate::ops::Accuracy;
 use crate::tensor::{DType, Tensor, blocks};
 
 /// Two sound programs differ by about this much in f32, since they sum in different orders.
@@ -65,7 +65,7 @@ pub fn roundings(ir: &Ir) -> Vec<Roundings> {
     let mut all: Vec<Roundings> = Vec::with_capacity(ir.len());
     for (_, node) in ir.nodes() {
         let before = node.inputs.iter().map(|input| all[input.1.index()]).fold(Roundings::default(), Roundings::join);
-        all.push(if node.is_computed() { after(ir, node, before) } else { before });
+        all.push(after(ir, node, before));
     }
     all
 }
@@ -73,7 +73,8 @@ pub fn roundings(ir: &Ir) -> Vec<Roundings> {
 fn after(ir: &Ir, node: &Node, before: Roundings) -> Roundings {
     /// Rounding each of a product's factors counts as this many roundings of its result.
     const NARROWING: u32 = 8;
-    let first = ir[node.first()].dtype;
+    let Some(accuracy) = node.op().map(|op| op.properties().accuracy) else { return before };
+    let first = node.inputs.first().map_or(node.dtype, |input| ir[input.1].dtype);
     let keeps_dtype =
         node.inputs.iter().all(|&(_, input)| ir[input].dtype == node.dtype || ir[input].dtype.is_integer());
     if node.dtype.is_quantised() {
@@ -82,32 +83,12 @@ fn after(ir: &Ir, node: &Node, before: Roundings) -> Roundings {
         let error = if is_certain { 0.0 } else { 5.0 * blocks::storage_error(node.dtype) };
         return Roundings { quantisation: before.quantisation.max(error), ..before };
     }
-    if is_exact(ir, node) && (before.is_exact() || keeps_dtype || node.dtype.is_integer()) {
+    if accuracy == Accuracy::Exact && (before.is_exact() || keeps_dtype || node.dtype.is_integer()) {
         return before;
     }
-    let may_narrow = matches!(node.op, Op::Conv(_) | Op::Attention(_))
-        || (matches!(node.op, Op::Product(_)) && ir[node.inputs[1].1].dtype.is_quantised());
-    let narrowed = if may_narrow && first.is_half() { before.then(unit(first), NARROWING) } else { before };
+    let narrowed =
+        if accuracy == Accuracy::Narrowed && first.is_half() { before.then(unit(first), NARROWING) } else { before };
     narrowed.then(unit(node.dtype), 1)
-}
-
-/// Whether `node` has one right answer for exact operands: it moves, compares or chooses, or computes in integers.
-fn is_exact(ir: &Ir, node: &Node) -> bool {
-    let reads_integers = node.inputs.iter().all(|input| ir[input.1].dtype.is_integer());
-    match &node.op {
-        Op::Map(map) if map.scalar() == crate::kernel::Scalar::Int => true,
-        Op::Map(Map::Binary(function, _)) => function.compares() || matches!(function, Binary::Max | Binary::Min),
-        Op::Map(Map::Unary(function, _)) => {
-            matches!(function, Unary::Neg | Unary::Abs | Unary::Relu | Unary::Clamp { .. })
-        }
-        Op::Map(Map::Where(_) | Map::Cpy) => true,
-        Op::Concat { .. } | Op::Pad(_) | Op::Gather { .. } | Op::Store { .. } => true,
-        Op::Reduce(reduce) => reduce.fold != Fold::Mean && (reduce.fold != Fold::Sum || reads_integers),
-        Op::Product(_) => reads_integers,
-        Op::Pool(pool) => !pool.is_average,
-        Op::Resize(resize) => resize.is_nearest,
-        _ => false,
-    }
 }
 
 /// The median magnitude of those `values` that are finite, not 0 and not a mask.

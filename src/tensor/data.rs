@@ -7,18 +7,30 @@ use super::{DType, Tensor, zeroed};
 use crate::error::Result;
 
 /// The contents of a constant, or the default of an input.
-///
-/// In a `Table`, which only the planner adds, element `index` of `len` is `element(parameter, index, len)`.
 #[derive(Clone, Debug)]
 pub enum Data {
     Zeros,
     Fill(f64),
     Values(Arc<[f64]>),
-    Range { start: f64, step: f64 },
-    Normal { seed: u64, mean: f64, std: f64 },
-    Uniform { seed: u64, low: f64, high: f64 },
+    Range {
+        start: f64,
+        step: f64,
+    },
+    Normal {
+        seed: u64,
+        mean: f64,
+        std: f64,
+    },
+    Uniform {
+        seed: u64,
+        low: f64,
+        high: f64,
+    },
+    /// For each pair of a rope with this `theta`, its turn per position: a 64-bit fraction, in two `I32` words.
+    Turns {
+        theta: f64,
+    },
     Stored(Tensor),
-    Table { element: fn(f64, usize, usize) -> f64, parameter: f64 },
 }
 
 impl Data {
@@ -32,10 +44,12 @@ impl Data {
             Self::Uniform { seed, low, high } => {
                 Tensor::from_fn(dtype, shape, |index| low + (high - low) * uniform(seed, index))
             }
+            Self::Turns { theta } => Tensor::from_fn(dtype, shape, |index| {
+                let turns = libm::pow(theta, -((index / 2) as f64) / (shape[0] / 2) as f64) / TAU;
+                let fraction = (turns.fract() * 2f64.powi(64)) as u64;
+                f64::from((fraction >> (index % 2 * 32)) as i32)
+            }),
             Self::Stored(ref tensor) => tensor.convert(dtype),
-            Self::Table { element, parameter } => {
-                Tensor::from_fn(dtype, shape, |index| element(parameter, index, shape.iter().product()))
-            }
         }
     }
 }
@@ -54,7 +68,7 @@ fn random_bits(seed: u64, index: usize) -> u64 {
     mix(mix(seed).wrapping_add((index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
 }
 
-fn uniform(seed: u64, index: usize) -> f64 {
+pub fn uniform(seed: u64, index: usize) -> f64 {
     (random_bits(seed, index) >> 11) as f64 / (1u64 << 53) as f64
 }
 

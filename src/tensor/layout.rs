@@ -34,8 +34,15 @@ pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
         .collect()
 }
 
+/// Elements that are evenly spaced.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    pub size: usize,
+    pub stride: usize,
+}
+
 /// Where each element of a tensor lies in its storage. Strides and offset count elements.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub shape: Vec<usize>,
     pub strides: Vec<usize>,
@@ -77,7 +84,7 @@ impl Layout {
     pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
         let (runs, offset) = (self.runs(0..self.rank()), self.offset);
         (0..self.len()).map(move |index| {
-            let step = |(rest, offset): (usize, usize), &(size, stride): &(usize, usize)| {
+            let step = |(rest, offset): (usize, usize), &Run { size, stride }: &Run| {
                 (rest / size, offset + rest % size * stride)
             };
             runs.iter().rev().fold((index, offset), step).1
@@ -86,7 +93,7 @@ impl Layout {
 
     /// Whether the elements are in row-major order with no gaps.
     pub fn is_contiguous(&self) -> bool {
-        self.len() == 0 || matches!(self.runs(0..self.rank())[..], [] | [(_, 1)])
+        self.len() == 0 || matches!(self.runs(0..self.rank())[..], [] | [Run { stride: 1, .. }])
     }
 
     /// The axes from the one with the longest stride to the one with the shortest.
@@ -96,15 +103,15 @@ impl Layout {
         order
     }
 
-    /// `axes` as (size, stride) pairs, with unit axes dropped and evenly spaced neighbours joined.
-    pub fn runs(&self, axes: impl IntoIterator<Item = usize>) -> Vec<(usize, usize)> {
-        let mut runs: Vec<(usize, usize)> = Vec::new();
+    /// `axes` as runs, with unit axes dropped and evenly spaced neighbours joined.
+    pub fn runs(&self, axes: impl IntoIterator<Item = usize>) -> Vec<Run> {
+        let mut runs: Vec<Run> = Vec::new();
         for axis in axes {
             let (size, stride) = (self.shape[axis], self.strides[axis]);
             match runs.last_mut() {
                 _ if size == 1 => {}
-                Some(outer) if outer.1 == size * stride => *outer = (outer.0 * size, stride),
-                _ => runs.push((size, stride)),
+                Some(outer) if outer.stride == size * stride => *outer = Run { size: outer.size * size, stride },
+                _ => runs.push(Run { size, stride }),
             }
         }
         runs
@@ -151,6 +158,14 @@ impl Layout {
         split
     }
 
+    /// This layout with each place along `axis` repeated until there are `count`. The repeats are a new axis after it.
+    pub fn repeated(&self, axis: usize, count: usize) -> Self {
+        let mut repeated = self.clone();
+        repeated.shape.insert(axis + 1, count / self.shape[axis]);
+        repeated.strides.insert(axis + 1, 0);
+        repeated
+    }
+
     /// The same elements in the same order under another shape, if strides can express that.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
         let mut reshaped = Self { offset: self.offset, ..Self::row_major(shape) };
@@ -161,7 +176,7 @@ impl Layout {
         let (mut left, mut stride) = (1, 1);
         for (axis, &size) in shape.iter().enumerate().rev() {
             if left == 1 && size > 1 {
-                (left, stride) = runs.pop()?;
+                Run { size: left, stride } = runs.pop()?;
             }
             if !left.is_multiple_of(size) {
                 return None;

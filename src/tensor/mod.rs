@@ -3,6 +3,7 @@
 pub(crate) mod blocks;
 mod data;
 mod dtype;
+mod given;
 mod layout;
 mod mapped;
 mod named;
@@ -11,17 +12,21 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
-pub(crate) use data::Data;
+pub(crate) use data::{Data, uniform};
 pub use dtype::DType;
-pub(crate) use layout::{Layout, broadcast_shapes, checked_len};
+pub(crate) use given::{Given, check_given, given_as};
+pub(crate) use layout::{Layout, Run, broadcast_shapes, checked_len};
 pub(crate) use mapped::MappedFile;
 pub use named::Tensors;
 
 use crate::error::{Error, ErrorKind, Result, invalid, unsupported};
 use crate::{limits, text};
+
+const _: () = assert!(cfg!(target_endian = "little"), "tensors are little-endian, as files and GPUs are");
 
 /// A row-major, little-endian tensor in host memory. Clones share their bytes.
 ///
@@ -58,12 +63,12 @@ impl Tensor {
 
     /// An `F32` tensor that holds a copy of `values`.
     pub fn from_f32(shape: &[usize], values: &[f32]) -> Result<Self> {
-        Self::new(DType::F32, shape, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+        Self::new(DType::F32, shape, bytemuck::cast_slice(values).to_vec())
     }
 
     /// An `I32` tensor that holds a copy of `values`.
     pub fn from_i32(shape: &[usize], values: &[i32]) -> Result<Self> {
-        Self::new(DType::I32, shape, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+        Self::new(DType::I32, shape, bytemuck::cast_slice(values).to_vec())
     }
 
     /// The type of the elements.
@@ -164,33 +169,36 @@ impl Tensor {
 
     /// Fills `values` with the elements from `start` on, which must be whole blocks.
     fn decode(&self, start: usize, values: &mut [f64]) {
-        fn each<const N: usize>(bytes: &[u8], values: &mut [f64], decode: impl Fn([u8; N]) -> f64) {
-            values.iter_mut().zip(bytes.as_chunks().0).for_each(|(value, &bytes)| *value = decode(bytes));
+        fn each<T: Pod + Into<f64>>(bytes: &[u8], values: &mut [f64]) {
+            let elements = bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>);
+            values.iter_mut().zip(elements).for_each(|(value, element)| *value = element.into());
         }
         let bytes = &self.bytes()[self.dtype.bytes(start) as usize..];
         match self.dtype {
-            DType::F32 => each(bytes, values, |bytes| f32::from_le_bytes(bytes).into()),
-            DType::F16 => each(bytes, values, |bytes| f16::from_le_bytes(bytes).into()),
-            DType::BF16 => each(bytes, values, |bytes| bf16::from_le_bytes(bytes).into()),
-            DType::I32 => each(bytes, values, |bytes| i32::from_le_bytes(bytes).into()),
-            DType::U8 => each(bytes, values, |[byte]| byte.into()),
-            DType::Bool => each(bytes, values, |[byte]| byte.min(1).into()),
+            DType::F32 => each::<f32>(bytes, values),
+            DType::F16 => each::<f16>(bytes, values),
+            DType::BF16 => each::<bf16>(bytes, values),
+            DType::I32 => each::<i32>(bytes, values),
+            DType::U8 => each::<u8>(bytes, values),
+            DType::Bool => values.iter_mut().zip(bytes).for_each(|(value, &byte)| *value = (byte != 0).into()),
             dtype => blocks::decode(dtype, bytes, values),
         }
     }
 }
 
 fn encode(dtype: DType, values: &[f64], bytes: &mut [u8]) {
-    fn each<const N: usize>(values: &[f64], bytes: &mut [u8], encode: impl Fn(f64) -> [u8; N]) {
-        bytes.as_chunks_mut().0.iter_mut().zip(values).for_each(|(bytes, &value)| *bytes = encode(value));
+    fn each<T: Pod>(values: &[f64], bytes: &mut [u8], convert: impl Fn(f64) -> T) {
+        for (bytes, &value) in bytes.chunks_exact_mut(size_of::<T>()).zip(values) {
+            bytes.copy_from_slice(bytemuck::bytes_of(&convert(value)));
+        }
     }
     match dtype {
-        DType::F32 => each(values, bytes, |value| (value as f32).to_le_bytes()),
-        DType::F16 => each(values, bytes, |value| f16::from_f32(value as f32).to_le_bytes()),
-        DType::BF16 => each(values, bytes, |value| bf16::from_f32(value as f32).to_le_bytes()),
-        DType::I32 => each(values, bytes, |value| (value as i32).to_le_bytes()),
-        DType::U8 => each(values, bytes, |value| [value as u8]),
-        DType::Bool => each(values, bytes, |value| [u8::from(value != 0.0)]),
+        DType::F32 => each(values, bytes, |value| value as f32),
+        DType::F16 => each(values, bytes, |value| f16::from_f32(value as f32)),
+        DType::BF16 => each(values, bytes, |value| bf16::from_f32(value as f32)),
+        DType::I32 => each(values, bytes, |value| value as i32),
+        DType::U8 => each(values, bytes, |value| value as u8),
+        DType::Bool => each(values, bytes, |value| u8::from(value != 0.0)),
         _ => blocks::encode(dtype, values, bytes),
     }
 }

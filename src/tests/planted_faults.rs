@@ -101,7 +101,7 @@ fn memory_that_is_reused_too_soon_is_found() {
     let (graph, target) = (Graph::parse(text).unwrap(), Target::portable().without_fusion());
     let mut session = Session::with_target(&Device::open().unwrap(), &graph, &target).unwrap();
     let mut plan = session.plan(&Tensors::new()).unwrap().clone();
-    plan.buffers[2].home = plan.buffers[1].home.clone();
+    plan.buffers[2].placement = plan.buffers[1].placement.clone();
     session.replace_plan(plan).unwrap();
     assert_eq!(session.check(&Tensors::new()).unwrap()[0].node(), Some("sum"));
 }

@@ -1,7 +1,9 @@
 //! The ways in which a random graph can grow. `None` gives up on a proposal.
 
-use super::random_graph::{Maker, Value};
+use super::random_graph::{MOST_ELEMENTS, Maker, Value};
 use crate::DType;
+use crate::ops::cases::{Arrangement, Cases, Values};
+use crate::ops::{FieldKind, definitions};
 
 type Proposal = fn(&mut Maker) -> Option<Value>;
 
@@ -24,6 +26,7 @@ pub const PROPOSALS: &[(usize, Proposal)] = &[
     (3, pool_or_resize),
     (1, rope),
     (2, attention),
+    (16, listed_case),
 ];
 
 fn view(m: &mut Maker) -> Option<Value> {
@@ -73,15 +76,19 @@ fn cast(m: &mut Maker) -> Option<Value> {
     Some(copy)
 }
 
+fn op_with_fields(m: &mut Maker, fields: &[&str]) -> &'static str {
+    let fitting = definitions().filter(|op| op.fields.iter().map(|field| &field.name).eq(fields));
+    m.pick(&Vec::from_iter(fitting.map(|op| op.name)))
+}
+
 fn unary(m: &mut Maker) -> Option<Value> {
     #[rustfmt::skip]
-    const OPS: &[(&str, &str)] = &[
-        ("Neg", ""), ("Abs", ""), ("Exp", ""), ("Log", ""), ("Sqrt", ""), ("Rsqrt", ""), ("Sin", ""), ("Cos", ""),
-        ("Tanh", ""), ("Erf", ""), ("Sigmoid", ""), ("Relu", ""), ("Silu", ""), ("Mish", ""), ("HardSwish", ""),
+    const WITH_FIELDS: &[(&str, &str)] = &[
         ("Gelu", ""), ("Gelu", ", tanh: true"), ("LeakyRelu", ", slope: 0.2"), ("Clamp", ", min: -1, max: 2"),
         ("Clamp", ", max: 0.5"), ("Scale", ", by: -2, plus: 1"), ("Scale", ", by: 0.7"),
     ];
-    let (x, (op, fields)) = (m.any()?, m.pick(OPS));
+    let (x, plain) = (m.any()?, op_with_fields(m, &["x", "dtype"]));
+    let (op, fields) = if m.one_in(3) { m.pick(WITH_FIELDS) } else { (plain, "") };
     m.typed(op, format!("x: {x}{fields}"))
 }
 
@@ -96,8 +103,8 @@ fn partner(m: &mut Maker, x: &Value) -> Option<String> {
 }
 
 fn binary(m: &mut Maker) -> Option<Value> {
-    const OPS: &[&str] = &["Add", "Add", "Sub", "Mul", "Mul", "Div", "Pow", "Max", "Min", "Eq", "Lt", "Le", "Gt", "Ge"];
-    let (x, op) = (m.any()?, m.pick(OPS));
+    let (x, any) = (m.any()?, op_with_fields(m, &["a", "b", "dtype"]));
+    let op = m.pick(&["Add", "Mul", any, any, any]);
     let (own, other) = (x.to_string(), partner(m, &x)?);
     let [a, b] = m.pick(&[[&own, &other], [&other, &own]]);
     m.typed(op, format!("a: {a}, b: {b}"))
@@ -302,4 +309,32 @@ fn attention(m: &mut Maker) -> Option<Value> {
         format!(", mask: {}", m.random(false, dtype, &[rows, queries + spare]))
     });
     m.typed("Attention", fields)
+}
+
+/// One of an op's own selftest cases, so that every op is fused with others without a proposal of its own.
+fn listed_case(m: &mut Maker) -> Option<Value> {
+    let (op, mut cases) = (m.pick(&Vec::from_iter(definitions())), Cases::default());
+    (op.cases)(&mut cases);
+    let case = &cases.0[m.below(cases.0.len())];
+    let mut operands = Vec::new();
+    for sample in &case.operands {
+        let (dtype, Values::Between(low, high)) = (sample.dtype.unwrap_or(case.dtype), sample.values) else {
+            return None;
+        };
+        if sample.arrangement == Some(Arrangement::State) || sample.shape.iter().product::<usize>() > MOST_ELEMENTS {
+            return None;
+        }
+        let source = m.between(dtype, &sample.shape, low.into(), high.into());
+        let operand = if m.one_in(3) { m.hidden(format!("Min(a: {source}, b: {high})"))? } else { source };
+        operands.push((sample.role, operand.name));
+    }
+    let mut fields = String::new();
+    for field in op.fields {
+        match &Vec::from_iter(operands.iter().filter(|operand| operand.0 == field.name).map(|operand| &operand.1))[..] {
+            [] => {}
+            names if field.kind == FieldKind::Tensors => fields += &format!("{}: {names:?}, ", field.name),
+            names => fields += &format!("{}: {:?}, ", field.name, names[0]),
+        }
+    }
+    m.node(format!("{}({fields}{})", op.name, case.fields))
 }

@@ -8,7 +8,7 @@ use crate::{DType, Graph, Target, Tensor, Tensors};
 
 const SIZES: [usize; 16] = [1, 1, 2, 3, 4, 5, 7, 8, 8, 16, 17, 24, 32, 33, 64, 70];
 /// The reference is slow on large tensors.
-const MOST_ELEMENTS: usize = 40_000;
+pub const MOST_ELEMENTS: usize = 40_000;
 
 /// Tries `property` on `cases` graphs of up to `moves` proposals, and shrinks one that fails.
 ///
@@ -160,9 +160,11 @@ impl Maker {
     pub fn random(&mut self, is_constant: bool, dtype: DType, shape: &[usize]) -> Value {
         const AWKWARD: [&str; 12] =
             ["0", "1", "-2.5", "inf", "0.5", "-inf", "3", "NaN", "-1", "65520", "1e-3", "255.5"];
-        let (seed, len) = (self.below(1000), shape.iter().product());
+        let (seed, len) = (self.below(1000), shape.iter().product::<usize>());
         let data = match dtype {
-            DType::Bool => format!("Values({:?})", Vec::from_iter((0..len).map(|_| self.below(2)))),
+            DType::Bool => {
+                format!("Values({:?})", Vec::from_iter((0..len.min(MOST_ELEMENTS + 1)).map(|_| self.below(2))))
+            }
             _ if dtype.is_integer() => format!("Normal(seed: {seed}, std: {})", self.pick(&[3, 3, 300, 100_000])),
             _ if dtype.is_float() && len <= 64 && self.one_in(12) => {
                 format!("Values([{}])", Vec::from_iter((0..len).map(|_| self.pick(&AWKWARD))).join(", "))
@@ -251,12 +253,12 @@ impl Maker {
 #[test]
 fn the_graphs_reach_every_op_and_dtype() {
     let seen = std::cell::RefCell::new(std::collections::HashSet::new());
-    for_graphs(600, 10, |graph| {
-        let ir = crate::plan::prune(&graph.inline(&Default::default())?);
+    for_graphs(900, 10, |graph| {
+        let ir = graph.inline(&Default::default())?.pruned();
         seen.borrow_mut().extend(ir.nodes().flat_map(|(_, node)| [node.kind, node.dtype.name()]));
         Ok(())
     });
-    let wanted = crate::ops::all().map(|op| op.name).chain(DType::ALL.map(DType::name));
+    let wanted = crate::ops::definitions().map(|op| op.name).chain(DType::ALL.map(DType::name));
     let missed: Vec<&str> = wanted.filter(|name| !seen.borrow().contains(name)).collect();
     assert!(missed.is_empty(), "{missed:?}");
 }

@@ -11,7 +11,7 @@ use super::random_graph::for_graphs;
 use crate::error::Result;
 use crate::ir::NodeId;
 use crate::reference::steps::{self, Observation, Observer, Run};
-use crate::{Device, Graph, Session, Target, Tensors, plan};
+use crate::{Device, Graph, Session, Target, Tensors};
 
 /// Sees no step, so that errors build up from a graph's sources to its outputs.
 struct EndToEnd;
@@ -28,7 +28,7 @@ impl Observer for EndToEnd {
 
 /// Checks each step on each target, and that all their outputs lie within the same bounds of the true ones.
 fn agree(device: &Device, graph: &Graph, targets: &[Target]) -> TestCaseResult {
-    let (nothing, ir) = (Tensors::new(), plan::prune(&graph.inline(&Default::default())?));
+    let (nothing, ir) = (Tensors::new(), graph.inline(&Default::default())?.pruned());
     for target in targets {
         let mut session = Session::with_target(device, graph, target)?;
         let mut verdicts = session.check(&nothing)?;

@@ -8,6 +8,7 @@ use ash::vk;
 
 use super::context::Context;
 use super::memory::Buffer;
+use super::timestamps::Timestamps;
 use super::{failed, lock};
 use crate::error::Result;
 use crate::kernel::{BufferId, Dispatch, Param};
@@ -170,15 +171,17 @@ impl Commands {
         }
     }
 
-    /// Notes the time at which everything before it has finished, in query `index` of `pool`.
-    pub fn timestamp(&mut self, pool: vk::QueryPool, index: u32) {
-        // SAFETY: the buffer is recording, and the caller made the pool with room for `index`.
-        unsafe { self.context.raw.cmd_write_timestamp(self.raw, vk::PipelineStageFlags::BOTTOM_OF_PIPE, pool, index) };
+    /// Notes the time at which everything before it has finished.
+    pub fn timestamp(&mut self, timestamps: &Timestamps, index: usize) {
+        assert!(index < timestamps.count);
+        let stage = vk::PipelineStageFlags::BOTTOM_OF_PIPE;
+        // SAFETY: the buffer is recording, and the pool has room for `index`.
+        unsafe { self.context.raw.cmd_write_timestamp(self.raw, stage, timestamps.pool, index as u32) };
     }
 
-    pub fn reset_timestamps(&mut self, pool: vk::QueryPool, count: u32) {
-        // SAFETY: the buffer is recording, and the pool has `count` queries.
-        unsafe { self.context.raw.cmd_reset_query_pool(self.raw, pool, 0, count) };
+    pub fn reset_timestamps(&mut self, timestamps: &Timestamps) {
+        // SAFETY: the buffer is recording, and the pool has that many queries.
+        unsafe { self.context.raw.cmd_reset_query_pool(self.raw, timestamps.pool, 0, timestamps.count as u32) };
     }
 
     pub fn submit(&mut self) -> Result<()> {
@@ -201,7 +204,7 @@ impl Commands {
         }
         let (device, start) = (&self.context.raw, Instant::now());
         // A software device needs the core that polling would take.
-        let polls = self.context.properties.device_type != vk::PhysicalDeviceType::CPU;
+        let polls = !self.context.is_cpu();
         // SAFETY: the fence belongs to a submission, and is reset only once that has signalled it.
         let waited = unsafe {
             while polls && device.get_fence_status(self.fence) == Ok(false) && start.elapsed() < POLLING {

@@ -65,10 +65,10 @@ mod tests {
         )"#;
         let h200 = Target::load("tests/targets/h200.ron").unwrap();
         // With one compute unit, the largest tiles are chosen.
-        let quads = Target::new(Caps { compute_units: 1, ..h200.caps.clone() });
+        let fragments = Target::new(Caps { compute_units: 1, ..h200.caps.clone() });
         let khr = Target::new(Caps { quad_matrices: false, ..h200.caps.clone() }).without_workgroup_matrices();
         for (target, tier, count) in
-            [(h200.without_subgroup_matrices(), "coopmat2", 7), (khr, "coopmat", 7), (quads, "quad", 5)]
+            [(h200.without_subgroup_matrices(), "coopmat2", 7), (khr, "coopmat", 7), (fragments, "fragments", 5)]
         {
             for float in [crate::DType::F16, crate::DType::BF16] {
                 let plan = Graph::parse(text).unwrap().set_float(float).unwrap().plan(&target).unwrap();

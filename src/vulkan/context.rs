@@ -2,20 +2,47 @@
 
 use std::mem::ManuallyDrop;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use ash::vk;
 use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 
-use super::device::Statistics;
 use super::instance::Instance;
 use super::probe::{self, Probe};
 use super::{failed, lock};
 use crate::error::{Error, ErrorKind, Result};
+use crate::target::Caps;
 
 /// Sizes of the blocks that small buffers share. Small blocks keep start-up short.
 const DEVICE_BLOCK_BYTES: u64 = 64 << 20;
 const HOST_BLOCK_BYTES: u64 = 4 << 20;
+
+/// Counts of what a device has done since it was opened.
+///
+/// ```
+/// let statistics = graphrun::Device::open()?.statistics();
+/// assert_eq!((statistics.pipelines, statistics.allocated_bytes), (0, 0));
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Pipelines built.
+    pub pipelines: u64,
+    /// Shaders compiled, for want of them in the cache.
+    pub compilations: u64,
+    /// Buffers allocated.
+    pub allocations: u64,
+    /// Device memory in buffers that are alive now.
+    pub allocated_bytes: u64,
+    /// Command buffers recorded.
+    pub recordings: u64,
+    /// Command buffers submitted.
+    pub submissions: u64,
+    /// Time spent making data and moving it, outside of replays: weights, large inputs and large outputs.
+    pub transfer_time: Duration,
+}
 
 /// A device's handle, which is destroyed with this if graphrun made it.
 pub struct Handle {
@@ -24,18 +51,18 @@ pub struct Handle {
 }
 
 pub struct Context {
-    pub raw: ash::Device,
-    pub probe: Probe,
-    pub properties: vk::PhysicalDeviceProperties,
-    pub queue: Mutex<vk::Queue>,
-    pub allocator: ManuallyDrop<Mutex<Allocator>>,
+    pub(super) raw: ash::Device,
+    pub(super) probe: Probe,
+    pub(super) properties: vk::PhysicalDeviceProperties,
+    pub(super) queue: Mutex<vk::Queue>,
+    pub(super) allocator: ManuallyDrop<Mutex<Allocator>>,
     /// Every pipeline has this one: push constants, and no descriptors.
-    pub layout: vk::PipelineLayout,
-    pub memory_limit: Option<u64>,
-    pub statistics: Mutex<Statistics>,
+    pub(super) layout: vk::PipelineLayout,
+    pub(super) memory_limit: Option<u64>,
+    pub(super) statistics: Mutex<Statistics>,
     // Fields drop in order, and the device must go before its instance.
     _handle: Handle,
-    pub instance: std::sync::Arc<Instance>,
+    pub(super) instance: std::sync::Arc<Instance>,
 }
 
 impl Context {
@@ -80,6 +107,19 @@ impl Context {
 
     pub fn count(&self, change: impl FnOnce(&mut Statistics)) {
         change(&mut lock(&self.statistics));
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        *lock(&self.statistics)
+    }
+
+    /// What the probe found.
+    pub fn caps(&self) -> &Caps {
+        &self.probe.caps
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.properties.device_type == vk::PhysicalDeviceType::CPU
     }
 
     /// How much more device memory can be had, as far as is known.

@@ -16,7 +16,7 @@ const ALIGNMENT: u64 = 256;
 
 pub struct Buffer {
     context: Arc<Context>,
-    pub raw: vk::Buffer,
+    pub(super) raw: vk::Buffer,
     pub address: u64,
     allocation: Allocation,
     /// Its share of the statistics' allocated bytes.

@@ -1,50 +1,45 @@
-//! Running plans: the only code that uses ash and shaderc. It decides nothing that the plan did not.
+//! Vulkan's raw objects: the only code that uses ash and shaderc.
 //!
-//! Ownership carries most of the safety argument. Every Vulkan object holds the [`context::Context`]
+//! Ownership carries most of the safety argument. Every Vulkan object holds the [`Context`]
 //! that made it, and whatever a command buffer uses is held until that buffer has finished.
 #![allow(unsafe_code)]
 
 mod cache;
 mod commands;
 mod compiler;
-mod constants;
 mod context;
-mod device;
+mod devices;
 mod extensions;
 mod instance;
 mod memory;
 mod pipelines;
 mod probe;
-mod replay;
 mod requirements;
-mod session;
-mod staging;
-mod state;
-mod stepper;
-mod tensor;
-mod timing;
-mod trial;
+mod timestamps;
 
-pub use device::{Device, DeviceInfo, DeviceOptions, Statistics};
+pub use commands::{Commands, Launch, encode};
+#[cfg(test)]
+pub use compiler::compile;
+pub use context::{Context, Statistics};
+pub use devices::{DeviceInfo, adopt, list, open};
+pub use memory::{Buffer, HostBuffer};
+pub use pipelines::Pipelines;
 pub use requirements::Requirements;
-pub use session::Session;
-pub use tensor::DeviceTensor;
-pub use timing::Timing;
+pub use timestamps::Timestamps;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ash::vk;
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Remedy};
 
 /// The error for a Vulkan call that failed while `doing` something.
 fn failed(doing: &'static str) -> impl Fn(vk::Result) -> Error {
     move |result| match result {
         vk::Result::ERROR_DEVICE_LOST => {
-            Error::new(ErrorKind::DeviceLost, format!("the device was lost while {doing}")).help(
-                "a driver resets a GPU that drives a display if one submission takes seconds; \
-             bound them with --split, or Session::split_submissions",
-            )
+            Error::new(ErrorKind::DeviceLost, format!("the device was lost while {doing}"))
+                .note("a driver resets a GPU that drives a display if one submission takes seconds")
+                .remedied_by(Remedy::SplitSubmissions)
         }
         vk::Result::ERROR_OUT_OF_DEVICE_MEMORY => {
             Error::new(ErrorKind::OutOfMemory, format!("the device ran out of memory while {doing}"))
@@ -57,6 +52,6 @@ fn failed(doing: &'static str) -> impl Fn(vk::Result) -> Error {
 }
 
 /// No lock here guards anything that a panic could leave half-changed, so poisoning is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,7 @@
 //! Building the pipelines of a plan, and no others: in parallel, once for each device, through the disk cache.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -25,8 +26,8 @@ pub struct Pipelines {
 }
 
 impl Pipelines {
-    pub fn new(context: &Arc<Context>, cache: Cache) -> Self {
-        Self { context: context.clone(), cache, slots: Mutex::default() }
+    pub fn new(context: &Arc<Context>, cache_folder: Option<PathBuf>) -> Self {
+        Self { context: context.clone(), cache: Cache::new(cache_folder), slots: Mutex::default() }
     }
 
     /// The pipeline of `program`, which lives as long as `self`.
@@ -35,7 +36,7 @@ impl Pipelines {
         let mut slot = lock(&slot);
         match *slot {
             Some(pipeline) => Ok(pipeline),
-            None => self.build(program).inspect(|&pipeline| *slot = Some(pipeline)),
+            None => Ok(*slot.insert(self.build(program)?)),
         }
     }
 
@@ -66,7 +67,9 @@ impl Pipelines {
             Some(spirv) => spirv,
             None => {
                 self.context.count(|counts| counts.compilations += 1);
-                compiler::compile(program, &source).inspect(|spirv| self.cache.write(spirv_key, spirv))?
+                let spirv = compiler::compile(program, &source)?;
+                self.cache.write(spirv_key, &spirv);
+                spirv
             }
         };
         // Another driver's data is never even looked at, since it has another key.

@@ -70,7 +70,7 @@ fn each_main_loop_is_written_once_and_is_the_gemms() {
     let products = |path: std::path::PathBuf| std::fs::read_to_string(path).unwrap().matches("coopMatMulAdd(").count();
     let in_folder =
         |folder| std::fs::read_dir(folder).unwrap().map(|entry| products(entry.unwrap().path())).sum::<usize>();
-    let tiers = ["subgroup", "quad", "workgroup"].map(|tier| products(format!("shaders/gemm/{tier}.comp").into()));
+    let tiers = ["subgroup", "fragments", "workgroup"].map(|tier| products(format!("shaders/gemm/{tier}.comp").into()));
     assert_eq!((tiers, in_folder("shaders/gemm"), in_folder("shaders/conv")), ([1; 3], 3, 0));
 }
 

@@ -1,8 +1,9 @@
-//! The graphs in the manual.
+//! The graphs and the list of ops in the manual.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use graphrun::Graph;
+use graphrun::{Graph, SelfTest};
 
 #[test]
 fn every_whole_graph_in_the_manual_plans_and_on_a_device_matches_the_reference() {
@@ -24,4 +25,18 @@ fn every_whole_graph_in_the_manual_plans_and_on_a_device_matches_the_reference()
         }
     }
     assert!(count > 0);
+}
+
+#[test]
+fn the_manual_lists_the_ops_that_there_are() {
+    let page = std::fs::read_to_string("docs/ops.md").unwrap();
+    // An op's entry is a table's first cell, or the start of a paragraph.
+    let entries = page.lines().filter(|line| line.starts_with("| `") || line.starts_with('`'));
+    let entries =
+        entries.filter_map(|line| Some(line.trim_start_matches("| ").split(" | ").next()?.split_once('(')?.0));
+    let words = entries.filter(|entry| entry.chars().all(|c| c.is_alphanumeric() || "`, ".contains(c)));
+    let listed: BTreeSet<&str> =
+        words.flat_map(|entry| entry.split(['`', ',', ' '])).filter(|word| !word.is_empty()).collect();
+    let cases = SelfTest::all();
+    assert_eq!(listed, cases.iter().map(SelfTest::op).collect());
 }

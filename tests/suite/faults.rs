@@ -156,7 +156,11 @@ fn fail_at_every_turn(call: Call, check: impl Fn(Result<()>, &mut Session)) {
 fn a_lost_device_is_a_clear_error_whenever_it_is_lost() {
     for call in [Call::Submit, Call::Wait] {
         fail_at_every_turn(call, |result, _| {
-            drop(fails(result, ErrorKind::DeviceLost, &["device was lost", "--split"]))
+            assert_eq!(
+                result.as_ref().err().and_then(|error| error.remedy()),
+                Some(&graphrun::Remedy::SplitSubmissions)
+            );
+            fails(result, ErrorKind::DeviceLost, &["device was lost"]);
         });
     }
 }

@@ -102,13 +102,11 @@ fn a_file_cut_short_anywhere_is_called_truncated() {
 #[test]
 fn a_file_of_the_wrong_kind_is_named_for_what_it_is() {
     let pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n";
-    let impostors: [(&[u8], &str); 6] = [
+    let impostors: [(&[u8], &str); 4] = [
         (b"", "empty"),
         (pointer, "Git LFS pointer"),
         (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "pickle"),
         (b"<!DOCTYPE html><html>404</html>", "web page"),
-        (b"\x1f\x8b\x08\0\0\0\0\0\0\x03", "gzip"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\r", "PNG"),
     ];
     let file = tempfile::NamedTempFile::new().unwrap();
     let load = |bytes: &[u8]| std::fs::write(&file, bytes).map(|()| Graph::load(&file)).unwrap();

@@ -32,7 +32,7 @@ fn the_size_of_a_graph_file() {
 
 #[test]
 fn items_in_a_graph_file() {
-    fails(plan("", &format!("[{}]", "a,".repeat(8_000_000))), ErrorKind::Invalid, &["limit of 1000000 fields"]);
+    fails(plan("", &format!("[{}]", "a,".repeat(8_000_000))), ErrorKind::Invalid, &["limit of 1100000 fields"]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod cache;
 mod checking;
 #[cfg(feature = "cli")]
 mod cli;
+mod compatibility;
 mod deform;
 mod docs;
 mod dtypes;

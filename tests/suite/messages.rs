@@ -107,7 +107,7 @@ fn inputs_and_settings() {
 fn a_newer_version_is_reported_whatever_else_the_file_holds() {
     for text in [
         "(version: 2, table: {1: 2}, outputs: [])",
-        "Graph(table: {1: 2}, letter: b'a', version: 2)",
+        "Graph(table: 1, version: 2, letter: b'a')",
         "// Newer.\nGraph(version: 2, nodes: { y = x @ w })",
     ] {
         fails(Graph::parse(text), ErrorKind::Invalid, &["format version 2", "upgrade"]);

@@ -17,7 +17,11 @@ pub fn shipped() -> Vec<(String, Graph)> {
 
 /// One of them. Its weights are zeros, which take no memory until they are read.
 pub fn load(name: &str) -> Graph {
-    let mut graph = Graph::load(format!("graphs/{name}.ron")).unwrap();
+    load_from("graphs", name)
+}
+
+pub fn load_from(folder: &str, name: &str) -> Graph {
+    let mut graph = Graph::load(format!("{folder}/{name}.ron")).unwrap();
     let (dtype, shapes) = match name {
         "resnet18" => (DType::F32, resnet18()),
         "minilm" => (DType::F32, minilm()),

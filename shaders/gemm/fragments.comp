@@ -1,0 +1,95 @@
+// The GEMM on cooperative matrices whose layout is known, so that threads can fill them.
+//
+// The tile's shorter side is staged in shared memory, and every subgroup multiplies all of it by
+// 32 rows of the longer side. Those go from memory straight into matrices, and the sums straight out.
+// That leaves room in shared memory for two steps, so each step needs only one barrier.
+
+#include "lib/fragments.glsl"
+
+#if a_IS_STAGED
+#define staged_operand(name) a_##name
+#define own_operand(name) b_##name
+#else
+#define staged_operand(name) b_##name
+#define own_operand(name) a_##name
+#endif
+
+const uint DOWN = a_OWN_ROWS / 16, ACROSS = b_OWN_ROWS / 16;
+Sums sums[DOWN][ACROSS];
+
+// In each square of results, a thread has four vectors of eight. This finds one; false if it is past the end.
+bool find_vector(uvec2 square, uint i, out uvec3 at) {
+    at = uvec3(tile.out_batch, uvec2(a_own_first(), b_own_first()) + 32 * square + uvec2(row_in_square(i), 8 * quad_lane()));
+    return at.y < a_ROWS && at.z < b_ROWS;
+}
+
+#define EACH_SQUARE(down, across) EACH(down, DOWN / 2) EACH(across, ACROSS / 2)
+#define EACH_VECTOR(i, at) EACH(i, 4) if (find_vector(uvec2(down, across), i, at))
+
+#ifdef PRELOADS
+Chunk preloaded[DOWN / 2][ACROSS / 2][4];
+#define PRELOADED(i) , preloaded[down][across][i]
+#else
+#define PRELOADED(i)
+#endif
+
+void finish_sums() {
+    uvec3 at;
+    EACH_SQUARE(down, across) {
+        // The epilogue's loads for the whole square go out before its first store.
+        OUT values[4][8];
+        EACH_VECTOR(i, at) {
+            float result[8];
+            EACH(e, 8) result[e] = sums[2 * down + i / 2][2 * across + e / 4][i % 2 * 4 + e % 4];
+            evaluate(at, result, values[i] PRELOADED(i));
+        }
+        EACH_VECTOR(i, at) store(at, values[i]);
+    }
+}
+
+void multiply(uint stage, uint slab) {
+    EACH(part, 2) {
+        Operand(B) right[ACROSS];
+        EACH(j, ACROSS) right[j] = right_matrix(b_matrix(stage, slab, j, part));
+        EACH(i, DOWN) {
+            Operand(A) left = left_matrix(a_matrix(stage, slab, i, part));
+            EACH(j, ACROSS) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
+        }
+    }
+}
+
+uint steps() { return IS_ONE_STEP != 0 ? 1 : (tile.end_k - tile.first_k - 1) / TILE_DEPTH + 1; }
+
+// A step past the last repeats it. A branch would keep the compiler from mixing loads in among the products.
+uint k_of(uint step) { return (tile.first_k / TILE_DEPTH + min(step, steps() - 1)) * TILE_DEPTH; }
+
+void main() {
+    if (is_spare()) return;
+    find_tile();
+    EACH(i, DOWN) EACH(j, ACROSS) sums[i][j] = Sums(0.0);
+#ifdef PRELOADS
+    uvec3 at;
+    EACH_SQUARE(down, across) EACH_VECTOR(i, at) preloaded[down][across][i] = preload(at);
+#endif
+    staged_operand(prefetch)(k_of(0));
+    EACH(slab, SLABS) own_operand(prefetch)(slab, k_of(0));
+    staged_operand(stash)(k_of(0), 0);
+    staged_operand(prefetch)(k_of(1));
+
+#if !IS_ONE_STEP
+    [[dont_unroll]]
+#endif
+    for (uint step = 0; step < steps(); step++) {
+        barrier();
+        EACH(slab, SLABS) {
+            own_operand(take)(slab, k_of(step));
+            multiply(step % 2, slab);
+            own_operand(prefetch)(slab, k_of(step + 1));
+            if (slab == 0 && IS_ONE_STEP == 0) {
+                staged_operand(stash)(k_of(step + 1), 1 - step % 2);
+                staged_operand(prefetch)(k_of(step + 2));
+            }
+        }
+    }
+    finish_sums();
+}

@@ -1,0 +1,100 @@
+//! Declared tensors, once params have values.
+
+use super::files::Files;
+use super::params::Params;
+use super::tensors::{DataDecl, TensorDecl};
+use crate::error::{Error, Result, invalid, unsupported};
+use crate::ops::{Source, TensorType};
+use crate::tensor::{DType, Data, Given, check_given, checked_len, given_as};
+
+/// What the builder takes for a source.
+pub type Declared = (Source, TensorType);
+
+/// Declarations as one body sees them.
+pub struct Declarer<'a> {
+    pub params: &'a Params<'a>,
+    pub files: &'a Files,
+    pub float: DType,
+    /// The path of calls that leads to the body, such as `all[3].`.
+    pub path: &'a str,
+}
+
+impl Declarer<'_> {
+    pub fn input(&self, tensor: &TensorDecl, default: Option<&DataDecl>, given: Option<Given>) -> Result<Declared> {
+        self.source("input", tensor, |declared| match given {
+            None => default.map(|data| self.data(data, tensor, declared)).transpose().map(Source::Input),
+            Some(given) => check_given(given, declared).map(|()| Source::Input(None)).map_err(|error| {
+                let named =
+                    tensor.shape.iter().filter_map(|size| Some((size.as_name()?, self.params.number(size).ok()?)));
+                let note = |(name, size)| format!("{name:?} is {size}, from a param or an earlier input");
+                named.filter(|_| given.1 != declared.1).map(note).fold(error, |error, note| error.note(note))
+            }),
+        })
+    }
+
+    pub fn constant(&self, tensor: &TensorDecl, data: &DataDecl) -> Result<Declared> {
+        self.source("const", tensor, |declared| self.data(data, tensor, declared).map(Source::Constant))
+    }
+
+    pub fn state(&self, tensor: &TensorDecl) -> Result<Declared> {
+        self.source("state", tensor, |_| {
+            match tensor.shape.iter().find(|size| self.params.evaluate(size).is_ok_and(|size| size.is_bound)) {
+                Some(size) => Err(invalid!("its shape cannot follow from the shape of an input").at(size.span)),
+                None => Ok(Source::State),
+            }
+        })
+    }
+
+    fn source(
+        &self,
+        kind: &'static str,
+        tensor: &TensorDecl,
+        source: impl Fn(Given) -> Result<Source>,
+    ) -> Result<Declared> {
+        let name = format!("{}{}", self.path, tensor.name.text);
+        let dtype = tensor.dtype.or_float(self.float);
+        let declare = || {
+            let shape = tensor.shape.iter().map(|size| self.params.count(size, "a dimension"));
+            let shape = shape.collect::<Result<Vec<_>>>()?;
+            checked_len(dtype, &shape)?;
+            Ok((source((dtype, &shape))?, shape))
+        };
+        let locate = |error: Error| error.at(tensor.name.span).context(format_args!("{kind} {name:?}"));
+        declare().map(|(source, shape)| (source, TensorType { dtype, shape })).map_err(locate)
+    }
+
+    fn data(&self, data: &DataDecl, tensor: &TensorDecl, (dtype, shape): Given) -> Result<Data> {
+        let number = |expr| self.params.number(expr);
+        let seed = |expr| self.params.count(expr, "a seed").map(|seed| seed as u64);
+        if !dtype.has_encoder() && !matches!(data, DataDecl::Zeros | DataDecl::File(_)) {
+            return Err(unsupported!("{dtype} data can only be Zeros or come from a file"));
+        }
+        Ok(match data {
+            DataDecl::Zeros => Data::Zeros,
+            DataDecl::Fill(value) => Data::Fill(number(value)?),
+            DataDecl::Values(values, span) => {
+                let needed: usize = shape.iter().product();
+                if values.len() != needed {
+                    return Err(invalid!("{shape:?} needs {needed} values, and {} are listed", values.len()).at(*span));
+                }
+                self.params.spend(8 * needed)?;
+                Data::Values(values.iter().map(number).collect::<Result<_>>()?)
+            }
+            DataDecl::Range { start, step } => Data::Range { start: number(start)?, step: number(step)? },
+            DataDecl::Normal { seed: s, mean, std } => {
+                Data::Normal { seed: seed(s)?, mean: number(mean)?, std: number(std)? }
+            }
+            DataDecl::Uniform { seed: s, low, high } => {
+                Data::Uniform { seed: seed(s)?, low: number(low)?, high: number(high)? }
+            }
+            DataDecl::File(path) => {
+                let stored = self.files.data(path, &tensor.name.text)?;
+                let checked = match dtype.is_integer() {
+                    true => given_as(&stored, dtype, shape),
+                    false => check_given((stored.dtype(), stored.shape()), (dtype, shape)).map(|()| stored),
+                };
+                Data::Stored(checked.map_err(|error| error.at(path.span))?)
+            }
+        })
+    }
+}

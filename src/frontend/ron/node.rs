@@ -1,0 +1,215 @@
+//! Declared nodes: an op with its fields, or a call of a block.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+
+use super::expr::Expr;
+use super::schema::Body;
+use super::syntax::{Kind, Name, Value};
+use super::tensors::DTypeDecl;
+use crate::error::{Result, Span, invalid};
+use crate::ops::{self, Definition, FieldKind, Role};
+
+#[derive(Debug)]
+pub struct NodeDecl {
+    pub name: Name,
+    pub span: Span,
+    pub work: Work,
+}
+
+#[derive(Debug)]
+pub enum Work {
+    Op(OpDecl),
+    Call(Box<CallDecl>),
+}
+
+#[derive(Debug)]
+pub struct OpDecl {
+    pub definition: &'static Definition,
+    pub operands: Vec<(Role, OperandDecl)>,
+    pub attributes: Vec<(&'static str, AttributeDecl, Span)>,
+    pub dtype: Option<DTypeDecl>,
+}
+
+#[derive(Debug)]
+pub enum OperandDecl {
+    Tensor(Name),
+    Number(f64, Span),
+}
+
+#[derive(Debug)]
+pub enum AttributeDecl {
+    Bool(bool),
+    Word(String),
+    Number(Expr),
+    List(Vec<Expr>),
+}
+
+#[derive(Debug)]
+pub struct CallDecl {
+    pub block: Name,
+    pub inputs: IndexMap<String, (Span, Name)>,
+    pub params: IndexMap<String, (Span, Expr)>,
+    pub weights: Option<Vec<PrefixPart>>,
+    pub repeat: Option<Repeat>,
+}
+
+#[derive(Debug)]
+pub struct Repeat {
+    pub times: Expr,
+    pub carry: Expr,
+}
+
+/// A piece of a `weights` prefix such as `"model:layers.{i}."`.
+#[derive(Debug)]
+pub enum PrefixPart {
+    Text(String),
+    Number(Expr),
+}
+
+impl NodeDecl {
+    pub fn parse(name: &Name, value: Value) -> Result<Self> {
+        if name.text.contains('.') {
+            return Err(invalid!("the node name {:?} holds a dot, which is kept for calls", name.text).at(name.span));
+        }
+        let span = value.span;
+        let (op, fields) = value.into_tagged(r#"an op such as Neg(x: "name")"#)?;
+        let work = match op.text.as_str() {
+            "Call" | "Repeat" => CallDecl::parse(&op.text, fields).map(|call| Work::Call(Box::new(call))),
+            _ => OpDecl::parse(&op, fields).map(Work::Op),
+        };
+        Ok(Self {
+            name: name.clone(),
+            span,
+            work: work.map_err(|error| error.context(format_args!("node {:?}", name.text)))?,
+        })
+    }
+
+    pub fn call(&self) -> Option<&CallDecl> {
+        match &self.work {
+            Work::Call(call) => Some(call),
+            Work::Op(_) => None,
+        }
+    }
+
+    /// Whether a path such as `name.y` may mean one of its results.
+    pub fn has_named_results(&self) -> bool {
+        match &self.work {
+            Work::Call(_) => true,
+            Work::Op(op) => !op.definition.results.is_empty(),
+        }
+    }
+
+    /// The names of the tensors that it reads.
+    pub fn reads(&self) -> Vec<&Name> {
+        match &self.work {
+            Work::Call(call) => call.inputs.values().map(|(_, tensor)| tensor).collect(),
+            Work::Op(op) => (op.operands.iter())
+                .filter_map(|(_, operand)| if let OperandDecl::Tensor(name) = operand { Some(name) } else { None })
+                .collect(),
+        }
+    }
+}
+
+impl OpDecl {
+    fn parse(Name { text, span }: &Name, fields: Value) -> Result<Self> {
+        let Some(definition) = ops::definition(text) else {
+            let known = ops::definitions().map(|definition| definition.name).chain(["Call", "Repeat"]);
+            return Err(invalid!("there is no op named {text}").at(*span).suggest(text, known));
+        };
+        let mut given =
+            fields.into_fields(definition.name, &Vec::from_iter(definition.fields.iter().map(|field| field.name)))?;
+        let mut op = Self { definition, operands: Vec::new(), attributes: Vec::new(), dtype: None };
+        for field in definition.fields {
+            let value = if field.is_required { Some(given.required(field.name)?) } else { given.optional(field.name) };
+            let Some(value @ Value { span, .. }) = value else { continue };
+            match field.kind {
+                FieldKind::Tensor | FieldKind::TensorOrNumber => {
+                    op.operands.push((field.name, OperandDecl::parse(value)?))
+                }
+                FieldKind::Tensors => {
+                    op.operands.extend(value.into_list(|item| Ok((field.name, OperandDecl::parse(item)?)))?)
+                }
+                FieldKind::Attribute => op.attributes.push((field.name, AttributeDecl::parse(value)?, span)),
+                FieldKind::ResultType => op.dtype = Some(DTypeDecl::parse(value)?),
+            }
+        }
+        Ok(op)
+    }
+}
+
+impl OperandDecl {
+    fn parse(value: Value) -> Result<Self> {
+        match value.kind {
+            Kind::Number(number) => Ok(Self::Number(number, value.span)),
+            Kind::Text(text) => Ok(Self::Tensor(Name { text, span: value.span })),
+            _ => Err(value.unexpected("a tensor's name in double quotes")),
+        }
+    }
+}
+
+impl AttributeDecl {
+    fn parse(value: Value) -> Result<Self> {
+        match value.kind {
+            Kind::Bool(truth) => Ok(Self::Bool(truth)),
+            Kind::Tagged(tagged) if tagged.1.is_none() => Ok(Self::Word(tagged.0.text)),
+            Kind::List(_) => value.into_list(Value::into_expr).map(Self::List),
+            _ => value.into_expr().map(Self::Number),
+        }
+    }
+}
+
+impl CallDecl {
+    fn parse(op: &str, fields: Value) -> Result<Self> {
+        let known = ["block", "inputs", "params", "weights", "times", "carry"];
+        let mut fields = fields.into_fields(op, if op == "Repeat" { &known } else { &known[..4] })?;
+        Ok(Self {
+            block: fields.required("block")?.into_text()?,
+            inputs: fields.map("inputs", |name, value| Ok((name.span, value.into_text()?)))?,
+            params: fields.map("params", |name, value| Ok((name.span, value.into_expr()?)))?,
+            weights: fields.optional("weights").map(|prefix| parse_prefix(&prefix.into_text()?)).transpose()?,
+            repeat: match op {
+                "Repeat" => {
+                    Some(Repeat { times: fields.required("times")?.into_expr()?, carry: fields.expr_or("carry", 1.0)? })
+                }
+                _ => None,
+            },
+        })
+    }
+
+    /// Checks that the call gives `block` all of its inputs, and nothing that it does not declare.
+    pub fn check(&self, block: &Body) -> Result<()> {
+        let name = &self.block.text;
+        let inputs = || block.inputs.iter().map(|input| input.text.as_str());
+        let declared: HashSet<&str> = inputs().collect();
+        let missing = inputs().find(|input| !self.inputs.contains_key(*input));
+        if let Some((input, (span, _))) = self.inputs.iter().find(|(input, _)| !declared.contains(input.as_str())) {
+            return Err(invalid!("the block {name:?} has no input {input:?}").at(*span).suggest(input, inputs()));
+        }
+        if let Some(input) = missing {
+            return Err(invalid!("the block {name:?} needs the input {input:?}"));
+        }
+        match self.params.iter().find(|(param, _)| !block.params.contains_key(*param)) {
+            Some((param, (span, _))) => Err(invalid!("the block {name:?} has no param {param:?}")
+                .at(*span)
+                .suggest(param, block.params.keys().map(String::as_str))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn parse_prefix(Name { text, span }: &Name) -> Result<Vec<PrefixPart>> {
+    if !text.contains(':') {
+        let help = r#"write "model:layers." to start a prefix, or ":layers." to extend the caller's"#;
+        return Err(invalid!("the weights prefix {text:?} has no colon").at(*span).help(help));
+    }
+    let (mut parts, mut rest) = (Vec::new(), text.as_str());
+    while let Some((before, after)) = rest.split_once('{') {
+        let (expression, after) = after.split_once('}').ok_or_else(|| invalid!("a brace is not closed").at(*span))?;
+        parts.extend([PrefixPart::Text(before.to_owned()), PrefixPart::Number(Expr::parse(expression, *span)?)]);
+        rest = after;
+    }
+    parts.push(PrefixPart::Text(rest.to_owned()));
+    Ok(parts)
+}

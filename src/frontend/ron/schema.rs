@@ -1,0 +1,175 @@
+//! A graph file, version 1: what it declares, before any param has a value.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::expr::Expr;
+use super::node::NodeDecl;
+use super::order::dependencies_first;
+use super::shapes::{Fields, check_name};
+use super::syntax::{self, Kind, Name, Value};
+use super::tensors::{DataDecl, TensorDecl};
+use crate::error::{Result, SourceText, Span, invalid};
+
+const VERSION: f64 = 1.0;
+
+#[derive(Debug)]
+pub struct Document {
+    pub source: Arc<SourceText>,
+    pub inputs: IndexMap<String, (TensorDecl, Option<DataDecl>)>,
+    /// Each name's path.
+    pub weights: IndexMap<String, Name>,
+    pub blocks: IndexMap<String, Body>,
+    pub body: Body,
+}
+
+/// What the graph and each of its blocks have in common.
+#[derive(Debug)]
+pub struct Body {
+    pub span: Span,
+    pub inputs: Vec<Name>,
+    pub params: IndexMap<String, Expr>,
+    pub consts: IndexMap<String, (TensorDecl, DataDecl)>,
+    pub state: IndexMap<String, TensorDecl>,
+    /// Each after the nodes that it reads.
+    pub nodes: Vec<NodeDecl>,
+    pub outputs: Vec<Name>,
+}
+
+impl Document {
+    pub fn parse(source: SourceText) -> Result<Self> {
+        let (source, mut version) = (Arc::new(source), None);
+        let root = syntax::parse(&source.text, &mut version);
+        // A newer file may not even parse.
+        let root = root.map_err(|error| version.and_then(|version| check_number(&version).err()).unwrap_or(error));
+        root.and_then(|root| Self::read(root, &source)).map_err(|error| error.in_source(&source))
+    }
+
+    /// The document of a tree that was built and not parsed. Its text is only written for people to read.
+    pub fn from_tree(mut root: Value) -> Result<Self> {
+        let source =
+            Arc::new(SourceText { name: "<graph>".to_owned(), text: super::write::write(&mut root, 2) + "\n" });
+        Self::read(root, &source).map_err(|error| error.in_source(&source))
+    }
+
+    fn read(mut root: Value, source: &Arc<SourceText>) -> Result<Self> {
+        if matches!(&root.kind, Kind::Tagged(tagged) if tagged.0.text == "Graph") {
+            root = root.into_tagged("a graph")?.1;
+        }
+        check_version(&root)?;
+        let span = Span { start: root.span.start, end: root.span.start + 1 };
+        let sections = ["version", "params", "inputs", "consts", "weights", "state", "blocks", "nodes", "outputs"];
+        let mut fields = root.into_fields("a graph", &sections)?;
+        let mut input_names = Vec::new();
+        let inputs = fields.map("inputs", |name, value| {
+            input_names.push(name.clone());
+            let mut fields = value.into_fields("an input", &["dtype", "shape", "default"])?;
+            Ok((TensorDecl::parse(name, &mut fields)?, fields.optional("default").map(DataDecl::parse).transpose()?))
+        })?;
+        let weights = fields.map("weights", |_, path| path.into_text())?;
+        let blocks = fields.map("blocks", parse_block)?;
+        let document = Self {
+            source: source.clone(),
+            inputs,
+            weights,
+            blocks,
+            body: Body::parse(span, input_names, &mut fields)?,
+        };
+        document.check_calls()?;
+        Ok(document)
+    }
+
+    /// Checks that every call fits a block, and that no block comes back to itself.
+    fn check_calls(&self) -> Result<()> {
+        for node in self.blocks.values().chain([&self.body]).flat_map(|body| &body.nodes) {
+            let Some(call) = node.call() else { continue };
+            let Name { text, span } = &call.block;
+            let names = || self.blocks.keys().map(String::as_str);
+            let missing = || invalid!("there is no block named {text:?}").at(*span).suggest(text, names());
+            call.check(self.blocks.get(text).ok_or_else(missing)?).map_err(|error| error.at(node.span))?;
+        }
+        let callees = |block: usize| {
+            let calls = self.blocks[block].nodes.iter().filter_map(NodeDecl::call);
+            calls.filter_map(|call| self.blocks.get_index_of(&call.block.text))
+        };
+        let names: Vec<_> = self.blocks.iter().map(|(name, body)| (name.as_str(), body.span)).collect();
+        let order = dependencies_first(names.len(), callees, "blocks", |block| names[block]);
+        order.map(drop).map_err(|error| error.help("a block may call other blocks, but not recursively"))
+    }
+}
+
+/// Comes before every other check, since a newer file may hold anything.
+fn check_version(root: &Value) -> Result<()> {
+    let Kind::Record(fields) = &root.kind else { return Err(root.unexpected("Graph(version: 1, …)")) };
+    match fields.iter().find(|(name, _)| name.text == "version").map(|(_, value)| value) {
+        None => Err(invalid!("a graph needs the field `version`").at(root.span).help("begin with `version: 1`")),
+        Some(version) => check_number(version),
+    }
+}
+
+fn check_number(version: &Value) -> Result<()> {
+    match version.kind {
+        Kind::Number(VERSION) => Ok(()),
+        Kind::Number(number) => {
+            let error = invalid!("this file is of format version {number}, and this graphrun reads version {VERSION}");
+            Err(if number > VERSION { error.help("upgrade graphrun") } else { error }.at(version.span))
+        }
+        _ => Err(version.unexpected("the version, 1")),
+    }
+}
+
+fn parse_block(name: &Name, value: Value) -> Result<Body> {
+    let mut fields = value.into_fields("a block", &["inputs", "params", "consts", "state", "nodes", "outputs"])?;
+    let inputs = fields.optional("inputs").map_or(Ok(Vec::new()), |list| list.into_list(Value::into_text))?;
+    inputs.iter().try_for_each(check_name)?;
+    Body::parse(name.span, inputs, &mut fields)
+}
+
+impl Body {
+    fn parse(span: Span, inputs: Vec<Name>, fields: &mut Fields) -> Result<Self> {
+        let params = fields.map("params", |_, value| value.into_expr())?;
+        let consts = fields.map("consts", |name, value| {
+            let mut fields = value.into_fields("a const", &["dtype", "shape", "data"])?;
+            Ok((TensorDecl::parse(name, &mut fields)?, DataDecl::parse(fields.required("data")?)?))
+        })?;
+        let state = fields.map("state", |name, value| {
+            TensorDecl::parse(name, &mut value.into_fields("a state", &["dtype", "shape"])?)
+        })?;
+        let nodes = fields.map("nodes", NodeDecl::parse)?;
+        let outputs = fields.required("outputs")?.into_list(Value::into_text)?;
+
+        let tensors = consts.values().map(|(tensor, _)| &tensor.name).chain(state.values().map(|tensor| &tensor.name));
+        let sources: Vec<&Name> = inputs.iter().chain(tensors).collect();
+        check_distinct(sources.iter().copied().chain(nodes.values().map(|node| &node.name)), "declared")?;
+        check_distinct(outputs.iter(), "listed as an output")?;
+        let nodes = sorted(nodes, &sources.iter().map(|name| name.text.as_str()).collect())?;
+        Ok(Self { span, inputs, params, consts, state, nodes, outputs })
+    }
+}
+
+fn check_distinct<'a>(mut names: impl Iterator<Item = &'a Name>, verb: &str) -> Result<()> {
+    let mut seen = HashSet::new();
+    match names.find(|name| !seen.insert(&name.text)) {
+        Some(Name { text, span }) => Err(invalid!("the name {text:?} is {verb} twice").at(*span)),
+        None => Ok(()),
+    }
+}
+
+/// A name among `sources` is no result of a node, even if it begins like one.
+fn sorted(nodes: IndexMap<String, NodeDecl>, sources: &HashSet<&str>) -> Result<Vec<NodeDecl>> {
+    let find = |name: &Name| {
+        let call = || name.text.split_once('.').and_then(|(call, _)| nodes.get_full(call));
+        nodes
+            .get_index_of(&name.text)
+            .or_else(|| call().filter(|found| found.2.has_named_results()).map(|found| found.0))
+    };
+    let uses = |node: usize| {
+        nodes[node].reads().into_iter().filter(|name| !sources.contains(name.text.as_str())).filter_map(find)
+    };
+    let describe = |node: usize| (nodes[node].name.text.as_str(), nodes[node].name.span);
+    let order = dependencies_first(nodes.len(), uses, "nodes", describe)?;
+    let mut nodes: Vec<_> = nodes.into_values().map(Some).collect();
+    Ok(order.into_iter().filter_map(|node| nodes[node].take()).collect())
+}

@@ -1,0 +1,46 @@
+//! Finding the nodes that nothing uses.
+
+use std::collections::HashSet;
+
+use indexmap::IndexSet;
+
+use super::node::{NodeDecl, Work};
+use super::schema::{Body, Document};
+
+impl Document {
+    /// A warning for each node that no node reads, that is no output, and that changes no state.
+    pub fn unused_nodes(&self, extra_outputs: &IndexSet<String>) -> Vec<String> {
+        let mut storing = HashSet::new();
+        // A block stores if one of its nodes does, and calls nest no deeper than this.
+        for _ in 0..crate::limits::CALL_DEPTH {
+            let found = self.blocks.iter().filter(|(_, block)| block.nodes.iter().any(|node| stores(node, &storing)));
+            storing = found.map(|(name, _)| name.as_str()).collect();
+        }
+        let asked_for: HashSet<&str> = extra_outputs.iter().flat_map(|path| path.split(['.', '['])).collect();
+        let blocks = self.blocks.iter().map(|(name, block)| (format!(" of the block {name:?}"), block));
+        let mut warnings = Vec::new();
+        for (place, body) in [(String::new(), &self.body)].into_iter().chain(blocks) {
+            let used = used_names(body);
+            for node in body.nodes.iter().filter(|node| !stores(node, &storing)) {
+                let name = node.name.text.as_str();
+                if !used.contains(name) && !asked_for.contains(name) {
+                    warnings.push(format!("nothing uses the node {name:?}{place}, so it is not run"));
+                }
+            }
+        }
+        warnings
+    }
+}
+
+fn stores(node: &NodeDecl, storing_blocks: &HashSet<&str>) -> bool {
+    match &node.work {
+        Work::Op(op) => op.definition.name == "Store",
+        Work::Call(call) => storing_blocks.contains(call.block.text.as_str()),
+    }
+}
+
+/// The nodes and calls that `body` reads or lists as outputs.
+fn used_names(body: &Body) -> HashSet<&str> {
+    let names = body.nodes.iter().flat_map(NodeDecl::reads).chain(&body.outputs);
+    names.filter_map(|name| name.text.split('.').next()).collect()
+}

@@ -1,0 +1,159 @@
+//! The one way into the IR. Every front end calls it, node by node, and it applies each op's type rule.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Ir, Node, NodeId, Origin, Rule};
+use crate::error::{Result, Span, invalid};
+use crate::limits;
+use crate::ops::{Arg, Args, Attribute, Definition, FieldKind, Role, Source, TensorType, Work};
+use crate::tensor::{DType, Data, Tensor, checked_len};
+
+/// An op and its fields. A span, where a front end has text, lets an error underline the field at fault.
+pub struct Call {
+    pub definition: &'static Definition,
+    /// In the order of the definition's fields.
+    pub operands: Vec<(Role, NodeId, Option<Span>)>,
+    pub attributes: Vec<(&'static str, Attribute, Option<Span>)>,
+    pub dtype: Option<DType>,
+}
+
+pub struct Builder {
+    ir: Ir,
+    /// What `Float` means and weights are converted to, if the user has chosen that.
+    float: Option<DType>,
+    weights: HashSet<NodeId>,
+    /// The states that a node overwrites.
+    overwritten: HashSet<NodeId>,
+}
+
+impl Builder {
+    pub fn new(float: Option<DType>) -> Self {
+        Self { ir: Ir::default(), float, weights: HashSet::new(), overwritten: HashSet::new() }
+    }
+
+    pub fn ir(&self) -> &Ir {
+        &self.ir
+    }
+
+    /// What `Float` means.
+    pub fn float(&self) -> DType {
+        self.float.unwrap_or(DType::F32)
+    }
+
+    /// Checks that the graph can take `more` nodes.
+    pub fn check_room(&self, more: usize) -> Result<()> {
+        if self.ir.len().saturating_add(more) > limits::NODES {
+            return Err(invalid!(
+                "with its blocks inlined, the graph has more than the limit of {} nodes",
+                limits::NODES
+            ));
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, node: Node) -> Result<NodeId> {
+        self.check_room(1)?;
+        checked_len(node.dtype, node.shape())?;
+        Ok(self.ir.push(node))
+    }
+
+    /// Adds an input, a constant, a state or a number.
+    pub fn source(&mut self, name: &str, origin: &Arc<Origin>, source: Source, form: &TensorType) -> Result<NodeId> {
+        let kind = match source {
+            Source::Input(_) => "input",
+            Source::Constant(Data::Stored(_)) => "weight",
+            Source::Constant(_) => "const",
+            Source::State => "state",
+            Source::Number(_) => "number",
+        };
+        checked_len(form.dtype, &form.shape)?;
+        self.push(Node::new(name, kind, Work::Source(source), form.dtype, &form.shape, origin))
+    }
+
+    pub fn number(&mut self, origin: &Arc<Origin>, value: f64) -> Result<NodeId> {
+        let form = TensorType { dtype: DType::F32, shape: Vec::new() };
+        self.source(&format!("{value:?}"), origin, Source::Number(value), &form)
+    }
+
+    /// Adds a tensor from a file of weights, as the float type that the user has chosen.
+    pub fn weight(&mut self, name: &str, origin: &Arc<Origin>, tensor: Tensor) -> Result<NodeId> {
+        let form = TensorType { dtype: tensor.dtype(), shape: tensor.shape().to_vec() };
+        let mut id = self.source(name, origin, Source::Constant(Data::Stored(tensor)), &form)?;
+        if let Some(float) = self.float.filter(|&float| form.dtype.is_float() && form.dtype != float) {
+            id = self.ir.insert_copy(id, float, Rule::Float, format!("Float is {float}"));
+        }
+        self.weights.insert(id);
+        Ok(id)
+    }
+
+    /// Adds a node, and returns each of its results. Those after the first are named after it, as in `top.indices`.
+    pub fn node(&mut self, name: &str, origin: &Arc<Origin>, call: Call) -> Result<Vec<NodeId>> {
+        let (definition, dtype) = (call.definition, call.dtype);
+        let inputs: Vec<(Role, NodeId)> = call.operands.iter().map(|&(role, id, _)| (role, id)).collect();
+        let typed = self.args(call).and_then(|args| (definition.rule)(&args)).and_then(|mut typed| {
+            typed.results[0].dtype = dtype.unwrap_or(typed.results[0].dtype);
+            typed.results.iter().try_for_each(|result| checked_len(result.dtype, &result.shape).map(drop))?;
+            Ok(typed)
+        });
+        let typed = typed.map_err(|error| self.ir.note_operands(error, &inputs))?;
+
+        let result = |name: &str, work: Work, TensorType { dtype, shape }: &TensorType, inputs| Node {
+            inputs,
+            ..Node::new(name, definition.name, work, *dtype, shape, origin)
+        };
+        let first = result(name, typed.work, &typed.results[0], inputs);
+        if let Some(state) = first.overwritten().filter(|&state| !self.overwritten.insert(state)) {
+            return Err(invalid!("the state {:?} already has a Store, and may have only one", self.ir[state].name));
+        }
+        let mut ids = vec![self.push(first)?];
+        for (number, (label, form)) in definition.results.iter().zip(&typed.results).enumerate().skip(1) {
+            ids.push(self.push(result(
+                &format!("{name}.{label}"),
+                Work::Result(number),
+                form,
+                vec![("of", ids[0])],
+            ))?);
+        }
+        Ok(ids)
+    }
+
+    fn args(&self, Call { definition, operands, attributes, .. }: Call) -> Result<Args> {
+        let is_missing = |name: &&str| operands.iter().all(|operand| operand.0 != *name);
+        let mut required =
+            definition.fields.iter().filter(|field| field.is_required && field.kind != FieldKind::Tensors);
+        if let Some(field) = required.find(|field| is_missing(&field.name)) {
+            return Err(invalid!("{} needs the field `{}`", definition.name, field.name));
+        }
+        let arg = |(role, id, span): (Role, NodeId, Option<Span>)| {
+            let node = &self.ir[id];
+            let takes_number = definition.field(role).is_some_and(|field| field.kind == FieldKind::TensorOrNumber);
+            if node.number().is_some() && !takes_number {
+                return Err(span
+                    .into_iter()
+                    .fold(invalid!("`{role}` must name a tensor"), |error, span| error.at(span)));
+            }
+            let (is_weight, is_state) = (self.weights.contains(&node.base), node.is_state());
+            Ok((
+                role,
+                Arg {
+                    dtype: node.dtype,
+                    shape: node.shape().to_vec(),
+                    number: node.number(),
+                    is_weight,
+                    is_state,
+                    span,
+                },
+            ))
+        };
+        Ok(Args { operands: operands.into_iter().map(arg).collect::<Result<_>>()?, attributes, float: self.float() })
+    }
+
+    pub fn output(&mut self, name: &str, id: NodeId) {
+        self.ir.outputs.push((name.to_owned(), id));
+    }
+
+    pub fn finish(self) -> Ir {
+        self.ir
+    }
+}

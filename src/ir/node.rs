@@ -1,0 +1,171 @@
+//! One value of the IR, and how it is made.
+
+use std::sync::Arc;
+
+use petgraph::graph::NodeIndex;
+
+use crate::error::{Error, SourceText, Span};
+use crate::ops::view::View;
+use crate::ops::{Fusion, Op, Role, Source, Work};
+use crate::tensor::{DType, Layout};
+
+pub type NodeId = NodeIndex;
+
+/// Where a node comes from, for errors and totals.
+#[derive(Debug)]
+pub struct Origin {
+    /// The calls that lead to it, with `[*]` for any round, such as `all[*].mlp`.
+    pub block: Arc<str>,
+    /// Its place in a graph's text, if it has one.
+    pub text: Option<(Arc<SourceText>, Span)>,
+}
+
+impl Origin {
+    /// `error`, shown at this place unless it has a more exact one.
+    pub fn locate(&self, error: Error) -> Error {
+        match &self.text {
+            Some((source, span)) => error.at(*span).in_source(source),
+            None => error,
+        }
+    }
+}
+
+/// The rule by which the planner added a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// A weight is converted to the chosen `Float`.
+    Float,
+    /// Strides cannot express a reshape.
+    Reshape,
+    /// A matmul's operand is bf16 or not contiguous.
+    Matmul,
+    /// An operand is given the layout that a kernel reads.
+    Pack,
+    /// Values become blocks on their way into a `Concat`'s result or a state.
+    Encode,
+    /// Several nodes are rewritten as fewer.
+    Fuse,
+    /// An output must be row-major, or must outlive a `Store`.
+    Output,
+}
+
+#[derive(Clone, Debug)]
+pub struct Inserted {
+    pub rule: Rule,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// Any text, such as the path `all[3].h`.
+    pub name: Arc<str>,
+    /// The op's name in a graph file, or what kind of source it is.
+    pub kind: &'static str,
+    pub work: Work,
+    pub inputs: Vec<(Role, NodeId)>,
+    pub dtype: DType,
+    /// Where its elements lie in the storage of `base`.
+    pub layout: Layout,
+    /// The node that it is a view of, or else itself.
+    pub base: NodeId,
+    /// Whether its value is the same in every run.
+    pub is_constant: bool,
+    pub inserted: Option<Inserted>,
+    pub origin: Arc<Origin>,
+}
+
+impl Node {
+    /// A row-major node with no inputs. Pushing it works out `base` and `is_constant`.
+    pub fn new(
+        name: &str,
+        kind: &'static str,
+        work: Work,
+        dtype: DType,
+        shape: &[usize],
+        origin: &Arc<Origin>,
+    ) -> Self {
+        let (inputs, layout, base) = (Vec::new(), Layout::row_major(shape), NodeId::end());
+        Self {
+            name: name.into(),
+            kind,
+            work,
+            inputs,
+            dtype,
+            layout,
+            base,
+            is_constant: false,
+            inserted: None,
+            origin: origin.clone(),
+        }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    pub fn input(&self, role: &str) -> Option<NodeId> {
+        self.inputs.iter().find(|input| input.0 == role).map(|input| input.1)
+    }
+
+    /// Its first input, which is `x`, `a` or `q`.
+    pub fn first(&self) -> NodeId {
+        self.inputs[0].1
+    }
+
+    /// Makes `id` the input `role`, in place of any that had it.
+    pub fn set_input(&mut self, role: Role, id: NodeId) {
+        match self.inputs.iter_mut().find(|input| input.0 == role) {
+            Some(input) => input.1 = id,
+            None => self.inputs.push((role, id)),
+        }
+    }
+
+    pub fn op(&self) -> Option<&Op> {
+        if let Work::Compute(op) = &self.work { Some(op) } else { None }
+    }
+
+    pub fn view(&self) -> Option<&View> {
+        if let Work::View(view) = &self.work { Some(view) } else { None }
+    }
+
+    /// Its value, if it is a number written as an operand.
+    pub fn number(&self) -> Option<f64> {
+        if let Work::Source(Source::Number(value)) = self.work { Some(value) } else { None }
+    }
+
+    pub fn is_state(&self) -> bool {
+        matches!(self.work, Work::Source(Source::State))
+    }
+
+    /// Whether a kernel makes it, unlike a source or a view.
+    pub fn is_computed(&self) -> bool {
+        matches!(self.work, Work::Compute(_) | Work::Result(_))
+    }
+
+    pub fn fusion(&self) -> Option<Fusion<'_>> {
+        self.op().map(|op| op.properties().fusion)
+    }
+
+    /// The state that it writes into.
+    pub fn overwritten(&self) -> Option<NodeId> {
+        self.input(self.op()?.properties().overwrites?.state)
+    }
+
+    /// Whether it must be rounded to its dtype even where it is fused.
+    pub fn keeps_rounding(&self) -> bool {
+        matches!(self.fusion(), Some(Fusion::Elementwise(map)) if map.is_copy())
+    }
+
+    /// `error`, as one about this node.
+    pub fn blame(&self, error: Error) -> Error {
+        self.origin.locate(error).context(format_args!("{} {:?}", self.kind, self.name))
+    }
+
+    pub fn was_inserted_by(&self, rule: Rule) -> bool {
+        self.inserted.as_ref().is_some_and(|inserted| inserted.rule == rule)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.dtype.bytes(self.layout.len())
+    }
+}

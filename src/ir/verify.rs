@@ -1,0 +1,102 @@
+//! What must hold of the IR between any two passes. A breach is a bug in graphrun, and never in a graph.
+
+use super::{Ir, Node, NodeId};
+use crate::ops::{Source, Work};
+use crate::tensor::Layout;
+
+/// The first rule that `ir` breaks, if any. `written` is the graph that planning began with.
+pub fn breach(ir: &Ir, written: &Ir) -> Option<String> {
+    let of_node = |(id, node): (NodeId, &Node)| {
+        let broken = node_rules(ir, id, node).into_iter().find(|rule| !rule.0)?;
+        Some(format!("{} {:?} breaks the rule that {}", node.kind, node.name, broken.1))
+    };
+    let is_alike =
+        |now: NodeId, then: NodeId| (ir[now].dtype, ir[now].shape()) == (written[then].dtype, written[then].shape());
+    let changed =
+        written.nodes().zip(&ir.written).find(|((then, _), now)| now.is_some_and(|now| !is_alike(now, *then)));
+    let has_outputs = ir.outputs.len() == written.outputs.len()
+        && ir.outputs.iter().zip(&written.outputs).all(|(now, then)| now.0 == then.0 && is_alike(now.1, then.1));
+    if !has_outputs {
+        return Some("the outputs have changed".to_owned());
+    }
+    let changed = changed.map(|((_, node), _)| format!("what stands for {:?} is of another type", node.name));
+    changed.or_else(|| ir.nodes().find_map(of_node))
+}
+
+fn node_rules(ir: &Ir, id: NodeId, node: &Node) -> Vec<(bool, &'static str)> {
+    if node.inputs.iter().any(|input| input.1 >= id) {
+        return vec![(false, "a node follows its inputs")];
+    }
+    let inputs = || node.inputs.iter().map(|input| &ir[input.1]);
+    let has_own_storage = node.base == id && node.layout.offset == 0 && node.layout.extent() == node.layout.len();
+    let mut rules = vec![(
+        ir.dag.neighbors_directed(id, petgraph::Incoming).count() == node.inputs.len(),
+        "each input has an edge",
+    )];
+    match &node.work {
+        Work::Source(source) => rules.extend([
+            (node.inputs.is_empty(), "a source has no inputs"),
+            (node.base == id && node.layout == Layout::row_major(node.shape()), "a source is row-major"),
+            (
+                node.is_constant == matches!(source, Source::Constant(_) | Source::Number(_)),
+                "only constants are constant",
+            ),
+        ]),
+        Work::View(view) => {
+            let source = &ir[node.first()];
+            rules.extend([
+                (node.base == source.base && node.dtype == source.dtype, "a view has its operand's storage"),
+                (
+                    view.apply(&source.layout, node.shape()).as_ref() == Some(&node.layout),
+                    "a view's strides follow from its operand's",
+                ),
+                (
+                    node.layout.len() == 0 || node.layout.offset + node.layout.extent() <= ir[node.base].layout.len(),
+                    "a view lies within its storage",
+                ),
+            ]);
+        }
+        Work::Compute(_) => rules.extend([
+            (has_own_storage, "a computed node fills its own storage"),
+            (node.overwritten().is_none_or(|state| ir[state].is_state()), "only a state is overwritten"),
+        ]),
+        Work::Result(_) => rules.extend([
+            (has_own_storage, "a result fills its own storage"),
+            (node.inputs.len() == 1 && ir[node.first()].op().is_some(), "a result is that of one op"),
+        ]),
+    }
+    if !node.inputs.is_empty() {
+        rules.push((
+            node.is_constant == inputs().all(|input| input.is_constant),
+            "a node is constant if its inputs are",
+        ));
+    }
+    rules
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, Graph};
+
+    #[test]
+    fn each_kind_of_damage_is_named() {
+        let text = r#"(version: 1, inputs: { "x": (dtype: F32, shape: [2, 3]) },
+                       nodes: { "t": Transpose(x: "x"), "y": Exp(x: "t") }, outputs: ["y"])"#;
+        let written = Graph::parse(text).unwrap().inline(&Default::default()).unwrap();
+        type Damage = fn(&mut Node);
+        let damages: [(usize, Damage, &str); 5] = [
+            (1, |view| view.layout.strides.reverse(), "strides"),
+            (2, |exp| exp.inputs[0].1 = NodeId::new(2), "follows its inputs"),
+            (2, |exp| exp.is_constant = true, "constant"),
+            (2, |exp| exp.layout.offset = 1, "own storage"),
+            (2, |exp| exp.dtype = DType::F16, "outputs"),
+        ];
+        for (index, damage, words) in damages {
+            let mut ir = written.rewrite(|new, _, node| new.push(node));
+            assert_eq!(breach(&ir, &written), None);
+            damage(&mut ir.dag[NodeId::new(index)]);
+            assert!(breach(&ir, &written).unwrap().contains(words), "{words}");
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Products in which one side has only a few rows, so that the time goes into reading the other once.
+//!
+//! shaders/gemm/matvec.comp says what each part of a launch is.
+
+use std::fmt;
+
+use super::gemm::{Loader, combine};
+use super::tiles::ProductSize;
+use super::{Access, Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
+use crate::error::Result;
+use crate::target::Caps;
+use crate::tensor::DType;
+
+/// The most rows for which this kernel beats the GEMM whatever the other sizes are.
+const MOST_ROWS: usize = 4;
+/// A product of fewer multiply-adds is over before tiles would have filled, so it gains more from many threads.
+const SMALL_PRODUCT: usize = 1 << 19;
+const MOST_LANES: u32 = 128;
+
+/// Which operand of a product gives the vectors. The other is the matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    Left,
+    Right,
+}
+
+/// results[batches, m, n] = Σ vectors[batches, m, k] · matrix[batches, n, k].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MatvecProblem {
+    pub vectors: Side,
+    size: ProductSize,
+    /// The values of k in one chunk of the matrix: eight, or one if chunks run across k.
+    step: usize,
+    /// How many chunks a lane takes in a row.
+    span: usize,
+}
+
+/// How the work is shared out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MatvecLaunch {
+    /// Whether the vectors are the left operand, and so few that a thread takes them all together.
+    pub reads_left_in_one_group: bool,
+    threads: usize,
+    lanes: usize,
+    rows: usize,
+    columns: usize,
+    /// Of one lane, in each of the `splits` of the depth.
+    rounds: usize,
+    pub splits: usize,
+    unroll: usize,
+}
+
+impl MatvecProblem {
+    /// The product of `a` and `b` as a matvec, if that suits its size.
+    pub fn new(size: ProductSize, a: &Access, b: &Access) -> Option<Self> {
+        let is_small = size.results().saturating_mul(size.k) <= SMALL_PRODUCT;
+        let (vectors, size, matrix) = if size.m <= MOST_ROWS || (is_small && size.n > MOST_ROWS) {
+            (Side::Left, size, b)
+        } else if size.n <= MOST_ROWS {
+            (Side::Right, size.transposed(), a)
+        } else {
+            return None;
+        };
+        // A lane takes the chunks that share a scale, but only 16 whole bytes.
+        let span = match matrix.stored().filter(|dtype| dtype.is_quantised() && matrix.is_along_depth()) {
+            None => 1,
+            Some(DType::Q8_0 | DType::Q2_K | DType::Q3_K | DType::Q6_K) => 2,
+            Some(_) => 4,
+        };
+        Some(Self { vectors, size, step: if matrix.is_along_depth() { 8 } else { 1 }, span })
+    }
+
+    fn is_along_depth(&self) -> bool {
+        self.step > 1
+    }
+
+    /// How many turns it takes one lane to cover the depth.
+    fn turns(&self) -> usize {
+        self.size.k.div_ceil(self.step * self.span)
+    }
+
+    /// Whether each thread that it takes to fill the device has many values of the matrix to read.
+    fn is_large(&self, caps: &Caps) -> bool {
+        self.size.batches * self.size.n * self.size.k >= 64 * caps.busy_threads()
+    }
+
+    /// Enough lanes to fill the device, and where they read side by side, to leave each only a few rounds.
+    fn lanes(&self, caps: &Caps, columns: usize) -> usize {
+        const FEW_ROUNDS: usize = 4;
+        let turns = self.turns();
+        let filling = caps.busy_threads() / (self.size.batches * self.size.n.div_ceil(columns)) / self.span;
+        let (fewest, most) = match self.is_along_depth() {
+            true => (turns / FEW_ROUNDS, turns),
+            // These lanes read far apart, and many would only lengthen the final sum.
+            false => (4, turns.div_ceil(FEW_ROUNDS).min(32)),
+        };
+        power_of_two(filling.max(fewest).min(most), MOST_LANES) as usize
+    }
+
+    /// Apart from `rows`, nothing here depends on the number of rows, so that a new one seldom needs a new pipeline.
+    fn launch(&self, caps: &Caps, columns: usize, lanes: usize) -> MatvecLaunch {
+        /// A matrix of this many values is worth reading once for several rows. A smaller one is spread over more threads.
+        const SHARED_MATRIX: usize = 1 << 16;
+        /// A part of the depth with fewer rounds would not repay the dispatch that adds up the parts.
+        const FEWEST_ROUNDS: usize = 16;
+        /// One with more would outlast lavapipe's limit on loops.
+        const MOST_ROUNDS: usize = 2048;
+        /// The loads that a lane has in flight, unless they are so many codes that its registers are full already.
+        const CHUNKS_IN_FLIGHT: usize = 4;
+        let (size, is_large, has_codes) = (self.size, self.is_large(caps), self.span > 1);
+        let shares_matrix = is_large || size.n * size.k >= SHARED_MATRIX;
+        let rows = if shares_matrix { power_of_two(size.m, MOST_ROWS as u32) as usize } else { 1 };
+
+        let all_lanes = size.batches * size.n.div_ceil(columns) * lanes;
+        // A tiny product ends sooner when it is spread over many compute units.
+        let threads = if all_lanes <= caps.busy_threads() / 8 {
+            lanes.max(caps.subgroup_size.unwrap_or(64).max(32) as usize)
+        } else {
+            (if has_codes { 4 * lanes } else { lanes }).clamp(128, caps.usual_threads() as usize)
+        };
+
+        let all_rounds = self.turns().div_ceil(lanes);
+        let filling_splits = (caps.busy_threads() / all_lanes).min(all_rounds / FEWEST_ROUNDS);
+        let rounds = all_rounds.div_ceil(filling_splits.max(all_rounds.div_ceil(MOST_ROUNDS)));
+        let unroll = if has_codes && is_large { 1 } else { rounds.min(CHUNKS_IN_FLIGHT / self.span) };
+        let reads_left_in_one_group = self.vectors == Side::Left && size.m <= MOST_ROWS;
+        let splits = all_rounds.div_ceil(rounds);
+        MatvecLaunch { reads_left_in_one_group, threads, lanes, rows, columns, rounds, splits, unroll }
+    }
+
+    /// The launch that should be fastest, and then its neighbours.
+    pub fn candidates(&self, caps: &Caps) -> Vec<MatvecLaunch> {
+        let (usual_columns, other_columns): (usize, &[usize]) = match self.is_along_depth() {
+            true => (if self.is_large(caps) { self.span } else { 1 }, &[1, 2, 4]),
+            false => (8, &[]),
+        };
+        let mut launches = Vec::new();
+        for &columns in [usual_columns].iter().chain(other_columns.iter().filter(|&&columns| columns != usual_columns))
+        {
+            let usual = self.lanes(caps, columns);
+            let lanes = [usual, usual / 2, usual / 4, usual * 2].into_iter();
+            let lanes = lanes.filter(|lanes| (1..=MOST_LANES as usize).contains(lanes));
+            launches.extend(lanes.map(|lanes| self.launch(caps, columns, lanes)));
+        }
+        launches
+    }
+}
+
+/// An `RmsNorm` of the vectors, done as they are read.
+#[derive(Clone, Debug)]
+pub struct FusedNorm {
+    pub weight: Option<Operand>,
+    pub eps: f64,
+}
+
+pub struct Matvec<'a> {
+    pub problem: MatvecProblem,
+    /// Over `vector_space`.
+    pub vectors: &'a Formula,
+    pub vector_space: &'a Space,
+    /// The type that the graph gives the vectors.
+    pub vector_dtype: DType,
+    pub norm: Option<&'a FusedNorm>,
+    pub matrix: &'a Access,
+    pub sink: &'a Sink,
+    pub space: Space,
+}
+
+impl Matvec<'_> {
+    pub fn lower(self, cx: &mut Lowering, launch: MatvecLaunch) -> Result<()> {
+        let MatvecProblem { size: size @ ProductSize { batches, m, n, k }, step, span, .. } = self.problem;
+        let MatvecLaunch { threads, lanes, rows, columns, rounds, splits, unroll, .. } = launch;
+        let items = batches * m.div_ceil(rows) * n.div_ceil(columns) * splits;
+        let is_even = k.is_multiple_of(step * span * lanes * unroll) && rounds.is_multiple_of(unroll);
+
+        let mut kernel = Kernel::new(shader!("gemm/matvec.comp"), "matvec", threads as u32);
+        kernel.use_lanes(cx.caps, lanes as u32).define("ROWS", rows).define("COLUMNS", columns).define("STEP", step);
+        kernel.flag("SCALES_SUMS", span > 1 && self.vector_dtype.is_half());
+        kernel.define("SPAN", span).define("UNROLL", unroll).flag("HAS_ROUND_TAIL", unroll > 1 && !is_even);
+        kernel.uint("DEPTH", k).uint("ROUNDS", rounds).uint("LAST_ROW", m - 1).uint("WIDTH", n).uint("ITEMS", items);
+        kernel.divisor("BATCHES", batches).divisor("ROW_GROUPS", m.div_ceil(rows));
+        kernel.divisor("COLUMN_GROUPS", n.div_ceil(columns));
+        kernel.flag("HAS_CHUNK_TAIL", !k.is_multiple_of(step)).flag("HAS_NORM", self.norm.is_some());
+        kernel.formula("load_vector", self.vectors, self.vector_space, Scalar::Float, 2, step);
+        self.matrix.attach(&mut kernel, "matrix");
+        if let Some(FusedNorm { weight, eps }) = self.norm {
+            kernel.float("EPS", *eps).flag("HAS_NORM_WEIGHT", weight.is_some());
+            if let Some(weight) = weight {
+                kernel.reader("load_norm_weight", &Space::flat(1).access(weight), Scalar::Float, 2, step);
+            }
+        }
+        kernel.loop_rounds = 4 * rounds;
+        kernel.flops = size.flops();
+
+        let workgroups = items.div_ceil(threads / lanes);
+        if splits == 1 {
+            kernel.sink(self.sink, &self.space, Scalar::Float, 1);
+            return cx.launch(kernel, workgroups);
+        }
+        let partial = cx.scratch(DType::F32, &[splits * batches, m, n])?;
+        kernel.sink(&Sink::plain(partial.clone()), &Space::by_axis(), Scalar::Float, 1);
+        cx.launch(kernel, workgroups)?;
+        combine(cx, &partial, self.sink, &self.space, None, splits)
+    }
+}
+
+impl fmt::Display for MatvecProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let side = if self.vectors == Side::Left { "left" } else { "right" };
+        write!(f, "{} vectors on the {side}, by turns of {}x{}", self.size.m, self.span, self.step)
+    }
+}
+
+impl fmt::Display for MatvecLaunch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "matvec of {} columns in {} lanes", self.columns, self.lanes)
+    }
+}

@@ -1,0 +1,69 @@
+//! `Concat`.
+
+use super::definition::FieldKind;
+use super::prelude::*;
+use crate::kernel::map::lower_map;
+
+#[derive(Clone, Debug)]
+pub struct Concat {
+    pub axis: usize,
+}
+
+const FIELDS: &[Field] = &[Field { kind: FieldKind::Tensors, ..tensor("xs") }, attribute("axis"), DTYPE];
+
+fn concat(args: &Args) -> Result<Typed> {
+    let parts = || args.operands.iter().map(|operand| &operand.1);
+    let first = parts().next().ok_or_else(|| args.error("xs", "must name at least one tensor"))?;
+    let (axis, mut shape) = (args.axis(first.shape.len(), None)?, first.shape.clone());
+    for part in parts().skip(1) {
+        let agrees = |own: usize| own == axis || part.shape[own] == shape[own];
+        if part.shape.len() != shape.len() || !(0..shape.len()).all(agrees) {
+            let complaint = format!("may differ only on axis {axis}, but has {:?} and {:?}", first.shape, part.shape);
+            return Err(args.error("xs", complaint));
+        }
+        shape[axis] = shape[axis].saturating_add(part.shape[axis]);
+    }
+    let dtype = if parts().all(|part| part.dtype == first.dtype) { first.dtype } else { DType::F32 };
+    typed(Concat { axis }, dtype, shape)
+}
+
+fn cases(cases: &mut Cases) {
+    cases.sweep("axis: 1", PLAIN, &[sample("xs", &[3, 5, 8]), sample("xs", &[3, 2, 8]), sample("xs", &[3, 5, 8])]);
+}
+
+impl Operation for Concat {
+    const DEFINITIONS: &'static [Definition] = &[op("Concat", FIELDS, concat, cases)];
+
+    fn properties(&self) -> Properties<'_> {
+        // Each part is converted on its own, so there is nothing left to convert.
+        Properties {
+            fusion: Fusion::Alone,
+            order: Order::Any,
+            blocks: Blocks::ReadsAndWrites,
+            overwrites: None,
+            arithmetic: Scalar::Float,
+            accuracy: Accuracy::Exact,
+        }
+    }
+
+    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
+        Vec::new()
+    }
+
+    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
+        None
+    }
+
+    fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
+        let mut start = 0;
+        for (_, part) in task.inputs.iter().filter(|(_, part)| part.layout.len() > 0) {
+            let output = task.sink.output.viewed(|layout| layout.sliced(self.axis, start, part.shape()[self.axis], 1));
+            let mut formula = Formula::default();
+            let loaded = formula.load(part.clone());
+            formula.cast(loaded, output.dtype, false);
+            lower_map(cx, &Sink { formula, output, window: None })?;
+            start += part.shape()[self.axis];
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! Deformable convolution. One kernel works out where each position samples, and the three paths share that.
+
+use std::ops::Range;
+
+use super::packed::Packed;
+use super::packing::Path;
+use crate::kernel::gemm::Loader;
+use crate::kernel::tiles::GemmProblem;
+use crate::ops::prelude::*;
+use crate::ops::window::Window;
+use crate::tensor::Layout;
+
+/// A larger problem is done a range of positions at a time, so that its scratch stays within this.
+const SCRATCH_BYTES: usize = 192 << 20;
+/// Four offsets and four weights.
+const POINT_WORDS: usize = 8;
+
+/// The number of offset groups, once `offset` and `mask` are known to have their shapes.
+pub(super) fn offset_groups(
+    args: &Args,
+    window: &Window,
+    [batch, channels]: [usize; 2],
+    [height, width]: [usize; 2],
+) -> Result<usize> {
+    let groups = args.get("offset").shape.get(1).map_or(1, |planes| planes / (2 * window.taps())).max(1);
+    args.expect_shape("offset", &[batch, 2 * groups * window.taps(), height, width])?;
+    args.expect_shape("mask", &[batch, groups * window.taps(), height, width])?;
+    match channels.is_multiple_of(groups) && groups <= 1 << 16 {
+        true => Ok(groups),
+        false => {
+            Err(args
+                .error("offset", format_args!("has {groups} offset groups, which must divide the {channels} channels")))
+        }
+    }
+}
+
+pub(super) fn cases(cases: &mut Cases) {
+    let (x, offset) = (sample("x", &[2, 16, 9, 7]), sample("offset", &[2, 36, 9, 7]));
+    let all = [
+        x.clone(),
+        sample("w", &[22, 16, 3, 3]),
+        offset.clone(),
+        sample("mask", &[2, 18, 9, 7]),
+        sample("bias", &[22]),
+    ];
+    for path in ["Direct", "Gemm", "CoopMat"] {
+        cases.sweep(&format!("pad: 1, path: {path}"), FLOATS, &all);
+    }
+    cases.sweep("pad: 1", FLOATS, &[x, sample("w", &[136, 16, 3, 3]), offset]);
+}
+
+/// The samples of a range of positions.
+struct Samples<'a> {
+    packed: &'a Packed<'a>,
+    points: &'a Operand,
+    positions: Range<usize>,
+}
+
+impl Packed<'_> {
+    fn point_words(&self) -> usize {
+        self.conv.offset_groups() * self.conv.window.taps() * POINT_WORDS
+    }
+
+    /// Whether the samples are first written to scratch, so that tiles side by side do not each take them again.
+    fn has_columns(&self) -> bool {
+        /// One tile spans this many output channels.
+        const TILE_OUTPUTS: usize = 128;
+        self.path != Path::Direct && self.group_outputs > TILE_OUTPUTS
+    }
+
+    /// How many positions are done at a time. Ranges are equal, and whole tiles where they can be.
+    fn range_len(&self, caps: &Caps) -> usize {
+        const TILE: usize = 256;
+        const VECTOR: usize = 8;
+        let column_bytes =
+            if self.has_columns() { self.x.dtype.bytes(self.conv.groups * self.depth) as usize } else { 0 };
+        let fitting = SCRATCH_BYTES.min(caps.max_tensor_bytes as usize) / (4 * self.point_words() + column_bytes);
+        let most = if fitting >= TILE { fitting / TILE * TILE } else { (fitting / VECTOR * VECTOR).max(VECTOR) };
+        let equal = self.positions.div_ceil(self.positions.div_ceil(most));
+        equal.next_multiple_of(TILE).min(most).min(self.positions)
+    }
+}
+
+/// The product of one whole range.
+pub(super) fn problem(packed: &Packed, caps: &Caps) -> GemmProblem {
+    let positions = 0..packed.range_len(caps);
+    // Only the form of the scratch matters here, and not where it lies.
+    let layout = Layout::row_major(&[packed.conv.groups, positions.len(), packed.depth]);
+    let scratch = Operand { layout, ..packed.x.clone() };
+    match packed.has_columns() {
+        true => packed.gemm("deform", &Space::by_axis().access(&scratch), positions).problem(),
+        false => packed
+            .gemm("deform", &Samples { packed, points: &scratch, positions: positions.clone() }, positions)
+            .problem(),
+    }
+}
+
+pub(super) fn lower(cx: &mut Lowering, packed: &Packed) -> Result<()> {
+    let (task, step) = (packed.task, packed.range_len(cx.caps));
+    let points = cx.scratch(DType::I32, &[step * packed.point_words()])?;
+    let column_shape = [packed.conv.groups, step, packed.depth];
+    let columns = packed.has_columns().then(|| cx.scratch(packed.x.dtype, &column_shape)).transpose()?;
+    for first in (0..packed.positions).step_by(step) {
+        let samples = Samples { packed, points: &points, positions: first..packed.positions.min(first + step) };
+        samples.locate(cx, task)?;
+        match &columns {
+            Some(columns) => samples.multiply_through(cx, columns)?,
+            None if packed.path == Path::Direct => samples.multiply_directly(cx, task)?,
+            None => packed.multiply(cx, packed.gemm("deform", &samples, samples.positions.clone()))?,
+        }
+    }
+    Ok(())
+}
+
+impl Samples<'_> {
+    fn locate(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
+        let (conv, planes) = (self.packed.conv, Space::new([], [1], [0, 2, 3]));
+        let mut kernel = Kernel::new(shader!("conv/deform_points.comp"), "deform_points", cx.caps.usual_threads());
+        self.packed.attach_geometry(&mut kernel);
+        kernel.uint("FIRST_POSITION", self.positions.start).divisor("POSITIONS", self.positions.len());
+        kernel.reader("load_offset", &planes.access(task.get("offset")), Scalar::Float, 2, 1);
+        if let Some(mask) = task.optional("mask") {
+            kernel.reader("load_mask", &planes.access(mask), Scalar::Float, 2, 1);
+        }
+        kernel.flag("HAS_MASK", task.optional("mask").is_some()).address("points", self.points, true);
+        cx.launch_threads(kernel, self.positions.len() * conv.offset_groups() * conv.window.taps())
+    }
+
+    /// Declares what shaders/conv/sample.glsl needs.
+    fn attach_sampling(&self, kernel: &mut Kernel, width: usize) {
+        let conv = self.packed.conv;
+        self.packed.attach_image(kernel);
+        kernel.define("SAMPLE_WIDTH", width).define("TAP_COUNT", conv.window.taps());
+        kernel.define("OFFSET_GROUP_CHANNELS", self.packed.channels / conv.offset_groups());
+        kernel.uint("POSITION_COUNT", self.positions.len()).address("points", self.points, false);
+    }
+
+    fn multiply_directly(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
+        const WIDTH: usize = 4;
+        let Packed { conv, group_outputs, depth, .. } = *self.packed;
+        let (positions, chunks) = (self.positions.len(), group_outputs.div_ceil(WIDTH));
+        let mut kernel = Kernel::new(shader!("conv/deform_direct.comp"), "deform_direct", 128);
+        self.attach_sampling(&mut kernel, WIDTH);
+        kernel.uint("FIRST_POSITION", self.positions.start).divisor("POSITIONS", positions).divisor("CHUNKS", chunks);
+        kernel.reader("load_weights", &self.packed.weights, Scalar::Float, 2, WIDTH);
+        kernel.sink(&task.sink, &self.packed.space(), Scalar::Float, WIDTH).loop_rounds = depth / WIDTH;
+        kernel.flops = 2 * (conv.groups * group_outputs * positions) as u64 * depth as u64;
+        cx.launch_threads(kernel, conv.groups * chunks * positions)
+    }
+
+    fn multiply_through(&self, cx: &mut Lowering, columns: &Operand) -> Result<()> {
+        const WIDTH: usize = 8;
+        let (space, positions) = (Space::by_axis(), self.positions.len());
+        let columns = columns.viewed(|layout| layout.sliced(1, 0, positions, 1));
+        let mut kernel = Kernel::new(shader!("conv/deform_columns.comp"), "deform_columns", cx.caps.usual_threads());
+        self.attach_sampling(&mut kernel, WIDTH);
+        kernel.divisor("CHUNKS", self.packed.depth / WIDTH).divisor("POSITIONS", positions);
+        kernel.sink(&Sink::plain(columns.clone()), &space, Scalar::Float, WIDTH);
+        cx.launch_threads(kernel, columns.layout.len() / WIDTH)?;
+        self.packed.multiply(cx, self.packed.gemm("deform", &space.access(&columns), self.positions.clone()))
+    }
+}
+
+impl Loader for Samples<'_> {
+    fn stored(&self) -> Option<DType> {
+        None
+    }
+
+    fn attach(&self, kernel: &mut Kernel, side: &'static str) {
+        self.attach_sampling(kernel, 8);
+        kernel.include(shader!("conv/deform_loader.glsl"), side);
+    }
+}

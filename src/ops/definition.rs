@@ -1,0 +1,91 @@
+//! An op as a front end sees it: a name, fields, and a rule for the types of its results.
+
+use super::Work;
+use super::args::Args;
+use super::cases::Cases;
+use crate::error::Result;
+use crate::tensor::DType;
+
+/// The field by which a node takes an operand, such as `x` or `bias`. Only the op itself gives it a meaning.
+pub type Role = &'static str;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TensorType {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+/// What a type rule makes of a node's fields.
+pub struct Typed {
+    pub work: Work,
+    pub results: Vec<TensorType>,
+}
+
+/// A node of one result.
+pub fn typed(work: impl Into<Work>, dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Typed> {
+    Ok(Typed { work: work.into(), results: vec![TensorType { dtype, shape: shape.into() }] })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FieldKind {
+    Tensor,
+    TensorOrNumber,
+    /// A list of tensors, which all have this role.
+    Tensors,
+    Attribute,
+    /// The type to which the first result is converted.
+    ResultType,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub name: &'static str,
+    pub kind: FieldKind,
+    /// Whether an operand must be given. The type rule asks for the attributes that it needs.
+    pub is_required: bool,
+}
+
+pub const DTYPE: Field = Field { name: "dtype", kind: FieldKind::ResultType, is_required: false };
+
+pub const fn tensor(name: Role) -> Field {
+    Field { name, kind: FieldKind::Tensor, is_required: true }
+}
+
+pub const fn tensor_or_number(name: Role) -> Field {
+    Field { kind: FieldKind::TensorOrNumber, ..tensor(name) }
+}
+
+pub const fn optional(field: Field) -> Field {
+    Field { is_required: false, ..field }
+}
+
+pub const fn attribute(name: &'static str) -> Field {
+    Field { name, kind: FieldKind::Attribute, is_required: false }
+}
+
+#[derive(Debug)]
+pub struct Definition {
+    pub name: &'static str,
+    /// Operands come first, and the main one before the others.
+    pub fields: &'static [Field],
+    /// The names of its results, if it has several.
+    pub results: &'static [&'static str],
+    pub rule: fn(&Args) -> Result<Typed>,
+    pub cases: fn(&mut Cases),
+}
+
+/// An op of one result.
+pub const fn op(
+    name: &'static str,
+    fields: &'static [Field],
+    rule: fn(&Args) -> Result<Typed>,
+    cases: fn(&mut Cases),
+) -> Definition {
+    Definition { name, fields, results: &[], rule, cases }
+}
+
+impl Definition {
+    pub fn field(&self, name: &str) -> Option<&'static Field> {
+        self.fields.iter().find(|field| field.name == name)
+    }
+}

@@ -1,0 +1,146 @@
+//! `Pad`.
+
+use super::args::holds;
+use super::prelude::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PadMode {
+    Constant,
+    Reflect,
+    Edge,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pad {
+    pub before: Vec<usize>,
+    pub mode: PadMode,
+    pub value: f64,
+    pub scalar: Scalar,
+}
+
+const FIELDS: &[Field] =
+    &[tensor("x"), attribute("before"), attribute("after"), attribute("value"), attribute("mode"), DTYPE];
+
+fn pad(args: &Args) -> Result<Typed> {
+    let x = args.get("x");
+    let modes = [("Constant", PadMode::Constant), ("Reflect", PadMode::Reflect), ("Edge", PadMode::Edge)];
+    let mode = args.choice("mode", &modes)?.unwrap_or(PadMode::Constant);
+    let counts = |name| {
+        let counts = args.required(name, args.counts(name, 0)?)?;
+        let is_too_much = |(&count, &size): (&usize, &usize)| match mode {
+            PadMode::Constant => false,
+            PadMode::Reflect => count > size.saturating_sub(1),
+            PadMode::Edge => count > 0 && size == 0,
+        };
+        if counts.len() != x.shape.len() {
+            return Err(args.error(name, format_args!("must have a count for each axis of {:?}", x.shape)));
+        }
+        match counts.iter().zip(&x.shape).position(is_too_much) {
+            Some(axis) => {
+                Err(args.error(name, format_args!("is more than {mode:?} can take from axis {axis} of {:?}", x.shape)))
+            }
+            None => Ok(counts),
+        }
+    };
+    let (before, after, value) = (counts("before")?, counts("after")?, args.number("value")?.unwrap_or(0.0));
+    if x.is_integer() && !holds(x.dtype, value) {
+        return Err(args.error("value", format_args!("is {value}, which {} cannot hold", x.dtype)));
+    }
+    let shape: Vec<usize> = (0..x.shape.len()).map(|axis| before[axis] + x.shape[axis] + after[axis]).collect();
+    typed(Pad { before, mode, value, scalar: x.scalar() }, x.dtype, shape)
+}
+
+fn cases(cases: &mut Cases) {
+    for fields in [
+        "before: [1, 0, 3], after: [0, 2, 5], value: 1",
+        "before: [0, 2, 3], after: [2, 0, 1], mode: Reflect",
+        "before: [1, 0, 0], after: [0, 7, 0], mode: Edge",
+    ] {
+        cases.sweep(fields, PLAIN, &[sample("x", &[3, 5, 8])]);
+    }
+}
+
+/// One axis of the output, or several that are not padded and lie evenly in the input.
+#[derive(Clone, Copy)]
+struct Axis {
+    padded_size: usize,
+    size: usize,
+    before: usize,
+    /// In the input.
+    stride: usize,
+}
+
+impl Axis {
+    fn can_absorb(self, inner: Axis) -> bool {
+        let are_unpadded = self.padded_size == self.size && inner.padded_size == inner.size;
+        are_unpadded && (self.size == 1 || self.stride == inner.size * inner.stride)
+    }
+}
+
+impl Pad {
+    /// The op that fills out its result's shape with zeros.
+    pub fn zeros_after(rank: usize, scalar: Scalar) -> Self {
+        Self { before: vec![0; rank], mode: PadMode::Constant, value: 0.0, scalar }
+    }
+
+    /// The axes of `output` in `order`, with as many joined as can be.
+    fn axes(&self, x: &Operand, output: &[usize], order: &[usize]) -> Vec<Axis> {
+        let mut axes = vec![Axis { padded_size: 1, size: 1, before: 0, stride: 0 }];
+        for &axis in order.iter().filter(|&&axis| output[axis] > 1 || x.shape()[axis] == 0) {
+            let (size, stride) = (x.shape()[axis], x.layout.strides[axis]);
+            let inner = Axis { padded_size: output[axis], size, before: self.before[axis], stride };
+            match axes.last_mut() {
+                Some(outer) if outer.can_absorb(inner) => {
+                    *outer = Axis { padded_size: outer.size * size, size: outer.size * size, before: 0, stride };
+                }
+                _ => axes.push(inner),
+            }
+        }
+        axes
+    }
+}
+
+impl Operation for Pad {
+    const DEFINITIONS: &'static [Definition] = &[op("Pad", FIELDS, pad, cases)];
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            fusion: Fusion::EPILOGUE,
+            order: Order::Any,
+            blocks: Blocks::Neither,
+            overwrites: None,
+            arithmetic: self.scalar,
+            accuracy: Accuracy::Exact,
+        }
+    }
+
+    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
+        Vec::new()
+    }
+
+    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
+        None
+    }
+
+    fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
+        let (x, order) = (task.get("x"), task.sink.output.layout.memory_order());
+        let axes = self.axes(x, task.shape, &order);
+        let is_whole = |width: &usize| axes[axes.len() - 1].padded_size.is_multiple_of(*width);
+        let width = Some(task.sink.best_width()).filter(is_whole).unwrap_or(1);
+        let mode = match self.mode {
+            PadMode::Constant => "CONSTANT",
+            PadMode::Reflect => "REFLECT",
+            PadMode::Edge => "EDGE",
+        };
+
+        let mut kernel = Kernel::new(shader!("pad.comp"), "pad", cx.caps.usual_threads());
+        kernel.define(mode, 1).define("RANK", axes.len());
+        kernel.array("OUT_SIZES", "Divisor", axes.iter().map(|axis| axis.padded_size), Kernel::divisor);
+        kernel.array("SIZES", "int", axes.iter().map(|axis| axis.size as i32), Kernel::int);
+        kernel.array("BEFORE", "int", axes.iter().map(|axis| axis.before as i32), Kernel::int);
+        kernel.array("STRIDES", "uint", axes.iter().map(|axis| axis.stride), Kernel::uint);
+        kernel.number("FILL", self.value, self.scalar).address("x", x, false);
+        kernel.sink(&task.sink, &Space::new([], [], order), self.scalar, width);
+        cx.launch_threads(kernel, task.len() / width)
+    }
+}

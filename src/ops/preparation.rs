@@ -1,0 +1,40 @@
+//! How an op asks for an operand in the form that its kernels read. On constants that is all done at load.
+
+use super::definition::Role;
+use crate::tensor::{DType, Data};
+
+pub struct Preparation {
+    /// The operand that it replaces, or adds.
+    pub role: Role,
+    pub start: Start,
+    pub steps: Vec<Step>,
+}
+
+pub enum Start {
+    /// The operand as it was.
+    Operand,
+    /// A constant vector of this length.
+    Table(DType, usize, Data),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// A copy in `F32`, unless it is of a float type already.
+    Widen {
+        reason: &'static str,
+    },
+    Reshape(Vec<usize>),
+    Permute(Vec<usize>),
+    /// Row-major and aligned, with its last axes padded with zeros to these sizes.
+    Pack {
+        last_axes: Vec<usize>,
+        suffix: &'static str,
+        reason: &'static str,
+    },
+}
+
+impl Preparation {
+    pub fn of(role: Role, steps: Vec<Step>) -> Self {
+        Self { role, start: Start::Operand, steps }
+    }
+}

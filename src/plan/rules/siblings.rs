@@ -1,0 +1,126 @@
+//! Joins products that share an input and have constant weights, such as Q, K and V, into one.
+//!
+//! The weights are concatenated at load, and each of the old nodes becomes a slice of the result.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use crate::ir::{Ir, Node, NodeId, Rule};
+use crate::kernel::check_size;
+use crate::ops::concat::Concat;
+use crate::ops::matmul::ProductKind;
+use crate::ops::view::View;
+use crate::ops::{Op, Work};
+use crate::plan::Folded;
+use crate::target::Caps;
+use crate::tensor::Layout;
+
+/// More than this would make one result so large that the arena grows by more than the launches saved are worth.
+const MOST_MEMBERS: usize = 16;
+
+/// The axis of a product's weights that runs through its outputs.
+fn output_axis(node: &Node) -> usize {
+    usize::from(matches!(node.op(), Some(Op::Product(product)) if product.kind == ProductKind::MatMul))
+}
+
+/// The sets of two or more products that can be joined.
+fn families(ir: &Ir, caps: &Caps) -> Vec<Vec<NodeId>> {
+    let is_output = ir.output_flags();
+    let mut families = IndexMap::<_, Vec<NodeId>>::new();
+    for (id, node) in
+        ir.nodes().filter(|(id, node)| matches!(node.op(), Some(Op::Product(_))) && !is_output[id.index()])
+    {
+        let (weights, rest) = (&ir[node.inputs[1].1], &node.inputs[1..]);
+        // A weight with another reader would then be on the device twice.
+        let is_own = |&(_, input): &(_, NodeId)| ir[input].is_constant && ir.sole_reader(input).is_some();
+        let is_plain = weights.shape().len() == 2 && weights.shape()[output_axis(node)].is_multiple_of(8);
+        if !node.is_constant && !node.dtype.is_quantised() && is_plain && rest.iter().all(is_own) {
+            let dtypes: Vec<_> = rest.iter().map(|input| ir[input.1].dtype).collect();
+            families.entry((node.first(), node.kind, node.dtype, dtypes)).or_default().push(id);
+        }
+    }
+    let fits = |nodes: Vec<&Node>| {
+        check_size(caps, nodes[0].dtype, nodes.iter().fold(0, |len: usize, node| len.saturating_add(node.layout.len())))
+            .is_ok()
+    };
+    let is_joinable = |family: &Vec<NodeId>| {
+        (2..=MOST_MEMBERS).contains(&family.len())
+            && fits(family.iter().map(|&id| &ir[id]).collect())
+            && fits(family.iter().map(|&id| &ir[ir[id].inputs[1].1]).collect())
+    };
+    families.into_values().filter(is_joinable).collect()
+}
+
+pub fn join(ir: Ir, caps: &Caps, folded: &mut Vec<Folded>) -> Ir {
+    let families = families(&ir, caps);
+    if families.is_empty() {
+        return ir;
+    }
+    let family_of: HashMap<NodeId, &Vec<NodeId>> =
+        families.iter().flat_map(|family| family.iter().map(move |&id| (id, family))).collect();
+    // Constants go first, so that all of a family's weights exist by the time its first member comes.
+    let (constants, others): (Vec<NodeId>, Vec<NodeId>) = ir.dag.node_indices().partition(|&id| ir[id].is_constant);
+    let order = constants.into_iter().chain(others);
+
+    let (mut constants, mut joined) = (HashMap::new(), HashMap::new());
+    ir.rewrite_in_order(order, |new, id, node| {
+        let Some(family) = family_of.get(&id) else {
+            let added = new.push(node);
+            constants.insert(id, added);
+            return added;
+        };
+        let product = *joined.entry(family[0]).or_insert_with(|| {
+            let members: Vec<&Node> = family.iter().map(|&member| &ir[member]).collect();
+            join_family(new, &members, node.first(), &constants)
+        });
+        folded.push(Folded::new(&node, &new[product].name));
+        let axis = node.shape().len() - 1;
+        let start = family.iter().take_while(|&&member| member != id).map(|&member| ir[member].shape()[axis]).sum();
+        new.push(Node {
+            kind: "Slice",
+            work: Work::View(View::Slice { axis, start, step: 1 }),
+            inputs: vec![("x", product)],
+            ..node
+        })
+    })
+}
+
+fn join_family(new: &mut Ir, members: &[&Node], x: NodeId, renamed: &HashMap<NodeId, NodeId>) -> NodeId {
+    let (first, name) = (members[0], joined_name(members));
+    let outputs: usize = members.iter().map(|member| member.shape()[member.shape().len() - 1]).sum();
+    let widened = |node: &Node, axis: usize| {
+        let mut shape = node.shape().to_vec();
+        shape[axis] = outputs;
+        shape
+    };
+
+    let mut product = Node {
+        name: name.into(),
+        layout: Layout::row_major(&widened(first, first.shape().len() - 1)),
+        ..first.clone()
+    };
+    product.inputs[0].1 = x;
+    for (index, input) in product.inputs.iter_mut().enumerate().skip(1) {
+        let parts: Vec<_> = members.iter().map(|member| ("xs", renamed[&member.inputs[index].1])).collect();
+        let (part, axis) = (&new[parts[0].1], if index == 1 { output_axis(first) } else { 0 });
+        let name = format!("{}:{}", product.name, input.0);
+        let concat =
+            Node::new(&name, "Concat", Concat { axis }.into(), part.dtype, &widened(part, axis), &first.origin);
+        input.1 = new.insert(Node { inputs: parts, ..concat }, Rule::Fuse, "products that share an input run as one");
+    }
+    new.push(product)
+}
+
+/// `layer.q+k+v.flat`, and not what their paths share three times.
+fn joined_name(members: &[&Node]) -> String {
+    let first = &*members[0].name;
+    let dots = || first.match_indices('.').map(|(dot, _)| dot);
+    let mut prefixes = dots().rev().map(|dot| &first[..=dot]);
+    let prefix = prefixes.find(|prefix| members.iter().all(|member| member.name.starts_with(prefix))).unwrap_or("");
+    let rests: Vec<&str> = members.iter().map(|member| &member.name[prefix.len()..]).collect();
+    let mut suffixes = dots().map(|dot| &first[dot..]);
+    let suffix = suffixes.find(|suffix| rests.iter().all(|rest| rest.ends_with(suffix))).unwrap_or("");
+    let own: Vec<&str> = rests.iter().map(|rest| &rest[..rest.len() - suffix.len()]).collect();
+    format!("{prefix}{}{suffix}", own.join("+"))
+}

@@ -1,0 +1,136 @@
+//! Checking a plan: a whole run, then the same one step at a time, for the reference to look at what each stores.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::constants::{Constants, Loaded};
+use super::replay::Replay;
+use super::state::States;
+use crate::error::Result;
+use crate::ir::{Ir, NodeId};
+use crate::kernel::{BufferId, Operand};
+use crate::plan::{Fate, Placement};
+use crate::reference::Comparison;
+use crate::reference::steps::{self, Observation, Observer, Run};
+use crate::tensor::{Tensor, Tensors};
+
+/// Runs `replay`, which was planned from `ir` and is recorded, and gives a verdict on each output.
+pub fn run_and_judge(
+    ir: &Ir,
+    inputs: &Tensors,
+    replay: &mut Replay,
+    constants: &mut Constants,
+    states: &States,
+    budget: Option<u64>,
+) -> Result<Vec<Comparison>> {
+    let old_state = states.download()?;
+    replay.poison_arena()?;
+    replay.write_inputs(|name| inputs.get(name), |_| None)?;
+    replay.run()?;
+    let (outputs, new_state) = (replay.read_outputs()?, states.download()?);
+
+    old_state.iter().try_for_each(|(path, tensor)| states.write(path, tensor))?;
+    replay.poison_arena()?;
+    let mut stepper = Stepper::new(replay, ir, constants, budget)?;
+    let run = Run { inputs, old_state: &old_state, outputs: &outputs, new_state: &new_state };
+    let verdicts = steps::judge(ir, &run, &mut stepper);
+    stepper.finish()?;
+    verdicts
+}
+
+struct Stepper<'a> {
+    replay: &'a Replay,
+    budget: Option<u64>,
+    /// Of each node of the graph, whether it is judged.
+    is_judged: Vec<bool>,
+    /// The constants among them, even those that runs do not read.
+    constants: Loaded,
+    next_step: usize,
+    /// For each buffer that is still to be looked at: how often, and the last step that writes it.
+    awaited: HashMap<BufferId, (usize, usize)>,
+    /// Buffers as they were just after that step, before their memory could be reused.
+    copies: HashMap<BufferId, Tensor>,
+}
+
+impl<'a> Stepper<'a> {
+    /// `ir` is the graph that `replay` was planned from, and the inputs of a whole run are in place.
+    fn new(replay: &'a Replay, ir: &Ir, constants: &mut Constants, budget: Option<u64>) -> Result<Self> {
+        let plan = &replay.plan;
+        // A copy that `Float` or a reshape asked for has one right result, which its readers are judged on.
+        let is_judged: Vec<bool> = ir
+            .nodes()
+            .map(|(_, node)| node.is_computed() && node.inserted.is_none() && node.layout.len() > 0)
+            .collect();
+        let mut last_writers = HashMap::new();
+        for (index, step) in plan.steps.iter().enumerate() {
+            last_writers.extend(step.dispatch.writes.iter().map(|region| (region.buffer, index)));
+        }
+        let (mut awaited, mut at_load) = (HashMap::new(), BTreeSet::new());
+        for (fate, _) in plan.fates.iter().zip(&is_judged).filter(|(_, is_judged)| **is_judged) {
+            let Fate::Stored(Operand { buffer, .. }) = *fate else { continue };
+            if matches!(plan.buffers[buffer.0].placement, Placement::Constant { .. }) {
+                at_load.insert(buffer);
+            } else if let Some(&last_writer) = last_writers.get(&buffer) {
+                awaited.entry(buffer).or_insert((0, last_writer)).0 += 1;
+            }
+        }
+        let constants = constants.load_these(&replay.engine, plan, at_load)?;
+        Ok(Self { replay, budget, is_judged, constants, next_step: 0, awaited, copies: HashMap::new() })
+    }
+
+    fn download(&self, id: BufferId) -> Result<Tensor> {
+        let planned = &self.replay.plan.buffers[id.0];
+        let constant = self.constants.get(&id).map(|buffer| (buffer, 0));
+        let place = constant.or_else(|| self.replay.locate(id).map(|(buffer, offset)| (buffer, *offset)));
+        let ((buffer, offset), (dtype, shape)) = place.zip(planned.form.as_ref()).expect("a stored node has a place");
+        let bytes = self.replay.engine.stage(|stager| stager.download(buffer, offset, planned.bytes))?;
+        Tensor::new(*dtype, shape, bytes)
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        let step = self.next_step;
+        self.replay.run_step(step, self.budget)?;
+        self.next_step += 1;
+        for region in &self.replay.plan.steps[step].dispatch.writes {
+            if self.awaited.get(&region.buffer).is_some_and(|&(_, last_writer)| last_writer == step) {
+                self.copies.insert(region.buffer, self.download(region.buffer)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The contents of a buffer, once all its writers have run.
+    fn contents(&mut self, id: BufferId) -> Result<Tensor> {
+        let Some(&(looks, last_writer)) = self.awaited.get(&id) else { return self.download(id) };
+        while self.next_step <= last_writer {
+            self.advance()?;
+        }
+        let tensor = self.copies[&id].clone();
+        self.awaited.insert(id, (looks - 1, last_writer));
+        if looks == 1 {
+            self.copies.remove(&id);
+        }
+        Ok(tensor)
+    }
+
+    /// Runs the steps that are left, such as those that only copy an output.
+    fn finish(mut self) -> Result<()> {
+        (self.next_step..self.replay.plan.steps.len()).try_for_each(|_| self.advance())
+    }
+}
+
+impl Observer for Stepper<'_> {
+    fn is_rewritten(&self, id: NodeId) -> bool {
+        self.is_judged[id.index()] && matches!(self.replay.plan.fates[id.index()], Fate::Rewritten)
+    }
+
+    fn observe(&mut self, id: NodeId) -> Result<Observation> {
+        Ok(match &self.replay.plan.fates[id.index()] {
+            Fate::Stored(operand) if self.is_judged[id.index()] => {
+                let stored = self.contents(operand.buffer)?.to_f64();
+                Observation::Stored(operand.layout.offsets().map(|offset| stored[offset]).collect())
+            }
+            Fate::Rewritten if self.is_judged[id.index()] => Observation::Rewritten,
+            _ => Observation::Fused,
+        })
+    }
+}

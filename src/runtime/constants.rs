@@ -1,0 +1,157 @@
+//! Putting constants on the device: uploads, then the load steps that pack and fold them.
+//!
+//! Constants are found by recipe, so the plans of a session share them. A constant that is only
+//! read at load is freed after its last use, and loading leaves no copy on the host. Only a weight that
+//! had to be decoded from its file, such as an f64 one, stays there: the graph and its plans share it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Weak};
+
+use super::engine::Engine;
+use super::staging::Stager;
+use crate::error::Result;
+use crate::kernel::{BufferId, Dispatch, Param};
+use crate::plan::{Placement, Plan, Step};
+use crate::tensor::{DType, Tensor};
+use crate::vulkan::{Buffer, Launch, encode};
+
+/// Told how many bytes of constants have been uploaded, and how many there are.
+pub type Progress = Box<dyn FnMut(u64, u64) + Send>;
+
+/// Buffers that are done with are only freed once the device has caught up, so it is waited for this often.
+const MOST_RETIRED_BYTES: u64 = 64 << 20;
+
+#[derive(Default)]
+pub struct Constants {
+    by_recipe: HashMap<u128, Weak<Buffer>>,
+    pub progress: Option<Progress>,
+}
+
+pub type Loaded = HashMap<BufferId, Arc<Buffer>>;
+
+fn buffers_of(dispatch: &Dispatch) -> impl Iterator<Item = BufferId> {
+    dispatch.reads.iter().chain(&dispatch.writes).map(|region| region.buffer)
+}
+
+fn recipe(plan: &Plan, id: BufferId) -> Option<u128> {
+    if let Placement::Constant { recipe, .. } = plan.buffers[id.0].placement { Some(recipe) } else { None }
+}
+
+impl Constants {
+    /// The constants that runs of `plan` read.
+    pub fn load(&mut self, engine: &Engine, plan: &Plan) -> Result<Loaded> {
+        self.load_these(engine, plan, plan.resident_constants())
+    }
+
+    /// Any of the constants of `plan`, even those that a run does not read.
+    pub fn load_these(&mut self, engine: &Engine, plan: &Plan, resident: BTreeSet<BufferId>) -> Result<Loaded> {
+        let cached = |id: &BufferId| Some((*id, self.by_recipe.get(&recipe(plan, *id)?)?.upgrade()?));
+        let mut loaded: Loaded = resident.iter().filter_map(cached).collect();
+
+        // Backwards from what is missing: the steps that make it, and what those read.
+        let mut missing: BTreeSet<BufferId> = resident.iter().copied().filter(|id| !loaded.contains_key(id)).collect();
+        let (mut steps, mut last_uses) = (Vec::<(&Step, Vec<BufferId>)>::new(), resident.clone());
+        for step in plan.load_steps.iter().rev() {
+            if step.dispatch.writes.iter().any(|region| missing.contains(&region.buffer)) {
+                missing.extend(buffers_of(&step.dispatch).filter(|id| !loaded.contains_key(id)));
+                steps.push((step, buffers_of(&step.dispatch).filter(|&id| last_uses.insert(id)).collect()));
+            }
+        }
+        engine
+            .pipelines
+            .build_all(steps.iter().map(|(step, _)| *step).chain(&plan.steps).map(|step| &step.dispatch.program))?;
+        if missing.is_empty() {
+            return Ok(loaded);
+        }
+
+        let has_data =
+            |id: &&BufferId| matches!(plan.buffers[id.0].placement, Placement::Constant { data: Some(_), .. });
+        let total = missing.iter().filter(has_data).map(|id| plan.buffers[id.0].bytes).sum();
+        let mut loader =
+            Loader { engine, plan, loaded: &mut loaded, progress: &mut self.progress, done: 0, total, retired: 0 };
+        engine.stage(|stager| {
+            steps.iter().rev().try_for_each(|(step, spent)| loader.run(stager, &step.dispatch, spent))?;
+            resident.iter().try_for_each(|&id| loader.provide(stager, id))
+        })?;
+        self.by_recipe.retain(|_, buffer| buffer.strong_count() > 0);
+        self.by_recipe
+            .extend(loaded.iter().filter_map(|(&id, buffer)| Some((recipe(plan, id)?, Arc::downgrade(buffer)))));
+        Ok(loaded)
+    }
+}
+
+struct Loader<'a> {
+    engine: &'a Engine,
+    plan: &'a Plan,
+    loaded: &'a mut Loaded,
+    progress: &'a mut Option<Progress>,
+    done: u64,
+    total: u64,
+    retired: u64,
+}
+
+impl Loader<'_> {
+    /// Gives `id` a buffer if it has none, with its data if it is not made by a step.
+    fn provide(&mut self, stager: &mut Stager, id: BufferId) -> Result<()> {
+        if self.loaded.contains_key(&id) {
+            return Ok(());
+        }
+        let planned = &self.plan.buffers[id.0];
+        let buffer = Buffer::on_device(&self.engine.context, planned.bytes)?;
+        match &planned.placement {
+            Placement::Constant { data: Some((data, dtype, shape)), .. } => {
+                stager.upload(&buffer, &data.tensor(*dtype, shape)?, |bytes| {
+                    self.done += bytes;
+                    self.progress.iter_mut().for_each(|progress| progress(self.done, self.total));
+                })?
+            }
+            Placement::Status(_) => stager.commands(&[&buffer])?.clear(&buffer),
+            _ => {}
+        }
+        self.loaded.insert(id, buffer);
+        Ok(())
+    }
+
+    /// Runs a load step, then lets go of the buffers that are `spent`.
+    fn run(&mut self, stager: &mut Stager, dispatch: &Dispatch, spent: &[BufferId]) -> Result<()> {
+        let addressed = dispatch.pushed.iter().chain(&dispatch.spilled).filter_map(Param::buffer).collect::<Vec<_>>();
+        addressed.iter().try_for_each(|&id| self.provide(stager, id))?;
+        let address = |id| self.loaded[&id].address;
+        let mut used: Vec<Arc<Buffer>> = addressed.iter().map(|id| self.loaded[id].clone()).collect();
+        let spill = upload_bytes(self.engine, stager, encode(&dispatch.spilled, address))?;
+        let launch = Launch::new(
+            self.engine.pipelines.get(&dispatch.program)?,
+            dispatch,
+            address,
+            spill.as_ref().map_or(0, |spill| spill.address),
+        );
+        used.extend(spill);
+        stager.commands(&Vec::from_iter(&used))?.dispatch(&launch, 0..dispatch.workgroups);
+
+        for id in addressed {
+            if let Placement::Status(error) = &self.plan.buffers[id.0].placement {
+                let status = self.loaded.remove(&id).map(|status| stager.download(&status, 0, 4)).transpose()?;
+                if status.is_some_and(|status| status != [0; 4]) {
+                    return Err(error.clone());
+                }
+            }
+        }
+        self.retired +=
+            spent.iter().filter_map(|id| self.loaded.remove(id).map(|_| self.plan.buffers[id.0].bytes)).sum::<u64>();
+        if self.retired > MOST_RETIRED_BYTES {
+            self.retired = 0;
+            stager.finish()?;
+        }
+        Ok(())
+    }
+}
+
+/// A new buffer that holds `bytes`, unless there are none.
+pub fn upload_bytes(engine: &Engine, stager: &mut Stager, bytes: Vec<u8>) -> Result<Option<Arc<Buffer>>> {
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    let buffer = Buffer::on_device(&engine.context, bytes.len() as u64)?;
+    stager.upload(&buffer, &Tensor::new(DType::U8, &[bytes.len()], bytes)?, drop)?;
+    Ok(Some(buffer))
+}

@@ -1,0 +1,36 @@
+//! What all the users of an open device share: its context, its pipelines and its staging memory.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use super::staging::Stager;
+use crate::error::Result;
+use crate::vulkan::{Context, Pipelines, lock};
+
+#[derive(Clone)]
+pub struct Engine {
+    pub context: Arc<Context>,
+    pub pipelines: Arc<Pipelines>,
+    /// Staging memory that no thread is using.
+    stagers: Arc<Mutex<Vec<Stager>>>,
+}
+
+impl Engine {
+    pub fn new(context: Arc<Context>, cache_folder: Option<PathBuf>) -> Self {
+        Self { pipelines: Arc::new(Pipelines::new(&context, cache_folder)), context, stagers: Arc::default() }
+    }
+
+    /// Does the transfers and loads that `work` records, and waits for them.
+    pub fn stage<T>(&self, work: impl FnOnce(&mut Stager) -> Result<T>) -> Result<T> {
+        let idle = lock(&self.stagers).pop();
+        let mut stager = idle.map_or_else(|| Stager::new(&self.context), Ok)?;
+        let start = Instant::now();
+        let result = work(&mut stager)?;
+        stager.finish()?;
+        self.context.count(|counts| counts.transfer_time += start.elapsed());
+        // One that failed is dropped instead, with whatever it had half recorded.
+        lock(&self.stagers).push(stager);
+        Ok(result)
+    }
+}

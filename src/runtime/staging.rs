@@ -1,0 +1,120 @@
+//! Moving data through two small host buffers, so that the host fills one while the device empties the other.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::tensor::{Tensor, zeroed};
+use crate::vulkan::{Buffer, Commands, Context, HostBuffer};
+
+const SLOT_BYTES: usize = 8 << 20;
+
+struct Slot {
+    commands: Commands,
+    staging: HostBuffer,
+    used: usize,
+    is_recording: bool,
+    /// The buffers that its commands use.
+    kept: Vec<Arc<Buffer>>,
+}
+
+impl Slot {
+    fn wait(&mut self) -> Result<()> {
+        self.commands.wait()?;
+        self.kept.clear();
+        Ok(())
+    }
+}
+
+pub struct Stager {
+    /// The first is the one being filled.
+    slots: [Slot; 2],
+}
+
+impl Stager {
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        let slot = || {
+            let (commands, staging) = (Commands::new(context)?, HostBuffer::new(context, SLOT_BYTES as u64)?);
+            Result::Ok(Slot { commands, staging, used: 0, is_recording: false, kept: Vec::new() })
+        };
+        Ok(Self { slots: [slot()?, slot()?] })
+    }
+
+    /// The slot being filled, which keeps `buffers` until its commands have run.
+    fn slot(&mut self, buffers: &[&Arc<Buffer>]) -> Result<&mut Slot> {
+        let slot = &mut self.slots[0];
+        if !slot.is_recording {
+            slot.wait()?;
+            slot.commands.begin()?;
+            (slot.used, slot.is_recording) = (0, true);
+        }
+        slot.kept.extend(buffers.iter().copied().cloned());
+        Ok(slot)
+    }
+
+    /// Commands to record into, which will run after all recorded so far, and may use `buffers`.
+    pub fn commands(&mut self, buffers: &[&Arc<Buffer>]) -> Result<&mut Commands> {
+        let commands = &mut self.slot(buffers)?.commands;
+        commands.transfer_barrier();
+        Ok(commands)
+    }
+
+    /// Submits what has been recorded, and turns to the other slot.
+    fn flush(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.slots[0].is_recording) {
+            self.slots[0].commands.end()?;
+            self.slots[0].commands.submit()?;
+            self.slots.swap(0, 1);
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.flush()?;
+        self.slots.iter_mut().try_for_each(Slot::wait)
+    }
+
+    /// Copies `tensor` to the start of `buffer`, and tells `progress` of each chunk's size.
+    pub fn upload(&mut self, buffer: &Arc<Buffer>, tensor: &Tensor, mut progress: impl FnMut(u64)) -> Result<()> {
+        let (bytes, mut done) = (tensor.bytes(), 0);
+        while done < bytes.len() {
+            let slot = self.slot(&[buffer])?;
+            let chunk = done..bytes.len().min(done + SLOT_BYTES - slot.used);
+            slot.staging.bytes()[slot.used..][..chunk.len()].copy_from_slice(&bytes[chunk.clone()]);
+            slot.commands.copy((slot.staging.buffer(), slot.used as u64), (buffer, done as u64), chunk.len() as u64);
+            (slot.used, done) = ((slot.used + chunk.len()).next_multiple_of(256), chunk.end);
+            if slot.used == SLOT_BYTES {
+                self.flush()?;
+            }
+            progress(chunk.len() as u64);
+            tensor.release(chunk);
+        }
+        Ok(())
+    }
+
+    pub fn download(&mut self, buffer: &Arc<Buffer>, offset: u64, count: u64) -> Result<Vec<u8>> {
+        let mut bytes = zeroed(count)?;
+        self.flush()?;
+        // The chunk that is on its way into the slot that is not being filled.
+        let mut arriving: Option<&mut [u8]> = None;
+        for (index, chunk) in bytes.chunks_mut(SLOT_BYTES).enumerate() {
+            let slot = self.slot(&[buffer])?;
+            slot.commands.copy(
+                (buffer, offset + (index * SLOT_BYTES) as u64),
+                (slot.staging.buffer(), 0),
+                chunk.len() as u64,
+            );
+            self.flush()?;
+            self.receive(0, arriving.replace(chunk))?;
+        }
+        self.receive(1, arriving)?;
+        Ok(bytes)
+    }
+
+    fn receive(&mut self, slot: usize, chunk: Option<&mut [u8]>) -> Result<()> {
+        self.slots[slot].wait()?;
+        if let Some(chunk) = chunk {
+            chunk.copy_from_slice(&self.slots[slot].staging.bytes()[..chunk.len()]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! Finding, choosing and opening devices.
+
+use std::sync::Arc;
+
+use ash::vk;
+
+use super::context::{Context, Handle};
+use super::failed;
+use super::instance::Instance;
+use super::probe::{self, Probe};
+use super::requirements::Requirements;
+use crate::error::{Error, ErrorKind, Result, invalid};
+use crate::target::Target;
+
+/// A device that Vulkan lists, usable or not.
+///
+/// ```
+/// for device in graphrun::Device::list()? {
+///     match device.target() {
+///         Ok(target) => println!("{} ({}): {}", device.name(), device.kind(), target.to_ron()),
+///         Err(error) => println!("{error}"),
+///     }
+/// }
+/// # Ok::<(), graphrun::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    name: String,
+    kind: vk::PhysicalDeviceType,
+    probe: Result<Probe, String>,
+}
+
+/// Kinds of device, from the most wanted.
+const KINDS: [(vk::PhysicalDeviceType, &str); 5] = [
+    (vk::PhysicalDeviceType::DISCRETE_GPU, "discrete GPU"),
+    (vk::PhysicalDeviceType::INTEGRATED_GPU, "integrated GPU"),
+    (vk::PhysicalDeviceType::VIRTUAL_GPU, "virtual GPU"),
+    (vk::PhysicalDeviceType::OTHER, "other"),
+    (vk::PhysicalDeviceType::CPU, "CPU"),
+];
+
+impl DeviceInfo {
+    /// The name that its driver gives it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it is, in words such as `discrete GPU` or `CPU`.
+    pub fn kind(&self) -> &str {
+        KINDS[self.rank()].1
+    }
+
+    /// What it can do, or an error that says what it lacks.
+    pub fn target(&self) -> Result<Target> {
+        self.usable().map(|probe| Target::new(probe.caps.clone()))
+    }
+
+    fn rank(&self) -> usize {
+        KINDS.iter().position(|kind| kind.0 == self.kind).unwrap_or(3)
+    }
+
+    fn usable(&self) -> Result<&Probe> {
+        self.probe.as_ref().map_err(|lacking| Error::new(ErrorKind::NoDevice, format!("{} lacks {lacking}", self.name)))
+    }
+}
+
+fn describe(instance: &Instance) -> Result<Vec<DeviceInfo>> {
+    let describe = |physical| {
+        let properties = probe::properties(instance, physical);
+        DeviceInfo {
+            name: probe::name(&properties),
+            kind: properties.device_type,
+            probe: probe::probe(instance, physical),
+        }
+    };
+    Ok(instance.physical_devices()?.into_iter().map(describe).collect())
+}
+
+fn choose<'a>(devices: &'a [DeviceInfo], selector: Option<&str>) -> Result<&'a Probe> {
+    let matches = |(index, device): &(usize, &DeviceInfo)| match selector
+        .map(|selector| (selector.parse::<usize>(), selector))
+    {
+        None => true,
+        // A number that is no index may be part of a name, such as 4090.
+        Some((Ok(wanted), _)) if wanted < 10 => wanted == *index,
+        Some((_, name)) => device.name.to_lowercase().contains(&name.to_lowercase().replace("lavapipe", "llvmpipe")),
+    };
+    let preference = |device: &&DeviceInfo| {
+        let memory = device.probe.as_ref().ok().and_then(|probe| probe.caps.memory_bytes);
+        (device.probe.is_err(), device.rank(), std::cmp::Reverse(memory))
+    };
+    let best = devices.iter().enumerate().filter(matches).map(|(_, device)| device).min_by_key(preference);
+    best.ok_or_else(|| {
+        let error = invalid!("there is no device {:?}", selector.unwrap_or_default());
+        devices
+            .iter()
+            .enumerate()
+            .fold(error, |error, (index, device)| error.note(format!("{index} is {}", device.name)))
+    })?
+    .usable()
+}
+
+/// Every device, in the order of their indices.
+pub fn list() -> Result<Vec<DeviceInfo>> {
+    describe(&Instance::new(false)?)
+}
+
+/// Opens the best of the devices that `selector` names.
+pub fn open(selector: Option<&str>, validates: bool, memory_limit: Option<u64>) -> Result<Arc<Context>> {
+    let instance = Instance::new(validates)?;
+    let needs = Requirements { probe: choose(&describe(&instance)?, selector)?.clone(), instance };
+    let extensions: Vec<_> = needs.extensions().iter().map(|name| name.as_ptr()).collect();
+    let queues =
+        [vk::DeviceQueueCreateInfo::default().queue_family_index(needs.queue_family()).queue_priorities(&[1.0])];
+    let info = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&extensions);
+    // SAFETY: the probe found every one of these extensions and features on this physical device.
+    let raw =
+        needs.with_features(info, |info| unsafe { needs.instance.raw.create_device(needs.probe.physical, info, None) });
+    let raw = raw.map_err(failed("opening the device"))?;
+    // SAFETY: the device was made with this one queue.
+    let queue = unsafe { raw.get_device_queue(needs.queue_family(), 0) };
+    share(needs.instance, needs.probe, Handle { raw, is_owned: true }, queue, memory_limit)
+}
+
+/// Uses a device and a queue that the host application made.
+///
+/// # Safety
+///
+/// As for [`Device::from_raw`](crate::Device::from_raw).
+pub unsafe fn adopt(
+    requirements: &Requirements,
+    device: &ash::Device,
+    queue_family: u32,
+    queue: vk::Queue,
+    memory_limit: Option<u64>,
+) -> Result<Arc<Context>> {
+    let Requirements { instance, probe } = requirements;
+    let instance = Instance::borrowed(instance.entry.clone(), instance.raw.clone(), instance.api_version);
+    let handle = Handle { raw: device.clone(), is_owned: false };
+    share(instance, Probe { queue_family, ..probe.clone() }, handle, queue, memory_limit)
+}
+
+fn share(
+    instance: Instance,
+    probe: Probe,
+    handle: Handle,
+    queue: vk::Queue,
+    memory_limit: Option<u64>,
+) -> Result<Arc<Context>> {
+    // It stays here as well, so that on failure it outlives the handle.
+    let instance = Arc::new(instance);
+    let context = Context::new(instance.clone(), probe, handle, queue, memory_limit)?;
+    instance.check_messages()?;
+    Ok(Arc::new(context))
+}
