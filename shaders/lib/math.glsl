@@ -86,6 +86,8 @@ float power(float a, float b) {
 
 float negate(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000); }
 int negate(int x) { return -x; }
+float round_down(float x) { return floor(x); }
+int round_down(int x) { return x; }
 float relu(float x) { return is_less(x, 0.0) ? 0.0 : x; }
 int relu(int x) { return max(x, 0); }
 float leaky_relu(float x, float slope) { return x < 0.0 ? x * slope : x; }

@@ -22,6 +22,7 @@ pub enum Map {
 pub enum Unary {
     Neg,
     Abs,
+    Floor,
     Exp,
     Log,
     Sqrt,
@@ -89,6 +90,7 @@ const DEFINITIONS: &[Definition] = &[
     unary!(Neg, ANY), unary!(Abs, ANY), unary!(Exp, ANY), unary!(Log, POSITIVE), unary!(Sqrt, POSITIVE),
     unary!(Rsqrt, POSITIVE), unary!(Sin, ANY), unary!(Cos, ANY), unary!(Tanh, ANY), unary!(Erf, ANY),
     unary!(Sigmoid, ANY), unary!(Relu, ANY), unary!(Silu, ANY), unary!(Mish, ANY), unary!(HardSwish, ANY),
+    unary!(Floor, ANY),
     op("Gelu", &[X, attribute("tanh"), DTYPE], gelu, |cases| {
         unary_cases(cases, "", ANY);
         unary_cases(cases, "tanh: true", ANY);
@@ -126,7 +128,7 @@ fn scale(args: &Args) -> Result<Typed> {
 fn unary(args: &Args, function: Unary) -> Result<Typed> {
     let x = args.get("x");
     let keeps_integers = match function {
-        Unary::Neg | Unary::Abs | Unary::Relu => true,
+        Unary::Neg | Unary::Abs | Unary::Relu | Unary::Floor => true,
         Unary::Clamp { min, max } => min.into_iter().chain(max).all(is_i32),
         Unary::Scale { by, plus } => is_i32(by) && is_i32(plus),
         _ => false,
@@ -309,6 +311,7 @@ impl Unary {
             }
             Self::Neg => "negate",
             Self::Abs => "abs",
+            Self::Floor => "round_down",
             Self::Exp => "exp",
             Self::Log => "logarithm",
             Self::Sqrt => "sqrt",

@@ -89,6 +89,7 @@ fn unary(function: Unary, x: Real) -> Real {
     match function {
         Unary::Neg => -x,
         Unary::Abs => x.through(f64::abs),
+        Unary::Floor => x.through(f64::floor),
         Unary::Exp => x.exp(),
         Unary::Log => approximate(f64::ln, 1.0),
         Unary::Sqrt => x.sqrt(),
