@@ -18,6 +18,7 @@ mod preparation;
 pub mod reduce;
 pub mod resize;
 pub mod rope;
+pub mod scan;
 pub mod store;
 mod task;
 pub mod view;
@@ -74,6 +75,7 @@ registry! {
     Gather(gather),
     Store(store),
     Reduce(reduce),
+    Scan(scan),
     Norm(norm),
     Product(matmul),
     Conv(conv),

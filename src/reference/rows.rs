@@ -1,4 +1,4 @@
-//! Reductions, softmax and norms. Each first moves the axes it works along to the end.
+//! Reductions, scans, softmax and norms. Each first moves the axes it works along to the end.
 
 use super::array::{Array, Row};
 use super::operands::{Evaluate, Operands};
@@ -7,6 +7,7 @@ use super::sums::{integer_sum, sum};
 use crate::error::Result;
 use crate::ops::norm::Norm;
 use crate::ops::reduce::{Fold, Reduce};
+use crate::ops::scan::Scan;
 
 impl Evaluate for Reduce {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
@@ -51,6 +52,38 @@ fn place_of_largest(row: Row) -> Real {
     };
     let farthest = (0..row.values.len()).filter(is_rival).map(|place| place.abs_diff(first)).max();
     Real::new(first as f64, farthest.unwrap_or(0) as f64)
+}
+
+impl Evaluate for Scan {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        let (x, is_integer) = (operands.get("x"), operands.all[0].dtype.is_integer());
+        let (last, length) = (x.shape.len() - 1, x.shape[self.axis]);
+        let rows = x.swapped(self.axis, last);
+        let sums =
+            Array::from_rows(&rows.shape, length, |index| running_sums(self, rows.row(index, length), is_integer));
+        Ok(vec![sums.swapped(self.axis, last)])
+    }
+}
+
+fn running_sums(scan: &Scan, row: Row, is_integer: bool) -> Vec<Real> {
+    /// No thread adds more terms than this one after another.
+    const LONGEST_CHAIN: usize = 1024;
+    let length = row.values.len();
+    let (mut sums, mut total, mut magnitude) = (vec![Real::ZERO; length], Real::ZERO, 0.0);
+    for count in 0..length {
+        let place = if scan.is_reversed { length - 1 - count } else { count };
+        let (term, earlier) = (row.get(place).flushable(), total);
+        total = if is_integer {
+            integer_sum([total, term])
+        } else {
+            Real::new(total.value + term.value, total.error + term.error)
+        };
+        magnitude += term.value.abs();
+        let sum = if scan.is_exclusive { earlier } else { total };
+        let roundings = (16 + count.min(LONGEST_CHAIN) / 2) as f64;
+        sums[place] = if is_integer { sum } else { sum.give_or_take(roundings * ROUNDING * magnitude) };
+    }
+    sums
 }
 
 /// A row of -inf alone gives zeros.
