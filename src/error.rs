@@ -63,6 +63,8 @@ pub enum Remedy {
     NarrowerFloat,
     /// Bound the work in each submission.
     SplitSubmissions,
+    /// Give this param the value that its weights' metadata lacks, as [`Graph::set`](crate::Graph::set) does.
+    OverrideParam(String),
 }
 
 /// A range of bytes in a graph's text.
@@ -77,6 +79,14 @@ pub(crate) struct Span {
 pub(crate) struct SourceText {
     pub name: String,
     pub text: String,
+}
+
+impl SourceText {
+    /// The name and the line of `span`, as in `net.ron:12`.
+    pub fn place(&self, span: Span) -> String {
+        let before = self.text.bytes().take(span.start as usize);
+        format!("{}:{}", self.name, 1 + before.filter(|&byte| byte == b'\n').count())
+    }
 }
 
 /// A failure. `Display` gives the whole report: cause, underlined source and way out.
@@ -162,8 +172,11 @@ impl Error {
         self
     }
 
+    /// Says which text its place is in. One that has no place yet may still get one in the file that calls this one.
     pub(crate) fn in_source(mut self, source: &Arc<SourceText>) -> Self {
-        self.0.source.get_or_insert_with(|| source.clone());
+        if self.0.span.is_some() {
+            self.0.source.get_or_insert_with(|| source.clone());
+        }
         self.0.causes = self.0.causes.drain(..).map(|cause| cause.in_source(source)).collect();
         self
     }

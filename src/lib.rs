@@ -64,9 +64,10 @@ mod vulkan;
 #[cfg(feature = "vulkan")]
 pub use ash;
 pub use error::{Error, ErrorKind, Remedy, Result};
+pub use frontend::info::{Dimension, GraphInfo, InputInfo, ParamInfo, TensorInfo};
 pub use graph::{Graph, GraphBuilder, Op, Value};
-pub use io::TensorFile;
 pub use io::atomic::write_file;
+pub use io::{MetadataValue, TensorFile};
 #[cfg(feature = "vulkan")]
 pub use merge::{Merge, MergePlan, MergeSummary};
 pub use plan::{Plan, Step};

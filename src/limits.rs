@@ -1,13 +1,15 @@
 //! Bounds on what input may ask for, each well above what real models need. docs/limits.md lists them.
 
-/// Bytes in a graph file or a target profile.
+/// Bytes in a target profile, or in a graph file together with the files that it calls.
 pub const TEXT_BYTES: usize = 16 << 20;
-/// Fields and list items in a graph file, counted by its commas. Each takes far more memory than its text.
+/// Fields and list items in those files, counted by their commas. Each takes far more memory than its text.
 pub const ITEMS: usize = 1_100_000;
 /// Brackets within brackets, in a graph file or an expression.
 pub const NESTING: usize = 32;
 /// Blocks that call blocks.
 pub const CALL_DEPTH: usize = 32;
+/// Files that a graph calls, directly or not.
+pub const CALLED_FILES: usize = 256;
 /// Tensors and calls, once every block is inlined.
 pub const NODES: usize = 250_000;
 /// Bytes of names, expressions and listed values that inlining may work through.
@@ -24,5 +26,7 @@ pub const RUN_ELEMENTS: usize = (1 << 31) - 1;
 pub const HOST_TENSOR_BYTES: u64 = 4 << 30;
 /// Tensors, or metadata keys, in the header of a file.
 pub const HEADER_ENTRIES: u64 = 1 << 20;
+/// Values in the arrays of a GGUF file's metadata, when that is decoded. Each takes far more memory than its bytes.
+pub const METADATA_VALUES: u64 = 1 << 23;
 /// Bytes in a safetensors header or a JSON file.
 pub const HEADER_BYTES: u64 = 32 << 20;

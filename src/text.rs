@@ -12,22 +12,27 @@ pub(crate) fn printable(text: &str) -> String {
     result
 }
 
+/// The name among `known` of which `wrong` is likely a misspelling.
+pub(crate) fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let wrong = wrong.to_lowercase();
+    let reach = (wrong.chars().count() / 3).clamp(1, 4);
+    let (distance, name) = known
+        .into_iter()
+        .filter(|name| name.len().abs_diff(wrong.len()) <= 4 * reach && wrong.len() <= 256)
+        .take(20_000)
+        .map(|name| (strsim::osa_distance(&wrong, &name.to_lowercase()), name))
+        .min_by_key(|&(distance, _)| distance)?;
+    (distance <= reach).then_some(name)
+}
+
 /// Advice for a name that is not among `known`: the nearest one, or all of them when they are few.
 pub(crate) fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     const MOST_LISTED: usize = 24;
     let known = Vec::from_iter(indexmap::IndexSet::<&str>::from_iter(known));
-    let wrong = wrong.to_lowercase();
-    let reach = (wrong.chars().count() / 3).clamp(1, 4);
-    let nearest = known
-        .iter()
-        .filter(|name| name.len().abs_diff(wrong.len()) <= 4 * reach && wrong.len() <= 256)
-        .take(20_000)
-        .map(|name| (strsim::osa_distance(&wrong, &name.to_lowercase()), name))
-        .min_by_key(|&(distance, _)| distance);
-    match nearest {
-        Some((distance, name)) if distance <= reach => Some(format!("did you mean {name:?}?")),
-        _ if (1..=MOST_LISTED).contains(&known.len()) => Some(format!("the choices are {}", known.join(", "))),
-        _ => None,
+    match nearest(wrong, known.iter().copied()) {
+        Some(name) => Some(format!("did you mean {name:?}?")),
+        None if (1..=MOST_LISTED).contains(&known.len()) => Some(format!("the choices are {}", known.join(", "))),
+        None => None,
     }
 }
 

@@ -10,14 +10,15 @@ use indexmap::IndexMap;
 
 pub use builder::{GraphBuilder, Op, Value};
 
-use crate::error::{Error, Result, SourceText, Span, invalid};
-use crate::frontend::ron::{self, Document, Expr, Settings, Weights};
+use crate::error::{Error, Remedy, Result, SourceText, Span, invalid};
+use crate::frontend::info::GraphInfo;
+use crate::frontend::ron::{self, Document, Expr, Loader, ParamDecl, Settings, Weights};
 use crate::ir::Ir;
 use crate::plan::Plan;
 use crate::reference::Reference;
 use crate::target::Target;
 use crate::tensor::{DType, Given, Tensors};
-use crate::{io, limits, plan, text};
+use crate::{limits, plan, text};
 
 /// A tensor graph, whose input shapes may still be open. Clones are cheap.
 ///
@@ -39,12 +40,9 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Reads a graph file. The paths in it start from its folder.
+    /// Reads a graph file, and any that it calls. The paths in each start from its own folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let mut graph = Self::named(path.display().to_string(), io::read_text(path, limits::TEXT_BYTES as u64)?)?;
-        graph.settings.files.folder = path.parent().unwrap_or(path).to_owned();
-        Ok(graph)
+        Loader::default().document(path.as_ref()).map(Self::new)
     }
 
     /// Reads a graph from RON text. The paths in it start from the working directory.
@@ -58,7 +56,8 @@ impl Graph {
         if text.len() > limits::TEXT_BYTES {
             return Err(invalid!("the graph is larger than the limit of {}", text::bytes(limits::TEXT_BYTES as u64)));
         }
-        Self::named("<graph>".to_owned(), text.trim_start_matches('\u{feff}').to_owned())
+        let source = SourceText { name: "<graph>".to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() };
+        Document::parse(source, Path::new(""), &mut Loader::default()).map(Self::new)
     }
 
     /// Starts a graph that is described by calls instead of text.
@@ -66,26 +65,19 @@ impl Graph {
         GraphBuilder::default()
     }
 
-    fn named(name: String, text: String) -> Result<Self> {
-        Document::parse(SourceText { name, text }).map(Self::new)
-    }
-
     fn new(document: Document) -> Self {
         Self { document: Arc::new(document), settings: Settings::default() }
     }
 
-    /// Overrides a param, or fixes a named dimension of an input, with a number or an expression.
+    /// Overrides a param, or fixes a named dimension of an input, with a number, a boolean or an expression.
     pub fn set(&mut self, name: &str, value: impl Display) -> Result<&mut Self> {
-        let dimensions = self.document.inputs.values().flat_map(|(tensor, _)| &tensor.shape);
-        let declared = self.document.body.params.iter().map(|(name, expr)| (name.as_str(), expr.span));
-        let known: Vec<(&str, Span)> =
-            declared.chain(dimensions.filter_map(|size| Some((size.as_name()?, size.span)))).collect();
+        let known: Vec<(&str, Span)> = self.document.settable().collect();
         let missing =
             || invalid!("the graph has no param named {name:?}").suggest(name, known.iter().map(|known| known.0));
         let span = known.iter().find(|known| known.0 == name).ok_or_else(missing)?.1;
         let expr = Expr::parse(&value.to_string(), span)
             .map_err(|error| error.context(format_args!("cannot set {name:?}")))?;
-        self.settings.params.insert(name.to_owned(), expr);
+        self.settings.params.insert(name.to_owned(), ParamDecl::Expr(expr));
         Ok(self)
     }
 
@@ -99,6 +91,7 @@ impl Graph {
     }
 
     /// Takes the weights `name` from another file or model folder than the graph gives.
+    /// Those of a called file are named after its block, as in `net.model`.
     ///
     /// ```
     /// let mut graph = graphrun::Graph::load("graphs/resnet18.ron")?;
@@ -124,10 +117,7 @@ impl Graph {
     }
 
     fn replace_weights(&mut self, name: &str, weights: Weights) -> Result<&mut Self> {
-        if !self.document.weights.contains_key(name) {
-            let known = self.document.weights.keys().map(String::as_str);
-            return Err(invalid!("the graph has no weights named {name:?}").suggest(name, known));
-        }
+        self.document.check_weights_name(name)?;
         self.settings.files.replaced.insert(name.to_owned(), weights);
         Ok(self)
     }
@@ -180,6 +170,44 @@ impl Graph {
     pub fn output_names(&self) -> impl Iterator<Item = &str> {
         let listed = self.document.body.outputs.iter().map(|name| &name.text);
         listed.chain(&self.settings.extra_outputs).map(String::as_str)
+    }
+
+    /// The graph's inputs, outputs, params and states, as far as they are known without any input.
+    ///
+    /// It needs no driver, and tells what it can when the weights are missing or a dimension is open.
+    ///
+    /// ```
+    /// use graphrun::{DType, Graph, Tensor, Tensors};
+    /// let graph = Graph::parse(r#"(version: 1, params: { "width": 2 }, inputs: { "x": (dtype: F32, shape: ["n", 2]) },
+    ///                              nodes: { "y": Exp(x: "x") }, outputs: ["y"])"#)?;
+    /// let info = graph.info();
+    /// let (x, width) = (&info.inputs()[0], &info.params()[0]);
+    /// assert_eq!((x.name(), x.dtype(), x.has_default()), ("x", DType::F32, false));
+    /// assert_eq!((x.shape()[0].name(), x.shape()[0].size(), x.shape()[1].size()), (Some("n"), None, Some(2)));
+    /// assert_eq!((width.name(), width.value()), ("width", Some(2.0)));
+    /// assert!(info.outputs()[0].shape().is_none() && info.obstacle().is_some());
+    ///
+    /// let info = graph.info_for(&Tensors::new().with("x", Tensor::from_f32(&[1, 2], &[0.0; 2])?));
+    /// assert_eq!(info.outputs()[0].shape(), Some(&[1, 2][..]));
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn info(&self) -> GraphInfo {
+        self.info_for(&Tensors::new())
+    }
+
+    /// The same, with the named dimensions bound by the shapes of `inputs`.
+    pub fn info_for(&self, inputs: &Tensors) -> GraphInfo {
+        let given = given(inputs);
+        let (declared_inputs, params) = ron::describe(&self.document, &self.settings, &given);
+        let info = GraphInfo::new(declared_inputs, params, self.output_names());
+        match self.inline(&given) {
+            Ok(ir) => info.with_types(&ir),
+            Err(obstacle) => {
+                let is_open = matches!(obstacle.remedy(), Some(Remedy::SetParam(_)));
+                let smallest = if is_open { self.smallest().ok() } else { None };
+                info.stopped_by(obstacle, smallest.as_ref())
+            }
+        }
     }
 
     /// Plans the graph for `target`, with no driver and no data. Every dimension needs a value from a param.
@@ -237,12 +265,11 @@ impl Graph {
     }
 
     /// The graph with 1 for each dimension that only an input could give a value.
-    #[cfg(feature = "vulkan")]
     pub(crate) fn smallest(&self) -> Result<Ir> {
         let mut settings = self.settings.clone();
-        for size in self.document.inputs.values().flat_map(|(tensor, _)| &tensor.shape) {
-            if let Some(name) = size.as_name().filter(|name| !self.document.body.params.contains_key(*name)) {
-                settings.params.entry(name.to_owned()).or_insert(Expr::number(1.0, size.span));
+        for (name, span) in self.document.named_dimensions() {
+            if !self.document.body.params.contains_key(name) {
+                settings.params.entry(name.to_owned()).or_insert(ParamDecl::Expr(Expr::number(1.0, span)));
             }
         }
         ron::inline(&self.document, &settings, &IndexMap::new()).map_err(|error| self.locate(error))

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::atomic::unsuitable;
+use super::value::MetadataValue;
 use super::{Entry, Stored};
 use crate::error::{Result, invalid};
 use crate::limits;
@@ -22,8 +23,11 @@ const MAX_AXES: usize = 4;
 const UNKNOWN_TYPE: &str = "GGUF type ";
 const U32: u32 = 4;
 const F32: u32 = 6;
+const BOOL: u32 = 7;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
+const F64: u32 = 12;
+const SIGNED: [u32; 4] = [1, 3, 5, 11];
 
 /// ggml's tensor types: id, name, values in a block, bytes in a block.
 #[rustfmt::skip]
@@ -86,6 +90,24 @@ impl Metadata {
 
     pub fn string(&self, key: &str) -> Option<&str> {
         str::from_utf8(&self.0.get(key).filter(|value| value.kind == STRING)?.bytes[8..]).ok()
+    }
+
+    /// The value of `key`. An array comes back empty, since it may be long.
+    pub fn shallow(&self, key: &str) -> Result<Option<MetadataValue>> {
+        match self.0.get(key) {
+            None => Ok(None),
+            Some(Encoded { kind: ARRAY, .. }) => Ok(Some(MetadataValue::List(Vec::new()))),
+            Some(Encoded { kind, bytes }) => Reader { bytes, at: 0 }.value(*kind, &mut 0).map(Some),
+        }
+    }
+
+    /// Every key and its value.
+    pub fn decoded(&self) -> Result<Vec<(String, MetadataValue)>> {
+        let mut items = 0;
+        let decode = |(key, Encoded { kind, bytes }): (&String, &Encoded)| {
+            Ok((key.clone(), Reader { bytes, at: 0 }.value(*kind, &mut items)?))
+        };
+        self.0.iter().map(decode).collect()
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -161,6 +183,37 @@ impl<'a> Reader<'a> {
             _ => return Err(invalid!("its metadata has a value of unknown type {kind}")),
         };
         self.take(count * size).map(drop)
+    }
+
+    /// Decodes a value that [`skip`](Self::skip) has accepted, and adds the lengths of its arrays to `items`.
+    fn value(&mut self, kind: u32, items: &mut u64) -> Result<MetadataValue> {
+        Ok(match kind {
+            BOOL => MetadataValue::Bool(self.integer(1)? != 0),
+            F32 => MetadataValue::of_f32(f32::from_bits(self.integer(4)? as u32)),
+            F64 => MetadataValue::Float(f64::from_bits(self.integer(8)?)),
+            STRING => {
+                let length = self.integer(8)?;
+                MetadataValue::Text(String::from_utf8_lossy(self.take(length)?).into_owned())
+            }
+            ARRAY => {
+                let (kind, count) = (self.integer(4)? as u32, self.integer(8)?);
+                *items += count;
+                if *items > limits::METADATA_VALUES {
+                    return Err(invalid!(
+                        "its metadata lists more than the limit of {} values",
+                        limits::METADATA_VALUES
+                    ));
+                }
+                MetadataValue::List((0..count).map(|_| self.value(kind, items)).collect::<Result<_>>()?)
+            }
+            _ => {
+                let bytes =
+                    integer_bytes(kind).ok_or_else(|| invalid!("its metadata has a value of unknown type {kind}"))?;
+                let unsigned = i128::from(self.integer(bytes as u64)?);
+                let is_negative = SIGNED.contains(&kind) && unsigned >> (8 * bytes - 1) == 1;
+                MetadataValue::Integer(if is_negative { unsigned - (1 << (8 * bytes)) } else { unsigned })
+            }
+        })
     }
 
     fn pair(&mut self) -> Result<(String, Encoded)> {

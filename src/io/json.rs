@@ -16,6 +16,11 @@ fn marked(word: &str) -> String {
     format!(r#""\u0000{word}""#)
 }
 
+/// The number that a string stands for, if it is one of those marked.
+pub fn non_finite(text: &str) -> Option<f64> {
+    text.strip_prefix('\0').filter(|word| NON_FINITE.contains(word))?.parse().ok()
+}
+
 /// Reads a JSON file, keeping the order of its keys.
 pub fn read(path: &Path) -> Result<Value> {
     parse(&read_text(path, limits::HEADER_BYTES)?).map_err(|cause| Error::reading(path, cause))

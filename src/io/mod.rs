@@ -5,11 +5,13 @@ mod entry;
 pub(crate) mod folder;
 pub(crate) mod gguf;
 pub(crate) mod json;
+mod metadata;
 mod npy;
 pub(crate) mod safetensors;
 mod sniff;
 mod split;
 mod text;
+mod value;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,9 +20,11 @@ use indexmap::IndexMap;
 
 pub(crate) use entry::{Entry, Stored};
 pub(crate) use text::read_text;
+pub use value::MetadataValue;
 
 use crate::error::{Error, Result, invalid};
 use crate::tensor::{MappedFile, Tensor, Tensors};
+use metadata::Metadata;
 use sniff::FileKind;
 
 /// The tensors of a safetensors, GGUF, npy or npz file, or of a Hugging Face model folder.
@@ -36,6 +40,8 @@ use sniff::FileKind;
 /// let file = TensorFile::open(&path)?;
 /// assert_eq!(file.names().collect::<Vec<_>>(), ["x"]);
 /// assert_eq!(file.stored_dtype("x"), Some("F32"));
+/// assert_eq!(file.shape("x"), Some(&[2][..]));
+/// assert!(file.metadata()?.is_empty());
 /// assert_eq!(file.tensor("x")?, file.tensors()?["x"]);
 /// assert_eq!(file.only_tensor()?.to_f32(), [1.0, 2.0]);
 /// # Ok::<(), graphrun::Error>(())
@@ -44,6 +50,7 @@ use sniff::FileKind;
 pub struct TensorFile {
     path: PathBuf,
     pub(crate) entries: IndexMap<String, Entry>,
+    metadata: Metadata,
 }
 
 impl TensorFile {
@@ -53,16 +60,19 @@ impl TensorFile {
         let path = path.as_ref();
         let files = if path.is_dir() { folder::shards(path)? } else { vec![path.to_owned()] };
         let mut entries = IndexMap::new();
+        let mut metadata = path.is_dir().then(|| Metadata::of_folder(path));
         for file in files {
             let mapped = Arc::new(MappedFile::open(&file)?);
-            for (name, entry) in read_entries(&mapped).map_err(|error| in_file(error, &file))? {
+            let (own_entries, own_metadata) = read_header(&mapped).map_err(|error| in_file(error, &file))?;
+            metadata.get_or_insert(own_metadata);
+            for (name, entry) in own_entries {
                 if let (index, Some(_)) = entries.insert_full(name, entry) {
                     let name = entries.get_index(index).map(|(name, _)| name.as_str()).unwrap_or_default();
                     return Err(Error::reading(path, format_args!("it holds two tensors named {name:?}")));
                 }
             }
         }
-        Ok(Self { path: path.to_owned(), entries })
+        Ok(Self { path: path.to_owned(), entries, metadata: metadata.unwrap_or(Metadata::None) })
     }
 
     /// The names of the tensors, in the order stored.
@@ -73,6 +83,25 @@ impl TensorFile {
     /// The type in which the file holds a tensor, which may be one that [`DType`](crate::DType) lacks.
     pub fn stored_dtype(&self, name: &str) -> Option<&str> {
         self.entries.get(name).map(|entry| entry.stored.name())
+    }
+
+    /// The shape of a tensor, outermost axis first, without reading the tensor.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.entries.get(name).map(|entry| &entry.shape[..])
+    }
+
+    /// The keys and values of a GGUF or safetensors file's metadata, or of a folder's `config.json`.
+    pub fn metadata(&self) -> Result<Vec<(String, MetadataValue)>> {
+        self.metadata.all(&self.path)
+    }
+
+    /// The number or boolean that the metadata has under `key`, in which dots reach into nested objects.
+    pub(crate) fn metadata_number(&self, key: &str) -> Result<Option<f64>> {
+        self.metadata.number(key, &self.path)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// One tensor. `F64` becomes `F32`, and other integer types become `I32` if their values fit.
@@ -104,13 +133,19 @@ fn in_file(error: Error, path: &Path) -> Error {
     error.context(format_args!("cannot read {}", path.display()))
 }
 
-fn read_entries(file: &Arc<MappedFile>) -> Result<Vec<(String, Entry)>> {
-    match sniff::tensor_file(file.bytes())? {
-        FileKind::Safetensors => Ok(safetensors::read(file)?.entries),
-        FileKind::Gguf => split::read(file),
-        FileKind::Npy => Ok(vec![(String::new(), npy::read(file)?)]),
-        FileKind::Npz => npy::read_archive(file),
-    }
+fn read_header(file: &Arc<MappedFile>) -> Result<(Vec<(String, Entry)>, Metadata)> {
+    Ok(match sniff::tensor_file(file.bytes())? {
+        FileKind::Safetensors => {
+            let header = safetensors::read(file)?;
+            (header.entries, header.metadata.map_or(Metadata::None, Metadata::Safetensors))
+        }
+        FileKind::Gguf => {
+            let header = split::read(file)?;
+            (header.entries, Metadata::Gguf(header.metadata))
+        }
+        FileKind::Npy => (vec![(String::new(), npy::read(file)?)], Metadata::None),
+        FileKind::Npz => (npy::read_archive(file)?, Metadata::None),
+    })
 }
 
 impl Tensors {

@@ -17,7 +17,6 @@ use crate::{limits, text};
 pub struct Header {
     /// In the order of their data.
     pub entries: Vec<(String, Entry)>,
-    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
     pub metadata: Option<Value>,
 }
 

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Entry, gguf, in_file, sniff};
+use super::{gguf, in_file, sniff};
 use crate::error::{Result, invalid};
 use crate::tensor::MappedFile;
 
-/// The tensors of a GGUF file and, if it is the first of several parts, of the others.
-pub fn read(file: &Arc<MappedFile>) -> Result<Vec<(String, Entry)>> {
+/// The header of a GGUF file with, if it is the first of several parts, the tensors of the others.
+pub fn read(file: &Arc<MappedFile>) -> Result<gguf::Header> {
     let gguf::Header { mut entries, metadata } = gguf::read(file)?;
     let count = metadata.integer("split.count").unwrap_or(1);
     if count <= 1 || metadata.integer("split.no").unwrap_or(0) != 0 {
-        return Ok(entries);
+        return Ok(gguf::Header { entries, metadata });
     }
     let ending = |index: u64| format!("-{:05}-of-{count:05}.gguf", index + 1);
     let name = file.path().file_name().unwrap_or_default().to_string_lossy();
@@ -33,6 +33,6 @@ pub fn read(file: &Arc<MappedFile>) -> Result<Vec<(String, Entry)>> {
         Some(stated) if stated != entries.len() as u64 => {
             Err(invalid!("its parts hold {} tensors, where there should be {stated}", entries.len()))
         }
-        _ => Ok(entries),
+        _ => Ok(gguf::Header { entries, metadata }),
     }
 }

@@ -120,7 +120,8 @@ impl Args {
         match self.attribute(name) {
             None => Ok(false),
             Some(Attribute::Bool(truth)) => Ok(*truth),
-            Some(_) => Err(self.error(name, "must be true or false")),
+            Some(Attribute::Number(number)) => Ok(*number != 0.0),
+            Some(_) => Err(self.error(name, "must be true, false or an expression")),
         }
     }
 

@@ -26,7 +26,7 @@ pub mod window;
 
 pub use args::{Arg, Args, Attribute, whole};
 pub use contract::{Accuracy, Affine, Blocks, FusedLoad, Fusion, Operation, Order, Properties};
-pub use definition::{Definition, FieldKind, Role, TensorType};
+pub use definition::{Definition, Field, FieldKind, Role, TensorType};
 pub use preparation::{Preparation, Start, Step};
 pub use task::Task;
 

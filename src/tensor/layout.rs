@@ -81,6 +81,7 @@ impl Layout {
     }
 
     /// Where each element lies, in row-major order.
+    #[cfg(feature = "vulkan")]
     pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
         let (runs, offset) = (self.runs(0..self.rank()), self.offset);
         (0..self.len()).map(move |index| {

@@ -58,8 +58,10 @@ const DTYPES: [&str; 10] = ["F32", "F16", "BF16", "I32", "U8", "Bool", "Q8_0", "
 
 #[test]
 fn expressions() {
-    let tokens =
-        ["+", "-", "*", "/", "//", "%", "(", ")", ",", " ", "min(", "max(", "sqrt(", "p", "é", ".", "e", "_", "\x1b"];
+    let tokens = [
+        "+", "-", "*", "/", "//", "%", "(", ")", ",", " ", "min(", "max(", "sqrt(", "p", "é", ".", "e", "_", "\x1b",
+        "<", "<=", "==", "!", "&&", "||", "if(", "true",
+    ];
     let make = |random: &mut Random| {
         let token =
             |random: &mut Random| if random.below(3) == 0 { *random.pick(&NUMBERS) } else { *random.pick(&tokens) };

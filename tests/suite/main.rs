@@ -7,6 +7,7 @@ mod support;
 mod blocks;
 #[cfg(feature = "vulkan")]
 mod cache;
+mod called_files;
 #[cfg(feature = "cli")]
 mod checking;
 #[cfg(feature = "cli")]
@@ -23,6 +24,7 @@ mod fuzz;
 mod limits;
 mod messages;
 mod models;
+mod params;
 mod pitfalls;
 mod plans;
 #[cfg(feature = "vulkan")]
@@ -31,3 +33,4 @@ mod samples;
 #[cfg(feature = "vulkan")]
 mod sessions;
 mod tolerances;
+mod weight_names;

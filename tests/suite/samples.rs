@@ -53,6 +53,24 @@ pub fn gguf(alignment: u32) -> Vec<u8> {
     bytes
 }
 
+/// A GGUF file of F32 vectors. Each pair of `metadata` is a key, the number of its type, and its bytes.
+pub fn gguf_with(metadata: &[(&str, u32, &[u8])], tensors: &[(&str, &[f32])]) -> Vec<u8> {
+    let long = |value: usize| (value as u64).to_le_bytes();
+    let text = |text: &str| [&long(text.len())[..], text.as_bytes()].concat();
+    let mut bytes = [&b"GGUF\x03\0\0\0"[..], &long(tensors.len()), &long(metadata.len())].concat();
+    for (key, kind, value) in metadata {
+        bytes.extend([&text(key)[..], &kind.to_le_bytes(), value].concat());
+    }
+    let mut data = Vec::new();
+    for (name, values) in tensors {
+        bytes.extend([&text(name)[..], &[1, 0, 0, 0], &long(values.len()), &[0; 4], &long(data.len())].concat());
+        data.extend(f32_bytes(values));
+        data.resize(data.len().next_multiple_of(32), 0);
+    }
+    bytes.resize(bytes.len().next_multiple_of(32), 0);
+    [bytes, data].concat()
+}
+
 /// One sound file of each kind.
 pub fn all() -> [Vec<u8>; 5] {
     let plain = npy("<f4", "False", "(2, 2)", &f32_bytes(&[1.0, 2.0, 3.0, 4.0]));
@@ -66,5 +84,7 @@ pub fn all() -> [Vec<u8>; 5] {
 pub fn read(contents: &[u8]) -> Result<Tensors> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, contents).unwrap();
-    TensorFile::open(&file)?.tensors()
+    let file = TensorFile::open(&file)?;
+    file.metadata()?;
+    file.tensors()
 }

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use graphrun::{Error, ErrorKind, Graph, Plan, Result, Target, Tensor, Tensors};
 use serde_json::Value;
+use tempfile::TempDir;
 
 /// A graph of `nodes`, whose inputs are each written `name: dtype [shape] = default`.
 pub fn graph(inputs: &[&str], nodes: &str, outputs: &[&str]) -> Graph {
@@ -21,6 +22,22 @@ pub fn graph_with(sections: &str, inputs: &[&str], nodes: &str, outputs: &[&str]
     let text =
         format!("(version: 1, {sections}\ninputs: {{\n{inputs}}},\nnodes: {{ {nodes} }},\noutputs: {outputs:?})");
     Graph::parse(&text).unwrap()
+}
+
+/// A folder of these files, which may be in folders of their own.
+pub fn folder_of(files: &[(&str, impl AsRef<[u8]>)]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, contents) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, contents).unwrap();
+    }
+    folder
+}
+
+/// Tensors of one element each.
+pub fn scalars(values: &[(&str, f32)]) -> Tensors {
+    values.iter().map(|&(name, value)| (name, floats(&[1], &[value]))).collect()
 }
 
 pub fn floats(shape: &[usize], values: &[f32]) -> Tensor {

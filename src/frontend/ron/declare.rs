@@ -1,7 +1,7 @@
 //! Declared tensors, once params have values.
 
-use super::files::Files;
 use super::params::Params;
+use super::sources::Sources;
 use super::tensors::{DataDecl, TensorDecl};
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::ops::{Source, TensorType};
@@ -13,7 +13,7 @@ pub type Declared = (Source, TensorType);
 /// Declarations as one body sees them.
 pub struct Declarer<'a> {
     pub params: &'a Params<'a>,
-    pub files: &'a Files,
+    pub sources: &'a Sources<'a>,
     pub float: DType,
     /// The path of calls that leads to the body, such as `all[3].`.
     pub path: &'a str,
@@ -30,6 +30,18 @@ impl Declarer<'_> {
                 named.filter(|_| given.1 != declared.1).map(note).fold(error, |error, note| error.note(note))
             }),
         })
+    }
+
+    /// The type of an input of a called file, for which the call passes a tensor of the `given` type.
+    pub fn passed(&self, tensor: &TensorDecl, given: Given) -> Result<TensorType> {
+        let (_, declared) = self.input(tensor, None, Some(given))?;
+        let (from, to) = (given.0, declared.dtype);
+        if to.is_integer() && !holds_all(to, from) {
+            let error = invalid!("it must be {to}, which cannot hold every {from}").at(tensor.name.span);
+            let error = error.help(format!("convert the tensor first, by a Cpy with dtype: {to}"));
+            return Err(error.context(format_args!("input {:?}", format!("{}{}", self.path, tensor.name.text))));
+        }
+        Ok(declared)
     }
 
     pub fn constant(&self, tensor: &TensorDecl, data: &DataDecl) -> Result<Declared> {
@@ -88,7 +100,7 @@ impl Declarer<'_> {
                 Data::Uniform { seed: seed(s)?, low: number(low)?, high: number(high)? }
             }
             DataDecl::File(path) => {
-                let stored = self.files.data(path, &tensor.name.text)?;
+                let stored = self.sources.data(path, &tensor.name.text)?;
                 let checked = match dtype.is_integer() {
                     true => given_as(&stored, dtype, shape),
                     false => check_given((stored.dtype(), stored.shape()), (dtype, shape)).map(|()| stored),
@@ -97,4 +109,10 @@ impl Declarer<'_> {
             }
         })
     }
+}
+
+/// Whether the integer type `wide` has every value of the integer type `narrow`.
+fn holds_all(wide: DType, narrow: DType) -> bool {
+    let (wide, narrow) = (wide.integer_range(), narrow.integer_range());
+    wide.contains(narrow.start()) && wide.contains(narrow.end())
 }

@@ -1,4 +1,4 @@
-//! Arithmetic over params: `+ - * / // %`, parentheses, `min`, `max` and `sqrt`, in f64.
+//! Arithmetic, comparison and choice over params, in f64. Zero is false, and any other value is true.
 
 use crate::error::{Error, Result, Span, invalid};
 use crate::limits;
@@ -7,6 +7,8 @@ use crate::limits;
 #[derive(Clone, Debug)]
 pub struct Expr {
     terms: Box<[Term]>,
+    /// As written, unless it was written as a number.
+    text: Option<Box<str>>,
     pub span: Span,
 }
 
@@ -16,19 +18,35 @@ enum Term {
     Name(Box<str>),
     Unary(fn(f64) -> f64),
     Binary(fn(f64, f64) -> f64),
+    /// `if(cond, a, b)`.
+    Choice,
 }
 
 type Operator = (&'static str, fn(f64, f64) -> f64);
 
-/// From the loosest to the tightest. `//` stands before `/`, which is its prefix.
-const PRECEDENCE: [&[Operator]; 2] = [
+const COMPARISONS: &[Operator] = &[
+    ("==", |a, b| f64::from(a == b)),
+    ("!=", |a, b| f64::from(a != b)),
+    ("<=", |a, b| f64::from(a <= b)),
+    ("<", |a, b| f64::from(a < b)),
+    (">=", |a, b| f64::from(a >= b)),
+    (">", |a, b| f64::from(a > b)),
+];
+/// The place of [`COMPARISONS`] in [`PRECEDENCE`].
+const COMPARISON_LEVEL: usize = 2;
+
+/// From the loosest to the tightest. An operator stands before any that is its prefix, as `//` does before `/`.
+const PRECEDENCE: [&[Operator]; 5] = [
+    &[("||", |a, b| f64::from(a != 0.0 || b != 0.0))],
+    &[("&&", |a, b| f64::from(a != 0.0 && b != 0.0))],
+    COMPARISONS,
     &[("+", |a, b| a + b), ("-", |a, b| a - b)],
     &[("*", |a, b| a * b), ("//", |a, b| (a / b).floor()), ("/", |a, b| a / b), ("%", |a, b| a - b * (a / b).floor())],
 ];
 
 impl Expr {
     pub fn number(value: f64, span: Span) -> Self {
-        Self { terms: Box::new([Term::Number(value)]), span }
+        Self { terms: Box::new([Term::Number(value)]), text: None, span }
     }
 
     pub fn parse(text: &str, span: Span) -> Result<Self> {
@@ -37,7 +55,14 @@ impl Expr {
             "" => Ok(()),
             _ => Err(parser.expected("an operator")),
         });
-        parsed.map(|()| Self { terms: parser.terms.into(), span }).map_err(|error| error.at(span))
+        parsed
+            .map(|()| Self { terms: parser.terms.into(), text: Some(text.trim().into()), span })
+            .map_err(|error| error.at(span))
+    }
+
+    /// As it was written, unless it is only a number.
+    pub fn text(&self) -> Option<&str> {
+        self.text.as_deref().filter(|_| self.as_number().is_none())
     }
 
     /// The name, if the expression is nothing else.
@@ -77,6 +102,10 @@ impl Expr {
                     let right = pop();
                     function(pop(), right)
                 }
+                Term::Choice => {
+                    let (otherwise, then, condition) = (pop(), pop(), pop());
+                    if condition != 0.0 { then } else { otherwise }
+                }
             };
             stack.push(value);
         }
@@ -105,9 +134,15 @@ impl<'a> Parser<'a> {
     fn operation(&mut self, level: usize) -> Result<()> {
         let Some(operators) = PRECEDENCE.get(level) else { return self.operand() };
         self.operation(level + 1)?;
+        let mut is_chained = false;
         while let Some(&(_, function)) = operators.iter().find(|(token, _)| self.eat(token)) {
+            // Python and C disagree on what `a < b < c` means.
+            if is_chained && level == COMPARISON_LEVEL {
+                return Err(invalid!("comparisons cannot be chained").help("join them with &&, as in a < b && b < c"));
+            }
             self.operation(level + 1)?;
             self.terms.push(Term::Binary(function));
+            is_chained = true;
         }
         Ok(())
     }
@@ -120,6 +155,9 @@ impl<'a> Parser<'a> {
         if self.eat("-") {
             self.operand()?;
             self.terms.push(Term::Unary(|value| -value));
+        } else if self.eat("!") {
+            self.operand()?;
+            self.terms.push(Term::Unary(|value| f64::from(value == 0.0)));
         } else if self.eat("+") {
             self.operand()?;
         } else if self.eat("(") {
@@ -165,11 +203,23 @@ impl<'a> Parser<'a> {
             "min" => Term::Binary(f64::min),
             "max" => Term::Binary(f64::max),
             "sqrt" => Term::Unary(f64::sqrt),
-            _ => return Err(invalid!("there is no function named {name:?}").suggest(name, ["min", "max", "sqrt"])),
+            "if" => Term::Choice,
+            _ => {
+                return Err(invalid!("there is no function named {name:?}").suggest(name, ["min", "max", "sqrt", "if"]));
+            }
         };
         self.operation(0)?;
         match function {
             Term::Unary(_) => self.terms.push(function),
+            Term::Choice => {
+                for _branch in 0..2 {
+                    if !self.eat(",") {
+                        return Err(self.expected("a comma").help("write if(cond, a, b)"));
+                    }
+                    self.operation(0)?;
+                }
+                self.terms.push(function);
+            }
             _ => {
                 while self.eat(",") {
                     self.operation(0)?;
@@ -204,6 +254,28 @@ mod tests {
         ];
         for (text, expected) in cases {
             assert_eq!(value(text).unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn compares_and_chooses() {
+        let cases = [
+            ("1 + 1 == 2", 1.0),
+            ("one != 3", 0.0),
+            ("(1 < 1) + (1 <= 1) * 2 + (1 > 1) * 4 + (1 >= 1) * 8 + (1<2) * 16 + (2>1) * 32", 58.0),
+            ("1 || 1 && 0", 1.0),
+            ("2 > 1 && -3", 1.0),
+            ("0 || 0", 0.0),
+            ("!0 + !7 + !!7", 2.0),
+            ("NaN == NaN", 0.0),
+            ("if(four > 3, 10, 1 / 0) + if(0, NaN, if(1, 2, 3))", 12.0),
+            ("if + 1", 3.0),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(value(text).unwrap(), expected, "{text}");
+        }
+        for text in ["1 < 2 < 3", "1 = 1", "1 & 1", "1 ! 1", "if(1, 2)", "if(1, 2, 3, 4)", &"!".repeat(99_999)] {
+            assert!(value(text).is_err(), "{text}");
         }
     }
 

@@ -1,24 +1,33 @@
 //! The graph file: text to a syntax tree, the tree to a [`Document`], and that to the typed IR.
 
+mod callee;
 mod declare;
+mod describe;
 mod expr;
 mod files;
 mod inline;
+mod metadata;
 mod node;
+mod operand;
 mod order;
 mod params;
 mod schema;
 mod shapes;
+mod sources;
 pub mod syntax;
+mod template;
 mod tensors;
 mod unused;
 pub mod write;
 
 use indexmap::{IndexMap, IndexSet};
 
+pub use callee::Loader;
+pub use describe::describe;
 pub use expr::Expr;
 pub use files::{Files, Weights};
 pub use inline::inline;
+pub use metadata::ParamDecl;
 pub use schema::Document;
 
 use crate::tensor::DType;
@@ -26,7 +35,7 @@ use crate::tensor::DType;
 /// What the user has chosen for a graph, beyond its text.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    pub params: IndexMap<String, Expr>,
+    pub params: IndexMap<String, ParamDecl>,
     pub files: Files,
     pub float: Option<DType>,
     /// The paths of further tensors to return.

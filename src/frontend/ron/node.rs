@@ -1,12 +1,13 @@
 //! Declared nodes: an op with its fields, or a call of a block.
 
-use std::collections::HashSet;
-
 use indexmap::IndexMap;
 
+use super::callee::Signature;
 use super::expr::Expr;
-use super::schema::Body;
+use super::metadata::ParamDecl;
+use super::operand::OperandDecl;
 use super::syntax::{Kind, Name, Value};
+use super::template::Template;
 use super::tensors::DTypeDecl;
 use crate::error::{Result, Span, invalid};
 use crate::ops::{self, Definition, FieldKind, Role};
@@ -33,12 +34,6 @@ pub struct OpDecl {
 }
 
 #[derive(Debug)]
-pub enum OperandDecl {
-    Tensor(Name),
-    Number(f64, Span),
-}
-
-#[derive(Debug)]
 pub enum AttributeDecl {
     Bool(bool),
     Word(String),
@@ -49,9 +44,9 @@ pub enum AttributeDecl {
 #[derive(Debug)]
 pub struct CallDecl {
     pub block: Name,
-    pub inputs: IndexMap<String, (Span, Name)>,
-    pub params: IndexMap<String, (Span, Expr)>,
-    pub weights: Option<Vec<PrefixPart>>,
+    pub inputs: IndexMap<String, (Span, OperandDecl)>,
+    pub params: IndexMap<String, (Span, ParamDecl)>,
+    pub weights: Option<Template>,
     pub repeat: Option<Repeat>,
 }
 
@@ -59,13 +54,6 @@ pub struct CallDecl {
 pub struct Repeat {
     pub times: Expr,
     pub carry: Expr,
-}
-
-/// A piece of a `weights` prefix such as `"model:layers.{i}."`.
-#[derive(Debug)]
-pub enum PrefixPart {
-    Text(String),
-    Number(Expr),
 }
 
 impl NodeDecl {
@@ -104,10 +92,8 @@ impl NodeDecl {
     /// The names of the tensors that it reads.
     pub fn reads(&self) -> Vec<&Name> {
         match &self.work {
-            Work::Call(call) => call.inputs.values().map(|(_, tensor)| tensor).collect(),
-            Work::Op(op) => (op.operands.iter())
-                .filter_map(|(_, operand)| if let OperandDecl::Tensor(name) = operand { Some(name) } else { None })
-                .collect(),
+            Work::Call(call) => call.inputs.values().filter_map(|(_, input)| input.name()).collect(),
+            Work::Op(op) => op.operands.iter().filter_map(|(_, operand)| operand.name()).collect(),
         }
     }
 }
@@ -116,7 +102,8 @@ impl OpDecl {
     fn parse(Name { text, span }: &Name, fields: Value) -> Result<Self> {
         let Some(definition) = ops::definition(text) else {
             let known = ops::definitions().map(|definition| definition.name).chain(["Call", "Repeat"]);
-            return Err(invalid!("there is no op named {text}").at(*span).suggest(text, known));
+            let error = invalid!("there is no op named {text}").at(*span).note("docs/ops.md lists the ops");
+            return Err(error.suggest(text, known));
         };
         let mut given =
             fields.into_fields(definition.name, &Vec::from_iter(definition.fields.iter().map(|field| field.name)))?;
@@ -126,26 +113,16 @@ impl OpDecl {
             let Some(value @ Value { span, .. }) = value else { continue };
             match field.kind {
                 FieldKind::Tensor | FieldKind::TensorOrNumber => {
-                    op.operands.push((field.name, OperandDecl::parse(value)?))
+                    op.operands.push((field.name, OperandDecl::of_field(value, field)?))
                 }
                 FieldKind::Tensors => {
-                    op.operands.extend(value.into_list(|item| Ok((field.name, OperandDecl::parse(item)?)))?)
+                    op.operands.extend(value.into_list(|item| Ok((field.name, OperandDecl::of_field(item, field)?)))?)
                 }
                 FieldKind::Attribute => op.attributes.push((field.name, AttributeDecl::parse(value)?, span)),
                 FieldKind::ResultType => op.dtype = Some(DTypeDecl::parse(value)?),
             }
         }
         Ok(op)
-    }
-}
-
-impl OperandDecl {
-    fn parse(value: Value) -> Result<Self> {
-        match value.kind {
-            Kind::Number(number) => Ok(Self::Number(number, value.span)),
-            Kind::Text(text) => Ok(Self::Tensor(Name { text, span: value.span })),
-            _ => Err(value.unexpected("a tensor's name in double quotes")),
-        }
     }
 }
 
@@ -166,8 +143,8 @@ impl CallDecl {
         let mut fields = fields.into_fields(op, if op == "Repeat" { &known } else { &known[..4] })?;
         Ok(Self {
             block: fields.required("block")?.into_text()?,
-            inputs: fields.map("inputs", |name, value| Ok((name.span, value.into_text()?)))?,
-            params: fields.map("params", |name, value| Ok((name.span, value.into_expr()?)))?,
+            inputs: fields.map("inputs", |name, value| Ok((name.span, OperandDecl::of_input(value)?)))?,
+            params: fields.map("params", |name, value| Ok((name.span, ParamDecl::parse(value)?)))?,
             weights: fields.optional("weights").map(|prefix| parse_prefix(&prefix.into_text()?)).transpose()?,
             repeat: match op {
                 "Repeat" => {
@@ -178,38 +155,29 @@ impl CallDecl {
         })
     }
 
-    /// Checks that the call gives `block` all of its inputs, and nothing that it does not declare.
-    pub fn check(&self, block: &Body) -> Result<()> {
+    /// Checks that the call gives `block` the inputs that it needs, and nothing that it does not declare.
+    pub fn check(&self, block: &Signature) -> Result<()> {
         let name = &self.block.text;
-        let inputs = || block.inputs.iter().map(|input| input.text.as_str());
-        let declared: HashSet<&str> = inputs().collect();
-        let missing = inputs().find(|input| !self.inputs.contains_key(*input));
-        if let Some((input, (span, _))) = self.inputs.iter().find(|(input, _)| !declared.contains(input.as_str())) {
-            return Err(invalid!("the block {name:?} has no input {input:?}").at(*span).suggest(input, inputs()));
+        if let Some((input, (span, _))) = self.inputs.iter().find(|(input, _)| !block.inputs.contains(*input)) {
+            let known = block.inputs.iter().map(String::as_str);
+            return Err(invalid!("the block {name:?} has no input {input:?}").at(*span).suggest(input, known));
         }
-        if let Some(input) = missing {
+        if let Some(input) = block.required.iter().find(|input| !self.inputs.contains_key(*input)) {
             return Err(invalid!("the block {name:?} needs the input {input:?}"));
         }
-        match self.params.iter().find(|(param, _)| !block.params.contains_key(*param)) {
+        match self.params.iter().find(|(param, _)| !block.params.contains(*param)) {
             Some((param, (span, _))) => Err(invalid!("the block {name:?} has no param {param:?}")
                 .at(*span)
-                .suggest(param, block.params.keys().map(String::as_str))),
+                .suggest(param, block.params.iter().map(String::as_str))),
             None => Ok(()),
         }
     }
 }
 
-fn parse_prefix(Name { text, span }: &Name) -> Result<Vec<PrefixPart>> {
-    if !text.contains(':') {
+fn parse_prefix(prefix: &Name) -> Result<Template> {
+    if !prefix.text.contains(':') {
         let help = r#"write "model:layers." to start a prefix, or ":layers." to extend the caller's"#;
-        return Err(invalid!("the weights prefix {text:?} has no colon").at(*span).help(help));
+        return Err(invalid!("the weights prefix {:?} has no colon", prefix.text).at(prefix.span).help(help));
     }
-    let (mut parts, mut rest) = (Vec::new(), text.as_str());
-    while let Some((before, after)) = rest.split_once('{') {
-        let (expression, after) = after.split_once('}').ok_or_else(|| invalid!("a brace is not closed").at(*span))?;
-        parts.extend([PrefixPart::Text(before.to_owned()), PrefixPart::Number(Expr::parse(expression, *span)?)]);
-        rest = after;
-    }
-    parts.push(PrefixPart::Text(rest.to_owned()));
-    Ok(parts)
+    Template::parse(prefix)
 }

@@ -1,11 +1,13 @@
 //! A graph file, version 1: what it declares, before any param has a value.
 
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::expr::Expr;
+use super::callee::{Callee, Loader, Signature};
+use super::metadata::ParamDecl;
 use super::node::NodeDecl;
 use super::order::dependencies_first;
 use super::shapes::{Fields, check_name};
@@ -18,11 +20,36 @@ const VERSION: f64 = 1.0;
 #[derive(Debug)]
 pub struct Document {
     pub source: Arc<SourceText>,
+    /// The folder from which its paths start.
+    pub folder: PathBuf,
     pub inputs: IndexMap<String, (TensorDecl, Option<DataDecl>)>,
     /// Each name's path.
     pub weights: IndexMap<String, Name>,
-    pub blocks: IndexMap<String, Body>,
+    pub blocks: IndexMap<String, Block>,
     pub body: Body,
+}
+
+#[derive(Debug)]
+pub enum Block {
+    Own(Box<(Body, Signature)>),
+    File(Arc<Callee>),
+}
+
+impl Block {
+    pub fn signature(&self) -> &Signature {
+        match self {
+            Self::Own(own) => &own.1,
+            Self::File(callee) => &callee.signature,
+        }
+    }
+
+    /// Its body, if that is written in the file that declares the block.
+    pub fn body(&self) -> Option<&Body> {
+        match self {
+            Self::Own(own) => Some(&own.0),
+            Self::File(_) => None,
+        }
+    }
 }
 
 /// What the graph and each of its blocks have in common.
@@ -30,7 +57,7 @@ pub struct Document {
 pub struct Body {
     pub span: Span,
     pub inputs: Vec<Name>,
-    pub params: IndexMap<String, Expr>,
+    pub params: IndexMap<String, ParamDecl>,
     pub consts: IndexMap<String, (TensorDecl, DataDecl)>,
     pub state: IndexMap<String, TensorDecl>,
     /// Each after the nodes that it reads.
@@ -39,23 +66,25 @@ pub struct Body {
 }
 
 impl Document {
-    pub fn parse(source: SourceText) -> Result<Self> {
+    /// The document of a text whose paths start from `folder`. The files that it calls are read too, by `loader`.
+    pub fn parse(source: SourceText, folder: &Path, loader: &mut Loader) -> Result<Self> {
+        loader.count(&source.text)?;
         let (source, mut version) = (Arc::new(source), None);
         let root = syntax::parse(&source.text, &mut version);
         // A newer file may not even parse.
         let root = root.map_err(|error| version.and_then(|version| check_number(&version).err()).unwrap_or(error));
-        root.and_then(|root| Self::read(root, &source)).map_err(|error| error.in_source(&source))
+        root.and_then(|root| Self::read(root, &source, folder, loader)).map_err(|error| error.in_source(&source))
     }
 
     /// The document of a tree that was built and not parsed. Its text is only written for people to read.
     pub fn from_tree(mut root: Value) -> Result<Self> {
         let source =
             Arc::new(SourceText { name: "<graph>".to_owned(), text: super::write::write(&mut root, 2) + "\n" });
-        Self::read(root, &source).map_err(|error| error.in_source(&source))
+        Self::read(root, &source, Path::new(""), &mut Loader::default()).map_err(|error| error.in_source(&source))
     }
 
-    fn read(mut root: Value, source: &Arc<SourceText>) -> Result<Self> {
-        if matches!(&root.kind, Kind::Tagged(tagged) if tagged.0.text == "Graph") {
+    fn read(mut root: Value, source: &Arc<SourceText>, folder: &Path, loader: &mut Loader) -> Result<Self> {
+        if root.is_tagged("Graph") {
             root = root.into_tagged("a graph")?.1;
         }
         check_version(&root)?;
@@ -69,9 +98,10 @@ impl Document {
             Ok((TensorDecl::parse(name, &mut fields)?, fields.optional("default").map(DataDecl::parse).transpose()?))
         })?;
         let weights = fields.map("weights", |_, path| path.into_text())?;
-        let blocks = fields.map("blocks", parse_block)?;
+        let blocks = fields.map("blocks", |name, value| parse_block(name, value, folder, loader))?;
         let document = Self {
             source: source.clone(),
+            folder: folder.to_owned(),
             inputs,
             weights,
             blocks,
@@ -81,20 +111,38 @@ impl Document {
         Ok(document)
     }
 
+    /// Its own body, and those of the blocks that are written in it.
+    pub fn bodies(&self) -> impl Iterator<Item = &Body> {
+        self.blocks.values().filter_map(Block::body).chain([&self.body])
+    }
+
+    /// The dimensions of its inputs that are only a name, each as often as it is written.
+    pub fn named_dimensions(&self) -> impl Iterator<Item = (&str, Span)> {
+        let dimensions = self.inputs.values().flat_map(|(tensor, _)| &tensor.shape);
+        dimensions.filter_map(|size| Some((size.as_name()?, size.span)))
+    }
+
+    /// What a user or a caller can set: its params and its named dimensions.
+    pub fn settable(&self) -> impl Iterator<Item = (&str, Span)> {
+        self.body.params.iter().map(|(name, param)| (name.as_str(), param.span())).chain(self.named_dimensions())
+    }
+
     /// Checks that every call fits a block, and that no block comes back to itself.
     fn check_calls(&self) -> Result<()> {
-        for node in self.blocks.values().chain([&self.body]).flat_map(|body| &body.nodes) {
+        for node in self.bodies().flat_map(|body| &body.nodes) {
             let Some(call) = node.call() else { continue };
             let Name { text, span } = &call.block;
             let names = || self.blocks.keys().map(String::as_str);
             let missing = || invalid!("there is no block named {text:?}").at(*span).suggest(text, names());
-            call.check(self.blocks.get(text).ok_or_else(missing)?).map_err(|error| error.at(node.span))?;
+            call.check(self.blocks.get(text).ok_or_else(missing)?.signature()).map_err(|error| error.at(node.span))?;
         }
+        let own = self.blocks.iter().filter_map(|(name, block)| Some((name.as_str(), block.body()?)));
+        let own: IndexMap<&str, &Body> = own.collect();
         let callees = |block: usize| {
-            let calls = self.blocks[block].nodes.iter().filter_map(NodeDecl::call);
-            calls.filter_map(|call| self.blocks.get_index_of(&call.block.text))
+            let calls = own[block].nodes.iter().filter_map(NodeDecl::call);
+            calls.filter_map(|call| own.get_index_of(call.block.text.as_str()))
         };
-        let names: Vec<_> = self.blocks.iter().map(|(name, body)| (name.as_str(), body.span)).collect();
+        let names: Vec<_> = own.iter().map(|(&name, body)| (name, body.span)).collect();
         let order = dependencies_first(names.len(), callees, "blocks", |block| names[block]);
         order.map(drop).map_err(|error| error.help("a block may call other blocks, but not recursively"))
     }
@@ -120,16 +168,26 @@ fn check_number(version: &Value) -> Result<()> {
     }
 }
 
-fn parse_block(name: &Name, value: Value) -> Result<Body> {
+fn parse_block(name: &Name, value: Value, folder: &Path, loader: &mut Loader) -> Result<Block> {
+    if value.is_tagged("File") {
+        if name.text.contains('.') {
+            let error = invalid!("the block name {:?} holds a dot, which is kept for its file's weights", name.text);
+            return Err(error.at(name.span));
+        }
+        let path = value.into_tagged("a file")?.1.into_only()?.into_text()?;
+        return loader.load(&folder.join(&path.text)).map(Block::File).map_err(|error| error.at(path.span));
+    }
     let mut fields = value.into_fields("a block", &["inputs", "params", "consts", "state", "nodes", "outputs"])?;
     let inputs = fields.optional("inputs").map_or(Ok(Vec::new()), |list| list.into_list(Value::into_text))?;
     inputs.iter().try_for_each(check_name)?;
-    Body::parse(name.span, inputs, &mut fields)
+    let body = Body::parse(name.span, inputs, &mut fields)?;
+    let signature = Signature::of_block(&body);
+    Ok(Block::Own(Box::new((body, signature))))
 }
 
 impl Body {
     fn parse(span: Span, inputs: Vec<Name>, fields: &mut Fields) -> Result<Self> {
-        let params = fields.map("params", |_, value| value.into_expr())?;
+        let params = fields.map("params", |_, value| ParamDecl::parse(value))?;
         let consts = fields.map("consts", |name, value| {
             let mut fields = value.into_fields("a const", &["dtype", "shape", "data"])?;
             Ok((TensorDecl::parse(name, &mut fields)?, DataDecl::parse(fields.required("data")?)?))

@@ -29,12 +29,25 @@ impl Value {
         }
     }
 
+    /// An expression, or a boolean as 1 or 0.
+    pub fn into_expr_or_bool(self) -> Result<Expr> {
+        match self.kind {
+            Kind::Bool(truth) => Ok(Expr::number(f64::from(truth), self.span)),
+            _ => self.into_expr(),
+        }
+    }
+
     pub fn into_expr(self) -> Result<Expr> {
         match &self.kind {
             Kind::Number(number) => Ok(Expr::number(*number, self.span)),
             Kind::Text(text) => Expr::parse(text, self.span),
             _ => Err(self.unexpected("a number, or an expression in double quotes")),
         }
+    }
+
+    /// Whether it is `word`, with or without parentheses after it.
+    pub fn is_tagged(&self, word: &str) -> bool {
+        matches!(&self.kind, Kind::Tagged(tagged) if tagged.0.text == word)
     }
 
     /// A word and what follows it in parentheses, which is an empty list if nothing does.

@@ -41,10 +41,6 @@ pub enum Kind {
 
 /// The tree of `text`. The outermost record's `version` is left in `version` as soon as it is read, whatever follows it.
 pub fn parse(text: &str, version: &mut Option<Value>) -> Result<Value> {
-    if text.bytes().filter(|&byte| byte == b',').count() > limits::ITEMS {
-        let error = invalid!("the graph has more than the limit of {} fields and list items", limits::ITEMS);
-        return Err(error.help(r#"keep data in a file, as with File("x.npy"), and make like layers with Repeat"#));
-    }
     let mut parser = Parser { text, at: 0, depth: 0, version };
     let root = parser.value()?;
     parser.skip_space()?;

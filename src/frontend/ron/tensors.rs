@@ -65,7 +65,7 @@ impl DataDecl {
             "Zeros" if matches!(&arguments.kind, Kind::List(items) if items.is_empty()) => Self::Zeros,
             "Zeros" => return Err(invalid!("Zeros takes no arguments").at(span)),
             "Fill" => Self::Fill(arguments.into_only()?.into_expr()?),
-            "Values" => Self::Values(arguments.into_only()?.into_list(Self::listed_value)?, span),
+            "Values" => Self::Values(arguments.into_only()?.into_list(Value::into_expr_or_bool)?, span),
             "File" => Self::File(arguments.into_only()?.into_text()?),
             "Range" => {
                 let mut fields = arguments.into_fields("Range", &["start", "step"])?;
@@ -86,12 +86,5 @@ impl DataDecl {
                 return Err(invalid!("there is no kind of data named {text}").at(span).suggest(&text, known));
             }
         })
-    }
-
-    fn listed_value(value: Value) -> Result<Expr> {
-        match value.kind {
-            Kind::Bool(truth) => Ok(Expr::number(f64::from(truth), value.span)),
-            _ => value.into_expr(),
-        }
     }
 }

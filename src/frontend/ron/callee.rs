@@ -1,0 +1,143 @@
+//! Files that a graph calls as blocks: what a call may give them, and reading each once, within the limits.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use super::schema::{Body, Document};
+use crate::error::{Error, Result, SourceText, invalid};
+use crate::{io, limits, text};
+
+/// The names by which a call meets a block.
+#[derive(Debug)]
+pub struct Signature {
+    pub inputs: IndexSet<String>,
+    /// The inputs that have no default.
+    pub required: Vec<String>,
+    pub params: IndexSet<String>,
+    pub outputs: Vec<String>,
+}
+
+impl Signature {
+    pub fn of_block(body: &Body) -> Self {
+        let inputs = || body.inputs.iter().map(|input| input.text.clone());
+        Self {
+            inputs: inputs().collect(),
+            required: inputs().collect(),
+            params: body.params.keys().cloned().collect(),
+            outputs: body.outputs.iter().map(|output| output.text.clone()).collect(),
+        }
+    }
+
+    fn of_document(document: &Document) -> Self {
+        let required = document.inputs.iter().filter(|(_, (_, default))| default.is_none());
+        Self {
+            required: required.map(|(name, _)| name.clone()).collect(),
+            params: document.settable().map(|(name, _)| name.to_owned()).collect(),
+            ..Self::of_block(&document.body)
+        }
+    }
+}
+
+/// A file that is called as a block. [`Loader::read`] makes one, and `Inliner::call_file` adds its nodes.
+#[derive(Debug)]
+pub struct Callee {
+    pub signature: Signature,
+    /// Whether it changes a state, so that a call is of use even if nothing reads it.
+    pub stores: bool,
+    pub model: Model,
+}
+
+/// The kinds of file that can be called.
+#[derive(Debug)]
+pub enum Model {
+    Ron(Document),
+}
+
+impl Callee {
+    /// Its document, if it is a graph file.
+    pub fn document(&self) -> Option<&Document> {
+        match &self.model {
+            Model::Ron(document) => Some(document),
+        }
+    }
+}
+
+/// Reads a graph and the files that it calls, which share the limits on one file.
+#[derive(Default)]
+pub struct Loader {
+    /// By [`identity`]. A file that is still being read has no callee yet.
+    callees: HashMap<PathBuf, Option<Arc<Callee>>>,
+    depth: usize,
+    bytes: usize,
+    commas: usize,
+}
+
+impl Loader {
+    pub fn document(&mut self, path: &Path) -> Result<Document> {
+        let text = io::read_text(path, limits::TEXT_BYTES as u64)?;
+        self.bytes += text.len();
+        if self.depth > 0 && self.bytes > limits::TEXT_BYTES {
+            let limit = text::bytes(limits::TEXT_BYTES as u64);
+            return Err(invalid!("with the files that it calls, the graph is larger than the limit of {limit}"));
+        }
+        Document::parse(SourceText { name: path.display().to_string(), text }, path.parent().unwrap_or(path), self)
+    }
+
+    /// Counts the items of a text before it is parsed.
+    pub(super) fn count(&mut self, text: &str) -> Result<()> {
+        self.commas += text.bytes().filter(|&byte| byte == b',').count();
+        if self.commas > limits::ITEMS {
+            let error = invalid!("the graph has more than the limit of {} fields and list items", limits::ITEMS);
+            return Err(error.help(r#"keep data in a file, as with File("x.npy"), and make like layers with Repeat"#));
+        }
+        Ok(())
+    }
+
+    /// The callee at `path`, which is read only once however many blocks name it.
+    pub(super) fn load(&mut self, path: &Path) -> Result<Arc<Callee>> {
+        let identity = identity(path)?;
+        match self.callees.get(&identity) {
+            Some(Some(callee)) => return Ok(callee.clone()),
+            Some(None) => {
+                let error = invalid!("{} calls itself, directly or through other files", path.display());
+                return Err(error.help("a file may call other files, but not recursively"));
+            }
+            None => {}
+        }
+        if self.depth == limits::CALL_DEPTH {
+            return Err(invalid!("calls nest deeper than the limit of {}", limits::CALL_DEPTH));
+        }
+        if self.callees.len() == limits::CALLED_FILES {
+            return Err(invalid!("the graph calls more than the limit of {} files", limits::CALLED_FILES));
+        }
+        self.callees.insert(identity.clone(), None);
+        self.depth += 1;
+        let callee = Arc::new(self.read(path)?);
+        self.depth -= 1;
+        self.callees.insert(identity, Some(callee.clone()));
+        Ok(callee)
+    }
+
+    fn read(&mut self, path: &Path) -> Result<Callee> {
+        let document = self.document(path)?;
+        Ok(Callee {
+            signature: Signature::of_document(&document),
+            stores: document.stores(),
+            model: Model::Ron(document),
+        })
+    }
+}
+
+/// One path for every spelling of `path`. A link to a file is not followed, since its paths start from its own folder.
+fn identity(path: &Path) -> Result<PathBuf> {
+    let unreadable = |cause| Error::reading(path, cause);
+    // Checked before opening, because opening a named pipe waits for a writer.
+    if !path.metadata().map_err(unreadable)?.is_file() {
+        return Err(Error::reading(path, "it is not a regular file"));
+    }
+    let folder = io::atomic::folder_of(path).canonicalize().map_err(unreadable)?;
+    Ok(folder.join(path.file_name().unwrap_or_default()))
+}

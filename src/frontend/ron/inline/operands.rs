@@ -1,0 +1,161 @@
+//! What a name in an operand stands for: a tensor, a weight, a fallback or a number.
+
+use super::{Inliner, Prefix, Scope};
+use crate::error::{Error, Result, Span, invalid};
+use crate::frontend::ron::expr::Expr;
+use crate::frontend::ron::operand::{Entry, OperandDecl};
+use crate::frontend::ron::params::Params;
+use crate::frontend::ron::sources::WeightsSource;
+use crate::frontend::ron::syntax::Name;
+use crate::frontend::ron::template::Template;
+use crate::ir::NodeId;
+use crate::ops::FieldKind;
+use crate::text;
+
+/// A weight's name, taken apart. Its file may not have it.
+struct Weight<'a> {
+    source: &'a WeightsSource<'a>,
+    tensor: String,
+}
+
+impl Weight<'_> {
+    fn exists(&self) -> Result<bool> {
+        Ok(self.source.open()?.has(&self.tensor))
+    }
+
+    fn full_name(&self) -> String {
+        format!("{}:{}", self.source.full_name, self.tensor)
+    }
+}
+
+impl Inliner<'_> {
+    /// The node of an operand in a field of this `kind`, unless it comes to `None`. `params` are those in its sight.
+    pub(super) fn operand(
+        &mut self,
+        operand: &OperandDecl,
+        kind: FieldKind,
+        params: &Params,
+        scope: &Scope,
+    ) -> Result<Option<NodeId>> {
+        let mut lacking = Vec::new();
+        for name in &operand.preferred {
+            let weight = find_weight(name, params, scope)?;
+            if weight.exists().map_err(|error| error.at(name.span))? {
+                // A slip in the name of a fallback is found even with a file that does not need it.
+                if operand.name().is_some_and(|fallback| !fallback.is_weight()) {
+                    self.last_entry(operand, kind, params, scope)?;
+                }
+                return self.weight(&weight, name.span, scope).map(Some);
+            }
+            lacking.push(weight);
+        }
+        let note = |error: Error, weight: &Weight| error.note(format!("there is no {:?} either", weight.full_name()));
+        self.last_entry(operand, kind, params, scope).map_err(|error| lacking.iter().take(8).fold(error, note))
+    }
+
+    fn last_entry(
+        &mut self,
+        operand: &OperandDecl,
+        kind: FieldKind,
+        params: &Params,
+        scope: &Scope,
+    ) -> Result<Option<NodeId>> {
+        let number = match &operand.last {
+            Entry::None => return Ok(None),
+            Entry::Number(number) => *number,
+            Entry::Name(name) if scope.absent.contains(&name.text) => {
+                return params.spend(16 + name.text.len()).map(|()| None);
+            }
+            Entry::Name(name) => {
+                let is_tensor = name.is_weight() || scope.tensors.contains_key(&name.text);
+                if is_tensor || kind != FieldKind::TensorOrNumber {
+                    return self.tensor(name, params, scope).map(Some);
+                }
+                expression(name, params, scope)?
+            }
+        };
+        self.builder.number(&scope.origin(operand.span), number).map(Some)
+    }
+
+    /// The tensor or weight that `name` means.
+    pub(super) fn tensor(&mut self, name: &Name, params: &Params, scope: &Scope) -> Result<NodeId> {
+        if name.is_weight() {
+            return self.weight(&find_weight(name, params, scope)?, name.span, scope);
+        }
+        params.spend(16 + name.text.len())?;
+        scope.tensors.get(&name.text).copied().ok_or_else(|| no_tensor(name, scope))
+    }
+
+    fn weight(&mut self, weight: &Weight, span: Span, scope: &Scope) -> Result<NodeId> {
+        let name = weight.full_name();
+        if let Some(&id) = self.weights.get(&name) {
+            return Ok(id);
+        }
+        scope.params.spend(name.len())?;
+        let tensor = weight.source.open().and_then(|weights| weights.tensor(&weight.tensor));
+        let id = tensor.and_then(|tensor| self.builder.weight(&name, &scope.origin(span), tensor));
+        let id = id.map_err(|error| error.at(span))?;
+        self.weights.insert(name, id);
+        Ok(id)
+    }
+}
+
+/// The weight that `name` means: with its braces worked out, unless a stored name holds those very braces.
+fn find_weight<'a>(name: &Name, params: &Params, scope: &Scope<'a>) -> Result<Weight<'a>> {
+    let take_apart = |Prefix { sources, text }: Prefix<'a>| {
+        let (source, tensor) = text.split_once(':').unwrap_or_default();
+        Ok(Weight { source: sources.get(source)?, tensor: tensor.to_owned() })
+    };
+    let find = || {
+        params.spend(16 + name.text.len())?;
+        let literal = scope.continued(&name.text)?;
+        if !name.text.contains('{') {
+            return take_apart(literal);
+        }
+        let (source, tensor) = literal.text.split_once(':').unwrap_or_default();
+        if let Some(source) = literal.sources.find(source)
+            && source.open()?.has(tensor)
+        {
+            return take_apart(literal);
+        }
+        let spelt = Template::parse(name)?.spell(|expr| params.number(expr))?;
+        take_apart(scope.continued(&spelt)?)
+    };
+    find().map_err(|error: Error| error.at(name.span))
+}
+
+/// The value of a string that names no tensor. If it has none, the error is about whichever it more likely is.
+fn expression(name: &Name, params: &Params, scope: &Scope) -> Result<f64> {
+    params.spend(16 + name.text.len())?;
+    let is_param = |word: &str| params.get(word).is_some();
+    let parsed = Expr::parse(&name.text, name.span);
+    if let Some(expr) = parsed.as_ref().ok().filter(|expr| expr.names().all(is_param)) {
+        return params.number(expr);
+    }
+    if text::nearest(&name.text, scope.tensors.keys().map(String::as_str)).is_some() {
+        return Err(no_tensor(name, scope));
+    }
+    // Names often hold `-` and `/`, but seldom another operator.
+    let has_operator = name.text.contains(|c| "()+*%<>=!&|".contains(c)) || name.text.contains(" - ");
+    let has_param = parsed.as_ref().is_ok_and(|expr| expr.names().any(is_param));
+    if has_operator || has_param {
+        let neither =
+            |error: Error| error.context(format_args!("{:?} is neither a tensor nor an expression", name.text));
+        return parsed.and_then(|expr| params.number(&expr)).map_err(neither);
+    }
+    match text::nearest(&name.text, params.names()) {
+        Some(param) => Err(no_tensor(name, scope).help(format!("did you mean the param {param:?}?"))),
+        None => Err(no_tensor(name, scope)),
+    }
+}
+
+pub(super) fn no_tensor(Name { text, span }: &Name, scope: &Scope) -> Error {
+    if scope.absent.contains(text) {
+        return invalid!("a tensor is needed here, but the call's FirstOf gave None for {text:?}").at(*span);
+    }
+    let error = invalid!("there is no tensor named {text:?}").at(*span);
+    match scope.params.get(text) {
+        Some(_) => error.help("that is a param: use it in an attribute, such as Scale's `by`, or in a const"),
+        None => error.suggest(text, scope.tensors.keys().map(String::as_str)),
+    }
+}

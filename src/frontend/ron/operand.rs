@@ -1,0 +1,97 @@
+//! Declared operands: a name or a number, perhaps as the fallback of weights that a file may lack.
+
+use super::syntax::{Kind, Name, Value};
+use crate::error::{Result, Span, invalid};
+use crate::ops::{Field, FieldKind};
+
+const A_NAME: &str = "a tensor's name in double quotes";
+
+#[derive(Debug)]
+pub struct OperandDecl {
+    /// The entries of a `FirstOf` before its last.
+    pub preferred: Vec<Name>,
+    pub last: Entry,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum Entry {
+    /// A tensor, a weight or, where a number may stand, an expression.
+    Name(Name),
+    Number(f64),
+    None,
+}
+
+impl Name {
+    pub fn is_weight(&self) -> bool {
+        self.text.contains(':')
+    }
+}
+
+/// Whether an operand in `field` may be left out. One of a list may not.
+pub fn is_optional(field: &Field) -> bool {
+    !field.is_required && field.kind != FieldKind::Tensors
+}
+
+impl OperandDecl {
+    /// An operand of an op.
+    pub fn of_field(value: Value, field: &Field) -> Result<Self> {
+        let operand = Self::parse(value)?;
+        if matches!(operand.last, Entry::None) && !is_optional(field) {
+            return Err(invalid!("`{}` needs a tensor, so it cannot fall back to None", field.name).at(operand.span));
+        }
+        Ok(operand)
+    }
+
+    /// An input of a call.
+    pub fn of_input(value: Value) -> Result<Self> {
+        let operand = Self::parse(value)?;
+        match operand.last {
+            Entry::Number(_) => Err(invalid!("expected {A_NAME}, found a number").at(operand.span)),
+            _ => Ok(operand),
+        }
+    }
+
+    /// The name by which it may read another node.
+    pub fn name(&self) -> Option<&Name> {
+        if let Entry::Name(name) = &self.last { Some(name) } else { None }
+    }
+
+    /// Whether a weight's name in it has braces, and so may change with a param.
+    pub fn has_braces(&self) -> bool {
+        self.preferred.iter().chain(self.name()).any(|name| name.is_weight() && name.text.contains('{'))
+    }
+
+    fn parse(value: Value) -> Result<Self> {
+        let span = value.span;
+        if !value.is_tagged("FirstOf") {
+            return Ok(Self { preferred: Vec::new(), last: Entry::parse(value)?, span });
+        }
+        let form = |_| invalid!(r#"FirstOf takes one list, as in FirstOf(["model:a", "model:b"])"#).at(span);
+        let list = value.into_tagged("FirstOf")?.1.into_only();
+        let mut entries = list.and_then(|list| list.into_list(Ok)).map_err(form)?;
+        let last = match entries.pop() {
+            Some(Value { kind: Kind::None, .. }) if !entries.is_empty() => Entry::None,
+            Some(last) => Entry::parse(last)?,
+            None => return Err(invalid!("FirstOf needs at least one name").at(span)),
+        };
+        Ok(Self { preferred: entries.into_iter().map(weight_name).collect::<Result<_>>()?, last, span })
+    }
+}
+
+impl Entry {
+    fn parse(value: Value) -> Result<Self> {
+        match value.kind {
+            Kind::Number(number) => Ok(Self::Number(number)),
+            Kind::Text(text) => Ok(Self::Name(Name { text, span: value.span })),
+            _ => Err(value.unexpected(A_NAME)),
+        }
+    }
+}
+
+fn weight_name(value: Value) -> Result<Name> {
+    let span = value.span;
+    let refusal =
+        || invalid!(r#"each entry of FirstOf but the last must name a weight, as "model:bias" does"#).at(span);
+    value.into_text().ok().filter(Name::is_weight).ok_or_else(refusal)
+}
