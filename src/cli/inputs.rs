@@ -4,16 +4,19 @@ use std::path::Path;
 
 use graphrun::{DType, Graph, Tensor, TensorFile, Tensors};
 
-use super::Failure;
-use super::named::NamedFile;
+use super::named::{NamedFile, has_extension};
 use super::output::note;
+use super::{Failure, Outcome, pictures};
 
 pub fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Result<(), Failure> {
     let named @ NamedFile { path, .. } = NamedFile::parse(argument, |_| !argument.exists());
+    if pictures::is_picture(path) {
+        return read_picture(graph, named, inputs);
+    }
     let file = TensorFile::open(path)?;
     let (stored, declared): (Vec<&str>, Vec<&str>) = (file.names().collect(), graph.input_names().collect());
     // `numpy.savez` names an array itself unless it is told a name.
-    let is_npz = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"));
+    let is_npz = has_extension(path, &["npz"]);
     // Pairs of the graph's name for a tensor and the file's.
     let pairs = match named.single(&file, &declared, "input", "-i")? {
         Some(pair) => vec![pair],
@@ -33,11 +36,28 @@ pub fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Resu
         if let Some((wanted, stored)) = graph.input_dtype(name).zip(file.stored_dtype(stored)) {
             note_conversion(name, &tensor, stored, wanted)?;
         }
-        if inputs.insert(name, tensor).is_some() {
-            return Err(Failure::usage(format!("the input {name:?} is given twice")));
-        }
+        give(name, tensor, inputs)?;
     }
     Ok(())
+}
+
+fn read_picture(graph: &Graph, NamedFile { name, path }: NamedFile, inputs: &mut Tensors) -> Outcome {
+    let info = graph.info();
+    let name = match (name, info.inputs()) {
+        (Some(name), _) => name,
+        (None, [only]) => only.name(),
+        (None, _) => return Err(Failure::usage(format!("say which input {0} is, as in -i NAME={0}", path.display()))),
+    };
+    // Planning refuses a name that is no input, and suggests one.
+    let declared = info.inputs().iter().find(|input| input.name() == name);
+    give(name, pictures::read(path, declared)?, inputs)
+}
+
+fn give(name: &str, tensor: Tensor, inputs: &mut Tensors) -> Outcome {
+    match inputs.insert(name, tensor) {
+        Some(_) => Err(Failure::usage(format!("the input {name:?} is given twice"))),
+        None => Ok(()),
+    }
 }
 
 fn note_conversion(name: &str, tensor: &Tensor, stored: &str, wanted: DType) -> Result<(), Failure> {

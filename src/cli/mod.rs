@@ -2,14 +2,17 @@
 
 mod bench;
 mod devices;
+mod info;
 mod inputs;
 mod merge;
 mod named;
 mod options;
 mod output;
+mod pictures;
 mod plan;
 mod run;
 mod selftest;
+mod state;
 mod summary;
 mod totals;
 
@@ -24,6 +27,7 @@ const EXAMPLES: &str = "\
 Examples:
   graphrun graphs/lora_merge.ron --check
   graphrun net.ron -i image=x.npy --weights model=resnet18/ --float F16 -o out.safetensors
+  graphrun info model.gguf
   graphrun plan net.ron --set batch=8 --target device
   graphrun bench graphs/deform_conv.ron --trace trace.json
   graphrun merge model/ --adapter lora/:0.8 -o merged/
@@ -43,6 +47,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// List a graph's inputs, outputs and params, or a tensor file's tensors and metadata; needs no GPU
+    Info(info::InfoArgs),
     /// Print what a run would do; needs no GPU
     Plan(plan::PlanArgs),
     /// Time a graph, and each of its steps
@@ -87,6 +93,7 @@ impl From<graphrun::Error> for Failure {
         let flags = match error.remedy() {
             Some(Remedy::GiveInput(name)) => format!("pass it with -i {name}=FILE.npy, or in a safetensors file"),
             Some(Remedy::SetParam(name)) => format!("give the input with -i, or to plan without it, --set {name}=N"),
+            Some(Remedy::OverrideParam(name)) => format!("to give it a value, pass --set {name}=VALUE"),
             Some(Remedy::ReplaceWeights(name)) => format!("to take them from elsewhere, pass --weights {name}=PATH"),
             Some(Remedy::NarrowerFloat) => "--float F16 chooses that type".to_owned(),
             Some(Remedy::SplitSubmissions) => "--split does that".to_owned(),
@@ -110,6 +117,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| explained(error).exit());
     let outcome = match cli.command {
         None => run::run(cli.run),
+        Some(Command::Info(args)) => info::info(args),
         Some(Command::Plan(args)) => plan::plan(args),
         Some(Command::Bench(args)) => bench::bench(args),
         Some(Command::Devices(args)) => devices::devices(args),

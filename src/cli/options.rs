@@ -14,7 +14,7 @@ pub struct GraphArgs {
     /// The graph
     #[arg(value_name = "FILE.ron", required = true)]
     file: Option<PathBuf>,
-    /// Inputs: a .safetensors or .npz file, matched by name, or NAME=x.npy
+    /// Inputs: a .safetensors or .npz file, matched by name, or NAME=x.npy, or a PNG or JPEG picture
     #[arg(short, long = "input", value_name = "[NAME=]FILE")]
     inputs: Vec<PathBuf>,
     /// Take weights from this file or model folder
@@ -34,6 +34,15 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl GraphArgs {
+    pub fn file(&self) -> &Path {
+        self.file.as_deref().unwrap_or(Path::new(""))
+    }
+
+    /// Whether any flag is given beside the file.
+    pub fn has_flags(&self) -> bool {
+        !(self.inputs.is_empty() && self.weights.is_empty() && self.set.is_empty() && self.float.is_none())
+    }
+
     pub fn load(&self) -> Result<(Graph, Tensors), Failure> {
         let (graph, inputs) = self.load_quietly()?;
         warn_of_slips(&graph);
@@ -42,7 +51,7 @@ impl GraphArgs {
 
     /// The same, for a caller that will add outputs before it calls [`warn_of_slips`].
     pub fn load_quietly(&self) -> Result<(Graph, Tensors), Failure> {
-        let mut graph = Graph::load(self.file.as_deref().unwrap_or(Path::new("")))?;
+        let mut graph = Graph::load(self.file())?;
         self.set.iter().try_for_each(|(name, value)| graph.set(name, value).map(drop))?;
         self.weights.iter().try_for_each(|(name, path)| graph.set_weights(name, path).map(drop))?;
         self.float.map(|float| graph.set_float(float)).transpose()?;

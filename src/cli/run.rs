@@ -1,25 +1,28 @@
 //! `graphrun FILE.ron`.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use graphrun::{Comparison, Graph, TensorFile, Tensors};
 use serde_json::{Value, json};
 
-use super::named::NamedFile;
+use super::named::{NamedFile, has_extension};
 use super::options::{GraphArgs, SessionArgs, warn_of_slips};
-use super::output::out;
+use super::output::{self, out};
+use super::state::StateFile;
 use super::summary::Summary;
-use super::{Failure, Outcome};
+use super::{Failure, Outcome, pictures};
 
 #[derive(Args)]
 pub struct RunArgs {
     #[command(flatten)]
     graph: GraphArgs,
-    /// Write the outputs, or the tensor at the path NAME, to a .safetensors, .npz, .npy or .gguf file
+    /// Write the outputs, or the tensor at the path NAME, to a .safetensors, .npz, .npy, .gguf or .png file
     #[arg(short, long, value_name = "[NAME=]FILE")]
     output: Option<PathBuf>,
+    /// Start from the state in this .safetensors or .gguf file if it exists, and keep the new state there
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
     /// Judge every step against the CPU reference
     #[arg(long)]
     check: bool,
@@ -58,16 +61,27 @@ pub fn run(args: RunArgs) -> Outcome {
     warn_of_slips(&graph);
     let expected = expected.map(|tensors| graph.expecting(&inputs, tensors)?.with_tolerance(args.rtol, args.atol));
     let expected = expected.transpose()?;
+    if let Some(picture) = output.filter(|output| has_extension(output.path, &["png"])) {
+        pictures::check_outputs(&graph.info_for(&inputs), &shown, picture.path)?;
+    }
+    let state =
+        args.state.as_deref().map(|path| StateFile::open(path, &graph, &inputs, output.map(|output| output.path)));
+    let state = state.transpose()?;
 
     let (device, target) = args.session.device.open()?;
     let mut session = args.session.session(&device, &graph, &target)?;
+    if let Some(state) = &state {
+        state.restore(&mut session, &inputs)?;
+    }
     let checked =
         if args.check { Some(session.check(&inputs)?) } else { session.execute(&inputs, &[]).map(|()| None)? };
     let all =
         graph.output_names().map(|name| Ok((name, session.output(name)?))).collect::<graphrun::Result<Tensors>>()?;
     let outputs: Tensors = shown.iter().map(|name| (name, all[name].clone())).collect();
-    if let Some(output) = output {
-        outputs.save(output.path)?;
+    match output {
+        Some(picture) if has_extension(picture.path, &["png"]) => pictures::write(&all[&shown[0]], picture.path)?,
+        Some(output) => outputs.save(output.path)?,
+        None => {}
     }
     let verdicts = [("expect", expected.map(|expected| expected.compare(&all))), ("check", checked)];
     let verdicts: Vec<Verdicts> = verdicts.into_iter().filter_map(|(flag, verdicts)| Some((flag, verdicts?))).collect();
@@ -82,7 +96,10 @@ pub fn run(args: RunArgs) -> Outcome {
             comparisons.iter().for_each(|comparison| out!("{flag} {comparison}"));
         }
     }
-    conclude(&verdicts)
+    conclude(&verdicts)?;
+    // The state moves on last, so that a run that fails in any way can be repeated.
+    output::finish()?;
+    state.map_or(Ok(()), |state| state.save(&mut session))
 }
 
 fn print_json(mut report: Value, outputs: &Tensors, verdicts: &[Verdicts]) -> Outcome {
@@ -114,11 +131,9 @@ fn conclude(verdicts: &[Verdicts]) -> Outcome {
 }
 
 fn check_extension(path: &Path) -> Outcome {
-    let is_known =
-        |own: &OsStr| ["safetensors", "npz", "npy", "gguf"].iter().any(|known| own.eq_ignore_ascii_case(known));
-    match path.extension().is_some_and(is_known) {
+    match has_extension(path, &["safetensors", "npz", "npy", "gguf", "png"]) {
         true => Ok(()),
-        false => Err(Failure::usage(format!("{} must end in .safetensors, .npz, .npy or .gguf", path.display()))),
+        false => Err(Failure::usage(format!("{} must end in .safetensors, .npz, .npy, .gguf or .png", path.display()))),
     }
 }
 

@@ -21,10 +21,13 @@ mod faults;
 mod files;
 mod fusion;
 mod fuzz;
+mod info;
 mod limits;
 mod messages;
 mod models;
 mod params;
+#[cfg(feature = "cli")]
+mod pictures;
 mod pitfalls;
 mod plans;
 #[cfg(feature = "vulkan")]
@@ -32,5 +35,7 @@ mod quantised;
 mod samples;
 #[cfg(feature = "vulkan")]
 mod sessions;
+#[cfg(feature = "cli")]
+mod state_files;
 mod tolerances;
 mod weight_names;
