@@ -1,59 +1,113 @@
 // Softmax, LayerNorm, GroupNorm and RmsNorm: statistics of a row, then the row rescaled by them.
 // LANES threads share a row, and keep it in registers if it is short enough.
+//
+// A long row is cut into at most LANES PARTS. One launch measures each, and the next joins their statistics.
 
 #include "lib/lanes.glsl"
 
-uint row;
-uint first_column(uint chunk) { return (chunk * LANES + lane()) * OUT_WIDTH; }
+uint row, start, end;
+uint first_column(uint chunk) { return start + (chunk * LANES + lane()) * WIDTH; }
 
 #ifdef KEPT_CHUNKS
-float kept[KEPT_CHUNKS][OUT_WIDTH];
-#define EACH_CHUNK(body) EACH(chunk, KEPT_CHUNKS) if (first_column(chunk) < LENGTH) { \
-    float values[OUT_WIDTH] = kept[chunk]; \
+float kept[KEPT_CHUNKS][WIDTH];
+#define EACH_CHUNK(body) EACH(chunk, KEPT_CHUNKS) if (first_column(chunk) < end) { \
+    float values[WIDTH] = kept[chunk]; \
     body \
 }
 #else
-#define EACH_CHUNK(body) for (uint chunk = 0; first_column(chunk) < LENGTH; chunk++) { \
-    float values[OUT_WIDTH]; \
-    load_x(uvec3(0, row, first_column(chunk)), values); \
-    body \
+// Several loads go out before any is waited for.
+#define EACH_CHUNK(body) for (uint first = 0; first_column(first) < end; first += 4) { \
+    float loaded[4][WIDTH]; \
+    EACH(u, 4) if (first_column(first + u) < end) load_x(uvec3(0, row, first_column(first + u)), loaded[u]); \
+    EACH(u, 4) if (first_column(first + u) < end) { \
+        uint chunk = first + u; \
+        float values[WIDTH] = loaded[u]; \
+        body \
+    } \
 }
 #endif
 
 // The width divides the length, so a chunk is never ragged.
-#define EACH_VALUE(statement) EACH_CHUNK(EACH(i, OUT_WIDTH) { float x = values[i]; statement; })
+#define EACH_VALUE(statement) EACH_CHUNK(EACH(i, WIDTH) { float x = values[i]; statement; })
+
+// The largest value and the sum of weights, or else the mean and the sum of squares about it.
+struct Statistics {
+    float centre, total;
+};
+
+Statistics measure() {
+    float centre = 0.0, total = 0.0;
+#if defined(SOFTMAX)
+    centre = -INFINITY;
+    EACH_VALUE(centre = max(centre, x))
+    centre = lanes_larger(centre);
+    EACH_VALUE(total += softmax_weight(x, centre))
+#else
+#if defined(CENTRED)
+    // The mean comes first, since the mean of squares less the squared mean cancels badly.
+    EACH_VALUE(centre += x)
+    centre = divide(lanes_add(centre), float(end - start));
+#endif
+    EACH_VALUE(total += (x - centre) * (x - centre))
+#endif
+    return Statistics(centre, lanes_add(total));
+}
+
+#if defined(PARTS) && !defined(ONLY_MEASURES)
+Statistics join_parts() {
+    uint part = min(lane(), PARTS.value - 1);
+    float own[2];
+    load_statistics(uvec3(row, part, 0), own);
+#if defined(SOFTMAX)
+    float centre = lanes_larger(own[0]), total = own[1] * softmax_weight(own[0], centre);
+#else
+    float count = float(min(PART_LENGTH, LENGTH - part * PART_LENGTH));
+    float centre = divide(lanes_add(lane() == part ? count * own[0] : 0.0), float(LENGTH));
+    float total = own[1] + count * (own[0] - centre) * (own[0] - centre);
+#endif
+    return Statistics(centre, lanes_add(lane() == part ? total : 0.0));
+}
+#endif
 
 void main() {
     if (is_spare()) return;
     uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES;
-    row = min(item, ROWS - 1);
-#ifdef KEPT_CHUNKS
-    EACH(chunk, KEPT_CHUNKS) if (first_column(chunk) < LENGTH) load_x(uvec3(0, row, first_column(chunk)), kept[chunk]);
-#endif
-
-    float total = 0.0;
-#if defined(SOFTMAX)
-    float top = -INFINITY;
-    EACH_VALUE(top = max(top, x))
-    top = lanes_larger(top);
-    EACH_VALUE(total += softmax_weight(x, top))
-    float scale = softmax_scale(lanes_add(total));
-#define NORMALISED(x) softmax_weight(x, top) * scale
+    row = min(item, ITEMS - 1);
+#ifdef PARTS
+    uint part = take(row, PARTS);
+    start = part * PART_LENGTH;
+    end = min(start + PART_LENGTH, LENGTH);
 #else
-    float mean = 0.0;
-#if defined(CENTRED)
-    // The mean comes first, since the mean of squares less the squared mean cancels badly.
-    EACH_VALUE(mean += x)
-    mean = divide(lanes_add(mean), float(LENGTH));
+    start = 0;
+    end = LENGTH;
 #endif
-    EACH_VALUE(total += (x - mean) * (x - mean))
-    float scale = inversesqrt(lanes_add(total) / float(LENGTH) + EPS);
-#define NORMALISED(x) (x - mean) * scale
+#ifdef KEPT_CHUNKS
+    EACH(chunk, KEPT_CHUNKS) if (first_column(chunk) < end) load_x(uvec3(0, row, first_column(chunk)), kept[chunk]);
 #endif
 
-    if (item >= ROWS) return;
+#ifdef ONLY_MEASURES
+    Statistics own = measure();
+    if (lane() == 0 && item < ITEMS) store_statistics(uvec3(row, part, 0), float[](own.centre, own.total));
+#else
+#ifdef PARTS
+    Statistics whole = join_parts();
+#else
+    Statistics whole = measure();
+#endif
+#if defined(LOGARITHM)
+    float shift = logarithm(whole.total);
+#define NORMALISED(x) to_f32(x - whole.centre) - shift
+#elif defined(SOFTMAX)
+    float scale = softmax_scale(whole.total);
+#define NORMALISED(x) softmax_weight(x, whole.centre) * scale
+#else
+    float scale = inversesqrt(whole.total / float(LENGTH) + EPS);
+#define NORMALISED(x) (x - whole.centre) * scale
+#endif
+    if (item >= ITEMS) return;
     EACH_CHUNK(
-        EACH(i, OUT_WIDTH) values[i] = NORMALISED(values[i]);
+        EACH(i, WIDTH) values[i] = NORMALISED(values[i]);
         finish(uvec3(0, row, first_column(chunk)), values);
     )
+#endif
 }

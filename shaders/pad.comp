@@ -7,6 +7,8 @@ bool find_source(inout int index, int before, int size) {
     index = size - 1 - abs(size - 1 - abs(index));
 #elif defined(EDGE)
     index = clamp(index, 0, size - 1);
+#elif defined(WRAP)
+    index = remainder_down(index, size);
 #endif
     return index >= 0 && index < size;
 }

@@ -1,13 +1,11 @@
-// Folds each row into one value with COMBINE, or finds the place of its largest.
+// Folds each row into one value with COMBINE, or finds the place of its largest or least.
 // LANES threads share a row, and a long row is cut into PARTS, whose results a second launch folds.
 
 #include "lib/lanes.glsl"
 
-#if IS_ARGMAX
-// Integers that are ordered as the values are, with NaN above all, as in PyTorch.
-int rank(int x) { return x; }
-int rank(float x) { return is_nan(x) ? 0x7fffffff : x < 0.0 ? -int(magnitude_bits(x)) : int(magnitude_bits(x)); }
-#endif
+// The value with the highest merit wins. A NaN beats all others, either way.
+int merit(int x) { return FINDS_LEAST != 0 ? ~x : x; }
+int merit(float x) { return rank(FINDS_LEAST != 0 ? negate(x) : x); }
 
 void main() {
     if (is_spare()) return;
@@ -21,9 +19,9 @@ void main() {
         EACH(i, UNROLL) if (first + i * LANES * WIDTH < end) load_x(uvec3(0, row, first + i * LANES * WIDTH), values[i]);
         EACH(i, UNROLL) EACH(j, WIDTH) {
             uint column = first + i * LANES * WIDTH + j;
-#if IS_ARGMAX
-            if (column < end && (rank(values[i][j]) > total || place == 0x7fffffff)) {
-                total = rank(values[i][j]);
+#if FINDS_PLACE
+            if (column < end && (merit(values[i][j]) > total || place == 0x7fffffff)) {
+                total = merit(values[i][j]);
                 place = int(column);
             }
 #else
@@ -33,8 +31,15 @@ void main() {
     }
 
     RESULT result = LANES_COMBINE(total);
-#if IS_ARGMAX
-    result = lanes_smaller(total == result ? place : 0x7fffffff);
+#if FINDS_PLACE
+#ifdef STORES_RANKS
+    if (lane() == 0 && item < ITEMS) store_rank(uvec3(0, part, row), int[](result));
+#endif
+    int winner[1] = int[](lanes_smaller(total == result ? place : 0x7fffffff));
+#ifdef HAS_PLACES
+    load_place(uvec3(0, row, winner[0]), winner);
+#endif
+    result = winner[0];
 #elif defined(COUNT)
     result = divide(result, COUNT);
 #endif

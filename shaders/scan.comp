@@ -1,36 +1,6 @@
 // CumSum, or with TOTALS only the sum of each part of a row. LANES threads share a part, a vector each in every round.
 
-#include "lib/lanes.glsl"
-
-uint bits_of(float value) { return floatBitsToUint(value); }
-uint bits_of(int value) { return uint(value); }
-void from_bits(uint bits, out float value) { value = uintBitsToFloat(bits); }
-void from_bits(uint bits, out int value) { value = int(bits); }
-
-// The value of the lane whose number differs in the bit `distance`.
-SCALAR partner(SCALAR value, uint distance) {
-#if SUBGROUP_SIZE > 1
-    if (distance < SUBGROUP_SIZE) return subgroupShuffleXor(value, distance);
-#endif
-#if LANES > SUBGROUP_SIZE
-    barrier();
-    lane_values[thread_index()] = bits_of(value);
-    barrier();
-    from_bits(lane_values[thread_index() ^ distance], value);
-#endif
-    return value;
-}
-
-// The sum over the earlier lanes. `total` becomes the sum over them all. Nothing is subtracted, so an infinity stays in its place.
-SCALAR sum_before(inout SCALAR total) {
-    SCALAR before = SCALAR(0);
-    [[unroll]] for (uint distance = 1; distance < LANES; distance *= 2) {
-        SCALAR other = partner(total, distance);
-        if ((lane() & distance) != 0) before += other;
-        total += other;
-    }
-    return before;
-}
+#include "lib/prefix.glsl"
 
 void main() {
     if (is_spare()) return;

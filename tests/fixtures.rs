@@ -46,7 +46,9 @@ fn tolerance(dtype: DType) -> f64 {
 }
 
 fn mismatch(got: &Tensor, want: &Tensor, exact: bool) -> Option<String> {
-    if (got.dtype(), got.shape()) != (want.dtype(), want.shape()) {
+    // Files give their I8 and I16 as I32.
+    let dtype = if matches!(got.dtype(), DType::I8 | DType::I16) { DType::I32 } else { got.dtype() };
+    if (dtype, got.shape()) != (want.dtype(), want.shape()) {
         return Some(format!("got {} {:?}, expected {} {:?}", got.dtype(), got.shape(), want.dtype(), want.shape()));
     }
     let tolerance = if exact { 0.0 } else { tolerance(want.dtype()) };

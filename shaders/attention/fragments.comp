@@ -117,12 +117,9 @@ void main() {
         total[strip] = float[](0.0, 0.0);
         EACH(j, VALUE_MATRICES) sums[strip][j] = Sums(0.0);
     }
-    uint first = 0;
+    uint first = work.first_key;
     if (work.end_key > 0) FETCH(k, DEPTH, first)
     STASH(k, DEPTH, true)
-#if !HAS_MASK
-    [[dont_unroll]] for (; is_unmasked(first) && SCALE > 0.0; first += KEY_BLOCK) attend(first, true);
-#endif
-    [[dont_unroll]] for (; first < work.end_key; first += KEY_BLOCK) attend(first, false);
+    EACH_BLOCK(first, attend(first, true);, attend(first, false);)
     EACH(strip, STRIPS) EACH(row, 2) finish_query(strip, row);
 }

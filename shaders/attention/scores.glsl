@@ -7,6 +7,7 @@ struct Work {
     uint head; // Counted through the whole batch.
     uint first_query;
     uint at;
+    uint first_key; // The start of the first block that a window reaches.
     uint end_key; // Keys from here on are never loaded, so they cost nothing and may hold anything.
 } work;
 
@@ -18,15 +19,25 @@ void find_work(inout uint rest) {
 #ifdef AT
     work.at = AT;
 #else
-    if (!load_at(work.at)) work.at = 0;
+    if (!load_at(uvec3(work.head, 0, 0), work.at)) work.at = 0;
 #endif
     work.end_key = IS_CAUSAL != 0 ? min(KEYS, work.at + min(work.first_query + QUERY_BLOCK, QUERIES)) : KEYS;
+    work.first_key = 0;
+#ifdef WINDOW
+    work.first_key = (max(work.at + work.first_query + 1, WINDOW) - WINDOW) / KEY_BLOCK * KEY_BLOCK;
+#endif
 }
 
 // The score of a query and a key, from their dot product.
 float score(float product, uint query, uint key) {
     bool is_seen = key < work.end_key && (IS_CAUSAL == 0 || key <= work.at + query);
     float value = product * SCALE;
+#ifdef WINDOW
+    is_seen = is_seen && key + WINDOW > work.at + query;
+#endif
+#ifdef SOFT_CAP
+    value = SOFT_CAP * hyperbolic_tangent(value / SOFT_CAP);
+#endif
 #if HAS_MASK
     float mask[1];
     load_mask(uvec3(work.head, min(query, QUERIES - 1), min(key, KEYS - 1)), mask);
@@ -38,5 +49,26 @@ float score(float product, uint query, uint key) {
 
 // Whether every score of a block of keys is just its product times SCALE.
 bool is_unmasked(uint first_key) {
+#ifdef WINDOW
+    if (first_key + WINDOW < work.at + work.first_query + QUERY_BLOCK) return false;
+#endif
+#ifdef SOFT_CAP
+    return false;
+#endif
     return HAS_MASK == 0 && first_key + KEY_BLOCK <= min(work.end_key, IS_CAUSAL != 0 ? work.at + work.first_query + 1 : KEYS);
 }
+
+// Takes each block of keys in turn, as `first`, with code of its own for those that nothing masks.
+#if HAS_MASK || defined(SOFT_CAP)
+#define EACH_BLOCK(first, plain, masked) [[dont_unroll]] for (; first < work.end_key; first += KEY_BLOCK) masked
+#elif defined(WINDOW)
+#define EACH_BLOCK(first, plain, masked) [[dont_unroll]] while (first < work.end_key) { \
+    [[dont_unroll]] for (; is_unmasked(first) && SCALE > 0.0; first += KEY_BLOCK) plain \
+    if (first < work.end_key) masked \
+    first += KEY_BLOCK; \
+}
+#else
+#define EACH_BLOCK(first, plain, masked) \
+    [[dont_unroll]] for (; is_unmasked(first) && SCALE > 0.0; first += KEY_BLOCK) plain \
+    [[dont_unroll]] for (; first < work.end_key; first += KEY_BLOCK) masked
+#endif

@@ -54,7 +54,7 @@ void main() {
     float top = -INFINITY, total = 0.0;
     Sums sums[VALUE_DEPTH / MATRIX_N];
     EACH(j, VALUE_DEPTH / MATRIX_N) sums[j] = Sums(0.0);
-    for (uint first = 0; first < work.end_key; first += KEY_BLOCK) {
+    for (uint first = work.first_key; first < work.end_key; first += KEY_BLOCK) {
         STAGE(k, DEPTH, first, work.end_key)
         EACH(j, KEY_BLOCK / MATRIX_N) {
             Sums products = Sums(0.0);

@@ -61,14 +61,14 @@ void main() {
     find_work(split);
     uint column = (take(split, VALUE_PARTS) * VALUE_CHUNKS + thread_index() % VALUE_CHUNKS) * 4, slice = thread_index() / VALUE_CHUNKS;
     // The keys are shared out by how many are seen, not by how many there is room for.
-    uint share = (work.end_key + SPLITS * KEY_BLOCK - 1) / (SPLITS * KEY_BLOCK) * KEY_BLOCK;
-    uint end = min(work.end_key, (split + 1) * share);
+    uint share = (work.end_key - work.first_key + SPLITS * KEY_BLOCK - 1) / (SPLITS * KEY_BLOCK) * KEY_BLOCK;
+    uint end = min(work.end_key, work.first_key + (split + 1) * share);
 
     float top = -INFINITY, total = 0.0;
     vec4 sums[QUERY_BLOCK];
     EACH(query, QUERY_BLOCK) sums[query] = vec4(0.0);
     load_queries();
-    for (uint first = split * share; first < end; first += KEY_BLOCK) {
+    for (uint first = work.first_key + split * share; first < end; first += KEY_BLOCK) {
         barrier();
         score_key(first + thread_index(), end);
         barrier();

@@ -60,11 +60,8 @@ void main() {
 
     Scores top = Scores(-INFINITY), total = Scores(0.0);
     Results sums = Results(0.0);
-    uint first = 0;
-#if !HAS_MASK
-    [[dont_unroll]] for (; is_unmasked(first) && SCALE > 0.0; first += KEY_BLOCK) BLOCK(UNCLAMPED, true)
-#endif
-    [[dont_unroll]] for (; first < work.end_key; first += KEY_BLOCK) BLOCK(CLAMPED, false)
+    uint first = work.first_key;
+    EACH_BLOCK(first, BLOCK(UNCLAMPED, true), BLOCK(CLAMPED, false))
 
     Results scales;
     coopMatPerElementNV(total, total, scale_element);

@@ -7,7 +7,7 @@ void main() {
     uint item;
     if (!next_item(item)) return;
     uint point = item, position = FIRST_POSITION + take(point, POSITIONS);
-    ivec2 pixel;
+    Pixel pixel;
     uint image = find_pixel(position, pixel);
 
     float dy[1], dx[1], mask[1] = float[](1.0);
@@ -16,7 +16,8 @@ void main() {
 #if HAS_MASK
     load_mask(uvec3(0, point, position), mask);
 #endif
-    vec2 source = vec2(under_tap(pixel, point % TAPS)) + vec2(dy[0], dx[0]);
+    pixel = under_tap(pixel, point % TAPS);
+    vec2 source = vec2(pixel[0], pixel[1]) + vec2(dy[0], dx[0]);
 
     // The range is tested on floats, since a huge or NaN coordinate has no integer.
     bool counts = is_finite(source.x) && is_finite(source.y)

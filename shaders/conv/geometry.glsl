@@ -1,21 +1,47 @@
-// A window that slides over an image. Pairs are (y, x), and a position counts the output pixels of a whole batch.
+// A window that slides over an image of RANK sides. A position counts the output pixels of a whole batch.
 
-const uint TAPS = KERNEL.x * KERNEL.y;
-#define IN_SIZE ivec2(IN_HEIGHT, IN_WIDTH)
+// Outermost first: (x), (y, x) or (z, y, x).
+#define Pixel int[RANK]
 
 // The image of a position, and its pixel there.
-uint find_pixel(uint position, out ivec2 pixel) {
-    pixel.y = int(take(position, OUT_COLUMNS));
-    pixel.x = int(take(position, OUT_ROWS));
+uint find_pixel(uint position, out Pixel pixel) {
+    EACH(i, RANK) pixel[RANK - 1 - i] = int(take(position, OUT_SIZES[RANK - 1 - i]));
     return position;
 }
 
-ivec2 tap_offset(uint tap) { return ivec2(tap / KERNEL.y, tap % KERNEL.y) * DILATION; }
+// Which of the window's taps along each axis `tap` is.
+Pixel tap_coordinates(uint tap) {
+    Pixel coordinates;
+    EACH(i, RANK) {
+        uint axis = RANK - 1 - i;
+        coordinates[axis] = int(axis == 0 ? tap : tap % KERNEL[axis]);
+        tap /= KERNEL[axis];
+    }
+    return coordinates;
+}
 
 // The input pixel under `tap` of the window at the output's `pixel`. It may lie in the padding.
-ivec2 under_tap(ivec2 pixel, uint tap) { return pixel * STRIDE - PAD + tap_offset(tap); }
+Pixel under_tap(Pixel pixel, uint tap) {
+    Pixel taps = tap_coordinates(tap);
+    EACH(axis, RANK) pixel[axis] = pixel[axis] * STRIDE[axis] - PAD[axis] + taps[axis] * DILATION[axis];
+    return pixel;
+}
 
-bool is_inside(ivec2 pixel) { return all(lessThan(uvec2(pixel), uvec2(IN_SIZE))); }
+bool is_inside(Pixel pixel) {
+    bool inside = true;
+    EACH(axis, RANK) inside = inside && uint(pixel[axis]) < uint(IN_SIZES[axis]);
+    return inside;
+}
 
 // The number of an input pixel within a whole batch.
-uint pixel_index(uint image, ivec2 pixel) { return (image * IN_HEIGHT + uint(pixel.x)) * IN_WIDTH + uint(pixel.y); }
+uint pixel_index(uint image, Pixel pixel) {
+    EACH(axis, RANK) image = image * IN_SIZES[axis] + pixel[axis];
+    return image;
+}
+
+#if RANK == 2
+// For the kernels that know their rank, and keep a pixel in a vector.
+#define IN_SIZE ivec2(IN_SIZES[0], IN_SIZES[1])
+bool is_inside(ivec2 pixel) { return is_inside(Pixel(pixel.x, pixel.y)); }
+uint pixel_index(uint image, ivec2 pixel) { return pixel_index(image, Pixel(pixel.x, pixel.y)); }
+#endif

@@ -5,13 +5,16 @@
 
 Chunk SIDE_fetch(uvec3 at) {
     uint tap = at.z / GROUP_CHANNELS, channel = at.x * GROUP_CHANNELS + at.z % GROUP_CHANNELS;
-    ivec2 pixel;
+    Pixel pixel;
     uint image = find_pixel(at.y, pixel);
 #if IS_TRANSPOSED
     // The input pixel, if any, whose window puts this tap on our pixel.
-    ivec2 reach = pixel + PAD - tap_offset(tap);
-    pixel = max(reach, 0) / STRIDE;
-    if (pixel * STRIDE != reach) return ZERO_CHUNK;
+    Pixel taps = tap_coordinates(tap);
+    EACH(axis, RANK) {
+        int reach = pixel[axis] + PAD[axis] - taps[axis] * DILATION[axis];
+        pixel[axis] = max(reach, 0) / STRIDE[axis];
+        if (pixel[axis] * STRIDE[axis] != reach) return ZERO_CHUNK;
+    }
 #else
     pixel = under_tap(pixel, tap);
 #endif

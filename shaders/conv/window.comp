@@ -1,38 +1,44 @@
-// MaxPool2d, AvgPool2d and depthwise convolution, over (nothing, position, channel).
+// The pools, and depthwise convolution.
 
-#include "conv/geometry.glsl"
+#include "conv/by_channel.glsl"
 
-void main() {
-    uint item;
-    if (!next_item(item)) return;
-    // Neighbouring threads follow the output's memory: along its channels, or along its pixels.
-    uint inner = take(item, INNER);
-    uvec3 at = CHANNELS_LAST != 0 ? uvec3(0, item, inner * OUT_WIDTH) : uvec3(0, inner, item * OUT_WIDTH);
-    ivec2 pixel;
-    uint image = find_pixel(at.y, pixel);
+bool is_within_padding(Pixel pixel) {
+    bool inside = true;
+    EACH(axis, RANK) inside = inside && pixel[axis] < IN_SIZES[axis] + PAD_AFTER[axis];
+    return inside;
+}
 
-    RESULT result[OUT_WIDTH];
-    EACH(i, OUT_WIDTH) result[i] = IDENTITY;
-#if UNROLLS
-    [[unroll]]
+void make(uint image, Pixel pixel, uvec3 at, out RESULT result[WIDTH]) {
+    int places[WIDTH];
+    float count = 0.0;
+    EACH(i, WIDTH) {
+        result[i] = IDENTITY;
+        places[i] = -1;
+    }
+    UNROLLED for (uint tap = 0; tap < TAPS; tap++) {
+        Pixel source = under_tap(pixel, tap);
+#if defined(AVERAGE)
+        count += float(COUNTS_PADDING != 0 ? is_within_padding(source) : is_inside(source));
 #endif
-    for (uint tap = 0; tap < TAPS; tap++) {
-        ivec2 source = under_tap(pixel, tap);
         if (!is_inside(source)) continue;
-        RESULT values[OUT_WIDTH];
+        RESULT values[WIDTH];
         load_x(uvec3(0, pixel_index(image, source), at.z), values);
 #if defined(DEPTHWISE)
-        float weights[OUT_WIDTH];
+        float weights[WIDTH];
         load_weights(uvec3(0, tap, at.z), weights);
-        EACH(i, OUT_WIDTH) result[i] += values[i] * weights[i];
+        EACH(i, WIDTH) result[i] += values[i] * weights[i];
 #elif defined(AVERAGE)
-        EACH(i, OUT_WIDTH) result[i] += values[i];
+        EACH(i, WIDTH) result[i] += values[i];
 #else
-        EACH(i, OUT_WIDTH) result[i] = larger(result[i], values[i]);
+        EACH(i, WIDTH) {
+            if (places[i] < 0 || rank(values[i]) > rank(result[i])) places[i] = int(pixel_index(0, source));
+            result[i] = larger(result[i], values[i]);
+        }
 #endif
     }
 #if defined(AVERAGE)
-    EACH(i, OUT_WIDTH) result[i] = divide(result[i], float(TAPS));
+    EACH(i, WIDTH) result[i] = divide(result[i], count);
+#elif defined(store_places_address)
+    store_places(at, places);
 #endif
-    finish(at, result);
 }

@@ -9,12 +9,12 @@ void main() {
     at.x = item;
 
     const uint UNROLL = 4;
-    float result[OUT_WIDTH];
-    EACH(i, OUT_WIDTH) result[i] = 0.0;
+    RESULT result[OUT_WIDTH];
+    EACH(i, OUT_WIDTH) result[i] = RESULT(0);
     for (uint first = 0; first < SPLITS; first += UNROLL) {
-        float sums[UNROLL][OUT_WIDTH];
+        RESULT sums[UNROLL][OUT_WIDTH];
         EACH(s, UNROLL) partial(uvec3(min(first + s, SPLITS - 1) * BATCHES + at.x, at.yz), sums[s]);
-        EACH(s, UNROLL) EACH(i, OUT_WIDTH) result[i] += first + s < SPLITS ? sums[s][i] : 0.0;
+        EACH(s, UNROLL) EACH(i, OUT_WIDTH) result[i] += first + s < SPLITS ? sums[s][i] : RESULT(0);
     }
     finish(at, result);
 }

@@ -64,8 +64,7 @@ uint steps() { return IS_ONE_STEP != 0 ? 1 : (tile.end_k - tile.first_k - 1) / T
 uint k_of(uint step) { return (tile.first_k / TILE_DEPTH + min(step, steps() - 1)) * TILE_DEPTH; }
 
 void main() {
-    if (is_spare()) return;
-    find_tile();
+    if (is_spare() || !find_tile()) return;
     EACH(i, DOWN) EACH(j, ACROSS) sums[i][j] = Sums(0.0);
 #ifdef PRELOADS
     uvec3 at;

@@ -2,7 +2,7 @@
 // the loads for the next step, and `stash` stores them once the current step is done.
 //
 // For matrix units the elements are 16-bit, in lines that run the way the operand's chunks do.
-// For f32 arithmetic they are floats, in one line for each k.
+// For plain arithmetic they are 32-bit, in one line for each k.
 
 #include "gemm/tile.glsl"
 
@@ -55,12 +55,12 @@ void SIDE_stash(uint k) {
     EACH(own, SIDE_OWN_CHUNKS) {
         uvec2 place;
         if (!SIDE_place(own, place)) continue;
-        float v[8];
+        RESULT v[8];
         SIDE_values(SIDE_fetched[own], SIDE_chunk(place, k), v);
-        EACH(i, 8) v[i] = i < SIDE_valid(SIDE_chunk(place, k)) ? v[i] : 0.0;
+        EACH(i, 8) v[i] = i < SIDE_valid(SIDE_chunk(place, k)) ? v[i] : RESULT(0);
         uint first = SIDE_START + place.y * SIDE_LINE_WORDS + place.x / 4;
 #if SIDE_ALONG_DEPTH
-        EACH(i, 8) staged[first + i * SIDE_LINE_WORDS][place.x % 4] = floatBitsToUint(v[i]);
+        EACH(i, 8) staged[first + i * SIDE_LINE_WORDS][place.x % 4] = bits_of(v[i]);
 #else
         staged[first] = as_chunk(v).a;
         staged[first + 1] = as_chunk(v).b;

@@ -1,8 +1,13 @@
 // The loader of an operand that lies in memory, quantised or not.
 //
 // Every loader gives two functions for the chunk of eight elements that starts at (batch, row, k).
-// `fetch` starts its loads, and `values` turns what they brought into floats.
+// `fetch` starts its loads, and `values` turns what they brought into numbers.
 // The start is always in range and a multiple of eight. Whatever overhangs is ignored.
+
+// A kernel may take the chunk from another batch or row.
+#ifndef SIDE_SOURCE
+#define SIDE_SOURCE(at) at
+#endif
 
 #if SIDE_IS_ALIGNED
 // Lines are whole blocks, so the place within a block follows from one coordinate. Saying so lets
@@ -10,6 +15,7 @@
 uint SIDE_within_block(uvec3 at) { return at[SIDE_ALONG] % SIDE_BLOCK; }
 
 Chunk SIDE_fetch(uvec3 at) {
+    at = SIDE_SOURCE(at);
     if (SIDE_BLOCK == 1) return SIDE_FETCH(SIDE_address, SIDE_offset(at));
     uvec3 line = at, along = uvec3(0);
     line[SIDE_ALONG] = 0;
@@ -21,9 +27,9 @@ Chunk SIDE_fetch(uvec3 at) {
 void SIDE_values(Chunk fetched, uvec3 at, out float values[8]) { SIDE_DECODE(fetched, SIDE_within_block(at), values); }
 #else
 Chunk SIDE_fetch(uvec3 at) {
-    float values[8];
-    SIDE(at, values);
+    SIDE_VALUE values[8];
+    SIDE(SIDE_SOURCE(at), values);
     return as_chunk(values);
 }
-void SIDE_values(Chunk fetched, uvec3 at, out float values[8]) { decode_f32(fetched, 0, values); }
+void SIDE_values(Chunk fetched, uvec3 at, out SIDE_VALUE values[8]) { from_chunk(fetched, values); }
 #endif

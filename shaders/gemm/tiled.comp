@@ -1,4 +1,4 @@
-// The GEMM in f32 arithmetic. Each thread sums INNER_ROWS × INNER_COLUMNS results in registers.
+// The GEMM in f32 or i32 arithmetic. Each thread sums INNER_ROWS × INNER_COLUMNS results in registers.
 //
 // Its rows and columns come in fours, spread across the tile, so that neighbouring threads read
 // neighbouring words of shared memory.
@@ -6,15 +6,22 @@
 const uvec2 VECTORS = uvec2(INNER_ROWS, INNER_COLUMNS) / 4;
 const uvec2 GRID = uvec2(a_TILE / INNER_ROWS, b_TILE / INNER_COLUMNS);
 
+#if IS_INTEGER
+#define Four ivec4
+#define as_four ivec4
+#else
+#define Four vec4
+#define as_four uintBitsToFloat
+#endif
+
 void main() {
-    if (is_spare()) return;
-    find_tile();
+    if (is_spare() || !find_tile()) return;
     // Eight threads across, then down: 32 neighbours read 4 words of A and 8 of B between them.
     const uint ACROSS = min(GRID.y, 8);
     uvec2 own = uvec2(thread_index() / ACROSS % GRID.x, thread_index() / (ACROSS * GRID.x) * ACROSS + thread_index() % ACROSS);
 
-    vec4 sums[INNER_ROWS][VECTORS.y];
-    EACH(i, INNER_ROWS) EACH(j, VECTORS.y) sums[i][j] = vec4(0.0);
+    Four sums[INNER_ROWS][VECTORS.y];
+    EACH(i, INNER_ROWS) EACH(j, VECTORS.y) sums[i][j] = Four(0);
 
     a_prefetch(tile.first_k);
     b_prefetch(tile.first_k);
@@ -27,9 +34,9 @@ void main() {
             b_prefetch(k + TILE_DEPTH);
         }
         EACH(step, TILE_DEPTH) {
-            vec4 left[VECTORS.x], right[VECTORS.y];
-            EACH(i, VECTORS.x) left[i] = uintBitsToFloat(staged[a_START + step * a_LINE_WORDS + i * GRID.x + own.x]);
-            EACH(j, VECTORS.y) right[j] = uintBitsToFloat(staged[b_START + step * b_LINE_WORDS + j * GRID.y + own.y]);
+            Four left[VECTORS.x], right[VECTORS.y];
+            EACH(i, VECTORS.x) left[i] = as_four(staged[a_START + step * a_LINE_WORDS + i * GRID.x + own.x]);
+            EACH(j, VECTORS.y) right[j] = as_four(staged[b_START + step * b_LINE_WORDS + j * GRID.y + own.y]);
             EACH(i, INNER_ROWS) EACH(j, VECTORS.y) sums[i][j] += left[i / 4][i % 4] * right[j];
         }
         barrier();
@@ -37,7 +44,7 @@ void main() {
 
     EACH(i, INNER_ROWS) EACH(j, VECTORS.y) {
         uint row = tile.a_first + 4 * (i / 4 * GRID.x + own.x) + i % 4, column = tile.b_first + 4 * (j * GRID.y + own.y);
-        vec4 sum = sums[i][j];
-        if (row < a_ROWS && column < b_ROWS) finish(uvec3(tile.out_batch, row, column), float[](sum.x, sum.y, sum.z, sum.w));
+        Four sum = sums[i][j];
+        if (row < a_ROWS && column < b_ROWS) finish(uvec3(tile.out_batch, row, column), RESULT[](sum.x, sum.y, sum.z, sum.w));
     }
 }

@@ -108,3 +108,5 @@ uint take(inout uint index, Divisor size) {
 
 #include "lib/memory.glsl"
 #include "lib/math.glsl"
+#include "lib/discrete.glsl"
+#include "lib/special.glsl"

@@ -35,6 +35,7 @@ shared uint lane_values[THREADS];
     float name(float value) { WITHIN_SUBGROUP(combine, 1) ACROSS_SUBGROUPS(combine, floatBitsToUint, uintBitsToFloat) return value; } \
     int name(int value) { WITHIN_SUBGROUP(combine, 1) ACROSS_SUBGROUPS(combine, uint, int) return value; }
 ACROSS_LANES(lanes_add, add)
+ACROSS_LANES(lanes_multiply, multiply)
 ACROSS_LANES(lanes_larger, larger)
 ACROSS_LANES(lanes_smaller, smaller)
 

@@ -23,6 +23,10 @@ float to_f16(float x) { return unpack_f16(opaque(pack_f16(x, 0.0))).x; }
 float to_bf16(float x) { return unpack_bf16(pack_bf16(x, 0.0)).x; }
 int to_i32(int x) { return x; }
 int to_i32(float x) { return is_nan(x) ? 0 : x >= 2147483648.0 ? 0x7fffffff : int(clamp(x, -2147483648.0, 2147483520.0)); }
+int to_i16(int x) { return x << 16 >> 16; }
+int to_i16(float x) { return clamp(to_i32(x), -32768, 32767); }
+int to_i8(int x) { return x << 24 >> 24; }
+int to_i8(float x) { return clamp(to_i32(x), -128, 127); }
 int to_u8(int x) { return x & 255; }
 int to_u8(float x) { return clamp(to_i32(x), 0, 255); }
 int to_bool(int x) { return int(x != 0); }
@@ -46,6 +50,9 @@ int smaller(int a, int b) { return min(a, b); }
 COMPARISON(is_equal, ==)
 COMPARISON(is_less, <)
 COMPARISON(is_at_most, <=)
+
+bool is_unequal(float a, float b) { return !is_equal(a, b); }
+bool is_unequal(int a, int b) { return a != b; }
 
 float choose(float condition, float a, float b) { return condition != 0.0 ? a : b; }
 int choose(int condition, int a, int b) { return condition != 0 ? a : b; }
@@ -86,8 +93,6 @@ float power(float a, float b) {
 
 float negate(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000); }
 int negate(int x) { return -x; }
-float round_down(float x) { return floor(x); }
-int round_down(int x) { return x; }
 float relu(float x) { return is_less(x, 0.0) ? 0.0 : x; }
 int relu(int x) { return max(x, 0); }
 float leaky_relu(float x, float slope) { return x < 0.0 ? x * slope : x; }
@@ -159,6 +164,10 @@ vec2 rotation(float x) {
 
 float cosine(float x) { return rotation(x).x; }
 float sine(float x) { return rotation(x).y; }
+
+// Integers that are ordered as the values are, with NaN above all, as in PyTorch.
+int rank(int x) { return x; }
+int rank(float x) { return is_nan(x) ? 0x7fffffff : floatBitsToInt(x) < 0 ? -int(magnitude_bits(x)) : int(magnitude_bits(x)); }
 
 // e^(x - top), where `top` is the largest x of a softmax's row. A row of -inf alone gives zeros.
 float softmax_weight(float x, float top) { return exp2((x - (is_minus_infinity(top) ? 0.0 : top)) * LOG2_E); }

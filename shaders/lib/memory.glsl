@@ -105,48 +105,67 @@ float as_operand(float value) { return value; }
 FOUR_BYTE_TYPE(f32, float, uintBitsToFloat, floatBitsToUint)
 FOUR_BYTE_TYPE(i32, int, int, uint)
 
-#define TWO_BYTE_TYPE(type, unpack, pack) \
-    void load_##type(uint64_t base, uint index, out float v[1]) { v[0] = unpack(half_at(base + 2 * index)).x; } \
-    void load_##type(uint64_t base, uint index, out float v[4]) { \
+ivec2 unpack_i16(uint pair) { return ivec2(pair << 16, pair) >> 16; }
+uint pack_i16(int low, int high) { return uint(low & 0xffff | high << 16); }
+
+#define TWO_BYTE_TYPE(type, scalar, pair, unpack, pack) \
+    void load_##type(uint64_t base, uint index, out scalar v[1]) { v[0] = unpack(half_at(base + 2 * index)).x; } \
+    void load_##type(uint64_t base, uint index, out scalar v[4]) { \
         uvec2 bits = uvec2_at(base + 2 * index); \
-        EACH(i, 2) { vec2 two = unpack(bits[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
+        EACH(i, 2) { pair two = unpack(bits[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
     } \
     Chunk fetch_##type(uint64_t base, uint index) { return Chunk(uvec4_at(base + 2 * index), uvec4(0), uvec4(0)); } \
-    void decode_##type(Chunk fetched, uint index, out float v[8]) { \
-        EACH(i, 4) { vec2 two = unpack(fetched.a[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
+    void decode_##type(Chunk fetched, uint index, out scalar v[8]) { \
+        EACH(i, 4) { pair two = unpack(fetched.a[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
     } \
-    void load_##type(uint64_t base, uint index, out float v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
-    void store_##type(uint64_t base, uint index, float v[1]) { HalfOut(base + 2 * index).value = uint16_t(pack(v[0], 0.0)); } \
-    void store_##type(uint64_t base, uint index, float v[4]) { \
+    void load_##type(uint64_t base, uint index, out scalar v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
+    void store_##type(uint64_t base, uint index, scalar v[1]) { HalfOut(base + 2 * index).value = uint16_t(pack(v[0], scalar(0))); } \
+    void store_##type(uint64_t base, uint index, scalar v[4]) { \
         Uvec2Out(base + 2 * index).value = uvec2(pack(v[0], v[1]), pack(v[2], v[3])); \
     } \
-    void store_##type(uint64_t base, uint index, float v[8]) { \
+    void store_##type(uint64_t base, uint index, scalar v[8]) { \
         Uvec4Out(base + 2 * index).value = uvec4(pack(v[0], v[1]), pack(v[2], v[3]), pack(v[4], v[5]), pack(v[6], v[7])); \
     }
-TWO_BYTE_TYPE(f16, unpack_f16, pack_f16)
-TWO_BYTE_TYPE(bf16, unpack_bf16, pack_bf16)
+TWO_BYTE_TYPE(f16, float, vec2, unpack_f16, pack_f16)
+TWO_BYTE_TYPE(bf16, float, vec2, unpack_bf16, pack_bf16)
+TWO_BYTE_TYPE(i16, int, ivec2, unpack_i16, pack_i16)
 
+int from_u8(uint byte) { return int(byte); }
+int from_i8(uint byte) { return int(byte << 24) >> 24; }
+int from_bool(uint byte) { return int(min(byte, 1)); }
 uint pack_bytes(int a, int b, int c, int d) { return uint(a & 255 | (b & 255) << 8 | (c & 255) << 16 | d << 24); }
 
-#define ONE_BYTE_TYPE(type, most) \
-    void load_##type(uint64_t base, uint index, out int v[1]) { v[0] = int(min(byte_at(base + index), most)); } \
+#define ONE_BYTE_TYPE(type) \
+    void load_##type(uint64_t base, uint index, out int v[1]) { v[0] = from_##type(byte_at(base + index)); } \
     void load_##type(uint64_t base, uint index, out int v[4]) { \
         uint bits = word_at(base + index); \
-        EACH(i, 4) v[i] = int(min(bits >> 8 * i & 255, most)); \
+        EACH(i, 4) v[i] = from_##type(bits >> 8 * i & 255); \
     } \
     void load_##type(uint64_t base, uint index, out int v[8]) { \
         uvec2 bits = uvec2_at(base + index); \
-        EACH(i, 8) v[i] = int(min(bits[i / 4] >> 8 * (i % 4) & 255, most)); \
+        EACH(i, 8) v[i] = from_##type(bits[i / 4] >> 8 * (i % 4) & 255); \
     } \
     void store_##type(uint64_t base, uint index, int v[1]) { ByteOut(base + index).value = uint8_t(uint(v[0])); } \
     void store_##type(uint64_t base, uint index, int v[4]) { WordOut(base + index).value = pack_bytes(v[0], v[1], v[2], v[3]); } \
     void store_##type(uint64_t base, uint index, int v[8]) { \
         Uvec2Out(base + index).value = uvec2(pack_bytes(v[0], v[1], v[2], v[3]), pack_bytes(v[4], v[5], v[6], v[7])); \
     }
-ONE_BYTE_TYPE(u8, 255)
-ONE_BYTE_TYPE(bool, 1)
+ONE_BYTE_TYPE(u8)
+ONE_BYTE_TYPE(i8)
+ONE_BYTE_TYPE(bool)
 
-// Eight values that a loader has worked out itself; decode_f32 gives them back.
-Chunk as_chunk(float v[8]) {
-    return Chunk(floatBitsToUint(vec4(v[0], v[1], v[2], v[3])), floatBitsToUint(vec4(v[4], v[5], v[6], v[7])), uvec4(0));
-}
+uint bits_of(float value) { return floatBitsToUint(value); }
+uint bits_of(int value) { return uint(value); }
+void from_bits(uint bits, out float value) { value = uintBitsToFloat(bits); }
+void from_bits(uint bits, out int value) { value = int(bits); }
+
+// Eight values that a loader has worked out itself, to a chunk and back.
+#define CHUNK_OF(scalar, type) \
+    Chunk as_chunk(scalar v[8]) { \
+        Chunk chunk = ZERO_CHUNK; \
+        EACH(i, 4) { chunk.a[i] = bits_of(v[i]); chunk.b[i] = bits_of(v[i + 4]); } \
+        return chunk; \
+    } \
+    void from_chunk(Chunk chunk, out scalar v[8]) { decode_##type(chunk, 0, v); }
+CHUNK_OF(float, f32)
+CHUNK_OF(int, i32)

@@ -148,6 +148,8 @@ fn write_array(name: &str, tensor: &Tensor, out: &mut impl Write) -> io::Result<
         DType::F32 => "<f4",
         DType::F16 => "<f2",
         DType::I32 => "<i4",
+        DType::I16 => "<i2",
+        DType::I8 => "|i1",
         DType::U8 => "|u1",
         DType::Bool => "|b1",
         DType::BF16 => return write_array(name, &tensor.convert(DType::F32).map_err(io::Error::other)?, out),

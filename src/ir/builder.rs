@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Ir, Node, NodeId, Origin, Rule};
 use crate::error::{Result, Span, invalid};
 use crate::limits;
-use crate::ops::{Arg, Args, Attribute, Definition, FieldKind, Role, Source, TensorType, Work};
+use crate::ops::{self, Arg, Args, Attribute, Definition, FieldKind, Role, Source, TensorType, Work};
 use crate::tensor::{DType, Data, Tensor, checked_len};
 
 /// An op and its fields. A span, where a front end has text, lets an error underline the field at fault.
@@ -16,6 +16,20 @@ pub struct Call {
     pub operands: Vec<(Role, NodeId, Option<Span>)>,
     pub attributes: Vec<(&'static str, Attribute, Option<Span>)>,
     pub dtype: Option<DType>,
+}
+
+impl Call {
+    /// A call of one of the crate's own ops, with no text behind it.
+    pub fn of(op: &str, operands: impl IntoIterator<Item = (Role, NodeId)>) -> Self {
+        let definition = ops::definition(op).expect("the crate names only its own ops");
+        let operands = operands.into_iter().map(|(role, id)| (role, id, None)).collect();
+        Self { definition, operands, attributes: Vec::new(), dtype: None }
+    }
+
+    pub fn with(mut self, name: &'static str, value: Attribute) -> Self {
+        self.attributes.push((name, value, None));
+        self
+    }
 }
 
 pub struct Builder {
@@ -88,8 +102,13 @@ impl Builder {
     }
 
     /// Adds a node, and returns each of its results. Those after the first are named after it, as in `top.indices`.
-    pub fn node(&mut self, name: &str, origin: &Arc<Origin>, call: Call) -> Result<Vec<NodeId>> {
+    pub fn node(&mut self, name: &str, origin: &Arc<Origin>, mut call: Call) -> Result<Vec<NodeId>> {
         let (definition, dtype) = (call.definition, call.dtype);
+        for field in definition.fields.iter().filter(|field| field.kind == FieldKind::RunCount) {
+            if call.operands.iter().all(|operand| operand.0 != field.name) {
+                call.operands.push((field.name, self.run_count(&format!("{name}:{}", field.name), origin)?, None));
+            }
+        }
         let inputs: Vec<(Role, NodeId)> = call.operands.iter().map(|&(role, id, _)| (role, id)).collect();
         let typed = self.args(call).and_then(|args| (definition.rule)(&args)).and_then(|mut typed| {
             typed.results[0].dtype = dtype.unwrap_or(typed.results[0].dtype);
@@ -116,6 +135,17 @@ impl Builder {
             ))?);
         }
         Ok(ids)
+    }
+
+    /// Adds a state that is 0 in the first run, and one more in each of the next.
+    fn run_count(&mut self, name: &str, origin: &Arc<Origin>) -> Result<NodeId> {
+        let count = self.source(name, origin, Source::State, &TensorType { dtype: DType::I32, shape: vec![1] })?;
+        let (zero, one) = (self.number(origin, 0.0)?, self.number(origin, 1.0)?);
+        let next = self.node(&format!("{name}:next"), origin, Call::of("Add", [("a", count), ("b", one)]))?[0];
+        let store =
+            Call::of("Store", [("x", next), ("into", count), ("at", zero)]).with("axis", Attribute::Number(0.0));
+        self.node(&format!("{name}:kept"), origin, store)?;
+        Ok(count)
     }
 
     fn args(&self, Call { definition, operands, attributes, .. }: Call) -> Result<Args> {

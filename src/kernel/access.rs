@@ -248,10 +248,21 @@ impl Kernel {
         self
     }
 
-    /// Declares `void NAME(uvec3 at, SCALAR values[width])`, which writes along `coordinate` up to the end.
-    ///
-    /// `enter` is GLSL that runs first, and may return or add to `offset`.
-    pub fn writer(&mut self, name: &str, access: &Access, coordinate: usize, width: usize, enter: &str) -> &mut Self {
+    /// Declares `void NAME(uvec3 at, SCALAR values[width])`, which writes along the last coordinate up to the end.
+    pub fn writer(&mut self, name: &str, access: &Access, width: usize) -> &mut Self {
+        self.placed_writer(name, access, width, "", "")
+    }
+
+    /// The same with GLSL that may `shift` the whole vector, and that may set an `offset` for each part, `here`.
+    pub(super) fn placed_writer(
+        &mut self,
+        name: &str,
+        access: &Access,
+        width: usize,
+        shift: &str,
+        offset_by: &str,
+    ) -> &mut Self {
+        let coordinate = 2;
         self.indexed(name, access, true);
         let (extent, step, scalar) =
             (access.extent(coordinate), access.width(coordinate, width), Scalar::of(access.dtype()));
@@ -262,11 +273,13 @@ impl Kernel {
         }
         self.function(format!(
             "void {name}(uvec3 at, {scalar} values[{width}]) {{
-    uint offset = 0; {enter}
+    {shift}
     [[unroll]] for (uint i = 0; i < {width}; i += {step}) {{
         uvec3 here = at; here[{coordinate}] += i;
+        if (!({is_inside})) continue;
+        uint offset = 0; {offset_by}
         {scalar} part[{step}]; EACH(j, {step}) part[j] = values[i + j];
-        if ({is_inside}) {name}_STORE({name}_address, offset + {name}_offset(here), part);
+        {name}_STORE({name}_address, offset + {name}_offset(here), part);
     }}\n}}\n"
         ));
         self

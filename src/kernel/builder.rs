@@ -122,6 +122,11 @@ impl Kernel {
         self.functions += glsl.as_ref();
     }
 
+    /// Includes one of [`Program::INCLUDES`] here, for the functions that are generated after it to call.
+    pub(super) fn declare(&mut self, include: Shader) {
+        self.function(format!("#include \"{}\"\n", include.name));
+    }
+
     /// Puts `part` before the shader, with `side` in place of each `SIDE` in it.
     pub fn include(&mut self, part: Shader, side: &'static str) -> &mut Self {
         self.parts.push((part, side));

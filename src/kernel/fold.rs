@@ -1,16 +1,26 @@
 //! Folding each row of a formula into one value.
 
-use super::{Formula, Kernel, Lowering, Scalar, Sink, Space, power_of_two, shader};
+use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
 use crate::error::Result;
 use crate::target::Caps;
+use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fold {
     Sum,
     Mean,
+    Product,
     Max,
     Min,
     ArgMax,
+    ArgMin,
+}
+
+impl Fold {
+    /// Whether it gives the place of a value, and not the value.
+    pub fn finds_place(self) -> bool {
+        matches!(self, Self::ArgMax | Self::ArgMin)
+    }
 }
 
 /// Rows to fold, one for each element of a sink.
@@ -42,24 +52,32 @@ impl Rows<'_> {
     }
 
     pub fn lower(self, cx: &mut Lowering, sink: &Sink) -> Result<()> {
+        self.launch(cx, sink, None)
+    }
+
+    /// If the rows are the winners of an earlier launch, `places` says where each of those lies.
+    fn launch(self, cx: &mut Lowering, sink: &Sink, places: Option<&Operand>) -> Result<()> {
         /// A part with fewer rounds would not repay the dispatch that folds the parts.
-        const FEWEST_ROUNDS: usize = 32;
+        const FEWEST_ROUNDS: usize = 8;
         /// One with more would lose accuracy, and outlast lavapipe's limit on loops.
         const MOST_ROUNDS: usize = 1024;
         let (rows, length, threads) = (sink.output.layout.len(), self.length, cx.caps.usual_threads());
         let width = self.source.main_load(&self.space).map_or(1, |main| main.width(2, self.source.best_width()));
         let lanes = self.lanes(cx.caps, rows, width);
         let rounds = length.div_ceil(lanes * width);
-        let filling_parts = (cx.caps.busy_threads() / (rows * lanes)).min(rounds / FEWEST_ROUNDS);
-        let wanted_parts = if self.fold == Fold::ArgMax { 1 } else { filling_parts.max(rounds.div_ceil(MOST_ROUNDS)) };
+        let is_long = rounds >= 8 * FEWEST_ROUNDS;
+        let filling_parts =
+            if is_long { (cx.caps.busy_threads() / (rows * lanes)).min(rounds / FEWEST_ROUNDS) } else { 1 };
+        let wanted_parts = filling_parts.max(rounds.div_ceil(MOST_ROUNDS));
         let part_length = rounds.div_ceil(wanted_parts.max(1)).max(1) * lanes * width;
         let parts = length.div_ceil(part_length).max(1);
 
         let (combine, identity) = match (self.fold, self.scalar) {
             (Fold::Sum | Fold::Mean, _) => ("add", "RESULT(0)"),
+            (Fold::Product, _) => ("multiply", "RESULT(1)"),
             (Fold::Max, Scalar::Float) => ("larger", "-INFINITY"),
             (Fold::Min, Scalar::Float) => ("smaller", "INFINITY"),
-            (Fold::Max | Fold::ArgMax, _) => ("larger", "int(0x80000000)"),
+            (Fold::Max | Fold::ArgMax | Fold::ArgMin, _) => ("larger", "int(0x80000000)"),
             (Fold::Min, Scalar::Int) => ("smaller", "0x7fffffff"),
         };
         let mut kernel = Kernel::new(shader!("reduce.comp"), "reduce", threads);
@@ -68,7 +86,11 @@ impl Rows<'_> {
             .define("COMBINE", combine)
             .define("LANES_COMBINE", format_args!("lanes_{combine}"))
             .define("IDENTITY", identity);
-        kernel.define("UNROLL", if rounds > 1 { 4 } else { 1 }).flag("IS_ARGMAX", self.fold == Fold::ArgMax);
+        kernel.define("UNROLL", if rounds > 1 { 4 } else { 1 }).flag("FINDS_PLACE", self.fold.finds_place());
+        kernel.flag("FINDS_LEAST", self.fold == Fold::ArgMin);
+        if let Some(places) = places {
+            kernel.define("HAS_PLACES", 1).reader("load_place", &self.space.access(places), Scalar::Int, 2, 1);
+        }
         kernel
             .uint("LENGTH", length)
             .uint("PART_LENGTH", part_length)
@@ -78,17 +100,31 @@ impl Rows<'_> {
         kernel.loop_rounds = part_length / (lanes * width);
         let workgroups = (rows * parts).div_ceil(threads as usize / lanes);
 
+        let result = if self.fold.finds_place() { Scalar::Int } else { self.scalar };
         if parts == 1 {
             if self.fold == Fold::Mean {
                 kernel.float("COUNT", self.count as f64);
             }
-            let result = if self.fold == Fold::ArgMax { Scalar::Int } else { self.scalar };
             kernel.sink(sink, &Space::flat(sink.output.layout.rank()), result, 1);
             return cx.launch(kernel, workgroups);
         }
-        let partial = cx.scratch(self.scalar.dtype(), &[rows, parts])?;
-        kernel.sink(&Sink::plain(partial.clone()), &Space::new([], [1], [0]), self.scalar, 1);
+        let (partial, by_part) = (cx.scratch(result.dtype(), &[rows, parts])?, Space::new([], [1], [0]));
+        kernel.sink(&Sink::plain(partial.clone()), &by_part, result, 1);
+        let of_parts = |fold, source| Rows {
+            fold,
+            scalar: result,
+            source,
+            space: Space::rows(2, 1),
+            length: parts,
+            count: self.count,
+        };
+        if !self.fold.finds_place() {
+            cx.launch(kernel, workgroups)?;
+            return of_parts(self.fold, &Formula::of(partial)).lower(cx, sink);
+        }
+        let ranks = cx.scratch(DType::I32, &[rows, parts])?;
+        kernel.define("STORES_RANKS", 1).writer("store_rank", &by_part.access(&ranks), 1);
         cx.launch(kernel, workgroups)?;
-        Rows { source: &Formula::of(partial), space: Space::new([], [0], [1]), length: parts, ..self }.lower(cx, sink)
+        of_parts(Fold::ArgMax, &Formula::of(ranks)).launch(cx, sink, Some(&partial))
     }
 }

@@ -63,6 +63,8 @@ impl Formula {
         let is_loaded_float = matches!(self.terms[term.0], (Definition::Load(_), Scalar::Float));
         match dtype {
             DType::I32 => self.call("to_i32", from, &[term], to),
+            DType::I16 => self.call("to_i16", from, &[term], to),
+            DType::I8 => self.call("to_i8", from, &[term], to),
             DType::U8 => self.call("to_u8", from, &[term], to),
             DType::Bool => self.call("to_bool", from, &[term], to),
             DType::F32 if rounds && !is_loaded_float => self.apply("to_f32", to, &[term]),

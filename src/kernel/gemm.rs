@@ -23,14 +23,38 @@ pub trait Loader {
     /// The dtype, if a fetch only loads the stored bits.
     fn stored(&self) -> Option<DType>;
 
-    /// Declares `SIDE_fetch` and `SIDE_values`.
-    fn attach(&self, kernel: &mut Kernel, side: &'static str);
+    /// Declares `SIDE_fetch` and `SIDE_values`, which gives numbers of the kind `scalar`.
+    fn attach(&self, kernel: &mut Kernel, side: &'static str, scalar: Scalar);
+}
+
+/// Sends each row of a product's results to a row of the sink that is only known at run time, or nowhere.
+pub trait RowMap {
+    /// Declares `bool place_row(inout uvec3 at)`, and `bool is_idle(uint batch)` for a batch with no row to place.
+    fn attach(&self, kernel: &mut Kernel);
 }
 
 impl Access {
     /// The coordinate along which a chunk of this operand runs.
     fn chunk_coordinate(&self) -> usize {
         if self.is_dense(1) && !self.is_dense(2) { 1 } else { 2 }
+    }
+
+    pub(super) fn stored_along(&self, coordinate: usize) -> Option<DType> {
+        Some(self.dtype()).filter(|dtype| !dtype.is_integer() && self.is_aligned(coordinate, 8))
+    }
+
+    pub(super) fn attach_along(&self, kernel: &mut Kernel, side: &'static str, scalar: Scalar, coordinate: usize) {
+        let (is_aligned, dtype) = (self.stored_along(coordinate).is_some(), self.dtype());
+        if is_aligned {
+            kernel.indexed(side, self, false);
+        } else {
+            kernel.reader(side, self, scalar, coordinate, 8);
+        }
+        kernel
+            .define(&format!("{side}_BLOCK"), dtype.block_len())
+            .define(&format!("{side}_BLOCK_BYTES"), dtype.block_bytes());
+        kernel.define(&format!("{side}_ALONG"), coordinate).define(&format!("{side}_VALUE"), scalar);
+        kernel.flag(&format!("{side}_IS_ALIGNED"), is_aligned).include(shader!("gemm/strided.glsl"), side);
     }
 }
 
@@ -44,20 +68,11 @@ impl Loader for Access {
     }
 
     fn stored(&self) -> Option<DType> {
-        Some(self.dtype()).filter(|dtype| !dtype.is_integer() && self.is_aligned(self.chunk_coordinate(), 8))
+        self.stored_along(self.chunk_coordinate())
     }
 
-    fn attach(&self, kernel: &mut Kernel, side: &'static str) {
-        let is_aligned = self.stored().is_some();
-        match is_aligned {
-            true => kernel.indexed(side, self, false),
-            false => kernel.reader(side, self, Scalar::Float, self.chunk_coordinate(), 8),
-        };
-        kernel
-            .define(&format!("{side}_BLOCK"), self.dtype().block_len())
-            .define(&format!("{side}_BLOCK_BYTES"), self.dtype().bytes(self.dtype().block_len()))
-            .define(&format!("{side}_ALONG"), self.chunk_coordinate());
-        kernel.flag(&format!("{side}_IS_ALIGNED"), is_aligned).include(shader!("gemm/strided.glsl"), side);
+    fn attach(&self, kernel: &mut Kernel, side: &'static str, scalar: Scalar) {
+        self.attach_along(kernel, side, scalar, self.chunk_coordinate());
     }
 }
 
@@ -70,11 +85,16 @@ fn pitch(loader: &dyn Loader, arithmetic: Arithmetic) -> Option<usize> {
     access.stride(along).and(access.stride(across)).filter(|&pitch| pitch > 0 && access.is_aligned(along, 8))
 }
 
-/// Where a product's results start in its sink, if it is one part of a larger one.
+/// Where a product's results go in its sink.
 #[derive(Clone, Copy)]
-pub struct Corner {
-    pub row: usize,
-    pub column: usize,
+pub enum Destination<'a> {
+    Whole,
+    /// It is one part of a larger product, which starts here.
+    Corner {
+        row: usize,
+        column: usize,
+    },
+    Mapped(&'a dyn RowMap),
 }
 
 #[derive(Clone)]
@@ -87,7 +107,7 @@ pub struct Gemm<'a> {
     pub arithmetic: Arithmetic,
     pub sink: &'a Sink,
     pub space: Space,
-    pub corner: Option<Corner>,
+    pub destination: Destination<'a>,
 }
 
 impl Gemm<'_> {
@@ -95,11 +115,13 @@ impl Gemm<'_> {
     /// along the rows.
     fn oriented(self) -> Self {
         let output = self.sink.access(&self.space);
-        if !output.is_dense(1) || output.is_dense(2) {
-            return self;
-        }
-        let corner = self.corner.map(|Corner { row, column }| Corner { row: column, column: row });
-        Self { size: self.size.transposed(), a: self.b, b: self.a, space: self.space.transposed(), corner, ..self }
+        let destination = match self.destination {
+            _ if !output.is_dense(1) || output.is_dense(2) => return self,
+            Destination::Mapped(_) => return self,
+            Destination::Whole => Destination::Whole,
+            Destination::Corner { row, column } => Destination::Corner { row: column, column: row },
+        };
+        Self { size: self.size.transposed(), a: self.b, b: self.a, space: self.space.transposed(), destination, ..self }
     }
 
     pub fn problem(&self) -> GemmProblem {
@@ -131,19 +153,22 @@ impl Gemm<'_> {
         if tile.tier == Tier::Fragments {
             kernel.flag("IS_ONE_STEP", split_depth == depth);
         }
+        if let Destination::Mapped(map) = self.destination {
+            map.attach(kernel.define("HAS_IDLE_BATCHES", 1));
+        }
         self.attach_operands(&mut kernel, &tile, problem);
         kernel.shared_bytes = tile.shared_bytes(cx.caps, problem);
         kernel.loop_rounds = 4 * split_depth / depth;
         kernel.flops = self.size.flops();
 
         if splits == 1 {
-            self.attach_results(&mut kernel, &tile, self.sink, &self.space, self.corner);
+            self.attach_results(&mut kernel, &tile, self.sink, &self.space, self.destination);
             return cx.launch(kernel, batches * tiles);
         }
-        let partial = cx.scratch(DType::F32, &[splits * batches, m, n])?;
-        self.attach_results(&mut kernel, &tile, &Sink::plain(partial.clone()), &Space::by_axis(), None);
+        let partial = cx.scratch(self.arithmetic.scalar().dtype(), &[splits * batches, m, n])?;
+        self.attach_results(&mut kernel, &tile, &Sink::plain(partial.clone()), &Space::by_axis(), Destination::Whole);
         cx.launch(kernel, splits * batches * tiles)?;
-        combine(cx, &partial, self.sink, &self.space, self.corner, splits)
+        combine(cx, &partial, self.sink, &self.space, self.destination, splits)
     }
 
     /// The kernel of `tile`'s tier.
@@ -163,7 +188,7 @@ impl Gemm<'_> {
                 kernel.use_matrices(MatrixScope::Workgroup, kind).define("UNROLL", UNROLL)
             }
             (_, Some(kind)) => kernel.use_subgroup_matrices(caps, kind),
-            (_, None) => &mut kernel,
+            (_, None) => kernel.flag("IS_INTEGER", self.arithmetic == Arithmetic::I32),
         };
         if let Tier::Registers { m, n } | Tier::Subgroup { m, n } = tile.tier {
             kernel.define("INNER_ROWS", m).define("INNER_COLUMNS", n);
@@ -181,7 +206,7 @@ impl Gemm<'_> {
             ("b", self.b, self.size.n, tile.n, a_words..a_words + b_words),
         ] {
             let (name, stored) = (|suffix: &str| format!("{side}_{suffix}"), loader.stored());
-            loader.attach(kernel, side);
+            loader.attach(kernel, side, self.arithmetic.scalar());
             kernel.uint(&name("ROWS"), rows).define(&name("TILE"), tile_rows);
             kernel.flag(&name("ALONG_DEPTH"), loader.is_along_depth()).flag(&name("IS_STAGED"), !words.is_empty());
             kernel.flag(&name("IS_RAW"), stored.is_some() && stored == operand_dtype);
@@ -194,7 +219,7 @@ impl Gemm<'_> {
         }
     }
 
-    fn attach_results(&self, kernel: &mut Kernel, tile: &Tile, sink: &Sink, space: &Space, corner: Option<Corner>) {
+    fn attach_results(&self, kernel: &mut Kernel, tile: &Tile, sink: &Sink, space: &Space, destination: Destination) {
         /// A product no deeper than this is over in a moment, so it starts loading its epilogue's operand before all else.
         const SHALLOW: usize = 512;
         /// A subgroup with more sums has no registers left for that.
@@ -206,33 +231,37 @@ impl Gemm<'_> {
             Tier::Workgroup { .. } => (1, None),
         };
         let can_preload = self.size.k <= SHALLOW && subgroup_sums.is_some_and(|sums| sums <= MOST_SUMS);
-        match sink.streamed_operand(space).filter(|_| can_preload && width == 8 && corner.is_none()) {
-            None => attach_sink(kernel, sink, space, corner, width),
-            preloaded => kernel.define("PRELOADS", 1).sink_from(sink, space, Scalar::Float, width, "", preloaded),
-        };
+        let (scalar, is_whole) = (self.arithmetic.scalar(), matches!(destination, Destination::Whole));
+        match sink.streamed_operand(space).filter(|_| can_preload && width == 8 && is_whole) {
+            None => attach_sink(kernel, sink, space, destination, scalar, width),
+            preloaded => _ = kernel.define("PRELOADS", 1).sink_from(sink, space, scalar, width, "", preloaded),
+        }
         if let (Tier::Workgroup { .. }, Some(kind)) = (tile.tier, self.arithmetic.matrix_type()) {
-            kernel.matrix_sink(sink, space, kind);
+            kernel.matrix_sink(sink, space, kind, !matches!(destination, Destination::Mapped(_)));
         }
     }
 }
 
-fn attach_sink<'a>(
-    kernel: &'a mut Kernel,
+fn attach_sink(
+    kernel: &mut Kernel,
     sink: &Sink,
     space: &Space,
-    corner: Option<Corner>,
+    destination: Destination,
+    scalar: Scalar,
     width: usize,
-) -> &'a mut Kernel {
-    match corner {
-        Some(Corner { row, column }) => {
+) {
+    let shift = match destination {
+        Destination::Whole => "",
+        Destination::Corner { row, column } => {
             kernel
                 .uint("FIRST_ROW", row)
                 .uint("FIRST_COLUMN", column)
                 .define("ORIGIN", "uvec3(0, FIRST_ROW, FIRST_COLUMN)");
-            kernel.sink_from(sink, space, Scalar::Float, width, "at += ORIGIN;", None)
+            "at += ORIGIN;"
         }
-        None => kernel.sink(sink, space, Scalar::Float, width),
-    }
+        Destination::Mapped(_) => "if (!place_row(at)) return;",
+    };
+    kernel.sink_from(sink, space, scalar, width, shift, None);
 }
 
 /// Adds up the `splits` partial sums of each result, in a fixed order, and finishes it.
@@ -241,15 +270,18 @@ pub(super) fn combine(
     partial: &Operand,
     sink: &Sink,
     space: &Space,
-    corner: Option<Corner>,
+    destination: Destination,
     splits: usize,
 ) -> Result<()> {
     const WIDTH: usize = 4;
-    let partial = Space::by_axis().access(partial);
+    let (partial, scalar) = (Space::by_axis().access(partial), Scalar::of(partial.dtype));
     let (batches, rows, chunks) = (partial.extent(0) / splits, partial.extent(1), partial.extent(2).div_ceil(WIDTH));
     let mut kernel = Kernel::new(shader!("gemm/combine.comp"), "combine", 128);
-    kernel.reader("partial", &partial, Scalar::Float, 2, WIDTH).uint("SPLITS", splits).uint("BATCHES", batches);
+    kernel.reader("partial", &partial, scalar, 2, WIDTH).uint("SPLITS", splits).uint("BATCHES", batches);
     kernel.divisor("ROWS", rows).divisor("CHUNKS", chunks).loop_rounds = splits;
-    attach_sink(&mut kernel, sink, space, corner, WIDTH);
+    if let Destination::Mapped(map) = destination {
+        map.attach(&mut kernel);
+    }
+    attach_sink(&mut kernel, sink, space, destination, scalar, WIDTH);
     cx.launch_threads(kernel, batches * rows * chunks)
 }

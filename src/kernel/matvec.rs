@@ -4,9 +4,9 @@
 
 use std::fmt;
 
-use super::gemm::{Loader, combine};
+use super::gemm::{Destination, Loader, combine};
 use super::tiles::ProductSize;
-use super::{Access, Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
+use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
 use crate::error::Result;
 use crate::target::Caps;
 use crate::tensor::DType;
@@ -52,7 +52,7 @@ pub struct MatvecLaunch {
 
 impl MatvecProblem {
     /// The product of `a` and `b` as a matvec, if that suits its size.
-    pub fn new(size: ProductSize, a: &Access, b: &Access) -> Option<Self> {
+    pub fn new(size: ProductSize, a: &dyn Loader, b: &dyn Loader) -> Option<Self> {
         let is_small = size.results().saturating_mul(size.k) <= SMALL_PRODUCT;
         let (vectors, size, matrix) = if size.m <= MOST_ROWS || (is_small && size.n > MOST_ROWS) {
             (Side::Left, size, b)
@@ -161,7 +161,7 @@ pub struct Matvec<'a> {
     /// The type that the graph gives the vectors.
     pub vector_dtype: DType,
     pub norm: Option<&'a FusedNorm>,
-    pub matrix: &'a Access,
+    pub matrix: &'a dyn Loader,
     pub sink: &'a Sink,
     pub space: Space,
 }
@@ -182,7 +182,7 @@ impl Matvec<'_> {
         kernel.divisor("COLUMN_GROUPS", n.div_ceil(columns));
         kernel.flag("HAS_CHUNK_TAIL", !k.is_multiple_of(step)).flag("HAS_NORM", self.norm.is_some());
         kernel.formula("load_vector", self.vectors, self.vector_space, Scalar::Float, 2, step);
-        self.matrix.attach(&mut kernel, "matrix");
+        self.matrix.attach(&mut kernel, "matrix", Scalar::Float);
         if let Some(FusedNorm { weight, eps }) = self.norm {
             kernel.float("EPS", *eps).flag("HAS_NORM_WEIGHT", weight.is_some());
             if let Some(weight) = weight {
@@ -200,7 +200,7 @@ impl Matvec<'_> {
         let partial = cx.scratch(DType::F32, &[splits * batches, m, n])?;
         kernel.sink(&Sink::plain(partial.clone()), &Space::by_axis(), Scalar::Float, 1);
         cx.launch(kernel, workgroups)?;
-        combine(cx, &partial, self.sink, &self.space, None, splits)
+        combine(cx, &partial, self.sink, &self.space, Destination::Whole, splits)
     }
 }
 

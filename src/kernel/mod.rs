@@ -7,6 +7,7 @@ mod access;
 pub mod attention;
 mod builder;
 mod choice;
+pub mod experts;
 pub mod fold;
 mod formula;
 pub mod gemm;
@@ -14,6 +15,7 @@ pub mod map;
 pub mod matvec;
 mod program;
 mod sink;
+pub mod sort;
 pub mod tiles;
 
 use std::ops::Range;

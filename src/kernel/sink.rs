@@ -2,9 +2,9 @@
 
 use super::{Access, BufferId, Formula, Kernel, Lowering, Operand, Scalar, Space};
 use crate::target::MatrixType;
-use crate::tensor::DType;
+use crate::tensor::{DType, Layout};
 
-/// An `at` that is only known at run time.
+/// An `at` that is only known at run time: one for all, or one for each place along the first axis.
 #[derive(Clone, Debug)]
 pub struct Position {
     tensor: Operand,
@@ -83,12 +83,12 @@ impl Kernel {
         let out = Scalar::of(sink.output.dtype);
         self.define("RESULT", result).define("OUT", out).define("OUT_WIDTH", width);
         let body = self.formula_body("epilogue", &sink.formula, space, out, (2, width), preloaded);
-        let mut enter = shift.to_owned();
+        let mut offset_by = "";
         if let Some(Window { position, stride }) = &sink.window {
-            self.position("window", position).uint("window_stride", *stride);
-            enter += "if (!window(offset)) return; offset *= window_stride;";
+            self.position("window", position, sink.output.shape(), space).uint("window_stride", *stride);
+            offset_by = "if (!window(here, offset)) continue; offset *= window_stride;";
         }
-        self.writer("store", &sink.access(space), 2, width, &enter);
+        self.placed_writer("store", &sink.access(space), width, shift, offset_by);
         if let (Some(Window { position, stride }), Some(written)) = (&sink.window, self.writes.last_mut()) {
             written.bytes.end += sink.output.dtype.bytes(position.last * stride);
         }
@@ -105,24 +105,30 @@ impl Kernel {
         self
     }
 
-    /// Declares `bool NAME(out uint at)`, which fails the run and gives false if `at` is out of range.
-    pub fn position(&mut self, name: &str, position: &Position) -> &mut Self {
-        self.address(name, &position.tensor, false).uint(&format!("{name}_last"), position.last);
+    /// Declares `bool NAME(uvec3 at, out uint position)`, for the element `at` of a tensor of `shape`.
+    /// It fails the run and gives false if the position is out of range.
+    pub fn position(&mut self, name: &str, position: &Position, shape: &[usize], space: &Space) -> &mut Self {
+        let spread = |own: &Layout| match own.len() {
+            1 => Layout { offset: own.offset, ..Layout::row_major(&[]) }.broadcast(shape),
+            _ => own.along(0, shape),
+        };
+        self.indexed(name, &space.access(&position.tensor.viewed(spread)), false)
+            .uint(&format!("{name}_last"), position.last);
         self.status(&format!("{name}_status"), position.status).function(format!(
-            "bool {name}(out uint at) {{
-    at = word_at({name}_address);
-    if (at > {name}_last) report({name}_status);
-    return at <= {name}_last;\n}}\n"
+            "bool {name}(uvec3 at, out uint position) {{
+    position = word_at({name}_address + 4 * {name}_offset(at));
+    if (position > {name}_last) report({name}_status);
+    return position <= {name}_last;\n}}\n"
         ));
         self
     }
 
     /// Prepares lib/workgroup_matrix.glsl to finish a matrix of results. The sink's width must be 1.
-    pub fn matrix_sink(&mut self, sink: &Sink, space: &Space, kind: MatrixType) -> &mut Self {
+    pub fn matrix_sink(&mut self, sink: &Sink, space: &Space, kind: MatrixType, keeps_rows: bool) -> &mut Self {
         let access = sink.access(space);
         let has_type = sink.output.dtype == DType::F32 || sink.output.dtype == kind.dtype();
         let is_matrix = has_type && access.stride(2) == Some(1) && access.is_aligned(2, 8) && sink.window.is_none();
-        let pitch = access.stride(1).filter(|_| is_matrix);
+        let pitch = access.stride(1).filter(|_| is_matrix && keeps_rows);
         self.flag("OUT_IS_MATRIX", pitch.is_some()).flag("OUT_IS_F32", sink.output.dtype == DType::F32);
         self.uint("OUT_PITCH", pitch.unwrap_or(0).max(access.extent(2).next_multiple_of(8)))
     }

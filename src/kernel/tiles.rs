@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use super::Scalar;
 use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
 
@@ -35,6 +36,7 @@ impl ProductSize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Arithmetic {
     F32,
+    I32,
     Matrices(MatrixType),
 }
 
@@ -47,6 +49,11 @@ impl Arithmetic {
             TILES.iter().any(|tile| tile.fits(caps, &GemmProblem { size, arithmetic, a: reading, b: reading }))
         };
         MatrixType::of(dtype).map(Self::Matrices).filter(has_tile).unwrap_or(Self::F32)
+    }
+
+    /// The type of its sums.
+    pub fn scalar(self) -> Scalar {
+        if self == Self::I32 { Scalar::Int } else { Scalar::Float }
     }
 
     pub fn matrix_type(self) -> Option<MatrixType> {
@@ -286,6 +293,7 @@ impl fmt::Display for GemmProblem {
         let ProductSize { batches, m, n, k } = self.size;
         let units = match self.arithmetic {
             Arithmetic::F32 => "F32",
+            Arithmetic::I32 => "I32",
             Arithmetic::Matrices(kind) => kind.dtype().name(),
         };
         write!(f, "product {batches}x{m}x{n}x{k} in {units} of {} by {}", self.a, self.b)

@@ -102,6 +102,14 @@ impl Args {
         }
     }
 
+    /// A required operand, which must hold integers.
+    pub fn integers_in(&self, role: Role) -> Result<&Arg> {
+        match self.get(role) {
+            arg if arg.is_integer() => Ok(arg),
+            arg => Err(self.error(role, format_args!("must be I32 or another integer type, and is {}", arg.dtype))),
+        }
+    }
+
     /// The sizes of an operand that must have the `N` axes that `names` describes.
     pub fn sizes<const N: usize>(&self, role: Role, names: &str) -> Result<[usize; N]> {
         let shape = &self.get(role).shape;
@@ -156,15 +164,22 @@ impl Args {
         self.number(name)?.map(|value| self.whole(name, value)).transpose()
     }
 
-    /// A list of whole numbers. One number counts as a list of one.
+    pub fn flag_or(&self, name: &'static str, default: bool) -> Result<bool> {
+        if self.attribute(name).is_some() { self.flag(name) } else { Ok(default) }
+    }
+
+    /// A list of numbers. One number counts as a list of one.
+    pub fn numbers(&self, name: &'static str) -> Result<Option<Vec<f64>>> {
+        match self.attribute(name) {
+            None => Ok(None),
+            Some(Attribute::Number(number)) => Ok(Some(vec![*number])),
+            Some(Attribute::List(numbers)) => Ok(Some(numbers.clone())),
+            Some(_) => Err(self.error(name, "must be a list of numbers")),
+        }
+    }
+
     pub fn integers(&self, name: &'static str) -> Result<Option<Vec<i64>>> {
-        let values = match self.attribute(name) {
-            None => return Ok(None),
-            Some(Attribute::Number(number)) => std::slice::from_ref(number),
-            Some(Attribute::List(numbers)) => numbers,
-            Some(_) => return Err(self.error(name, "must be a list of numbers")),
-        };
-        values.iter().map(|&value| self.whole(name, value)).collect::<Result<_>>().map(Some)
+        self.numbers(name)?.map(|values| values.into_iter().map(|value| self.whole(name, value)).collect()).transpose()
     }
 
     pub fn at_least(&self, name: &'static str, value: i64, least: usize) -> Result<usize> {
@@ -206,8 +221,9 @@ impl Args {
         Ok(Some(axes))
     }
 
-    /// The operand `at`, where `count` places must fit from it on within `room`. It is 0 for a tensor.
-    pub fn position(&self, count: usize, room: usize) -> Result<usize> {
+    /// The operand `at`, where `count` places must fit from it on within `room`. It is 0 for a tensor,
+    /// which may have a position for each of the `sequences`.
+    pub fn position(&self, count: usize, room: usize, sequences: usize) -> Result<usize> {
         let Some(at) = self.optional("at") else { return Ok(0) };
         let last = room
             .checked_sub(count)
@@ -219,7 +235,13 @@ impl Args {
                 }
                 at => Ok(at),
             },
-            None if at.dtype == DType::I32 && at.shape.iter().all(|&size| size == 1) => Ok(0),
+            None if at.dtype == DType::I32 && (at.shape == [sequences] || at.shape.iter().all(|&size| size == 1)) => {
+                Ok(0)
+            }
+            None if sequences != 1 => {
+                Err(self
+                    .error("at", format_args!("must be a number, or an I32 tensor of one element or of [{sequences}]")))
+            }
             None => Err(self.error("at", "must be a number or an I32 tensor of one element")),
         }
     }

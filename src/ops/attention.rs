@@ -11,6 +11,9 @@ pub struct Attention {
     pub is_causal: bool,
     /// 0 where the node has a tensor for it.
     pub at: usize,
+    /// How many keys a query sees, its own included.
+    pub window: Option<usize>,
+    pub soft_cap: Option<f64>,
 }
 
 const FIELDS: &[Field] = &[
@@ -21,6 +24,8 @@ const FIELDS: &[Field] = &[
     optional(tensor_or_number("at")),
     attribute("scale"),
     attribute("causal"),
+    attribute("window"),
+    attribute("soft_cap"),
     DTYPE,
 ];
 
@@ -50,8 +55,23 @@ fn attention(args: &Args) -> Result<Typed> {
     if args.optional("at").is_some() && !is_causal {
         return Err(args.error("at", "needs `causal: true`"));
     }
-    let (scale, at) = (args.number("scale")?.unwrap_or(1.0 / (depth as f64).sqrt()), args.position(queries, keys)?);
-    typed(Attention { scale, is_causal, at }, args.get("q").float_dtype(), [batch, heads, queries, value_depth])
+    // 0 stands for none, so that a param can turn these off.
+    let window = args.count("window", 0)?.filter(|&window| window > 0);
+    if window.is_some() && !is_causal {
+        return Err(args.error("window", "needs `causal: true`"));
+    }
+    let (window, soft_cap) =
+        (window.filter(|&window| window < keys), args.number("soft_cap")?.filter(|&cap| cap != 0.0));
+    if soft_cap.is_some_and(|cap| !(1e-6..=1e30).contains(&cap)) {
+        return Err(args.error("soft_cap", "must be from 1e-6 to 1e30, or 0 for none"));
+    }
+    let (scale, at) =
+        (args.number("scale")?.unwrap_or(1.0 / (depth as f64).sqrt()), args.position(queries, keys, batch)?);
+    typed(
+        Attention { scale, is_causal, at, window, soft_cap },
+        args.get("q").float_dtype(),
+        [batch, heads, queries, value_depth],
+    )
 }
 
 fn cases(cases: &mut Cases) {
@@ -66,6 +86,9 @@ fn cases(cases: &mut Cases) {
     let decoding =
         [small("q", &[1, 2, 1, 20]), small("k", &[1, 1, 1500, 20]), sample("v", &[1, 1, 1500, 5]), at(1499.0)];
     cases.sweep("causal: true", FLOATS, &decoding);
+    cases.dense("causal: true, window: 300", &[DType::F32], &decoding);
+    cases.dense("causal: true, window: 9", FLOATS, &with(sample("at", &[2]).indices(81)));
+    cases.dense("soft_cap: 0.5", FLOATS, &qkv);
 }
 
 fn heads(task: &Task) -> Heads {
@@ -105,7 +128,8 @@ impl Operation for Attention {
             None => QueryStart::Fixed(self.at),
         };
         let mask = task.optional("mask").map(|mask| mask.broadcast(&[&task.shape[..3], &[keys]].concat()));
-        let Self { scale, is_causal, .. } = *self;
-        AttentionKernel { heads: heads(task), mask, scale, is_causal, start, sink: &task.sink }.lower(cx, variant)
+        let Self { scale, is_causal, window, soft_cap, .. } = *self;
+        AttentionKernel { heads: heads(task), mask, scale, soft_cap, is_causal, window, start, sink: &task.sink }
+            .lower(cx, variant)
     }
 }

@@ -26,12 +26,22 @@ pub fn typed(work: impl Into<Work>, dtype: DType, shape: impl Into<Vec<usize>>) 
     Ok(Typed { work: work.into(), results: vec![TensorType { dtype, shape: shape.into() }] })
 }
 
+impl Typed {
+    /// The same node with one more result.
+    pub fn and(mut self, dtype: DType, shape: impl Into<Vec<usize>>) -> Self {
+        self.results.push(TensorType { dtype, shape: shape.into() });
+        self
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FieldKind {
     Tensor,
     TensorOrNumber,
     /// A list of tensors, which all have this role.
     Tensors,
+    /// A tensor which, if it is left out, is a state of the node's own that counts the runs.
+    RunCount,
     Attribute,
     /// The type to which the first result is converted.
     ResultType,
@@ -63,7 +73,7 @@ pub const fn attribute(name: &'static str) -> Field {
     Field { name, kind: FieldKind::Attribute, is_required: false }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Definition {
     pub name: &'static str,
     /// Operands come first, and the main one before the others.
@@ -84,7 +94,23 @@ pub const fn op(
     Definition { name, fields, results: &[], rule, cases }
 }
 
+/// The `N` definitions of `lists`, for a family that is spread over several files.
+pub const fn joined<const N: usize>(lists: &[&[Definition]]) -> [Definition; N] {
+    let (mut all, mut list, mut start) = ([lists[0][0]; N], 0, 0);
+    while list < lists.len() {
+        all.split_at_mut(start).1.split_at_mut(lists[list].len()).0.copy_from_slice(lists[list]);
+        start += lists[list].len();
+        list += 1;
+    }
+    all
+}
+
 impl Definition {
+    /// The same op with several results, which have these names.
+    pub const fn giving(self, results: &'static [&'static str]) -> Self {
+        Self { results, ..self }
+    }
+
     pub fn field(&self, name: &str) -> Option<&'static Field> {
         self.fields.iter().find(|field| field.name == name)
     }

@@ -4,7 +4,7 @@ use super::args::common_dtype;
 use super::prelude::*;
 use crate::kernel::Access;
 use crate::kernel::fold::{Fold, Rows};
-use crate::kernel::gemm::Gemm;
+use crate::kernel::gemm::{Destination, Gemm};
 use crate::kernel::matvec::{Matvec, MatvecProblem, Side};
 use crate::kernel::tiles::{Arithmetic, ProductSize};
 use crate::tensor::{Layout, broadcast_shapes};
@@ -66,6 +66,11 @@ fn matmul_cases(cases: &mut Cases) {
     for &dtype in PLAIN {
         cases.dense("", PLAIN, &[sample("a", &[70, 130]).of(dtype), sample("b", &[130, 67])]);
     }
+    cases.sweep(
+        "",
+        &[DType::I8],
+        &[sample("a", &[40, 2056]).of(DType::U8).between(0.0, 256.0), sample("b", &[2056, 36]).between(-128.0, 128.0)],
+    );
     cases.sweep("", FLOATS, &[sample("a", &[1, 2056]), sample("b", &[2056, 72])]);
     cases.sweep("", FLOATS, &[sample("a", &[75, 257]), sample("b", &[257])]);
     // Large and shallow enough for the tiles that take one step.
@@ -98,6 +103,11 @@ struct Arranged {
 }
 
 impl Product {
+    /// `x` · `w`ᵀ in floats, for an op that has one within it.
+    pub(super) fn linear(rank: usize) -> Self {
+        Self { kind: ProductKind::Linear, scalar: Scalar::Float, rank, has_quantised_weights: false }
+    }
+
     fn arrange(&self, task: &Task) -> Arranged {
         let (a, b, rank) = (&task.inputs[0].1, &task.inputs[1].1, self.rank);
         let (a_rank, b_rank) = (a.layout.rank(), b.layout.rank());
@@ -131,14 +141,28 @@ impl Product {
         // Matrix units take both operands only where that loses nothing that the format forbids.
         let agrees =
             a.access.dtype() == b.access.dtype() || (self.kind == ProductKind::Linear && self.has_quantised_weights);
-        let arithmetic = if agrees { Arithmetic::best_for(caps, a.access.dtype()) } else { Arithmetic::F32 };
+        let arithmetic = match self.scalar {
+            Scalar::Int => Arithmetic::I32,
+            Scalar::Float if agrees => Arithmetic::best_for(caps, a.access.dtype()),
+            Scalar::Float => Arithmetic::F32,
+        };
         let (sink, space) = (&task.sink, result.clone());
-        Gemm { name: "matmul", size: *size, a: &a.access, b: &b.access, arithmetic, sink, space, corner: None }
+        Gemm {
+            name: "matmul",
+            size: *size,
+            a: &a.access,
+            b: &b.access,
+            arithmetic,
+            sink,
+            space,
+            destination: Destination::Whole,
+        }
     }
 
-    /// Whether it is lowered as a sum over broadcast operands: exact for integers, and zero for an empty depth.
+    /// Whether it is lowered as a sum over broadcast operands: for an empty depth, and for integers too thin for tiles.
     fn is_sum(&self, size: ProductSize) -> bool {
-        size.k == 0 || self.scalar == Scalar::Int
+        const FEW_ROWS: usize = 4;
+        size.k == 0 || (self.scalar == Scalar::Int && size.m.min(size.n) <= FEW_ROWS)
     }
 
     fn lower_as_sum(&self, cx: &mut Lowering, task: &Task, Arranged { a, b, result, size }: &Arranged) -> Result<()> {
@@ -188,7 +212,7 @@ impl Operation for Product {
     fn problem(&self, task: &Task, caps: &Caps) -> Option<Problem> {
         let arranged = self.arrange(task);
         let Arranged { a, b, size, .. } = &arranged;
-        let matvec = || MatvecProblem::new(*size, &a.access, &b.access);
+        let matvec = || MatvecProblem::new(*size, &a.access, &b.access).filter(|_| self.scalar == Scalar::Float);
         (!self.is_sum(*size)).then(|| Problem::Product(self.gemm(caps, task, &arranged).problem(), matvec()))
     }
 

@@ -2,24 +2,34 @@
 
 mod args;
 pub mod attention;
+mod by_channel;
 pub mod cases;
 pub mod concat;
 mod contract;
 pub mod conv;
 mod definition;
 pub mod elementwise;
+pub mod experts;
 pub mod gather;
+pub mod grid_sample;
+pub mod indexing;
 pub mod matmul;
 pub mod norm;
 pub mod pad;
 pub mod pool;
 mod prelude;
 mod preparation;
+pub mod random;
+pub mod recurrent;
 pub mod reduce;
 pub mod resize;
+pub mod roi_align;
 pub mod rope;
 pub mod scan;
+pub mod scatter;
+pub mod sort;
 pub mod store;
+pub mod suppress;
 mod task;
 pub mod view;
 pub mod window;
@@ -73,14 +83,22 @@ registry! {
     Concat(concat),
     Pad(pad),
     Gather(gather),
+    Scatter(scatter),
     Store(store),
+    Sort(sort),
+    Suppress(suppress),
     Reduce(reduce),
     Scan(scan),
     Norm(norm),
     Product(matmul),
+    Experts(experts),
+    Recurrent(recurrent),
     Conv(conv),
     Pool(pool),
     Resize(resize),
+    GridSample(grid_sample),
+    RoiAlign(roi_align),
+    Random(random),
     Rope(rope),
     Attention(attention),
 }

@@ -1,4 +1,4 @@
-//! `Softmax`, `LayerNorm`, `RmsNorm` and `GroupNorm`. A norm's `w` and `bias` are part of its epilogue.
+//! `Softmax`, `LogSoftmax`, `LayerNorm`, `RmsNorm` and `GroupNorm`. A norm's `w` and `bias` are part of its epilogue.
 
 use super::prelude::*;
 use crate::kernel::power_of_two;
@@ -6,6 +6,7 @@ use crate::kernel::power_of_two;
 #[derive(Clone, Copy, Debug)]
 pub enum Norm {
     Softmax { axis: usize },
+    LogSoftmax { axis: usize },
     Layer { axis: usize, eps: f64 },
     Rms { axis: usize, eps: f64 },
     Group { groups: usize, eps: f64 },
@@ -21,6 +22,10 @@ fn normalised(args: &Args, norm: Norm) -> Result<Typed> {
 
 fn softmax(args: &Args) -> Result<Typed> {
     normalised(args, Norm::Softmax { axis: args.axis(args.get("x").shape.len(), Some(-1))? })
+}
+
+fn log_softmax(args: &Args) -> Result<Typed> {
+    normalised(args, Norm::LogSoftmax { axis: args.axis(args.get("x").shape.len(), Some(-1))? })
 }
 
 /// The last axis of `x`, once `w` and `bias` are known to have its length.
@@ -58,11 +63,13 @@ const SHAPE: &[usize] = &[3, 4, 264];
 fn softmax_cases(cases: &mut Cases) {
     cases.sweep("", PLAIN, &[sample("x", SHAPE)]);
     cases.sweep("axis: 0", &[DType::F32], &[sample("x", &[20001, 2])]);
+    cases.dense("", &[DType::F32], &[sample("x", &[151_936])]);
 }
 
 impl Operation for Norm {
     const DEFINITIONS: &'static [Definition] = &[
         op("Softmax", &[X, attribute("axis"), DTYPE], softmax, softmax_cases),
+        op("LogSoftmax", &[X, attribute("axis"), DTYPE], log_softmax, softmax_cases),
         op("LayerNorm", &[X, W, BIAS, attribute("eps"), DTYPE], layer_norm, |cases| {
             cases.sweep("", PLAIN, &[sample("x", SHAPE), sample("w", &[264]), sample("bias", &[264])])
         }),
@@ -70,13 +77,14 @@ impl Operation for Norm {
             cases.sweep("", PLAIN, &[sample("x", SHAPE), sample("w", &[264])])
         }),
         op("GroupNorm", &[X, W, BIAS, attribute("groups"), attribute("eps"), DTYPE], group_norm, |cases| {
-            cases.sweep("groups: 2", PLAIN, &[sample("x", SHAPE), sample("w", &[4]), sample("bias", &[4])])
+            cases.sweep("groups: 2", PLAIN, &[sample("x", SHAPE), sample("w", &[4]), sample("bias", &[4])]);
+            cases.dense("groups: 2", FLOATS, &[sample("x", &[1, 4, 200, 210]).between(90.0, 110.0)]);
         }),
     ];
 
     fn properties(&self) -> Properties<'_> {
         let (affine, order) = match *self {
-            Self::Softmax { .. } => (Affine::None, Order::RowMajor),
+            Self::Softmax { .. } | Self::LogSoftmax { .. } => (Affine::None, Order::RowMajor),
             Self::Layer { axis, .. } | Self::Rms { axis, .. } => (Affine::ScaleAndShift(axis), Order::RowMajor),
             Self::Group { .. } => (Affine::ScaleAndShift(1), Order::Any),
         };
@@ -101,9 +109,12 @@ impl Operation for Norm {
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         /// The most values that a thread keeps in registers between its passes over a row.
         const MOST_KEPT: usize = 64;
+        /// A row of more chunks for each thread is cut into parts, while the device has threads to spare.
+        const LONG: usize = 32;
         let (rank, threads) = (task.shape.len(), cx.caps.usual_threads());
         let (label, space) = match *self {
             Self::Softmax { axis } => ("softmax", Space::rows(rank, axis)),
+            Self::LogSoftmax { axis } => ("log_softmax", Space::rows(rank, axis)),
             Self::Layer { axis, .. } => ("layer_norm", Space::rows(rank, axis)),
             Self::Rms { axis, .. } => ("rms_norm", Space::rows(rank, axis)),
             Self::Group { groups, .. } => {
@@ -117,20 +128,41 @@ impl Operation for Norm {
         let width = output.width(2, task.sink.best_width().min(task.source.best_width()));
         let chunks_each = if rows * length / width > cx.caps.busy_threads() { 4 } else { 1 };
         let lanes = power_of_two(length.div_ceil(width * chunks_each), threads);
-        let chunks = length.div_ceil(width * lanes as usize);
+        let all_chunks = length.div_ceil(width * lanes as usize);
+        let is_cut = all_chunks > LONG && rows * (lanes as usize) < cx.caps.busy_threads() * 2;
+        let filling_parts = 4 * cx.caps.busy_threads() / (rows * lanes as usize);
+        let chunks =
+            all_chunks.div_ceil(if is_cut { filling_parts.min(all_chunks / 4).min(lanes as usize) } else { 1 });
+        let parts = all_chunks.div_ceil(chunks);
 
-        let mut kernel = Kernel::new(shader!("normalise.comp"), label, threads);
-        match *self {
-            Self::Softmax { .. } => kernel.define("SOFTMAX", 1),
-            Self::Rms { eps, .. } => kernel.float("EPS", eps),
-            Self::Layer { eps, .. } | Self::Group { eps, .. } => kernel.float("EPS", eps).define("CENTRED", 1),
+        let new_kernel = |caps: &Caps, label: &str| {
+            let mut kernel = Kernel::new(shader!("normalise.comp"), label, threads);
+            match *self {
+                Self::Softmax { .. } => kernel.define("SOFTMAX", 1),
+                Self::LogSoftmax { .. } => kernel.define("SOFTMAX", 1).define("LOGARITHM", 1),
+                Self::Rms { eps, .. } => kernel.float("EPS", eps),
+                Self::Layer { eps, .. } | Self::Group { eps, .. } => kernel.float("EPS", eps).define("CENTRED", 1),
+            };
+            if chunks.next_power_of_two() * width.max(4) <= MOST_KEPT {
+                kernel.define("KEPT_CHUNKS", chunks.next_power_of_two());
+            }
+            kernel.use_lanes(caps, lanes).define("WIDTH", width).uint("ITEMS", rows * parts).uint("LENGTH", length);
+            if parts > 1 {
+                kernel.divisor("PARTS", parts).uint("PART_LENGTH", chunks * lanes as usize * width);
+            }
+            kernel.formula("load_x", &task.source, &space, Scalar::Float, 2, width).loop_rounds = 4 * chunks;
+            kernel
         };
-        if chunks.next_power_of_two() * width.max(4) <= MOST_KEPT {
-            kernel.define("KEPT_CHUNKS", chunks.next_power_of_two());
+        let (mut kernel, workgroups) =
+            (new_kernel(cx.caps, label), (rows * parts).div_ceil((threads / lanes) as usize));
+        if parts > 1 {
+            let statistics = Space::by_axis().access(&cx.scratch(DType::F32, &[rows, parts, 2])?);
+            let mut measuring = new_kernel(cx.caps, &format!("{label}_statistics"));
+            measuring.define("ONLY_MEASURES", 1).writer("store_statistics", &statistics, 2);
+            cx.launch(measuring, workgroups)?;
+            kernel.reader("load_statistics", &statistics, Scalar::Float, 2, 2);
         }
-        kernel.use_lanes(cx.caps, lanes).uint("ROWS", rows).uint("LENGTH", length).loop_rounds = 4 * chunks;
-        kernel.formula("load_x", &task.source, &space, Scalar::Float, 2, width);
         kernel.sink(&task.sink, &space, Scalar::Float, width);
-        cx.launch(kernel, rows.div_ceil((threads / lanes) as usize))
+        cx.launch(kernel, workgroups)
     }
 }

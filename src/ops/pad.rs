@@ -8,6 +8,7 @@ pub enum PadMode {
     Constant,
     Reflect,
     Edge,
+    Wrap,
 }
 
 #[derive(Clone, Debug)]
@@ -23,14 +24,19 @@ const FIELDS: &[Field] =
 
 fn pad(args: &Args) -> Result<Typed> {
     let x = args.get("x");
-    let modes = [("Constant", PadMode::Constant), ("Reflect", PadMode::Reflect), ("Edge", PadMode::Edge)];
+    let modes = [
+        ("Constant", PadMode::Constant),
+        ("Reflect", PadMode::Reflect),
+        ("Edge", PadMode::Edge),
+        ("Wrap", PadMode::Wrap),
+    ];
     let mode = args.choice("mode", &modes)?.unwrap_or(PadMode::Constant);
     let counts = |name| {
         let counts = args.required(name, args.counts(name, 0)?)?;
         let is_too_much = |(&count, &size): (&usize, &usize)| match mode {
             PadMode::Constant => false,
             PadMode::Reflect => count > size.saturating_sub(1),
-            PadMode::Edge => count > 0 && size == 0,
+            PadMode::Edge | PadMode::Wrap => count > 0 && size == 0,
         };
         if counts.len() != x.shape.len() {
             return Err(args.error(name, format_args!("must have a count for each axis of {:?}", x.shape)));
@@ -55,6 +61,7 @@ fn cases(cases: &mut Cases) {
         "before: [1, 0, 3], after: [0, 2, 5], value: 1",
         "before: [0, 2, 3], after: [2, 0, 1], mode: Reflect",
         "before: [1, 0, 0], after: [0, 7, 0], mode: Edge",
+        "before: [0, 7, 3], after: [1, 0, 9], mode: Wrap",
     ] {
         cases.sweep(fields, PLAIN, &[sample("x", &[3, 5, 8])]);
     }
@@ -131,6 +138,7 @@ impl Operation for Pad {
             PadMode::Constant => "CONSTANT",
             PadMode::Reflect => "REFLECT",
             PadMode::Edge => "EDGE",
+            PadMode::Wrap => "WRAP",
         };
 
         let mut kernel = Kernel::new(shader!("pad.comp"), "pad", cx.caps.usual_threads());

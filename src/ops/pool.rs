@@ -1,38 +1,84 @@
-//! `MaxPool2d` and `AvgPool2d`.
+//! `MaxPool` and `AvgPool`, over one, two and three axes.
 
+use super::by_channel::ByChannel;
 use super::prelude::*;
-use super::window::{NCHW, Window};
+use super::window::{Window, by_pixel};
+use crate::kernel::fold::{Fold, Rows};
+use crate::tensor::Layout;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PoolKind {
+    Max,
+    Average { counts_padding: bool },
+}
 
 #[derive(Clone, Debug)]
 pub struct Pool {
     pub window: Window,
-    /// The mean, with padding counted as zeros; or else the largest.
-    pub is_average: bool,
+    pub kind: PoolKind,
     pub scalar: Scalar,
 }
 
-const FIELDS: &[Field] = &[tensor("x"), attribute("kernel"), attribute("stride"), attribute("pad"), DTYPE];
+const X: Field = tensor("x");
+const KERNEL: Field = attribute("kernel");
+const STRIDE: Field = attribute("stride");
+const PAD: Field = attribute("pad");
+const DILATION: Field = attribute("dilation");
+const CEIL_MODE: Field = attribute("ceil_mode");
+const MAX_FIELDS: &[Field] = &[X, KERNEL, STRIDE, PAD, DILATION, CEIL_MODE, DTYPE];
+const AVERAGE_FIELDS: &[Field] = &[X, KERNEL, STRIDE, PAD, DILATION, CEIL_MODE, attribute("exclude_pad"), DTYPE];
+const MAX_RESULTS: &[&str] = &["values", "indices"];
 
-fn pool(args: &Args, is_average: bool) -> Result<Typed> {
-    let (x, [batch, channels, height, width]) = (args.get("x"), args.sizes("x", NCHW)?);
-    let kernel = args.required("kernel", args.pair("kernel", 1)?)?;
-    let window = Window::from_args(args, kernel, kernel)?;
-    if (0..4).any(|side| window.pad[side] >= kernel[side % 2]) {
+fn pool(args: &Args, rank: usize, kind: PoolKind) -> Result<Typed> {
+    let (x, image) = (args.get("x"), args.image(rank..=rank)?);
+    let kernel = args.required("kernel", args.for_each_side("kernel", rank, args.counts("kernel", 1)?)?)?;
+    let window = Window::from_args(args, &kernel, &kernel)?;
+    if window.axes.iter().any(|slide| slide.before.max(slide.after) >= slide.reach()) {
         return Err(args.error("pad", format_args!("must be less than the kernel, {kernel:?}")));
     }
-    let [height, width] = window.output_size([height, width])?;
-    let dtype = if is_average || !x.is_integer() { x.float_dtype() } else { x.dtype };
-    typed(Pool { window, is_average, scalar: Scalar::of(dtype) }, dtype, [batch, channels, height, width])
+    let shape = image.with_sides(&window.output_size(image.sides, args.flag("ceil_mode")?)?);
+    let dtype = if kind == PoolKind::Max && x.is_integer() { x.dtype } else { x.float_dtype() };
+    typed(Pool { window, kind, scalar: Scalar::of(dtype) }, dtype, shape)
 }
 
-fn sweep(cases: &mut Cases, fields: &str) {
-    cases.sweep(fields, PLAIN, &[sample("x", &[2, 16, 9, 7])]);
+fn max<const RANK: usize>(args: &Args) -> Result<Typed> {
+    let values = pool(args, RANK, PoolKind::Max)?;
+    let shape = values.results[0].shape.clone();
+    Ok(values.and(DType::I32, shape))
+}
+
+fn average<const RANK: usize>(args: &Args) -> Result<Typed> {
+    pool(args, RANK, PoolKind::Average { counts_padding: !args.flag("exclude_pad")? })
+}
+
+fn max_cases<const RANK: usize>(cases: &mut Cases) {
+    let x = [sample("x", &[2, 16, 9, 7, 6][..2 + RANK])];
+    cases.sweep("kernel: 3, stride: 2, pad: 1", if RANK == 2 { PLAIN } else { &[DType::F16] }, &x);
+    cases.dense("kernel: 2, stride: 3, dilation: 2, pad: 1, ceil_mode: true", &[DType::F32], &x);
+    cases.dense(
+        "kernel: 3, stride: 1, pad: 1",
+        FLOATS,
+        &[sample("x", &[&[40, 20][..], &[4; RANK][1..], &[32]].concat())],
+    );
+}
+
+fn average_cases<const RANK: usize>(cases: &mut Cases) {
+    let x = [sample("x", &[2, 16, 9, 7, 6][..2 + RANK])];
+    cases.sweep("kernel: 3, stride: 2, pad: 1", if RANK == 2 { PLAIN } else { &[DType::F16] }, &x);
+    cases.dense("kernel: 3, stride: 3, pad: 1, ceil_mode: true", &[DType::F32], &x);
+    cases.dense("kernel: 2, dilation: 2, pad: 1, exclude_pad: true, ceil_mode: true", &[DType::F32], &x);
+    let side = [90_000, 300, 45][RANK - 1];
+    cases.dense(&format!("kernel: {side}"), &[DType::F32], &[sample("x", &[&[1, 2][..], &[side; RANK]].concat())]);
 }
 
 impl Operation for Pool {
     const DEFINITIONS: &'static [Definition] = &[
-        op("MaxPool2d", FIELDS, |args| pool(args, false), |cases| sweep(cases, "kernel: 3, stride: 2, pad: 1")),
-        op("AvgPool2d", FIELDS, |args| pool(args, true), |cases| sweep(cases, "kernel: [2, 3], pad: 1")),
+        op("MaxPool1d", MAX_FIELDS, max::<1>, max_cases::<1>).giving(MAX_RESULTS),
+        op("MaxPool2d", MAX_FIELDS, max::<2>, max_cases::<2>).giving(MAX_RESULTS),
+        op("MaxPool3d", MAX_FIELDS, max::<3>, max_cases::<3>).giving(MAX_RESULTS),
+        op("AvgPool1d", AVERAGE_FIELDS, average::<1>, average_cases::<1>),
+        op("AvgPool2d", AVERAGE_FIELDS, average::<2>, average_cases::<2>),
+        op("AvgPool3d", AVERAGE_FIELDS, average::<3>, average_cases::<3>),
     ];
 
     fn properties(&self) -> Properties<'_> {
@@ -42,7 +88,7 @@ impl Operation for Pool {
             blocks: Blocks::Neither,
             overwrites: None,
             arithmetic: self.scalar,
-            accuracy: if self.is_average { Accuracy::Rounded } else { Accuracy::Exact },
+            accuracy: if self.kind == PoolKind::Max { Accuracy::Exact } else { Accuracy::Rounded },
         }
     }
 
@@ -55,14 +101,56 @@ impl Operation for Pool {
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let (x, scalar) = (task.get("x"), self.scalar);
-        let label = if self.is_average { "average_pool" } else { "max_pool" };
+        /// A larger window is worth sharing among threads.
+        const MOST_TAPS: usize = 128;
+        if self.window.taps() > MOST_TAPS
+            && task.later_results.is_empty()
+            && let Some(windows) = self.windows(task)
+        {
+            return self.lower_as_reduction(cx, task, windows);
+        }
+        let label = if self.kind == PoolKind::Max { "max_pool" } else { "average_pool" };
         let mut kernel = Kernel::new(shader!("conv/window.comp"), label, cx.caps.usual_threads());
-        match scalar {
-            _ if self.is_average => kernel.define("AVERAGE", 1).define("IDENTITY", "0.0"),
-            Scalar::Float => kernel.define("IDENTITY", "-INFINITY"),
-            Scalar::Int => kernel.define("IDENTITY", "int(0x80000000)"),
+        match (self.kind, self.scalar) {
+            (PoolKind::Average { counts_padding }, _) => {
+                kernel.define("AVERAGE", 1).flag("COUNTS_PADDING", counts_padding).define("IDENTITY", "0.0")
+            }
+            (PoolKind::Max, Scalar::Float) => kernel.define("IDENTITY", "-INFINITY"),
+            (PoolKind::Max, Scalar::Int) => kernel.define("IDENTITY", "int(0x80000000)"),
         };
-        self.window.launch_by_channel(cx, task, kernel, &Window::by_pixel().access(x), scalar, |_, _| ())
+        kernel.loop_rounds = self.window.taps();
+        let mut pooling = ByChannel::new(kernel, &self.window, task, self.scalar);
+        if let Some(indices) = task.later_result(1) {
+            let (places, width) = (by_pixel(task.shape.len()).access(indices), pooling.channels(task));
+            pooling.kernel.writer("store_places", &places, width);
+        }
+        pooling.launch(cx, task)
+    }
+}
+
+impl Pool {
+    /// `x` with the result's axes and then the kernel's, unless some window leaves the image.
+    fn windows(&self, task: &Task) -> Option<Operand> {
+        let x = task.get("x");
+        let mut layout = Layout { shape: task.shape.to_vec(), ..x.layout.clone() };
+        for (slide, axis) in self.window.axes.iter().zip(2..) {
+            if slide.before > 0 || (task.shape[axis] - 1) * slide.stride + slide.reach() > x.shape()[axis] {
+                return None;
+            }
+            layout.shape.push(slide.kernel);
+            layout.strides.push(slide.dilation * x.layout.strides[axis]);
+            layout.strides[axis] *= slide.stride;
+        }
+        Some(Operand { layout, ..*x })
+    }
+
+    fn lower_as_reduction(&self, cx: &mut Lowering, task: &Task, windows: Operand) -> Result<()> {
+        let (rank, taps) = (task.shape.len(), self.window.taps());
+        let (space, fold) = (
+            Space::new([], 0..rank, rank..2 * rank - 2),
+            if self.kind == PoolKind::Max { Fold::Max } else { Fold::Mean },
+        );
+        Rows { fold, scalar: self.scalar, source: &Formula::of(windows), space, length: taps, count: taps }
+            .lower(cx, &task.sink)
     }
 }

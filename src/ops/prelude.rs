@@ -1,7 +1,7 @@
 //! What the file of nearly every op needs.
 
 pub use super::args::{Arg, Args};
-pub use super::cases::{Arrangement, BLOCKS, Cases, FLOATS, PLAIN, sample};
+pub use super::cases::{Arrangement, BLOCKS, Cases, FLOATS, INTEGERS, PLAIN, sample};
 pub use super::contract::{Accuracy, Affine, Blocks, FusedLoad, Fusion, Operation, Order, Overwrite, Properties};
 pub use super::definition::{
     DTYPE, Definition, Field, Role, TensorType, Typed, attribute, op, optional, tensor, tensor_or_number, typed,

@@ -1,4 +1,4 @@
-//! `Sum`, `Mean`, `Amax`, `Amin` and `ArgMax`.
+//! `Sum`, `Mean`, `Prod`, `Amax`, `Amin`, `ArgMax` and `ArgMin`.
 
 use super::prelude::*;
 pub use crate::kernel::fold::Fold;
@@ -19,16 +19,18 @@ fn reduce(args: &Args, fold: Fold) -> Result<Typed> {
     let (x, keeps) = (args.get("x"), args.flag("keep")?);
     let rank = x.shape.len();
     let axes = match fold {
-        Fold::ArgMax => vec![args.axis(rank, Some(-1))?],
+        Fold::ArgMax | Fold::ArgMin => vec![args.axis(rank, Some(-1))?],
         // As in PyTorch, an empty list means every axis too.
         _ => args.axes(rank)?.filter(|axes| !axes.is_empty()).unwrap_or_else(|| (0..rank).collect()),
     };
-    if let Some(axis) = axes.iter().find(|&&axis| x.shape[axis] == 0 && !matches!(fold, Fold::Sum | Fold::Mean)) {
+    if let Some(axis) =
+        axes.iter().find(|&&axis| x.shape[axis] == 0 && !matches!(fold, Fold::Sum | Fold::Mean | Fold::Product))
+    {
         return Err(args.error("x", format_args!("has no elements along axis {axis} to choose from")));
     }
     let dtype = match fold {
-        Fold::Sum if x.is_integer() => DType::I32,
-        Fold::ArgMax => DType::I32,
+        Fold::Sum | Fold::Product if x.is_integer() => DType::I32,
+        Fold::ArgMax | Fold::ArgMin => DType::I32,
         Fold::Max | Fold::Min if x.is_integer() => x.dtype,
         _ => x.float_dtype(),
     };
@@ -46,6 +48,13 @@ fn cases(cases: &mut Cases) {
 
 fn place_cases(cases: &mut Cases) {
     cases.sweep("", PLAIN, &[sample("x", &[3, 4, 264])]);
+    cases.dense("", &[DType::F32, DType::I32], &[sample("x", &[2, 150_000])]);
+    cases.dense("", &[DType::F32], &[sample("x", &[2, 42]).awkward()]);
+}
+
+fn product_cases(cases: &mut Cases) {
+    cases.sweep("axes: 1", PLAIN, &[sample("x", &[3, 4, 264])]);
+    cases.sweep("", &[DType::F32], &[sample("x", &[3, 264]).between(0.9, 1.1)]);
 }
 
 impl Operation for Reduce {
@@ -55,6 +64,8 @@ impl Operation for Reduce {
         op("Amax", OVER_AXES, |args| reduce(args, Fold::Max), cases),
         op("Amin", OVER_AXES, |args| reduce(args, Fold::Min), cases),
         op("ArgMax", ALONG_AN_AXIS, |args| reduce(args, Fold::ArgMax), place_cases),
+        op("ArgMin", ALONG_AN_AXIS, |args| reduce(args, Fold::ArgMin), place_cases),
+        op("Prod", OVER_AXES, |args| reduce(args, Fold::Product), product_cases),
     ];
 
     fn properties(&self) -> Properties<'_> {
@@ -63,8 +74,8 @@ impl Operation for Reduce {
             order: Order::ReadsAny,
             blocks: Blocks::Neither,
             overwrites: None,
-            arithmetic: if self.fold == Fold::ArgMax { Scalar::Int } else { self.scalar },
-            accuracy: if matches!(self.fold, Fold::Sum | Fold::Mean) {
+            arithmetic: if self.fold.finds_place() { Scalar::Int } else { self.scalar },
+            accuracy: if matches!(self.fold, Fold::Sum | Fold::Mean | Fold::Product) {
                 Accuracy::of(self.scalar)
             } else {
                 Accuracy::Exact

@@ -1,39 +1,194 @@
 //! `Resize`.
 
+use super::by_channel::ByChannel;
 use super::prelude::*;
-use super::window::{NCHW, Window};
+use super::window::{Slide, Window};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Filter {
+    /// With no rounding, it is PyTorch's: down, from a place worked out in f32.
+    Nearest(Option<Rounding>),
+    Linear,
+    Cubic {
+        a: f64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rounding {
+    Floor,
+    Ceil,
+    HalfDown,
+    HalfUp,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Coordinates {
+    HalfPixel,
+    HalfPixelSymmetric,
+    PytorchHalfPixel,
+    AlignCorners,
+    Asymmetric,
+}
+
+/// Along one axis, the output's pixel i comes from `origin` + i · `step`.
+#[derive(Clone, Copy, Debug)]
+pub struct Mapping {
+    pub origin: f64,
+    pub step: f64,
+    /// What distances are multiplied by before the filter: below 1 where it antialiases.
+    pub narrowing: f64,
+}
 
 #[derive(Clone, Debug)]
 pub struct Resize {
-    pub is_nearest: bool,
-    pub aligns_corners: bool,
+    pub filter: Filter,
+    pub axes: Vec<Mapping>,
+    /// Whether taps outside the image are left out, and not taken from its edge.
+    pub excludes_outside: bool,
+    /// The value of pixels that come from outside the image, if it is cropped.
+    pub fill: Option<f64>,
     pub scalar: Scalar,
 }
 
-const FIELDS: &[Field] = &[tensor("x"), attribute("size"), attribute("mode"), attribute("align_corners"), DTYPE];
+/// A place this close to a tie or an edge counts as on it.
+pub const TIE: f64 = 1e-6;
+
+#[rustfmt::skip]
+const FIELDS: &[Field] = &[
+    tensor("x"), attribute("size"), attribute("scale"), attribute("mode"), attribute("align_corners"),
+    attribute("coordinates"), attribute("rounding"), attribute("antialias"), attribute("cubic_a"),
+    attribute("exclude_outside"), attribute("crop"), attribute("value"), DTYPE,
+];
 
 fn resize(args: &Args) -> Result<Typed> {
-    let (x, [batch, channels, old_height, old_width]) = (args.get("x"), args.sizes("x", NCHW)?);
-    let (&[height @ width] | &[height, width]) = &args.required("size", args.counts("size", 1)?)?[..] else {
-        return Err(args.error("size", "must be one number or [h, w]"));
-    };
-    let is_nearest = args.choice("mode", &[("Bilinear", false), ("Nearest", true)])?.unwrap_or(false);
-    let aligns_corners = args.flag("align_corners")?;
-    if is_nearest && aligns_corners {
-        return Err(args.error("align_corners", "applies only to Bilinear"));
-    }
-    if old_height == 0 || old_width == 0 {
+    let (x, image) = (args.get("x"), args.image(1..=3)?);
+    let (old, rank) = (image.sides, image.sides.len());
+    if old.contains(&0) {
         return Err(args.error("x", "has no pixels"));
     }
-    let dtype = if is_nearest && x.is_integer() { x.dtype } else { x.float_dtype() };
-    typed(Resize { is_nearest, aligns_corners, scalar: Scalar::of(dtype) }, dtype, [batch, channels, height, width])
+    let scales = args.for_each_side("scale", rank, args.numbers("scale")?)?;
+    if scales.iter().flatten().any(|scale| !(1e-7..=1e7).contains(scale)) {
+        return Err(args.error("scale", "must be from 1e-7 to 1e7"));
+    }
+    let scaled = scales
+        .as_ref()
+        .map(|scales| Vec::from_iter(old.iter().zip(scales).map(|(&old, scale)| (old as f64 * scale) as usize)));
+    let new = args.required("size", args.for_each_side("size", rank, args.counts("size", 1)?)?.or(scaled))?;
+    let crop = args.numbers("crop")?;
+    if crop
+        .as_ref()
+        .is_some_and(|crop| crop.len() != 2 * rank || crop.iter().any(|edge| !(-64.0..=64.0).contains(edge)))
+    {
+        return Err(args.error("crop", format_args!("must be {rank} starts and then {rank} ends, each from -64 to 64")));
+    }
+
+    let (antialiases, aligns_corners) = (args.flag("antialias")?, args.flag("align_corners")?);
+    let (filter, coordinates) = filter_and_coordinates(args, crop.is_some())?;
+    let mapping = |axis: usize| {
+        let (old, new) = (old[axis] as f64, new[axis] as f64);
+        // PyTorch aligns the corners of the pixels that there are, and ONNX those that the scale would give.
+        let scale = scales.as_ref().filter(|_| !aligns_corners).map_or(new / old, |scales| scales[axis]);
+        let edges = crop.as_ref().map(|crop| [crop[axis], crop[rank + axis]].map(|edge| edge * (old - 1.0)));
+        let (origin, step) = match (edges, coordinates) {
+            (Some([start, end]), _) if new > 1.0 => (start, (end - start) / (old * scale - 1.0).max(1.0)),
+            (Some([start, end]), _) => ((start + end) / 2.0, 0.0),
+            (None, Coordinates::AlignCorners) => (0.0, (old - 1.0) / (old * scale - 1.0).max(1.0)),
+            (None, Coordinates::Asymmetric) => (0.0, 1.0 / scale),
+            (None, Coordinates::PytorchHalfPixel) if new <= 1.0 => (0.0, 0.0),
+            (None, Coordinates::HalfPixelSymmetric) => ((old - new / scale) / 2.0 + 0.5 / scale - 0.5, 1.0 / scale),
+            (None, Coordinates::HalfPixel | Coordinates::PytorchHalfPixel) => (0.5 / scale - 0.5, 1.0 / scale),
+        };
+        let shrinking = if aligns_corners { 1.0 / step } else { scale };
+        Mapping { origin, step, narrowing: if antialiases { shrinking.min(1.0) } else { 1.0 } }
+    };
+    let dtype = if matches!(filter, Filter::Nearest(_)) && x.is_integer() { x.dtype } else { x.float_dtype() };
+    let resize = Resize {
+        filter,
+        axes: (0..rank).map(mapping).collect(),
+        excludes_outside: args.flag_or("exclude_outside", antialiases)?,
+        fill: Some(args.number("value")?.unwrap_or(0.0)).filter(|_| crop.is_some()),
+        scalar: Scalar::of(dtype),
+    };
+    typed(resize, dtype, image.with_sides(&new))
+}
+
+fn filter_and_coordinates(args: &Args, is_cropped: bool) -> Result<(Filter, Coordinates)> {
+    use {Coordinates::*, Rounding::*};
+    #[rustfmt::skip]
+    let coordinates = args.choice("coordinates", &[
+        ("HalfPixel", HalfPixel), ("HalfPixelSymmetric", HalfPixelSymmetric), ("PytorchHalfPixel", PytorchHalfPixel),
+        ("AlignCorners", AlignCorners), ("Asymmetric", Asymmetric),
+    ])?;
+    let rounding =
+        args.choice("rounding", &[("Floor", Floor), ("Ceil", Ceil), ("HalfDown", HalfDown), ("HalfUp", HalfUp)])?;
+    let nearest = Filter::Nearest(rounding.or((coordinates.is_some() || is_cropped).then_some(Floor)));
+    let cubic =
+        Filter::Cubic { a: args.number("cubic_a")?.unwrap_or(if args.flag("antialias")? { -0.5 } else { -0.75 }) };
+    let modes = [("Bilinear", Filter::Linear), ("Nearest", nearest), ("Linear", Filter::Linear), ("Cubic", cubic)];
+    let filter = args.choice("mode", &modes)?.unwrap_or(Filter::Linear);
+    let usual = match (filter == nearest, args.flag("align_corners")?) {
+        (true, true) => return Err(args.error("align_corners", "applies only to Bilinear and Cubic")),
+        (false, true) if coordinates.is_some() => {
+            return Err(args.error("align_corners", "cannot be given with `coordinates`"));
+        }
+        (false, true) => AlignCorners,
+        (true, false) => Asymmetric,
+        (false, false) => HalfPixel,
+    };
+    Ok((filter, coordinates.unwrap_or(usual)))
 }
 
 fn cases(cases: &mut Cases) {
     let x = [sample("x", &[2, 16, 9, 7])];
     cases.sweep("size: [13, 4]", PLAIN, &x);
-    cases.sweep("size: [5, 20], align_corners: true", &[DType::F32], &x);
     cases.sweep("size: [16, 5], mode: Nearest", PLAIN, &x);
+    for fields in [
+        "size: [5, 20], align_corners: true",
+        "scale: [1.7, 0.6], mode: Cubic, coordinates: HalfPixelSymmetric",
+        "size: [4, 3], antialias: true",
+        "size: [3, 9], mode: Cubic, antialias: true, exclude_outside: false",
+        "size: [6, 14], mode: Nearest, coordinates: HalfPixel, rounding: HalfDown",
+        "size: 5, crop: [0.25, -0.2, 1.5, 0.9], value: 7",
+    ] {
+        cases.sweep(fields, &[DType::F32], &x);
+    }
+    cases.dense("scale: 2", FLOATS, &[sample("x", &[2, 40, 30, 16])]);
+    cases.dense("size: 31", &[DType::F32], &[sample("x", &[2, 3, 17])]);
+    cases.dense("size: [3, 7, 4]", &[DType::F32], &[sample("x", &[2, 3, 4, 5, 6])]);
+}
+
+impl Filter {
+    /// How far its weights reach to each side.
+    pub fn radius(self) -> f64 {
+        match self {
+            Self::Nearest(_) => 0.0,
+            Self::Linear => 1.0,
+            Self::Cubic { .. } => 2.0,
+        }
+    }
+}
+
+impl Mapping {
+    /// `step` and `origin` with 32 bits of fraction, in two words each, and shifted so that rounding down does `rounding`.
+    fn fixed_point(&self, rounding: Rounding, length: usize) -> [i32; 4] {
+        const ONE: f64 = (1u64 << 32) as f64;
+        let slack = TIE.max(length as f64 / ONE);
+        let shift = match rounding {
+            Rounding::Floor => slack,
+            Rounding::Ceil => 1.0 - slack,
+            Rounding::HalfDown => 0.5 - slack,
+            Rounding::HalfUp => 0.5 + slack,
+        };
+        let [step, origin] = [self.step, self.origin + shift].map(|value| (value * ONE).round() as i64);
+        [step, step >> 32, origin, origin >> 32].map(|word| word as i32)
+    }
+
+    /// The output's pixels that come from within an axis of `length`.
+    fn inside(&self, length: usize) -> std::ops::Range<i32> {
+        let [from, to] = [-TIE, length as f64 - 1.0 + TIE].map(|edge| (edge - self.origin) / self.step);
+        from.min(to).ceil() as i32..(from.max(to).floor() + 1.0) as i32
+    }
 }
 
 impl Operation for Resize {
@@ -46,7 +201,7 @@ impl Operation for Resize {
             blocks: Blocks::Neither,
             overwrites: None,
             arithmetic: self.scalar,
-            accuracy: if self.is_nearest { Accuracy::Exact } else { Accuracy::Rounded },
+            accuracy: if matches!(self.filter, Filter::Nearest(_)) { Accuracy::Exact } else { Accuracy::Rounded },
         }
     }
 
@@ -59,15 +214,45 @@ impl Operation for Resize {
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let x = task.get("x");
-        let mut kernel = Kernel::new(shader!("conv/resize.comp"), "resize", cx.caps.usual_threads());
-        for (name, axis) in [("SCALE_Y", 2), ("SCALE_X", 3)] {
-            let [old, new] = [x.shape(), task.shape].map(|shape| shape[axis] - usize::from(self.aligns_corners));
-            kernel.float(name, (old as f32 / new.max(1) as f32).into());
+        /// Each thread reads this many pixels at most.
+        const MOST_TAPS: f64 = (1 << 24) as f64;
+        let taps = |axis: &Mapping| (2.0 * (self.filter.radius() / axis.narrowing).ceil()).max(1.0);
+        if self.axes.iter().map(taps).product::<f64>() > MOST_TAPS {
+            return Err(
+                unsupported!("each of its pixels would blend more than 2^24").help("shrink the image in two steps")
+            );
         }
-        kernel
-            .flag("IS_NEAREST", self.is_nearest)
-            .define("CENTRE", if self.is_nearest || self.aligns_corners { "0.0" } else { "0.5" });
-        Window::POINT.launch_by_channel(cx, task, kernel, &Window::by_pixel().access(x), self.scalar, |_, _| ())
+        let window = Window {
+            axes: self.axes.iter().map(|axis| Slide { kernel: taps(axis) as usize, ..Slide::POINT }).collect(),
+        };
+        let mut kernel = Kernel::new(shader!("conv/resize.comp"), "resize", cx.caps.usual_threads());
+        kernel.array("STEPS", "float", self.axes.iter().map(|axis| axis.step), Kernel::float);
+        kernel.array("ORIGINS", "float", self.axes.iter().map(|axis| axis.origin), Kernel::float);
+        kernel.array("NARROWINGS", "float", self.axes.iter().map(|axis| axis.narrowing), Kernel::float);
+        kernel.flag("ANTIALIASES", self.axes.iter().any(|axis| axis.narrowing < 1.0));
+        kernel.flag("EXCLUDES_OUTSIDE", self.excludes_outside).loop_rounds = window.taps();
+        match self.filter {
+            Filter::Nearest(None) => kernel.define("NEAREST", 1),
+            Filter::Nearest(Some(rounding)) => {
+                let words = self
+                    .axes
+                    .iter()
+                    .zip(&task.shape[2..])
+                    .flat_map(|(axis, &length)| axis.fixed_point(rounding, length));
+                kernel.define("NEAREST", 1).array("FIXED_STEPS", "int", words, Kernel::int)
+            }
+            Filter::Linear => &mut kernel,
+            Filter::Cubic { a } => kernel.float("CUBIC_A", a),
+        };
+        if let Some(fill) = self.fill {
+            let inside = self.axes.iter().zip(&task.get("x").shape()[2..]).map(|(axis, &length)| axis.inside(length));
+            kernel.array("FIRST_INSIDE", "int", inside.clone().map(|range| range.start), Kernel::int);
+            kernel.array("END_INSIDE", "int", inside.map(|range| range.end), Kernel::int).number(
+                "FILL",
+                fill,
+                self.scalar,
+            );
+        }
+        ByChannel::new(kernel, &window, task, self.scalar).launch(cx, task)
     }
 }

@@ -1,39 +1,95 @@
 //! `Rope`: rotary position embedding.
 
 use super::prelude::*;
-use crate::tensor::Data;
+use crate::kernel::Access;
+use crate::tensor::{Data, Layout};
 
 #[derive(Clone, Debug)]
 pub struct Rope {
     pub theta: f64,
     pub is_interleaved: bool,
+    /// How many of a head's first elements are rotated.
+    pub width: usize,
 }
 
-const FIELDS: &[Field] = &[tensor("x"), tensor("pos"), attribute("theta"), attribute("interleaved"), DTYPE];
+#[rustfmt::skip]
+const FIELDS: &[Field] = &[
+    tensor("x"), optional(tensor("pos")), optional(tensor("frequencies")), optional(tensor("cos")), optional(tensor("sin")),
+    attribute("theta"), attribute("interleaved"), attribute("width"), DTYPE,
+];
 
 fn rope(args: &Args) -> Result<Typed> {
     const MOST_DEPTH: usize = 1 << 16;
-    let (x, theta) = (args.get("x"), args.number("theta")?.unwrap_or(10000.0));
-    let &[.., tokens, depth] = &x.shape[..] else { return Err(args.error("x", "must be […, tokens, d]")) };
-    if !depth.is_multiple_of(2) || depth > MOST_DEPTH {
+    let (x, theta) = (args.get("x"), args.number("theta")?);
+    let &[ref leading @ .., tokens, depth] = &x.shape[..] else {
+        return Err(args.error("x", "must be […, tokens, d]"));
+    };
+    let [positions, frequencies, cos, sin] = ["pos", "frequencies", "cos", "sin"].map(|role| args.optional(role));
+    if [theta.is_some(), frequencies.is_some(), cos.is_some()].into_iter().filter(|&is_given| is_given).count() > 1 {
+        return Err(invalid!("only one of `theta`, `frequencies` and `cos` may be given"));
+    }
+    if cos.map(|cos| &cos.shape) != sin.map(|sin| &sin.shape) {
+        return Err(invalid!("`cos` and `sin` must both be given, with one shape"));
+    }
+    let given_pairs = frequencies.or(cos).and_then(|given| given.shape.last());
+    let width = args.count("width", 0)?.or(given_pairs.map(|pairs| 2 * pairs)).unwrap_or(depth);
+    if width > depth {
+        return Err(args.error("x", format_args!("has a last axis of {depth}, so {width} elements cannot be rotated")));
+    }
+    if !width.is_multiple_of(2) || depth > MOST_DEPTH {
         return Err(
-            args.error("x", format_args!("must have an even last axis of at most {MOST_DEPTH}, and has {depth}"))
+            args.error("x", format_args!("must have an even last axis of at most {MOST_DEPTH}, and has {width}"))
         );
     }
-    if !args.get("pos").is_integer() {
-        return Err(args.error("pos", "must be I32"));
-    }
-    if !(theta > 0.0 && theta.is_finite()) {
+    if theta.is_some_and(|theta| !(theta > 0.0 && theta.is_finite())) {
         return Err(args.error("theta", "must be above 0"));
     }
-    args.expect_shape("pos", &[tokens])?;
-    typed(Rope { theta, is_interleaved: args.flag("interleaved")? }, x.float_dtype(), x.shape.clone())
+    args.expect_shape("frequencies", &[width / 2])?;
+
+    // What there is for each token may also differ from one sequence to the next.
+    let expect_by_token = |role: Role, rest: &[usize]| match (&args.get(role).shape[..], leading.first()) {
+        (&[sequences, ref own @ ..], Some(&batch)) if own.len() > rest.len() => {
+            args.expect_shape(role, &[&[if sequences == 1 { 1 } else { batch }, tokens], rest].concat())
+        }
+        _ => args.expect_shape(role, &[&[tokens], rest].concat()),
+    };
+    match (positions, cos) {
+        (None, None) => return Err(invalid!("Rope needs the field `pos`")),
+        (None, Some(_)) => expect_by_token("cos", &[width / 2])?,
+        (Some(_), table) => {
+            args.integers_in("pos")?;
+            expect_by_token("pos", &[])?;
+            args.expect_shape("cos", &[table.and_then(|table| table.shape.first().copied()).unwrap_or(0), width / 2])?;
+        }
+    }
+    let rope = Rope { theta: theta.unwrap_or(10000.0), is_interleaved: args.flag("interleaved")?, width };
+    typed(rope, x.float_dtype(), x.shape.clone())
 }
 
 fn cases(cases: &mut Cases) {
-    let positions = sample("pos", &[5]).indices(131_072);
-    cases.sweep("", PLAIN, &[sample("x", &[2, 3, 5, 16]), positions.clone()]);
-    cases.sweep("interleaved: true", FLOATS, &[sample("x", &[3, 5, 6]), positions]);
+    let (x, positions) = (sample("x", &[2, 3, 5, 16]), sample("pos", &[5]).indices(131_072));
+    cases.sweep("", PLAIN, &[x.clone(), positions.clone()]);
+    cases.sweep("interleaved: true", FLOATS, &[sample("x", &[3, 5, 6]), positions.clone()]);
+    cases.sweep("width: 8", &[DType::F16], &[x.clone(), sample("pos", &[2, 5]).indices(4096)]);
+    cases.dense("interleaved: true", FLOATS, &[x.clone(), positions, sample("frequencies", &[3])]);
+    cases.sweep("", &[DType::F32], &[x.clone(), sample("cos", &[2, 5, 8]), sample("sin", &[2, 5, 8])]);
+    cases.dense(
+        "interleaved: true",
+        FLOATS,
+        &[x, sample("pos", &[2, 5]).indices(9), sample("cos", &[9, 4]), sample("sin", &[9, 4])],
+    );
+}
+
+/// [sequences?, tokens, last?] over the same coordinates as `x`: (the leading axes, token, `last`).
+fn by_token(operand: &Operand, has_last: bool, x: &[usize], space: &Space) -> Access {
+    let spread = |own: &Layout| {
+        let mut own = if has_last { own.clone() } else { own.repeated(own.rank() - 1, own.shape[own.rank() - 1]) };
+        while own.rank() > 2 && own.rank() < x.len() {
+            own = own.repeated(0, own.shape[0]);
+        }
+        own.broadcast(&[&x[..x.len() - 1], &own.shape[own.rank() - 1..]].concat())
+    };
+    space.access(&operand.viewed(spread))
 }
 
 impl Operation for Rope {
@@ -50,14 +106,12 @@ impl Operation for Rope {
         }
     }
 
-    /// Adds each pair's turn per position as a 64-bit fraction, in two `I32` words.
     fn prepare(&mut self, operands: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        let start = Start::Table(
-            DType::I32,
-            operands[0].1.shape.last().copied().unwrap_or(0),
-            Data::Turns { theta: self.theta },
-        );
-        vec![Preparation { role: "frequencies", start, steps: Vec::new() }]
+        if operands.iter().any(|operand| matches!(operand.0, "frequencies" | "cos")) {
+            return Vec::new();
+        }
+        let start = Start::Table(DType::I32, self.width, Data::Turns { theta: self.theta });
+        vec![Preparation { role: "turns", start, steps: Vec::new() }]
     }
 
     fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
@@ -65,20 +119,46 @@ impl Operation for Rope {
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let x = task.get("x");
-        let rank = x.layout.rank();
+        let (x, rank) = (task.get("x"), task.shape.len());
         let (space, tokens, depth) =
-            (Space::new(0..rank - 2, [rank - 2], [rank - 1]), x.shape()[rank - 2], x.shape()[rank - 1]);
-        let width = if depth.is_multiple_of(8) { 4 } else { 1 };
+            (Space::new(0..rank - 2, [rank - 2], [rank - 1]), task.shape[rank - 2], task.shape[rank - 1]);
+        let width = if self.width.is_multiple_of(8) && depth.is_multiple_of(4) { 4 } else { 1 };
         let mut kernel = Kernel::new(shader!("rope.comp"), "rope", 128);
         kernel
             .flag("INTERLEAVED", self.is_interleaved)
-            .uint("PAIRS", depth / 2)
-            .divisor("CHUNKS", depth / width)
-            .divisor("TOKENS", tokens);
-        kernel.reader("load_position", &Space::flat(1).access(task.get("pos")), Scalar::Int, 2, 1);
-        kernel.reader("load_x", &space.access(x), Scalar::Float, 2, width);
-        kernel.address("frequencies", task.get("frequencies"), false).sink(&task.sink, &space, Scalar::Float, width);
+            .uint("PAIRS", self.width / 2)
+            .flag("IS_PARTIAL", self.width < depth);
+        kernel.divisor("CHUNKS", depth / width).divisor("TOKENS", tokens);
+        let positions = task.optional("pos");
+        if let Some(positions) = positions {
+            kernel.reader("load_position", &by_token(positions, false, task.shape, &space), Scalar::Int, 2, 1);
+        }
+        if let Some(frequencies) = task.optional("frequencies") {
+            kernel.reader("load_frequency", &Space::flat(1).access(frequencies), Scalar::Float, 2, 1);
+        } else if let Some(turns) = task.optional("turns") {
+            kernel.address("turns", turns, false);
+        } else {
+            for (name, table) in [("load_cos", task.get("cos")), ("load_sin", task.get("sin"))] {
+                let access = if positions.is_some() {
+                    Space::rows(2, 1).access(table)
+                } else {
+                    by_token(table, true, task.shape, &space)
+                };
+                kernel.reader(name, &access, Scalar::Float, 2, 1);
+            }
+            if positions.is_some() {
+                let rows = task.get("cos").shape()[0];
+                kernel
+                    .uint("TABLE_ROWS", rows)
+                    .status("STATUS", cx.status(format!("a position is out of range: the tables have {rows} rows")));
+            }
+        }
+        kernel.reader("load_x", &space.access(x), Scalar::Float, 2, width).sink(
+            &task.sink,
+            &space,
+            Scalar::Float,
+            width,
+        );
         cx.launch_threads(kernel, task.len() / width)
     }
 }

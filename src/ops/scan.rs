@@ -87,7 +87,7 @@ impl Scan {
             let (totals, starts) =
                 (cx.scratch(self.scalar.dtype(), &[rows, parts])?, cx.scratch(self.scalar.dtype(), &[rows, parts])?);
             let (mut totalling, by_part) = (new_kernel(cx.caps, "scan_totals"), Space::rows(2, 1));
-            totalling.define("TOTALS", 1).writer("store_total", &by_part.access(&totals), 2, 1, "");
+            totalling.define("TOTALS", 1).writer("store_total", &by_part.access(&totals), 1);
             cx.launch(totalling, workgroups)?;
             let of_totals = Self { axis: 1, is_exclusive: true, is_reversed: false, ..*self };
             of_totals.launch(cx, &Formula::of(totals), &Sink::plain(starts.clone()))?;

@@ -21,7 +21,7 @@ fn store(args: &Args) -> Result<Typed> {
     let (axis, mut shape) = (args.axis(state.shape.len(), None)?, state.shape.clone());
     shape[axis] = x.shape.get(axis).copied().unwrap_or(1);
     args.expect_shape("x", &shape)?;
-    let at = args.position(shape[axis], state.shape[axis])?;
+    let at = args.position(shape[axis], state.shape[axis], if axis > 0 { shape[0] } else { 1 })?;
     let (dtype, block) = (state.dtype, state.dtype.block_len());
     let is_on_blocks = args.get("at").number.is_some() && at.is_multiple_of(block) && shape[axis].is_multiple_of(block);
     if dtype.is_quantised() && axis + 1 == shape.len() && !is_on_blocks {
@@ -33,7 +33,8 @@ fn store(args: &Args) -> Result<Typed> {
 
 fn cases(cases: &mut Cases) {
     let state = sample("into", &[3, 12, 8]).arranged(Arrangement::State);
-    cases.sweep("axis: 1", PLAIN, &[sample("x", &[3, 5, 8]), state, sample("at", &[1]).indices(5)]);
+    cases.sweep("axis: 1", PLAIN, &[sample("x", &[3, 5, 8]), state.clone(), sample("at", &[1]).indices(5)]);
+    cases.sweep("axis: 1", FLOATS, &[sample("x", &[3, 5, 8]), state, sample("at", &[3]).indices(8)]);
 }
 
 impl Operation for Store {

@@ -31,6 +31,11 @@ impl Task<'_> {
         self.optional(role).expect("the builder checked that required operands are present")
     }
 
+    /// Where the result of this number goes, if anything reads it.
+    pub fn later_result(&self, number: usize) -> Option<&Operand> {
+        self.later_results.iter().find(|result| result.0 == number).map(|result| &result.1)
+    }
+
     /// The number of elements in the first result.
     pub fn len(&self) -> usize {
         self.shape.iter().product()

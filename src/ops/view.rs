@@ -20,7 +20,11 @@ pub const DEFINITIONS: &[Definition] = &[
         "Slice",
         &[tensor("x"), attribute("axis"), attribute("start"), attribute("end"), attribute("step")],
         slice,
-        |cases| sweep(cases, "axis: 1, start: 1, step: 2"),
+        |cases| {
+            ["axis: 1, start: 1, step: 2", "axis: 1, step: -1", "axis: 2, start: -2, end: 0, step: -3"]
+                .into_iter()
+                .for_each(|fields| sweep(cases, fields))
+        },
     ),
     op("Expand", &[tensor("x"), attribute("shape")], expand, |cases| sweep(cases, "shape: [2, 3, 5, 8]")),
 ];
@@ -102,18 +106,29 @@ fn transpose(args: &Args) -> Result<Typed> {
 
 fn slice(args: &Args) -> Result<Typed> {
     let x = args.get("x");
-    let (axis, step) = (args.axis(x.shape.len(), None)?, args.count("step", 1)?.unwrap_or(1));
+    let (axis, step) = (args.axis(x.shape.len(), None)?, args.integer("step")?.unwrap_or(1));
+    if step == 0 {
+        return Err(args.error("step", "cannot be 0"));
+    }
+    // Going backwards, the bounds run from the last place to the one before the first.
     let size = x.shape[axis] as i64;
+    let (first, end) = if step > 0 { (0, size) } else { (size - 1, -1) };
     let bound = |name, default: i64| {
         // Any number beyond the axis means its end, as in Python, so these need not be exact integers.
         let index = match args.number(name)? {
-            Some(far) if far.abs() > size as f64 => (far.signum() as i64) * (size + 1),
-            _ => args.integer(name)?.unwrap_or(default),
+            Some(far) if far.abs() > size as f64 => Some((far.signum() as i64) * (size + 1)),
+            _ => args.integer(name)?,
         };
-        Result::Ok((if index < 0 { index + size } else { index }).clamp(0, size) as usize)
+        let counted = index.map(|index| if index < 0 { index + size } else { index });
+        Result::Ok(counted.map_or(default, |index| index.clamp(first.min(end), first.max(end))))
     };
-    let (start, mut shape) = (bound("start", 0)?, x.shape.clone());
-    shape[axis] = bound("end", size)?.saturating_sub(start).div_ceil(step);
+    let (start, is_backwards, mut shape) = (bound("start", first)?, step < 0, x.shape.clone());
+    let distance = ((bound("end", end)? - start) * step.signum()).max(0) as usize;
+    let (start, step) = (start.max(0) as usize, step.unsigned_abs() as usize);
+    shape[axis] = distance.div_ceil(step);
+    if is_backwards {
+        return super::gather::backwards(args, axis, start, step, shape);
+    }
     let keeps_blocks = axis + 1 < shape.len() || (step == 1 && start.is_multiple_of(x.dtype.block_len()));
     viewed(args, View::Slice { axis, start, step }, shape, keeps_blocks)
 }

@@ -1,24 +1,77 @@
-//! The geometry that convolutions and pools share, and the kernel that slides a window over each channel.
+//! The geometry that convolutions and pools share, over one, two or three axes.
 
 use super::prelude::*;
-use crate::kernel::Access;
 
-pub(super) const NCHW: &str = "[batch, channels, height, width]";
-
-/// Pairs are [height, width].
-#[derive(Clone, Copy, Debug)]
-pub struct Window {
-    pub kernel: [usize; 2],
-    pub stride: [usize; 2],
-    pub dilation: [usize; 2],
-    /// Top, left, bottom, right.
-    pub pad: [usize; 4],
+/// How a window moves along one axis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slide {
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// The padding at each end.
+    pub before: usize,
+    pub after: usize,
 }
 
-/// A bound on a window's attributes that keeps their products far from overflow.
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub axes: Vec<Slide>,
+}
+
+/// A bound on strides, dilations and padding that keeps their products far from overflow.
 const LARGEST: usize = 1 << 15;
+/// Beyond this, coordinates would not be exact as floats.
+const LONGEST_SIDE: usize = 1 << 24;
+
+/// The shape of an operand that has two axes and then the sides of an image.
+pub(super) struct Image<'a> {
+    pub batch: usize,
+    pub channels: usize,
+    pub sides: &'a [usize],
+}
+
+impl Image<'_> {
+    pub fn with_sides(&self, sides: &[usize]) -> Vec<usize> {
+        [&[self.batch, self.channels], sides].concat()
+    }
+}
 
 impl Args {
+    /// The operand `x`, which must have a number of sides within `ranks`.
+    pub(super) fn image(&self, ranks: std::ops::RangeInclusive<usize>) -> Result<Image<'_>> {
+        match &self.get("x").shape[..] {
+            &[batch, channels, ref sides @ ..] if ranks.contains(&sides.len()) => Ok(Image { batch, channels, sides }),
+            shape => {
+                let sides =
+                    Vec::from_iter(ranks.map(|rank| ["length", "height, width", "depth, height, width"][rank - 1]));
+                Err(self.error(
+                    "x",
+                    format_args!(
+                        "must be [batch, channels, {}], and is {shape:?}",
+                        sides.join("] or [batch, channels, ")
+                    ),
+                ))
+            }
+        }
+    }
+
+    /// An attribute that is one number, or one for each of `rank` axes.
+    pub(super) fn for_each_side<T: Copy>(
+        &self,
+        name: &'static str,
+        rank: usize,
+        values: Option<Vec<T>>,
+    ) -> Result<Option<Vec<T>>> {
+        match values {
+            Some(values) if values.len() == 1 => Ok(Some(vec![values[0]; rank])),
+            Some(values) if values.len() != rank => {
+                Err(self
+                    .error(name, format_args!("must be one number{}", ["", " or [h, w]", " or [d, h, w]"][rank - 1])))
+            }
+            values => Ok(values),
+        }
+    }
+
     fn small_counts(&self, name: &'static str, least: usize) -> Result<Option<Vec<usize>>> {
         match self.counts(name, least)? {
             Some(counts) if counts.iter().any(|&count| count > LARGEST) => {
@@ -28,60 +81,74 @@ impl Args {
         }
     }
 
-    /// An attribute that is one number or `[h, w]`.
-    pub(super) fn pair(&self, name: &'static str, least: usize) -> Result<Option<[usize; 2]>> {
-        match self.small_counts(name, least)?.as_deref() {
-            None => Ok(None),
-            Some(&[both]) => Ok(Some([both; 2])),
-            Some(&[height, width]) => Ok(Some([height, width])),
-            Some(_) => Err(self.error(name, "must be one number or [h, w]")),
-        }
+    pub(super) fn steps(&self, name: &'static str, rank: usize, least: usize) -> Result<Option<Vec<usize>>> {
+        self.for_each_side(name, rank, self.small_counts(name, least)?)
+    }
+}
+
+impl Slide {
+    /// The window that moves nothing.
+    pub const POINT: Self = Self { kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
+
+    /// How many pixels lie from the first tap to the last.
+    pub fn reach(&self) -> usize {
+        (self.kernel - 1) * self.dilation + 1
     }
 }
 
 impl Window {
-    /// The window that moves nothing.
-    pub const POINT: Self = Self { kernel: [1; 2], stride: [1; 2], dilation: [1; 2], pad: [0; 4] };
-
-    pub(super) fn from_args(args: &Args, kernel: [usize; 2], default_stride: [usize; 2]) -> Result<Self> {
-        if kernel.iter().any(|size| !(1..=LARGEST).contains(size)) {
-            return Err(invalid!("the kernel's sides must be from 1 to {LARGEST}, and are {kernel:?}"));
+    pub(super) fn from_args(args: &Args, kernel: &[usize], default_stride: &[usize]) -> Result<Self> {
+        let (rank, taps) = (kernel.len(), kernel.iter().fold(1usize, |taps, &side| taps.saturating_mul(side)));
+        if kernel.iter().any(|side| !(1..=LONGEST_SIDE).contains(side)) || taps > crate::limits::RUN_ELEMENTS {
+            return Err(invalid!(
+                "the kernel's sides must be from 1 to 2^24, with fewer than 2^31 taps, and are {kernel:?}"
+            ));
         }
-        let pad = match args.small_counts("pad", 0)?.as_deref() {
-            None => [0; 4],
-            Some(&[all]) => [all; 4],
-            Some(&[height, width]) => [height, width, height, width],
-            Some(&[top, left, bottom, right]) => [top, left, bottom, right],
-            Some(_) => return Err(args.error("pad", "must be one number, [h, w] or [top, left, bottom, right]")),
+        let pad = match args.small_counts("pad", 0)?.unwrap_or(vec![0]) {
+            pad if [1, rank, 2 * rank].contains(&pad.len()) => pad,
+            _ => {
+                let forms = [
+                    "or [left, right]",
+                    "[h, w] or [top, left, bottom, right]",
+                    "[d, h, w] or all the starts and then the ends",
+                ];
+                return Err(args.error("pad", format_args!("must be one number, {}", forms[rank - 1])));
+            }
         };
-        let (stride, dilation) =
-            (args.pair("stride", 1)?.unwrap_or(default_stride), args.pair("dilation", 1)?.unwrap_or([1; 2]));
-        Ok(Self { kernel, stride, dilation, pad })
+        let stride = args.steps("stride", rank, 1)?.unwrap_or(default_stride.to_vec());
+        let dilation = args.steps("dilation", rank, 1)?.unwrap_or(vec![1; rank]);
+        let slide = |axis: usize| Slide {
+            kernel: kernel[axis],
+            stride: stride[axis],
+            dilation: dilation[axis],
+            before: pad[axis % pad.len()],
+            after: pad[(axis + rank) % pad.len()],
+        };
+        Ok(Self { axes: (0..rank).map(slide).collect() })
     }
 
     pub fn taps(&self) -> usize {
-        self.kernel[0] * self.kernel[1]
+        self.axes.iter().map(|slide| slide.kernel).product()
     }
 
-    /// How many pixels lie from the first tap to the last, along `axis`.
-    pub(super) fn reach(&self, axis: usize) -> usize {
-        (self.kernel[axis] - 1) * self.dilation[axis] + 1
+    /// If it `rounds_up`, a last window may hang over the end, as long as it starts before the padding there.
+    pub(super) fn output_size(&self, sides: &[usize], rounds_up: bool) -> Result<Vec<usize>> {
+        let side = |(slide, &side): (&Slide, &usize)| {
+            let overhang = if rounds_up { slide.stride - 1 } else { 0 };
+            let steps = (side + slide.before + slide.after + overhang).checked_sub(slide.reach())? / slide.stride;
+            let starts_in_padding = rounds_up && steps * slide.stride >= side + slide.before;
+            (side > 0).then(|| if starts_in_padding { steps } else { steps + 1 })
+        };
+        self.axes.iter().zip(sides).map(side).collect::<Option<_>>().ok_or_else(|| {
+            let reach = Vec::from_iter(self.axes.iter().map(Slide::reach));
+            let padded =
+                Vec::from_iter(self.axes.iter().zip(sides).map(|(slide, side)| side + slide.before + slide.after));
+            invalid!("the window spans {reach:?}, and does not fit the image of {sides:?}, padded to {padded:?}")
+        })
     }
 
-    pub(super) fn output_size(&self, size: [usize; 2]) -> Result<[usize; 2]> {
-        let padded = [0, 1].map(|axis| size[axis] + self.pad[axis] + self.pad[axis + 2]);
-        let reach = [self.reach(0), self.reach(1)];
-        if padded[0] < reach[0] || padded[1] < reach[1] || size.contains(&0) {
-            return Err(invalid!(
-                "the window spans {reach:?}, and does not fit the image of {size:?}, padded to {padded:?}"
-            ));
-        }
-        Ok([0, 1].map(|axis| (padded[axis] - reach[axis]) / self.stride[axis] + 1))
-    }
-
-    /// Refuses images whose coordinates would not be exact as floats.
-    pub(super) fn check_sides(sides: &[usize]) -> Result<()> {
-        match sides.iter().find(|&&side| side > 1 << 24) {
+    pub(super) fn check_sides(input: &[usize], output: &[usize]) -> Result<()> {
+        match input.iter().chain(output).find(|&&side| side > LONGEST_SIDE) {
             Some(side) => Err(unsupported!("an image's side is {side}, and the limit is 2^24")),
             None => Ok(()),
         }
@@ -89,47 +156,22 @@ impl Window {
 
     /// Declares what shaders/conv/geometry.glsl needs.
     pub(super) fn attach(&self, kernel: &mut Kernel, input: &[usize], output: &[usize]) {
-        let pairs =
-            [("KERNEL", &self.kernel[..]), ("STRIDE", &self.stride), ("DILATION", &self.dilation), ("PAD", &self.pad)];
-        for (name, pair) in pairs {
-            kernel.define(name, format_args!("ivec2({}, {})", pair[0], pair[1]));
-        }
-        kernel
-            .uint("IN_HEIGHT", input[0])
-            .uint("IN_WIDTH", input[1])
-            .divisor("OUT_ROWS", output[0])
-            .divisor("OUT_COLUMNS", output[1]);
+        let mut listed = |name: &str, field: fn(&Slide) -> usize| {
+            let values = Vec::from_iter(self.axes.iter().map(|slide| field(slide).to_string()));
+            kernel.define(name, format_args!("int[]({})", values.join(", ")));
+        };
+        listed("KERNEL", |slide| slide.kernel);
+        listed("STRIDE", |slide| slide.stride);
+        listed("DILATION", |slide| slide.dilation);
+        listed("PAD", |slide| slide.before);
+        listed("PAD_AFTER", |slide| slide.after);
+        kernel.define("RANK", self.axes.len()).define("TAPS", format_args!("{}u", self.taps()));
+        kernel.array("IN_SIZES", "int", input.iter().map(|&side| side as i32), Kernel::int);
+        kernel.array("OUT_SIZES", "Divisor", output.iter().copied(), Kernel::divisor);
     }
+}
 
-    /// Launches a `kernel` that makes each output channel from one of the input, which `x` gives
-    /// over (nothing, pixel, output channel). `declare` adds to it once its width is known.
-    pub(super) fn launch_by_channel(
-        &self,
-        cx: &mut Lowering,
-        task: &Task,
-        mut kernel: Kernel,
-        x: &Access,
-        scalar: Scalar,
-        declare: impl FnOnce(&mut Kernel, usize),
-    ) -> Result<()> {
-        let (input, shape) = (&task.get("x").shape()[2..], task.shape);
-        Self::check_sides(&[input, &shape[2..]].concat())?;
-        let output = task.sink.access(&Self::by_pixel());
-        let is_channels_last = output.is_dense(2) || x.is_dense(2);
-        let width = if is_channels_last { x.width(2, task.sink.best_width()) } else { 1 };
-        let (positions, chunks) = (output.extent(1), shape[1] / width);
-        self.attach(&mut kernel, input, &shape[2..]);
-        kernel
-            .flag("CHANNELS_LAST", is_channels_last)
-            .divisor("INNER", if is_channels_last { chunks } else { positions });
-        kernel.flag("UNROLLS", self.taps() <= 25).loop_rounds = self.taps();
-        kernel.reader("load_x", x, scalar, 2, width).sink(&task.sink, &Self::by_pixel(), scalar, width);
-        declare(&mut kernel, width);
-        cx.launch_threads(kernel, positions * chunks)
-    }
-
-    /// An NCHW image over (nothing, pixel, channel).
-    pub(super) fn by_pixel() -> Space {
-        Space::new([], [0, 2, 3], [1])
-    }
+/// An image of `rank` axes in all, over (nothing, pixel of the whole batch, channel).
+pub(super) fn by_pixel(rank: usize) -> Space {
+    Space::rows(rank, 1)
 }

@@ -8,7 +8,9 @@ use crate::ops::Order;
 use crate::ops::view::View;
 use crate::tensor::Layout;
 
-const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+fn channels_last(rank: usize) -> Vec<usize> {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
+}
 
 fn order(node: &Node) -> Order {
     node.op().map_or(Order::RowMajor, |op| op.properties().order)
@@ -17,7 +19,7 @@ fn order(node: &Node) -> Order {
 /// Whether `node` is an image that its kernel can store in any order.
 fn is_flexible(node: &Node) -> bool {
     let can_reorder = matches!(order(node), Order::Any | Order::ChannelsLast);
-    can_reorder && node.shape().len() == 4 && !node.is_constant && !node.dtype.is_quantised()
+    can_reorder && (3..=5).contains(&node.shape().len()) && !node.is_constant && !node.dtype.is_quantised()
 }
 
 pub fn choose(ir: &Ir) -> Ir {
@@ -43,7 +45,7 @@ pub fn choose(ir: &Ir) -> Ir {
             follows_conv[index] =
                 order(&node) == Order::ChannelsLast || ir[id].inputs.iter().any(|input| follows_conv[input.1.index()]);
             if feeds_conv[index] || (follows_conv[index] && !feeds_other[index]) {
-                node.layout = Layout::ordered(node.shape(), &CHANNELS_LAST);
+                node.layout = Layout::ordered(node.shape(), &channels_last(node.shape().len()));
             }
         }
         if let (Order::DenseRows, Some(axes), false) = (order(&node), permuted_next(ir, id), is_output[index]) {

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use proptest::prelude::*;
 use proptest::test_runner::TestCaseResult;
@@ -22,8 +23,8 @@ fn targets() -> [Target; 4] {
 }
 
 /// Tries `property` on plans for each target, and checks that the search met plans with several arenas.
-fn for_plans(property: impl Fn(&Plan) -> TestCaseResult) {
-    let most_arenas = std::cell::Cell::new(0);
+fn for_plans(property: impl Fn(&Plan) -> TestCaseResult + Sync) {
+    let most_arenas = AtomicUsize::new(0);
     for_graphs(100, 20, |graph| {
         for target in targets() {
             match graph.plan(&target) {
@@ -31,14 +32,14 @@ fn for_plans(property: impl Fn(&Plan) -> TestCaseResult) {
                 plan => {
                     let plan = plan?;
                     prop_assert!(plan.arenas.iter().all(|&bytes| bytes <= target.caps.max_tensor_bytes));
-                    most_arenas.set(most_arenas.get().max(plan.arenas.len()));
+                    most_arenas.fetch_max(plan.arenas.len(), Ordering::Relaxed);
                     property(&plan).map_err(|why| TestCaseError::fail(format!("{why}\n{plan}")))?;
                 }
             }
         }
         Ok(())
     });
-    assert!(most_arenas.get() > 1);
+    assert!(most_arenas.into_inner() > 1);
 }
 
 /// An allocation, as whether it is an arena and its number, and bytes within it.

@@ -140,8 +140,7 @@ impl Row<'_> {
         (0..self.values.len()).map(move |index| self.get(index))
     }
 
-    /// Its first `count` elements.
-    pub fn first(self, count: usize) -> Self {
-        Self { values: &self.values[..count], errors: self.errors.get(..count).unwrap_or_default() }
+    pub fn part(self, places: std::ops::Range<usize>) -> Self {
+        Self { values: &self.values[places.clone()], errors: self.errors.get(places).unwrap_or_default() }
     }
 }

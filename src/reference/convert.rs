@@ -22,7 +22,11 @@ impl Conversion {
             (DType::F16, _) => f16::from_f32(value as f32).into(),
             (DType::BF16, _) => bf16::from_f32(value as f32).into(),
             (DType::I32, _) => (value as i32).into(),
+            (DType::I16, Scalar::Int) => (value as i32 as i16).into(),
+            (DType::I8, Scalar::Int) => (value as i32 as i8).into(),
             (DType::U8, Scalar::Int) => (value as i32 as u8).into(),
+            (DType::I16, Scalar::Float) => (value as i16).into(),
+            (DType::I8, Scalar::Float) => (value as i8).into(),
             (DType::U8, Scalar::Float) => (value as u8).into(),
             (DType::Bool, _) => (value != 0.0).into(),
             _ => (value as f32).into(),
@@ -39,7 +43,9 @@ impl Conversion {
         }
         let (low, high) = (self.of_value(real.low()), self.of_value(real.high()));
         // Every other conversion keeps the order of its values.
-        let wraps = self.from == Scalar::Int && self.to == DType::U8 && high - low != real.high() - real.low();
+        let wraps = self.from == Scalar::Int
+            && matches!(self.to, DType::I16 | DType::I8 | DType::U8)
+            && high - low != real.high() - real.low();
         (!wraps).then_some(low..=high)
     }
 

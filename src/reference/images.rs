@@ -1,4 +1,4 @@
-//! Convolutions, pools and resizing.
+//! Convolutions and pools.
 
 use super::array::{Array, Row, point};
 use super::operands::{Evaluate, Operands};
@@ -6,49 +6,66 @@ use super::real::{ELEMENTARY, Real};
 use super::sums::{dot, sum};
 use crate::error::Result;
 use crate::ops::conv::{Conv, ConvKind};
-use crate::ops::pool::Pool;
-use crate::ops::resize::Resize;
+use crate::ops::pool::{Pool, PoolKind};
 use crate::ops::window::Window;
 
+/// Coordinates that may lie outside an image, of which as many are used as it has sides.
+pub type Place = [i64; 3];
+
 /// One channel of one image.
-struct Plane<'a> {
+pub struct Plane<'a> {
     values: Row<'a>,
-    size: [i64; 2],
+    pub sides: &'a [usize],
 }
 
 impl<'a> Plane<'a> {
-    fn of(x: &'a Array, image: usize, channel: usize) -> Self {
-        Self {
-            values: x.row(image * x.shape[1] + channel, x.shape[2] * x.shape[3]),
-            size: [x.shape[2] as i64, x.shape[3] as i64],
-        }
+    pub fn of(x: &'a Array, image: usize, channel: usize) -> Self {
+        Self { values: x.row(image * x.shape[1] + channel, x.shape[2..].iter().product()), sides: &x.shape[2..] }
     }
 
-    fn pixel(&self, [y, x]: [i64; 2]) -> Option<Real> {
-        ((0..self.size[0]).contains(&y) && (0..self.size[1]).contains(&x))
-            .then(|| self.values.get((y * self.size[1] + x) as usize))
+    fn index(&self, place: Place) -> Option<usize> {
+        let inward = |index: usize, (&side, at): (&usize, i64)| {
+            (0..side as i64).contains(&at).then(|| index * side + at as usize)
+        };
+        self.sides.iter().zip(place).try_fold(0, inward)
+    }
+
+    pub fn pixel(&self, place: Place) -> Option<Real> {
+        self.index(place).map(|index| self.values.get(index))
     }
 
     /// The bilinear blend at a point, with zeros outside.
     fn sample(&self, [y, x]: [f64; 2]) -> Real {
-        if !(y > -1.0 && y < self.size[0] as f64 && x > -1.0 && x < self.size[1] as f64) {
+        if !(y > -1.0 && y < self.sides[0] as f64 && x > -1.0 && x < self.sides[1] as f64) {
             return Real::ZERO;
         }
         let corners = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]].map(|[dy, dx]| [y.floor() + dy, x.floor() + dx]);
         let share = |[cy, cx]: [f64; 2]| {
             let weight = Real::new((1.0 - (y - cy).abs()) * (1.0 - (x - cx).abs()), ELEMENTARY);
-            weight * self.pixel([cy as i64, cx as i64]).unwrap_or_default()
+            weight * self.pixel([cy as i64, cx as i64, 0]).unwrap_or_default()
         };
         sum(corners.map(share))
     }
 }
 
 /// The input pixel under `tap` of the window at the output pixel `at`.
-fn under(window: &Window, at: [usize; 2], tap: usize) -> [i64; 2] {
-    let tap = [tap / window.kernel[1], tap % window.kernel[1]];
-    [0, 1].map(|axis| {
-        (at[axis] * window.stride[axis] + tap[axis] * window.dilation[axis]) as i64 - window.pad[axis] as i64
-    })
+fn under(window: &Window, at: &[usize], mut tap: usize) -> Place {
+    let mut place = [0; 3];
+    for (axis, slide) in window.axes.iter().enumerate().rev() {
+        place[axis] = (at[axis] * slide.stride + tap % slide.kernel * slide.dilation) as i64 - slide.before as i64;
+        tap /= slide.kernel;
+    }
+    place
+}
+
+/// The input pixel that `tap` of a transposed convolution carries to `at`, if there is one.
+fn carried_to(window: &Window, at: &[usize], tap: usize) -> Option<Place> {
+    let mut place = under(window, &[0; 3], tap);
+    for (axis, slide) in window.axes.iter().enumerate() {
+        let (distance, stride) = (at[axis] as i64 - place[axis], slide.stride as i64);
+        place[axis] = (distance % stride == 0).then_some(distance / stride)?;
+    }
+    Some(place)
 }
 
 impl Evaluate for Conv {
@@ -66,18 +83,12 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
         }
         _ => w.clone(),
     };
-    let input = |image: usize, channel: usize, at: [usize; 2], tap: usize| {
+    let input = |image: usize, channel: usize, at: &[usize], tap: usize| {
         let plane = Plane::of(x, image, channel);
         match conv.kind {
             ConvKind::Plain => plane.pixel(under(window, at, tap)).unwrap_or_default(),
             ConvKind::Transposed => {
-                // The input pixel that this tap carries to `at`, if there is one.
-                let (first, stride) = (under(window, [0, 0], tap), window.stride.map(|stride| stride as i64));
-                let [y, x] = [0, 1].map(|axis| at[axis] as i64 - first[axis]);
-                plane
-                    .pixel([y / stride[0], x / stride[1]])
-                    .filter(|_| y % stride[0] == 0 && x % stride[1] == 0)
-                    .unwrap_or_default()
+                carried_to(window, at, tap).and_then(|place| plane.pixel(place)).unwrap_or_default()
             }
             ConvKind::Deformable { offset_groups, .. } => {
                 let (plane_index, base) =
@@ -89,58 +100,57 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
         }
     };
 
-    let by_pixel = [shape[0], shape[2], shape[3], shape[1]];
+    let (by_pixel, last) = ([&shape[..1], &shape[2..], &shape[1..2]].concat(), shape.len() - 1);
     let narrowed = operands.narrowed(matches!(conv.kind, ConvKind::Deformable { .. }));
     let pixel = |position: usize| {
-        let [image, y, x, ..] = point(&by_pixel[..3], position);
-        let patch = Array::from_iter((0..conv.channels * taps).map(|k| input(image, k / taps, [y, x], k % taps)));
+        let [image, at @ ..] = point(&by_pixel[..last], position);
+        let patch = Array::from_iter((0..conv.channels * taps).map(|k| input(image, k / taps, &at, k % taps)));
         let depth = group_inputs * taps;
         let product = |output| dot(patch.row(output / group_outputs, depth), weights.row(output, depth), narrowed);
         (0..shape[1]).map(|output| operands.biased(product(output), output)).collect()
     };
-    Array::from_rows(&by_pixel, shape[1], pixel).permuted(&[0, 3, 1, 2])
+    Array::from_rows(&by_pixel, shape[1], pixel).permuted(&Vec::from_iter([0, last].into_iter().chain(1..last)))
 }
 
 impl Evaluate for Pool {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![pool(self, operands)])
-    }
-}
-
-fn pool(Pool { window, is_average, .. }: &Pool, operands: &Operands) -> Array {
-    Array::from_fn(operands.shape(), |at| {
-        let plane = Plane::of(operands.get("x"), at[0], at[1]);
-        let covered = (0..window.taps()).filter_map(|tap| plane.pixel(under(window, [at[2], at[3]], tap)));
-        if *is_average {
-            sum(covered) / Real::from(window.taps() as f64)
-        } else {
-            covered.fold(f64::NEG_INFINITY.into(), Real::larger)
-        }
-    })
-}
-
-impl Evaluate for Resize {
-    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![resize(self, operands)])
-    }
-}
-
-fn resize(resize: &Resize, operands: &Operands) -> Array {
-    let (x, shape) = (operands.get("x"), operands.shape());
-    Array::from_fn(shape, |at| {
-        // In f32, as PyTorch has it, since that decides which pixel is the nearest.
-        let source = [2, 3].map(|axis| {
-            let (index, old, new) = (at[axis] as f32, x.shape[axis] as f32, shape[axis] as f32);
-            let source = match (resize.is_nearest, resize.aligns_corners) {
-                (true, _) => (index * (old / new)).floor(),
-                (false, true) => index * ((old - 1.0) / (new - 1.0).max(1.0)),
-                (false, false) => (index + 0.5) * (old / new) - 0.5,
+        let (x, window) = (operands.get("x"), &self.window);
+        let each = |result: &(dyn Fn(&Plane, Vec<Place>) -> Real + Sync)| {
+            Array::from_fn(operands.shape(), |at| {
+                result(
+                    &Plane::of(x, at[0], at[1]),
+                    (0..window.taps()).map(|tap| under(window, &at[2..], tap)).collect(),
+                )
+            })
+        };
+        let PoolKind::Average { counts_padding } = self.kind else {
+            let least = if operands.all[0].dtype.is_integer() { i32::MIN.into() } else { f64::NEG_INFINITY };
+            let largest = each(&|plane, places| {
+                places.into_iter().filter_map(|place| plane.pixel(place)).fold(least.into(), Real::larger)
+            });
+            return Ok(vec![largest, each(&place_of_largest)]);
+        };
+        Ok(vec![each(&|plane, places| {
+            let is_counted = |place: &&Place| match counts_padding {
+                true => window
+                    .axes
+                    .iter()
+                    .zip(plane.sides)
+                    .zip(*place)
+                    .all(|((slide, side), &at)| at < (side + slide.after) as i64),
+                false => plane.index(**place).is_some(),
             };
-            f64::from(source.clamp(0.0, old - 1.0))
-        });
-        match resize.is_nearest {
-            true => x.at(&[at[0], at[1], source[0] as usize, source[1] as usize]),
-            false => Plane::of(x, at[0], at[1]).sample(source),
-        }
-    })
+            let count = places.iter().filter(is_counted).count();
+            sum(places.into_iter().filter_map(|place| plane.pixel(place))) / Real::from(count as f64)
+        })])
+    }
+}
+
+/// Where in its plane the first of the largest of `places` lies, or -1 if none of them is there.
+fn place_of_largest(plane: &Plane, places: Vec<Place>) -> Real {
+    let indices = Vec::from_iter(places.into_iter().filter_map(|place| plane.index(place)));
+    let values = Array::from_iter(indices.iter().map(|&index| plane.values.get(index)));
+    let first = super::rows::place_of_largest(values.all());
+    let index = indices.get(first.value as usize).map_or(-1.0, |&index| index as f64);
+    Real::new(index, if first.is_exact() { 0.0 } else { f64::INFINITY })
 }

@@ -2,10 +2,9 @@
 
 use super::array::Array;
 use super::operands::{Evaluate, Operands};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::kernel::Scalar;
 use crate::ops::concat::Concat;
-use crate::ops::gather::Gather;
 use crate::ops::pad::{Pad, PadMode};
 use crate::ops::store::Store;
 use crate::ops::view::View;
@@ -54,6 +53,7 @@ fn pad(pad: &Pad, operands: &Operands) -> Array {
             _ if (0..=last).contains(&index) => Some(index as usize),
             PadMode::Constant => None,
             PadMode::Edge => Some(index.clamp(0, last) as usize),
+            PadMode::Wrap => Some(index.rem_euclid(last + 1) as usize),
             PadMode::Reflect => Some(if index < 0 { -index } else { 2 * last - index } as usize),
         }
     };
@@ -61,23 +61,6 @@ fn pad(pad: &Pad, operands: &Operands) -> Array {
         let sources: Option<Vec<usize>> = at.iter().enumerate().map(|(axis, &index)| source(axis, index)).collect();
         sources.map_or(pad.value.into(), |sources| x.at(&sources))
     })
-}
-
-impl Evaluate for Gather {
-    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![gather(self.axis, operands)?])
-    }
-}
-
-fn gather(axis: usize, operands: &Operands) -> Result<Array> {
-    let (x, indices) = (operands.get("x"), operands.get("indices"));
-    if let Some(index) = indices.values.iter().find(|&&index| index < 0.0 || index >= x.shape[axis] as f64) {
-        return Err(Error::new(ErrorKind::Failed, format!("the index {index} is out of range")));
-    }
-    let after = axis + indices.shape.len();
-    Ok(Array::from_fn(operands.shape(), |at| {
-        x.at(&[&at[..axis], &[indices.at(&at[axis..after]).value as usize], &at[after..]].concat())
-    }))
 }
 
 impl Evaluate for Store {
@@ -89,9 +72,13 @@ impl Evaluate for Store {
 fn store(axis: usize, operands: &Operands) -> Result<Array> {
     // Only `x` is converted, since encoding the rest of the state again could change it.
     let (x, state) = (operands.converted(&operands.all[0])?, operands.get("into"));
-    let start = operands.position(x.shape[axis], state.shape[axis])?;
-    Ok(Array::from_fn(&state.shape, |at| match (start..start + x.shape[axis]).contains(&at[axis]) {
-        true => x.at_changed(at, |at| at[axis] -= start),
-        false => state.at(at),
+    let starts = operands.positions(x.shape[axis], state.shape[axis])?;
+    Ok(Array::from_fn(&state.shape, |at| {
+        let start = starts.at(&at[..1]).value as usize;
+        if (start..start + x.shape[axis]).contains(&at[axis]) {
+            x.at_changed(at, |at| at[axis] -= start)
+        } else {
+            state.at(at)
+        }
     }))
 }

@@ -72,13 +72,12 @@ impl Operands<'_> {
         Some(self.all[0].dtype).filter(|dtype| dtype.is_half() && (works_out || self.is_rewritten))
     }
 
-    /// The operand `at`, or 0, from which `count` places must fit within `room`.
-    pub fn position(&self, count: usize, room: usize) -> Result<usize> {
-        match self.optional("at").map(|at| at.values[0]) {
-            Some(at) if at < 0.0 || at as usize + count > room => {
-                Err(Error::new(ErrorKind::Failed, format!("`at` is out of range: {at}")))
-            }
-            at => Ok(at.unwrap_or(0.0) as usize),
+    /// The operand `at`, or 0, from which `count` places must fit within `room`. It broadcasts over the sequences.
+    pub fn positions(&self, count: usize, room: usize) -> Result<Array> {
+        let positions = self.optional("at").map_or(vec![0.0], |at| at.values.clone());
+        match positions.iter().find(|&&at| self.optional("at").is_some() && (at < 0.0 || at as usize + count > room)) {
+            Some(at) => Err(Error::new(ErrorKind::Failed, format!("`at` is out of range: {at}"))),
+            None => Ok(Array::exact(&[positions.len()], positions)),
         }
     }
 }

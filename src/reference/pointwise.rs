@@ -10,7 +10,8 @@ use super::sums::{integer_product, integer_sum};
 use crate::error::Result;
 use crate::kernel::Scalar;
 use crate::ops::elementwise::{Binary, Map, Unary};
-use crate::tensor::DType;
+use crate::ops::random::Random;
+use crate::tensor::{DType, normal, uniform};
 
 /// An operand or attribute as float arithmetic takes it, numbers and large integers included.
 fn as_f32(real: impl Into<Real>) -> Real {
@@ -89,7 +90,31 @@ fn unary(function: Unary, x: Real) -> Real {
     match function {
         Unary::Neg => -x,
         Unary::Abs => x.through(f64::abs),
+        Unary::Sign => x.through(|x| if x == 0.0 { 0.0 } else { x.signum() }),
         Unary::Floor => x.through(f64::floor),
+        Unary::Ceil => x.through(f64::ceil),
+        Unary::Round => x.through(f64::round_ties_even),
+        Unary::Trunc => x.through(f64::trunc),
+        Unary::Not => x.through(|x| (x == 0.0).into()),
+        Unary::IsNaN => x.through(|x| x.is_nan().into()),
+        Unary::IsInf => x.through(|x| x.is_infinite().into()),
+        Unary::BitNot => x.through(|x| -1.0 - x),
+        Unary::Expm1 => x.through(f64::exp_m1).computed(2.0 * ELEMENTARY + 4.0 * ROUNDING * x.value.clamp(0.0, 128.0)),
+        Unary::Log1p => approximate(f64::ln_1p, size.min(1.0) * 2.0),
+        Unary::Tan => (periodic(f64::sin) / periodic(f64::cos)).computed(ELEMENTARY),
+        Unary::Asin => approximate(f64::asin, size.min(1.0)),
+        Unary::Acos => approximate(f64::acos, 1.0),
+        Unary::Atan => approximate(f64::atan, size.min(1.0)),
+        Unary::Sinh => x.through(f64::sinh).computed(4.0 * ELEMENTARY + 4.0 * ROUNDING * size.min(128.0)),
+        Unary::Cosh => x.through(f64::cosh).computed(4.0 * ELEMENTARY + 4.0 * ROUNDING * size.min(128.0)),
+        Unary::Asinh => approximate(f64::asinh, size.min(1.0) * 2.0),
+        Unary::Acosh => approximate(f64::acosh, 1.0),
+        Unary::Atanh => approximate(f64::atanh, size.min(1.0) * 2.0),
+        Unary::Softplus => gated(|x| x.max(0.0) + (-x.abs()).exp().ln_1p(), x.value).computed(ELEMENTARY),
+        Unary::Elu { alpha } => choose(x.compared(Real::ZERO, f64::gt), x, unary(Unary::Expm1, x) * as_f32(alpha)),
+        Unary::HardSigmoid { slope, shift } => {
+            clamp(x * as_f32(slope) + as_f32(shift), Some(Real::ZERO), Some(1.0.into()))
+        }
         Unary::Exp => x.exp(),
         Unary::Log => approximate(f64::ln, 1.0),
         Unary::Sqrt => x.sqrt(),
@@ -119,8 +144,55 @@ fn integer_binary(function: Binary, a: Real, b: Real) -> Real {
         Binary::Add => integer_sum([a, b]),
         Binary::Sub => integer_sum([a, -b]),
         Binary::Mul => integer_product(a, b),
+        Binary::TruncDiv => stepped(a, b, |a, b| a.checked_div(b).unwrap_or(0)),
+        Binary::Fmod => stepped(a, b, |a, b| a.checked_rem(b).unwrap_or(0)),
+        Binary::FloorDiv => stepped(a, b, |a, b| if b == 0 { 0 } else { (a * b.signum()).div_euclid(b.abs()) }),
+        Binary::Mod => stepped(a, b, |a, b| if b == 0 { 0 } else { (a % b + b) % b }),
         _ => binary(function, a, b),
     }
+}
+
+/// A function of integers that may jump anywhere, and so is unknown unless they are certain.
+fn stepped(a: Real, b: Real, function: fn(i64, i64) -> i64) -> Real {
+    let error = if a.is_exact() && b.is_exact() { 0.0 } else { f64::INFINITY };
+    Real::wrapped(function(a.value as i64, b.value as i64), error)
+}
+
+fn logic(a: Real, b: Real, function: fn(bool, bool) -> bool) -> Real {
+    let is_certain = a.has_certain_sign() && b.has_certain_sign();
+    Real::new(function(a.value != 0.0, b.value != 0.0).into(), (!is_certain).into())
+}
+
+/// The remainder with the sign of `a`, or else of `b`.
+fn remainder(a: Real, b: Real, follows_divisor: bool) -> Real {
+    let rest = a.value % b.value;
+    // Operands that are in doubt may lie on either side of a jump.
+    let (quotient, is_exact) = (a / b, a.is_exact() && b.is_exact());
+    let may_jump = !quotient.error.is_finite() || quotient.low().floor() != quotient.high().floor();
+    let error = match (is_exact, may_jump) {
+        (true, _) => 0.0,
+        (false, true) => f64::INFINITY,
+        (false, false) => a.error + b.error * (quotient.value.abs() + 1.0),
+    };
+    let turns = follows_divisor && rest != 0.0 && (rest < 0.0) != (b.value < 0.0);
+    Real::new(if turns { rest + b.value } else { rest }, error).computed(ROUNDING)
+}
+
+fn floored_quotient(a: Real, b: Real) -> Real {
+    if b.value == 0.0 {
+        return a / b;
+    }
+    let rest = remainder(a, b, false);
+    let step = f64::from(rest.value != 0.0 && (rest.value < 0.0) != (b.value < 0.0));
+    ((a - rest) / b).through(|quotient| quotient.round() - step).computed(ROUNDING)
+}
+
+fn angle(y: Real, x: Real) -> Real {
+    let along_y = y.through(|y| y.atan2(x.value));
+    let along_x = x.through(|x| y.value.atan2(x));
+    Real::new(along_y.value, 2.0 * (along_y.error + along_x.error))
+        .computed(2.0 * ELEMENTARY)
+        .give_or_take(SMALLEST_NORMAL)
 }
 
 fn binary(function: Binary, a: Real, b: Real) -> Real {
@@ -130,6 +202,21 @@ fn binary(function: Binary, a: Real, b: Real) -> Real {
         Binary::Mul => a * b,
         Binary::Div => a / b,
         Binary::Pow => power(a, b),
+        Binary::Atan2 => angle(a, b),
+        Binary::FloorDiv => floored_quotient(a, b),
+        // The quotient is rounded to f32 first, as in PyTorch.
+        Binary::TruncDiv => Real { value: as_f32(a.value / b.value).value, ..a / b }.through(f64::trunc),
+        Binary::Mod => remainder(a, b, true),
+        Binary::Fmod => remainder(a, b, false),
+        Binary::Ne => a.compared(b, f64::ne),
+        Binary::And => logic(a, b, |a, b| a && b),
+        Binary::Or => logic(a, b, |a, b| a || b),
+        Binary::Xor => logic(a, b, |a, b| a != b),
+        Binary::BitAnd => stepped(a, b, |a, b| a & b),
+        Binary::BitOr => stepped(a, b, |a, b| a | b),
+        Binary::BitXor => stepped(a, b, |a, b| a ^ b),
+        Binary::ShiftLeft => stepped(a, b, |a, count| if (0..32).contains(&count) { a << count } else { 0 }),
+        Binary::ShiftRight => stepped(a, b, |a, count| a >> if (0..32).contains(&count) { count } else { 31 }),
         Binary::Max => a.larger(b),
         Binary::Min => a.smaller(b),
         Binary::Eq => a.compared(b, f64::eq),
@@ -149,4 +236,14 @@ fn power(base: Real, exponent: Real) -> Real {
     let is_in_doubt = !exponent.is_exact() && base.low() < 0.0;
     let result = result.give_or_take(if is_in_doubt || exponent.is_unknown() { f64::INFINITY } else { 0.0 });
     result.computed(ELEMENTARY * (1.0 + if growth.is_finite() { growth } else { 0.0 }))
+}
+
+impl Evaluate for Random {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        let first = (operands.get("count").values[0] as i32 as u32 as usize) << 32;
+        Ok(vec![Array::from_indices(operands.shape(), |index| match self.is_normal {
+            true => Real::new(normal(self.seed, first + index), 8.0 * ELEMENTARY),
+            false => Real::from((uniform(self.seed, first + index) / ROUNDING).floor() * ROUNDING),
+        })])
+    }
 }

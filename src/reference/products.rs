@@ -1,14 +1,15 @@
 //! Matrix products, attention and rope.
 
-use super::array::{Array, point};
+use super::array::{Array, Row, point};
 use super::convert::Conversion;
 use super::operands::{Evaluate, Operands};
 use super::real::{ELEMENTARY, ROUNDING, Real};
 use super::rows::softmax;
 use super::sums::{dot, integer_product, integer_sum};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::Scalar;
 use crate::ops::attention::Attention;
+use crate::ops::experts::Experts;
 use crate::ops::matmul::{Product, ProductKind};
 use crate::ops::rope::Rope;
 use crate::tensor::DType;
@@ -16,6 +17,17 @@ use crate::tensor::DType;
 impl Evaluate for Product {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         Ok(vec![product(self.kind, operands)])
+    }
+}
+
+fn weighted(x: Row, weights: Row, are_quantised: bool, operands: &Operands) -> Real {
+    let narrowed = operands.narrowed(are_quantised);
+    let sum = dot(x, weights, narrowed);
+    // Scaling a block's sums, in place of its weights, turns an infinity into NaN.
+    if are_quantised && narrowed.is_some() && !sum.value.is_finite() {
+        Real::new(sum.value, f64::INFINITY)
+    } else {
+        sum
     }
 }
 
@@ -35,7 +47,6 @@ fn product(kind: ProductKind, operands: &Operands) -> Array {
 
     let is_exact = operands.all.iter().all(|operand| operand.dtype.is_integer());
     let is_quantised = operands.all[1].dtype.is_quantised();
-    let narrowed = operands.narrowed(is_quantised);
     let element = |row: usize, column: usize| {
         let batch = &point(batches, row / rows)[..batches.len()];
         let left = a.row(a_matrices.at(batch).value as usize * rows + row % rows, depth);
@@ -44,12 +55,7 @@ fn product(kind: ProductKind, operands: &Operands) -> Array {
             let terms = left.iter().zip(right.iter()).map(|(a, b)| integer_product(a, b));
             return integer_sum(terms.chain(operands.optional("bias").map(|bias| bias.get(column))));
         }
-        let mut sum = dot(left, right, narrowed);
-        // Scaling a block's sums, in place of its weights, turns an infinity into NaN.
-        if is_quantised && narrowed.is_some() && !sum.value.is_finite() {
-            sum.error = f64::INFINITY;
-        }
-        operands.biased(sum, column)
+        operands.biased(weighted(left, right, is_quantised, operands), column)
     };
     let all_rows = batches.iter().product::<usize>() * rows;
     Array::from_rows(operands.shape(), BLOCK * columns, |block| {
@@ -73,7 +79,7 @@ impl Evaluate for Attention {
 fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
     let [q, k, v] = ["q", "k", "v"].map(|role| operands.get(role));
     let ([heads, queries, depth], [key_heads, keys]) = ([1, 2, 3].map(|axis| q.shape[axis]), [k.shape[1], k.shape[2]]);
-    let (at, value_depth, values) = (operands.position(queries, keys)?, v.shape[3], v.swapped(2, 3));
+    let (positions, value_depth, values) = (operands.positions(queries, keys)?, v.shape[3], v.swapped(2, 3));
     let scale = Real::from(attention.scale).computed(ROUNDING);
     Ok(Array::from_rows(operands.shape(), value_depth, |row| {
         let [batch, head, query, ..] = point(&q.shape[..3], row);
@@ -88,33 +94,72 @@ fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
                 return bias;
             }
             let product = dot(q.row(row, depth), k.row(key_head * keys + key, depth), None) * scale;
+            let product = attention.soft_cap.map_or(product, |cap| {
+                let ratio = product / Real::from(cap).computed(ROUNDING);
+                ratio.through(f64::tanh).give_or_take(3.0 * ELEMENTARY * ratio.value.abs().min(1.0))
+                    * Real::from(cap).computed(ROUNDING)
+            });
             // Rounded as a kernel would, since a mask of the lowest f32 then drowns the product.
             let score = Real::new(product.value + bias.value, product.error + bias.error);
             Conversion { from: Scalar::Float, to: DType::F32 }.of(score)
         };
-        let seen = if attention.is_causal { keys.min(at + query + 1) } else { keys };
-        let weights = Array::from_iter(softmax(Array::from_iter((0..seen).map(score)).all()));
-        let column = |index: usize| values.row(key_head * value_depth + index, keys).first(seen);
+        let end = if attention.is_causal { keys.min(positions.at(&[batch]).value as usize + query + 1) } else { keys };
+        let seen = end.saturating_sub(attention.window.unwrap_or(end))..end;
+        let weights = Array::from_iter(softmax(Array::from_iter(seen.clone().map(score)).all()));
+        let column = |index: usize| values.row(key_head * value_depth + index, keys).part(seen.clone());
         (0..value_depth).map(|index| dot(weights.all(), column(index), operands.narrowed(true))).collect()
     }))
 }
 
 impl Evaluate for Rope {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![rope(self, operands)])
+        let (x, half) = (operands.get("x"), self.width / 2);
+        let (last, tables) = (x.shape.len() - 1, operands.optional("cos").zip(operands.optional("sin")));
+        if let Some(((table, _), positions)) = tables.zip(operands.optional("pos"))
+            && let Some(position) =
+                positions.values.iter().find(|position| !(0.0..table.shape[0] as f64).contains(position))
+        {
+            return Err(Error::new(ErrorKind::Failed, format!("the position {position} is out of range")));
+        }
+        let rotation = |at: &[usize], pair: usize| {
+            let position = operands.optional("pos").map(|positions| positions.at(&[at[0], at[last - 1]]).value);
+            if let Some((cos, sin)) = tables {
+                return [cos, sin].map(|table| {
+                    table.at(&[at[0], position.map_or(at[last - 1], |position| position as usize), pair])
+                });
+            }
+            let frequency = operands.optional("frequencies").map(|frequencies| frequencies.values[pair]);
+            let angle =
+                position.unwrap_or(0.0) * frequency.unwrap_or_else(|| self.theta.powf(-(pair as f64) / half as f64));
+            // A given frequency is turned into 38 bits of a turn.
+            let error = ELEMENTARY + if frequency.is_some() { angle.abs() * 2f64.powi(-36) } else { 0.0 };
+            [angle.cos(), angle.sin()].map(|value| Real::new(value, error))
+        };
+        Ok(vec![Array::from_fn(&x.shape, |at| {
+            if at[last] >= self.width {
+                return x.at(at);
+            }
+            let pair = if self.is_interleaved { at[last] / 2 } else { at[last] % half };
+            let places = if self.is_interleaved { [2 * pair, 2 * pair + 1] } else { [pair, pair + half] };
+            let ([first, second], [cos, sin]) =
+                (places.map(|place| x.at_changed(at, |at| at[last] = place)), rotation(at, pair));
+            if at[last] == places[0] { first * cos - second * sin } else { second * cos + first * sin }
+        })])
     }
 }
 
-fn rope(rope: &Rope, operands: &Operands) -> Array {
-    let (x, positions) = (operands.get("x"), operands.get("pos"));
-    let last = x.shape.len() - 1;
-    let half = x.shape[last] / 2;
-    Array::from_fn(&x.shape, |at| {
-        let pair = if rope.is_interleaved { at[last] / 2 } else { at[last] % half };
-        let places = if rope.is_interleaved { [2 * pair, 2 * pair + 1] } else { [pair, pair + half] };
-        let [first, second] = places.map(|place| x.at_changed(at, |at| at[last] = place));
-        let angle = positions.values[at[last - 1]] * rope.theta.powf(-(pair as f64) / half as f64);
-        let [sin, cos] = [angle.sin(), angle.cos()].map(|value| Real::new(value, ELEMENTARY));
-        if at[last] == places[0] { first * cos - second * sin } else { second * cos + first * sin }
-    })
+impl Evaluate for Experts {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        let [x, w, indices] = ["x", "w", "indices"].map(|role| operands.get(role));
+        if let Some(index) = indices.values.iter().find(|index| !(0.0..w.shape[0] as f64).contains(index)) {
+            return Err(Error::new(ErrorKind::Failed, format!("the index {index} is out of range")));
+        }
+        let (outputs, depth, is_quantised) = (w.shape[1], w.shape[2], operands.all[1].dtype.is_quantised());
+        let rows = Array::from_indices(&x.shape[..x.shape.len() - 1], |index| (index as f64).into());
+        Ok(vec![Array::from_rows(operands.shape(), outputs, |choice| {
+            let row = x.row(rows.at(&point(&indices.shape, choice)[..indices.shape.len()]).value as usize, depth);
+            let first = indices.values[choice] as usize * outputs;
+            (first..first + outputs).map(|column| weighted(row, w.row(column, depth), is_quantised, operands)).collect()
+        })])
+    }
 }

@@ -2,8 +2,8 @@
 
 use super::array::{Array, Row};
 use super::operands::{Evaluate, Operands};
-use super::real::{ROUNDING, Real};
-use super::sums::{integer_sum, sum};
+use super::real::{ELEMENTARY, ROUNDING, Real};
+use super::sums::{integer_product, integer_sum, sum};
 use crate::error::Result;
 use crate::ops::norm::Norm;
 use crate::ops::reduce::{Fold, Reduce};
@@ -29,6 +29,9 @@ fn reduce(Reduce { fold, axes, .. }: &Reduce, operands: &Operands) -> Array {
             Fold::Max => largest(row),
             Fold::Min => row.iter().fold(f64::INFINITY.into(), Real::smaller),
             Fold::ArgMax => place_of_largest(row),
+            Fold::ArgMin => place_of_largest(Array::from_iter(row.iter().map(|x| -x)).all()),
+            Fold::Product if operands.all[0].dtype.is_integer() => row.iter().fold(1.0.into(), integer_product),
+            Fold::Product => product(row),
         }
     })
 }
@@ -37,12 +40,20 @@ fn mean(terms: impl Iterator<Item = Real>, count: usize) -> Real {
     sum(terms) / Real::from(count as f64).computed(ROUNDING)
 }
 
+/// In another order, factors may overflow or vanish on the way to a product that does neither.
+pub fn product(row: Row) -> Real {
+    let exponents = row.values.iter().filter(|value| value.is_normal()).map(|value| value.abs().log2());
+    let (rise, fall): (f64, f64) = (exponents.clone().map(|e| e.max(0.0)).sum(), exponents.map(|e| e.min(0.0)).sum());
+    let product = row.iter().fold(Real::from(1.0), |product, factor| product * factor);
+    if rise.max(-fall) < 126.0 { product } else { Real::new(product.value, f64::INFINITY) }
+}
+
 fn largest(row: Row) -> Real {
     row.iter().fold(f64::NEG_INFINITY.into(), Real::larger)
 }
 
 /// The first of the largest. Any other place is accepted whose value, within its error, might be larger.
-fn place_of_largest(row: Row) -> Real {
+pub fn place_of_largest(row: Row) -> Real {
     let top = largest(row).value;
     let first = row.values.iter().position(|&value| value == top || value.is_nan()).unwrap_or(0);
     let winner = row.get(first).flushable();
@@ -98,6 +109,13 @@ pub fn softmax(row: Row) -> Vec<Real> {
     weights.into_iter().map(|weight| weight / total).collect()
 }
 
+fn log_softmax(row: Row) -> Vec<Real> {
+    let top = Real::from(largest(row).value);
+    let total = sum(row.iter().map(|x| (x.computed(ROUNDING) - top).exp()));
+    let logarithm = total.through(f64::ln).computed(ELEMENTARY).give_or_take(ELEMENTARY);
+    row.iter().map(|x| x.computed(ROUNDING) - top - logarithm).collect()
+}
+
 impl Evaluate for Norm {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         Ok(vec![norm(*self, operands)])
@@ -111,6 +129,11 @@ fn norm(norm: Norm, operands: &Operands) -> Array {
         Norm::Softmax { axis } => {
             let (rows, length) = (x.swapped(axis, last), x.shape[axis]);
             return Array::from_rows(&rows.shape, length, |index| softmax(rows.row(index, length))).swapped(axis, last);
+        }
+        Norm::LogSoftmax { axis } => {
+            let (rows, length) = (x.swapped(axis, last), x.shape[axis]);
+            return Array::from_rows(&rows.shape, length, |index| log_softmax(rows.row(index, length)))
+                .swapped(axis, last);
         }
         Norm::Layer { eps, .. } | Norm::Rms { eps, .. } => (x.shape[last], eps, last),
         Norm::Group { groups, eps } => (x.len() / x.shape[0] / groups, eps, 1),

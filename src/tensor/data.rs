@@ -65,7 +65,7 @@ fn mix(mut bits: u64) -> u64 {
 }
 
 fn random_bits(seed: u64, index: usize) -> u64 {
-    mix(mix(seed).wrapping_add((index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+    mix(mix(seed).wrapping_add((index as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
 }
 
 pub fn uniform(seed: u64, index: usize) -> f64 {
@@ -73,7 +73,7 @@ pub fn uniform(seed: u64, index: usize) -> f64 {
 }
 
 /// The Box-Muller transform, on the two halves of one random word.
-fn normal(seed: u64, index: usize) -> f64 {
+pub fn normal(seed: u64, index: usize) -> f64 {
     let bits = random_bits(seed, index);
     let [radius, angle] = [bits >> 32, bits & 0xffff_ffff].map(|half| (half as f64 + 0.5) / (1u64 << 32) as f64);
     (-2.0 * libm::log(radius)).sqrt() * libm::cos(TAU * angle)

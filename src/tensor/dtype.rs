@@ -54,13 +54,19 @@ pub enum DType {
     IQ4_NL,
     /// 4 bits on an uneven grid, in blocks of 256.
     IQ4_XS,
+    /// A signed byte.
+    I8,
+    /// A signed 16-bit integer.
+    I16,
 }
 
 use DType::*;
 
 impl DType {
-    pub(crate) const ALL: [DType; 18] =
-        [F32, F16, BF16, I32, U8, Bool, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS];
+    pub(crate) const ALL: [DType; 20] = [
+        F32, F16, BF16, I32, I16, I8, U8, Bool, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL,
+        IQ4_XS,
+    ];
 
     /// Name, values in a block, bytes in a block.
     const fn facts(self) -> (&'static str, usize, usize) {
@@ -69,6 +75,8 @@ impl DType {
             F16 => ("F16", 1, 2),
             BF16 => ("BF16", 1, 2),
             I32 => ("I32", 1, 4),
+            I16 => ("I16", 1, 2),
+            I8 => ("I8", 1, 1),
             U8 => ("U8", 1, 1),
             Bool => ("Bool", 1, 1),
             Q4_0 => ("Q4_0", 32, 18),
@@ -111,7 +119,7 @@ impl DType {
     }
 
     pub(crate) const fn is_integer(self) -> bool {
-        matches!(self, I32 | U8 | Bool)
+        matches!(self, I32 | I16 | I8 | U8 | Bool)
     }
 
     pub(crate) const fn is_half(self) -> bool {
@@ -132,6 +140,8 @@ impl DType {
         match self {
             Bool => 0.0..=1.0,
             U8 => 0.0..=255.0,
+            I8 => -128.0..=127.0,
+            I16 => -32768.0..=32767.0,
             _ => i32::MIN.into()..=i32::MAX.into(),
         }
     }

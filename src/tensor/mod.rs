@@ -16,7 +16,7 @@ use bytemuck::Pod;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
-pub(crate) use data::{Data, uniform};
+pub(crate) use data::{Data, normal, uniform};
 pub use dtype::DType;
 pub(crate) use given::{Given, check_given, given_as};
 pub(crate) use layout::{Layout, Run, broadcast_shapes, checked_len};
@@ -179,6 +179,8 @@ impl Tensor {
             DType::F16 => each::<f16>(bytes, values),
             DType::BF16 => each::<bf16>(bytes, values),
             DType::I32 => each::<i32>(bytes, values),
+            DType::I16 => each::<i16>(bytes, values),
+            DType::I8 => each::<i8>(bytes, values),
             DType::U8 => each::<u8>(bytes, values),
             DType::Bool => values.iter_mut().zip(bytes).for_each(|(value, &byte)| *value = (byte != 0).into()),
             dtype => blocks::decode(dtype, bytes, values),
@@ -197,6 +199,8 @@ fn encode(dtype: DType, values: &[f64], bytes: &mut [u8]) {
         DType::F16 => each(values, bytes, |value| f16::from_f32(value as f32)),
         DType::BF16 => each(values, bytes, |value| bf16::from_f32(value as f32)),
         DType::I32 => each(values, bytes, |value| value as i32),
+        DType::I16 => each(values, bytes, |value| value as i16),
+        DType::I8 => each(values, bytes, |value| value as i8),
         DType::U8 => each(values, bytes, |value| value as u8),
         DType::Bool => each(values, bytes, |value| u8::from(value != 0.0)),
         _ => blocks::encode(dtype, values, bytes),

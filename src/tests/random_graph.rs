@@ -1,5 +1,7 @@
 //! Random graphs, grown one proposal at a time. The crate works out each node's type, and turns down what is invalid.
 
+use std::sync::Mutex;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestError, TestRunner};
 
@@ -12,21 +14,32 @@ pub const MOST_ELEMENTS: usize = 40_000;
 
 /// Tries `property` on `cases` graphs of up to `moves` proposals, and shrinks one that fails.
 ///
-/// `GRAPHRUN_FUZZ=N` makes every search N times as long, and `GRAPHRUN_SEED` starts it elsewhere.
-pub fn for_graphs(cases: u32, moves: usize, property: impl Fn(&Graph) -> TestCaseResult) {
-    let number = |name| std::env::var(name).map_or(1, |value| value.parse::<u32>().unwrap());
-    let config = Config {
-        cases: cases * number("GRAPHRUN_FUZZ"),
-        rng_seed: RngSeed::Fixed(number("GRAPHRUN_SEED").into()),
-        failure_persistence: None,
-        max_shrink_iters: 40,
-        ..Config::default()
+/// `GRAPHRUN_FUZZ=N` makes N such searches, on all cores, and `GRAPHRUN_SEED` starts them elsewhere.
+pub fn for_graphs(cases: u32, moves: usize, property: impl Fn(&Graph) -> TestCaseResult + Sync) {
+    let number = |name| std::env::var(name).map_or(1, |value| value.parse::<u64>().unwrap());
+    let search = |seed: u64| {
+        let config = Config {
+            cases,
+            rng_seed: RngSeed::Fixed(seed),
+            failure_persistence: None,
+            max_shrink_iters: 40,
+            ..Config::default()
+        };
+        let graphs = prop::collection::vec(any::<u64>(), 2..=moves);
+        let result = TestRunner::new(config).run(&graphs, |moves| property(&grow(&moves)));
+        match &result {
+            Ok(()) => eprintln!("seed {seed}: {cases} graphs pass"),
+            Err(TestError::Fail(why, moves)) => eprintln!("seed {seed} FAILS: {why}\n{}", grow(moves).text()),
+            Err(error) => eprintln!("seed {seed} FAILS: {error}"),
+        }
+        result.is_ok()
     };
-    let graphs = prop::collection::vec(any::<u64>(), 2..=moves);
-    match TestRunner::new(config).run(&graphs, |moves| property(&grow(&moves))) {
-        Err(TestError::Fail(why, moves)) => panic!("{why}\n{}", grow(&moves).text()),
-        result => result.unwrap(),
-    }
+    let seeds = Mutex::new(number("GRAPHRUN_SEED")..number("GRAPHRUN_SEED") + number("GRAPHRUN_FUZZ"));
+    let failures = || std::iter::from_fn(|| seeds.lock().unwrap().next()).filter(|&seed| !search(seed)).count();
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter((0..rayon::current_num_threads()).map(|_| scope.spawn(failures)));
+        assert_eq!(threads.into_iter().map(|thread| thread.join().unwrap()).sum::<usize>(), 0, "searches that fail");
+    });
 }
 
 #[derive(Clone)]
@@ -252,13 +265,13 @@ impl Maker {
 
 #[test]
 fn the_graphs_reach_every_op_and_dtype() {
-    let seen = std::cell::RefCell::new(std::collections::HashSet::new());
-    for_graphs(900, 10, |graph| {
+    let seen = Mutex::new(std::collections::HashSet::new());
+    for_graphs(1500, 10, |graph| {
         let ir = graph.inline(&Default::default())?.pruned();
-        seen.borrow_mut().extend(ir.nodes().flat_map(|(_, node)| [node.kind, node.dtype.name()]));
+        seen.lock().unwrap().extend(ir.nodes().flat_map(|(_, node)| [node.kind, node.dtype.name()]));
         Ok(())
     });
     let wanted = crate::ops::definitions().map(|op| op.name).chain(DType::ALL.map(DType::name));
-    let missed: Vec<&str> = wanted.filter(|name| !seen.borrow().contains(name)).collect();
+    let missed: Vec<&str> = wanted.filter(|name| !seen.lock().unwrap().contains(name)).collect();
     assert!(missed.is_empty(), "{missed:?}");
 }

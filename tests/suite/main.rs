@@ -13,6 +13,7 @@ mod checking;
 #[cfg(feature = "cli")]
 mod cli;
 mod compatibility;
+mod decoders;
 mod deform;
 mod docs;
 mod dtypes;

@@ -101,3 +101,19 @@ fn a_picture_draws_a_repeated_block_once() {
     assert_eq!(few.lines().count(), many.lines().count());
     assert!(many.contains(r"Attention decoder[*].attention.mixed × 30\nF16 [1, 9, 1, 64]"), "{many}");
 }
+
+#[test]
+fn picking_a_hundred_peaks_takes_at_most_twelve_steps() {
+    for target in tiers() {
+        assert!(load("peaks").plan(&target).unwrap().steps().len() <= 12);
+    }
+}
+
+#[test]
+fn a_longer_sequence_takes_no_more_steps() {
+    let steps = |length: usize| {
+        let inputs = [&format!("x: F32 [{length}, 2, 64]"), "w: F32 [1024, 64]", "r: F32 [1024, 256]"];
+        graph(&inputs, r#""y": Lstm(x: "x", w: "w", w_hidden: "r")"#, &["y"]).plan(&h200()).unwrap().steps().len()
+    };
+    assert_eq!(steps(10), steps(100_000));
+}

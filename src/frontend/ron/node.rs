@@ -112,7 +112,7 @@ impl OpDecl {
             let value = if field.is_required { Some(given.required(field.name)?) } else { given.optional(field.name) };
             let Some(value @ Value { span, .. }) = value else { continue };
             match field.kind {
-                FieldKind::Tensor | FieldKind::TensorOrNumber => {
+                FieldKind::Tensor | FieldKind::TensorOrNumber | FieldKind::RunCount => {
                     op.operands.push((field.name, OperandDecl::of_field(value, field)?))
                 }
                 FieldKind::Tensors => {

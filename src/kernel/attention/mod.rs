@@ -28,7 +28,9 @@ pub struct AttentionKernel<'a> {
     /// Broadcast to [batch, heads, queries, keys].
     pub mask: Option<Operand>,
     pub scale: f64,
+    pub soft_cap: Option<f64>,
     pub is_causal: bool,
+    pub window: Option<usize>,
     pub start: QueryStart,
     pub sink: &'a Sink,
 }
@@ -80,7 +82,7 @@ impl AttentionKernel<'_> {
                     kernel.uint(&format!("{name}_PITCH"), access.stride(1).unwrap_or(0));
                 }
                 kernel.use_matrices(MatrixScope::Workgroup, kind).sink(self.sink, &by_head(), Scalar::Float, 1);
-                kernel.matrix_sink(self.sink, &by_head(), kind);
+                kernel.matrix_sink(self.sink, &by_head(), kind, true);
                 kernel
             }
         };
@@ -116,7 +118,7 @@ impl AttentionKernel<'_> {
         let partial = cx.scratch(DType::F32, &[splits * heads, queries, value_depth])?;
         let statistics = Space::by_axis().access(&cx.scratch(DType::F32, &[splits * heads, queries, 2])?);
         kernel.sink(&Sink::plain(partial.clone()), &Space::by_axis(), Scalar::Float, 4);
-        kernel.writer("store_statistics", &statistics, 2, 2, "");
+        kernel.writer("store_statistics", &statistics, 2);
         self.launch(cx, kernel, variant, problem.value_parts() * splits)?;
         self.combine(cx, &Space::by_axis().access(&partial), &statistics, splits)
     }
@@ -146,14 +148,23 @@ impl AttentionKernel<'_> {
             kernel.flag("MASK_IS_BOOL", mask.dtype == DType::Bool);
             kernel.reader("load_mask", &by_head().access(mask), Scalar::Float, 2, 1);
         }
+        if let Some(window) = self.window {
+            kernel.uint("WINDOW", window);
+        }
+        if let Some(cap) = self.soft_cap {
+            kernel.float("SOFT_CAP", cap);
+        }
         match &self.start {
-            QueryStart::Given(position) => kernel.position("load_at", position),
+            QueryStart::Given(position) => {
+                kernel.position("load_at", position, self.heads.q.operand.shape(), &by_head())
+            }
             QueryStart::Fixed(at) => kernel.uint("AT", *at),
         };
         let mean_keys_seen = match self.start {
             QueryStart::Fixed(at) if self.is_causal => keys.min(at + queries.div_ceil(2)),
             _ => keys,
         };
+        let mean_keys_seen = mean_keys_seen.min(self.window.unwrap_or(keys));
         kernel.shared_bytes = variant.shared_bytes;
         kernel.loop_rounds = kernel.loop_rounds.max(keys / variant.keys as usize);
         kernel.flops = (2 * (heads * queries) as u64).saturating_mul((mean_keys_seen * (depth + value_depth)) as u64);

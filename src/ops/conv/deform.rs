@@ -166,7 +166,7 @@ impl Loader for Samples<'_> {
         None
     }
 
-    fn attach(&self, kernel: &mut Kernel, side: &'static str) {
+    fn attach(&self, kernel: &mut Kernel, side: &'static str, _: Scalar) {
         self.attach_sampling(kernel, 8);
         kernel.include(shader!("conv/deform_loader.glsl"), side);
     }

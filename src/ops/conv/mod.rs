@@ -1,11 +1,12 @@
-//! `Conv2d`, `ConvTranspose2d` and `DeformConv2d`.
+//! `Conv` and `ConvTranspose` over one, two and three axes, and `DeformConv2d`.
 
 mod deform;
 mod packed;
 mod packing;
 
+use super::by_channel::ByChannel;
 use super::prelude::*;
-use super::window::{NCHW, Window};
+use super::window::{Slide, Window};
 use crate::kernel::gemm::Loader;
 use crate::limits;
 use crate::tensor::checked_len;
@@ -44,14 +45,18 @@ const DEFORMABLE_FIELDS: &[Field] =
 
 fn deformable(args: &Args) -> Result<Typed> {
     let forced = args.choice("path", &[("Direct", Path::Direct), ("Gemm", Path::Gemm), ("CoopMat", Path::CoopMat)])?;
-    conv(args, ConvKind::Deformable { offset_groups: 1, forced })
+    conv(args, 2, ConvKind::Deformable { offset_groups: 1, forced })
 }
 
-fn conv(args: &Args, mut kind: ConvKind) -> Result<Typed> {
-    let [batch, channels, height, width] = args.sizes("x", NCHW)?;
-    let is_transposed = kind == ConvKind::Transposed;
-    let names = if is_transposed { "[in, out / groups, kh, kw]" } else { "[out, in / groups, kh, kw]" };
-    let ([first, second, kh, kw], groups) = (args.sizes("w", names)?, args.count("groups", 1)?.unwrap_or(1));
+fn conv(args: &Args, rank: usize, mut kind: ConvKind) -> Result<Typed> {
+    let (image, w) = (args.image(rank..=rank)?, &args.get("w").shape);
+    let (batch, channels, is_transposed) = (image.batch, image.channels, kind == ConvKind::Transposed);
+    if w.len() != 2 + rank {
+        let names = if is_transposed { "in, out / groups" } else { "out, in / groups" };
+        return Err(args
+            .error("w", format_args!("must be [{names}, {}], and is {w:?}", ["k", "kh, kw", "kd, kh, kw"][rank - 1])));
+    }
+    let (first, second, kernel, groups) = (w[0], w[1], &w[2..], args.count("groups", 1)?.unwrap_or(1));
     let outputs = if is_transposed { second.saturating_mul(groups) } else { first };
     if channels == 0 {
         return Err(args.error("x", "has no channels"));
@@ -61,37 +66,43 @@ fn conv(args: &Args, mut kind: ConvKind) -> Result<Typed> {
             args.error("groups", format_args!("must divide the {channels} input and {outputs} output channels"))
         );
     }
-    args.expect_shape(
-        "w",
-        &if is_transposed { [channels, second, kh, kw] } else { [outputs, channels / groups, kh, kw] },
-    )?;
+    let leading = if is_transposed { [channels, second] } else { [outputs, channels / groups] };
+    args.expect_shape("w", &[&leading, kernel].concat())?;
     args.expect_shape("bias", &[outputs])?;
-    let window = Window::from_args(args, [kh, kw], [1; 2])?;
+    let window = Window::from_args(args, kernel, &vec![1; rank])?;
     let size = if is_transposed {
-        transposed_size(args, &window, [height, width])?
+        transposed_size(args, &window, image.sides)?
     } else {
-        window.output_size([height, width])?
+        window.output_size(image.sides, false)?
     };
     if let ConvKind::Deformable { offset_groups, .. } = &mut kind {
-        *offset_groups = deform::offset_groups(args, &window, [batch, channels], size)?;
+        *offset_groups = deform::offset_groups(args, &window, [batch, channels], [size[0], size[1]])?;
     }
     let conv = Conv { kind, window, groups, channels, outputs, packing: None };
-    typed(conv, args.get("x").float_dtype(), [batch, outputs, size[0], size[1]])
+    typed(conv, args.get("x").float_dtype(), [&[batch, outputs], &size[..]].concat())
 }
 
-fn transposed_size(args: &Args, window: &Window, size: [usize; 2]) -> Result<[usize; 2]> {
-    let extra = args.pair("output_pad", 0)?.unwrap_or([0; 2]);
-    let side = |axis: usize| {
-        if extra[axis] >= window.stride[axis].max(window.dilation[axis]) {
+fn transposed_size(args: &Args, window: &Window, size: &[usize]) -> Result<Vec<usize>> {
+    let extra = args.steps("output_pad", size.len(), 0)?.unwrap_or(vec![0; size.len()]);
+    let side = |(axis, slide): (usize, &Slide)| {
+        if extra[axis] >= slide.stride.max(slide.dilation) {
             return Err(args.error("output_pad", "must be less than the stride or the dilation"));
         }
-        let whole =
-            size[axis].checked_sub(1).map(|steps| steps * window.stride[axis] + window.reach(axis) + extra[axis]);
-        let side = whole.and_then(|whole| whole.checked_sub(window.pad[axis] + window.pad[axis + 2]));
+        let whole = size[axis].checked_sub(1).map(|steps| steps * slide.stride + slide.reach() + extra[axis]);
+        let side = whole.and_then(|whole| whole.checked_sub(slide.before + slide.after));
         side.filter(|&side| side > 0)
             .ok_or_else(|| invalid!("the image of {size:?} leaves no output once `pad` is cut off"))
     };
-    Ok([side(0)?, side(1)?])
+    window.axes.iter().enumerate().map(side).collect()
+}
+
+/// For one and three axes, which differ from two only in their geometry.
+fn other_cases<const RANK: usize>(cases: &mut Cases, is_transposed: bool) {
+    let x = sample("x", &[2, 16, 11, 5, 6][..2 + RANK]);
+    let w = |first: usize, second: usize| sample("w", &[first, second, 3, 2, 3][..2 + RANK]);
+    let dense = if is_transposed { w(16, 24) } else { w(24, 16) };
+    cases.sweep("stride: 2, pad: 1", &[DType::F32, DType::F16], &[x.clone(), dense, sample("bias", &[24])]);
+    cases.dense("groups: 16, pad: 2, dilation: 2", FLOATS, &[x, w(16, 1)]);
 }
 
 fn plain_cases(cases: &mut Cases) {
@@ -111,8 +122,22 @@ fn transposed_cases(cases: &mut Cases) {
 
 impl Operation for Conv {
     const DEFINITIONS: &'static [Definition] = &[
-        op("Conv2d", PLAIN_FIELDS, |args| conv(args, ConvKind::Plain), plain_cases),
-        op("ConvTranspose2d", TRANSPOSED_FIELDS, |args| conv(args, ConvKind::Transposed), transposed_cases),
+        op("Conv1d", PLAIN_FIELDS, |args| conv(args, 1, ConvKind::Plain), |cases| other_cases::<1>(cases, false)),
+        op("Conv2d", PLAIN_FIELDS, |args| conv(args, 2, ConvKind::Plain), plain_cases),
+        op("Conv3d", PLAIN_FIELDS, |args| conv(args, 3, ConvKind::Plain), |cases| other_cases::<3>(cases, false)),
+        op(
+            "ConvTranspose1d",
+            TRANSPOSED_FIELDS,
+            |args| conv(args, 1, ConvKind::Transposed),
+            |cases| other_cases::<1>(cases, true),
+        ),
+        op("ConvTranspose2d", TRANSPOSED_FIELDS, |args| conv(args, 2, ConvKind::Transposed), transposed_cases),
+        op(
+            "ConvTranspose3d",
+            TRANSPOSED_FIELDS,
+            |args| conv(args, 3, ConvKind::Transposed),
+            |cases| other_cases::<3>(cases, true),
+        ),
         op("DeformConv2d", DEFORMABLE_FIELDS, deformable, deform::cases),
     ];
 
@@ -175,14 +200,15 @@ impl Conv {
 
     fn lower_depthwise(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         // Each input channel is repeated for the output channels that it makes.
-        let x = task.get("x").viewed(|layout| layout.repeated(1, self.outputs));
-        let x = Space::new([], [0, 3, 4], [1, 2]).access(&x);
-        let weights = Space::new([], [0, 1], [2, 3]).access(task.get("w"));
+        let (x, rank) = (task.get("x").viewed(|layout| layout.repeated(1, self.outputs)), task.shape.len());
+        let x = Space::new([], [0].into_iter().chain(3..=rank), [1, 2]).access(&x);
+        let weights = Space::new([], 0..rank - 2, rank - 2..rank).access(task.get("w"));
         let mut kernel = Kernel::new(shader!("conv/window.comp"), "conv_depthwise", cx.caps.usual_threads());
-        kernel.define("DEPTHWISE", 1).define("IDENTITY", "0.0");
+        kernel.define("DEPTHWISE", 1).define("IDENTITY", "0.0").loop_rounds = self.window.taps();
         kernel.flops = 2 * (task.len() * self.window.taps()) as u64;
-        self.window.launch_by_channel(cx, task, kernel, &x, Scalar::Float, |kernel, width| {
-            kernel.reader("load_weights", &weights, Scalar::Float, 2, width);
-        })
+        let mut depthwise = ByChannel { kernel, window: &self.window, x, scalar: Scalar::Float };
+        let width = depthwise.channels(task);
+        depthwise.kernel.reader("load_weights", &weights, Scalar::Float, 2, width);
+        depthwise.launch(cx, task)
     }
 }

@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::packing::{Packing, Path};
 use super::{Conv, ConvKind};
 use crate::kernel::Access;
-use crate::kernel::gemm::{Corner, Gemm, Loader};
+use crate::kernel::gemm::{Destination, Gemm, Loader};
 use crate::kernel::tiles::{Arithmetic, ProductSize};
 use crate::ops::prelude::*;
-use crate::ops::window::Window;
+use crate::ops::window::{Slide, Window};
 
 pub struct Packed<'a> {
     pub conv: &'a Conv,
@@ -30,7 +30,7 @@ pub struct Packed<'a> {
 impl<'a> Packed<'a> {
     pub fn new(conv: &'a Conv, packing: Packing, caps: &Caps, task: &'a Task) -> Result<Self> {
         let (x, w, shape, path) = (task.get("x"), task.get("w"), task.shape, packing.path);
-        Window::check_sides(&[&x.shape()[1..3], &shape[2..]].concat())?;
+        Window::check_sides(&x.shape()[1..shape.len() - 1], &shape[2..])?;
         let has_one_type = path == Path::CoopMat && x.dtype == w.dtype;
         let arithmetic = if has_one_type { Arithmetic::best_for(caps, x.dtype) } else { Arithmetic::F32 };
         if path == Path::CoopMat && arithmetic == Arithmetic::F32 {
@@ -46,7 +46,7 @@ impl<'a> Packed<'a> {
             x,
             weights: Space::by_axis().access(w),
             output_size: &shape[2..],
-            positions: shape[0] * shape[2] * shape[3],
+            positions: task.len() / shape[1],
             group_outputs: shape[1] / conv.groups,
             channels,
             depth: conv.window.taps() * channels / conv.groups,
@@ -56,11 +56,11 @@ impl<'a> Packed<'a> {
 
     /// The output over (group, position, channel of the group).
     pub fn space(&self) -> Space {
-        Space::new([1], [0, 3, 4], [2]).after_split(1, self.conv.groups)
+        Space::new([1], [0].into_iter().chain(3..=self.task.shape.len()), [2]).after_split(1, self.conv.groups)
     }
 
     pub fn attach_geometry(&self, kernel: &mut Kernel) {
-        self.conv.window.attach(kernel, &self.x.shape()[1..3], self.output_size);
+        self.conv.window.attach(kernel, &self.x.shape()[1..=self.output_size.len()], self.output_size);
         kernel.define("CHANNELS", self.channels);
     }
 
@@ -71,8 +71,9 @@ impl<'a> Packed<'a> {
     /// The image's pixels as the rows of a matrix, if each patch is only one. Tensor layouts can load that.
     pub fn pixels(&self) -> Option<Access> {
         let Conv { kind, window, groups, .. } = self.conv;
-        let is_pointwise = window.taps() == 1 && window.stride == [1; 2] && window.pad == [0; 4];
-        let space = Space::new([3], [0, 1, 2], [4, 5]).after_split(3, *groups);
+        let slabs = window.axes.len() + 1;
+        let is_pointwise = window.axes.iter().all(|slide| Slide { dilation: 1, ..*slide } == Slide::POINT);
+        let space = Space::new([slabs], 0..slabs, [slabs + 1, slabs + 2]).after_split(slabs, *groups);
         (*kind == ConvKind::Plain && is_pointwise).then(|| space.access(self.x))
     }
 
@@ -86,7 +87,11 @@ impl<'a> Packed<'a> {
             arithmetic: self.arithmetic,
             sink: &self.task.sink,
             space: self.space(),
-            corner: (positions.len() < self.positions).then_some(Corner { row: positions.start, column: 0 }),
+            destination: if positions.len() < self.positions {
+                Destination::Corner { row: positions.start, column: 0 }
+            } else {
+                Destination::Whole
+            },
         }
     }
 
@@ -103,7 +108,7 @@ impl Loader for Packed<'_> {
         Some(self.x.dtype)
     }
 
-    fn attach(&self, kernel: &mut Kernel, side: &'static str) {
+    fn attach(&self, kernel: &mut Kernel, side: &'static str, _: Scalar) {
         self.attach_geometry(kernel);
         self.attach_image(kernel);
         kernel

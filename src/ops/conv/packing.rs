@@ -24,7 +24,7 @@ pub enum Path {
 ///
 /// They are cut into slabs that each lie within one weight group and one offset group, and each slab
 /// is padded with zeros, so that a vector never straddles two groups. Then `x` is
-/// [batch, height, width, slabs, padded slab], and `w` is [groups, rows, (tap, slab, padded slab)].
+/// [batch, sides.., slabs, padded slab], and `w` is [groups, rows, (tap, slab, padded slab)].
 #[derive(Clone, Copy, Debug)]
 pub struct Packing {
     pub path: Path,
@@ -61,8 +61,8 @@ impl Packing {
             Path::Depthwise => Vec::new(),
             _ => vec![
                 WIDEN,
-                Step::Reshape(vec![shape[0], self.slabs, shape[1] / self.slabs, shape[2], shape[3]]),
-                Step::Permute(vec![0, 3, 4, 1, 2]),
+                Step::Reshape([&[shape[0], self.slabs, shape[1] / self.slabs], &shape[2..]].concat()),
+                Step::Permute([0].into_iter().chain(3..=shape.len()).chain([1, 2]).collect()),
                 Step::Pack { last_axes: vec![self.padded_slab], suffix: ":packed", reason },
             ],
         }
@@ -75,7 +75,11 @@ impl Packing {
             reason: "a convolution reads its weights by tap, then channel",
         };
         if self.path == Path::Depthwise {
-            return vec![WIDEN, Step::Permute(vec![2, 3, 0, 1]), pack(Vec::new())];
+            return vec![
+                WIDEN,
+                Step::Permute((2..2 + conv.window.axes.len()).chain([0, 1]).collect()),
+                pack(Vec::new()),
+            ];
         }
         let (groups, taps, rows) = (conv.groups, conv.window.taps(), conv.outputs / conv.groups);
         let (group_slabs, slab) = (self.slabs / groups, conv.channels / self.slabs);

@@ -198,7 +198,8 @@ impl Inliner<'_> {
         scope.tensors.extend(results.first().map(|&first| (name.clone(), first)));
         for (label, id) in labels.zip(results) {
             let path = format!("{name}.{label}");
-            if scope.tensors.insert(path.clone(), id).is_some() {
+            // A tensor that is declared as `pool.indices` hides the result of an op of that name.
+            if *scope.tensors.entry(path.clone()).or_insert(id) != id && node.call().is_some() {
                 return Err(in_node(name_clash(&path, "output"), node, scope));
             }
         }

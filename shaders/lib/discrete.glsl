@@ -1,0 +1,61 @@
+// The elementwise functions with steps in them: rounding, whole division, logic and bits.
+
+#define ROUNDING(name, function) float name(float x) { return function(x); } int name(int x) { return x; }
+ROUNDING(round_down, floor)
+ROUNDING(round_up, ceil)
+ROUNDING(round_to_even, roundEven)
+ROUNDING(round_to_zero, trunc)
+
+float sign_of(float x) { return is_nan(x) ? x : sign(x); }
+int sign_of(int x) { return sign(x); }
+bool is_infinite(float x) { return magnitude_bits(x) == 0x7f800000; }
+
+// Vulkan leaves division by 0 and the remainder of a negative number undefined.
+int divide_to_zero(int a, int b) {
+    int magnitude = b == 0 ? 0 : int(uint(abs(a)) / uint(abs(b)));
+    return (a < 0) != (b < 0) ? -magnitude : magnitude;
+}
+int remainder_to_zero(int a, int b) { return b == 0 ? 0 : a - b * divide_to_zero(a, b); }
+
+// Long division on the mantissas, 32 bits at a time, which is exact.
+float remainder_to_zero(float a, float b) {
+    if (!is_finite(a) || is_nan(b) || b == 0.0) return NAN;
+    if (abs(a) < abs(b)) return a;
+    ivec2 exponents;
+    uvec2 mantissas = uvec2(frexp(abs(vec2(a, b)), exponents) * 16777216.0);
+    uint64_t rest = mantissas.x % mantissas.y;
+    for (int left = exponents.x - exponents.y; left > 0; left -= 32) rest = (rest << min(left, 32)) % mantissas.y;
+    return with_sign_of(ldexp(float(uint(rest)) / 16777216.0, exponents.y), a);
+}
+
+#define REMAINDER_DOWN(scalar) scalar remainder_down(scalar a, scalar b) { \
+    scalar rest = remainder_to_zero(a, b); \
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest; \
+}
+REMAINDER_DOWN(float)
+REMAINDER_DOWN(int)
+
+int divide_down(int a, int b) { return divide_to_zero(a, b) - int(remainder_down(a, b) != remainder_to_zero(a, b)); }
+float divide_to_zero(float a, float b) { return trunc(divide(a, b)); }
+
+// As in Python, 1 // 0.1 is 9, since 0.1 is stored a little too large.
+float divide_down(float a, float b) {
+    if (b == 0.0) return a / b;
+    float rest = remainder_to_zero(a, b);
+    return roundEven(divide(a - rest, b)) - (rest != 0.0 && (rest < 0.0) != (b < 0.0) ? 1.0 : 0.0);
+}
+
+#define LOGIC(scalar) \
+    bool logical_not(scalar x) { return to_bool(x) == 0; } \
+    bool logical_and(scalar a, scalar b) { return (to_bool(a) & to_bool(b)) != 0; } \
+    bool logical_or(scalar a, scalar b) { return (to_bool(a) | to_bool(b)) != 0; } \
+    bool logical_xor(scalar a, scalar b) { return to_bool(a) != to_bool(b); }
+LOGIC(float)
+LOGIC(int)
+
+int bit_not(int x) { return ~x; }
+int bit_and(int a, int b) { return a & b; }
+int bit_or(int a, int b) { return a | b; }
+int bit_xor(int a, int b) { return a ^ b; }
+int shift_left(int a, int count) { return uint(count) < 32 ? a << count : 0; }
+int shift_right(int a, int count) { return a >> min(uint(count), 31); }

@@ -1,0 +1,112 @@
+// Lstm, Gru and Rnn, with a workgroup for each sequence. Vulkan has no barrier between workgroups, so they cannot share one.
+//
+// In each step the threads first multiply the hidden state by its weights, each for a vector of gates and one of the
+// SLICES of the state. Then each thread updates its own units, whose values it keeps in registers.
+
+shared float factors[HIDDEN];
+shared float sums[SLICES][CHUNKS * WIDTH];
+
+const uint OWN = (HIDDEN + THREADS - 1) / THREADS, SLICE = (HIDDEN + SLICES * UNROLL - 1) / (SLICES * UNROLL) * UNROLL;
+#define EACH_UNIT(body) EACH(own, OWN) { uint unit = own * THREADS + thread_index(); if (unit < HIDDEN) { body } }
+
+// Leaves the products of `state` in `sums`.
+void multiply_state(float state[OWN]) {
+    EACH_UNIT(factors[unit] = state[own];)
+    barrier();
+    for (uint item = thread_index(); item < SLICES * CHUNKS; item += THREADS) {
+        uint slice = item / CHUNKS, column = item % CHUNKS * WIDTH, end = min(HIDDEN, (slice + 1) * SLICE);
+        float totals[WIDTH], weights[UNROLL][WIDTH];
+        EACH(i, WIDTH) totals[i] = 0.0;
+        for (uint first = slice * SLICE; first < end; first += UNROLL) {
+            EACH(u, UNROLL) load_weights(uvec3(0, min(first + u, HIDDEN - 1), column), weights[u]);
+            EACH(u, UNROLL) if (HIDDEN % UNROLL == 0 || first + u < end) EACH(i, WIDTH) totals[i] += factors[first + u] * weights[u][i];
+        }
+        EACH(i, WIDTH) sums[slice][column + i] = totals[i];
+    }
+    barrier();
+}
+
+float from_state(uint gate, uint unit) {
+    float total[1] = float[](0.0);
+#ifdef load_bias_hidden_address
+    load_bias_hidden(uvec3(0, 0, gate * HIDDEN + unit), total);
+#endif
+    EACH(slice, SLICES) total[0] += sums[slice][gate * HIDDEN + unit];
+    return total[0];
+}
+
+float from_input(uint time, uint gate, uint unit) {
+    float product[1], bias[1] = float[](0.0);
+    load_gates(uvec3(time, workgroup(), gate * HIDDEN + unit), product);
+#ifdef load_bias_address
+    load_bias(uvec3(0, 0, gate * HIDDEN + unit), bias);
+#endif
+    return product[0] + bias[0];
+}
+
+void take_step(uint time, inout float h[OWN], inout float c[OWN]) {
+    // These loads are under way while the state is multiplied.
+    float inputs[OWN][GATES];
+    EACH_UNIT(EACH(gate, GATES) inputs[own][gate] = from_input(time, gate, unit);)
+    multiply_state(h);
+#define GATE(gate) (inputs[own][gate] + from_state(gate, unit))
+#if defined(LSTM)
+    EACH_UNIT(
+        c[own] = sigmoid(GATE(1)) * c[own] + sigmoid(GATE(0)) * hyperbolic_tangent(GATE(2));
+        h[own] = sigmoid(GATE(3)) * hyperbolic_tangent(c[own]);
+    )
+#elif defined(GRU)
+    float reset[OWN], kept[OWN];
+    EACH_UNIT(reset[own] = sigmoid(GATE(0)); kept[own] = sigmoid(GATE(1));)
+#if RESETS_FIRST
+    EACH_UNIT(reset[own] *= h[own];)
+    multiply_state(reset);
+    EACH_UNIT(reset[own] = 1.0;)
+#endif
+    EACH_UNIT(h[own] = (1.0 - kept[own]) * hyperbolic_tangent(inputs[own][2] + reset[own] * from_state(2, unit)) + kept[own] * h[own];)
+#else
+    EACH_UNIT(h[own] = ACTIVATION(GATE(0));)
+#endif
+}
+
+// A unit's h and c before this launch.
+vec2 starting_state(uint unit) {
+    float h[1] = float[](0.0), c[1] = float[](0.0), both[2];
+#ifdef load_carried_address
+    load_carried(uvec3(workgroup(), unit, 0), both);
+    return vec2(both[0], both[1]);
+#endif
+#ifdef load_h_address
+    load_h(uvec3(0, workgroup(), unit), h);
+#endif
+#ifdef load_c_address
+    load_c(uvec3(0, workgroup(), unit), c);
+#endif
+    return vec2(h[0], c[0]);
+}
+
+void main() {
+    if (is_spare()) return;
+    int length[1] = int[](int(STEPS));
+#ifdef load_lengths_address
+    load_lengths(uvec3(0, 0, workgroup()), length);
+    if (uint(length[0]) > STEPS) report(STATUS);
+#endif
+    uint count = min(uint(length[0]), STEPS);
+    float h[OWN], c[OWN];
+    EACH_UNIT(h[own] = starting_state(unit).x; c[own] = starting_state(unit).y;)
+    for (uint step = FIRST_STEP; step < END_STEP; step++) {
+        uint time = IS_REVERSED != 0 && step < count ? count - 1 - step : step;
+        if (step < count) take_step(time, h, c);
+        EACH_UNIT(finish(uvec3(time, workgroup(), unit), float[](step < count ? h[own] : 0.0));)
+    }
+#ifdef store_carried_address
+    EACH_UNIT(store_carried(uvec3(workgroup(), unit, 0), float[](h[own], c[own]));)
+#endif
+#ifdef store_h_address
+    EACH_UNIT(store_h(uvec3(0, workgroup(), unit), float[](h[own]));)
+#endif
+#ifdef store_c_address
+    EACH_UNIT(store_c(uvec3(0, workgroup(), unit), float[](c[own]));)
+#endif
+}

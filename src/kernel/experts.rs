@@ -1,0 +1,147 @@
+//! Products in which each row of `x` chooses its matrix. The weights are read where they lie, and only if chosen.
+//!
+//! A few rows are each a batch of a matvec. Many are first dealt into groups that share an expert, and each group is
+//! a batch of the GEMM. There are as many groups as any choices could need, and those left empty cost nothing.
+
+use super::gemm::{Destination, Gemm, Loader, RowMap};
+use super::matvec::{Matvec, MatvecProblem};
+use super::tiles::{Arithmetic, ProductSize};
+use super::{
+    Access, BufferId, Choice, Formula, Kernel, Lowering, Operand, Problem, Scalar, Sink, Space, power_of_two, shader,
+};
+use crate::error::Result;
+use crate::target::Caps;
+use crate::tensor::DType;
+
+pub struct ExpertProduct<'a> {
+    /// With a row for each of `indices`.
+    pub x: Operand,
+    /// Over (expert, output, k).
+    pub w: Access,
+    pub indices: &'a Operand,
+    pub sink: &'a Sink,
+}
+
+/// An operand whose chunks run along k, and are taken from where the GLSL function `source` says.
+struct Redirected<'a> {
+    access: &'a Access,
+    source: &'static str,
+    /// For a matvec, which has no groups: the indices, and the word that reports one out of range.
+    chosen_by: Option<(&'a Operand, BufferId)>,
+}
+
+/// What shaders/gemm/route.comp makes: for each group its rows, and then its expert. -1 is none.
+struct Groups {
+    table: Operand,
+    rows: usize,
+}
+
+impl Loader for Redirected<'_> {
+    fn stored(&self) -> Option<DType> {
+        self.access.stored_along(2)
+    }
+
+    fn attach(&self, kernel: &mut Kernel, side: &'static str, scalar: Scalar) {
+        if let Some((indices, status)) = self.chosen_by {
+            attach_indices(kernel, indices, self.access.extent(0), status);
+        }
+        self.access.attach_along(kernel.define(&format!("{side}_SOURCE"), self.source), side, scalar, 2);
+    }
+}
+
+fn attach_indices(kernel: &mut Kernel, indices: &Operand, experts: usize, status: BufferId) {
+    kernel.reader("load_index", &Space::flat(indices.layout.rank()).access(indices), Scalar::Int, 2, 1);
+    kernel.uint("EXPERTS", experts).status("STATUS", status).include(shader!("gemm/chosen.glsl"), "");
+}
+
+impl RowMap for Groups {
+    fn attach(&self, kernel: &mut Kernel) {
+        kernel
+            .address("groups", &self.table, false)
+            .define("GROUP_ROWS", self.rows)
+            .declare(shader!("gemm/groups.glsl"));
+    }
+}
+
+impl ExpertProduct<'_> {
+    fn choices(&self) -> usize {
+        self.indices.layout.len()
+    }
+
+    /// The rows of a group: most experts should need only one, so that their weights are decoded once.
+    fn group_rows(&self) -> usize {
+        power_of_two(3 * self.choices() / (2 * self.w.extent(0)), 128).max(32) as usize
+    }
+
+    fn weights(&self, source: &'static str) -> Redirected<'_> {
+        Redirected { access: &self.w, source, chosen_by: None }
+    }
+
+    fn matvec(&self) -> Option<MatvecProblem> {
+        let size = ProductSize { batches: self.choices(), m: 1, n: self.w.extent(1), k: self.w.extent(2) };
+        // Up to here, few rows have an expert in common.
+        let is_sparse = self.choices() <= self.w.extent(0).max(8);
+        MatvecProblem::new(size, &self.weights(""), &self.weights("")).filter(|_| is_sparse)
+    }
+
+    fn with_gemm<T>(&self, caps: &Caps, destination: Destination, action: impl FnOnce(Gemm) -> T) -> T {
+        let (rows, last) = (self.group_rows(), self.x.layout.rank() - 1);
+        let size = ProductSize {
+            batches: self.choices() / rows + self.w.extent(0),
+            m: rows,
+            n: self.w.extent(1),
+            k: self.w.extent(2),
+        };
+        let agrees = self.x.dtype == self.w.dtype() || self.w.dtype().is_quantised();
+        let arithmetic = if agrees { Arithmetic::best_for(caps, self.x.dtype) } else { Arithmetic::F32 };
+        let (x, space) = (Access::rows(&self.x, last), Space::rows(last + 1, last));
+        let (a, b) =
+            (Redirected { access: &x, source: "row_of_group", chosen_by: None }, self.weights("expert_of_group"));
+        action(Gemm { name: "experts", size, a: &a, b: &b, arithmetic, sink: self.sink, space, destination })
+    }
+
+    pub fn problem(&self, caps: &Caps) -> Problem {
+        let unmade = Groups { table: self.indices.clone(), rows: 0 };
+        Problem::Product(self.with_gemm(caps, Destination::Mapped(&unmade), |gemm| gemm.problem()), self.matvec())
+    }
+
+    pub fn lower(&self, cx: &mut Lowering, choice: Choice) -> Result<()> {
+        let (experts, last) = (self.w.extent(0), self.x.layout.rank() - 1);
+        let status = cx.status(format!("an index is out of range: there are {experts} experts"));
+        let first_dispatch = cx.dispatches.len();
+        match (choice, self.matvec()) {
+            (Choice::Gemm(tiling), _) => {
+                let groups = self.route(cx, status)?;
+                self.with_gemm(cx.caps, Destination::Mapped(&groups), |gemm| gemm.lower(cx, tiling))?;
+            }
+            (Choice::Matvec(launch), Some(problem)) => {
+                let matrix = &Redirected { chosen_by: Some((self.indices, status)), ..self.weights("chosen_expert") };
+                let (vectors, space) = (&Formula::of(self.x.clone()), Space::new(0..last, [], [last]));
+                let (vector_space, vector_dtype) = (&space.clone(), self.x.dtype);
+                Matvec { problem, vectors, vector_space, vector_dtype, norm: None, matrix, sink: self.sink, space }
+                    .lower(cx, launch)?;
+            }
+            _ => unreachable!("its problem has no other candidates"),
+        }
+        // Only the rows that there are count as work, and only the experts that they could choose as traffic.
+        for product in cx.dispatches[first_dispatch..].iter_mut().filter(|dispatch| dispatch.flops > 0) {
+            product.flops =
+                ProductSize { batches: 1, m: self.choices(), n: self.w.extent(1), k: self.w.extent(2) }.flops();
+            product.bytes -= self.w.operand.bytes() / experts as u64 * experts.saturating_sub(self.choices()) as u64;
+        }
+        Ok(())
+    }
+
+    fn route(&self, cx: &mut Lowering, status: BufferId) -> Result<Groups> {
+        let (experts, rows, threads) = (self.w.extent(0), self.group_rows(), cx.caps.usual_threads());
+        let table = cx.scratch(DType::I32, &[self.choices() / rows + experts, rows + 1])?;
+        let share = self.choices().div_ceil(threads as usize);
+        let mut kernel = Kernel::new(shader!("gemm/route.comp"), "route", threads);
+        attach_indices(&mut kernel, self.indices, experts, status);
+        kernel.use_lanes(cx.caps, threads).define("SCALAR", Scalar::Int).define("GROUP_ROWS", rows);
+        kernel.uint("CHOICES", self.choices()).uint("SHARE", share).address("groups", &table, true).loop_rounds =
+            3 * share;
+        cx.launch(kernel, experts)?;
+        Ok(Groups { table, rows })
+    }
+}

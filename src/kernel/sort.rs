@@ -1,0 +1,99 @@
+//! Sorting rows, or finding the first few of each.
+//!
+//! An element's key is its rank above its place, so no two are equal and every sort is stable. Workgroups sort blocks
+//! into runs. While only a small part of each run is wanted, they sort those parts again; otherwise runs are merged.
+
+use super::{Access, Kernel, Lowering, Operand, Scalar, Space, power_of_two, shader};
+use crate::error::Result;
+use crate::tensor::DType;
+
+/// The keys that fill the 16 KiB of shared memory that every device has.
+const MOST_BLOCK: usize = 2048;
+/// Each key is looked for in all the other runs of its group, so a larger group trades launches for searches.
+const MOST_MERGED: usize = 10;
+
+pub struct Sorting {
+    /// Over (nothing, row, place).
+    pub x: Access,
+    /// How many of each row's first elements are wanted.
+    pub kept: usize,
+    pub is_descending: bool,
+}
+
+/// Keys on their way. Each row is `length` long, in sorted runs of `run`, of which the last may be shorter.
+struct Runs {
+    keys: Operand,
+    length: usize,
+    run: usize,
+}
+
+impl Sorting {
+    /// The sorted keys, as `I32` [rows, kept, 2]: a place, then a rank.
+    pub fn keys(&self, cx: &mut Lowering) -> Result<Operand> {
+        let keys = cx.scratch(DType::I32, &[self.x.extent(1), self.kept, 2])?;
+        self.lower(cx, &|kernel| _ = kernel.address("sorted", &keys, true))?;
+        Ok(keys)
+    }
+
+    /// `attach_results` tells the last launch where its results go: see shaders/sort/keys.glsl.
+    pub fn lower(&self, cx: &mut Lowering, attach_results: &dyn Fn(&mut Kernel)) -> Result<()> {
+        let (rows, mut earlier) = (self.x.extent(1), None::<Runs>);
+        loop {
+            let length = earlier.as_ref().map_or(self.x.extent(2), |runs| runs.length);
+            let (mut kernel, group, workgroups) = match &earlier {
+                Some(runs) if 4 * self.kept > MOST_BLOCK => merge(cx, rows, runs),
+                _ => self.sort_blocks(cx, rows, length),
+            };
+            let (groups, run) = (length.div_ceil(group), group.min(self.kept));
+            let sorted_length = (groups - 1) * run + run.min(length - (groups - 1) * group);
+            kernel.uint("LENGTH", length).uint("KEPT", run).uint("SORTED_LENGTH", sorted_length);
+            kernel.flag("IS_DESCENDING", self.is_descending).define("SCALAR", Scalar::of(self.x.dtype()));
+            kernel.reader("load_x", &self.x, Scalar::of(self.x.dtype()), 2, 1);
+            if let Some(runs) = &earlier {
+                kernel.address("keys", &runs.keys, false);
+            }
+            if groups == 1 {
+                attach_results(&mut kernel);
+                return cx.launch(kernel, workgroups);
+            }
+            let keys = cx.scratch(DType::I32, &[rows, sorted_length, 2])?;
+            kernel.address("sorted", &keys, true);
+            cx.launch(kernel, workgroups)?;
+            earlier = Some(Runs { keys, length: sorted_length, run });
+        }
+    }
+
+    /// A kernel, the number of keys that it sorts together, and its workgroups.
+    fn sort_blocks(&self, cx: &Lowering, rows: usize, length: usize) -> (Kernel, usize, usize) {
+        /// A block's time grows with its size, so a long row starts with small ones if they leave few enough.
+        const SMALL_BLOCK: usize = 512;
+        let is_selection = length > MOST_BLOCK && 8 * self.kept <= SMALL_BLOCK && length <= 64 * SMALL_BLOCK;
+        let block = power_of_two(length, if is_selection { SMALL_BLOCK } else { MOST_BLOCK } as u32) as usize;
+        let (held, blocks) = (block.max(256), length.div_ceil(block));
+        let threads = (held as u32 / 4).max(128).min(1 << cx.caps.max_threads.ilog2());
+        let mut kernel = Kernel::new(shader!("sort/blocks.comp"), "sort_blocks", threads);
+        kernel.define("BLOCK", block).define("HELD", held).divisor("BLOCKS", blocks).uint("ALL_BLOCKS", rows * blocks);
+        kernel.shared_bytes = 8 * held as u32;
+        (kernel, block, (rows * blocks).div_ceil(held / block))
+    }
+}
+
+fn merge(cx: &Lowering, rows: usize, runs: &Runs) -> (Kernel, usize, usize) {
+    let (count, threads) = (runs.length.div_ceil(runs.run), cx.caps.usual_threads());
+    let passes = (count - 1).ilog(MOST_MERGED) + 1;
+    let merged = (2..MOST_MERGED).find(|merged| merged.pow(passes) >= count).unwrap_or(MOST_MERGED);
+    let mut kernel = Kernel::new(shader!("sort/merge.comp"), "sort_merge", threads);
+    kernel
+        .define("MERGED", merged)
+        .divisor("RUN", runs.run)
+        .divisor("ROW", runs.length)
+        .uint("ITEMS", rows * runs.length);
+    (kernel, merged * runs.run, (rows * runs.length).div_ceil(threads as usize))
+}
+
+impl Access {
+    /// `operand` over (nothing, row, place), where rows run along `axis`.
+    pub fn rows(operand: &Operand, axis: usize) -> Self {
+        Space::rows(operand.layout.rank(), axis).access(operand)
+    }
+}

@@ -1,0 +1,81 @@
+//! `IndexedLinear`: the product of a mixture of experts.
+
+use super::prelude::*;
+use crate::kernel::experts::ExpertProduct;
+use crate::tensor::broadcast_shapes;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Experts {
+    has_quantised_weights: bool,
+}
+
+fn experts(args: &Args) -> Result<Typed> {
+    let (x, indices, [experts, outputs, depth]) =
+        (args.get("x"), args.integers_in("indices")?, args.sizes("w", "[experts, out, in]")?);
+    let rows = [&indices.shape[..], &[depth]].concat();
+    if x.shape.last() != Some(&depth) || !broadcast_shapes(&x.shape, &rows).is_ok_and(|shape| shape == rows) {
+        return Err(
+            args.error("x", format_args!("must broadcast to {rows:?}, a row for each index, and is {:?}", x.shape))
+        );
+    }
+    if experts == 0 || depth == 0 {
+        return Err(args.error("w", "must have at least one expert and one input"));
+    }
+    let op = Experts { has_quantised_weights: args.get("w").dtype.is_quantised() };
+    typed(op, x.float_dtype(), [&indices.shape[..], &[outputs]].concat())
+}
+
+fn cases(cases: &mut Cases) {
+    let w = sample("w", &[6, 72, 256]);
+    for tokens in [1, 90] {
+        let (indices, x) = (sample("indices", &[tokens, 2]).indices(6), sample("x", &[tokens, 1, 256]));
+        cases.sweep("", FLOATS, &[x.clone(), w.clone(), indices.clone()]);
+        for dtype in [DType::F32, DType::F16] {
+            cases.dense(
+                "",
+                &[DType::Q8_0, DType::Q4_K, DType::Q6_K],
+                &[x.clone().of(dtype), w.clone(), indices.clone()],
+            );
+        }
+    }
+    // All of the rows choose one of the first two experts.
+    cases.dense(
+        "",
+        FLOATS,
+        &[sample("x", &[300, 19]), sample("w", &[40, 5, 19]), sample("indices", &[300]).indices(2)],
+    );
+}
+
+fn product<'a>(task: &'a Task) -> ExpertProduct<'a> {
+    let (w, indices) = (task.get("w"), task.get("indices"));
+    let x = task.get("x").broadcast(&[indices.shape(), &w.shape()[2..]].concat());
+    ExpertProduct { x, w: Space::by_axis().access(w), indices, sink: &task.sink }
+}
+
+impl Operation for Experts {
+    const DEFINITIONS: &'static [Definition] =
+        &[op("IndexedLinear", &[tensor("x"), tensor("w"), tensor("indices"), DTYPE], experts, cases)];
+
+    fn properties(&self) -> Properties<'_> {
+        Properties {
+            fusion: Fusion::EPILOGUE,
+            order: Order::RowMajor,
+            blocks: Blocks::Reads,
+            overwrites: None,
+            arithmetic: Scalar::Float,
+            accuracy: if self.has_quantised_weights { Accuracy::Narrowed } else { Accuracy::Rounded },
+        }
+    }
+
+    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
+        Vec::new()
+    }
+
+    fn problem(&self, task: &Task, caps: &Caps) -> Option<Problem> {
+        Some(product(task).problem(caps))
+    }
+
+    fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
+        product(task).lower(cx, task.chosen()?)
+    }
+}
