@@ -46,7 +46,7 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("linear", "add(float(t0), float(t1))", "t0"),
     // Swapped strides and coordinates.
     ("conv", "pixel = under_tap(pixel, tap);", "pixel = under_tap(pixel, tap % 3 * 3 + tap / 3);"),
-    ("chosen", "uvec3(at.x, index[0], at.z)", "uvec3(at.x, at.y, at.z)"),
+    ("chosen", "uvec3(at.x, place, at.z)", "uvec3(at.x, at.y, at.z)"),
     // One too few or too many.
     ("pool", "tap < TAPS", "tap + 1 < TAPS"),
     ("norm", "lanes_add(total) / float(LENGTH)", "lanes_add(total) / float(LENGTH - 1)"),

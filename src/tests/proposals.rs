@@ -18,6 +18,9 @@ pub const PROPOSALS: &[(usize, Proposal)] = &[
     (5, norm),
     (3, matmul),
     (4, linear),
+    (2, experts),
+    (3, sort_or_scan),
+    (2, scatter),
     (2, concat),
     (2, pad),
     (2, gather),
@@ -191,6 +194,41 @@ fn linear(m: &mut Maker) -> Option<Value> {
     last
 }
 
+fn experts(m: &mut Maker) -> Option<Value> {
+    let (x, count) = (m.any()?, m.pick(&[1, 3, 9]));
+    let (&depth, rows) = x.shape.split_last()?;
+    let (shape, dtype) = ([count, m.size(), depth], if m.one_in(2) { x.dtype } else { m.dtype(&[depth]) });
+    let (w, indices) = (m.fresh(dtype, &shape)?, m.between(DType::I32, rows, 0.0, count as f64));
+    m.typed("IndexedLinear", format!("x: {x}, w: {w}, indices: {indices}"))
+}
+
+fn sort_or_scan(m: &mut Maker) -> Option<Value> {
+    let x = m.any()?;
+    let (axis, flag) = (m.below(x.shape.len()), m.one_in(2));
+    let (op, fields) = match m.below(3) {
+        0 => ("CumSum", format!("reverse: {flag}")),
+        1 => ("Slice", "step: -2".to_owned()),
+        _ => ("TopK", format!("k: {}, smallest: {flag}", m.below(x.shape[axis] + 1))),
+    };
+    let result = m.node(format!("{op}(x: {x}, axis: {axis}, {fields})"))?;
+    if op == "TopK" && m.one_in(2) {
+        return m.typed("GatherElements", format!("x: {x}, indices: \"{}.indices\", axis: {axis}", result.name));
+    }
+    Some(result)
+}
+
+fn scatter(m: &mut Maker) -> Option<Value> {
+    let x = m.any()?;
+    let (axis, mut shape) = (m.below(x.shape.len()), x.shape.clone());
+    shape[axis] = m.pick(&[0, 1, 5, 40]);
+    let indices = m.between(DType::I32, &shape, 0.0, Some(x.shape[axis]).filter(|&size| size > 0)? as f64);
+    let (updates, reduce) = (m.shaped(&shape, x.dtype)?, m.pick(&["Replace", "Add", "Max"]));
+    m.typed(
+        "ScatterElements",
+        format!("x: {x}, indices: {indices}, updates: {updates}, axis: {axis}, reduce: {reduce}"),
+    )
+}
+
 fn concat(m: &mut Maker) -> Option<Value> {
     let x = m.any()?;
     let (axis, mut shape) = (m.below(x.shape.len()), x.shape.clone());
@@ -303,7 +341,7 @@ fn attention(m: &mut Maker) -> Option<Value> {
     let value_depth = m.pick(&[depth, depth, 16, 5]);
     let [k, v] = [depth, value_depth].map(|depth| m.shaped(&[batch, key_heads, queries + spare, depth], q.dtype));
     let mut fields = format!("q: {q}, k: {}, v: {}", k?, v?);
-    fields += &m.maybe(|m| format!(", causal: true, at: {}", position(m, spare)));
+    fields += &m.maybe(|m| format!(", causal: true, at: {}, window: {}", position(m, spare), m.pick(&[0, 0, 5, 70])));
     fields += &m.maybe(|m| {
         let (dtype, rows) = (m.pick(&[DType::Bool, DType::F32, DType::F16]), m.pick(&[1, queries]));
         format!(", mask: {}", m.random(false, dtype, &[rows, queries + spare]))
