@@ -49,7 +49,7 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("chosen", "uvec3(at.x, place, at.z)", "uvec3(at.x, at.y, at.z)"),
     // One too few or too many.
     ("pool", "tap < TAPS", "tap + 1 < TAPS"),
-    ("norm", "lanes_add(total) / float(LENGTH)", "lanes_add(total) / float(LENGTH - 1)"),
+    ("norm", "whole.total / float(LENGTH)", "whole.total / float(LENGTH - 1)"),
     (
         "attention",
         "score(products[query], work.first_query + query, key)",

@@ -19,7 +19,11 @@ fn workgroup_bytes(spirv: &[u8]) -> u32 {
             (28, [id, element, length]) => Some((*id, of(element) * of(length))),
             (30, [id, members @ ..]) => Some((
                 *id,
-                members.iter().map(of).sum::<u32>().next_multiple_of(members.iter().map(of).max().unwrap_or(4).min(16)),
+                members
+                    .iter()
+                    .map(of)
+                    .sum::<u32>()
+                    .next_multiple_of(members.iter().map(of).max().unwrap_or(4).clamp(1, 16)),
             )),
             (32, [id, _, pointee]) => Some((*id, of(pointee))),
             (43, [_, id, value]) => Some((*id, *value)),
