@@ -30,3 +30,9 @@ pub const HEADER_ENTRIES: u64 = 1 << 20;
 pub const METADATA_VALUES: u64 = 1 << 23;
 /// Bytes in a safetensors header or a JSON file.
 pub const HEADER_BYTES: u64 = 32 << 20;
+/// Fields in an ONNX file, where each number of a list counts as one. Tensors' data does not count.
+pub const ONNX_FIELDS: usize = 4_000_000;
+/// ONNX nodes that are imported, once functions and loops are inlined.
+pub const ONNX_NODES: usize = 1_000_000;
+/// Values that a run may have to wait for, since they decide shapes.
+pub const WAITS: usize = 256;

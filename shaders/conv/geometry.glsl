@@ -28,9 +28,10 @@ Pixel under_tap(Pixel pixel, uint tap) {
 }
 
 bool is_inside(Pixel pixel) {
-    bool inside = true;
-    EACH(axis, RANK) inside = inside && uint(pixel[axis]) < uint(IN_SIZES[axis]);
-    return inside;
+    // With no `&&`, which would branch.
+    bvec3 inside = bvec3(true);
+    EACH(axis, RANK) inside[axis] = uint(pixel[axis]) < uint(IN_SIZES[axis]);
+    return all(inside);
 }
 
 // The number of an input pixel within a whole batch.

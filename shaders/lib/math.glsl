@@ -61,6 +61,8 @@ int choose(int condition, int a, int b) { return condition != 0 ? a : b; }
 // refinement mends that. Its remainder is exact without a fused multiply-add, since each factor
 // is cut into halves of 12 bits.
 float divide(float a, float b) {
+    // The reciprocal of a larger divisor would be subnormal, and may become 0.
+    if (abs(b) > 1e37) { a = to_f32(a * 0.0625); b = to_f32(b * 0.0625); }
     precise float rough = a / b;
     vec2 both = vec2(rough, b), high = uintBitsToFloat(floatBitsToUint(both) & 0xfffff000);
     precise vec2 low = both - high;

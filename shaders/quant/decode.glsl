@@ -1,4 +1,4 @@
-// GGUF's block types: the one decoder of each, which every kernel uses.
+// The block types: the one decoder of each, which every kernel uses.
 //
 // Eight neighbouring values always share a scale, so each type comes down to `Codes`. Its `fetch`
 // makes only aligned loads, and keeps the pieces apart until `codes` joins them. Where neighbouring
@@ -107,6 +107,9 @@ Codes iq4_nl(Chunk h, uint i) { return centred(on_grid(nibbles(window(h, i), i))
 Chunk q4_1(uint64_t block, uint i) { return Chunk(words_at(block + (4 + i % 16)), uvec4(word_at(block)), uvec4(0)); }
 Codes q4_1(Chunk h, uint i) { return raised(nibbles(h.a.xy, i), f16(h.b.x), unpack_f16(h.b.x).y); }
 
+Chunk q4_f32(uint64_t block, uint i) { return Chunk(uvec4(uvec2_at(block + (8 + i % 16)), uvec2_at(block)), uvec4(0), uvec4(0)); }
+Codes q4_f32(Chunk h, uint i) { return raised(nibbles(h.a.xy, i), uintBitsToFloat(h.a.z), uintBitsToFloat(h.a.w)); }
+
 Chunk q5_0(uint64_t block, uint i) { return window(block + 4, 0, uvec2(half_at(block), half_at(block + (2 + (i & 16) / 8)))); }
 Codes q5_0(Chunk h, uint i) { return centred(nibbles(window(h, i), i) | fifth_bits(h.c.y >> (i & 8)), 16.0, f16(h.c.x)); }
 
@@ -192,6 +195,7 @@ Codes iq4_xs(Chunk h, uint i) {
     }
 BLOCK_TYPE(q4_0, 32, 18)
 BLOCK_TYPE(q4_1, 32, 20)
+BLOCK_TYPE(q4_f32, 32, 24)
 BLOCK_TYPE(q5_0, 32, 22)
 BLOCK_TYPE(q5_1, 32, 24)
 BLOCK_TYPE(q8_0, 32, 34)

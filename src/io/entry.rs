@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::npy;
 use crate::error::{Result, invalid};
-use crate::tensor::{DType, Layout, MappedFile, Tensor, checked_len};
+use crate::tensor::{DType, Layout, MappedFile, Tensor, Wide, checked_len};
 
 /// The type of the elements in a file.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +22,15 @@ pub enum Stored {
 }
 
 impl Stored {
+    /// The type in which `tensor` is written.
+    pub fn of(tensor: &Tensor) -> Self {
+        match tensor.wide() {
+            Some(Wide::I64) => Self::Integer { signed: true, bytes: 8 },
+            Some(Wide::F64) => Self::F64,
+            None => Self::Native(tensor.dtype()),
+        }
+    }
+
     pub fn name(&self) -> &str {
         const INTEGERS: [[&str; 4]; 2] = [["U8", "U16", "U32", "U64"], ["I8", "I16", "I32", "I64"]];
         match self {

@@ -7,6 +7,7 @@ pub(crate) mod gguf;
 pub(crate) mod json;
 mod metadata;
 mod npy;
+pub(crate) mod onnx;
 pub(crate) mod safetensors;
 mod sniff;
 mod split;
@@ -50,6 +51,8 @@ use sniff::FileKind;
 pub struct TensorFile {
     path: PathBuf,
     pub(crate) entries: IndexMap<String, Entry>,
+    /// An ONNX model has these in place of entries.
+    initializers: IndexMap<String, Arc<onnx::StoredTensor>>,
     metadata: Metadata,
 }
 
@@ -58,6 +61,15 @@ impl TensorFile {
     /// [`only_tensor`](Self::only_tensor). The first part of a split GGUF file stands for all its parts.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
+        if onnx::is_onnx(path) && !path.is_dir() {
+            let initializers = onnx::Model::open(path)?.tensors;
+            return Ok(Self {
+                path: path.to_owned(),
+                entries: IndexMap::new(),
+                initializers,
+                metadata: Metadata::None,
+            });
+        }
         let files = if path.is_dir() { folder::shards(path)? } else { vec![path.to_owned()] };
         let mut entries = IndexMap::new();
         let mut metadata = path.is_dir().then(|| Metadata::of_folder(path));
@@ -72,22 +84,30 @@ impl TensorFile {
                 }
             }
         }
-        Ok(Self { path: path.to_owned(), entries, metadata: metadata.unwrap_or(Metadata::None) })
+        Ok(Self {
+            path: path.to_owned(),
+            entries,
+            initializers: IndexMap::new(),
+            metadata: metadata.unwrap_or(Metadata::None),
+        })
     }
 
     /// The names of the tensors, in the order stored.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.entries.keys().map(String::as_str)
+        self.entries.keys().chain(self.initializers.keys()).map(String::as_str)
     }
 
     /// The type in which the file holds a tensor, which may be one that [`DType`](crate::DType) lacks.
     pub fn stored_dtype(&self, name: &str) -> Option<&str> {
-        self.entries.get(name).map(|entry| entry.stored.name())
+        self.entries
+            .get(name)
+            .map(|entry| entry.stored.name())
+            .or_else(|| Some(self.initializers.get(name)?.element.name()))
     }
 
     /// The shape of a tensor, outermost axis first, without reading the tensor.
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
-        self.entries.get(name).map(|entry| &entry.shape[..])
+        self.entries.get(name).map(|entry| &entry.shape[..]).or_else(|| Some(&self.initializers.get(name)?.shape))
     }
 
     /// The keys and values of a GGUF or safetensors file's metadata, or of a folder's `config.json`.
@@ -106,6 +126,9 @@ impl TensorFile {
 
     /// One tensor. `F64` becomes `F32`, and other integer types become `I32` if their values fit.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        if let Some(initializer) = self.initializers.get(name) {
+            return initializer.tensor().map_err(|error| in_file(error, &self.path));
+        }
         let path = self.path.display();
         let missing = || invalid!("{path} has no tensor named {name:?}").suggest(name, self.names());
         let entry = self.entries.get(name).ok_or_else(missing)?;
@@ -117,9 +140,9 @@ impl TensorFile {
 
     /// The tensor of a file that holds exactly one, as an npy file does, whatever its name.
     pub fn only_tensor(&self) -> Result<Tensor> {
-        match self.entries.first() {
-            Some((name, _)) if self.entries.len() == 1 => self.tensor(name),
-            _ => Err(invalid!("{} holds {} tensors, where one was expected", self.path.display(), self.entries.len())),
+        match Vec::from_iter(self.names())[..] {
+            [name] => self.tensor(name),
+            ref names => Err(invalid!("{} holds {} tensors, where one was expected", self.path.display(), names.len())),
         }
     }
 

@@ -145,6 +145,8 @@ pub fn inflate(compressed: &[u8]) -> Result<Vec<u8>> {
 
 fn write_array(name: &str, tensor: &Tensor, out: &mut impl Write) -> io::Result<()> {
     let code = match tensor.dtype() {
+        DType::I32 if tensor.wide().is_some() => "<i8",
+        DType::F32 if tensor.wide().is_some() => "<f8",
         DType::F32 => "<f4",
         DType::F16 => "<f2",
         DType::I32 => "<i4",
@@ -161,7 +163,7 @@ fn write_array(name: &str, tensor: &Tensor, out: &mut impl Write) -> io::Result<
     out.write_all(b"\x93NUMPY\x01\x00")?;
     out.write_all(&(length as u16).to_le_bytes())?;
     writeln!(out, "{fields:width$}", width = length - 1)?;
-    out.write_all(tensor.bytes())
+    out.write_all(&tensor.stored_bytes())
 }
 
 pub fn write(tensors: &Tensors, file: &mut File) -> io::Result<()> {

@@ -88,9 +88,10 @@ pub fn header<'a>(
 
 pub fn write(tensors: &Tensors, file: &mut File) -> io::Result<()> {
     // Widest type first, which leaves every tensor aligned.
-    let mut tensors: Vec<_> = tensors.iter().collect();
-    tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().block_bytes()));
-    let listed = tensors.iter().map(|&(name, t)| (name, Stored::Native(t.dtype()), t.shape(), t.bytes().len() as u64));
+    let mut tensors =
+        Vec::from_iter(tensors.iter().map(|(name, t)| (name, Stored::of(t), t.shape(), t.stored_bytes())));
+    tensors.sort_by_key(|(_, stored, ..)| std::cmp::Reverse(stored.element_bytes()));
+    let listed = tensors.iter().map(|(name, stored, shape, bytes)| (*name, stored.clone(), *shape, bytes.len() as u64));
     file.write_all(&header(listed, None)?)?;
-    tensors.iter().try_for_each(|(_, tensor)| file.write_all(tensor.bytes()))
+    tensors.iter().try_for_each(|(.., bytes)| file.write_all(bytes))
 }

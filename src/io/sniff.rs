@@ -24,7 +24,7 @@ fn kind(bytes: &[u8]) -> Option<FileKind> {
 }
 
 /// What a file is, where it is a common stand-in for the wanted one.
-fn impostor(bytes: &[u8]) -> Option<&'static str> {
+pub fn impostor(bytes: &[u8]) -> Option<&'static str> {
     let start = String::from_utf8_lossy(&bytes[..bytes.len().min(64)]).trim_start().to_lowercase();
     Some(match bytes {
         [] => "it is empty",

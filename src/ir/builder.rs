@@ -1,15 +1,17 @@
 //! The one way into the IR. Every front end calls it, node by node, and it applies each op's type rule.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::stages::Wait;
 use super::{Ir, Node, NodeId, Origin, Rule};
-use crate::error::{Result, Span, invalid};
+use crate::error::{Result, Span, invalid, unsupported};
 use crate::limits;
 use crate::ops::{self, Arg, Args, Attribute, Definition, FieldKind, Role, Source, TensorType, Work};
 use crate::tensor::{DType, Data, Tensor, checked_len};
 
 /// An op and its fields. A span, where a front end has text, lets an error underline the field at fault.
+#[derive(Clone)]
 pub struct Call {
     pub definition: &'static Definition,
     /// In the order of the definition's fields.
@@ -39,11 +41,17 @@ pub struct Builder {
     weights: HashSet<NodeId>,
     /// The states that a node overwrites.
     overwritten: HashSet<NodeId>,
+    /// The values that the first waits have.
+    answers: Vec<Tensor>,
+    waits: Vec<Wait>,
+    /// Each call by its first result, if the graph is to be written out.
+    pub calls: Option<HashMap<NodeId, Call>>,
 }
 
 impl Builder {
-    pub fn new(float: Option<DType>) -> Self {
-        Self { ir: Ir::default(), float, weights: HashSet::new(), overwritten: HashSet::new() }
+    pub fn new(float: Option<DType>, answers: &[Tensor]) -> Self {
+        let (ir, weights, overwritten, waits) = Default::default();
+        Self { ir, float, weights, overwritten, answers: answers.to_vec(), waits, calls: None }
     }
 
     pub fn ir(&self) -> &Ir {
@@ -53,6 +61,11 @@ impl Builder {
     /// What `Float` means.
     pub fn float(&self) -> DType {
         self.float.unwrap_or(DType::F32)
+    }
+
+    /// The 16-bit type that the user has chosen for `Float`, if any.
+    pub fn half(&self) -> Option<DType> {
+        self.float.filter(|float| float.is_half())
     }
 
     /// Checks that the graph can take `more` nodes.
@@ -109,6 +122,7 @@ impl Builder {
                 call.operands.push((field.name, self.run_count(&format!("{name}:{}", field.name), origin)?, None));
             }
         }
+        let recorded = self.calls.is_some().then(|| call.clone());
         let inputs: Vec<(Role, NodeId)> = call.operands.iter().map(|&(role, id, _)| (role, id)).collect();
         let typed = self.args(call).and_then(|args| (definition.rule)(&args)).and_then(|mut typed| {
             typed.results[0].dtype = dtype.unwrap_or(typed.results[0].dtype);
@@ -126,6 +140,9 @@ impl Builder {
             return Err(invalid!("the state {:?} already has a Store, and may have only one", self.ir[state].name));
         }
         let mut ids = vec![self.push(first)?];
+        if let Some((calls, call)) = self.calls.as_mut().zip(recorded) {
+            calls.insert(ids[0], call);
+        }
         for (number, (label, form)) in definition.results.iter().zip(&typed.results).enumerate().skip(1) {
             ids.push(self.push(result(
                 &format!("{name}.{label}"),
@@ -183,7 +200,43 @@ impl Builder {
         self.ir.outputs.push((name.to_owned(), id));
     }
 
-    pub fn finish(self) -> Ir {
-        self.ir
+    pub fn rename(&mut self, id: NodeId, name: &str) {
+        self.ir.dag[id].name = name.into();
+    }
+
+    /// See [`Node::is_kept`].
+    pub fn keep(&mut self, id: NodeId) {
+        self.ir.dag[id].is_kept = true;
+    }
+
+    /// The value of `node`, which decides what `reason` says. The nodes that are `live` will be read again afterwards.
+    ///
+    /// If it is not known yet, this fails. The front end passes that on to [`Self::finish`], which ends the stage.
+    pub fn wait_for(&mut self, node: NodeId, reason: String, live: impl IntoIterator<Item = NodeId>) -> Result<Tensor> {
+        if self.waits.len() == limits::WAITS {
+            return Err(unsupported!("more than the limit of {} values decide shapes at run time", limits::WAITS));
+        }
+        let mut seen: HashSet<NodeId> =
+            self.waits.iter().flat_map(|wait| &wait.carried).map(|carried| carried.1).collect();
+        let is_made = |id: NodeId| {
+            self.ir[self.ir[id].base].is_computed()
+                && !self.ir[id].is_constant
+                && self.ir[self.ir[id].base].overwritten().is_none()
+        };
+        let carried =
+            live.into_iter().filter(|&id| is_made(id) && !seen.contains(&self.ir[id].base) && seen.insert(id));
+        let carried = carried.map(|id| (format!("{}#{}", self.ir[id].name, id.index()), id)).collect();
+        self.waits.push(Wait { node, reason, carried });
+        self.answers.get(self.waits.len() - 1).cloned().ok_or_else(|| invalid!("the stage ends here"))
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.waits.len() > self.answers.len()
+    }
+
+    /// The stage that follows the answers, given how the front end ended.
+    pub fn finish(mut self, outcome: Result<()>) -> Result<Ir> {
+        let pending = if self.is_waiting() { self.waits.pop() } else { outcome.map(|()| None)? };
+        self.ir.last_stage(&self.waits, pending)
     }
 }

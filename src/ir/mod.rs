@@ -2,6 +2,7 @@
 
 mod builder;
 mod node;
+mod stages;
 pub mod verify;
 
 use std::ops::Index;
@@ -11,6 +12,7 @@ use petgraph::graph::DiGraph;
 
 pub use builder::{Builder, Call};
 pub use node::{Inserted, Node, NodeId, Origin, Rule};
+pub use stages::Awaited;
 
 use crate::error::Error;
 use crate::kernel::Scalar;
@@ -28,6 +30,8 @@ pub struct Ir {
     pub outputs: Vec<(String, NodeId)>,
     /// For each node of the graph that planning began with: the node that now has its value, if one does.
     pub written: Vec<Option<NodeId>>,
+    /// Present in a stage that is not the last.
+    pub awaited: Option<Awaited>,
 }
 
 impl Index<NodeId> for Ir {
@@ -150,7 +154,11 @@ impl Ir {
         order: impl IntoIterator<Item = NodeId>,
         mut rewrite: impl FnMut(&mut Ir, NodeId, Node) -> NodeId,
     ) -> Ir {
-        let mut new = Ir { dag: DiGraph::with_capacity(self.len(), self.dag.edge_count()), ..Ir::default() };
+        let mut new = Ir {
+            dag: DiGraph::with_capacity(self.len(), self.dag.edge_count()),
+            awaited: self.awaited.clone(),
+            ..Ir::default()
+        };
         let mut renamed = vec![NodeId::end(); self.len()];
         for id in order {
             let mut node = self[id].clone();
@@ -165,9 +173,14 @@ impl Ir {
 
     /// This graph without the nodes that no output or state needs.
     pub fn pruned(&self) -> Ir {
+        self.keeping(|node| node.is_state() || node.overwritten().is_some())
+    }
+
+    /// This graph with only its outputs, the nodes that it `keeps`, and what those need.
+    fn keeping(&self, keeps: impl Fn(&Node) -> bool) -> Ir {
         let mut is_needed = self.output_flags();
         for (id, node) in self.nodes().rev() {
-            is_needed[id.index()] |= node.is_state() || node.overwritten().is_some();
+            is_needed[id.index()] |= keeps(node);
             if is_needed[id.index()] {
                 node.inputs.iter().for_each(|input| is_needed[input.1.index()] = true);
             }

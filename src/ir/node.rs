@@ -70,6 +70,8 @@ pub struct Node {
     pub base: NodeId,
     /// Whether its value is the same in every run.
     pub is_constant: bool,
+    /// Whether it is a constant that stays on the device, since the plans for other shapes will load from it too.
+    pub is_kept: bool,
     pub inserted: Option<Inserted>,
     pub origin: Arc<Origin>,
 }
@@ -94,6 +96,7 @@ impl Node {
             layout,
             base,
             is_constant: false,
+            is_kept: false,
             inserted: None,
             origin: origin.clone(),
         }

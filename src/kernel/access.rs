@@ -271,15 +271,16 @@ impl Kernel {
             self.uint(&format!("{name}_end"), extent);
             is_inside = format!("here[{coordinate}] < {name}_end");
         }
+        let offset_by =
+            if offset_by.is_empty() { String::new() } else { format!("if ({is_inside}) {{ {offset_by} }}") };
         self.function(format!(
             "void {name}(uvec3 at, {scalar} values[{width}]) {{
     {shift}
     [[unroll]] for (uint i = 0; i < {width}; i += {step}) {{
         uvec3 here = at; here[{coordinate}] += i;
-        if (!({is_inside})) continue;
         uint offset = 0; {offset_by}
         {scalar} part[{step}]; EACH(j, {step}) part[j] = values[i + j];
-        {name}_STORE({name}_address, offset + {name}_offset(here), part);
+        if ({is_inside}) {name}_STORE({name}_address, offset + {name}_offset(here), part);
     }}\n}}\n"
         ));
         self

@@ -2,6 +2,7 @@
 
 mod args;
 pub mod attention;
+pub mod bit_cast;
 mod by_channel;
 pub mod cases;
 pub mod concat;
@@ -80,6 +81,7 @@ macro_rules! registry {
 
 registry! {
     Map(elementwise),
+    BitCast(bit_cast),
     Concat(concat),
     Pad(pad),
     Gather(gather),

@@ -38,7 +38,11 @@ impl<'a> Fuser<'a> {
     fn can_move(&self, id: NodeId) -> bool {
         let node = &self.ir[id];
         let reads_old_state = node.inputs.iter().any(|input| self.overwritten.contains(&self.ir[input.1].base));
-        !self.is_output[id.index()] && !reads_old_state && !node.dtype.is_quantised() && self.is_fusable(node)
+        !self.is_output[id.index()]
+            && !node.is_kept
+            && !reads_old_state
+            && !node.dtype.is_quantised()
+            && self.is_fusable(node)
     }
 
     /// A matmul's copy stays in sight, and so does a node that lowering must refuse for the blocks that it reads.

@@ -96,6 +96,7 @@ impl Lowerer<'_> {
                 form: None,
                 bytes,
                 placement,
+                is_kept: false,
             });
         }
         for mut dispatch in cx.dispatches {

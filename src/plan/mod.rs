@@ -250,6 +250,7 @@ impl Plan {
     pub(crate) fn resident_constants(&self) -> std::collections::BTreeSet<BufferId> {
         let read = self.steps.iter().flat_map(|step| &step.dispatch.reads).map(|region| region.buffer);
         let used = read.chain(self.outputs.iter().map(|output| output.buffer));
+        let used = used.chain((0..self.buffers.len()).filter(|&index| self.buffers[index].is_kept).map(BufferId));
         used.filter(|buffer| matches!(self.buffers[buffer.0].placement, Placement::Constant { .. })).collect()
     }
 }

@@ -17,6 +17,8 @@ pub struct Buffer {
     pub form: Option<(DType, Vec<usize>)>,
     pub bytes: u64,
     pub placement: Placement,
+    /// See [`Node::is_kept`](crate::ir::Node::is_kept).
+    pub is_kept: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -78,6 +80,7 @@ pub fn buffers(ir: &Ir, is_inlined: &[bool]) -> Vec<Buffer> {
             form: Some((node.dtype, node.shape().to_vec())),
             bytes: node.bytes(),
             placement,
+            is_kept: node.is_kept,
         }
     });
     buffers.collect()

@@ -43,11 +43,9 @@ pub fn walk<P: Policy>(ir: &Ir, inputs: &Tensors, state: &Tensors, policy: &mut 
             is_rewritten: policy.is_rewritten(id) || node.inputs.iter().any(|input| policy.is_rewritten(input.1)),
             convert: &|array, from| P::convert(array, from, node.dtype),
         };
-        let has_nothing_to_make =
-            node.layout.len() == 0 && ir.readers(id).all(|reader| !matches!(ir[reader].work, Work::Result(_)));
         let array = match &node.work {
             Work::Source(source) => load(node, source, inputs, state),
-            _ if has_nothing_to_make => Ok(Array::exact(node.shape(), Vec::new())),
+            _ if has_nothing_to_make(ir, id) => Ok(Array::exact(node.shape(), Vec::new())),
             Work::View(view) => Ok(moves::view(view, &operands)),
             Work::Compute(op) => compute(op, &operands).and_then(|mut results| {
                 later_results.extend(results.drain(1..).zip(1..).map(|(result, number)| ((id, number), result)));
@@ -69,7 +67,11 @@ pub fn walk<P: Policy>(ir: &Ir, inputs: &Tensors, state: &Tensors, policy: &mut 
     Ok(())
 }
 
-fn load(node: &Node, source: &Source, inputs: &Tensors, state: &Tensors) -> Result<Array> {
+pub fn has_nothing_to_make(ir: &Ir, id: NodeId) -> bool {
+    ir[id].layout.len() == 0 && ir.readers(id).all(|reader| !matches!(ir[reader].work, Work::Result(_)))
+}
+
+pub fn load(node: &Node, source: &Source, inputs: &Tensors, state: &Tensors) -> Result<Array> {
     let given = |tensors: &Tensors| {
         tensors.get(&node.name).map(|tensor| given_as(tensor, node.dtype, node.shape()).map(Data::Stored)).transpose()
     };
@@ -85,7 +87,7 @@ fn load(node: &Node, source: &Source, inputs: &Tensors, state: &Tensors) -> Resu
 }
 
 /// The results of `op`. Where the first is quantised, it is so already.
-fn compute(op: &Op, operands: &Operands) -> Result<Vec<Array>> {
+pub fn compute(op: &Op, operands: &Operands) -> Result<Vec<Array>> {
     let mut results = for_op!(op, op => op.evaluate(operands))?;
     if operands.dtype.is_quantised() && op.properties().blocks != Blocks::ReadsAndWrites {
         results[0] = (operands.convert)(&results[0], Scalar::Float)?;

@@ -10,6 +10,7 @@ mod footprint;
 mod images;
 mod indexing;
 mod interpolation;
+mod known;
 mod moves;
 mod operands;
 mod pointwise;
@@ -27,6 +28,7 @@ use std::collections::HashMap;
 pub use comparison::Comparison;
 #[cfg(feature = "vulkan")]
 pub(crate) use footprint::check_room;
+pub(crate) use known::KnownValues;
 
 use crate::error::{Result, invalid};
 use crate::ir::{Ir, NodeId};
@@ -131,11 +133,7 @@ impl Policy for AsWritten<'_> {
     }
 
     fn convert(array: &Array, from: Scalar, to: DType) -> Result<Array> {
-        if to.is_quantised() {
-            let blocks = Tensor::from_fn(to, &array.shape, |index| array.values[index])?;
-            return Ok(Array::exact(&array.shape, blocks.to_f64()));
-        }
-        Ok(array.map(|real| Conversion { from, to }.of_value(real.value).into()))
+        as_written(array, from, to)
     }
 
     fn settle(&mut self, id: NodeId, result: Array, from: Scalar) -> Result<Array> {
@@ -156,4 +154,13 @@ impl Policy for AsWritten<'_> {
         }
         Ok(())
     }
+}
+
+/// `array` as a tensor of the dtype `to` holds it, with no errors.
+fn as_written(array: &Array, from: Scalar, to: DType) -> Result<Array> {
+    if to.is_quantised() {
+        let blocks = Tensor::from_fn(to, &array.shape, |index| array.values[index])?;
+        return Ok(Array::exact(&array.shape, blocks.to_f64()));
+    }
+    Ok(array.map(|real| Conversion { from, to }.of_value(real.value).into()))
 }

@@ -2,12 +2,15 @@
 
 use super::array::Array;
 use super::operands::{Evaluate, Operands};
+use super::real::Real;
 use crate::error::Result;
 use crate::kernel::Scalar;
+use crate::ops::bit_cast::BitCast;
 use crate::ops::concat::Concat;
 use crate::ops::pad::{Pad, PadMode};
 use crate::ops::store::Store;
 use crate::ops::view::View;
+use crate::tensor::Tensor;
 
 pub fn view(view: &View, operands: &Operands) -> Array {
     let (x, shape) = (operands.get("x"), operands.shape());
@@ -18,6 +21,17 @@ pub fn view(view: &View, operands: &Operands) -> Array {
             Array::from_fn(shape, |at| x.at_changed(at, |at| at[axis] = start + step * at[axis]))
         }
         View::Expand => Array::from_fn(shape, |at| x.at(at)),
+    }
+}
+
+impl Evaluate for BitCast {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        let x = operands.get("x");
+        let bytes = Tensor::from_fn(operands.all[0].dtype, &x.shape, |index| x.values[index])?.bytes().to_vec();
+        let values = Tensor::new(operands.dtype, operands.shape, bytes)?.to_f64();
+        // A NaN does not keep its bits as a number.
+        let error = if x.values.iter().any(|value| value.is_nan()) { f64::INFINITY } else { 0.0 };
+        Ok(vec![Array::from_indices(operands.shape, |index| Real::new(values[index], error))])
     }
 }
 

@@ -42,7 +42,13 @@ fn map(map: &Map, operands: &Operands) -> Array {
                 let deviation = (channel("var") + as_f32(eps)).sqrt();
                 // Folded into a convolution, the norm scales its operand and its mean apart.
                 let apart = ELEMENTARY * (float(0).value.abs() + channel("mean").value.abs());
-                operands.affine((float(0) - channel("mean")).give_or_take(apart) / deviation, at[1])
+                let result = operands.affine((float(0) - channel("mean")).give_or_take(apart) / deviation, at[1]);
+                // There, infinities of both signs may meet.
+                if operands.is_rewritten && !result.value.is_finite() {
+                    Real::new(result.value, f64::INFINITY)
+                } else {
+                    result
+                }
             }
         }
     })

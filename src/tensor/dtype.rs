@@ -58,14 +58,16 @@ pub enum DType {
     I8,
     /// A signed 16-bit integer.
     I16,
+    /// As `Q4_1`, with the scale and the minimum in f32. It is not one of GGUF's.
+    Q4_F32,
 }
 
 use DType::*;
 
 impl DType {
-    pub(crate) const ALL: [DType; 20] = [
+    pub(crate) const ALL: [DType; 21] = [
         F32, F16, BF16, I32, I16, I8, U8, Bool, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL,
-        IQ4_XS,
+        IQ4_XS, Q4_F32,
     ];
 
     /// Name, values in a block, bytes in a block.
@@ -81,6 +83,7 @@ impl DType {
             Bool => ("Bool", 1, 1),
             Q4_0 => ("Q4_0", 32, 18),
             Q4_1 => ("Q4_1", 32, 20),
+            Q4_F32 => ("Q4_F32", 32, 24),
             Q5_0 => ("Q5_0", 32, 22),
             Q5_1 => ("Q5_1", 32, 24),
             Q8_0 => ("Q8_0", 32, 34),
@@ -148,7 +151,7 @@ impl DType {
 
     /// Whether values can be converted to this type, and not only from it.
     pub(crate) const fn has_encoder(self) -> bool {
-        !matches!(self, Q2_K | Q3_K | IQ4_NL | IQ4_XS)
+        !matches!(self, Q2_K | Q3_K | IQ4_NL | IQ4_XS | Q4_F32)
     }
 
     /// The size of `elements` values, with a last block counted whole.

@@ -28,7 +28,6 @@ impl MappedFile {
         Ok(Self { path: path.to_owned(), map })
     }
 
-    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -8,6 +8,7 @@ mod layout;
 mod mapped;
 mod named;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -44,6 +45,14 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     storage: Storage,
+    wide: Option<Wide>,
+}
+
+/// A type that a model declares and graphrun holds in 32 bits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Wide {
+    I64,
+    F64,
 }
 
 #[derive(Clone)]
@@ -74,6 +83,20 @@ impl Tensor {
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
+    }
+
+    /// The type that a file gives it: that of its dtype, or `I64` or `F64` for such an output of an ONNX model.
+    ///
+    /// ```
+    /// assert_eq!(graphrun::Tensor::from_i32(&[1], &[7])?.stored_dtype(), "I32");
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn stored_dtype(&self) -> &'static str {
+        match self.wide {
+            Some(Wide::I64) => "I64",
+            Some(Wide::F64) => "F64",
+            None => self.dtype.name(),
+        }
     }
 
     /// The length of each axis, outermost first.
@@ -112,6 +135,23 @@ impl Tensor {
         Self::from_chunks(dtype, &self.shape, |start, values| self.decode(start, values))
     }
 
+    pub(crate) fn stored_as(self, wide: Option<Wide>) -> Self {
+        Self { wide, ..self }
+    }
+
+    pub(crate) fn wide(&self) -> Option<Wide> {
+        self.wide
+    }
+
+    /// Its bytes as a file has them.
+    pub(crate) fn stored_bytes(&self) -> Cow<'_, [u8]> {
+        match self.wide {
+            Some(Wide::I64) => self.decoded(|value| (value as i64).to_le_bytes()).into_flattened().into(),
+            Some(Wide::F64) => self.decoded(f64::to_le_bytes).into_flattened().into(),
+            None => self.bytes().into(),
+        }
+    }
+
     pub(crate) fn mapped(dtype: DType, shape: &[usize], file: &Arc<MappedFile>, range: Range<usize>) -> Result<Self> {
         Self::stored(dtype, shape, Storage::Mapped(file.clone(), range))
     }
@@ -137,7 +177,7 @@ impl Tensor {
 
     fn stored(dtype: DType, shape: &[usize], storage: Storage) -> Result<Self> {
         let needed = dtype.bytes(checked_len(dtype, shape)?);
-        let tensor = Self { dtype, shape: shape.to_vec(), storage };
+        let tensor = Self { dtype, shape: shape.to_vec(), storage, wide: None };
         match tensor.bytes().len() as u64 {
             given if given == needed => Ok(tensor),
             given => Err(invalid!("{dtype} {shape:?} takes {needed} bytes, but {given} were given")),

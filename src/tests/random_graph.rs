@@ -223,7 +223,7 @@ impl Maker {
     pub fn any(&mut self) -> Option<Value> {
         self.earlier(|value| !value.shape.is_empty()).or_else(|| {
             if self.one_in(12) {
-                let dtype = self.pick(&[DType::Q2_K, DType::Q3_K, DType::IQ4_NL, DType::IQ4_XS]);
+                let dtype = self.pick(&[DType::Q2_K, DType::Q3_K, DType::IQ4_NL, DType::IQ4_XS, DType::Q4_F32]);
                 return Some(Value { name: format!("blocks:{dtype}"), dtype, shape: vec![12, 256] });
             }
             let mut shape = Vec::from_iter((0..self.below(4)).map(|_| self.size()));

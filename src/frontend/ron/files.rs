@@ -60,7 +60,7 @@ impl Files {
 
     /// The tensor that `File(path)` means in a graph in `folder`: the file's only one, or else the one called `name`.
     pub fn data(&self, folder: &Path, path: &Name, name: &str) -> Result<Tensor> {
-        let read = self.open(&folder.join(&path.text)).and_then(|opened| match opened.file.entries.len() {
+        let read = self.open(&folder.join(&path.text)).and_then(|opened| match opened.file.names().count() {
             1 => opened.tensor(opened.file.names().next().unwrap_or_default()),
             _ => opened.tensor(name),
         });

@@ -33,7 +33,7 @@ pub fn inline(document: &Document, settings: &Settings, given: &IndexMap<&str, G
     sources.add_default_shapes(&mut shapes)?;
     let choices = Choices { set: Some(&settings.params), passed: IndexMap::new(), shapes: &shapes };
     let params = Params::of_file(&sources, choices, &fuel)?;
-    let (builder, (weights, declared, paths)) = (Builder::new(settings.float), Default::default());
+    let (builder, (weights, declared, paths)) = (Builder::new(settings.float, &[]), Default::default());
     let mut inliner = Inliner { settings, fuel: &fuel, builder, weights, declared, paths, calls: 0 };
     let mut scope = Scope::of_file(&sources, &params);
     for (name, (tensor, default)) in &document.inputs {
@@ -49,7 +49,7 @@ pub fn inline(document: &Document, settings: &Settings, given: &IndexMap<&str, G
         let id = *inliner.paths.get(path).or(inliner.weights.get(path)).ok_or_else(missing)?;
         inliner.builder.output(path, id);
     }
-    Ok(inliner.builder.finish())
+    inliner.builder.finish(Ok(()))
 }
 
 struct Inliner<'a> {

@@ -1,0 +1,191 @@
+//! ONNX's element types, and the tensors of a model: in its own file, or in external data.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use prost::encoding::decode_varint;
+
+use super::proto::{self, Pair, damaged};
+use crate::error::{Error, Result, invalid, unsupported};
+use crate::io::atomic::folder_of;
+use crate::tensor::{DType, MappedFile, Tensor, Wide, checked_len};
+
+/// An element type, by its number in onnx.proto.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Element(pub i32);
+
+impl Element {
+    pub const FLOAT: Self = Self(1);
+    const INT64: Self = Self(7);
+    const DOUBLE: Self = Self(11);
+
+    /// Its name, its bits, and the dtype that holds it.
+    fn facts(self) -> Option<(&'static str, usize, DType)> {
+        Some(match self.0 {
+            1 => ("F32", 32, DType::F32),
+            2 => ("U8", 8, DType::U8),
+            3 => ("I8", 8, DType::I8),
+            4 => ("U16", 16, DType::I32),
+            5 => ("I16", 16, DType::I16),
+            6 => ("I32", 32, DType::I32),
+            7 => ("I64", 64, DType::I32),
+            9 => ("Bool", 8, DType::Bool),
+            10 => ("F16", 16, DType::F16),
+            11 => ("F64", 64, DType::F32),
+            16 => ("BF16", 16, DType::BF16),
+            21 => ("U4", 4, DType::U8),
+            22 => ("I4", 4, DType::I8),
+            _ => return None,
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            8 => "string",
+            12 => "U32",
+            13 => "U64",
+            17..=20 | 23 | 24 => "a float of 8 bits or fewer",
+            _ => self.facts().map_or("an unknown type", |facts| facts.0),
+        }
+    }
+
+    pub fn is_packed(self) -> bool {
+        self.facts().is_some_and(|facts| facts.1 < 8)
+    }
+
+    fn refusal(self) -> Error {
+        unsupported!("the element type {} ({}) is not supported", self.0, self.name())
+    }
+
+    /// The dtype of a value of this type. Those whose arithmetic would wrap elsewhere can only be stored weights.
+    pub fn dtype(self) -> Result<DType> {
+        self.facts()
+            .filter(|facts| !matches!(facts.0, "U16" | "U4" | "I4"))
+            .map(|facts| facts.2)
+            .ok_or_else(|| self.refusal())
+    }
+
+    pub fn wide(self) -> Option<Wide> {
+        [(Self::INT64, Wide::I64), (Self::DOUBLE, Wide::F64)].into_iter().find(|own| own.0 == self).map(|own| own.1)
+    }
+}
+
+/// An initializer, or the value of an attribute.
+#[derive(Debug)]
+pub struct StoredTensor {
+    /// Unique within its model.
+    pub name: String,
+    pub element: Element,
+    pub shape: Vec<usize>,
+    /// A fault here matters only if the tensor is used.
+    data: Result<Data>,
+    decoded: OnceLock<Result<Tensor>>,
+}
+
+#[derive(Debug)]
+struct Data {
+    file: Arc<MappedFile>,
+    range: Range<usize>,
+    /// Whether each element is a varint, and not its own bytes.
+    is_varints: bool,
+}
+
+/// The model's file, and those of its external data.
+pub struct Files {
+    pub own: Arc<MappedFile>,
+    pub external: HashMap<String, Result<Arc<MappedFile>>>,
+}
+
+impl Files {
+    pub fn tensor(&mut self, name: String, tensor: &proto::Tensor, external: &[Pair]) -> Result<StoredTensor> {
+        let shape =
+            tensor.shape.iter().map(|&size| usize::try_from(size).map_err(damaged)).collect::<Result<Vec<_>>>()?;
+        checked_len(DType::U8, &shape).map_err(|error| error.context(format_args!("the tensor {name:?}")))?;
+        let data = if tensor.location == 1 { self.external_data(external) } else { Ok(self.own_data(tensor)) };
+        Ok(StoredTensor { name, element: Element(tensor.element), shape, data, decoded: OnceLock::new() })
+    }
+
+    fn own_data(&self, tensor: &proto::Tensor) -> Data {
+        let proto::Tensor { raw, floats, doubles, int32s, int64s, .. } = tensor;
+        let fields = [(raw, false), (floats, false), (doubles, false), (int32s, true), (int64s, true)];
+        let (range, is_varints) =
+            fields.into_iter().find(|field| !field.0.is_empty()).map_or((0..0, false), |(bytes, is_varints)| {
+                // Decoding has only sliced the mapping.
+                let start = bytes.as_ptr().addr() - self.own.bytes().as_ptr().addr();
+                (start..start + bytes.len(), is_varints)
+            });
+        Data { file: self.own.clone(), range, is_varints }
+    }
+
+    fn external_data(&mut self, pairs: &[Pair]) -> Result<Data> {
+        let field = |key: &str| pairs.iter().find(|pair| pair.key == key).map(|pair| pair.value.as_str());
+        let number = |key: &str| field(key).map(|text| text.parse::<usize>().map_err(damaged)).transpose();
+        let location = field("location").unwrap_or_default();
+        let open = || MappedFile::open(&external_path(self.own.path(), location)?).map(Arc::new);
+        let file = self.external.entry(location.to_owned()).or_insert_with(open).clone()?;
+        let (start, size) = (number("offset")?.unwrap_or(0), file.bytes().len());
+        match number("length")?.map_or(Some(size), |length| start.checked_add(length)) {
+            Some(end) if start <= end && end <= size => Ok(Data { file, range: start..end, is_varints: false }),
+            _ => Err(invalid!("its data lies past the end of {location:?}, which may be truncated")),
+        }
+    }
+}
+
+/// The file at `location`, which must be in the model's folder. If the model is itself a link, as in a Hugging Face
+/// snapshot, its data may also be a link into the folder where the model really lies.
+fn external_path(model: &Path, location: &str) -> Result<PathBuf> {
+    let leaves = || invalid!("its external data, {location:?}, is not within the model's folder");
+    if location.is_empty()
+        || !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    {
+        return Err(leaves());
+    }
+    let real = |path: &Path| path.canonicalize().map_err(|cause| Error::reading(path, cause));
+    let data = real(&folder_of(model).join(location))?;
+    let is_within = data.starts_with(real(folder_of(model))?) || data.starts_with(folder_of(&real(model)?));
+    if is_within { Ok(data) } else { Err(leaves()) }
+}
+
+impl StoredTensor {
+    /// A view of the file where the type allows. Anything else is decoded once.
+    pub fn tensor(&self) -> Result<Tensor> {
+        self.decoded
+            .get_or_init(|| self.decode().map_err(|error| error.context(format_args!("the tensor {:?}", self.name))))
+            .clone()
+    }
+
+    fn decode(&self) -> Result<Tensor> {
+        let (name, bits, dtype) = self.element.facts().ok_or_else(|| self.element.refusal())?;
+        let (Data { file, range, is_varints }, len) =
+            (self.data.as_ref().map_err(Error::clone)?, self.shape.iter().product::<usize>());
+        let (size, mut stored, mut unpacked) = (bits.div_ceil(8), &file.bytes()[range.clone()], Vec::new());
+        while *is_varints && !stored.is_empty() && unpacked.len() <= len * size {
+            unpacked.extend(&decode_varint(&mut stored).map_err(damaged)?.to_le_bytes()[..size]);
+        }
+        let bytes = if *is_varints { &unpacked } else { stored };
+        if bytes.len() != (len * bits).div_ceil(8) {
+            return Err(invalid!(
+                "it holds {} bytes of data, where {name} {:?} needs {}",
+                bytes.len(),
+                self.shape,
+                (len * bits).div_ceil(8)
+            ));
+        }
+        let nibble = |index: usize| bytes[index / 2] >> (index % 2 * 4) << 4;
+        let word = |index: usize| bytemuck::pod_read_unaligned::<u64>(&bytes[8 * index..][..8]);
+        match name {
+            // Only a slice's open ends are beyond I32, so these saturate.
+            "I64" => Tensor::from_fn(dtype, &self.shape, |index| word(index) as i64 as f64),
+            "F64" => Tensor::from_fn(dtype, &self.shape, |index| f64::from_bits(word(index))),
+            "U16" => Tensor::from_fn(dtype, &self.shape, |index| {
+                u16::from_le_bytes([bytes[2 * index], bytes[2 * index + 1]]).into()
+            }),
+            "U4" => Tensor::from_fn(dtype, &self.shape, |index| (nibble(index) >> 4).into()),
+            "I4" => Tensor::from_fn(dtype, &self.shape, |index| (nibble(index) as i8 >> 4).into()),
+            _ if *is_varints => Tensor::new(dtype, &self.shape, unpacked),
+            _ => Tensor::mapped(dtype, &self.shape, file, range.clone()),
+        }
+    }
+}
