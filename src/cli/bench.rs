@@ -7,6 +7,7 @@ use clap::Args;
 use graphrun::{Plan, Step, Timing};
 use serde_json::{Value, json};
 
+use super::inputs::make_up_inputs;
 use super::options::{GraphArgs, SessionArgs};
 use super::output::out;
 use super::{Outcome, totals};
@@ -32,36 +33,40 @@ pub struct BenchArgs {
 }
 
 pub fn bench(args: BenchArgs) -> Outcome {
-    let (graph, inputs) = args.graph.load()?;
+    let (graph, mut inputs) = args.graph.load()?;
+    make_up_inputs(&graph, &mut inputs)?;
     let (device, target) = args.session.device.open()?;
     let opened = Instant::now();
     let mut session = args.session.session(&device, &graph, &target)?;
-    let plan = session.plan(&inputs)?.clone();
+    session.plan(&inputs)?;
     let startup_ms = opened.elapsed().as_secs_f64() * 1e3;
     let transfer_ms = device.statistics().transfer_time.as_secs_f64() * 1e3;
     let timing = session.bench(&inputs, Duration::from_millis(args.milliseconds.into()))?;
 
+    let steps = Vec::from_iter(session.stages().flat_map(Plan::steps).cloned());
+    let barriers: usize = session.stages().map(Plan::barriers).sum();
+    let [arena_bytes, peak_live_bytes]: [u64; 2] =
+        [Plan::arena_bytes, Plan::peak_live_bytes].map(|bytes| session.stages().map(bytes).sum());
     if let Some(path) = &args.trace {
-        graphrun::write_file(path, trace(device.name(), &plan, &timing))?;
+        graphrun::write_file(path, trace(device.name(), &steps, &timing))?;
     }
-    let steps = || plan.steps().iter().zip(timing.step_us.iter().copied());
     if args.json {
         let report = json!({
-            "device": device.name(), "target": plan.target_name(), "gpu_us": timing.gpu_us, "wall_us": timing.wall_us,
-            "startup_ms": startup_ms, "transfer_ms": transfer_ms, "dispatches": plan.steps().len(),
-            "command_buffers": timing.command_buffers, "barriers": plan.barriers(), "runs": timing.runs,
-            "arena_bytes": plan.arena_bytes(), "peak_live_bytes": plan.peak_live_bytes(),
-            "steps": Vec::from_iter(steps().map(|(step, us)| step_json(step, us))),
+            "device": device.name(), "target": session.stages().map(Plan::target_name).next(), "gpu_us": timing.gpu_us, "wall_us": timing.wall_us,
+            "startup_ms": startup_ms, "transfer_ms": transfer_ms, "dispatches": steps.len(),
+            "command_buffers": timing.command_buffers, "barriers": barriers, "runs": timing.runs,
+            "arena_bytes": arena_bytes, "peak_live_bytes": peak_live_bytes,
+            "steps": Vec::from_iter(steps.iter().zip(&timing.step_us).map(|(step, &us)| step_json(step, us))),
         });
         out!("{report:#}");
         return Ok(());
     }
 
     if !args.summary {
-        print_steps(plan.steps(), &timing.step_us);
+        print_steps(&steps, &timing.step_us);
     }
-    if args.summary || plan.steps().len() >= totals::WORTHWHILE_STEPS {
-        totals::print(plan.steps(), Some(&timing.step_us));
+    if args.summary || steps.len() >= totals::WORTHWHILE_STEPS {
+        totals::print(&steps, Some(&timing.step_us));
     }
     out!(
         "{}: {:.1} µs on the device, {:.1} µs by the host's clock (medians of {} replays)",
@@ -70,7 +75,7 @@ pub fn bench(args: BenchArgs) -> Outcome {
         timing.wall_us,
         timing.runs
     );
-    out!("dispatches {}, barriers {}, command buffers {}", plan.steps().len(), plan.barriers(), timing.command_buffers);
+    out!("dispatches {}, barriers {barriers}, command buffers {}", steps.len(), timing.command_buffers);
     out!("start-up {startup_ms:.1} ms, of which making and uploading data {transfer_ms:.1} ms");
     Ok(())
 }
@@ -98,10 +103,10 @@ fn step_json(step: &Step, us: f64) -> Value {
 }
 
 /// Chrome's trace format, with the steps end to end.
-fn trace(device: &str, plan: &Plan, timing: &Timing) -> String {
+fn trace(device: &str, steps: &[Step], timing: &Timing) -> String {
     let mut events = vec![json!({ "ph": "M", "name": "process_name", "pid": 1, "tid": 1, "args": { "name": device } })];
     let mut start = 0.0;
-    for (step, &us) in plan.steps().iter().zip(&timing.step_us) {
+    for (step, &us) in steps.iter().zip(&timing.step_us) {
         events.push(json!({ "ph": "X", "name": step.node(), "cat": step.op(), "pid": 1, "tid": 1, "ts": start, "dur": us, "args": step_json(step, us) }));
         start += us;
     }

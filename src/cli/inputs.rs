@@ -33,10 +33,45 @@ pub fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Resu
     }
     for (name, stored) in pairs {
         let tensor = file.tensor(stored)?;
-        if let Some((wanted, stored)) = graph.input_dtype(name).zip(file.stored_dtype(stored)) {
+        if let Some((wanted, stored)) = graph.input_dtype(name).zip(file.stored_dtype(stored))
+            && graph.wide_dtype(name) != Some(stored)
+        {
             note_conversion(name, &tensor, stored, wanted)?;
         }
         give(name, tensor, inputs)?;
+    }
+    Ok(())
+}
+
+/// Adds each input that is not given and has no default: floats spread from -1 to 1, and integers that are all 1.
+pub fn make_up_inputs(graph: &Graph, inputs: &mut Tensors) -> Outcome {
+    /// Its multiples fall evenly between whole numbers.
+    const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+    const MOST_ELEMENTS: usize = 1 << 30;
+    let info = graph.info_for(inputs);
+    for input in info.inputs().iter().filter(|input| !input.has_default()) {
+        let (name, dtype) = (input.name(), input.dtype());
+        if inputs.get(name).is_some() {
+            continue;
+        }
+        let shape = Vec::from_iter(input.shape().iter().map(|dimension| dimension.size().unwrap_or(1)));
+        let count = shape
+            .iter()
+            .try_fold(1, |count: usize, &size| count.checked_mul(size))
+            .filter(|&count| count <= MOST_ELEMENTS);
+        let count =
+            count.ok_or_else(|| Failure::usage(format!("the input {name:?} is too large to make up: {shape:?}")))?;
+        let is_float = dtype.is_float() || dtype.is_quantised();
+        let value =
+            |index: usize| if is_float { (index as f64 * GOLDEN_RATIO).fract() as f32 * 2.0 - 1.0 } else { 1.0 };
+        inputs.insert(name, Tensor::from_f32(&shape, &Vec::from_iter((0..count).map(value)))?.convert(dtype)?);
+        let is_open = input.shape().iter().any(|dimension| dimension.size().is_none());
+        let advice = if is_open {
+            format!("; --set chooses the sizes of {}", super::info::listed(input.shape()))
+        } else {
+            String::new()
+        };
+        note!("note: the input {name:?} is made up, as {dtype} {shape:?}{advice}");
     }
     Ok(())
 }

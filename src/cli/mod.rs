@@ -2,6 +2,7 @@
 
 mod bench;
 mod devices;
+mod import;
 mod info;
 mod inputs;
 mod merge;
@@ -27,6 +28,7 @@ const EXAMPLES: &str = "\
 Examples:
   graphrun graphs/lora_merge.ron --check
   graphrun net.ron -i image=x.npy --weights model=resnet18/ --float F16 -o out.safetensors
+  graphrun model.onnx -i inputs.npz --float F16 -o out.npz
   graphrun info model.gguf
   graphrun plan net.ron --set batch=8 --target device
   graphrun bench graphs/deform_conv.ron --trace trace.json
@@ -34,7 +36,7 @@ Examples:
 
 Exit status: 0 done, 1 a mismatch or a failed run, 2 bad usage or input, 3 unsupported on the target.";
 
-/// Runs a tensor graph, written in RON, on any Vulkan GPU.
+/// Runs an ONNX model, or a tensor graph written in RON, on any Vulkan GPU.
 #[derive(Parser)]
 #[command(name = "graphrun", version, after_help = EXAMPLES)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
@@ -53,6 +55,8 @@ enum Command {
     Plan(plan::PlanArgs),
     /// Time a graph, and each of its steps
     Bench(bench::BenchArgs),
+    /// Write an ONNX model as a graph file, for given shapes; needs no GPU
+    Import(import::ImportArgs),
     /// List the Vulkan devices
     Devices(devices::DevicesArgs),
     /// Check every op, dtype and layout on this device
@@ -120,6 +124,7 @@ pub fn main() -> ExitCode {
         Some(Command::Info(args)) => info::info(args),
         Some(Command::Plan(args)) => plan::plan(args),
         Some(Command::Bench(args)) => bench::bench(args),
+        Some(Command::Import(args)) => import::import(args),
         Some(Command::Devices(args)) => devices::devices(args),
         Some(Command::Selftest(args)) => selftest::selftest(args),
         Some(Command::Merge(args)) => merge::merge(args),

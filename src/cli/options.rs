@@ -11,8 +11,8 @@ use super::output::{note, progress_bar};
 
 #[derive(Args)]
 pub struct GraphArgs {
-    /// The graph
-    #[arg(value_name = "FILE.ron", required = true)]
+    /// The graph: a .ron file or an .onnx model
+    #[arg(value_name = "FILE", required = true)]
     file: Option<PathBuf>,
     /// Inputs: a .safetensors or .npz file, matched by name, or NAME=x.npy, or a PNG or JPEG picture
     #[arg(short, long = "input", value_name = "[NAME=]FILE")]

@@ -47,9 +47,9 @@ impl GraphInfo {
     pub(crate) fn new<'a>(
         inputs: Vec<InputInfo>,
         params: Vec<ParamInfo>,
-        outputs: impl Iterator<Item = &'a str>,
+        outputs: impl Iterator<Item = (&'a str, Option<DType>)>,
     ) -> Self {
-        let outputs = outputs.map(|name| TensorInfo { name: name.to_owned(), dtype: None, shape: None }).collect();
+        let outputs = outputs.map(|(name, dtype)| TensorInfo { name: name.to_owned(), dtype, shape: None }).collect();
         Self { inputs, outputs, params, states: Vec::new(), obstacle: None }
     }
 

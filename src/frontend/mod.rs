@@ -2,4 +2,5 @@
 //! [builder](crate::ir::Builder). It knows nothing of planning.
 
 pub mod info;
+pub mod onnx;
 pub mod ron;

@@ -1,24 +1,25 @@
-//! [`Graph`]: a parsed graph file and the user's choices for it.
+//! [`Graph`]: a parsed graph file or an ONNX model, and the user's choices for it.
 
 mod builder;
+mod stages;
 
 use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-
 pub use builder::{GraphBuilder, Op, Value};
 
 use crate::error::{Error, Remedy, Result, SourceText, Span, invalid};
 use crate::frontend::info::GraphInfo;
+use crate::frontend::onnx::{Onnx, Sizes};
 use crate::frontend::ron::{self, Document, Expr, Loader, ParamDecl, Settings, Weights};
-use crate::ir::Ir;
+use crate::io::onnx::is_onnx;
 use crate::plan::Plan;
 use crate::reference::Reference;
 use crate::target::Target;
-use crate::tensor::{DType, Given, Tensors};
+use crate::tensor::{DType, Tensors};
 use crate::{limits, plan, text};
+use stages::given;
 
 /// A tensor graph, whose input shapes may still be open. Clones are cheap.
 ///
@@ -35,13 +36,26 @@ use crate::{limits, plan, text};
 /// ```
 #[derive(Clone)]
 pub struct Graph {
-    document: Arc<Document>,
+    file: File,
     settings: Settings,
+    /// Those of an ONNX model's dimensions that are set.
+    sizes: Sizes,
+}
+
+#[derive(Clone)]
+enum File {
+    Ron(Arc<Document>),
+    Onnx(Arc<Onnx>),
 }
 
 impl Graph {
     /// Reads a graph file, and any that it calls. The paths in each start from its own folder.
+    ///
+    /// A name that ends in `.onnx` is read as an ONNX model.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        if is_onnx(path.as_ref()) {
+            return Onnx::open(path.as_ref()).map(|model| Self::of(File::Onnx(Arc::new(model))));
+        }
         Loader::default().document(path.as_ref()).map(Self::new)
     }
 
@@ -66,22 +80,41 @@ impl Graph {
     }
 
     fn new(document: Document) -> Self {
-        Self { document: Arc::new(document), settings: Settings::default() }
+        Self::of(File::Ron(Arc::new(document)))
+    }
+
+    fn of(file: File) -> Self {
+        Self { file, settings: Settings::default(), sizes: Sizes::new() }
     }
 
     /// Overrides a param, or fixes a named dimension of an input, with a number, a boolean or an expression.
     pub fn set(&mut self, name: &str, value: impl Display) -> Result<&mut Self> {
-        let known: Vec<(&str, Span)> = self.document.settable().collect();
+        let known: Vec<(&str, Span)> = match &self.file {
+            File::Ron(document) => document.settable().collect(),
+            File::Onnx(model) => model.dimensions().map(|name| (name, Span::default())).collect(),
+        };
         let missing =
             || invalid!("the graph has no param named {name:?}").suggest(name, known.iter().map(|known| known.0));
         let span = known.iter().find(|known| known.0 == name).ok_or_else(missing)?.1;
-        let expr = Expr::parse(&value.to_string(), span)
-            .map_err(|error| error.context(format_args!("cannot set {name:?}")))?;
+        let cannot = |error: Error| error.context(format_args!("cannot set {name:?}"));
+        let expr = Expr::parse(&value.to_string(), span).map_err(cannot)?;
+        if let File::Onnx(_) = self.file {
+            let size = |used: &str| {
+                self.sizes.get(used).map(|&size| size as f64).ok_or_else(|| invalid!("{used:?} has not been set"))
+            };
+            let size =
+                crate::ops::whole(expr.evaluate(size).map_err(cannot)?).and_then(|size| usize::try_from(size).ok());
+            self.sizes.insert(
+                name.to_owned(),
+                size.ok_or_else(|| cannot(invalid!("a dimension is a whole number from 0 up")))?,
+            );
+        }
         self.settings.params.insert(name.to_owned(), ParamDecl::Expr(expr));
         Ok(self)
     }
 
     /// Chooses what `Float` means, and converts unquantised float weights to that at load.
+    /// For an ONNX model it chooses the type of the products, and the inputs and outputs keep theirs.
     pub fn set_float(&mut self, dtype: DType) -> Result<&mut Self> {
         if !dtype.is_float() {
             return Err(invalid!("Float can be F32, F16 or BF16, but not {dtype}"));
@@ -117,7 +150,8 @@ impl Graph {
     }
 
     fn replace_weights(&mut self, name: &str, weights: Weights) -> Result<&mut Self> {
-        self.document.check_weights_name(name)?;
+        let File::Ron(document) = &self.file else { return Err(invalid!("an ONNX model holds its own weights")) };
+        document.check_weights_name(name)?;
         self.settings.files.replaced.insert(name.to_owned(), weights);
         Ok(self)
     }
@@ -132,7 +166,7 @@ impl Graph {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn add_output(&mut self, path: &str) -> &mut Self {
-        if !self.document.body.outputs.iter().any(|name| name.text == path) {
+        if self.output_names().all(|name| name != path) {
             self.settings.extra_outputs.insert(path.to_owned());
         }
         self
@@ -147,29 +181,40 @@ impl Graph {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn warnings(&self) -> Vec<String> {
-        self.document.unused_nodes(&self.settings.extra_outputs)
+        self.document().map_or_else(Vec::new, |document| document.unused_nodes(&self.settings.extra_outputs))
     }
 
-    /// The graph as RON, without what has been set since.
+    /// The graph as RON, without what has been set since. An ONNX model has none, but see [`to_ron`](Self::to_ron).
     pub fn text(&self) -> &str {
-        &self.document.source.text
+        self.document().map_or("", |document| &document.source.text)
     }
 
     /// The names of the inputs, as declared.
     pub fn input_names(&self) -> impl Iterator<Item = &str> {
-        self.document.inputs.keys().map(String::as_str)
+        let declared = self.document().into_iter().flat_map(|document| document.inputs.keys().map(String::as_str));
+        declared.chain(self.model().into_iter().flat_map(Onnx::input_names))
     }
 
     /// The dtype of an input. A tensor of another float type is converted to it.
     pub fn input_dtype(&self, name: &str) -> Option<DType> {
         let float = self.settings.float.unwrap_or(DType::F32);
-        self.document.inputs.get(name).map(|(tensor, _)| tensor.dtype.or_float(float))
+        match &self.file {
+            File::Ron(document) => document.inputs.get(name).map(|(tensor, _)| tensor.dtype.or_float(float)),
+            File::Onnx(model) => model.dtype(name).filter(|_| model.input_names().any(|input| input == name)),
+        }
+    }
+
+    /// The type that an input or an output has in files, if that is wider than its dtype: `I64` or `F64`, for ONNX.
+    pub fn wide_dtype(&self, name: &str) -> Option<&'static str> {
+        Some(self.model()?.wide(name)?.name())
     }
 
     /// The names of the outputs, as listed, and then those that were added.
     pub fn output_names(&self) -> impl Iterator<Item = &str> {
-        let listed = self.document.body.outputs.iter().map(|name| &name.text);
-        listed.chain(&self.settings.extra_outputs).map(String::as_str)
+        let listed =
+            self.document().into_iter().flat_map(|document| &document.body.outputs).map(|name| name.text.as_str());
+        let listed = listed.chain(self.model().into_iter().flat_map(Onnx::output_names));
+        listed.chain(self.settings.extra_outputs.iter().map(String::as_str))
     }
 
     /// The graph's inputs, outputs, params and states, as far as they are known without any input.
@@ -198,9 +243,14 @@ impl Graph {
     /// The same, with the named dimensions bound by the shapes of `inputs`.
     pub fn info_for(&self, inputs: &Tensors) -> GraphInfo {
         let given = given(inputs);
-        let (declared_inputs, params) = ron::describe(&self.document, &self.settings, &given);
-        let info = GraphInfo::new(declared_inputs, params, self.output_names());
-        match self.inline(&given) {
+        let (declared_inputs, params) = match &self.file {
+            File::Ron(document) => ron::describe(document, &self.settings, &given),
+            File::Onnx(model) => (model.describe(&self.sizes, &given), Vec::new()),
+        };
+        let outputs = self.output_names().map(|name| (name, self.model().and_then(|model| model.dtype(name))));
+        let info = GraphInfo::new(declared_inputs, params, outputs);
+        match self.next_stage(inputs, &mut Vec::new()) {
+            Ok(ir) if ir.awaited.is_some() => info,
             Ok(ir) => info.with_types(&ir),
             Err(obstacle) => {
                 let is_open = matches!(obstacle.remedy(), Some(Remedy::SetParam(_)));
@@ -216,6 +266,7 @@ impl Graph {
     }
 
     /// Plans the graph with its named dimensions bound by the shapes of `inputs`.
+    /// Where a shape depends on data, this is the first stage, which [waits](Plan::waits_for) for that.
     ///
     /// ```
     /// use graphrun::{Graph, Target, Tensor, Tensors};
@@ -227,7 +278,7 @@ impl Graph {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn plan_for(&self, target: &Target, inputs: &Tensors) -> Result<Plan> {
-        self.plan_given(target, &given(inputs))
+        plan::plan(&self.next_stage(inputs, &mut Vec::new())?, target)
     }
 
     /// Evaluates the graph on the CPU in f64, with its state at zero, for results to compare a run with.
@@ -237,8 +288,7 @@ impl Graph {
 
     /// The same, from the given `state`: usually [`Reference::state`] of the run before.
     pub fn reference_from(&self, inputs: &Tensors, state: &Tensors) -> Result<Reference> {
-        let ir = self.inline(&given(inputs))?.pruned();
-        Reference::evaluate(&ir, inputs, state)
+        self.evaluate(inputs, state)
     }
 
     /// Results from elsewhere, such as PyTorch, to compare a run on `inputs` with, at this graph's tolerances.
@@ -253,39 +303,30 @@ impl Graph {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn expecting(&self, inputs: &Tensors, outputs: Tensors) -> Result<Reference> {
-        Ok(Reference::expecting(&self.inline(&given(inputs))?, outputs))
+        Ok(Reference::expecting(&self.next_stage(inputs, &mut Vec::new())?, outputs))
     }
 
-    pub(crate) fn plan_given(&self, target: &Target, given: &IndexMap<&str, Given>) -> Result<Plan> {
-        plan::plan(&self.inline(given)?, target)
+    /// The output `name`, marked with the type that files should give it.
+    #[cfg(feature = "vulkan")]
+    pub(crate) fn as_declared(&self, name: &str, output: crate::Tensor) -> crate::Tensor {
+        output.stored_as(self.model().and_then(|model| model.wide(name)))
     }
 
-    pub(crate) fn inline(&self, given: &IndexMap<&str, Given>) -> Result<Ir> {
-        ron::inline(&self.document, &self.settings, given).map_err(|error| self.locate(error))
+    fn document(&self) -> Option<&Document> {
+        if let File::Ron(document) = &self.file { Some(document) } else { None }
     }
 
-    /// The graph with 1 for each dimension that only an input could give a value.
-    pub(crate) fn smallest(&self) -> Result<Ir> {
-        let mut settings = self.settings.clone();
-        for (name, span) in self.document.named_dimensions() {
-            if !self.document.body.params.contains_key(name) {
-                settings.params.entry(name.to_owned()).or_insert(ParamDecl::Expr(Expr::number(1.0, span)));
-            }
-        }
-        ron::inline(&self.document, &settings, &IndexMap::new()).map_err(|error| self.locate(error))
+    fn model(&self) -> Option<&Onnx> {
+        if let File::Onnx(model) = &self.file { Some(model) } else { None }
     }
-
-    fn locate(&self, error: Error) -> Error {
-        error.in_source(&self.document.source)
-    }
-}
-
-fn given(inputs: &Tensors) -> IndexMap<&str, Given<'_>> {
-    inputs.iter().map(|(name, tensor)| (name, (tensor.dtype(), tensor.shape()))).collect()
 }
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Graph").field("source", &self.document.source.name).finish_non_exhaustive()
+        let source = match &self.file {
+            File::Ron(document) => document.source.name.clone(),
+            File::Onnx(model) => model.path().display().to_string(),
+        };
+        f.debug_struct("Graph").field("source", &source).finish_non_exhaustive()
     }
 }

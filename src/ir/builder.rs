@@ -234,6 +234,11 @@ impl Builder {
         self.waits.len() > self.answers.len()
     }
 
+    /// For a front end that has found an error which no answer would mend.
+    pub fn stop_waiting(&mut self) {
+        self.waits.truncate(self.answers.len());
+    }
+
     /// The stage that follows the answers, given how the front end ended.
     pub fn finish(mut self, outcome: Result<()>) -> Result<Ir> {
         let pending = if self.is_waiting() { self.waits.pop() } else { outcome.map(|()| None)? };

@@ -83,7 +83,7 @@ mod tests {
     fn each_kind_of_damage_is_named() {
         let text = r#"(version: 1, inputs: { "x": (dtype: F32, shape: [2, 3]) },
                        nodes: { "t": Transpose(x: "x"), "y": Exp(x: "t") }, outputs: ["y"])"#;
-        let written = Graph::parse(text).unwrap().inline(&Default::default()).unwrap();
+        let written = Graph::parse(text).unwrap().inline(&Default::default(), &[]).unwrap();
         type Damage = fn(&mut Node);
         let damages: [(usize, Damage, &str); 5] = [
             (1, |view| view.layout.strides.reverse(), "strides"),

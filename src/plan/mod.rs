@@ -29,7 +29,7 @@ use std::sync::Arc;
 pub(crate) use passes::plan;
 pub(crate) use storage::{Buffer, Placement};
 
-use crate::ir::{Node, Origin};
+use crate::ir::{Awaited, Node, Origin};
 use crate::kernel::{BufferId, Dispatch, Operand};
 use crate::tensor::DType;
 use groups::Chosen;
@@ -58,6 +58,7 @@ pub struct Plan {
     /// The size of each allocation that holds intermediates. There are several if one would be too large.
     pub(crate) arenas: Vec<u64>,
     pub(crate) peak_live_bytes: u64,
+    pub(crate) awaited: Option<Awaited>,
     /// Of each node of the graph, once that is pruned.
     #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
     pub(crate) fates: Vec<Fate>,
@@ -188,7 +189,20 @@ impl Plan {
     fn new(target: &str, buffers: Vec<Buffer>) -> Self {
         let (inputs, outputs, states, load_steps, steps, folded, arenas, fates) = Default::default();
         let target = target.to_owned();
-        Self { target, buffers, inputs, outputs, states, load_steps, steps, folded, arenas, fates, peak_live_bytes: 0 }
+        Self {
+            target,
+            buffers,
+            inputs,
+            outputs,
+            states,
+            load_steps,
+            steps,
+            folded,
+            arenas,
+            fates,
+            peak_live_bytes: 0,
+            awaited: None,
+        }
     }
 
     /// The name of the target that it was made for.
@@ -199,6 +213,11 @@ impl Plan {
     /// What each run does, in order.
     pub fn steps(&self) -> &[Step] {
         &self.steps
+    }
+
+    /// The value that this stage ends in, if that decides shapes. The rest is planned once a run has found it.
+    pub fn waits_for(&self) -> Option<&str> {
+        self.awaited.as_ref().map(|awaited| awaited.name.as_str())
     }
 
     /// The work on constants, which is done once.

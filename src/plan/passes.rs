@@ -34,7 +34,7 @@ pub fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
     fuser.iter().for_each(|fuser| fuser.fuse_loads(&mut groups));
     folded.extend(groups.folded(&ir));
 
-    let mut plan = Plan { folded, ..lower::lower(&ir, &groups, caps)? };
+    let mut plan = Plan { folded, awaited: ir.awaited.clone(), ..lower::lower(&ir, &groups, caps)? };
     let levels = schedule::order(&mut plan.steps, &plan.buffers);
     memory::place(&mut plan, &levels, caps.max_tensor_bytes);
     barriers::place(&mut plan.steps, &plan.buffers);

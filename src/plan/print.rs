@@ -28,6 +28,7 @@ impl Plan {
             "steps": Vec::from_iter(self.steps.iter().map(step)),
             "load_steps": Vec::from_iter(self.load_steps.iter().map(step)),
             "folded": Vec::from_iter(self.folded.iter().map(folded)),
+            "waits_for": self.awaited.as_ref().map(|awaited| json!({ "value": awaited.name, "decides": awaited.reason })),
             "barriers": self.barriers(),
             "arena_bytes": self.arena_bytes(),
             "peak_live_bytes": self.peak_live_bytes,
@@ -125,6 +126,14 @@ impl Display for Plan {
         let mut absorbed = self.absorbed();
         self.write_steps(f, "at load", &self.load_steps, &mut absorbed)?;
         self.write_steps(f, "each run", &self.steps, &mut absorbed)?;
+        if let Some(awaited) = &self.awaited {
+            writeln!(
+                f,
+                "\nthen the host waits for {:?}, which decides {}, and plans the rest",
+                awaited.name,
+                printable(&awaited.reason)
+            )?;
+        }
         write!(f, "\n{}", self.summary())
     }
 }

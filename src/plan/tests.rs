@@ -166,7 +166,7 @@ fn without_fusion_no_matmul_reads_a_bf16_or_strided_operand() {
     for_graphs(100, 20, |graph| {
         for target in &targets()[..3] {
             let target = target.clone().without_fusion();
-            let ir = layout::choose(&graph.inline(&Default::default())?.pruned());
+            let ir = layout::choose(&graph.inline(&Default::default(), &[])?.pruned());
             let (ir, plan) = (copies::insert(&ir, &target, &mut Vec::new()), graph.plan(&target)?);
             let steps: HashMap<_, _> = plan.load_steps.iter().chain(&plan.steps).map(|s| (s.node(), s)).collect();
             for (_, node) in ir.nodes().filter(|(_, node)| matches!(node.op(), Some(Op::Product(_)))) {

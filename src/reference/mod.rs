@@ -101,7 +101,13 @@ impl Reference {
         let places: HashMap<&str, NodeId> = ir.outputs.iter().map(|(name, id)| (name.as_str(), *id)).collect();
         let mut outputs = Vec::from_iter(outputs.iter().map(|(name, tensor)| (name, tensor.clone())));
         outputs.sort_by_key(|(name, _)| places.get(name));
-        Self::new(ir, outputs.into_iter().collect(), Tensors::new())
+        let mut reference = Self::new(ir, outputs.into_iter().collect(), Tensors::new());
+        // Later stages are not known yet, so the roundings of the first stand for them.
+        if ir.awaited.is_some() {
+            let all = tolerance::roundings(ir).into_iter().fold(Roundings::default(), Roundings::join);
+            reference.roundings = reference.outputs.iter().map(|(name, _)| (name.to_owned(), all)).collect();
+        }
+        reference
     }
 
     pub(crate) fn evaluate(ir: &Ir, inputs: &Tensors, state: &Tensors) -> Result<Self> {

@@ -42,7 +42,7 @@ impl Roundings {
         }
     }
 
-    fn join(self, other: Self) -> Self {
+    pub fn join(self, other: Self) -> Self {
         let coarser = if (other.unit, other.count) > (self.unit, self.count) { other } else { self };
         Self { quantisation: self.quantisation.max(other.quantisation), ..coarser }
     }

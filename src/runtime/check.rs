@@ -14,9 +14,11 @@ use crate::reference::steps::{self, Observation, Observer, Run};
 use crate::tensor::{Tensor, Tensors};
 
 /// Runs `replay`, which was planned from `ir` and is recorded, and gives a verdict on each output.
+/// `values` has the `inputs`, and what earlier stages have left on the device.
 pub fn run_and_judge(
     ir: &Ir,
     inputs: &Tensors,
+    values: &Tensors,
     replay: &mut Replay,
     constants: &mut Constants,
     states: &States,
@@ -31,7 +33,7 @@ pub fn run_and_judge(
     old_state.iter().try_for_each(|(path, tensor)| states.write(path, tensor))?;
     replay.poison_arena()?;
     let mut stepper = Stepper::new(replay, ir, constants, budget)?;
-    let run = Run { inputs, old_state: &old_state, outputs: &outputs, new_state: &new_state };
+    let run = Run { inputs: values, old_state: &old_state, outputs: &outputs, new_state: &new_state };
     let verdicts = steps::judge(ir, &run, &mut stepper);
     stepper.finish()?;
     verdicts

@@ -38,13 +38,27 @@ impl Timed<'_> {
     }
 }
 
+/// A buffer, and an offset in it.
+pub type Place = (Arc<Buffer>, u64);
+
+/// Where an input comes from.
+#[derive(Clone)]
+pub enum Binding {
+    /// A host tensor, at each run.
+    Host,
+    /// A device tensor, or its default.
+    Device,
+    /// An earlier stage leaves it here.
+    Carried(Place),
+}
+
 pub struct Replay {
     submissions: Vec<Commands>,
     pub plan: Plan,
     pub engine: Engine,
     launches: Vec<Launch>,
     /// For each of the plan's buffers that runs use: where it is.
-    places: HashMap<BufferId, (Arc<Buffer>, u64)>,
+    places: HashMap<BufferId, Place>,
     arenas: Vec<Arc<Buffer>>,
     _spill: Option<Arc<Buffer>>,
     staging: HostBuffer,
@@ -57,13 +71,13 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// `from_host` says whether an input is given as a host tensor at each run.
+    /// `bindings` go with the inputs of `plan`. Any that is left out is on the device.
     pub fn new(
         engine: &Engine,
         plan: Plan,
         constants: &mut Constants,
         states: &mut States,
-        from_host: impl Fn(&str) -> bool,
+        bindings: &[Binding],
     ) -> Result<Self> {
         let context = &engine.context;
         let mut places: HashMap<_, _> =
@@ -71,7 +85,11 @@ impl Replay {
         for Port { name, dtype, shape, buffer, .. } in &plan.states {
             places.insert(*buffer, (states.declare(engine, name, *dtype, shape)?, 0));
         }
-        for input in &plan.inputs {
+        for (index, input) in plan.inputs.iter().enumerate() {
+            if let Some(Binding::Carried(place)) = bindings.get(index) {
+                places.insert(input.buffer, place.clone());
+                continue;
+            }
             let buffer = Buffer::on_device(context, input.bytes())?;
             if let Placement::Input { default: Some(data) } = &plan.buffers[input.buffer.0].placement {
                 engine.stage(|stager| stager.upload(&buffer, &data.tensor(input.dtype, &input.shape)?, drop))?;
@@ -105,10 +123,16 @@ impl Replay {
             staging_bytes = start + port.bytes() as usize;
             Some(start..staging_bytes)
         };
-        let is_inline = |input: &Port| input.bytes() <= MOST_INLINE_INPUT_BYTES && from_host(&input.name);
-        let input_slots = plan.inputs.iter().map(|input| reserve(input, is_inline(input))).collect();
-        let output_slots =
-            plan.outputs.iter().map(|output| reserve(output, output.bytes() <= MOST_INLINE_OUTPUT_BYTES)).collect();
+        let from_host = |index: usize| matches!(bindings.get(index), Some(Binding::Host));
+        let input_slots = plan.inputs.iter().enumerate();
+        let input_slots = input_slots
+            .map(|(index, input)| reserve(input, from_host(index) && input.bytes() <= MOST_INLINE_INPUT_BYTES))
+            .collect();
+        let is_read = |index: usize| index == 0 || plan.awaited.is_none();
+        let output_slots = plan.outputs.iter().enumerate();
+        let output_slots = output_slots
+            .map(|(index, output)| reserve(output, is_read(index) && output.bytes() <= MOST_INLINE_OUTPUT_BYTES))
+            .collect();
         let mut staging = HostBuffer::new(context, staging_bytes as u64)?;
         staging.bytes().fill(0);
 
@@ -147,6 +171,12 @@ impl Replay {
     fn place(&self, port: &Port) -> (&Arc<Buffer>, u64) {
         let (buffer, offset) = &self.places[&port.buffer];
         (buffer, offset + port.offset_bytes)
+    }
+
+    /// The values that it leaves for later stages.
+    pub fn carried(&self) -> impl Iterator<Item = (&str, Place)> {
+        let ports = self.plan.outputs.iter().skip(1).filter(|_| self.plan.awaited.is_some());
+        ports.map(|port| (port.name.as_str(), (self.place(port).0.clone(), self.place(port).1)))
     }
 
     /// Records the run anew, as submissions of at most `budget` operations.
@@ -287,7 +317,7 @@ impl Replay {
     }
 
     /// The device buffer that holds one of the plan's, and the offset there.
-    pub fn locate(&self, id: BufferId) -> Option<&(Arc<Buffer>, u64)> {
+    pub fn locate(&self, id: BufferId) -> Option<&Place> {
         self.places.get(&id)
     }
 

@@ -3,23 +3,20 @@
 use std::fmt;
 use std::time::Duration;
 
-use indexmap::IndexMap;
-
 use super::check;
 use super::constants::Constants;
 use super::device::Device;
 use super::replay::Replay;
-use super::signature::Signature;
+use super::stages::{Stage, Stages};
 use super::state::States;
 use super::tensor::DeviceTensor;
 use super::timing::{self, Timing};
-use crate::error::{Error, ErrorKind, Remedy, Result, invalid};
+use crate::error::{Result, invalid};
 use crate::graph::Graph;
-use crate::plan::{self, Placement, Plan};
+use crate::plan::{self, Plan};
 use crate::reference::{self, Comparison};
 use crate::target::Target;
-use crate::tensor::{Given, Tensor, Tensors};
-use crate::text;
+use crate::tensor::{Tensor, Tensors};
 
 const DEFAULT_PLAN_LIMIT: usize = 8;
 
@@ -41,17 +38,16 @@ const DEFAULT_PLAN_LIMIT: usize = 8;
 /// # Ok::<(), graphrun::Error>(())
 /// ```
 pub struct Session {
-    /// The most recently used is last.
-    replays: Vec<(Signature<'static>, Replay)>,
-    /// Whether the last of them holds the outputs of a run that succeeded.
-    has_outputs: bool,
-    constants: Constants,
-    states: States,
-    graph: Graph,
-    target: Target,
-    plan_limit: usize,
-    submission_budget: Option<u64>,
-    device: Device,
+    pub(super) stages: Stages,
+    /// Whether the latest of them holds the outputs of a run that succeeded.
+    pub(super) has_outputs: bool,
+    pub(super) constants: Constants,
+    pub(super) states: States,
+    pub(super) graph: Graph,
+    pub(super) target: Target,
+    pub(super) plan_limit: usize,
+    pub(super) submission_budget: Option<u64>,
+    pub(super) device: Device,
 }
 
 impl Session {
@@ -63,7 +59,7 @@ impl Session {
     /// A session that uses only what both `device` and `target` can do.
     pub fn with_target(device: &Device, graph: &Graph, target: &Target) -> Result<Self> {
         Ok(Self {
-            replays: Vec::new(),
+            stages: Stages::default(),
             has_outputs: false,
             constants: Constants::default(),
             states: States::default(),
@@ -76,16 +72,17 @@ impl Session {
     }
 
     /// Keeps at most this many plans, each with its own arena, dropping the least recently used. The default is 8.
+    /// The stages of one run count as one.
     pub fn limit_plans(&mut self, count: usize) -> &mut Self {
         self.plan_limit = count.max(1);
-        self.drop_plans_beyond(self.plan_limit);
+        self.stages.limit(self.plan_limit);
         self
     }
 
     /// Cuts each run into submissions of about this many operations, for a GPU that also drives a display.
     pub fn split_submissions(&mut self, operations: Option<u64>) -> &mut Self {
         self.submission_budget = operations;
-        self.replays.iter_mut().for_each(|(_, replay)| replay.forget_recording());
+        self.stages.replays().for_each(Replay::forget_recording);
         self
     }
 
@@ -96,24 +93,39 @@ impl Session {
     }
 
     /// The plan for inputs like these, made ready to run: pipelines built, weights loaded, commands recorded.
+    /// Where shapes depend on data, it is that of the first stage.
     pub fn plan(&mut self, inputs: &Tensors) -> Result<&Plan> {
-        self.prepare(inputs, &[]).map(|replay| &replay.plan)
+        let mut run = self.start_run(inputs, &[])?;
+        self.next_replay(&mut run).map(|replay| &replay.plan)
+    }
+
+    /// The plan of each stage that the latest run went through. There is one, unless shapes depend on data.
+    pub fn stages(&self) -> impl Iterator<Item = &Plan> {
+        self.stages.current().iter().filter_map(Stage::replay).map(|replay| &replay.plan)
     }
 
     /// Runs the graph and returns all of its outputs.
     pub fn run(&mut self, inputs: &Tensors) -> Result<Tensors> {
         self.execute(inputs, &[])?;
-        self.finished()?.read_outputs()
+        let outputs = self.finished()?.read_outputs()?;
+        Ok(outputs.iter().map(|(name, output)| (name, self.graph.as_declared(name, output.clone()))).collect())
     }
 
     /// Runs the graph on inputs from the host and from the device, and leaves the outputs where they are.
     pub fn execute(&mut self, inputs: &Tensors, resident: &[(&str, &DeviceTensor)]) -> Result<()> {
-        let replay = self.prepare(inputs, resident)?;
-        replay.write_inputs(
-            |name| inputs.get(name),
-            |name| resident.iter().find(|input| input.0 == name).map(|input| input.1),
-        )?;
-        replay.run()?;
+        let mut run = self.start_run(inputs, resident)?;
+        loop {
+            let replay = self.next_replay(&mut run)?;
+            replay.write_inputs(
+                |name| inputs.get(name),
+                |name| resident.iter().find(|input| input.0 == name).map(|input| input.1),
+            )?;
+            replay.run()?;
+            if replay.plan.awaited.is_none() {
+                break;
+            }
+            run.answers.push(replay.read_output(0)?);
+        }
         self.has_outputs = true;
         Ok(())
     }
@@ -121,7 +133,8 @@ impl Session {
     /// One output of the last run, copied to the host.
     pub fn output(&mut self, name: &str) -> Result<Tensor> {
         let index = self.output_index(name)?;
-        self.finished()?.read_output(index)
+        let output = self.finished()?.read_output(index)?;
+        Ok(self.graph.as_declared(name, output))
     }
 
     /// One output of the last run, copied within the device so that later runs leave it alone.
@@ -144,23 +157,42 @@ impl Session {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn check(&mut self, inputs: &Tensors) -> Result<Vec<Comparison>> {
-        let ir = self.graph.inline(&Signature::of(inputs, &[])?.given())?.pruned();
-        // The device's refusal says more than the host's.
-        plan::plan(&ir, &self.target)?;
-        reference::check_room(&ir)?;
-        self.prepare(inputs, &[])?;
-        let (_, replay) = self.replays.last_mut().expect("a replay has just been prepared");
-        let verdicts =
-            check::run_and_judge(&ir, inputs, replay, &mut self.constants, &self.states, self.submission_budget)?;
-        self.has_outputs = true;
-        Ok(verdicts)
+        let (mut run, mut values, mut verdicts) = (self.start_run(inputs, &[])?, inputs.clone(), Vec::new());
+        loop {
+            let ir = self.graph.next_stage(inputs, &mut run.answers.clone())?.pruned();
+            // The device's refusal says more than the host's.
+            plan::plan(&ir, &self.target)?;
+            reference::check_room(&ir)?;
+            self.next_replay(&mut run)?;
+            let replay = self.stages.latest().replay_mut().expect("a replay has just been prepared");
+            let own = check::run_and_judge(
+                &ir,
+                inputs,
+                &values,
+                replay,
+                &mut self.constants,
+                &self.states,
+                self.submission_budget,
+            )?;
+            if ir.awaited.is_none() {
+                self.has_outputs = true;
+                return Ok([verdicts, own].concat());
+            }
+            verdicts.extend(own.into_iter().filter(|verdict| !verdict.passes()));
+            run.answers.push(replay.read_output(0)?);
+            replay.read_outputs()?.iter().skip(1).for_each(|(name, tensor)| drop(values.insert(name, tensor.clone())));
+        }
     }
 
     /// Replays the graph on `inputs` for about `duration`, and times that. Every replay runs its `Store`s.
+    /// The times of several [stages](Self::stages) are added up.
     pub fn bench(&mut self, inputs: &Tensors, duration: Duration) -> Result<Timing> {
         self.execute(inputs, &[])?;
-        let budget = self.submission_budget;
-        timing::measure(self.finished()?, budget, duration)
+        let share = duration / self.stages().count() as u32;
+        let replays = self.stages.current_mut().iter_mut().filter_map(Stage::replay_mut);
+        let timings =
+            replays.map(|replay| timing::measure(replay, self.submission_budget, share)).collect::<Result<Vec<_>>>()?;
+        Ok(timings.into_iter().reduce(Timing::followed_by).expect("a run has a stage"))
     }
 
     /// The path of each state, such as `all[3].keys`.
@@ -199,7 +231,7 @@ impl Session {
 
     /// The states, which before any plan are found by trying the graph on its smallest inputs.
     fn declared_states(&mut self) -> Result<&States> {
-        if self.replays.is_empty() && self.states.paths().next().is_none() {
+        if self.stages.replays().next().is_none() && self.states.paths().next().is_none() {
             let ir = self
                 .graph
                 .smallest()
@@ -217,68 +249,8 @@ impl Session {
     }
 
     fn finished(&mut self) -> Result<&mut Replay> {
-        let last = self.replays.last_mut().filter(|_| self.has_outputs).map(|(_, replay)| replay);
+        let last = self.stages.current_mut().last_mut().filter(|_| self.has_outputs).and_then(Stage::replay_mut);
         last.ok_or_else(|| invalid!("there are no outputs to read until a run has succeeded"))
-    }
-
-    fn drop_plans_beyond(&mut self, count: usize) {
-        self.replays.drain(..self.replays.len().saturating_sub(count));
-    }
-
-    /// The recorded replay for these inputs, which becomes the most recently used.
-    fn prepare(&mut self, inputs: &Tensors, resident: &[(&str, &DeviceTensor)]) -> Result<&mut Replay> {
-        self.has_outputs = false;
-        if let Some((name, _)) =
-            resident.iter().find(|(_, tensor)| !tensor.buffer.belongs_to(&self.device.engine.context))
-        {
-            return Err(invalid!("the input {name:?} is on another device"));
-        }
-        let wanted = Signature::of(inputs, resident)?;
-        let entry = match self.replays.iter().position(|(signature, _)| *signature == wanted) {
-            Some(index) => self.replays.remove(index),
-            None => {
-                let replay = self.build(&wanted.given(), inputs)?;
-                (wanted.into_owned(), replay)
-            }
-        };
-        // Older plans go only now, once the new one has taken over the constants that they share.
-        self.drop_plans_beyond(self.plan_limit - 1);
-        let (_, replay) = self.replays.push_mut(entry);
-        if replay.command_buffers() == 0 {
-            replay.record(self.submission_budget, None)?;
-        }
-        Ok(replay)
-    }
-
-    fn build(&mut self, given: &IndexMap<&str, Given>, inputs: &Tensors) -> Result<Replay> {
-        let plan = self.graph.plan_given(&self.target, given)?;
-        let has_no_default = |id: usize| matches!(plan.buffers[id].placement, Placement::Input { default: None });
-        if let Some(input) =
-            plan.inputs.iter().find(|input| has_no_default(input.buffer.0) && !given.contains_key(&*input.name))
-        {
-            let error = invalid!(
-                "the input {:?}, {} {:?}, was not given and has no default",
-                input.name,
-                input.dtype,
-                input.shape
-            );
-            return Err(error.remedied_by(Remedy::GiveInput(input.name.clone())));
-        }
-        let needed = text::bytes(plan.device_bytes());
-        let built = Replay::new(&self.device.engine, plan, &mut self.constants, &mut self.states, |name| {
-            inputs.get(name).is_some()
-        });
-        match built {
-            // The other plans' arenas may be all that is in the way.
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && !self.replays.is_empty() => {
-                self.replays.clear();
-                self.build(given, inputs)
-            }
-            built => built.map_err(|error: Error| match error.kind() {
-                ErrorKind::OutOfMemory => error.note(format!("the graph needs {needed} in all")),
-                _ => error,
-            }),
-        }
     }
 }
 
@@ -286,8 +258,8 @@ impl Session {
 impl Session {
     /// Puts `plan` in the place of the last one, for tests that spoil it on purpose.
     pub(crate) fn replace_plan(&mut self, plan: Plan) -> Result<()> {
-        let replay = Replay::new(&self.device.engine, plan, &mut self.constants, &mut self.states, |_| false)?;
-        self.replays.last_mut().expect("there is a plan to replace").1 = replay;
+        let replay = Replay::new(&self.device.engine, plan, &mut self.constants, &mut self.states, &[])?;
+        self.stages.latest().work = super::stages::Work::Replay(Box::new(replay));
         Ok(())
     }
 }

@@ -31,6 +31,18 @@ pub struct Timing {
     pub command_buffers: usize,
 }
 
+impl Timing {
+    pub(super) fn followed_by(self, next: Self) -> Self {
+        Self {
+            gpu_us: self.gpu_us + next.gpu_us,
+            wall_us: self.wall_us + next.wall_us,
+            step_us: [self.step_us, next.step_us].concat(),
+            runs: self.runs.min(next.runs),
+            command_buffers: self.command_buffers + next.command_buffers,
+        }
+    }
+}
+
 /// One replay, in microseconds.
 struct Sample {
     wall: f64,

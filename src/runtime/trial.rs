@@ -33,10 +33,19 @@ fn trials(caps: &Caps) -> impl Iterator<Item = Result<(Graph, Target)>> {
 }
 
 fn passes(engine: &Engine, graph: &Graph, target: &Target) -> Result<bool> {
-    let (ir, mut constants, mut states) = (graph.inline(&IndexMap::new())?, Constants::default(), States::default());
-    let mut replay = Replay::new(engine, graph.plan(target)?, &mut constants, &mut states, |_| false)?;
+    let (ir, mut constants, mut states) =
+        (graph.inline(&IndexMap::new(), &[])?, Constants::default(), States::default());
+    let mut replay = Replay::new(engine, graph.plan(target)?, &mut constants, &mut states, &[])?;
     replay.record(None, None)?;
-    let verdicts = check::run_and_judge(&ir.pruned(), &Tensors::new(), &mut replay, &mut constants, &states, None)?;
+    let verdicts = check::run_and_judge(
+        &ir.pruned(),
+        &Tensors::new(),
+        &Tensors::new(),
+        &mut replay,
+        &mut constants,
+        &states,
+        None,
+    )?;
     Ok(verdicts.iter().all(|verdict| verdict.passes()))
 }
 

@@ -55,6 +55,15 @@ pub(crate) enum Wide {
     F64,
 }
 
+impl Wide {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::I64 => "I64",
+            Self::F64 => "F64",
+        }
+    }
+}
+
 #[derive(Clone)]
 enum Storage {
     Owned(Arc<Vec<u8>>),
@@ -92,11 +101,7 @@ impl Tensor {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn stored_dtype(&self) -> &'static str {
-        match self.wide {
-            Some(Wide::I64) => "I64",
-            Some(Wide::F64) => "F64",
-            None => self.dtype.name(),
-        }
+        self.wide.map_or(self.dtype.name(), Wide::name)
     }
 
     /// The length of each axis, outermost first.

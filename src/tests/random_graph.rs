@@ -245,7 +245,7 @@ impl Maker {
     pub fn hidden(&mut self, op: String) -> Option<Value> {
         let name = self.name('n');
         self.nodes += &format!("    {name:?}: {op},\n");
-        let ir = self.graph(&[&name]).inline(&Default::default()).ok()?;
+        let ir = self.graph(&[&name]).inline(&Default::default(), &[]).ok()?;
         let node = &ir[ir.outputs.last()?.1];
         let is_small = ir.nodes().all(|(_, node)| node.layout.len() <= MOST_ELEMENTS);
         is_small.then(|| Value { name, dtype: node.dtype, shape: node.shape().to_vec() })
@@ -267,7 +267,7 @@ impl Maker {
 fn the_graphs_reach_every_op_and_dtype() {
     let seen = Mutex::new(std::collections::HashSet::new());
     for_graphs(1500, 10, |graph| {
-        let ir = graph.inline(&Default::default())?.pruned();
+        let ir = graph.inline(&Default::default(), &[])?.pruned();
         seen.lock().unwrap().extend(ir.nodes().flat_map(|(_, node)| [node.kind, node.dtype.name()]));
         Ok(())
     });

@@ -28,7 +28,7 @@ impl Observer for EndToEnd {
 
 /// Checks each step on each target, and that all their outputs lie within the same bounds of the true ones.
 fn agree(device: &Device, graph: &Graph, targets: &[Target]) -> TestCaseResult {
-    let (nothing, ir) = (Tensors::new(), graph.inline(&Default::default())?.pruned());
+    let (nothing, ir) = (Tensors::new(), graph.inline(&Default::default(), &[])?.pruned());
     for target in targets {
         let mut session = Session::with_target(device, graph, target)?;
         let mut verdicts = session.check(&nothing)?;

@@ -13,7 +13,7 @@ use super::output::out;
 use super::{Failure, Outcome};
 
 #[derive(Args)]
-#[command(mut_arg("file", |file| file.value_name("FILE").help("A .ron graph, a tensor file or a model folder")))]
+#[command(mut_arg("file", |file| file.value_name("FILE").help("A .ron graph, an .onnx model, a tensor file or a model folder")))]
 pub struct InfoArgs {
     #[command(flatten)]
     graph: GraphArgs,
@@ -24,7 +24,7 @@ pub struct InfoArgs {
 
 pub fn info(args: InfoArgs) -> Outcome {
     let path = args.graph.file();
-    if has_extension(path, &["ron"]) {
+    if has_extension(path, &["ron", "onnx"]) {
         let (graph, inputs) = args.graph.load()?;
         return graph::print(&graph.info_for(&inputs), args.json);
     }

@@ -8,6 +8,7 @@ use indexmap::IndexSet;
 
 use super::schema::{Body, Document};
 use crate::error::{Error, Result, SourceText, invalid};
+use crate::frontend::onnx::Onnx;
 use crate::{io, limits, text};
 
 /// The names by which a call meets a block.
@@ -28,6 +29,17 @@ impl Signature {
             required: inputs().collect(),
             params: body.params.keys().cloned().collect(),
             outputs: body.outputs.iter().map(|output| output.text.clone()).collect(),
+        }
+    }
+
+    fn of_model(model: &Onnx) -> Self {
+        let inputs = || model.input_names().map(str::to_owned);
+        let outputs: IndexSet<String> = model.output_names().map(str::to_owned).collect();
+        Self {
+            inputs: inputs().collect(),
+            required: inputs().collect(),
+            params: IndexSet::new(),
+            outputs: outputs.into_iter().collect(),
         }
     }
 
@@ -53,7 +65,8 @@ pub struct Callee {
 /// The kinds of file that can be called.
 #[derive(Debug)]
 pub enum Model {
-    Ron(Document),
+    Ron(Box<Document>),
+    Onnx(Onnx),
 }
 
 impl Callee {
@@ -61,6 +74,7 @@ impl Callee {
     pub fn document(&self) -> Option<&Document> {
         match &self.model {
             Model::Ron(document) => Some(document),
+            Model::Onnx(_) => None,
         }
     }
 }
@@ -122,11 +136,15 @@ impl Loader {
     }
 
     fn read(&mut self, path: &Path) -> Result<Callee> {
+        if io::onnx::is_onnx(path) {
+            let model = Onnx::open(path)?;
+            return Ok(Callee { signature: Signature::of_model(&model), stores: false, model: Model::Onnx(model) });
+        }
         let document = self.document(path)?;
         Ok(Callee {
             signature: Signature::of_document(&document),
             stores: document.stores(),
-            model: Model::Ron(document),
+            model: Model::Ron(Box::new(document)),
         })
     }
 }

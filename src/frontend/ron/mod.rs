@@ -3,6 +3,7 @@
 mod callee;
 mod declare;
 mod describe;
+mod export;
 mod expr;
 mod files;
 mod inline;
@@ -24,6 +25,7 @@ use indexmap::{IndexMap, IndexSet};
 
 pub use callee::Loader;
 pub use describe::describe;
+pub use export::export;
 pub use expr::Expr;
 pub use files::{Files, Weights};
 pub use inline::inline;

@@ -20,7 +20,6 @@ pub type Opsets = HashMap<String, i64>;
 
 #[derive(Debug)]
 pub struct Model {
-    pub file: Arc<MappedFile>,
     pub graph: Graph,
     pub opsets: Opsets,
     /// By [`Node::callee`].

@@ -39,7 +39,7 @@ pub fn model(file: Arc<MappedFile>) -> Result<Model> {
     let model: proto::Model = reader.decoder.decode(Bytes::from_owner(Mapping(file.clone())))?;
     let graph = reader.graph(model.graph.ok_or_else(|| damaged("it has no graph"))?)?;
     let functions = model.functions.into_iter().map(|bytes| reader.function(bytes)).collect::<Result<_>>()?;
-    Ok(Model { file, graph, opsets: reader.opsets(model.opsets)?, functions, tensors: reader.tensors })
+    Ok(Model { graph, opsets: reader.opsets(model.opsets)?, functions, tensors: reader.tensors })
 }
 
 fn canonical(domain: String) -> String {

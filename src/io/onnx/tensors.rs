@@ -17,7 +17,6 @@ use crate::tensor::{DType, MappedFile, Tensor, Wide, checked_len};
 pub struct Element(pub i32);
 
 impl Element {
-    pub const FLOAT: Self = Self(1);
     const INT64: Self = Self(7);
     const DOUBLE: Self = Self(11);
 

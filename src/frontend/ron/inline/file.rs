@@ -1,15 +1,18 @@
 //! Calling another file as a block.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 
 use super::calls::Round;
 use super::{Inliner, Scope};
 use crate::error::{Result, invalid};
+use crate::frontend::onnx::{Onnx, Site};
 use crate::frontend::ron::callee::{Callee, Model};
 use crate::frontend::ron::params::{Choices, Params};
 use crate::frontend::ron::schema::Document;
 use crate::frontend::ron::tensors::TensorDecl;
-use crate::ir::{Call, NodeId};
+use crate::ir::{Call, NodeId, Origin};
 use crate::ops;
 
 /// What a call gives to a file.
@@ -35,7 +38,23 @@ impl Inliner<'_> {
             Model::Ron(document) => {
                 self.call_document(document, call).map_err(|error| error.in_source(&document.source))
             }
+            Model::Onnx(model) => self.call_model(model, call),
         }
+    }
+
+    fn call_model(
+        &mut self,
+        model: &Onnx,
+        FileCall { inputs, round, .. }: FileCall,
+    ) -> Result<IndexMap<String, NodeId>> {
+        let (path, first_new) = (round.path.as_str(), self.builder.ir().len());
+        let origin = Arc::new(Origin { block: round.label, text: None });
+        let within = self.settings.extra_outputs.iter().filter_map(|extra| extra.strip_prefix(path));
+        let wanted = within.map(str::to_owned).collect();
+        let (outputs, found) = model.call(self.builder, Site { path, origin: &origin }, &inputs, &wanted)?;
+        self.fuel.spend(model.size() + path.len() * (self.builder.ir().len() - first_new))?;
+        self.paths.extend(found.into_iter().map(|(name, id)| (format!("{path}{name}"), id)));
+        Ok(model.output_names().map(str::to_owned).zip(outputs).collect())
     }
 
     fn call_document(&mut self, document: &Document, call: FileCall) -> Result<IndexMap<String, NodeId>> {

@@ -18,12 +18,17 @@ use super::schema::{Body, Document};
 use super::sources::Sources;
 use super::syntax::Name;
 use crate::error::{Error, Result, Span, invalid};
-use crate::ir::{Builder, Call, Ir, NodeId, Origin};
+use crate::ir::{Builder, Call, NodeId, Origin};
 use crate::ops::Attribute;
 use crate::tensor::Given;
 
-/// The IR of `document`, for inputs of the `given` types.
-pub fn inline(document: &Document, settings: &Settings, given: &IndexMap<&str, Given>) -> Result<Ir> {
+/// Adds `document` to `builder`, for inputs of the `given` types.
+pub fn inline(
+    builder: &mut Builder,
+    document: &Document,
+    settings: &Settings,
+    given: &IndexMap<&str, Given>,
+) -> Result<()> {
     if let Some(name) = given.keys().find(|name| !document.inputs.contains_key(**name)) {
         let known = document.inputs.keys().map(String::as_str);
         return Err(invalid!("the graph has no input named {name:?}").suggest(name, known));
@@ -33,7 +38,7 @@ pub fn inline(document: &Document, settings: &Settings, given: &IndexMap<&str, G
     sources.add_default_shapes(&mut shapes)?;
     let choices = Choices { set: Some(&settings.params), passed: IndexMap::new(), shapes: &shapes };
     let params = Params::of_file(&sources, choices, &fuel)?;
-    let (builder, (weights, declared, paths)) = (Builder::new(settings.float, &[]), Default::default());
+    let (weights, declared, paths) = Default::default();
     let mut inliner = Inliner { settings, fuel: &fuel, builder, weights, declared, paths, calls: 0 };
     let mut scope = Scope::of_file(&sources, &params);
     for (name, (tensor, default)) in &document.inputs {
@@ -49,13 +54,13 @@ pub fn inline(document: &Document, settings: &Settings, given: &IndexMap<&str, G
         let id = *inliner.paths.get(path).or(inliner.weights.get(path)).ok_or_else(missing)?;
         inliner.builder.output(path, id);
     }
-    inliner.builder.finish(Ok(()))
+    Ok(())
 }
 
 struct Inliner<'a> {
     settings: &'a Settings,
     fuel: &'a Fuel,
-    builder: Builder,
+    builder: &'a mut Builder,
     /// The node of each weight that has been named, by its full name, such as `model:fc.weight`.
     weights: HashMap<String, NodeId>,
     /// The path of each input, const and state, by which sessions tell them apart.

@@ -1,0 +1,110 @@
+//! Values that the host needs, because they decide a shape or an attribute.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::walk::{Importer, Value};
+use crate::error::{Result, invalid};
+use crate::io::onnx::Node;
+use crate::ops::{Source, Work};
+use crate::tensor::Data;
+
+/// A constant of so few elements is worked out as it is made. That covers shapes, and leaves weights to the device.
+pub const FEW: usize = 64;
+/// The most elements of a constant that the host works out when it must.
+const MOST_ON_HOST: usize = 4096;
+/// The most elements of a value that may decide a shape.
+const MOST_AWAITED: usize = 1 << 16;
+
+impl Importer<'_, '_> {
+    /// Whether `value` is a small constant that takes no work to find.
+    fn is_at_hand(&self, value: Value) -> bool {
+        let node = &self.builder.ir()[value];
+        node.is_constant
+            && node.layout.len() <= FEW
+            && !node.dtype.is_quantised()
+            && matches!(node.work, Work::Source(_))
+    }
+
+    /// `value` as a list of numbers, if it is made of a few constants.
+    pub fn folded(&mut self, value: Value) -> Result<Value> {
+        let node = &self.builder.ir()[value];
+        let is_small = node.is_constant && node.layout.len() <= FEW && !node.dtype.is_quantised();
+        if !is_small || !node.inputs.iter().all(|input| self.is_at_hand(input.1)) {
+            return Ok(value);
+        }
+        let (dtype, shape) = (node.dtype, node.shape().to_vec());
+        let values = self.known.evaluate(self.builder.ir(), value)?.into();
+        self.constant(dtype, &shape, Data::Values(values))
+    }
+
+    /// The number in `value`, if it is a constant of one element.
+    pub fn scalar(&mut self, value: Value) -> Result<Option<f64>> {
+        if self.len(value) != 1 || !self.is_at_hand(value) {
+            return Ok(None);
+        }
+        Ok(Some(self.known.evaluate(self.builder.ir(), value)?[0]))
+    }
+
+    /// The elements of `value`, which the current node takes as `what`. If only a run can tell, the stage ends here.
+    pub fn values_of(&mut self, value: Value, what: &str) -> Result<Vec<f64>> {
+        if self.len(value) > MOST_AWAITED {
+            return Err(invalid!("its {what} has more than the limit of {MOST_AWAITED} elements"));
+        }
+        if self.len(value) == 0 {
+            return Ok(Vec::new());
+        }
+        for awaited in self.unknown_sources(value) {
+            let reason = format!("the {what} of {} {:?}", self.node.op, self.node.label);
+            let live = if self.is_input(awaited) { Vec::new() } else { self.live_values() };
+            let answer = self.builder.wait_for(awaited, reason, live)?;
+            self.known.set(awaited, &answer);
+        }
+        Ok(self.known.evaluate(self.builder.ir(), value)?.to_vec())
+    }
+
+    fn is_input(&self, value: Value) -> bool {
+        matches!(self.builder.ir()[value].work, Work::Source(Source::Input(_)))
+    }
+
+    /// What must be waited for before the host can work out `value`. It looks through arithmetic on a few integers,
+    /// so that all the sizes that follow from one count cost one wait.
+    fn unknown_sources(&self, value: Value) -> BTreeSet<Value> {
+        let ir = self.builder.ir();
+        let is_cheap = |id: Value| match ir[id].is_constant {
+            true => self.len(id) <= MOST_ON_HOST && !ir[id].dtype.is_quantised(),
+            false => self.known.has(id) || (self.len(id) <= crate::limits::RANK && ir[id].dtype.is_integer()),
+        };
+        let (mut sources, mut seen, mut open) = (BTreeSet::new(), HashSet::new(), vec![value]);
+        while let Some(id) = open.pop() {
+            let node = &ir[id];
+            if self.known.has(id) || !seen.insert(id) {
+                continue;
+            }
+            let is_given = matches!(node.work, Work::Source(Source::Input(_) | Source::State));
+            if is_given || !node.inputs.iter().all(|input| is_cheap(input.1)) {
+                sources.insert(id);
+            } else {
+                open.extend(node.inputs.iter().map(|input| input.1));
+            }
+        }
+        let stages = sources.iter().filter(|&&source| !self.is_input(source)).count();
+        if stages > 1 { BTreeSet::from([value]) } else { sources }
+    }
+
+    /// The values that the nodes from the current one on will read.
+    fn live_values(&self) -> Vec<Value> {
+        fn read_by<'n>(nodes: &'n [Node], names: &mut Vec<&'n str>) {
+            for node in nodes {
+                names.extend(node.inputs.iter().map(String::as_str));
+                node.subgraphs().for_each(|graph| read_by(&graph.nodes, names));
+            }
+        }
+        let mut live = Vec::new();
+        for scope in &self.scopes {
+            let mut names = Vec::from_iter(scope.graph.outputs.iter().map(|port| port.name.as_str()));
+            read_by(&scope.graph.nodes[scope.position..], &mut names);
+            live.extend(names.into_iter().filter_map(|name| Some(scope.values.get(name)?.value)));
+        }
+        live
+    }
+}

@@ -1,0 +1,145 @@
+//! An ONNX model as a graph. Each node becomes a few of the documented ops, for one set of input shapes.
+
+mod emit;
+mod inputs;
+mod known;
+mod narrowing;
+mod node;
+mod ops;
+mod support;
+mod values;
+mod walk;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+
+pub use inputs::Sizes;
+
+use crate::error::{Error, Result, invalid};
+use crate::io::onnx::{Element, Model, Port};
+use crate::ir::{Builder, Call, NodeId, Origin};
+use crate::ops::Source;
+use crate::tensor::{DType, Given, Wide};
+use walk::Importer;
+
+#[derive(Debug)]
+pub struct Onnx {
+    model: Model,
+    path: PathBuf,
+    /// What no input could make it run with. It still tells its inputs and outputs.
+    refusal: Option<Error>,
+}
+
+/// The outputs, and those of the further values that were wanted and that the model has.
+pub type Results = (Vec<NodeId>, IndexMap<String, NodeId>);
+
+/// What the user has chosen for a model.
+#[derive(Clone, Copy)]
+pub struct Choices<'a> {
+    pub sizes: &'a Sizes,
+    /// The names of further values to return.
+    pub extra_outputs: &'a IndexSet<String>,
+}
+
+/// Where a model's nodes go in a larger graph.
+pub struct Site<'a> {
+    /// What their names start with.
+    pub path: &'a str,
+    pub origin: &'a Arc<Origin>,
+}
+
+impl Onnx {
+    pub fn open(path: &Path) -> Result<Self> {
+        let model = Model::open(path)?;
+        Ok(Self { refusal: support::check(&model).err(), model, path: path.to_owned() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn input_names(&self) -> impl Iterator<Item = &str> {
+        self.model.graph.inputs.iter().map(|input| input.name.as_str())
+    }
+
+    pub fn output_names(&self) -> impl Iterator<Item = &str> {
+        self.model.graph.outputs.iter().map(|output| output.name.as_str())
+    }
+
+    /// The declared type of an input or an output.
+    fn element(&self, name: &str) -> Option<Element> {
+        let graph = &self.model.graph;
+        graph.inputs.iter().chain(&graph.outputs).find(|port| port.name == name)?.element
+    }
+
+    pub fn dtype(&self, name: &str) -> Option<DType> {
+        self.element(name)?.dtype().ok()
+    }
+
+    pub fn wide(&self, name: &str) -> Option<Wide> {
+        self.element(name)?.wide()
+    }
+
+    /// Adds the model to `builder` as a whole graph, for inputs of the `given` types.
+    pub fn build(&self, builder: &mut Builder, choices: Choices, given: &IndexMap<&str, Given>) -> Result<()> {
+        self.refusal.clone().map_or(Ok(()), Err)?;
+        let origin = Arc::new(Origin { block: "".into(), text: None });
+        let mut inputs = Vec::new();
+        for (port, form) in self.model.graph.inputs.iter().zip(self.input_types(choices.sizes, given)?) {
+            inputs.push(builder.source(&port.name, &origin, Source::Input(None), &form)?);
+        }
+        let site = Site { path: "", origin: &origin };
+        let (outputs, mut extras) = self.inline(builder, site, &inputs, choices.extra_outputs)?;
+        self.output_names().zip(outputs).for_each(|(name, id)| builder.output(name, id));
+        for name in choices.extra_outputs {
+            let known = self.model.graph.nodes.iter().flat_map(|node| &node.outputs).map(String::as_str);
+            let missing = || invalid!("the model has no output or other value named {name:?}").suggest(name, known);
+            builder.output(name, extras.swap_remove(name).ok_or_else(missing)?);
+        }
+        Ok(())
+    }
+
+    /// Adds the model as a block of another graph, whose tensors are checked and converted as given inputs are.
+    pub fn call(
+        &self,
+        builder: &mut Builder,
+        site: Site,
+        passed: &IndexMap<&str, NodeId>,
+        wanted: &IndexSet<String>,
+    ) -> Result<Results> {
+        self.refusal.clone().map_or(Ok(()), Err)?;
+        let given =
+            passed.iter().map(|(&name, &id)| (name, (builder.ir()[id].dtype, builder.ir()[id].shape()))).collect();
+        let (forms, mut inputs) = (self.input_types(&Sizes::new(), &given)?, Vec::new());
+        for (name, form) in self.input_names().zip(forms) {
+            let id = passed[name];
+            let copy = Call { dtype: Some(form.dtype), ..Call::of("Cpy", [("x", id)]) };
+            let is_ready = builder.ir()[id].dtype == form.dtype;
+            inputs.push(if is_ready {
+                id
+            } else {
+                builder.node(&format!("{}{name}", site.path), site.origin, copy)?[0]
+            });
+        }
+        self.inline(builder, site, &inputs, wanted)
+    }
+
+    /// A measure of the work that importing it takes, in bytes of a graph file.
+    pub fn size(&self) -> usize {
+        64 * self.model.graph.nodes.len()
+    }
+
+    fn inline(
+        &self,
+        builder: &mut Builder,
+        site: Site,
+        inputs: &[NodeId],
+        wanted: &IndexSet<String>,
+    ) -> Result<Results> {
+        let has_open_shapes = self.dimensions().next().is_some()
+            || self.model.graph.inputs.iter().any(|Port { shape, .. }| shape.is_none());
+        Importer::new(&self.model, builder, site, has_open_shapes).model(inputs, wanted)
+    }
+}

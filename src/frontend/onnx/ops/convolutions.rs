@@ -1,0 +1,101 @@
+//! Convolutions.
+
+use super::prelude::*;
+use super::shapes::diagonals;
+use super::window::{Window, for_each_side, is_same, sides};
+
+pub const OPS: Family = &[
+    ("Conv", One(conv)),
+    ("ConvTranspose", One(conv_transpose)),
+    ("DeformConv", One(deform_conv)),
+    ("CausalConvWithState", Many(causal_conv)),
+    ("Col2Im", One(col2im)),
+];
+
+/// The current node's convolution, of these operands.
+pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> Result<Value> {
+    let window = Window::over(cx, x, sides(cx, w)?)?;
+    let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
+    op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: cx.int("group", 1)?))
+}
+
+fn narrowed_operands(cx: &mut Importer) -> Result<[Value; 2]> {
+    Ok([cx.narrowed(cx.input(0)?)?, cx.narrowed(cx.input(1)?)?])
+}
+
+fn conv(cx: &mut Importer) -> Result<Value> {
+    let [x, w] = narrowed_operands(cx)?;
+    convolve(cx, x, w, cx.optional(2))
+}
+
+fn conv_transpose(cx: &mut Importer) -> Result<Value> {
+    let [x, w] = narrowed_operands(cx)?;
+    let (mut window, sides) = (Window::listed(cx, sides(cx, w)?)?, sides(cx, x)?);
+    let rank = window.kernel.len();
+    let mut output_pad = for_each_side(cx, "output_padding", rank, 0)?;
+    let wanted = match cx.ints("output_shape")? {
+        Some(shape) => counts(&shape[shape.len().saturating_sub(rank)..])?,
+        None if is_same(cx)? => {
+            sides.iter().zip(&window.stride).map(|(size, stride)| size.saturating_mul(*stride)).collect()
+        }
+        None => Vec::new(),
+    };
+    for (axis, (wanted, size)) in wanted.into_iter().zip(sides).enumerate() {
+        let whole = window.stride[axis]
+            .saturating_mul(size.saturating_sub(1))
+            .saturating_add(window.reach(axis) + output_pad[axis]);
+        window.share_pad(cx, axis, whole.saturating_sub(wanted))?;
+        output_pad[axis] += wanted.saturating_sub(whole);
+    }
+    let (op, Window { stride, pad, dilation, .. }) = (window.op("ConvTranspose")?, window);
+    let (bias, groups) = (cx.optional(2), cx.int("group", 1)?);
+    op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, output_pad: output_pad, dilation: dilation, groups: groups))
+}
+
+fn deform_conv(cx: &mut Importer) -> Result<Value> {
+    let ([x, w], offset, bias, mask) = (narrowed_operands(cx)?, cx.input(2)?, cx.optional(3), cx.optional(4));
+    if cx.rank(x) != 4 {
+        return Err(unsupported!("only images of two sides are supported"));
+    }
+    let (Window { stride, pad, dilation, .. }, groups) = (Window::listed(cx, sides(cx, w)?)?, cx.int("group", 1)?);
+    op!(cx, DeformConv2d(x: x, offset: offset, mask: mask, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: groups))
+}
+
+fn causal_conv(cx: &mut Importer) -> Result<Vec<Value>> {
+    let [x, w] = cx.inputs()?;
+    let ([_, channels, length], dilation) = (cx.sizes(x)?, cx.int("dilation", 1)?.max(1) as usize);
+    let history = cx.size(w, 2)?.saturating_sub(1).saturating_mul(dilation);
+    let all = match cx.optional(3) {
+        Some(past) => cx.concat(vec![past, x], 2)?,
+        None => cx.pad(x, 2, [history, 0], 0.0)?,
+    };
+    let mut y = x;
+    if length > 0 {
+        y = op!(cx, Conv1d(x: all, w: w, bias: cx.optional(2), dilation: dilation, groups: channels))?;
+    }
+    if cx.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
+        y = op!(cx, Silu(x: y))?;
+    }
+    Ok(vec![y, cx.slice(all, 2, length, length.saturating_add(history))?])
+}
+
+/// A transposed convolution whose weights send each row of a block to its own tap.
+fn col2im(cx: &mut Importer) -> Result<Value> {
+    let (x, image, block) = (cx.input(0)?, cx.counts_at(1, "image_shape")?, cx.counts_at(2, "block_shape")?);
+    let (window, [n, rows, _]) = (Window::listed(cx, block)?, cx.sizes(x)?);
+    let op = window.op("ConvTranspose")?;
+    let taps = window.kernel.iter().fold(1, |taps: usize, &size| taps.saturating_mul(size));
+    let (mut blocks, mut output_pad) = (vec![n * (rows / taps), taps], Vec::new());
+    for (axis, size) in image.iter().enumerate().take(window.kernel.len()) {
+        let room =
+            needed((size + window.total_pad(axis)).checked_sub(window.reach(axis)), "an image that holds a block")?;
+        blocks.push(room / window.stride[axis] + 1);
+        output_pad.push(room % window.stride[axis]);
+    }
+    let blocks = cx.reshape(x, &blocks)?;
+    let identity = op!(cx, Eq(a: diagonals(cx, taps, taps)?, b: 0, dtype: DType::F32))?;
+    let (w, Window { stride, pad, dilation, .. }) =
+        (cx.reshape(identity, &[&[taps, 1], &window.kernel[..]].concat())?, window);
+    let y = op!(cx, [&op](x: blocks, w: w, stride: stride, pad: pad, output_pad: output_pad, dilation: dilation, dtype: cx.dtype(x)))?;
+    cx.reshape(y, &[&[n, rows / taps], &image[..]].concat())
+}

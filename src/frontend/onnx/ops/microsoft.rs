@@ -1,0 +1,166 @@
+//! The fusions and quantised products of ONNX Runtime's optimisers.
+
+use super::activations::swish;
+use super::prelude::*;
+use super::products::{matmul, transposed_if};
+use super::quantised::{self, centred, integer_product, quantise_by_range, spread};
+
+pub const OPS: Family = &[
+    ("Gelu BiasGelu FastGelu", One(gelu)),
+    ("QuickGelu", One(|cx| swish(cx, 1.702))),
+    ("SkipLayerNormalization", Many(|cx| skip_norm(cx, "LayerNorm", cx.optional(3), cx.optional(4)))),
+    ("SkipSimplifiedLayerNormalization", Many(|cx| skip_norm(cx, "RmsNorm", None, cx.optional(3)))),
+    ("EmbedLayerNormalization", Many(embed_norm)),
+    ("FusedMatMul", One(fused_matmul)),
+    ("MatMulNBits", One(matmul_n_bits)),
+    ("GatherBlockQuantized", One(gather_block_quantized)),
+    ("DynamicQuantizeMatMul", One(dynamic_quantize_matmul)),
+    ("MatMulIntegerToFloat", One(matmul_integer_to_float)),
+    ("QuantizeLinear", One(quantised::quantize_linear)),
+    ("DequantizeLinear", One(quantised::dequantize_linear)),
+];
+
+fn gelu(cx: &mut Importer) -> Result<Value> {
+    op!(cx, Gelu(x: cx.biased(cx.input(0)?, cx.optional(1))?, tanh: cx.node.op == "FastGelu"))
+}
+
+fn skip_norm(cx: &mut Importer, op: &str, norm_bias: Option<Value>, bias: Option<Value>) -> Result<Vec<Value>> {
+    let [x, skip, w] = cx.inputs()?;
+    if cx.wants(1) || cx.wants(2) {
+        return Err(unsupported!("its statistics, which are for training, are not supported"));
+    }
+    let sum = op!(cx, Add(a: cx.biased(x, bias)?, b: skip))?;
+    let y = op!(cx, [op](x: sum, w: w, bias: norm_bias, eps: cx.float("epsilon", 1e-12)?, dtype: cx.narrow_type(sum)))?;
+    Ok(vec![y, sum, sum, sum])
+}
+
+fn embed_norm(cx: &mut Importer) -> Result<Vec<Value>> {
+    let (ids, words, positions, w) = (cx.input(0)?, cx.input(2)?, cx.input(3)?, cx.input(5)?);
+    let [batch, tokens] = cx.sizes(ids)?;
+    let places = match cx.optional(8) {
+        Some(places) => op!(cx, Gather(x: positions, indices: places))?,
+        None => cx.slice(positions, 0, 0, tokens)?,
+    };
+    let mut sum = op!(cx, Add(a: op!(cx, Gather(x: words, indices: ids))?, b: places))?;
+    if let (Some(ids), Some(segments)) = (cx.optional(1), cx.optional(4)) {
+        sum = op!(cx, Add(a: sum, b: op!(cx, Gather(x: segments, indices: ids))?))?;
+    }
+    let y = op!(cx, LayerNorm(x: sum, w: w, bias: cx.optional(6), eps: cx.float("epsilon", 1e-12)?, dtype: cx.narrow_type(sum)))?;
+    let lengths = match cx.optional(7) {
+        Some(mask) => op!(cx, Sum(x: mask, axes: 1))?,
+        None => cx.filled(DType::I32, &[batch], 0.0)?,
+    };
+    Ok(vec![y, lengths, sum])
+}
+
+fn fused_matmul(cx: &mut Importer) -> Result<Value> {
+    let mut operand = |index: usize, letter: &str| {
+        let mut x = cx.input(index)?;
+        if cx.flag(&format!("transBatch{letter}"))? {
+            x = cx.move_axis(x, 0, axis_of(-2, cx.rank(x))?)?;
+        }
+        transposed_if(cx, x, &format!("trans{letter}"))
+    };
+    let (a, b) = (operand(0, "A")?, operand(1, "B")?);
+    let product = matmul(cx, a, b)?;
+    cx.scaled(product, cx.float("alpha", 1.0)?)
+}
+
+/// The codes of `bits` each in the bytes of `packed`, lowest first, along its last axis.
+fn unpacked(cx: &mut Importer, packed: Value, bits: usize) -> Result<Value> {
+    if ![2, 4, 8].contains(&bits) {
+        return Err(unsupported!("bits = {bits} is not supported"));
+    }
+    let (mut shape, bytes) = (cx.shape(packed), cx.size(packed, -1)?);
+    let shifts = cx.constant(DType::U8, &[8 / bits], Data::Range { start: 0.0, step: bits as f64 })?;
+    let shifted = op!(cx, ShiftRight(a: cx.unsqueeze(packed, shape.len())?, b: shifts))?;
+    let codes = op!(cx, BitAnd(a: shifted, b: (1 << bits) - 1, dtype: DType::U8))?;
+    shape.splice(shape.len() - 1.., [bytes * 8 / bits]);
+    cx.reshape(codes, &shape)
+}
+
+fn matmul_n_bits(cx: &mut Importer) -> Result<Value> {
+    cx.refuse_input(4, "g_idx")?;
+    let ([x, packed, scales], bits) = (cx.inputs()?, cx.int("bits", 4)?.max(1) as usize);
+    let (rows, width, block) = (cx.positive("N")?, cx.positive("K")?, cx.positive("block_size")?);
+    let blocks = width.div_ceil(block);
+    let (codes, scales) = (unpacked(cx, packed, bits)?, cx.in_f32(scales)?);
+    let (codes, scales) = (cx.reshape(codes, &[rows, blocks, block])?, cx.reshape(scales, &[rows, blocks, 1])?);
+    let zeros = match cx.optional(3) {
+        Some(zeros) => {
+            let zeros = if cx.dtype(zeros) == DType::U8 { unpacked(cx, zeros, bits)? } else { zeros };
+            let zeros = cx.reshape(zeros, &[rows, cx.len(zeros) / rows, 1])?;
+            cx.slice(zeros, 1, 0, blocks)?
+        }
+        None => cx.filled(DType::F32, &[], f64::from(1 << (bits - 1)))?,
+    };
+    let x = cx.narrowed(x)?;
+    let w = if bits <= 4 && block.is_multiple_of(32) {
+        let minimums = op!(cx, Neg(x: op!(cx, Mul(a: scales, b: zeros))?))?;
+        as_blocks(cx, codes, [scales, minimums])?
+    } else {
+        op!(cx, Mul(a: op!(cx, Sub(a: codes, b: zeros))?, b: scales, dtype: cx.dtype(x)))?
+    };
+    let w = cx.reshape(w, &[rows, blocks * block])?;
+    let x = cx.pad(x, axis_of(-1, cx.rank(x))?, [0, blocks * block - width], 0.0)?;
+    op!(cx, Linear(x: x, w: w, bias: cx.optional(5)))
+}
+
+/// `codes` as `Q4_F32`. `header` has a scale and a minimum for each row of their last axis.
+fn as_blocks(cx: &mut Importer, codes: Value, header: [Value; 2]) -> Result<Value> {
+    let [rows, groups, length] = cx.sizes(codes)?;
+    let halves = cx.reshape(codes, &[rows, groups, length / 32, 2, 16])?;
+    let high = op!(cx, ShiftLeft(a: cx.select(halves, 3, 1)?, b: 4))?;
+    let nibbles = op!(cx, BitOr(a: cx.select(halves, 3, 0)?, b: high, dtype: DType::U8))?;
+    let header = op!(cx, BitCast(x: cx.stack(&header, 3)?, to: "U8"))?;
+    let header = cx.expand(header, &[rows, groups, length / 32, 8])?;
+    op!(cx, BitCast(x: cx.concat(vec![header, nibbles], 3)?, to: "Q4_F32"))
+}
+
+fn gather_block_quantized(cx: &mut Importer) -> Result<Value> {
+    let ([table, indices, scales], bits) = (cx.inputs()?, cx.int("bits", 4)?.max(1) as usize);
+    if cx.int("gather_axis", 0)? != 0
+        || axis_of(cx.int("quantize_axis", 1)?, cx.rank(table))? != cx.rank(table) - 1
+        || cx.rank(table) < 2
+    {
+        return Err(unsupported!("only rows of a table that is quantised along its last axis can be gathered"));
+    }
+    // 4-bit types have one code to an element. Plain bytes are packed.
+    let is_packed = !cx.stored_element(table).is_some_and(|element| element.is_packed());
+    let rows = |cx: &mut Importer, x: Value| {
+        let rows = op!(cx, Gather(x: x, indices: indices, negative: true))?;
+        if is_packed && x != scales { unpacked(cx, rows, bits) } else { Ok(rows) }
+    };
+    let (codes, scales, block) = (rows(cx, table)?, rows(cx, scales)?, cx.int("block_size", 128)?.max(1) as usize);
+    let zeros = match cx.optional(3).map(|zeros| rows(cx, zeros)).transpose()? {
+        Some(zeros) => spread(cx, zeros, codes, -1, block)?,
+        None => cx.filled(DType::I32, &[], if is_packed { f64::from(1 << (bits - 1)) } else { 0.0 })?,
+    };
+    let steps = centred(cx, codes, Some(zeros))?;
+    op!(cx, Mul(a: cx.in_f32(steps)?, b: spread(cx, scales, codes, -1, block)?, dtype: cx.dtype(scales)))
+}
+
+/// The product of two operands' codes, as the floats that it stands for.
+pub fn scaled_product(
+    cx: &mut Importer,
+    codes: [Value; 2],
+    scales: [Value; 2],
+    zeros: [Option<Value>; 2],
+    bias: Option<Value>,
+) -> Result<Value> {
+    let sums = integer_product(cx, codes, zeros)?;
+    let scale = op!(cx, Mul(a: spread(cx, scales[0], codes[0], -2, 0)?, b: scales[1]))?;
+    let y = op!(cx, Mul(a: cx.in_f32(sums)?, b: scale, dtype: cx.dtype(scale)))?;
+    cx.biased(y, bias)
+}
+
+fn dynamic_quantize_matmul(cx: &mut Importer) -> Result<Value> {
+    let [x, b, b_scale] = cx.inputs()?;
+    let [a, a_scale, a_zero] = quantise_by_range(cx, x)?;
+    scaled_product(cx, [a, b], [a_scale, b_scale], [Some(a_zero), cx.optional(3)], cx.optional(4))
+}
+
+fn matmul_integer_to_float(cx: &mut Importer) -> Result<Value> {
+    let [a, b, a_scale, b_scale] = cx.inputs()?;
+    scaled_product(cx, [a, b], [a_scale, b_scale], [cx.optional(4), cx.optional(5)], cx.optional(6))
+}

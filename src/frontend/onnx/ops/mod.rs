@@ -1,0 +1,97 @@
+//! What each ONNX op is in terms of ours, a file to a family.
+
+mod activations;
+mod arithmetic;
+mod attention;
+mod control;
+mod convolutions;
+mod einsum;
+mod indexing;
+mod losses;
+mod microsoft;
+mod microsoft_attention;
+mod moves;
+mod norms;
+mod pools;
+mod products;
+mod quantised;
+mod random;
+mod recurrent;
+mod reductions;
+mod sampling;
+mod selection;
+mod shapes;
+mod signal;
+mod window;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use crate::io::onnx::Node;
+use prelude::*;
+
+mod prelude {
+    pub(super) use super::super::emit::{op, results};
+    pub use super::super::node::{axis_of, counts, needed};
+    pub use super::super::walk::{Importer, Value};
+    pub use super::Family;
+    pub use super::Rule::{Many, One};
+    pub use crate::error::Result;
+    pub(super) use crate::error::{invalid, unsupported};
+    pub use crate::tensor::DType;
+    pub(super) use crate::tensor::Data;
+}
+
+/// Adds the ops that a node stands for, and gives its outputs.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    One(fn(&mut Importer) -> Result<Value>),
+    Many(fn(&mut Importer) -> Result<Vec<Value>>),
+}
+
+/// Each rule, with the names of its ops between spaces.
+pub type Family = &'static [(&'static str, Rule)];
+
+#[rustfmt::skip]
+const DOMAINS: &[(&str, &[Family])] = &[
+    ("", &[
+        activations::OPS, arithmetic::OPS, attention::OPS, control::OPS, convolutions::OPS, einsum::OPS, indexing::OPS,
+        losses::OPS, moves::OPS, norms::OPS, pools::OPS, products::OPS, quantised::OPS, random::OPS, recurrent::OPS,
+        reductions::OPS, sampling::OPS, selection::OPS, shapes::OPS, signal::OPS,
+    ]),
+    ("ai.onnx.preview", &[attention::PREVIEW_OPS]),
+    ("com.microsoft", &[microsoft::OPS, microsoft_attention::OPS]),
+];
+
+/// By domain and op.
+static RULES: LazyLock<HashMap<(&str, &str), Rule>> = LazyLock::new(|| {
+    let mut rules = HashMap::new();
+    for (domain, families) in DOMAINS {
+        for (names, rule) in families.iter().copied().flatten() {
+            rules.extend(names.split_whitespace().map(|name| ((*domain, name), *rule)));
+        }
+    }
+    rules
+});
+
+pub fn find(node: &Node) -> Option<Rule> {
+    RULES.get(&(node.callee.0.as_str(), node.callee.1.as_str())).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn the_manual_lists_exactly_the_ops_that_are_imported() {
+        let manual = include_str!("../../../../docs/onnx.md");
+        let table = manual.split("## Ops").nth(1).unwrap().lines().filter(|line| line.starts_with("| "));
+        let mut listed = BTreeSet::new();
+        for row in table.skip(1) {
+            let cells: Vec<_> = row.split('|').map(str::trim).collect();
+            let domain = cells[1].strip_prefix('`').map_or("", |rest| rest.trim_end_matches('`'));
+            listed.extend(cells[2].split(", ").map(|op| (domain, op)));
+        }
+        assert_eq!(listed, super::RULES.keys().copied().collect());
+    }
+}

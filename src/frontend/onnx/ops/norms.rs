@@ -1,0 +1,89 @@
+//! Normalisation.
+
+use super::prelude::*;
+use super::reductions::Over;
+
+pub const OPS: Family = &[
+    ("BatchNormalization", One(batch_norm)),
+    ("InstanceNormalization", One(|cx| group_norm(cx, cx.size(cx.input(0)?, 1)?))),
+    ("GroupNormalization", One(|cx| group_norm(cx, cx.positive("num_groups")?))),
+    ("LayerNormalization", Many(|cx| layer_norm(cx, "LayerNorm"))),
+    ("RMSNormalization SimplifiedLayerNormalization", Many(|cx| layer_norm(cx, "RmsNorm"))),
+    ("LpNormalization", One(lp_norm)),
+    ("MeanVarianceNormalization", One(mean_variance_norm)),
+    ("LRN", One(local_response_norm)),
+];
+
+fn batch_norm(cx: &mut Importer) -> Result<Value> {
+    cx.refuse(&["training_mode"])?;
+    let [x, w, bias, mean, var] = cx.inputs()?;
+    op!(cx, BatchNorm(x: x, mean: mean, var: var, w: w, bias: bias, eps: cx.float("epsilon", 1e-5)?))
+}
+
+fn group_norm(cx: &mut Importer, groups: usize) -> Result<Value> {
+    let [x, w, bias] = cx.inputs()?;
+    let channels = cx.size(x, 1)?;
+    // Opset 18 has one scale and one bias for each group.
+    let mut by_channel = |own: Value| cx.repeat_each(own, 0, channels / cx.size(own, 0)?.max(1));
+    let (w, bias) = (by_channel(w)?, by_channel(bias)?);
+    op!(cx, GroupNorm(x: x, groups: groups, w: w, bias: bias, eps: cx.float("epsilon", 1e-5)?, dtype: cx.narrow_type(x)))
+}
+
+fn layer_norm(cx: &mut Importer, op: &str) -> Result<Vec<Value>> {
+    let ([x, w], bias) = (cx.inputs()?, cx.optional(2));
+    let (axis, shape, eps) = (cx.axis(x, -1)?, cx.shape(x), cx.float("epsilon", 1e-5)?);
+    let width: usize = shape[axis..].iter().product();
+    let rows = cx.reshape(x, &[&shape[..axis], &[width]].concat())?;
+    let dtype = cx.narrow_type(x).or((op == "RmsNorm" && cx.dtype(w) != cx.dtype(x)).then(|| cx.dtype(w)));
+    let is_row = |own: &Value| cx.len(*own) == width && cx.shape(*own).ends_with(&shape[axis..]);
+    let y = if is_row(&w) && bias.iter().all(is_row) {
+        let (w, bias) = (cx.flat(w)?, bias.map(|bias| cx.flat(bias)).transpose()?);
+        let y = op!(cx, [op](x: rows, w: w, bias: bias, eps: eps, dtype: dtype))?;
+        cx.reshape(y, &shape)?
+    } else {
+        let y = op!(cx, [op](x: rows, eps: eps))?;
+        let y = op!(cx, Mul(a: cx.reshape(y, &shape)?, b: w))?;
+        cx.biased(y, bias)?
+    };
+    if op == "RmsNorm" || !(cx.wants(1) || cx.wants(2)) {
+        return Ok(vec![y]);
+    }
+    let (mean, _, variance) = moments(cx, x, (axis..shape.len()).collect())?;
+    Ok(vec![y, mean, op!(cx, Rsqrt(x: op!(cx, Add(a: variance, b: eps))?))?])
+}
+
+/// The mean of `x` over `axes`, `x` without it, and the variance.
+fn moments(cx: &mut Importer, x: Value, axes: Vec<usize>) -> Result<(Value, Value, Value)> {
+    let over = Over { axes, keep: true };
+    let mean = over.apply(cx, "Mean", x)?;
+    let centred = op!(cx, Sub(a: x, b: mean))?;
+    let squares = op!(cx, Mul(a: centred, b: centred))?;
+    Ok((mean, centred, over.apply(cx, "Mean", squares)?))
+}
+
+fn lp_norm(cx: &mut Importer) -> Result<Value> {
+    let x = cx.input(0)?;
+    let norm = Over { axes: vec![cx.axis(x, -1)?], keep: true }.norm(cx, x, cx.float("p", 2.0)?)?;
+    op!(cx, Where(cond: op!(cx, Eq(a: norm, b: 0))?, a: 0, b: op!(cx, Div(a: x, b: norm))?, dtype: cx.dtype(x)))
+}
+
+fn mean_variance_norm(cx: &mut Importer) -> Result<Value> {
+    let x = cx.input(0)?;
+    let axes = cx.ints("axes")?.unwrap_or(vec![0, 2, 3]).into_iter().map(|axis| axis_of(axis, cx.rank(x)));
+    let (_, centred, variance) = moments(cx, x, axes.collect::<Result<_>>()?)?;
+    let deviation = op!(cx, Add(a: op!(cx, Sqrt(x: variance))?, b: cx.float("epsilon", 1e-9)?))?;
+    op!(cx, Div(a: centred, b: deviation, dtype: cx.dtype(x)))
+}
+
+fn local_response_norm(cx: &mut Importer) -> Result<Value> {
+    let (x, size) = (cx.input(0)?, cx.positive("size")?);
+    let (n, channels, shape) = (cx.size(x, 0)?, cx.size(x, 1)?, cx.shape(x));
+    // The channels become the rows of an image, to be pooled.
+    let squares = op!(cx, Mul(a: x, b: x, dtype: DType::F32))?;
+    let image = cx.reshape(squares, &[n, 1, channels, shape[2..].iter().product()])?;
+    let means =
+        op!(cx, AvgPool2d(x: image, kernel: vec![size, 1], stride: 1, pad: vec![(size - 1) / 2, 0, size / 2, 0]))?;
+    let base =
+        op!(cx, Scale(x: cx.reshape(means, &shape)?, by: cx.float("alpha", 1e-4)?, plus: cx.float("bias", 1.0)?))?;
+    op!(cx, Div(a: x, b: op!(cx, Pow(a: base, b: cx.float("beta", 0.75)?))?, dtype: cx.dtype(x)))
+}

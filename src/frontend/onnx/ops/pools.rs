@@ -1,0 +1,90 @@
+//! Pooling.
+
+use super::prelude::*;
+use super::reductions::Over;
+use super::window::{Window, for_each_side, sides};
+
+pub const OPS: Family = &[
+    ("MaxPool", Many(max_pool)),
+    ("AveragePool", One(|cx| Ok(pool(cx, "AvgPool", Some(!cx.flag("count_include_pad")?))?[0]))),
+    ("LpPool", One(lp_pool)),
+    ("GlobalAveragePool", One(|cx| global(cx, "Mean"))),
+    ("GlobalMaxPool", One(|cx| global(cx, "Amax"))),
+    ("GlobalLpPool", One(global_lp_pool)),
+    ("MaxUnpool", One(max_unpool)),
+];
+
+fn window(cx: &Importer, x: Value) -> Result<Window> {
+    needed(cx.attribute("kernel_shape"), "a kernel_shape")?;
+    Window::over(cx, x, for_each_side(cx, "kernel_shape", sides(cx, x)?.len(), 1)?)
+}
+
+fn pool(cx: &mut Importer, family: &str, exclude_pad: Option<bool>) -> Result<Vec<Value>> {
+    let x = cx.input(0)?;
+    let (window, ceil_mode) = (window(cx, x)?, cx.flag("ceil_mode")?);
+    let (op, Window { kernel, stride, pad, dilation }) = (window.op(family)?, window);
+    results!(cx, [&op](x: x, kernel: kernel, stride: stride, pad: pad, dilation: dilation, ceil_mode: ceil_mode, exclude_pad: exclude_pad))
+}
+
+fn max_pool(cx: &mut Importer) -> Result<Vec<Value>> {
+    let (x, pooled) = (cx.input(0)?, pool(cx, "MaxPool", None)?);
+    if !cx.wants(1) {
+        return Ok(pooled);
+    }
+    // ONNX counts through the whole tensor, and not through one channel.
+    let (sides, shape, mut indices) = (sides(cx, x)?, cx.shape(x), pooled[1]);
+    let pixels: usize = sides.iter().product();
+    if cx.flag("storage_order")? {
+        let (places, reversed) = (cx.iota(pixels, 0)?, Vec::from_iter(sides.iter().rev().copied()));
+        let places = cx.reshape(places, &reversed)?;
+        let places = cx.permute(places, &Vec::from_iter((0..sides.len()).rev()))?;
+        indices = op!(cx, Gather(x: cx.flat(places)?, indices: indices))?;
+    }
+    let starts = Data::Range { start: 0.0, step: pixels as f64 };
+    let starts = cx.constant(DType::I32, &[&shape[..2], &vec![1; sides.len()]].concat(), starts)?;
+    Ok(vec![pooled[0], op!(cx, Add(a: indices, b: starts))?])
+}
+
+/// The sums are a convolution with ones.
+fn lp_pool(cx: &mut Importer) -> Result<Value> {
+    let (x, p) = (cx.input(0)?, cx.float("p", 2.0)?);
+    let (mut window, channels, sides) = (window(cx, x)?, cx.size(x, 1)?, sides(cx, x)?);
+    for (axis, &size) in sides.iter().enumerate().filter(|_| cx.flag("ceil_mode").is_ok_and(|is_set| is_set)) {
+        let room = (size + window.total_pad(axis)).saturating_sub(window.reach(axis));
+        let last_start = room.next_multiple_of(window.stride[axis]);
+        if last_start < size + window.pad[axis] {
+            window.pad[sides.len() + axis] += last_start - room;
+        }
+    }
+    let powers = op!(cx, Pow(a: op!(cx, Abs(x: x))?, b: p, dtype: DType::F32))?;
+    let ones = cx.filled(DType::F32, &[&[channels, 1], &window.kernel[..]].concat(), 1.0)?;
+    let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
+    let sums = op!(cx, [&op](x: powers, w: ones, stride: stride, pad: pad, dilation: dilation, groups: channels))?;
+    op!(cx, Pow(a: sums, b: 1.0 / p, dtype: cx.dtype(x)))
+}
+
+fn global(cx: &mut Importer, op: &str) -> Result<Value> {
+    let x = cx.input(0)?;
+    if cx.rank(x) <= 2 { Ok(x) } else { op!(cx, [op](x: x, axes: Vec::from_iter(2..cx.rank(x)), keep: true)) }
+}
+
+fn global_lp_pool(cx: &mut Importer) -> Result<Value> {
+    let x = cx.input(0)?;
+    let norm = Over { axes: (2..cx.rank(x)).collect(), keep: true }.norm(cx, x, cx.float("p", 2.0)?)?;
+    cx.cast(norm, cx.model_type(x))
+}
+
+fn max_unpool(cx: &mut Importer) -> Result<Value> {
+    let [x, indices] = cx.inputs()?;
+    let (window, mut shape) = (window(cx, x)?, cx.shape(x));
+    for (axis, size) in shape.iter_mut().skip(2).enumerate() {
+        let whole = size.saturating_sub(1).saturating_mul(window.stride[axis]).saturating_add(window.kernel[axis]);
+        *size = whole.saturating_sub(window.total_pad(axis));
+    }
+    if cx.optional(2).is_some() {
+        shape = cx.counts_at(2, "output_shape")?;
+    }
+    let zeros = cx.filled(cx.dtype(x), &shape, 0.0)?;
+    let y = op!(cx, ScatterElements(x: cx.flat(zeros)?, indices: cx.flat(indices)?, updates: cx.flat(x)?))?;
+    cx.reshape(y, &shape)
+}

@@ -1,0 +1,61 @@
+//! Matrix products.
+
+use super::prelude::*;
+
+pub const OPS: Family = &[
+    ("MatMul", One(|cx| matmul(cx, cx.input(0)?, cx.input(1)?))),
+    ("Gemm", One(gemm)),
+    ("GroupedMatMul", One(grouped_matmul)),
+];
+
+/// `x` times `w`, which is `[out, in]`.
+pub fn linear(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> Result<Value> {
+    let dtype = cx.narrow_type(w).unwrap_or(cx.dtype(w));
+    let is_ready = dtype == cx.dtype(w) && cx.builder.ir()[w].layout.is_contiguous();
+    let w = if is_ready { w } else { op!(cx, Cpy(x: w, dtype: dtype))? };
+    op!(cx, Linear(x: cx.narrowed(x)?, w: w, bias: bias))
+}
+
+/// Weights are transposed at load, since `Linear` takes a bias and can be joined with its siblings.
+pub fn matmul(cx: &mut Importer, a: Value, b: Value) -> Result<Value> {
+    if cx.is_constant(a) && cx.is_constant(b) {
+        op!(cx, MatMul(a: a, b: b))
+    } else if cx.is_constant(b) && cx.rank(b) == 2 {
+        let w = op!(cx, Transpose(x: b))?;
+        linear(cx, a, w, None)
+    } else if cx.size(a, -1)? == 1 {
+        // This is how rotary angles are made of positions, and matrix units would gain nothing.
+        op!(cx, MatMul(a: a, b: b))
+    } else {
+        op!(cx, MatMul(a: cx.narrowed(a)?, b: cx.narrowed(b)?))
+    }
+}
+
+/// `x`, transposed if the attribute `flag` is set.
+pub fn transposed_if(cx: &mut Importer, x: Value, flag: &str) -> Result<Value> {
+    if cx.flag(flag)? && cx.rank(x) > 1 { op!(cx, Transpose(x: x)) } else { Ok(x) }
+}
+
+fn gemm(cx: &mut Importer) -> Result<Value> {
+    let ([a, b], c) = (cx.inputs()?, cx.optional(2));
+    let (a, b) = (transposed_if(cx, a, "transA")?, transposed_if(cx, b, "transB")?);
+    let (alpha, beta, [_, columns]) = (cx.float("alpha", 1.0)?, cx.float("beta", 1.0)?, cx.sizes(b)?);
+    let is_bias = |c: &Value| cx.len(*c) == columns && cx.shape(*c).last() == Some(&columns);
+    if alpha == 1.0 && beta == 1.0 && cx.is_constant(b) && c.iter().all(is_bias) {
+        let (w, bias) = (op!(cx, Transpose(x: b))?, c.map(|c| cx.flat(c)).transpose()?);
+        return linear(cx, a, w, bias);
+    }
+    let product = matmul(cx, a, b)?;
+    let (product, c) = (cx.scaled(product, alpha)?, c.filter(|_| beta != 0.0).map(|c| cx.scaled(c, beta)).transpose()?);
+    let sum = cx.biased(product, c)?;
+    cx.integer_type(a).map_or(Ok(sum), |dtype| cx.cast(sum, dtype))
+}
+
+fn grouped_matmul(cx: &mut Importer) -> Result<Value> {
+    let [x, w, indices] = cx.inputs()?;
+    let w = if cx.flag("transB")? { w } else { op!(cx, Transpose(x: w))? };
+    let x = cx.unsqueeze(x, 1)?;
+    let y = op!(cx, IndexedLinear(x: cx.narrowed(x)?, w: cx.narrowed(w)?, indices: indices))?;
+    let bias = cx.optional(3).map(|bias| op!(cx, Gather(x: bias, indices: indices))).transpose()?;
+    cx.biased(y, bias)
+}

@@ -1,0 +1,37 @@
+//! Random numbers, which differ from run to run.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::prelude::*;
+
+pub const OPS: Family = &[
+    (
+        "RandomNormal RandomNormalLike",
+        One(|cx| scaled(cx, "RandomNormal", cx.float("mean", 0.0)?, cx.float("scale", 1.0)?)),
+    ),
+    ("RandomUniform RandomUniformLike", One(uniform)),
+    ("Bernoulli", One(|cx| op!(cx, Lt(a: draw(cx, "RandomUniform")?, b: cx.input(0)?, dtype: dtype(cx)?)))),
+];
+
+fn dtype(cx: &Importer) -> Result<DType> {
+    Ok(cx.element("dtype")?.or(cx.optional(0).map(|like| cx.model_type(like))).unwrap_or(DType::F32))
+}
+
+fn draw(cx: &mut Importer, op: &str) -> Result<Value> {
+    let shape = match cx.optional(0) {
+        Some(like) => cx.shape(like),
+        None => counts(&needed(cx.ints("shape")?, "a shape")?)?,
+    };
+    // The name gives each node its own sequence.
+    let seed = xxh3_64_with_seed(cx.node.label.as_bytes(), cx.float("seed", 0.0)?.to_bits()) >> 32;
+    op!(cx, [op](shape: shape, seed: seed as usize))
+}
+
+fn scaled(cx: &mut Importer, op: &str, start: f64, scale: f64) -> Result<Value> {
+    op!(cx, Scale(x: draw(cx, op)?, by: scale, plus: start, dtype: dtype(cx)?))
+}
+
+fn uniform(cx: &mut Importer) -> Result<Value> {
+    let low = cx.float("low", 0.0)?;
+    scaled(cx, "RandomUniform", low, cx.float("high", 1.0)? - low)
+}

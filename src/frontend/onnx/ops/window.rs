@@ -1,0 +1,84 @@
+//! The attributes that convolutions and pools share.
+
+use super::prelude::*;
+
+/// Each has a number for each side of the image.
+pub struct Window {
+    pub kernel: Vec<usize>,
+    pub stride: Vec<usize>,
+    pub dilation: Vec<usize>,
+    /// All the starts, and then all the ends.
+    pub pad: Vec<usize>,
+}
+
+/// The sizes of `x` after its batch and its channels.
+pub fn sides(cx: &Importer, x: Value) -> Result<Vec<usize>> {
+    match cx.rank(x) {
+        3..=5 => Ok(cx.shape(x).split_off(2)),
+        _ => Err(unsupported!("an image has one, two or three sides, and this is {:?}", cx.shape(x))),
+    }
+}
+
+/// The attribute `name`, which has `count` numbers, each of at least `least`. That is also their default.
+pub fn for_each_side(cx: &Importer, name: &str, count: usize, least: usize) -> Result<Vec<usize>> {
+    match counts(&cx.ints(name)?.unwrap_or_default())? {
+        values if values.is_empty() => Ok(vec![least; count]),
+        values if values.len() == count && values.iter().all(|&value| value >= least) => Ok(values),
+        values => Err(invalid!("its {name} must be {count} numbers of at least {least}, and is {values:?}")),
+    }
+}
+
+impl Window {
+    /// With the padding that is listed.
+    pub fn listed(cx: &Importer, kernel: Vec<usize>) -> Result<Self> {
+        let rank = kernel.len();
+        if kernel.iter().any(|size| !(1..=i32::MAX as usize).contains(size)) {
+            return Err(invalid!("its kernel is {kernel:?}"));
+        }
+        let (stride, dilation) = (for_each_side(cx, "strides", rank, 1)?, for_each_side(cx, "dilations", rank, 1)?);
+        Ok(Self { kernel, stride, dilation, pad: for_each_side(cx, "pads", 2 * rank, 0)? })
+    }
+
+    /// With the padding that `auto_pad` gives for `x`.
+    pub fn over(cx: &Importer, x: Value, kernel: Vec<usize>) -> Result<Self> {
+        let mut window = Self::listed(cx, kernel)?;
+        if is_same(cx)? {
+            for (axis, size) in sides(cx, x)?.into_iter().enumerate().take(window.kernel.len()) {
+                let last_start = size.saturating_sub(1) / window.stride[axis] * window.stride[axis];
+                window.share_pad(cx, axis, (last_start + window.reach(axis)).saturating_sub(size))?;
+            }
+        }
+        Ok(window)
+    }
+
+    /// From the first tap to the last.
+    pub fn reach(&self, axis: usize) -> usize {
+        (self.kernel[axis] - 1) * self.dilation[axis] + 1
+    }
+
+    pub fn total_pad(&self, axis: usize) -> usize {
+        self.pad[axis] + self.pad[self.kernel.len() + axis]
+    }
+
+    /// Shares `total` between the two ends of `axis`.
+    pub fn share_pad(&mut self, cx: &Importer, axis: usize, total: usize) -> Result<()> {
+        let start = if cx.text("auto_pad", "")? == "SAME_UPPER" { total / 2 } else { total.div_ceil(2) };
+        (self.pad[axis], self.pad[self.kernel.len() + axis]) = (start, total - start);
+        Ok(())
+    }
+
+    /// The op of a `family`, such as `Conv`, for this many sides.
+    pub fn op(&self, family: &str) -> Result<String> {
+        match self.kernel.len() {
+            rank @ 1..=3 => Ok(format!("{family}{rank}d")),
+            rank => Err(unsupported!("an image has one, two or three sides, and this has {rank}")),
+        }
+    }
+}
+
+pub fn is_same(cx: &Importer) -> Result<bool> {
+    cx.choice(
+        "auto_pad",
+        &[("NOTSET", false), ("", false), ("VALID", false), ("SAME_UPPER", true), ("SAME_LOWER", true)],
+    )
+}

@@ -1,0 +1,196 @@
+//! The types of values, and the constants and views that many ops are composed of.
+
+use std::sync::Arc;
+
+use super::emit::{op, results};
+use super::known::FEW;
+use super::walk::{Importer, Value};
+use crate::error::{Result, invalid};
+use crate::io::onnx::{Element, StoredTensor};
+use crate::ops::{Source, TensorType};
+use crate::tensor::{DType, Data, broadcast_shapes};
+
+impl Importer<'_, '_> {
+    pub fn dtype(&self, x: Value) -> DType {
+        self.builder.ir()[x].dtype
+    }
+
+    pub fn shape(&self, x: Value) -> Vec<usize> {
+        self.builder.ir()[x].shape().to_vec()
+    }
+
+    pub fn rank(&self, x: Value) -> usize {
+        self.builder.ir()[x].shape().len()
+    }
+
+    pub fn len(&self, x: Value) -> usize {
+        self.builder.ir()[x].layout.len()
+    }
+
+    pub fn is_constant(&self, x: Value) -> bool {
+        self.builder.ir()[x].is_constant
+    }
+
+    /// The shape of `x`, which must have `N` axes.
+    pub fn sizes<const N: usize>(&self, x: Value) -> Result<[usize; N]> {
+        let node = &self.builder.ir()[x];
+        node.shape().try_into().map_err(|_| invalid!("{:?} must have {N} axes, and is {:?}", node.name, node.shape()))
+    }
+
+    /// The length of an axis of `x`, counted from the end if negative.
+    pub fn size(&self, x: Value, axis: i64) -> Result<usize> {
+        Ok(self.builder.ir()[x].shape()[super::node::axis_of(axis, self.rank(x))?])
+    }
+
+    /// The type that ONNX gives to arithmetic on `x`, where ours would be another.
+    pub fn integer_type(&self, x: Value) -> Option<DType> {
+        Some(self.dtype(x)).filter(|dtype| dtype.is_integer())
+    }
+
+    /// Has the weights behind the constant `x` stay on the device, for the plans of other shapes to load from.
+    pub fn keep(&mut self, x: Value) {
+        let base = self.builder.ir()[x].base;
+        if self.is_constant(x) && self.len(base) > FEW {
+            self.builder.keep(base);
+        }
+    }
+
+    /// An initializer, or the tensor of an attribute.
+    pub fn stored(&mut self, stored: &Arc<StoredTensor>) -> Result<Value> {
+        let key = format!("stored {}", stored.name);
+        if let Some(&value) = self.shared.constants.get(&key) {
+            return Ok(value);
+        }
+        let tensor = stored.tensor()?;
+        let (name, form) = (
+            format!("{}{}", self.site.path, stored.name),
+            TensorType { dtype: tensor.dtype(), shape: stored.shape.clone() },
+        );
+        let value = self.builder.source(&name, self.site.origin, Source::Constant(Data::Stored(tensor)), &form)?;
+        self.shared.constants.insert(key, value);
+        Ok(value)
+    }
+
+    /// The type in the file of `x`, if it is stored there. It tells 4-bit codes from bytes.
+    pub fn stored_element(&self, x: Value) -> Option<Element> {
+        let node = &self.builder.ir()[x];
+        let name = node.name.strip_prefix(self.site.path).filter(|_| node.kind == "weight")?;
+        Some(self.model.tensors.get(name)?.element)
+    }
+
+    pub fn constant(&mut self, dtype: DType, shape: &[usize], data: Data) -> Result<Value> {
+        let key = format!("{dtype} {shape:?} {data:?}");
+        if let Some(&value) = self.shared.constants.get(&key) {
+            return Ok(value);
+        }
+        self.count(key.len() / 64)?;
+        let (name, form) = (self.next_name(), TensorType { dtype, shape: shape.to_vec() });
+        let value = self.builder.source(&name, self.site.origin, Source::Constant(data), &form)?;
+        self.shared.constants.insert(key, value);
+        Ok(value)
+    }
+
+    pub fn list(&mut self, values: &[usize]) -> Result<Value> {
+        self.constant(DType::I32, &[values.len()], Data::Values(values.iter().map(|&value| value as f64).collect()))
+    }
+
+    /// A view of one element, so it takes no memory.
+    pub fn filled(&mut self, dtype: DType, shape: &[usize], value: f64) -> Result<Value> {
+        let element = self.constant(dtype, &[], Data::Fill(value))?;
+        self.expand(element, shape)
+    }
+
+    /// 0, 1 and so on, `count` of them, with `trailing` more axes of length 1.
+    pub fn iota(&mut self, count: usize, trailing: usize) -> Result<Value> {
+        self.constant(DType::I32, &[vec![count], vec![1; trailing]].concat(), Data::Range { start: 0.0, step: 1.0 })
+    }
+
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        if self.dtype(x) == dtype { Ok(x) } else { op!(self, Cpy(x: x, dtype: dtype)) }
+    }
+
+    pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
+        if self.builder.ir()[x].shape() == shape { Ok(x) } else { op!(self, Reshape(x: x, shape: shape)) }
+    }
+
+    pub fn flat(&mut self, x: Value) -> Result<Value> {
+        self.reshape(x, &[self.len(x)])
+    }
+
+    /// `x` with a new axis of length 1 before `axis`, which may be its rank.
+    pub fn unsqueeze(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let mut shape = self.shape(x);
+        shape.insert(super::node::axis_of(axis as i64, shape.len() + 1)?, 1);
+        self.reshape(x, &shape)
+    }
+
+    pub fn permute(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
+        if axes.iter().copied().eq(0..self.rank(x)) { Ok(x) } else { op!(self, Permute(x: x, axes: axes)) }
+    }
+
+    /// `x` with its axis `from` moved to the position `to`.
+    pub fn move_axis(&mut self, x: Value, from: usize, to: usize) -> Result<Value> {
+        let mut axes = Vec::from_iter((0..self.rank(x)).filter(|&axis| axis != from));
+        axes.insert(to.min(axes.len()), from);
+        self.permute(x, &axes)
+    }
+
+    /// `x` broadcast with `shape`, either of which may have the larger sizes.
+    pub fn expand(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
+        let own = self.shape(x);
+        let shape = broadcast_shapes(&own, shape)?;
+        if shape == own { Ok(x) } else { op!(self, Expand(x: x, shape: shape)) }
+    }
+
+    pub fn slice(&mut self, x: Value, axis: usize, start: usize, end: usize) -> Result<Value> {
+        if start == 0 && end >= self.size(x, axis as i64)? {
+            Ok(x)
+        } else {
+            op!(self, Slice(x: x, axis: axis, start: start, end: end))
+        }
+    }
+
+    /// Element `index` along `axis`, without that axis.
+    pub fn select(&mut self, x: Value, axis: usize, index: usize) -> Result<Value> {
+        let (one, mut shape) = (self.slice(x, axis, index, index + 1)?, self.shape(x));
+        shape.remove(axis);
+        self.reshape(one, &shape)
+    }
+
+    pub fn concat(&mut self, mut parts: Vec<Value>, axis: usize) -> Result<Value> {
+        if parts.iter().any(|&part| self.len(part) > 0) {
+            parts.retain(|&part| self.len(part) > 0);
+        }
+        if let [only] = parts[..] { Ok(only) } else { op!(self, Concat(xs: parts, axis: axis)) }
+    }
+
+    /// `parts` along a new axis.
+    pub fn stack(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        let parts = parts.iter().map(|&part| self.unsqueeze(part, axis)).collect::<Result<_>>()?;
+        self.concat(parts, axis)
+    }
+
+    /// `x` with `value` added at the two ends of `axis`.
+    pub fn pad(&mut self, x: Value, axis: usize, ends: [usize; 2], value: f64) -> Result<Value> {
+        let [before, after] =
+            ends.map(|count| Vec::from_iter((0..self.rank(x)).map(|own| if own == axis { count } else { 0 })));
+        if ends == [0, 0] { Ok(x) } else { op!(self, Pad(x: x, before: before, after: after, value: value)) }
+    }
+
+    /// Each element along `axis`, `times` in a row.
+    pub fn repeat_each(&mut self, x: Value, axis: usize, times: usize) -> Result<Value> {
+        let (spaced, mut shape) = (self.unsqueeze(x, axis + 1)?, self.shape(x));
+        let repeated = self.expand(spaced, &[vec![times], vec![1; shape.len() - axis - 1]].concat())?;
+        shape[axis] *= times;
+        self.reshape(repeated, &shape)
+    }
+
+    /// `x` plus `bias`, if there is one.
+    pub fn biased(&mut self, x: Value, bias: Option<Value>) -> Result<Value> {
+        bias.map_or(Ok(x), |bias| op!(self, Add(a: x, b: bias, dtype: self.dtype(x))))
+    }
+
+    pub fn scaled(&mut self, x: Value, factor: f64) -> Result<Value> {
+        if factor == 1.0 { Ok(x) } else { op!(self, Mul(a: x, b: factor)) }
+    }
+}

@@ -1,0 +1,181 @@
+//! The calls that another front end has made of the builder, as a graph file.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::syntax::{Kind, Name, Value};
+use super::write::write;
+use crate::error::Span;
+use crate::ir::{Call, Ir, Node, NodeId};
+use crate::ops::{Attribute, FieldKind, Source, Work};
+use crate::tensor::Data;
+
+const WEIGHTS: &str = "model";
+
+fn value(kind: Kind) -> Value {
+    Value { kind, span: Span::default() }
+}
+
+fn named<'a>(entries: impl IntoIterator<Item = (&'a str, Kind)>) -> Vec<(Name, Value)> {
+    entries
+        .into_iter()
+        .map(|(text, kind)| (Name { text: text.to_owned(), span: Span::default() }, value(kind)))
+        .collect()
+}
+
+fn tagged(tag: &str, arguments: Option<Kind>) -> Kind {
+    Kind::Tagged(Box::new((Name { text: tag.to_owned(), span: Span::default() }, arguments.map(value))))
+}
+
+fn list(items: impl IntoIterator<Item = Kind>) -> Kind {
+    Kind::List(items.into_iter().map(value).collect())
+}
+
+struct Exporter<'a> {
+    ir: &'a Ir,
+    calls: &'a HashMap<NodeId, Call>,
+    names: HashMap<NodeId, String>,
+    taken: HashSet<String>,
+}
+
+/// The text of the graph that `ir` is. Its stored constants are the tensors of the same names in the file at `weights`.
+pub fn export(ir: &Ir, calls: &HashMap<NodeId, Call>, weights: &str) -> String {
+    let mut exporter = Exporter { ir, calls, names: HashMap::new(), taken: HashSet::new() };
+    let is_input = |id: &NodeId| matches!(ir[*id].work, Work::Source(Source::Input(_)));
+    let input_ids = Vec::from_iter(ir.dag.node_indices().filter(is_input));
+    for &id in &input_ids {
+        let name = exporter.free_name(&ir[id].name, &[':']);
+        exporter.names.insert(id, name);
+    }
+    // An output that cannot give its name to its node is a copy of that.
+    let (mut outputs, mut copies) = (Vec::new(), Vec::new());
+    for (wanted, id) in &ir.outputs {
+        if exporter.names.get(id) == Some(wanted) && !outputs.contains(wanted) {
+            outputs.push(wanted.clone());
+            continue;
+        }
+        let name = exporter.free_name(wanted, &[':', '.']);
+        if calls.contains_key(id) && !exporter.names.contains_key(id) {
+            exporter.names.insert(*id, name.clone());
+        } else {
+            copies.push((name.clone(), *id));
+        }
+        outputs.push(name);
+    }
+
+    let (mut consts, mut nodes) = (Vec::new(), Vec::new());
+    for id in exporter.needed() {
+        match (&ir[id].work, calls.get(&id)) {
+            (_, Some(call)) => nodes.push((exporter.name(id), exporter.node(call))),
+            (Work::Source(Source::Constant(data)), _) if !matches!(data, Data::Stored(_)) => {
+                consts.push((exporter.name(id), declaration(&ir[id], Some(data))));
+            }
+            _ => {}
+        }
+    }
+    for (name, id) in copies {
+        nodes.push((name, tagged("Cpy", Some(Kind::Record(named([("x", exporter.operand(id))]))))));
+    }
+    let inputs = Vec::from_iter(input_ids.iter().map(|&id| (exporter.name(id), declaration(&ir[id], None))));
+    let map =
+        |entries: &[(String, Kind)]| Kind::Map(named(entries.iter().map(|(name, kind)| (name.as_str(), kind.clone()))));
+    let graph = Kind::Record(named([
+        ("version", Kind::Number(1.0)),
+        ("weights", Kind::Map(named([(WEIGHTS, Kind::Text(weights.to_owned()))]))),
+        ("inputs", map(&inputs)),
+        ("consts", map(&consts)),
+        ("nodes", map(&nodes)),
+        ("outputs", list(outputs.into_iter().map(Kind::Text))),
+    ]));
+    write(&mut value(tagged("Graph", Some(graph))), 2) + "\n"
+}
+
+fn declaration(node: &Node, data: Option<&Data>) -> Kind {
+    let shape = list(node.shape().iter().map(|&size| Kind::Number(size as f64)));
+    let data = data.map(|data| match *data {
+        Data::Fill(number) => tagged("Fill", Some(list([Kind::Number(number)]))),
+        Data::Values(ref numbers) => tagged("Values", Some(list([list(numbers.iter().copied().map(Kind::Number))]))),
+        Data::Range { start, step } => {
+            tagged("Range", Some(Kind::Record(named([("start", Kind::Number(start)), ("step", Kind::Number(step))]))))
+        }
+        _ => unreachable!("no other front end makes {data:?}"),
+    });
+    let fields = [("dtype", tagged(node.dtype.name(), None)), ("shape", shape)];
+    Kind::Record(named(fields.into_iter().chain(data.map(|data| ("data", data)))))
+}
+
+impl Exporter<'_> {
+    /// `wanted` with `_` for what is `forbidden`, and with a number if that is taken.
+    fn free_name(&mut self, wanted: &str, forbidden: &[char]) -> String {
+        let plain = if wanted.is_empty() { "_".to_owned() } else { wanted.replace(forbidden, "_") };
+        let mut name = plain[..plain.floor_char_boundary(crate::limits::NAME_BYTES / 2)].to_owned();
+        while !self.taken.insert(name.clone()) {
+            name = format!("{name}_{}", self.taken.len());
+        }
+        name
+    }
+
+    fn name(&mut self, id: NodeId) -> String {
+        if !self.names.contains_key(&id) {
+            let name = self.free_name(&self.ir[id].name, &[':', '.']);
+            self.names.insert(id, name);
+        }
+        self.names[&id].clone()
+    }
+
+    /// The operands of `call` that a file lists. It keeps its own count of runs.
+    fn listed(call: &Call) -> impl Iterator<Item = (&'static str, NodeId)> {
+        let is_listed = |role: &str| call.definition.field(role).is_some_and(|field| field.kind != FieldKind::RunCount);
+        call.operands.iter().filter(move |operand| is_listed(operand.0)).map(|operand| (operand.0, operand.1))
+    }
+
+    fn needed(&self) -> BTreeSet<NodeId> {
+        let (mut needed, mut open) = (BTreeSet::new(), Vec::from_iter(self.ir.outputs.iter().map(|output| output.1)));
+        while let Some(id) = open.pop() {
+            match self.calls.get(&id) {
+                _ if !needed.insert(id) => {}
+                Some(call) => open.extend(Self::listed(call).map(|operand| operand.1)),
+                None => open.extend(self.ir[id].inputs.iter().map(|input| input.1)),
+            }
+        }
+        needed
+    }
+
+    fn operand(&mut self, id: NodeId) -> Kind {
+        let node = &self.ir[id];
+        match node.work {
+            Work::Source(Source::Number(number)) => Kind::Number(number),
+            Work::Source(Source::Constant(Data::Stored(_))) => Kind::Text(format!("{WEIGHTS}:{}", node.name)),
+            Work::Result(number) => Kind::Text(format!(
+                "{}.{}",
+                self.name(node.first()),
+                self.calls[&node.first()].definition.results[number]
+            )),
+            _ => Kind::Text(self.name(id)),
+        }
+    }
+
+    fn node(&mut self, call: &Call) -> Kind {
+        let (mut fields, mut parts) = (Vec::new(), Vec::new());
+        for (role, id) in Self::listed(call) {
+            match call.definition.field(role).map(|field| field.kind) {
+                Some(FieldKind::Tensors) => parts.push(self.operand(id)),
+                _ => fields.push((role, self.operand(id))),
+            }
+        }
+        let list_field = call.definition.fields.iter().find(|field| field.kind == FieldKind::Tensors);
+        fields.extend(list_field.map(|field| (field.name, list(parts))));
+        fields.extend(call.attributes.iter().map(|(name, attribute, _)| {
+            let kind = match attribute {
+                Attribute::Bool(truth) => Kind::Bool(*truth),
+                Attribute::Word(word) => tagged(word, None),
+                Attribute::Number(number) => Kind::Number(*number),
+                Attribute::List(numbers) => list(numbers.iter().copied().map(Kind::Number)),
+            };
+            (*name, kind)
+        }));
+        // In a file, rows of a weight are `Float` unless they say otherwise.
+        let rows_type = (call.definition.name == "Gather").then(|| self.ir[call.operands[0].1].dtype);
+        fields.extend(call.dtype.or(rows_type).map(|dtype| ("dtype", tagged(dtype.name(), None))));
+        tagged(call.definition.name, Some(Kind::Record(named(fields))))
+    }
+}

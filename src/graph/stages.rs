@@ -1,0 +1,100 @@
+//! From a graph to the IR of each of its stages, and to what the host can do with those.
+
+use indexmap::IndexMap;
+
+use super::{File, Graph};
+use crate::error::{Result, invalid, unsupported};
+use crate::frontend::onnx::Choices;
+use crate::frontend::ron::{self, Expr, ParamDecl};
+use crate::ir::{Awaited, Builder, Ir};
+use crate::reference::Reference;
+use crate::tensor::{Given, Tensor, Tensors, given_as};
+
+pub fn given(inputs: &Tensors) -> IndexMap<&str, Given<'_>> {
+    inputs.iter().map(|(name, tensor)| (name, (tensor.dtype(), tensor.shape()))).collect()
+}
+
+impl Graph {
+    /// The stage that follows the `answers`, for inputs of the `given` types. Most graphs have only one.
+    pub(crate) fn inline(&self, given: &IndexMap<&str, Given>, answers: &[Tensor]) -> Result<Ir> {
+        let mut builder = Builder::new(self.settings.float, answers);
+        let outcome = self.build(&mut builder, given);
+        builder.finish(outcome)
+    }
+
+    fn build(&self, builder: &mut Builder, given: &IndexMap<&str, Given>) -> Result<()> {
+        match &self.file {
+            File::Ron(document) => {
+                ron::inline(builder, document, &self.settings, given).map_err(|error| error.in_source(&document.source))
+            }
+            File::Onnx(model) => {
+                model.build(builder, Choices { sizes: &self.sizes, extra_outputs: &self.settings.extra_outputs }, given)
+            }
+        }
+    }
+
+    /// The next stage that has work to do. Values that are simply among `inputs` are added to the `answers`.
+    pub(crate) fn next_stage(&self, inputs: &Tensors, answers: &mut Vec<Tensor>) -> Result<Ir> {
+        loop {
+            let ir = self.inline(&given(inputs), answers)?;
+            let awaited = ir.awaited.as_ref().filter(|awaited| awaited.is_input);
+            let Some(tensor) = awaited.and_then(|awaited| inputs.get(&awaited.name)) else { return Ok(ir) };
+            let node = &ir[ir.outputs[0].1];
+            answers.push(given_as(tensor, node.dtype, node.shape())?);
+        }
+    }
+
+    pub(super) fn evaluate(&self, inputs: &Tensors, state: &Tensors) -> Result<Reference> {
+        let (mut answers, mut values) = (Vec::new(), inputs.clone());
+        loop {
+            let ir = self.next_stage(inputs, &mut answers)?.pruned();
+            let reference = Reference::evaluate(&ir, &values, state)?;
+            let Some(awaited) = &ir.awaited else { return Ok(reference) };
+            answers.push(reference.outputs()[&awaited.name].clone());
+            reference.outputs().iter().skip(1).for_each(|(name, tensor)| drop(values.insert(name, tensor.clone())));
+        }
+    }
+
+    /// The graph with 1 for each dimension that only an input could give a value.
+    pub(crate) fn smallest(&self) -> Result<Ir> {
+        let mut graph = self.clone();
+        match &self.file {
+            File::Ron(document) => {
+                for (name, span) in
+                    document.named_dimensions().filter(|(name, _)| !document.body.params.contains_key(*name))
+                {
+                    graph.settings.params.entry(name.to_owned()).or_insert(ParamDecl::Expr(Expr::number(1.0, span)));
+                }
+            }
+            // A model has no state to find, and may not take inputs so small.
+            File::Onnx(_) => return Ok(Ir::default()),
+        }
+        graph.inline(&IndexMap::new(), &[])
+    }
+
+    /// An ONNX model as a graph file, for the shapes of `inputs` and the dimensions that are set.
+    ///
+    /// Its weights stay in the model, and `model_path` is the path by which the file will find that.
+    pub fn to_ron(&self, inputs: &Tensors, model_path: &str) -> Result<String> {
+        if let File::Ron(document) = &self.file {
+            return Err(invalid!("{} is a graph file already", document.source.name));
+        }
+        let mut answers = Vec::new();
+        let stage = self.next_stage(inputs, &mut answers)?;
+        if let Some(Awaited { name, reason, is_input }) = stage.awaited {
+            let help = if is_input {
+                "give that input, whose value is then fixed"
+            } else {
+                "call the model from a graph file, as a block"
+            };
+            return Err(
+                unsupported!("{name:?} decides {reason}, and a graph file's shapes cannot depend on data").help(help)
+            );
+        }
+        let mut builder = Builder::new(self.settings.float, &answers);
+        builder.calls = Some(Default::default());
+        self.build(&mut builder, &given(inputs))?;
+        let calls = builder.calls.take().unwrap_or_default();
+        Ok(ron::export(builder.ir(), &calls, model_path))
+    }
+}
