@@ -31,6 +31,7 @@ float kept[KEPT_CHUNKS][WIDTH];
 #define EACH_VALUE(statement) EACH_CHUNK(EACH(i, WIDTH) { float x = values[i]; statement; })
 
 // The largest value and the sum of weights, or else the mean and the sum of squares about it.
+// For a logarithm the sum leaves out the 1 of the largest value, beside which small weights would be lost.
 struct Statistics {
     float centre, total;
 };
@@ -41,7 +42,13 @@ Statistics measure() {
     centre = -INFINITY;
     EACH_VALUE(centre = max(centre, x))
     centre = lanes_larger(centre);
+#if defined(LOGARITHM)
+    float ties = 0.0;
+    EACH_VALUE(float is_top = float(x == centre); ties += is_top; total += to_f32(softmax_weight(x, centre) - is_top))
+    return Statistics(centre, to_f32(lanes_add(ties) - 1.0) + lanes_add(total));
+#else
     EACH_VALUE(total += softmax_weight(x, centre))
+#endif
 #else
 #if defined(CENTRED)
     // The mean comes first, since the mean of squares less the squared mean cancels badly.
@@ -58,7 +65,11 @@ Statistics join_parts() {
     uint part = min(lane(), PARTS.value - 1);
     float own[2];
     load_statistics(uvec3(row, part, 0), own);
-#if defined(SOFTMAX)
+#if defined(LOGARITHM)
+    float centre = lanes_larger(own[0]), weight = softmax_weight(own[0], centre), is_top = float(own[0] == centre);
+    float total = own[1] * weight + to_f32(weight - is_top), ties = lanes_add(lane() == part ? is_top : 0.0);
+    if (lane() == 0) total += to_f32(ties - 1.0);
+#elif defined(SOFTMAX)
     float centre = lanes_larger(own[0]), total = own[1] * softmax_weight(own[0], centre);
 #else
     float count = float(min(PART_LENGTH, LENGTH - part * PART_LENGTH));
@@ -95,7 +106,7 @@ void main() {
     Statistics whole = measure();
 #endif
 #if defined(LOGARITHM)
-    float shift = logarithm(whole.total);
+    float shift = log_one_plus(whole.total);
 #define NORMALISED(x) to_f32(x - whole.centre) - shift
 #elif defined(SOFTMAX)
     float scale = softmax_scale(whole.total);

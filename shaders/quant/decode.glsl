@@ -108,7 +108,7 @@ Chunk q4_1(uint64_t block, uint i) { return Chunk(words_at(block + (4 + i % 16))
 Codes q4_1(Chunk h, uint i) { return raised(nibbles(h.a.xy, i), f16(h.b.x), unpack_f16(h.b.x).y); }
 
 Chunk q4_f32(uint64_t block, uint i) { return Chunk(uvec4(uvec2_at(block + (8 + i % 16)), uvec2_at(block)), uvec4(0), uvec4(0)); }
-Codes q4_f32(Chunk h, uint i) { return raised(nibbles(h.a.xy, i), uintBitsToFloat(h.a.z), uintBitsToFloat(h.a.w)); }
+Codes q4_f32(Chunk h, uint i) { return raised(nibbles(h.a.xy, i), uintBitsToFloat(h.a.z & ~15u), uintBitsToFloat(h.a.w)); }
 
 Chunk q5_0(uint64_t block, uint i) { return window(block + 4, 0, uvec2(half_at(block), half_at(block + (2 + (i & 16) / 8)))); }
 Codes q5_0(Chunk h, uint i) { return centred(nibbles(window(h, i), i) | fifth_bits(h.c.y >> (i & 8)), 16.0, f16(h.c.x)); }

@@ -87,13 +87,12 @@ fn resize(args: &Args) -> Result<Typed> {
     let (filter, coordinates) = filter_and_coordinates(args, crop.is_some())?;
     let mapping = |axis: usize| {
         let (old, new) = (old[axis] as f64, new[axis] as f64);
-        // PyTorch aligns the corners of the pixels that there are, and ONNX those that the scale would give.
         let scale = scales.as_ref().filter(|_| !aligns_corners).map_or(new / old, |scales| scales[axis]);
         let edges = crop.as_ref().map(|crop| [crop[axis], crop[rank + axis]].map(|edge| edge * (old - 1.0)));
         let (origin, step) = match (edges, coordinates) {
             (Some([start, end]), _) if new > 1.0 => (start, (end - start) / (old * scale - 1.0).max(1.0)),
             (Some([start, end]), _) => ((start + end) / 2.0, 0.0),
-            (None, Coordinates::AlignCorners) => (0.0, (old - 1.0) / (old * scale - 1.0).max(1.0)),
+            (None, Coordinates::AlignCorners) => (0.0, (old - 1.0) / (new - 1.0).max(1.0)),
             (None, Coordinates::Asymmetric) => (0.0, 1.0 / scale),
             (None, Coordinates::PytorchHalfPixel) if new <= 1.0 => (0.0, 0.0),
             (None, Coordinates::HalfPixelSymmetric) => ((old - new / scale) / 2.0 + 0.5 / scale - 0.5, 1.0 / scale),

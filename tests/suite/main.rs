@@ -26,6 +26,7 @@ mod info;
 mod limits;
 mod messages;
 mod models;
+mod onnx;
 mod params;
 #[cfg(feature = "cli")]
 mod pictures;

@@ -134,7 +134,7 @@ impl WeightsSource<'_> {
 impl OpenWeights<'_> {
     pub fn has(&self, name: &str) -> bool {
         match self {
-            Self::File(opened) => opened.file.entries.contains_key(name),
+            Self::File(opened) => opened.file.shape(name).is_some(),
             Self::Memory { tensors, .. } => tensors.get(name).is_some(),
         }
     }

@@ -36,7 +36,8 @@ fn element(dtype: DType, block: &[u8], i: usize) -> f32 {
         DType::Q4_1 => half(0) * field(4, 16, 4, i) as f32 + half(2),
         DType::Q4_F32 => {
             let [scale, minimum] = bytemuck::pod_read_unaligned::<[f32; 2]>(&block[..8]);
-            scale.mul_add(field(8, 16, 4, i) as f32, minimum)
+            // Without its last four bits the product is exact, so it does not matter whether a device fuses the sum.
+            f32::from_bits(scale.to_bits() & !15) * field(8, 16, 4, i) as f32 + minimum
         }
         DType::Q5_0 => half(0) * ((field(6, 16, 4, i) | field(2, 1, 1, i) << 4) - 16) as f32,
         DType::Q5_1 => half(0) * (field(8, 16, 4, i) | field(4, 1, 1, i) << 4) as f32 + half(2),

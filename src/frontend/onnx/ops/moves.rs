@@ -47,7 +47,10 @@ fn pad_or_crop(
     for (&axis, &[start, end]) in axes.iter().zip(ends) {
         let size = cx.shape(x)[axis] as i64;
         x = cx.slice(x, axis, (-start).max(0) as usize, (size + end.min(0)).max(0) as usize)?;
-        (before[axis], after[axis]) = (start.max(0), end.max(0));
+        // What one end takes beyond the whole axis comes off the other's padding.
+        let added = (size + start + end - cx.shape(x)[axis] as i64).max(0);
+        before[axis] = start.clamp(0, added);
+        after[axis] = added - before[axis];
     }
     if before.iter().chain(&after).all(|&count| count == 0) {
         return Ok(x);

@@ -6,7 +6,7 @@ use super::window::{Window, for_each_side, sides};
 
 pub const OPS: Family = &[
     ("MaxPool", Many(max_pool)),
-    ("AveragePool", One(|cx| Ok(pool(cx, "AvgPool", Some(!cx.flag("count_include_pad")?))?[0]))),
+    ("AveragePool", One(average_pool)),
     ("LpPool", One(lp_pool)),
     ("GlobalAveragePool", One(|cx| global(cx, "Mean"))),
     ("GlobalMaxPool", One(|cx| global(cx, "Amax"))),
@@ -24,6 +24,15 @@ fn pool(cx: &mut Importer, family: &str, exclude_pad: Option<bool>) -> Result<Ve
     let (window, ceil_mode) = (window(cx, x)?, cx.flag("ceil_mode")?);
     let (op, Window { kernel, stride, pad, dilation }) = (window.op(family)?, window);
     results!(cx, [&op](x: x, kernel: kernel, stride: stride, pad: pad, dilation: dilation, ceil_mode: ceil_mode, exclude_pad: exclude_pad))
+}
+
+fn average_pool(cx: &mut Importer) -> Result<Value> {
+    let (counts_pad, dilation) = (cx.flag("count_include_pad")?, window(cx, cx.input(0)?)?.dilation);
+    if counts_pad && cx.flag("ceil_mode")? && dilation.iter().any(|&step| step > 1) {
+        let error = unsupported!("dilations with both ceil_mode and count_include_pad are not supported");
+        return Err(error.note("ONNX and ONNX Runtime differ on the divisor of a window that overhangs"));
+    }
+    Ok(pool(cx, "AvgPool", Some(!counts_pad))?[0])
 }
 
 fn max_pool(cx: &mut Importer) -> Result<Vec<Value>> {

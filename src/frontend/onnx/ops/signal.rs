@@ -8,7 +8,7 @@ pub const OPS: Family = &[
     ("DFT", One(dft)),
     ("STFT", One(stft)),
     ("HannWindow", One(|cx| window(cx, &[0.5, -0.5]))),
-    ("HammingWindow", One(|cx| window(cx, &[cx.float("alpha", 25.0 / 46.0)?, -cx.float("beta", 21.0 / 46.0)?]))),
+    ("HammingWindow", One(hamming_window)),
     ("BlackmanWindow", One(|cx| window(cx, &[0.42, -0.5, 0.08]))),
 ];
 
@@ -84,6 +84,11 @@ fn stft(cx: &mut Importer) -> Result<Value> {
     let bins = if cx.int("onesided", 1)? != 0 { length / 2 + 1 } else { length };
     let y = transform(cx, frames, length, bins, -1.0)?;
     cx.cast(y, cx.model_type(input))
+}
+
+fn hamming_window(cx: &mut Importer) -> Result<Value> {
+    let usual = if cx.node.opset < 29 { 25.0 / 46.0 } else { 0.54 };
+    window(cx, &[cx.float("alpha", usual)?, -cx.float("beta", 1.0 - usual)?])
 }
 
 /// The sum of cosines of 0, 1, … turns, with these `weights`.

@@ -1,0 +1,130 @@
+//! A model wherever a graph file can be.
+
+use graphrun::{DType, ErrorKind, Graph, Remedy, Target, Tensors};
+
+use super::writer::*;
+use crate::support::{fails, floats, folder_of, results};
+
+const Y: [f32; 6] = [0.0, 2.5, 0.0, 0.0, 6.5, 0.0];
+
+fn inputs() -> Tensors {
+    Tensors::new().with("x", floats(&[2, 2], &[1.0, 2.0, 3.0, 4.0]))
+}
+
+#[test]
+fn a_model_runs_with_its_dimensions_bound_by_its_inputs_and_any_value_as_an_output() {
+    let mut graph = load(&perceptron()).unwrap();
+    for (label, outputs) in results(graph.add_output("/fc.sum"), &inputs()) {
+        assert_eq!((outputs["y"].to_f32(), outputs["best"].to_i32()), (Y.to_vec(), vec![4]), "{label}");
+        assert_eq!(outputs["/fc.sum"].to_f32()[..3], [-0.5, 2.5, -15.0], "{label}");
+    }
+    fails(graph.add_output("produtc").plan_for(&Target::portable(), &inputs()), ErrorKind::Invalid, &["product"]);
+}
+
+#[test]
+fn a_model_plans_with_no_driver_and_leaves_no_step_for_its_shapes() {
+    let mut graph = load(&perceptron()).unwrap();
+    let open = fails(graph.plan(&Target::portable()), ErrorKind::Invalid, &["batch"]);
+    assert_eq!(open.remedy(), Some(&Remedy::SetParam("batch".into())));
+    assert_eq!(graph.info().inputs()[0].shape()[0].name(), Some("batch"));
+    insta::assert_snapshot!(graph.set("batch", 4).unwrap().plan(&Target::portable()).unwrap());
+    fails(graph.plan_for(&Target::portable(), &inputs()), ErrorKind::Invalid, &["[4, 2]", "[2, 2]"]);
+    fails(graph.set("batch", -1), ErrorKind::Invalid, &["whole number"]);
+}
+
+#[test]
+fn in_16_bits_the_ports_keep_their_types_and_a_mask_stays_finite() {
+    let masked = model(&[
+        input("x", F32, "1 2"),
+        weight("w", &[2, 2], &[1.0, 0.0, 0.0, 1.0]),
+        weight("lowest", &[], &[f32::MIN]),
+        node("h = MatMul x w", &[]),
+        node("y = Mul h lowest", &[]),
+        output("y", F32),
+        output("h", F32),
+    ]);
+    let mut graph = load(&masked).unwrap();
+    let inputs = Tensors::new().with("x", floats(&[1, 2], &[0.0, 1.0]));
+    for (label, outputs) in results(graph.set_float(DType::F16).unwrap(), &inputs) {
+        assert_eq!((outputs["y"].to_f32(), outputs["h"].dtype()), (vec![0.0, f32::MIN], DType::F32), "{label}");
+    }
+    assert!(graph.plan(&Target::portable()).unwrap().to_string().contains("F16 [2, 2]"));
+}
+
+#[test]
+fn all_that_is_unsupported_is_listed_at_once() {
+    let unknown = [node("a = Det x", &[]), node("b = Relu a", &[]), node("y = StringSplit b", &[])];
+    let graph = load(&model(&[input("x", F32, "2 2"), unknown.concat(), output("y", F32)])).unwrap();
+    let error =
+        fails(graph.plan(&Target::portable()), ErrorKind::Unsupported, &[r#""a" (Det, opset 18)"#, "StringSplit"]);
+    assert_eq!(error.causes().len(), 2);
+
+    let training = |name: &str| node(&format!("{name} = BatchNormalization x x x x x"), &[ints("training_mode", &[1])]);
+    let parts = [input("x", F32, "2"), training("a"), training("b"), node("y = Add a b", &[]), output("y", F32)];
+    let error =
+        fails(load(&model(&parts)).unwrap().plan(&Target::portable()), ErrorKind::Unsupported, &["training_mode"]);
+    assert_eq!(error.causes().len(), 2);
+}
+
+#[test]
+fn a_graph_file_calls_a_model_as_a_block() {
+    let caller = r#"(version: 1, inputs: { "x": (dtype: F16, shape: [2, 2]) }, blocks: { "net": File("net.onnx") },
+        nodes: { "run": Call(block: "net", inputs: { "x": "x" }), "next": Add(a: "run.best", b: 1) }, outputs: ["run", "next"])"#;
+    let folder = folder_of(&[("net.onnx", perceptron()), ("caller.ron", caller.into())]);
+    let mut graph = Graph::load(folder.path().join("caller.ron")).unwrap();
+    for (label, outputs) in results(graph.add_output("run.product"), &inputs()) {
+        assert_eq!((outputs["run"].to_f32(), outputs["next"].to_i32()), (Y.to_vec(), vec![5]), "{label}");
+        assert_eq!(outputs["run.product"].shape(), [2, 3]);
+    }
+}
+
+#[test]
+fn a_model_as_a_graph_file_gives_the_same_and_holds_no_weights() {
+    let text = load(&perceptron()).unwrap().to_ron(&inputs(), "net.onnx").unwrap();
+    insta::assert_snapshot!(text);
+    let folder = folder_of(&[("net.onnx", perceptron()), ("net.ron", text.into())]);
+    for (label, outputs) in results(&Graph::load(folder.path().join("net.ron")).unwrap(), &inputs()) {
+        assert_eq!((outputs["y"].to_f32(), outputs["best"].to_i32()), (Y.to_vec(), vec![4]), "{label}");
+    }
+    let inputs = Tensors::new().with("x", floats(&[9], &[1.0; 9]));
+    fails(load(&positives()).unwrap().to_ron(&inputs, ""), ErrorKind::Unsupported, &["depend on data", "as a block"]);
+}
+
+#[test]
+#[cfg(feature = "vulkan")]
+fn an_int64_output_is_saved_as_int64() {
+    let outputs = crate::support::session(&load(&perceptron()).unwrap(), &Target::portable()).run(&inputs()).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    for path in ["out.safetensors", "out.npz"].map(|name| folder.path().join(name)) {
+        outputs.save(&path).unwrap();
+        let file = graphrun::TensorFile::open(path).unwrap();
+        assert_eq!((file.stored_dtype("best"), file.tensor("best").unwrap().to_i32()), (Some("I64"), vec![4]));
+    }
+}
+
+#[test]
+#[cfg(feature = "vulkan")]
+fn a_new_shape_uploads_no_weight_again() {
+    use std::sync::{Arc, Mutex};
+    let rows = model(&[
+        input("x", F32, "n 1"),
+        weight("table", &[4096], &[0.5; 4096]),
+        integers("zero", &[1], &[0]),
+        node("n = Shape x", &[ints("end", &[1])]),
+        node("rows = Slice table zero n", &[]),
+        node("negated = Neg rows", &[]),
+        node("y = Add x negated", &[]),
+        output("y", F32),
+    ]);
+    let (mut session, uploads) =
+        (crate::support::session(&load(&rows).unwrap(), &Target::portable()), Arc::new(Mutex::new(0)));
+    let counted = uploads.clone();
+    session.on_progress(move |_, _| *counted.lock().unwrap() += 1);
+    for n in [100, 200, 300] {
+        assert_eq!(
+            session.run(&Tensors::new().with("x", floats(&[n, 1], &vec![1.0; n]))).unwrap()["y"].to_f32()[0],
+            0.5
+        );
+    }
+    assert_eq!(*uploads.lock().unwrap(), 1);
+}
