@@ -65,7 +65,8 @@ void main() {
     EACH(i, OUT_WIDTH) {
         uint element = at.z + i;
         bool is_second = INTERLEAVED != 0 ? element % 2 == 1 : element >= PAIRS;
-        vec2 turn = rotation_of(at, position[0], INTERLEAVED != 0 ? element / 2 : is_second ? element - PAIRS : element);
+        uint pair = INTERLEAVED != 0 ? element / 2 : is_second ? element - PAIRS : element;
+        vec2 turn = rotation_of(at, position[0], HAS_FULL_TABLES != 0 ? element : pair);
         result[i] = own[i] * turn.x + other[i] * (is_second ? turn.y : -turn.y);
     }
     finish(at, result);

@@ -41,8 +41,12 @@ float score(float product, uint query, uint key) {
 #if HAS_MASK
     float mask[1];
     load_mask(uvec3(work.head, min(query, QUERIES - 1), min(key, KEYS - 1)), mask);
+#ifdef HIDDEN_SCORE
+    if (mask[0] == 0.0) value = HIDDEN_SCORE;
+#else
     is_seen = is_seen && (MASK_IS_BOOL != 0 ? mask[0] != 0.0 : !is_minus_infinity(mask[0]));
     if (MASK_IS_BOOL == 0) value += mask[0];
+#endif
 #endif
     return is_seen ? value : -INFINITY;
 }

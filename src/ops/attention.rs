@@ -14,6 +14,8 @@ pub struct Attention {
     /// How many keys a query sees, its own included.
     pub window: Option<usize>,
     pub soft_cap: Option<f64>,
+    /// The score of a key that a `Bool` mask hides, where that is not −inf. Only the planner sets it.
+    pub hidden_score: Option<f64>,
 }
 
 const FIELDS: &[Field] = &[
@@ -68,7 +70,7 @@ fn attention(args: &Args) -> Result<Typed> {
     let (scale, at) =
         (args.number("scale")?.unwrap_or(1.0 / (depth as f64).sqrt()), args.position(queries, keys, batch)?);
     typed(
-        Attention { scale, is_causal, at, window, soft_cap },
+        Attention { scale, is_causal, at, window, soft_cap, hidden_score: None },
         args.get("q").float_dtype(),
         [batch, heads, queries, value_depth],
     )
@@ -128,8 +130,9 @@ impl Operation for Attention {
             None => QueryStart::Fixed(self.at),
         };
         let mask = task.optional("mask").map(|mask| mask.broadcast(&[&task.shape[..3], &[keys]].concat()));
-        let Self { scale, is_causal, window, soft_cap, .. } = *self;
-        AttentionKernel { heads: heads(task), mask, scale, soft_cap, is_causal, window, start, sink: &task.sink }
+        let Self { scale, is_causal, window, soft_cap, hidden_score, .. } = *self;
+        let (heads, sink) = (heads(task), &task.sink);
+        AttentionKernel { heads, mask, hidden_score, scale, soft_cap, is_causal, window, start, sink }
             .lower(cx, variant)
     }
 }

@@ -10,6 +10,14 @@ pub struct Rope {
     pub is_interleaved: bool,
     /// How many of a head's first elements are rotated.
     pub width: usize,
+    /// Whether `cos` and `sin` broadcast to `x`, with a value for each element of a pair. Only the planner sets it.
+    has_full_tables: bool,
+}
+
+impl Rope {
+    pub fn with_full_tables(width: usize) -> Self {
+        Self { theta: 0.0, is_interleaved: false, width, has_full_tables: true }
+    }
 }
 
 #[rustfmt::skip]
@@ -62,7 +70,8 @@ fn rope(args: &Args) -> Result<Typed> {
             args.expect_shape("cos", &[table.and_then(|table| table.shape.first().copied()).unwrap_or(0), width / 2])?;
         }
     }
-    let rope = Rope { theta: theta.unwrap_or(10000.0), is_interleaved: args.flag("interleaved")?, width };
+    let (theta, is_interleaved) = (theta.unwrap_or(10000.0), args.flag("interleaved")?);
+    let rope = Rope { theta, is_interleaved, width, has_full_tables: false };
     typed(rope, x.float_dtype(), x.shape.clone())
 }
 
@@ -126,6 +135,7 @@ impl Operation for Rope {
         let mut kernel = Kernel::new(shader!("rope.comp"), "rope", 128);
         kernel
             .flag("INTERLEAVED", self.is_interleaved)
+            .flag("HAS_FULL_TABLES", self.has_full_tables)
             .uint("PAIRS", self.width / 2)
             .flag("IS_PARTIAL", self.width < depth);
         kernel.divisor("CHUNKS", depth / width).divisor("TOKENS", tokens);
@@ -141,6 +151,8 @@ impl Operation for Rope {
             for (name, table) in [("load_cos", task.get("cos")), ("load_sin", task.get("sin"))] {
                 let access = if positions.is_some() {
                     Space::rows(2, 1).access(table)
+                } else if self.has_full_tables {
+                    space.access(&table.broadcast(task.shape))
                 } else {
                     by_token(table, true, task.shape, &space)
                 };

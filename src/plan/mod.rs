@@ -55,6 +55,8 @@ pub struct Plan {
     pub(crate) load_steps: Vec<Step>,
     pub(crate) steps: Vec<Step>,
     pub(crate) folded: Vec<Folded>,
+    /// Why patterns that were nearly recognised stay as they are.
+    pub(crate) notes: Vec<String>,
     /// The size of each allocation that holds intermediates. There are several if one would be too large.
     pub(crate) arenas: Vec<u64>,
     pub(crate) peak_live_bytes: u64,
@@ -198,6 +200,7 @@ impl Plan {
             load_steps,
             steps,
             folded,
+            notes: Vec::new(),
             arenas,
             fates,
             peak_live_bytes: 0,

@@ -2,21 +2,37 @@
 
 use super::fuse::Fuser;
 use super::groups::Groups;
-use super::{Plan, barriers, choose, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores};
+use super::{Folded, Plan, barriers, choose, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores};
 use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, verify};
 use crate::target::Target;
 use crate::text;
 
 pub fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
-    let (caps, mut folded, mut written) = (&target.caps, Vec::new(), ir.pruned());
+    let mut written = ir.pruned();
     written.written = written.dag.node_indices().map(Some).collect();
-    let verified = |pass: &str, ir: Ir| {
-        debug_assert_eq!(verify::breach(&ir, &written), None, "after the pass {pass}");
-        ir
-    };
+    let encoded = verified("encode", rules::encode::insert(&written), &written);
 
-    let mut ir = verified("encode", rules::encode::insert(&written));
+    let (mut folded, mut notes) = (Vec::new(), Vec::new());
+    let recognised = if target.fuses { rules::spelled::recognise(&encoded, &mut folded, &mut notes) } else { None };
+    let plan = match recognised {
+        None => later_passes(encoded, &written, target, folded)?,
+        // Only lowering knows whether the target can run an op, so a refusal leads back to the small ones.
+        Some(ir) => later_passes(verified("spelled", ir, &written), &written, target, folded).or_else(|refusal| {
+            notes.push(format!("ops that are spelled out stay so, since otherwise {}", refusal.message()));
+            later_passes(encoded, &written, target, Vec::new()).map_err(|_| refusal)
+        })?,
+    };
+    Ok(Plan { notes, ..plan })
+}
+
+fn verified(pass: &str, ir: Ir, written: &Ir) -> Ir {
+    debug_assert_eq!(verify::breach(&ir, written), None, "after the pass {pass}");
+    ir
+}
+
+fn later_passes(mut ir: Ir, written: &Ir, target: &Target, mut folded: Vec<Folded>) -> Result<Plan> {
+    let (caps, verified) = (&target.caps, |pass: &str, ir: Ir| verified(pass, ir, written));
     if target.fuses {
         ir = verified("batch_norm", rules::batch_norm::fold(ir, &mut folded));
         ir = verified("siblings", rules::siblings::join(ir, caps, &mut folded));

@@ -28,6 +28,7 @@ impl Plan {
             "steps": Vec::from_iter(self.steps.iter().map(step)),
             "load_steps": Vec::from_iter(self.load_steps.iter().map(step)),
             "folded": Vec::from_iter(self.folded.iter().map(folded)),
+            "notes": self.notes,
             "waits_for": self.awaited.as_ref().map(|awaited| json!({ "value": awaited.name, "decides": awaited.reason })),
             "barriers": self.barriers(),
             "arena_bytes": self.arena_bytes(),
@@ -126,6 +127,10 @@ impl Display for Plan {
         let mut absorbed = self.absorbed();
         self.write_steps(f, "at load", &self.load_steps, &mut absorbed)?;
         self.write_steps(f, "each run", &self.steps, &mut absorbed)?;
+        if !self.notes.is_empty() {
+            writeln!(f)?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(f, "note: {}", printable(note)))?;
         if let Some(awaited) = &self.awaited {
             writeln!(
                 f,

@@ -40,7 +40,8 @@ pub fn walk<P: Policy>(ir: &Ir, inputs: &Tensors, state: &Tensors, policy: &mut 
             all: node.inputs.iter().filter_map(operand).collect(),
             shape: node.shape(),
             dtype: node.dtype,
-            is_rewritten: policy.is_rewritten(id) || node.inputs.iter().any(|input| policy.is_rewritten(input.1)),
+            is_rewritten: policy.is_rewritten(id)
+                || node.inputs.iter().any(|input| policy.is_rewritten(ir[input.1].base)),
             convert: &|array, from| P::convert(array, from, node.dtype),
         };
         let array = match &node.work {

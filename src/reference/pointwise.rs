@@ -18,6 +18,14 @@ fn as_f32(real: impl Into<Real>) -> Real {
     Conversion { from: Scalar::Float, to: DType::F32 }.of(real.into())
 }
 
+/// `large`, if it is exact and adding `small` cannot change it in f32. A score plus a mask of the lowest f32 is then
+/// certain, where the error of a rounding would reach −inf and leave its whole softmax unjudged.
+fn drowning(large: Real, small: Real) -> Option<Real> {
+    // The gap below a power of two is half of the one above it.
+    let is_lost = small.value.abs() + small.error < large.value.abs() * ROUNDING / 4.0;
+    (large.is_exact() && large.value.is_finite() && is_lost).then_some(large)
+}
+
 impl Evaluate for Map {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let encodes = self.is_copy() && operands.dtype.is_quantised();
@@ -203,7 +211,7 @@ fn angle(y: Real, x: Real) -> Real {
 
 fn binary(function: Binary, a: Real, b: Real) -> Real {
     match function {
-        Binary::Add => a + b,
+        Binary::Add => drowning(a, b).or(drowning(b, a)).unwrap_or(a + b),
         Binary::Sub => a - b,
         Binary::Mul => a * b,
         Binary::Div => a / b,

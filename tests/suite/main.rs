@@ -28,6 +28,7 @@ mod messages;
 mod models;
 mod onnx;
 mod params;
+mod patterns;
 #[cfg(feature = "cli")]
 mod pictures;
 mod pitfalls;

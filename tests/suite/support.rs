@@ -116,7 +116,7 @@ pub fn tiers() -> [Target; 4] {
     [Target::portable(), khr, h200().without_subgroup_matrices(), h200()]
 }
 
-/// One of the lists in a plan's JSON: `steps`, `load_steps` or `folded`.
+/// One of the lists in a plan's JSON: `steps`, `load_steps`, `folded` or `notes`.
 pub fn listed(plan: &Plan, list: &str) -> Vec<Value> {
     serde_json::from_str::<Value>(&plan.to_json()).unwrap()[list].as_array().unwrap().clone()
 }

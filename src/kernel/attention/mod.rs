@@ -27,6 +27,8 @@ pub struct AttentionKernel<'a> {
     pub heads: Heads,
     /// Broadcast to [batch, heads, queries, keys].
     pub mask: Option<Operand>,
+    /// The score of a key that a `Bool` mask hides, where that is not −inf.
+    pub hidden_score: Option<f64>,
     pub scale: f64,
     pub soft_cap: Option<f64>,
     pub is_causal: bool,
@@ -147,6 +149,9 @@ impl AttentionKernel<'_> {
         if let Some(mask) = &self.mask {
             kernel.flag("MASK_IS_BOOL", mask.dtype == DType::Bool);
             kernel.reader("load_mask", &by_head().access(mask), Scalar::Float, 2, 1);
+        }
+        if let Some(score) = self.hidden_score {
+            kernel.float("HIDDEN_SCORE", score);
         }
         if let Some(window) = self.window {
             kernel.uint("WINDOW", window);

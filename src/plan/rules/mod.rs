@@ -1,6 +1,16 @@
 //! Rewrites of particular patterns, one to a file. They are the only part of the planner that names ops.
 
+mod attention;
 pub mod batch_norm;
+mod bias;
 pub mod encode;
+mod gated;
+mod gelu;
+mod group_norm;
+mod matching;
+mod norm;
 pub mod norm_in_matvec;
+mod patch;
+mod rope;
 pub mod siblings;
+pub mod spelled;

@@ -1,0 +1,135 @@
+//! Makes attention's one mask from all that a graph adds to its scores, or hides them with.
+
+use crate::ir::{Node, NodeId};
+use crate::kernel::Scalar;
+use crate::ops::Role;
+use crate::ops::elementwise::{Binary, Map, Unary};
+use crate::ops::view::View;
+use crate::plan::rules::patch::Writer;
+use crate::tensor::DType;
+
+/// Adding a score below 10²² to this or less leaves it as it is in f32, so adding it is the same as choosing it.
+const DROWNING: f64 = -1e30;
+
+pub struct Mask {
+    pub source: NodeId,
+    pub effect: Effect,
+    /// The leading axes that the scores have where it meets them.
+    pub leading: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Effect {
+    Adds {
+        factor: f64,
+    },
+    /// A condition, which gives the keys that it hides this score.
+    Hides {
+        hides_where_true: bool,
+        score: f64,
+    },
+}
+
+impl Mask {
+    /// Follows a scale that is applied to the masked scores.
+    pub fn scale(&mut self, by: f64) {
+        match &mut self.effect {
+            Effect::Adds { factor: value } | Effect::Hides { score: value, .. } => *value *= by,
+        }
+    }
+
+    /// Its source with four axes, which broadcast to [batch, heads, queries, keys].
+    fn by_head(&self, writer: &mut Writer, [batch, heads]: [usize; 2]) -> NodeId {
+        let (source, rank) = (writer.renamed(self.source), self.leading.len());
+        let mut shape = writer.new[source].shape().to_vec();
+        shape.splice(0..0, vec![1; rank + 2 - shape.len()]);
+
+        // The axes that make up the batch, and those that make up the heads. Each set is spelled out if it varies at all.
+        let split = (0..=rank).find(|&split| self.leading[..split].iter().product::<usize>() == batch);
+        let sets = split.map_or([0..rank, 0..rank], |split| [0..split, split..rank]);
+        let mut sizes = [1, 1, shape[rank], shape[rank + 1]];
+        for (index, set) in sets.into_iter().enumerate() {
+            if shape[set.clone()].iter().any(|&size| size > 1) {
+                shape[set.clone()].copy_from_slice(&self.leading[set]);
+                sizes[index] = [batch, heads][index];
+            }
+        }
+        let expanded = writer.shaped(source, View::Expand, &shape);
+        writer.shaped(expanded, View::Reshape, &sizes)
+    }
+
+    /// As floats to add.
+    fn as_bias(&self, writer: &mut Writer, heads: [usize; 2]) -> NodeId {
+        let source = self.by_head(writer, heads);
+        match self.effect {
+            Effect::Adds { factor: 1.0 } => source,
+            Effect::Adds { factor } => {
+                let scale = Map::Unary(Unary::Scale { by: factor, plus: 0.0 }, Scalar::Float);
+                apply(writer, "Scale", scale, DType::F32, vec![("x", source)])
+            }
+            Effect::Hides { hides_where_true, score } => {
+                let (hidden, seen) = (writer.number(score), writer.number(0.0));
+                let (a, b) = if hides_where_true { (hidden, seen) } else { (seen, hidden) };
+                apply(
+                    writer,
+                    "Where",
+                    Map::Where(Scalar::Float),
+                    DType::F32,
+                    vec![("cond", source), ("a", a), ("b", b)],
+                )
+            }
+        }
+    }
+}
+
+/// The finite score of a hidden key, where the mask is one condition. Fails if `masks` cannot be made one.
+pub fn hidden_score(masks: &[Mask]) -> Result<Option<f64>, String> {
+    let hidden = |mask: &Mask| if let Effect::Hides { score, .. } = mask.effect { Some(score) } else { None };
+    if let [mask] = masks {
+        return Ok(hidden(mask).filter(|&score| (score as f32).is_finite()));
+    }
+    if let Some(score) = masks.iter().filter_map(hidden).find(|&score| score > DROWNING) {
+        return Err(format!("it has several masks, and one sets scores to {score:e}, which is above {DROWNING:e}"));
+    }
+    Ok(None)
+}
+
+pub fn write(writer: &mut Writer, masks: &[Mask], heads: [usize; 2]) -> Option<NodeId> {
+    let (first, rest) = masks.split_first()?;
+    if let (Effect::Hides { hides_where_true, .. }, []) = (first.effect, rest) {
+        let cond = first.by_head(writer, heads);
+        return Some(match (hides_where_true, writer.new[cond].dtype) {
+            (true, _) => apply(writer, "Not", Map::Unary(Unary::Not, Scalar::Int), DType::Bool, vec![("x", cond)]),
+            (false, DType::Bool) => cond,
+            (false, _) => apply(writer, "Cpy", Map::Cpy(Scalar::Int), DType::Bool, vec![("x", cond)]),
+        });
+    }
+    let mut sum = first.as_bias(writer, heads);
+    for mask in rest {
+        sum = match mask.effect {
+            Effect::Adds { .. } => {
+                let bias = mask.as_bias(writer, heads);
+                apply(writer, "Add", Map::Binary(Binary::Add, Scalar::Float), DType::F32, vec![("a", sum), ("b", bias)])
+            }
+            // It replaces what the earlier masks have added, too.
+            Effect::Hides { hides_where_true, score } => {
+                let (cond, hidden) = (mask.by_head(writer, heads), writer.number(score));
+                let (a, b) = if hides_where_true { (hidden, sum) } else { (sum, hidden) };
+                apply(writer, "Where", Map::Where(Scalar::Float), DType::F32, vec![("cond", cond), ("a", a), ("b", b)])
+            }
+        };
+    }
+    Some(sum)
+}
+
+/// Adds elementwise work on numbers and on masks with four axes.
+fn apply(writer: &mut Writer, kind: &'static str, map: Map, dtype: DType, inputs: Vec<(Role, NodeId)>) -> NodeId {
+    let size = |axis: usize| inputs.iter().filter_map(|input| writer.new[input.1].shape().get(axis).copied()).max();
+    let shape = [0, 1, 2, 3].map(|axis| size(axis).unwrap_or(1));
+    let name = format!("{}:mask", writer.root.name);
+    let node = Node::new(&name, kind, map.into(), dtype, &shape, &writer.root.origin);
+    writer.operand(
+        Node { inputs, ..node },
+        "Attention takes one mask, which is added or is true for the keys that are seen",
+    )
+}

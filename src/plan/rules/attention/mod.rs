@@ -1,0 +1,140 @@
+//! `Attention`, spelled as a `Softmax` between two `MatMul`s.
+
+mod mask;
+mod operand;
+mod probabilities;
+mod scores;
+
+use super::matching::{Matcher, Outcome};
+use super::patch::{Patch, Writer};
+use crate::ir::{Node, NodeId};
+use crate::ops::Op;
+use crate::ops::attention::Attention;
+use crate::ops::matmul::ProductKind;
+use crate::ops::norm::Norm;
+use crate::ops::view::View;
+use crate::tensor::DType;
+use operand::{Operand, Reading};
+use probabilities::Probabilities;
+use scores::Scores;
+
+/// Past this, no attention kernel uses matrix units, while the two products still can.
+const LONGEST_HEAD: usize = 256;
+
+pub fn find(graph: &Matcher, softmax: NodeId) -> Outcome {
+    let Op::Norm(Norm::Softmax { axis }) = *graph[softmax].op()? else { return None };
+    let (probabilities, scores) = (Probabilities::find(graph, softmax)?, Scores::find(graph, softmax)?);
+    let patch = match axis + 1 == graph[softmax].shape().len() {
+        true => scores.and_then(|scores| patch(graph, scores, probabilities?)),
+        false => Err("it is not over the last axis".to_owned()),
+    };
+    Some(patch.map_err(|reason| graph.note(softmax, "Attention", &reason)))
+}
+
+/// Gives an `Attention` its keys and values as they were before each head was repeated.
+pub fn find_repeated_heads(graph: &Matcher, id: NodeId) -> Outcome {
+    let node = &graph[id];
+    let Op::Attention(_) = node.op()? else { return None };
+    let read = |role| {
+        let own = node.input(role).filter(|&own| graph[own].layout.len() > 0 && graph[own].dtype.is_float())?;
+        let reading = Reading { is_transposed: false, takes_scale: false, takes_repeats: true };
+        Some(Operand::find(graph, own, leading(&graph[own]), reading))
+    };
+    let (k, v) = (read("k")?, read("v")?);
+    let &[batch, heads] = leading(&graph[node.input("k")?]) else { return None };
+    if k.repeats == 1 || k.repeats != v.repeats || !heads.is_multiple_of(k.repeats) {
+        return None;
+    }
+    Some(Ok(Patch::new(id, [&k.bypassed[..], &v.bypassed].concat(), move |writer| {
+        let inputs = writer.root.inputs.iter().map(|&(role, input)| (role, writer.renamed(input))).collect();
+        let mut attention = Node { inputs, ..writer.root.clone() };
+        attention.set_input("k", k.write(writer, [batch, heads]));
+        attention.set_input("v", v.write(writer, [batch, heads]));
+        writer.new.push(attention)
+    })))
+}
+
+/// The axes before those of its matrices.
+fn leading(node: &Node) -> &[usize] {
+    &node.shape()[..node.shape().len().saturating_sub(2)]
+}
+
+/// The sizes of its matrices, or its whole shape if it has fewer than two axes.
+fn matrix(node: &Node) -> &[usize] {
+    &node.shape()[leading(node).len()..]
+}
+
+/// Whether `id` is a `MatMul` of float matrices, none of them empty.
+fn is_product(graph: &Matcher, id: NodeId) -> bool {
+    let holds_matrices = |node: &Node| node.dtype.is_float() && node.shape().len() >= 2 && node.layout.len() > 0;
+    matches!(graph[id].op(), Some(Op::Product(product)) if product.kind == ProductKind::MatMul)
+        && holds_matrices(&graph[id])
+        && graph[id].inputs.iter().all(|input| holds_matrices(&graph[input.1]))
+}
+
+fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Result<Patch, String> {
+    let (first, second) = (&graph[scores.product], &graph[probabilities.product]);
+    let (q, k, weights, v) = (first.first(), first.inputs[1].1, &graph[second.first()], second.inputs[1].1);
+    let within = [&scores.nodes[..], &probabilities.nodes].concat();
+    if scores.nodes.iter().any(|&id| graph.is_needed_outside(id, &within)) {
+        return Err("its scores are read elsewhere".to_owned());
+    }
+    let count = |node: &Node| leading(node).iter().product::<usize>();
+    if matrix(weights) != matrix(first) || count(second) != count(first) {
+        return Err("its two products have different heads".to_owned());
+    }
+    let depth = matrix(&graph[q])[1].max(matrix(second)[1]);
+    if depth > LONGEST_HEAD {
+        return Err(format!("its heads have {depth} elements, and above {LONGEST_HEAD} the products stay apart"));
+    }
+
+    let q = Operand::find(graph, q, leading(first), Reading::QUERIES);
+    let (batch, heads) = match (leading(&graph[q.matrices]), leading(first)) {
+        (&[batch, heads], _) if batch * heads == count(first) => (batch, heads),
+        (_, [outer @ .., heads]) => (outer.iter().product(), *heads),
+        (_, []) => (1, 1),
+    };
+    let keys_and_values = |takes_repeats| {
+        let k = Operand::find(graph, k, leading(first), Reading { takes_repeats, ..Reading::KEYS });
+        (k, Operand::find(graph, v, leading(second), Reading { takes_repeats, ..Reading::VALUES }))
+    };
+    let (k, v) = match keys_and_values(true) {
+        (k, v) if k.repeats == v.repeats && heads.is_multiple_of(k.repeats) => (k, v),
+        _ => keys_and_values(false),
+    };
+    check_rounding(graph, &probabilities, [q.dtype, k.dtype, v.dtype])?;
+    let scale = scores.scale * q.scale * k.scale;
+    if !(scale as f32).is_normal() {
+        return Err(format!("its scale is {scale:e}"));
+    }
+
+    // A reshape that gives the result its heads back goes too, so that the layout pass sees what follows that.
+    let shape = [&[batch, heads], matrix(second)].concat();
+    let restored =
+        graph.next(probabilities.product).filter(|&next| graph.is_reshape(next) && graph[next].shape() == shape);
+    let root = restored.unwrap_or(probabilities.product);
+    let nodes = [&within[..], &q.bypassed, &k.bypassed, &v.bypassed].concat();
+    let Scores { masks, soft_cap, .. } = scores;
+    let hidden_score = mask::hidden_score(&masks)?;
+    let attention = Attention { scale, is_causal: false, at: 0, window: None, soft_cap, hidden_score };
+    Ok(Patch::new(root, nodes, move |writer: &mut Writer| {
+        let operands = [("q", q), ("k", k), ("v", v)];
+        let mut inputs = operands.map(|(role, operand)| (role, operand.write(writer, [batch, heads]))).to_vec();
+        inputs.extend(mask::write(writer, &masks, [batch, heads]).map(|mask| ("mask", mask)));
+        let result = writer.op("Attention", attention.into(), inputs, &shape);
+        writer.shaped(result, View::Reshape, writer.root.shape())
+    }))
+}
+
+/// A kernel rounds its probabilities to the 16-bit type that q, k and v share, if they do. The graph must say the same.
+fn check_rounding(graph: &Matcher, probabilities: &Probabilities, [q, k, v]: [DType; 3]) -> Result<(), String> {
+    let weights = graph[graph[probabilities.product].first()].dtype;
+    if q.is_half() && q == k && q == v && weights != q {
+        return Err(format!("its probabilities are {weights}, and the kernel may round them to {q}"));
+    }
+    let is_rounding = |&id: &NodeId| graph.is_float_copy(id) && graph[id].dtype.is_half() && graph[id].dtype != q;
+    match probabilities.nodes.iter().copied().find(is_rounding) {
+        Some(id) => Err(format!("{} rounds its probabilities to {}, and q is {q}", graph[id].name, graph[id].dtype)),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,68 @@
+//! The way from the softmax to the product with the values.
+
+use super::is_product;
+use crate::ir::NodeId;
+use crate::ops::elementwise::{Map, Unary};
+use crate::plan::rules::matching::Matcher;
+
+/// The most nodes that a search looks at.
+const MOST_VISITS: usize = 32;
+
+pub struct Probabilities {
+    pub product: NodeId,
+    /// From the softmax to that product.
+    pub nodes: Vec<NodeId>,
+}
+
+impl Probabilities {
+    /// Nothing if no product follows `softmax`, and a reason if one does that attention cannot take in.
+    pub fn find(graph: &Matcher, softmax: NodeId) -> Option<Result<Self, String>> {
+        let mut path = vec![softmax];
+        let product = extend_to_product(graph, &mut path, &mut (0..MOST_VISITS))?;
+        let mut nodes = vec![softmax, product];
+        for pair in path.windows(2) {
+            let (before, id) = (pair[0], pair[1]);
+            let keeps_rows = graph.is_reshape(id) && graph[id].shape().last() == graph[before].shape().last();
+            let test = nan_test(graph, id, before);
+            if !keeps_rows && !graph.is_float_copy(id) && test.is_none() {
+                return Some(Err(format!("{} {} changes its probabilities", graph[id].kind, graph[id].name)));
+            }
+            nodes.extend(test.into_iter().chain([id]));
+        }
+        if !graph[softmax].dtype.is_float() {
+            return Some(Err(format!("its probabilities are {}", graph[softmax].dtype)));
+        }
+        if nodes.iter().any(|&id| id != product && graph.is_needed_outside(id, &nodes)) {
+            return Some(Err("its probabilities are read elsewhere".to_owned()));
+        }
+        Some(Ok(Self { product, nodes }))
+    }
+}
+
+/// Extends `path` through views and elementwise work to the left operand of a product, and returns that product.
+fn extend_to_product(graph: &Matcher, path: &mut Vec<NodeId>, visits: &mut std::ops::Range<usize>) -> Option<NodeId> {
+    let last = *path.last()?;
+    for reader in graph.readers(last) {
+        visits.next()?;
+        let node = &graph[reader];
+        if is_product(graph, reader) && node.first() == last && node.inputs[1].1 != last {
+            return Some(reader);
+        }
+        if (node.view().is_some() || graph.map(reader).is_some()) && node.dtype.is_float() {
+            path.push(reader);
+            if let Some(product) = extend_to_product(graph, path, visits) {
+                return Some(product);
+            }
+            path.pop();
+        }
+    }
+    None
+}
+
+/// If `id` is Where(IsNaN(p), 0, p), that `IsNaN`. Exporters add it for a row that sees no key, which gives zeros here.
+fn nan_test(graph: &Matcher, id: NodeId, p: NodeId) -> Option<NodeId> {
+    let Map::Where(_) = graph.map(id)? else { return None };
+    let (test, a, b) = (graph[id].input("cond")?, graph[id].input("a")?, graph[id].input("b")?);
+    let tests_p = matches!(graph.map(test)?, Map::Unary(Unary::IsNaN, _)) && graph[test].first() == p;
+    (tests_p && graph[a].number() == Some(0.0) && b == p).then_some(test)
+}

@@ -1,0 +1,149 @@
+//! The questions that rules ask of a graph. Arithmetic counts only where it is on floats and gives floats.
+
+use std::ops::Deref;
+
+use super::patch::Patch;
+use crate::ir::{Ir, NodeId, Rule};
+use crate::kernel::Scalar;
+use crate::ops::Op;
+use crate::ops::elementwise::{Binary, Map, Unary};
+use crate::ops::view::View;
+
+/// Nothing where the pattern is absent, and a note for the plan where it is there but must stay as it is.
+pub type Outcome = Option<Result<Patch, String>>;
+
+pub struct Matcher<'a> {
+    ir: &'a Ir,
+    is_output: Vec<bool>,
+}
+
+impl Deref for Matcher<'_> {
+    type Target = Ir;
+
+    fn deref(&self) -> &Ir {
+        self.ir
+    }
+}
+
+/// `x` · `by` + `plus`.
+#[derive(Clone, Copy)]
+pub struct Affine {
+    pub x: NodeId,
+    pub by: f64,
+    pub plus: f64,
+}
+
+impl<'a> Matcher<'a> {
+    pub fn new(ir: &'a Ir) -> Self {
+        Self { ir, is_output: ir.output_flags() }
+    }
+
+    pub fn map(&self, id: NodeId) -> Option<&Map> {
+        if let Some(Op::Map(map)) = self[id].op() { Some(map) } else { None }
+    }
+
+    fn float_map(&self, id: NodeId) -> Option<&Map> {
+        self.map(id).filter(|map| map.scalar() == Scalar::Float && self[id].dtype.is_float())
+    }
+
+    /// The function of `id` and its operand.
+    pub fn unary(&self, id: NodeId) -> Option<(Unary, NodeId)> {
+        if let Map::Unary(function, _) = self.float_map(id)? { Some((*function, self[id].first())) } else { None }
+    }
+
+    /// The operands of `id`, if it applies `function` to them.
+    pub fn binary(&self, id: NodeId, function: Binary) -> Option<[NodeId; 2]> {
+        match self.float_map(id)? {
+            Map::Binary(own, _) if *own == function => Some([self[id].input("a")?, self[id].input("b")?]),
+            _ => None,
+        }
+    }
+
+    /// What `id` adds to `known` or multiplies it by, on either side.
+    pub fn other_operand(&self, id: NodeId, function: Binary, known: NodeId) -> Option<NodeId> {
+        match self.binary(id, function)? {
+            [a, b] if a == known => Some(b),
+            [a, b] if b == known => Some(a),
+            _ => None,
+        }
+    }
+
+    /// `id` as arithmetic between one tensor and finite numbers.
+    pub fn affine(&self, id: NodeId) -> Option<Affine> {
+        let (x, by, plus) = match *self.float_map(id)? {
+            Map::Unary(Unary::Scale { by, plus }, _) => (self[id].first(), by, plus),
+            Map::Binary(function, _) => {
+                let [a, b] = self.binary(id, function)?;
+                match (function, self[a].number(), self[b].number()) {
+                    (Binary::Mul, None, Some(number)) => (a, number, 0.0),
+                    (Binary::Mul, Some(number), None) => (b, number, 0.0),
+                    (Binary::Div, None, Some(number)) => (a, 1.0 / number, 0.0),
+                    (Binary::Add, None, Some(number)) => (a, 1.0, number),
+                    (Binary::Add, Some(number), None) => (b, 1.0, number),
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        };
+        let is_finite = (by as f32).is_finite() && (plus as f32).is_finite();
+        (is_finite && self[x].dtype.is_float()).then_some(Affine { x, by, plus })
+    }
+
+    /// The tensor that `id` multiplies by a number, and that number.
+    pub fn scaled(&self, id: NodeId) -> Option<(NodeId, f64)> {
+        self.affine(id).filter(|affine| affine.plus == 0.0).map(|affine| (affine.x, affine.by))
+    }
+
+    /// Whether `id` is a `Cpy` from one float type to another, or to the same.
+    pub fn is_float_copy(&self, id: NodeId) -> bool {
+        self.float_map(id).is_some_and(Map::is_copy) && self[self[id].first()].dtype.is_float()
+    }
+
+    /// Whether `id` is a `Reshape`, or the copy that was inserted for one.
+    pub fn is_reshape(&self, id: NodeId) -> bool {
+        matches!(self[id].view(), Some(View::Reshape)) || self[id].was_inserted_by(Rule::Reshape)
+    }
+
+    /// Whether `id` holds one float for each place along `axis` of `shape`, to which it broadcasts.
+    pub fn is_vector(&self, id: NodeId, axis: usize, shape: &[usize]) -> bool {
+        let (node, from_end) = (&self[id], shape.len() - 1 - axis);
+        node.dtype.is_float()
+            && node.shape().len() <= shape.len()
+            && node.layout.len() == shape[axis]
+            && node.shape().iter().rev().nth(from_end) == Some(&shape[axis])
+    }
+
+    fn must_be_stored(&self, id: NodeId) -> bool {
+        self.is_output[id.index()] || self[id].is_kept
+    }
+
+    /// The one node that needs the value of `id`, if nothing else does.
+    pub fn next(&self, id: NodeId) -> Option<NodeId> {
+        self.sole_reader(id).filter(|_| !self.must_be_stored(id))
+    }
+
+    /// The next node, if it applies `function` to `id` and to a vector along `axis`; and that vector.
+    pub fn next_with_vector(&self, id: NodeId, function: Binary, axis: usize) -> Option<(NodeId, NodeId)> {
+        let next = self.next(id)?;
+        let vector = self.other_operand(next, function, id)?;
+        self.is_vector(vector, axis, self[id].shape()).then_some((next, vector))
+    }
+
+    /// Whether anything but `nodes` needs the value of `id`.
+    pub fn is_needed_outside(&self, id: NodeId, nodes: &[NodeId]) -> bool {
+        self.must_be_stored(id) || self.readers(id).any(|reader| !nodes.contains(&reader))
+    }
+
+    /// `patch`, or else the note that `mark` is not run as `op` because a node within it must stay.
+    pub fn sealed(&self, patch: Patch, mark: NodeId, op: &str) -> Result<Patch, String> {
+        let nodes = Vec::from_iter(patch.nodes());
+        match patch.inner.iter().copied().find(|&id| self.is_needed_outside(id, &nodes)) {
+            Some(id) => Err(self.note(mark, op, &format!("{} is read elsewhere", self[id].name))),
+            None => Ok(patch),
+        }
+    }
+
+    pub fn note(&self, mark: NodeId, op: &str, reason: &str) -> String {
+        format!("{} is not run as {op}: {reason}", self[mark].name)
+    }
+}
