@@ -69,11 +69,46 @@ fn spoil(program: &Program, piece: &str, replacement: &str) -> Option<Arc<Progra
     })
 }
 
+/// A norm, attention with a mask of the lowest f32, and a GELU, which the planner replaces.
+const SPELLED: &str = r#"Graph(
+    version: 1,
+    inputs: {
+        "x": (dtype: Float, shape: [1, 2, 4, 16], default: Normal(seed: 1)),
+        "mask": (dtype: F32, shape: [4], default: Values([0, 0, 0, -3.4028234663852886e38])),
+    },
+    nodes: {
+        "squares": Pow(a: "x", b: 2), "mean": Mean(x: "squares", axes: -1, keep: true), "root": Sqrt(x: "mean"),
+        "norm": Div(a: "x", b: "root"),
+        "keys": Transpose(x: "x"), "products": MatMul(a: "norm", b: "keys"), "scaled": Div(a: "products", b: 8),
+        "scores": Add(a: "scaled", b: "mask"), "wide": Softmax(x: "scores"), "weights": Cpy(x: "wide", dtype: Float),
+        "attention": MatMul(a: "weights", b: "x"),
+        "narrow": Div(a: "attention", b: 1.4142135), "erf": Erf(x: "narrow"), "gate": Scale(x: "erf", by: 0.5, plus: 0.5),
+        "gelu": Mul(a: "attention", b: "gate"),
+    },
+    outputs: ["attention", "gelu"],
+)"#;
+
+const SPELLED_FAULTS: &[(&str, &str, &str)] = &[
+    ("norm", "whole.total / float(LENGTH)", "whole.total / float(LENGTH - 1)"),
+    ("attention", "product * SCALE;", "product * SCALE * 1.1;"),
+    ("attention", "value += mask[0];", "value += 0.0;"),
+    ("gelu", "0.70710678119 * abs(x)", "0.65 * abs(x)"),
+];
+
 #[test]
 fn each_is_blamed_on_its_own_node() {
+    blames_each(GRAPH, FAULTS);
+}
+
+#[test]
+fn one_in_an_op_that_was_spelled_out_is_blamed_on_its_last_node() {
+    blames_each(SPELLED, SPELLED_FAULTS);
+}
+
+fn blames_each(text: &str, faults: &[(&str, &str, &str)]) {
     let device = Device::open().unwrap();
     for float in [crate::DType::F32, crate::DType::BF16] {
-        let graph = Graph::parse(GRAPH).unwrap().set_float(float).unwrap().clone();
+        let graph = Graph::parse(text).unwrap().set_float(float).unwrap().clone();
         let first_fault = |fault: Option<(&str, &str, &str)>| {
             let mut session = Session::with_target(&device, &graph, &Target::portable()).unwrap();
             let mut plan = session.plan(&Tensors::new()).unwrap().clone();
@@ -88,7 +123,7 @@ fn each_is_blamed_on_its_own_node() {
             verdicts.iter().find_map(|verdict| verdict.node().map(str::to_owned))
         };
         assert_eq!(first_fault(None), None);
-        for &fault in FAULTS {
+        for &fault in faults {
             assert_eq!(first_fault(Some(fault)).as_deref(), Some(fault.0), "{float}: {fault:?}");
         }
     }

@@ -3,7 +3,7 @@
 use graphrun::{Graph, Target};
 
 use super::{keeps_its_meaning, misses, plan, runs_as};
-use crate::support::{edited, graph, listed};
+use crate::support::{edited, graph, h200, listed};
 
 /// The second sequence is hidden wholly.
 const SEEN: &str = "seen: Bool [2, 1, 1, 6] = Values([1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0])";
@@ -196,11 +196,11 @@ fn a_scale_that_is_read_elsewhere_is_kept() {
 #[test]
 fn a_target_that_refuses_the_op_runs_it_as_written() {
     let nodes = format!(r#"{PRODUCT} "s": Div(a: "qk", b: 4), {REST}"#);
-    let graph = attention("F32", ["[1, 256]", "[6000, 256]", "[6000, 256]"], &[], &nodes, &["y"]);
+    let graph = attention("F32", ["[32, 256]", "[1024, 256]", "[1024, 8]"], &[], &nodes, &["y"]);
     let has_attention =
         |target: &Target| graph.plan(target).unwrap().steps().iter().any(|step| step.op() == "Attention");
-    assert!(has_attention(&Target::portable()) && !has_attention(&Target::portable().without_fusion()));
-    let small = edited(&Target::portable(), &[("max_loop_rounds", "Some(64)")]);
+    assert!(has_attention(&h200()) && !has_attention(&h200().without_fusion()));
+    let small = edited(&h200(), &[("max_loop_rounds", "Some(128)")]);
     assert!(!has_attention(&small));
     assert!(graph.plan(&small).unwrap().to_string().contains("note: ops that are spelled out stay so"));
     keeps_its_meaning(&graph);

@@ -30,7 +30,7 @@ fn misses(graph: &Graph, op: &str, note: &str) {
     keeps_its_meaning(graph);
 }
 
-/// Every tier plans it. On a device, each element is judged and passes, and the outputs are those of the reference.
+/// Every tier plans it. On a device, each element is judged and passes, and F32 outputs are those of the reference.
 #[track_caller]
 fn keeps_its_meaning(graph: &Graph) {
     for target in crate::support::tiers() {
@@ -40,8 +40,12 @@ fn keeps_its_meaning(graph: &Graph) {
     {
         let inputs = graphrun::Tensors::new();
         let mut session = crate::support::session(graph, &crate::common::device().target());
-        let whole = graph.reference(&inputs).unwrap().compare(&session.run(&inputs).unwrap());
-        for verdict in session.check(&inputs).unwrap().into_iter().chain(whole) {
+        let (outputs, mut verdicts) = (session.run(&inputs).unwrap(), session.check(&inputs).unwrap());
+        // The whole reference rounds every 16-bit node, which a kernel need not.
+        if outputs.iter().all(|(_, output)| output.dtype() == graphrun::DType::F32) {
+            verdicts.extend(graph.reference(&inputs).unwrap().compare(&outputs));
+        }
+        for verdict in verdicts {
             assert!(verdict.passes() && !verdict.to_string().contains("ill-conditioned"), "{verdict}\n{}", plan(graph));
         }
     }
