@@ -40,6 +40,10 @@ fn map(map: &Map, operands: &Operands) -> Array {
         match *map {
             Map::Cpy(_) => exact(0),
             Map::Unary(function, Scalar::Int) => integer_unary(function, exact(0)),
+            // Within a `Gelu` or a `HardSwish`, these are exact relative to 1, and not to their own values.
+            Map::Unary(gate @ (Unary::Erf | Unary::Tanh | Unary::HardSigmoid { .. }), _) if operands.is_rewritten => {
+                unary(gate, float(0)).give_or_take(2.0 * ELEMENTARY)
+            }
             Map::Unary(function, Scalar::Float) => unary(function, float(0)),
             Map::Binary(function, Scalar::Int) => integer_binary(function, exact(0), exact(1)),
             Map::Binary(function, Scalar::Float) => binary(function, float(0), float(1)),
