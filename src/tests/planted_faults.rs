@@ -90,9 +90,9 @@ const SPELLED: &str = r#"Graph(
 
 const SPELLED_FAULTS: &[(&str, &str, &str)] = &[
     ("norm", "whole.total / float(LENGTH)", "whole.total / float(LENGTH - 1)"),
-    ("attention", "product * SCALE;", "product * SCALE * 1.1;"),
-    ("attention", "value += mask[0];", "value += 0.0;"),
-    ("gelu", "0.70710678119 * abs(x)", "0.65 * abs(x)"),
+    ("attention", "score(products[query],", "score(1.1 * products[query],"),
+    ("attention", "work.first_query + query, key)", "work.first_query + query, key == 3 ? 0 : key)"),
+    ("gelu", "gelu(", "silu("),
 ];
 
 #[test]
