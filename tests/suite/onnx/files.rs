@@ -64,7 +64,7 @@ fn a_damaged_or_boundless_model_is_refused() {
         field(25, [field(1, "Again"), field(5, "y"), field(7, [field(2, "y"), field(4, "Again")].concat())].concat());
     for (bytes, words) in [
         (whole[..whole.len() / 2].to_vec(), "damaged"),
-        (Vec::new(), "no graph"),
+        (number(1, 10), "no graph"),
         (b"version https://git-lfs.github.com/spec/v1\n".to_vec(), "LFS"),
         (model(&[nested]), "nest deeper"),
         (model(&[field(1, []).repeat(5_000_000)]), "limit"),

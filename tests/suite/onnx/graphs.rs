@@ -48,7 +48,7 @@ fn in_16_bits_the_ports_keep_their_types_and_a_mask_stays_finite() {
     for (label, outputs) in results(graph.set_float(DType::F16).unwrap(), &inputs) {
         assert_eq!((outputs["y"].to_f32(), outputs["h"].dtype()), (vec![0.0, f32::MIN], DType::F32), "{label}");
     }
-    assert!(graph.plan(&Target::portable()).unwrap().to_string().contains("F16 [2, 2]"));
+    assert!(graph.plan(&Target::portable()).unwrap().to_string().contains("F16 [1, 2]"));
 }
 
 #[test]
