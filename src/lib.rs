@@ -17,7 +17,7 @@
 //! let plan = graph.plan_for(&Target::portable(), &inputs)?;
 //! assert_eq!(plan.steps()[0].inserted(), Some("non-contiguous matmul input"));
 //!
-//! # #[cfg(feature = "vulkan")] {
+//! # #[cfg(feature = "runtime")] {
 //! let mut session = graphrun::Session::new(&graphrun::Device::open()?, &graph)?;
 //! assert_eq!(session.run(&inputs)?["gram"].to_f32(), [5.0, 11.0, 11.0, 25.0]);
 //! # }
@@ -28,10 +28,17 @@
 //! compiler, and still parses, plans and evaluates the CPU [`Reference`].
 
 /// The Rust in the manual, which runs as doctests.
-#[cfg(all(doctest, feature = "vulkan"))]
+#[cfg(all(doctest, feature = "runtime"))]
 #[doc = include_str!("../docs/embedding.md")]
 struct Manual;
 
+// The command reaches the rest by the crate's name, as any other client does.
+#[cfg(feature = "cli")]
+extern crate self as graphrun;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod error;
 mod frontend;
 mod graph;
@@ -39,17 +46,17 @@ mod host;
 mod io;
 mod ir;
 // Only a device reads the source and parameters of a kernel.
-#[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 mod kernel;
 mod limits;
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 mod merge;
 mod ops;
 mod plan;
 // Only a device has steps to judge.
-#[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 mod reference;
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 mod runtime;
 mod selftest;
 mod target;
@@ -57,25 +64,30 @@ mod tensor;
 #[cfg(test)]
 mod tests;
 mod text;
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 mod vulkan;
 
 /// The version of `ash` whose types [`Device::from_raw`] takes.
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 pub use ash;
 pub use error::{Error, ErrorKind, Remedy, Result};
 pub use frontend::info::{Dimension, GraphInfo, InputInfo, ParamInfo, TensorInfo};
 pub use graph::{Graph, GraphBuilder, Op, Value};
+/// The version of `half` whose types are [`Element`]s.
+pub use half;
 pub use io::atomic::write_file;
 pub use io::{MetadataValue, TensorFile};
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 pub use merge::{Merge, MergePlan, MergeSummary};
+/// The version of `ndarray` that tensors convert to and from.
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use plan::{Plan, Step};
 pub use reference::{Comparison, Reference};
-#[cfg(feature = "vulkan")]
-pub use runtime::{Device, DeviceOptions, DeviceTensor, Session, Timing};
+#[cfg(feature = "runtime")]
+pub use runtime::{BoundRun, Device, DeviceOptions, DeviceTensor, Input, Run, Session, Timing};
 pub use selftest::SelfTest;
 pub use target::Target;
-pub use tensor::{DType, Tensor, Tensors};
-#[cfg(feature = "vulkan")]
+pub use tensor::{DType, Element, FileAccess, Tensor, TensorRef, Tensors};
+#[cfg(feature = "runtime")]
 pub use vulkan::{DeviceInfo, Requirements, Statistics};

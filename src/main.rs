@@ -1,7 +1,5 @@
 //! The `graphrun` command.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    graphrun::cli::main(std::env::args_os()).into()
 }

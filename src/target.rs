@@ -260,7 +260,7 @@ impl Target {
     }
 
     /// What both this target and `device` can do.
-    #[cfg(feature = "vulkan")]
+    #[cfg(feature = "runtime")]
     pub(crate) fn narrowed(&self, device: &Caps) -> Self {
         fn least<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
             a.into_iter().chain(b).min()

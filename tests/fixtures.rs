@@ -1,7 +1,7 @@
 //! The CPU reference and the device against PyTorch, torchvision and gguf, whose answers
 //! `fixtures/make.py` recorded. The other tests trust the reference; this one checks it.
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 mod common;
 
 use std::path::{Path, PathBuf};
@@ -82,7 +82,7 @@ fn the_reference_gives_the_recorded_answers() {
     check_all(|graph, inputs| Ok(graph.reference(inputs)?.outputs().clone()));
 }
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 #[test]
 fn the_device_gives_the_recorded_answers() {
     let device = common::device();

@@ -17,7 +17,7 @@ mod state;
 mod summary;
 mod totals;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
 use clap::error::ContextKind;
 use clap::error::ErrorKind::{ArgumentConflict, UnknownArgument};
@@ -68,12 +68,12 @@ enum Command {
 }
 
 /// Why a command did not succeed.
-pub struct Failure {
+struct Failure {
     status: u8,
     message: String,
 }
 
-pub type Outcome = Result<(), Failure>;
+type Outcome = Result<(), Failure>;
 
 impl Failure {
     /// A mismatch or a failed run.
@@ -117,8 +117,9 @@ fn explained(error: clap::Error) -> clap::Error {
     Cli::command().error(UnknownArgument, format!("unexpected argument {:?}: {advice}", word.to_string()))
 }
 
-pub fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| explained(error).exit());
+/// The exit status for a command line. It is public only for the binary and the Python package.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| explained(error).exit());
     let outcome = match cli.command {
         None => run::run(cli.run),
         Some(Command::Info(args)) => info::info(args),
@@ -136,10 +137,10 @@ pub fn main() -> ExitCode {
         }
     };
     match outcome.and_then(|()| output::finish()) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(Failure { status, message }) => {
             output::error(&message);
-            ExitCode::from(status)
+            status
         }
     }
 }

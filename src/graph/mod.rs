@@ -17,7 +17,7 @@ use crate::io::onnx::is_onnx;
 use crate::plan::Plan;
 use crate::reference::Reference;
 use crate::target::Target;
-use crate::tensor::{DType, Tensors};
+use crate::tensor::{DType, FileAccess, Tensors};
 use crate::{limits, plan, text};
 use stages::given;
 
@@ -53,10 +53,18 @@ impl Graph {
     ///
     /// A name that ends in `.onnx` is read as an ONNX model.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        if is_onnx(path.as_ref()) {
-            return Onnx::open(path.as_ref()).map(|model| Self::of(File::Onnx(Arc::new(model))));
-        }
-        Loader::default().document(path.as_ref()).map(Self::new)
+        Self::load_with(path, FileAccess::Mapped)
+    }
+
+    /// The same, with a choice of how its weights, and any that replace them, are held in memory.
+    pub fn load_with(path: impl AsRef<Path>, access: FileAccess) -> Result<Self> {
+        let path = path.as_ref();
+        let mut graph = match is_onnx(path) {
+            true => Self::of(File::Onnx(Arc::new(Onnx::open(path, access)?))),
+            false => Self::new(Loader::new(access).document(path)?),
+        };
+        graph.settings.files.access = access;
+        Ok(graph)
     }
 
     /// Reads a graph from RON text. The paths in it start from the working directory.
@@ -307,7 +315,7 @@ impl Graph {
     }
 
     /// The output `name`, marked with the type that files should give it.
-    #[cfg(feature = "vulkan")]
+    #[cfg(feature = "runtime")]
     pub(crate) fn as_declared(&self, name: &str, output: crate::Tensor) -> crate::Tensor {
         output.stored_as(self.model().and_then(|model| model.wide(name)))
     }

@@ -13,7 +13,7 @@ const VARIANTS: [&str; 6] = ["fp16", "bf16", "fp32", "fp8", "ema", "non_ema"];
 
 /// The files of one copy of a model.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 pub struct Weights {
     /// Empty for the usual copy.
     pub variant: &'static str,

@@ -66,7 +66,7 @@ fn integer_bytes(kind: u32) -> Option<usize> {
     }
 }
 
-#[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 impl Metadata {
     /// The value of `key`, if that is an integer of any width.
     pub fn integer(&self, key: &str) -> Option<u64> {

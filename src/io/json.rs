@@ -46,7 +46,7 @@ pub fn parse(text: &str) -> serde_json::Result<Value> {
 }
 
 /// The contents of a file that holds `json`.
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 pub fn to_text(json: &Value) -> String {
     NON_FINITE.into_iter().fold(format!("{json:#}\n"), |text, word| text.replace(&marked(word), word))
 }

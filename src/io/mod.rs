@@ -24,7 +24,7 @@ pub(crate) use text::read_text;
 pub use value::MetadataValue;
 
 use crate::error::{Error, Result, invalid};
-use crate::tensor::{MappedFile, Tensor, Tensors};
+use crate::tensor::{FileAccess, MappedFile, Tensor, Tensors};
 use metadata::Metadata;
 use sniff::FileKind;
 
@@ -60,9 +60,14 @@ impl TensorFile {
     /// Opens a file or folder and checks its header. An npy file's tensor has the empty name; see
     /// [`only_tensor`](Self::only_tensor). The first part of a split GGUF file stands for all its parts.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, FileAccess::Mapped)
+    }
+
+    /// The same, with a choice of how the files are held in memory.
+    pub fn open_with(path: impl AsRef<Path>, access: FileAccess) -> Result<Self> {
         let path = path.as_ref();
         if onnx::is_onnx(path) && !path.is_dir() {
-            let initializers = onnx::Model::open(path)?.tensors;
+            let initializers = onnx::Model::open(path, access)?.tensors;
             return Ok(Self {
                 path: path.to_owned(),
                 entries: IndexMap::new(),
@@ -74,7 +79,7 @@ impl TensorFile {
         let mut entries = IndexMap::new();
         let mut metadata = path.is_dir().then(|| Metadata::of_folder(path));
         for file in files {
-            let mapped = Arc::new(MappedFile::open(&file)?);
+            let mapped = Arc::new(MappedFile::open_with(&file, access)?);
             let (own_entries, own_metadata) = read_header(&mapped).map_err(|error| in_file(error, &file))?;
             metadata.get_or_insert(own_metadata);
             for (name, entry) in own_entries {

@@ -21,7 +21,7 @@ pub fn read(file: &Arc<MappedFile>) -> Result<gguf::Header> {
     for index in 1..count {
         let path = file.path().with_file_name(format!("{stem}{}", ending(index)));
         let part =
-            Arc::new(MappedFile::open(&path).map_err(|error| error.context(format_args!("it has {count} parts")))?);
+            Arc::new(file.open_companion(&path).map_err(|error| error.context(format_args!("it has {count} parts")))?);
         let header = sniff::tensor_file(part.bytes()).and_then(|_| gguf::read(&part));
         let header = header.map_err(|error| in_file(error, &path))?;
         if header.metadata.integer("split.no") != Some(index) {

@@ -51,7 +51,7 @@ pub enum Param {
     Word(u32),
 }
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 impl Param {
     pub fn buffer(&self) -> Option<BufferId> {
         if let Self::Address(buffer, _) = self { Some(*buffer) } else { None }

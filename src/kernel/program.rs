@@ -4,11 +4,11 @@
 #[derive(Clone, Copy, Debug)]
 pub struct Shader {
     pub name: &'static str,
-    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     pub embedded: &'static str,
 }
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 impl Shader {
     /// Its GLSL. A search for faster kernels can take that from a folder, and so do without rebuilding.
     pub fn text(&self) -> std::borrow::Cow<'static, str> {
@@ -60,7 +60,7 @@ pub struct Program {
     pub subgroup_size: Option<u32>,
 }
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 impl Program {
     /// The files that a shader may `#include`.
     pub const INCLUDES: &[Shader] = &[

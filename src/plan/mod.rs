@@ -17,7 +17,7 @@ mod rules;
 mod schedule;
 mod storage;
 mod stores;
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 pub(crate) mod submissions;
 mod tasks;
 #[cfg(test)]
@@ -62,13 +62,13 @@ pub struct Plan {
     pub(crate) peak_live_bytes: u64,
     pub(crate) awaited: Option<Awaited>,
     /// Of each node of the graph, once that is pruned.
-    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     pub(crate) fates: Vec<Fate>,
 }
 
 /// What a plan does with a node of the graph as it was written.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 pub(crate) enum Fate {
     Stored(Operand),
     /// It stays in the registers of another node's kernel.
@@ -84,11 +84,11 @@ pub(crate) struct Port {
     pub dtype: DType,
     pub shape: Vec<usize>,
     pub buffer: BufferId,
-    #[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     pub offset_bytes: u64,
 }
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 impl Port {
     pub fn bytes(&self) -> u64 {
         self.dtype.bytes(self.shape.iter().product())

@@ -22,7 +22,7 @@ pub struct Buffer {
 }
 
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "vulkan"), allow(dead_code))]
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 pub enum Placement {
     /// A view, a number, or a value that stays in registers.
     Nowhere,
@@ -32,7 +32,7 @@ pub enum Placement {
     State,
     /// The state in this buffer, after its `Store`.
     Updated(BufferId),
-    /// Made at load, from `data` or by load steps. Plans of one graph share constants of equal `recipe`.
+    /// Made at load, from `data` or by load steps. Plans on one device share constants of equal `recipe`.
     Constant {
         recipe: u128,
         data: Option<(Data, DType, Vec<usize>)>,
@@ -52,10 +52,14 @@ pub fn buffers(ir: &Ir, is_inlined: &[bool]) -> Vec<Buffer> {
     let mut recipes = vec![0; ir.len()];
     let buffers = ir.nodes().map(|(id, node)| {
         if node.is_constant {
-            // A stored tensor shows only its type, so its name tells it from others.
-            let name = if matches!(node.work, Work::Source(_)) { &node.name } else { "" };
             let mut hash = Xxh3::new();
-            hash.update(format!("{name:?} {:?} {} {:?}", node.work, node.dtype, node.layout).as_bytes());
+            hash.update(
+                format!("{:?} {} {:?} {}", node.work, node.dtype, node.layout, is_inlined[id.index()]).as_bytes(),
+            );
+            // A stored tensor shows only its type.
+            if let Work::Source(Source::Constant(Data::Stored(tensor))) = &node.work {
+                hash.update(format!("{:?}", tensor.identity()).as_bytes());
+            }
             for (role, input) in &node.inputs {
                 hash.update(role.as_bytes());
                 hash.update(&u128::to_le_bytes(recipes[input.index()]));

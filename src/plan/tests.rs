@@ -191,7 +191,7 @@ fn planning_twice_gives_the_same_plan() {
     });
 }
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 #[test]
 fn submissions_cover_each_workgroup_once_and_in_order() {
     for_plans(|plan| {

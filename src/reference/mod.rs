@@ -26,7 +26,7 @@ mod tolerance;
 use std::collections::HashMap;
 
 pub use comparison::Comparison;
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 pub(crate) use footprint::check_room;
 pub(crate) use known::KnownValues;
 

@@ -80,6 +80,7 @@ fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
     let [q, k, v] = ["q", "k", "v"].map(|role| operands.get(role));
     let ([heads, queries, depth], [key_heads, keys]) = ([1, 2, 3].map(|axis| q.shape[axis]), [k.shape[1], k.shape[2]]);
     let (positions, value_depth, values) = (operands.positions(queries, keys)?, v.shape[3], v.swapped(2, 3));
+    let has_special_values = v.values.iter().any(|value| !value.is_finite());
     let scale = Real::from(attention.scale).computed(ROUNDING);
     Ok(Array::from_rows(operands.shape(), value_depth, |row| {
         let [batch, head, query, ..] = point(&q.shape[..3], row);
@@ -106,8 +107,15 @@ fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
         let end = if attention.is_causal { keys.min(positions.at(&[batch]).value as usize + query + 1) } else { keys };
         let seen = end.saturating_sub(attention.window.unwrap_or(end))..end;
         let weights = Array::from_iter(softmax(Array::from_iter(seen.clone().map(score)).all()));
-        let column = |index: usize| values.row(key_head * value_depth + index, keys).part(seen.clone());
-        (0..value_depth).map(|index| dot(weights.all(), column(index), operands.narrowed(true))).collect()
+        // A kernel may multiply the values that only other queries see by 0.
+        let (earlier, later) = (0..seen.start, end..keys.min(end + queries - query - 1));
+        let mixed = |index: usize| {
+            let column = values.row(key_head * value_depth + index, keys);
+            let is_spoilt = has_special_values && earlier.clone().chain(later.clone()).any(|key| !column.values[key].is_finite());
+            let sum = dot(weights.all(), column.part(seen.clone()), operands.narrowed(true));
+            if is_spoilt { sum.give_or_take(f64::INFINITY) } else { sum }
+        };
+        (0..value_depth).map(mixed).collect()
     }))
 }
 

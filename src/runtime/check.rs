@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::constants::{Constants, Loaded};
+use super::loaded::LoadedPlan;
 use super::replay::Replay;
 use super::state::States;
 use crate::error::Result;
@@ -25,14 +26,14 @@ pub fn run_and_judge(
     budget: Option<u64>,
 ) -> Result<Vec<Comparison>> {
     let old_state = states.download()?;
-    replay.poison_arena()?;
-    replay.write_inputs(|name| inputs.get(name), |_| None)?;
+    replay.loaded.poison_arena()?;
+    replay.write_inputs(&super::input::listed(inputs, &[]), Some(inputs))?;
     replay.run()?;
     let (outputs, new_state) = (replay.read_outputs()?, states.download()?);
 
     old_state.iter().try_for_each(|(path, tensor)| states.write(path, tensor))?;
-    replay.poison_arena()?;
-    let mut stepper = Stepper::new(replay, ir, constants, budget)?;
+    replay.loaded.poison_arena()?;
+    let mut stepper = Stepper::new(&replay.loaded, ir, constants, budget)?;
     let run = Run { inputs: values, old_state: &old_state, outputs: &outputs, new_state: &new_state };
     let verdicts = steps::judge(ir, &run, &mut stepper);
     stepper.finish()?;
@@ -40,7 +41,7 @@ pub fn run_and_judge(
 }
 
 struct Stepper<'a> {
-    replay: &'a Replay,
+    loaded: &'a LoadedPlan,
     budget: Option<u64>,
     /// Of each node of the graph, whether it is judged.
     is_judged: Vec<bool>,
@@ -54,9 +55,9 @@ struct Stepper<'a> {
 }
 
 impl<'a> Stepper<'a> {
-    /// `ir` is the graph that `replay` was planned from, and the inputs of a whole run are in place.
-    fn new(replay: &'a Replay, ir: &Ir, constants: &mut Constants, budget: Option<u64>) -> Result<Self> {
-        let plan = &replay.plan;
+    /// `ir` is the graph that `loaded` was planned from, and the inputs of a whole run are in place.
+    fn new(loaded: &'a LoadedPlan, ir: &Ir, constants: &mut Constants, budget: Option<u64>) -> Result<Self> {
+        let plan = &loaded.plan;
         // A copy that `Float` or a reshape asked for has one right result, which its readers are judged on.
         let is_judged: Vec<bool> = ir
             .nodes()
@@ -75,24 +76,24 @@ impl<'a> Stepper<'a> {
                 awaited.entry(buffer).or_insert((0, last_writer)).0 += 1;
             }
         }
-        let constants = constants.load_these(&replay.engine, plan, at_load)?;
-        Ok(Self { replay, budget, is_judged, constants, next_step: 0, awaited, copies: HashMap::new() })
+        let constants = constants.load_these(&loaded.engine, plan, at_load)?;
+        Ok(Self { loaded, budget, is_judged, constants, next_step: 0, awaited, copies: HashMap::new() })
     }
 
     fn download(&self, id: BufferId) -> Result<Tensor> {
-        let planned = &self.replay.plan.buffers[id.0];
+        let planned = &self.loaded.plan.buffers[id.0];
         let constant = self.constants.get(&id).map(|buffer| (buffer, 0));
-        let place = constant.or_else(|| self.replay.locate(id).map(|(buffer, offset)| (buffer, *offset)));
+        let place = constant.or_else(|| self.loaded.locate(id).map(|(buffer, offset)| (buffer, *offset)));
         let ((buffer, offset), (dtype, shape)) = place.zip(planned.form.as_ref()).expect("a stored node has a place");
-        let bytes = self.replay.engine.stage(|stager| stager.download(buffer, offset, planned.bytes))?;
+        let bytes = self.loaded.engine.stage(|stager| stager.download(buffer, offset, planned.bytes))?;
         Tensor::new(*dtype, shape, bytes)
     }
 
     fn advance(&mut self) -> Result<()> {
         let step = self.next_step;
-        self.replay.run_step(step, self.budget)?;
+        self.loaded.run_step(step, self.budget)?;
         self.next_step += 1;
-        for region in &self.replay.plan.steps[step].dispatch.writes {
+        for region in &self.loaded.plan.steps[step].dispatch.writes {
             if self.awaited.get(&region.buffer).is_some_and(|&(_, last_writer)| last_writer == step) {
                 self.copies.insert(region.buffer, self.download(region.buffer)?);
             }
@@ -116,17 +117,17 @@ impl<'a> Stepper<'a> {
 
     /// Runs the steps that are left, such as those that only copy an output.
     fn finish(mut self) -> Result<()> {
-        (self.next_step..self.replay.plan.steps.len()).try_for_each(|_| self.advance())
+        (self.next_step..self.loaded.plan.steps.len()).try_for_each(|_| self.advance())
     }
 }
 
 impl Observer for Stepper<'_> {
     fn is_rewritten(&self, id: NodeId) -> bool {
-        self.is_judged[id.index()] && matches!(self.replay.plan.fates[id.index()], Fate::Rewritten)
+        self.is_judged[id.index()] && matches!(self.loaded.plan.fates[id.index()], Fate::Rewritten)
     }
 
     fn observe(&mut self, id: NodeId) -> Result<Observation> {
-        Ok(match &self.replay.plan.fates[id.index()] {
+        Ok(match &self.loaded.plan.fates[id.index()] {
             Fate::Stored(operand) if self.is_judged[id.index()] => {
                 let stored = self.contents(operand.buffer)?.to_f64();
                 Observation::Stored(operand.layout.offsets().map(|offset| stored[offset]).collect())

@@ -1,19 +1,22 @@
 //! Putting constants on the device: uploads, then the load steps that pack and fold them.
 //!
-//! Constants are found by recipe, so the plans of a session share them. A constant that is only
+//! Constants are found by recipe, so all the plans on a device share them. A constant that is only
 //! read at load is freed after its last use, and loading leaves no copy on the host. Only a weight that
 //! had to be decoded from its file, such as an f64 one, stays there: the graph and its plans share it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 
+use xxhash_rust::xxh3::xxh3_128;
+
 use super::engine::Engine;
 use super::staging::Stager;
 use crate::error::Result;
 use crate::kernel::{BufferId, Dispatch, Param};
 use crate::plan::{Placement, Plan, Step};
+use crate::target::Target;
 use crate::tensor::{DType, Tensor};
-use crate::vulkan::{Buffer, Launch, encode};
+use crate::vulkan::{Buffer, Launch, encode, lock};
 
 /// Told how many bytes of constants have been uploaded, and how many there are.
 pub type Progress = Box<dyn FnMut(u64, u64) + Send>;
@@ -21,10 +24,13 @@ pub type Progress = Box<dyn FnMut(u64, u64) + Send>;
 /// Buffers that are done with are only freed once the device has caught up, so it is waited for this often.
 const MOST_RETIRED_BYTES: u64 = 64 << 20;
 
-#[derive(Default)]
+/// One session's way of loading.
 pub struct Constants {
-    by_recipe: HashMap<u128, Weak<Buffer>>,
+    /// Another target may round a load step differently, so what it makes is not shared.
+    target_hash: u128,
     pub progress: Option<Progress>,
+    /// Whether uploaded data stays on the device even if only load steps read it.
+    pub keeps_sources: bool,
 }
 
 pub type Loaded = HashMap<BufferId, Arc<Buffer>>;
@@ -33,19 +39,32 @@ fn buffers_of(dispatch: &Dispatch) -> impl Iterator<Item = BufferId> {
     dispatch.reads.iter().chain(&dispatch.writes).map(|region| region.buffer)
 }
 
-fn recipe(plan: &Plan, id: BufferId) -> Option<u128> {
-    if let Placement::Constant { recipe, .. } = plan.buffers[id.0].placement { Some(recipe) } else { None }
+fn has_data(plan: &Plan, id: BufferId) -> bool {
+    matches!(plan.buffers[id.0].placement, Placement::Constant { data: Some(_), .. })
 }
 
 impl Constants {
+    pub fn new(target: &Target) -> Self {
+        Self { target_hash: xxh3_128(format!("{target:?}").as_bytes()), progress: None, keeps_sources: false }
+    }
+
+    fn recipe(&self, plan: &Plan, id: BufferId) -> Option<u128> {
+        let Placement::Constant { recipe, .. } = plan.buffers[id.0].placement else { return None };
+        Some(if has_data(plan, id) { recipe } else { recipe ^ self.target_hash })
+    }
+
     /// The constants that runs of `plan` read.
     pub fn load(&mut self, engine: &Engine, plan: &Plan) -> Result<Loaded> {
-        self.load_these(engine, plan, plan.resident_constants())
+        let mut wanted = plan.resident_constants();
+        if self.keeps_sources {
+            wanted.extend((0..plan.buffers.len()).map(BufferId).filter(|&id| has_data(plan, id)));
+        }
+        self.load_these(engine, plan, wanted)
     }
 
     /// Any of the constants of `plan`, even those that a run does not read.
     pub fn load_these(&mut self, engine: &Engine, plan: &Plan, resident: BTreeSet<BufferId>) -> Result<Loaded> {
-        let cached = |id: &BufferId| Some((*id, self.by_recipe.get(&recipe(plan, *id)?)?.upgrade()?));
+        let cached = |id: &BufferId| Some((*id, lock(&engine.constants).get(&self.recipe(plan, *id)?)?.upgrade()?));
         let mut loaded: Loaded = resident.iter().filter_map(cached).collect();
 
         // Backwards from what is missing: the steps that make it, and what those read.
@@ -53,6 +72,7 @@ impl Constants {
         let (mut steps, mut last_uses) = (Vec::<(&Step, Vec<BufferId>)>::new(), resident.clone());
         for step in plan.load_steps.iter().rev() {
             if step.dispatch.writes.iter().any(|region| missing.contains(&region.buffer)) {
+                loaded.extend(step.dispatch.reads.iter().filter_map(|region| cached(&region.buffer)));
                 missing.extend(buffers_of(&step.dispatch).filter(|id| !loaded.contains_key(id)));
                 steps.push((step, buffers_of(&step.dispatch).filter(|&id| last_uses.insert(id)).collect()));
             }
@@ -64,18 +84,23 @@ impl Constants {
             return Ok(loaded);
         }
 
-        let has_data =
-            |id: &&BufferId| matches!(plan.buffers[id.0].placement, Placement::Constant { data: Some(_), .. });
-        let total = missing.iter().filter(has_data).map(|id| plan.buffers[id.0].bytes).sum();
+        let total = missing.iter().filter(|&&id| has_data(plan, id)).map(|id| plan.buffers[id.0].bytes).sum();
         let mut loader =
             Loader { engine, plan, loaded: &mut loaded, progress: &mut self.progress, done: 0, total, retired: 0 };
         engine.stage(|stager| {
             steps.iter().rev().try_for_each(|(step, spent)| loader.run(stager, &step.dispatch, spent))?;
             resident.iter().try_for_each(|&id| loader.provide(stager, id))
         })?;
-        self.by_recipe.retain(|_, buffer| buffer.strong_count() > 0);
-        self.by_recipe
-            .extend(loaded.iter().filter_map(|(&id, buffer)| Some((recipe(plan, id)?, Arc::downgrade(buffer)))));
+        let mut shared = lock(&engine.constants);
+        shared.retain(|_, buffer| buffer.strong_count() > 0);
+        for (&id, buffer) in &mut loaded {
+            let Some(recipe) = self.recipe(plan, id) else { continue };
+            // Another thread may have loaded the same meanwhile.
+            match shared.get(&recipe).and_then(Weak::upgrade) {
+                Some(first) => *buffer = first,
+                None => _ = shared.insert(recipe, Arc::downgrade(buffer)),
+            }
+        }
         Ok(loaded)
     }
 }

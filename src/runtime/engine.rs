@@ -1,24 +1,32 @@
-//! What all the users of an open device share: its context, its pipelines and its staging memory.
+//! What all the users of an open device share: its context, its pipelines, its constants and its staging memory.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use super::staging::Stager;
 use crate::error::Result;
-use crate::vulkan::{Context, Pipelines, lock};
+use crate::vulkan::{Buffer, Context, Pipelines, lock};
 
 #[derive(Clone)]
 pub struct Engine {
     pub context: Arc<Context>,
     pub pipelines: Arc<Pipelines>,
+    /// Those that some plan still holds, by how they are made.
+    pub constants: Arc<Mutex<HashMap<u128, Weak<Buffer>>>>,
     /// Staging memory that no thread is using.
     stagers: Arc<Mutex<Vec<Stager>>>,
 }
 
 impl Engine {
     pub fn new(context: Arc<Context>, cache_folder: Option<PathBuf>) -> Self {
-        Self { pipelines: Arc::new(Pipelines::new(&context, cache_folder)), context, stagers: Arc::default() }
+        Self {
+            pipelines: Arc::new(Pipelines::new(&context, cache_folder)),
+            context,
+            constants: Arc::default(),
+            stagers: Arc::default(),
+        }
     }
 
     /// Does the transfers and loads that `work` records, and waits for them.

@@ -1,12 +1,16 @@
 //! Running plans: devices, sessions, weights and state. It is safe code over `vulkan`, and decides nothing that the
 //! plan did not.
 
+mod bound;
 mod check;
 mod constants;
 mod device;
 mod engine;
+mod input;
+mod loaded;
 mod preparing;
 mod replay;
+mod run;
 mod session;
 mod signature;
 mod stages;
@@ -14,9 +18,13 @@ mod staging;
 mod state;
 mod tensor;
 mod timing;
+mod transfers;
 mod trial;
 
+pub use bound::BoundRun;
 pub use device::{Device, DeviceOptions};
+pub use input::Input;
+pub use run::Run;
 pub use session::Session;
 pub use tensor::DeviceTensor;
 pub use timing::Timing;

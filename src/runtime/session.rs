@@ -1,11 +1,13 @@
 //! [`Session`]: one graph on one device, for inputs of any shapes.
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use super::check;
 use super::constants::Constants;
 use super::device::Device;
+use super::input::{self, Input};
 use super::replay::Replay;
 use super::stages::{Stage, Stages};
 use super::state::States;
@@ -16,7 +18,7 @@ use crate::graph::Graph;
 use crate::plan::{self, Plan};
 use crate::reference::{self, Comparison};
 use crate::target::Target;
-use crate::tensor::{Tensor, Tensors};
+use crate::tensor::{DType, Element, Tensor, Tensors};
 
 const DEFAULT_PLAN_LIMIT: usize = 8;
 
@@ -47,6 +49,7 @@ pub struct Session {
     pub(super) target: Target,
     pub(super) plan_limit: usize,
     pub(super) submission_budget: Option<u64>,
+    pub(super) downloads_outputs: bool,
     pub(super) device: Device,
 }
 
@@ -58,15 +61,17 @@ impl Session {
 
     /// A session that uses only what both `device` and `target` can do.
     pub fn with_target(device: &Device, graph: &Graph, target: &Target) -> Result<Self> {
+        let target = target.narrowed(&device.caps);
         Ok(Self {
             stages: Stages::default(),
             has_outputs: false,
-            constants: Constants::default(),
+            constants: Constants::new(&target),
             states: States::default(),
             graph: graph.clone(),
-            target: target.narrowed(&device.caps),
+            target,
             plan_limit: DEFAULT_PLAN_LIMIT,
             submission_budget: None,
+            downloads_outputs: true,
             device: device.clone(),
         })
     }
@@ -92,16 +97,52 @@ impl Session {
         self
     }
 
+    /// Whether a [submitted](Self::submit) run also brings its large outputs to the host, as it does by default.
+    /// If not, they are fetched when they are read.
+    pub fn download_outputs(&mut self, downloads: bool) -> &mut Self {
+        self.downloads_outputs = downloads;
+        self
+    }
+
+    /// Keeps on the device even the weights that only load steps read, such as those that a LoRA is added to at load.
+    /// That takes their memory twice, and saves reading them again when [other weights change](Self::set_weights).
+    pub fn keep_weights(&mut self, keeps: bool) -> &mut Self {
+        self.constants.keeps_sources = keeps;
+        self
+    }
+
+    /// Takes the weights `name` from another file from now on. The state stays, as do the other weights on the device.
+    pub fn set_weights(&mut self, name: &str, path: impl AsRef<Path>) -> Result<&mut Self> {
+        self.graph.set_weights(name, path)?;
+        self.stages.outdate();
+        Ok(self)
+    }
+
+    /// The graph that it runs.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// Whether it has a plan for inputs like these, so that a run would start at once.
+    pub fn has_plan(&self, inputs: &[(&str, Input)]) -> bool {
+        self.stages.has_first(inputs)
+    }
+
     /// The plan for inputs like these, made ready to run: pipelines built, weights loaded, commands recorded.
     /// Where shapes depend on data, it is that of the first stage.
     pub fn plan(&mut self, inputs: &Tensors) -> Result<&Plan> {
-        let mut run = self.start_run(inputs, &[])?;
-        self.next_replay(&mut run).map(|replay| &replay.plan)
+        self.prepare(&input::listed(inputs, &[]))
+    }
+
+    /// The same, for inputs as [`submit`](Self::submit) takes them.
+    pub fn prepare(&mut self, inputs: &[(&str, Input)]) -> Result<&Plan> {
+        self.start_run(inputs)?;
+        self.next_replay(inputs, &mut Vec::new()).map(|replay| replay.plan())
     }
 
     /// The plan of each stage that the latest run went through. There is one, unless shapes depend on data.
     pub fn stages(&self) -> impl Iterator<Item = &Plan> {
-        self.stages.current().iter().filter_map(Stage::replay).map(|replay| &replay.plan)
+        self.stages.current().iter().filter_map(Stage::replay).map(Replay::plan)
     }
 
     /// Runs the graph and returns all of its outputs.
@@ -113,19 +154,7 @@ impl Session {
 
     /// Runs the graph on inputs from the host and from the device, and leaves the outputs where they are.
     pub fn execute(&mut self, inputs: &Tensors, resident: &[(&str, &DeviceTensor)]) -> Result<()> {
-        let mut run = self.start_run(inputs, resident)?;
-        loop {
-            let replay = self.next_replay(&mut run)?;
-            replay.write_inputs(
-                |name| inputs.get(name),
-                |name| resident.iter().find(|input| input.0 == name).map(|input| input.1),
-            )?;
-            replay.run()?;
-            if replay.plan.awaited.is_none() {
-                break;
-            }
-            run.answers.push(replay.read_output(0)?);
-        }
+        self.last_stage(&input::listed(inputs, resident), Some(inputs))?.run()?;
         self.has_outputs = true;
         Ok(())
     }
@@ -135,6 +164,24 @@ impl Session {
         let index = self.output_index(name)?;
         let output = self.finished()?.read_output(index)?;
         Ok(self.graph.as_declared(name, output))
+    }
+
+    /// Copies one output of the last run into `values`, as [`TensorRef::copy_to`](crate::TensorRef::copy_to) does.
+    pub fn output_into<T: Element>(&mut self, name: &str, values: &mut [T]) -> Result<()> {
+        let index = self.output_index(name)?;
+        self.finished()?.read_output_into(index, values).map_err(|error| error.context(format_args!("output {name:?}")))
+    }
+
+    /// The shape of one output of the last run.
+    pub fn output_shape(&mut self, name: &str) -> Result<&[usize]> {
+        let index = self.output_index(name)?;
+        Ok(&self.finished()?.plan().outputs[index].shape)
+    }
+
+    /// Its dtype.
+    pub fn output_dtype(&mut self, name: &str) -> Result<DType> {
+        let index = self.output_index(name)?;
+        Ok(self.finished()?.plan().outputs[index].dtype)
     }
 
     /// One output of the last run, copied within the device so that later runs leave it alone.
@@ -157,14 +204,16 @@ impl Session {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn check(&mut self, inputs: &Tensors) -> Result<Vec<Comparison>> {
-        let (mut run, mut values, mut verdicts) = (self.start_run(inputs, &[])?, inputs.clone(), Vec::new());
+        let (listed, mut values) = (input::listed(inputs, &[]), inputs.clone());
+        let (mut answers, mut verdicts) = (Vec::new(), Vec::new());
+        self.start_run(&listed)?;
         loop {
-            let ir = self.graph.next_stage(inputs, &mut run.answers.clone())?.pruned();
+            let ir = self.graph.next_stage(inputs, &mut answers.clone())?.pruned();
             // The device's refusal says more than the host's.
             plan::plan(&ir, &self.target)?;
             reference::check_room(&ir)?;
-            self.next_replay(&mut run)?;
-            let replay = self.stages.latest().replay_mut().expect("a replay has just been prepared");
+            self.next_replay(&listed, &mut answers)?;
+            let replay = self.stages.last_replay().expect("a replay has just been prepared");
             let own = check::run_and_judge(
                 &ir,
                 inputs,
@@ -179,7 +228,7 @@ impl Session {
                 return Ok([verdicts, own].concat());
             }
             verdicts.extend(own.into_iter().filter(|verdict| !verdict.passes()));
-            run.answers.push(replay.read_output(0)?);
+            answers.push(replay.read_output(0)?);
             replay.read_outputs()?.iter().skip(1).for_each(|(name, tensor)| drop(values.insert(name, tensor.clone())));
         }
     }
@@ -243,13 +292,13 @@ impl Session {
         Ok(&self.states)
     }
 
-    fn output_index(&self, name: &str) -> Result<usize> {
+    pub(super) fn output_index(&self, name: &str) -> Result<usize> {
         let missing = || invalid!("the graph has no output named {name:?}").suggest(name, self.graph.output_names());
         self.graph.output_names().position(|output| output == name).ok_or_else(missing)
     }
 
     fn finished(&mut self) -> Result<&mut Replay> {
-        let last = self.stages.current_mut().last_mut().filter(|_| self.has_outputs).and_then(Stage::replay_mut);
+        let last = self.stages.last_replay().filter(|_| self.has_outputs);
         last.ok_or_else(|| invalid!("there are no outputs to read until a run has succeeded"))
     }
 }
@@ -258,7 +307,7 @@ impl Session {
 impl Session {
     /// Puts `plan` in the place of the last one, for tests that spoil it on purpose.
     pub(crate) fn replace_plan(&mut self, plan: Plan) -> Result<()> {
-        let replay = Replay::new(&self.device.engine, plan, &mut self.constants, &mut self.states, &[])?;
+        let replay = Replay::new(self.load(plan, &[], Default::default())?, &[])?;
         self.stages.latest().work = super::stages::Work::Replay(Box::new(replay));
         Ok(())
     }

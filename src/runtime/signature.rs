@@ -1,55 +1,44 @@
 //! The form of a run's inputs, by which a session finds its replay.
 
-use std::borrow::Cow;
-
 use indexmap::IndexMap;
 
-use super::tensor::DeviceTensor;
+use super::input::{self, Inputs};
 use crate::error::{Result, invalid};
-use crate::tensor::{DType, Given, Tensors};
+use crate::tensor::{DType, Given};
 
 /// What a replay depends on, of one input that is given.
-#[derive(PartialEq)]
-struct InputForm<'a> {
-    name: Cow<'a, str>,
+struct InputForm {
+    name: String,
     dtype: DType,
-    shape: Cow<'a, [usize]>,
+    shape: Vec<usize>,
     is_resident: bool,
 }
 
-/// What decides a replay: the form of each input that is given, sorted by name.
-#[derive(PartialEq)]
-pub struct Signature<'a>(Vec<InputForm<'a>>);
+pub struct Signature(Vec<InputForm>);
 
-impl<'a> Signature<'a> {
-    pub fn of(inputs: &'a Tensors, resident: &[(&'a str, &'a DeviceTensor)]) -> Result<Self> {
-        let form = |name: &'a str, dtype, shape: &'a [usize], is_resident| InputForm {
-            name: name.into(),
-            dtype,
-            shape: shape.into(),
-            is_resident,
+impl Signature {
+    pub fn of(inputs: Inputs) -> Self {
+        let form = |&(name, input): &(&str, input::Input)| {
+            let (dtype, shape) = input.form();
+            InputForm { name: name.to_owned(), dtype, shape: shape.to_vec(), is_resident: input.is_resident() }
         };
-        let from_host = inputs.iter().map(|(name, tensor)| form(name, tensor.dtype(), tensor.shape(), false));
-        let on_device = resident.iter().map(|&(name, tensor)| form(name, tensor.dtype(), tensor.shape(), true));
-        let mut forms: Vec<_> = from_host.chain(on_device).collect();
-        forms.sort_by(|a, b| a.name.cmp(&b.name));
-        match forms.windows(2).find(|pair| pair[0].name == pair[1].name) {
-            Some(pair) => Err(invalid!("the input {:?} is given twice", pair[0].name)),
-            None => Ok(Self(forms)),
-        }
+        Self(inputs.iter().map(form).collect())
     }
 
-    pub fn given(&self) -> IndexMap<&str, Given<'_>> {
-        self.0.iter().map(|form| (&*form.name, (form.dtype, &*form.shape))).collect()
-    }
-
-    pub fn into_owned(self) -> Signature<'static> {
-        let owned = |InputForm { name, dtype, shape, is_resident }| InputForm {
-            name: name.into_owned().into(),
-            dtype,
-            shape: shape.into_owned().into(),
-            is_resident,
+    /// Whether `inputs` have this form, in any order.
+    pub fn fits(&self, inputs: Inputs) -> bool {
+        let fits = |own: &InputForm| {
+            input::find(inputs, &own.name)
+                .is_some_and(|input| input.form() == (own.dtype, &own.shape) && input.is_resident() == own.is_resident)
         };
-        Signature(self.0.into_iter().map(owned).collect())
+        self.0.len() == inputs.len() && self.0.iter().all(fits)
+    }
+}
+
+pub fn given(inputs: Inputs<'_>) -> Result<IndexMap<&str, Given<'_>>> {
+    let mut given = IndexMap::new();
+    match inputs.iter().find(|(name, input)| given.insert(*name, input.form()).is_some()) {
+        Some((name, _)) => Err(invalid!("the input {name:?} is given twice")),
+        None => Ok(given),
     }
 }

@@ -21,11 +21,11 @@ impl States {
             check_size(engine.context.caps(), dtype, shape.iter().product())
                 .map_err(|error| error.context(format_args!("state {path:?}")))?;
             let state = DeviceTensor::uninitialised(engine, dtype, shape)?;
-            engine.stage(|stager| stager.commands(&[&state.buffer]).map(|commands| commands.clear(&state.buffer)))?;
+            engine.stage(|stager| stager.commands(&[&state.place.0]).map(|commands| commands.clear(&state.place.0)))?;
             self.0.insert(path.to_owned(), state);
         }
         match &self.0[path] {
-            state if (state.dtype(), state.shape()) == (dtype, shape) => Ok(state.buffer.clone()),
+            state if (state.dtype(), state.shape()) == (dtype, shape) => Ok(state.place.0.clone()),
             state => Err(invalid!("the state {path:?} is {state:?}, but these inputs would make it {dtype} {shape:?}")),
         }
     }
@@ -43,7 +43,7 @@ impl States {
         let state = self.get(path)?;
         let tensor = given_as(tensor, state.dtype(), state.shape());
         let tensor = tensor.map_err(|error| error.context(format_args!("state {path:?}")))?;
-        state.engine.stage(|stager| stager.upload(&state.buffer, &tensor, drop))
+        state.engine.stage(|stager| stager.upload(&state.place.0, &tensor, drop))
     }
 
     pub fn download(&self) -> Result<Tensors> {
@@ -51,7 +51,7 @@ impl States {
     }
 
     pub fn reset(&self, engine: &Engine) -> Result<()> {
-        let buffers: Vec<_> = self.0.values().map(|state| &state.buffer).collect();
+        let buffers: Vec<_> = self.0.values().map(|state| &state.place.0).collect();
         engine.stage(|stager| {
             stager.commands(&buffers).map(|commands| buffers.iter().for_each(|buffer| commands.clear(buffer)))
         })

@@ -1,11 +1,16 @@
 //! [`DeviceTensor`]: a tensor that stays in a device's memory.
 
 use std::fmt;
-use std::sync::Arc;
 
+use ash::vk;
+
+use super::device::Device;
 use super::engine::Engine;
-use crate::error::Result;
-use crate::tensor::{DType, Tensor};
+use super::loaded::Place;
+use crate::error::{Result, invalid};
+use crate::kernel::check_size;
+use crate::plan::Port;
+use crate::tensor::{DType, Tensor, checked_len};
 use crate::vulkan::Buffer;
 
 /// A tensor in a device's memory, with which one session's output feeds another.
@@ -27,7 +32,7 @@ use crate::vulkan::Buffer;
 /// ```
 #[derive(Clone)]
 pub struct DeviceTensor {
-    pub(super) buffer: Arc<Buffer>,
+    pub(super) place: Place,
     pub(super) engine: Engine,
     dtype: DType,
     shape: Vec<usize>,
@@ -36,7 +41,56 @@ pub struct DeviceTensor {
 impl DeviceTensor {
     pub(super) fn uninitialised(engine: &Engine, dtype: DType, shape: &[usize]) -> Result<Self> {
         let buffer = Buffer::on_device(&engine.context, dtype.bytes(shape.iter().product()))?;
-        Ok(Self { buffer, engine: engine.clone(), dtype, shape: shape.to_vec() })
+        Ok(Self { place: (buffer, 0), engine: engine.clone(), dtype, shape: shape.to_vec() })
+    }
+
+    /// A copy of `tensor` in the memory of `device`.
+    pub fn upload(device: &Device, tensor: &Tensor) -> Result<Self> {
+        check_size(&device.caps, tensor.dtype(), tensor.len())?;
+        let copy = Self::uninitialised(&device.engine, tensor.dtype(), tensor.shape())?;
+        device.engine.stage(|stager| stager.upload(&copy.place.0, tensor, drop))?;
+        Ok(copy)
+    }
+
+    /// The row-major tensor at `offset` in the caller's own `buffer`, which has `size` bytes. Nothing is copied.
+    ///
+    /// It fails unless the tensor's address is a multiple of 32, and the buffer has room for the tensor's bytes rounded
+    /// up to a multiple of 256. Kernels may read that far, and write only the tensor itself.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` must be of the device that `device` was [made from](Device::from_raw), be bound to memory that has device
+    /// addresses, and have the usages `SHADER_DEVICE_ADDRESS`, `STORAGE_BUFFER`, `TRANSFER_SRC` and `TRANSFER_DST`. It
+    /// must outlive all work that uses the result, and other queues must be ordered against that work.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_raw(
+        device: &Device,
+        buffer: vk::Buffer,
+        size: u64,
+        offset: u64,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Self> {
+        let bytes = dtype.bytes(checked_len(dtype, shape)?);
+        // SAFETY: the caller makes the same promises.
+        let buffer = unsafe { Buffer::borrowed(&device.engine.context, buffer, size, offset, bytes) }?;
+        Ok(Self { place: (buffer, offset), engine: device.engine.clone(), dtype, shape: shape.to_vec() })
+    }
+
+    fn bytes(&self) -> u64 {
+        self.dtype.bytes(self.shape.iter().product())
+    }
+
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let [own_start, other_start] = [self, other].map(|tensor| tensor.place.0.address + tensor.place.1);
+        own_start.max(other_start) < (own_start + self.bytes()).min(other_start + other.bytes())
+    }
+
+    pub(super) fn check_form(&self, kind: &str, Port { name, dtype, shape, .. }: &Port) -> Result<()> {
+        if (self.dtype, &self.shape) != (*dtype, shape) {
+            return Err(invalid!("the {kind} {name:?} is {dtype} {shape:?}, but its tensor is {self:?}"));
+        }
+        Ok(())
     }
 
     /// The type of the elements.
@@ -51,9 +105,7 @@ impl DeviceTensor {
 
     /// A copy in host memory.
     pub fn download(&self) -> Result<Tensor> {
-        let bytes = self
-            .engine
-            .stage(|stager| stager.download(&self.buffer, 0, self.dtype.bytes(self.shape.iter().product())))?;
+        let bytes = self.engine.stage(|stager| stager.download(&self.place.0, self.place.1, self.bytes()))?;
         Tensor::new(self.dtype, &self.shape, bytes)
     }
 }

@@ -57,7 +57,7 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 
 fn sample(replay: &mut Replay, budget: Option<u64>, timed: Timed, duration: Duration) -> Result<Vec<Sample>> {
     replay.record(budget, Some(timed))?;
-    let written = Timed::after(if timed.each_step { replay.plan.steps.len() } else { 0 });
+    let written = Timed::after(if timed.each_step { replay.plan().steps.len() } else { 0 });
     let (start, mut samples) = (Instant::now(), Vec::new());
     while samples.len() < 3 || (start.elapsed() < duration && samples.len() < 10_000) {
         let submitted = Instant::now();
@@ -72,8 +72,8 @@ fn sample(replay: &mut Replay, budget: Option<u64>, timed: Timed, duration: Dura
 
 /// Replays for about `duration`, and leaves `replay` with no recording.
 pub fn measure(replay: &mut Replay, budget: Option<u64>, duration: Duration) -> Result<Timing> {
-    let (steps, command_buffers) = (replay.plan.steps.len(), replay.command_buffers());
-    let timestamps = &Timestamps::new(&replay.engine.context, Timed::after(steps))?;
+    let (steps, command_buffers) = (replay.plan().steps.len(), replay.command_buffers());
+    let timestamps = &Timestamps::new(&replay.loaded.engine.context, Timed::after(steps))?;
     // An idle GPU runs at a fraction of its clock, and takes about half a second of work to speed up.
     let start = Instant::now();
     while start.elapsed() < duration / 8 * 5 {

@@ -3,6 +3,7 @@
 use super::check;
 use super::constants::Constants;
 use super::engine::Engine;
+use super::loaded::LoadedPlan;
 use super::replay::Replay;
 use super::state::States;
 use crate::error::Result;
@@ -34,8 +35,11 @@ fn trials(caps: &Caps) -> impl Iterator<Item = Result<(Graph, Target)>> {
 
 fn passes(engine: &Engine, graph: &Graph, target: &Target) -> Result<bool> {
     let (ir, mut constants, mut states) =
-        (graph.inline(&IndexMap::new(), &[])?, Constants::default(), States::default());
-    let mut replay = Replay::new(engine, graph.plan(target)?, &mut constants, &mut states, &[])?;
+        (graph.inline(&IndexMap::new(), &[])?, Constants::new(target), States::default());
+    let mut replay = Replay::new(
+        LoadedPlan::new(engine, graph.plan(target)?, &mut constants, &mut states, Default::default())?,
+        &[],
+    )?;
     replay.record(None, None)?;
     let verdicts = check::run_and_judge(
         &ir.pruned(),

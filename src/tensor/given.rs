@@ -1,6 +1,6 @@
 //! Taking a user's tensor for one that a graph declares.
 
-use super::{DType, Tensor};
+use super::{DType, Tensor, TensorRef, checked_len, zeroed};
 use crate::error::{Result, invalid};
 
 /// The dtype and shape of a tensor that the user gives for an input.
@@ -21,11 +21,10 @@ pub fn check_given((dtype, shape): Given, declared: Given) -> Result<()> {
 /// A given `tensor`, converted to the declared type. An integer must fit that.
 pub fn given_as(tensor: &Tensor, dtype: DType, shape: &[usize]) -> Result<Tensor> {
     check_given((tensor.dtype(), tensor.shape()), (dtype, shape))?;
-    if dtype.is_integer() && dtype != tensor.dtype() {
-        let mut values = tensor.to_f64().into_iter().enumerate();
-        if let Some((index, value)) = values.find(|(_, value)| !dtype.integer_range().contains(value)) {
-            return Err(invalid!("element {index} is {value}, which does not fit {dtype}"));
-        }
+    if dtype == tensor.dtype() {
+        return Ok(tensor.clone());
     }
-    tensor.convert(dtype)
+    let mut bytes = zeroed(dtype.bytes(checked_len(dtype, shape)?))?;
+    TensorRef::from(tensor).write_as(dtype, &mut bytes)?;
+    Tensor::new(dtype, shape, bytes)
 }

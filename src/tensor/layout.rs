@@ -81,7 +81,7 @@ impl Layout {
     }
 
     /// Where each element lies, in row-major order.
-    #[cfg(feature = "vulkan")]
+    #[cfg(feature = "runtime")]
     pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
         let (runs, offset) = (self.runs(0..self.rank()), self.offset);
         (0..self.len()).map(move |index| {

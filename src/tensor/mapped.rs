@@ -1,31 +1,83 @@
-//! Files mapped into memory: the only `unsafe` outside `vulkan/`.
+//! Files in memory: the only `unsafe` outside `vulkan/` that asks nothing of its caller.
 #![allow(unsafe_code)]
 
-use std::fs::File;
+use std::fs::{File, Metadata};
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapMut};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::error::{Error, Result};
 
-/// A read-only mapping of a whole file.
+/// How the files of weights are held in memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileAccess {
+    /// They are mapped, which takes no memory of its own. Truncating or overwriting one in use can kill the process.
+    #[default]
+    Mapped,
+    /// Each is read whole when it is first needed, and nothing that happens to it afterwards matters.
+    Copied,
+}
+
+/// A whole file, read-only.
 #[derive(Debug)]
 pub struct MappedFile {
     path: PathBuf,
     map: Mmap,
+    access: FileAccess,
+    identity: u128,
+}
+
+/// A number that nothing else in the process has.
+pub fn unique_identity() -> u128 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed).into()
+}
+
+/// What stays the same for as long as a file's contents do.
+fn identity(path: &Path, metadata: &Metadata) -> Option<u128> {
+    /// The coarsest clock of a file system. A younger file could change again and keep its time.
+    const TICK: Duration = Duration::from_secs(2);
+    let modified = metadata.modified().ok().filter(|modified| modified.elapsed().is_ok_and(|age| age > TICK))?;
+    #[cfg(unix)]
+    let modified = {
+        use std::os::unix::fs::MetadataExt;
+        (modified, metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+    };
+    Some(xxh3_128(format!("{:?} {} {modified:?}", path.canonicalize().ok()?, metadata.len()).as_bytes()))
 }
 
 impl MappedFile {
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_with(path, FileAccess::Mapped)
+    }
+
+    pub fn open_with(path: &Path, access: FileAccess) -> Result<Self> {
+        let unreadable = |cause| Error::reading(path, cause);
         // Checked before opening, because opening a named pipe waits for a writer.
-        if !path.metadata().map_err(|cause| Error::reading(path, cause))?.is_file() {
+        if !path.metadata().map_err(unreadable)?.is_file() {
             return Err(Error::reading(path, "it is not a regular file"));
         }
-        let file = File::open(path).map_err(|cause| Error::reading(path, cause))?;
-        // SAFETY: the mapping is read-only, and graphrun replaces files by renaming, never in place.
-        // That no other program truncates a file in use is a documented condition (docs/limits.md).
-        let map = unsafe { Mmap::map(&file) }.map_err(|cause| Error::reading(path, cause))?;
-        Ok(Self { path: path.to_owned(), map })
+        let mut file = File::open(path).map_err(unreadable)?;
+        let metadata = file.metadata().map_err(unreadable)?;
+        let map = match access {
+            // SAFETY: the mapping is read-only, and graphrun replaces files by renaming, never in place.
+            // That no other program truncates a file in use is a documented condition (docs/limits.md).
+            FileAccess::Mapped => unsafe { Mmap::map(&file) },
+            FileAccess::Copied => MmapMut::map_anon(metadata.len() as usize)
+                .and_then(|mut copy| file.read_exact(&mut copy).and_then(|()| copy.make_read_only())),
+        };
+        let identity = identity(path, &metadata).unwrap_or_else(unique_identity);
+        Ok(Self { path: path.to_owned(), map: map.map_err(unreadable)?, access, identity })
+    }
+
+    /// Another file that goes with this one, held in the same way.
+    pub fn open_companion(&self, path: &Path) -> Result<Self> {
+        Self::open_with(path, self.access)
     }
 
     pub fn path(&self) -> &Path {
@@ -36,12 +88,17 @@ impl MappedFile {
         &self.map
     }
 
-    /// Drops the pages of `range` from this process's memory. Reading them again reloads them.
-    #[cfg(feature = "vulkan")]
+    /// Equal only for equal contents.
+    pub fn identity(&self) -> u128 {
+        self.identity
+    }
+
+    /// Drops the pages of `range` from this process's memory, if reading them again reloads them.
+    #[cfg(feature = "runtime")]
     #[cfg_attr(not(unix), allow(unused_variables))]
     pub fn release(&self, range: std::ops::Range<usize>) {
         #[cfg(unix)]
-        if range.start < range.end && range.end <= self.map.len() {
+        if self.access == FileAccess::Mapped && range.start < range.end && range.end <= self.map.len() {
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: the range lies inside a shared, read-only mapping of a file, whose dropped pages
             // come back with the same contents, so no live reference sees a change.

@@ -1,8 +1,10 @@
 //! Dtypes, shapes, strided views and tensors in host memory.
 
 pub(crate) mod blocks;
+mod borrowed;
 mod data;
 mod dtype;
+mod element;
 mod given;
 mod layout;
 mod mapped;
@@ -17,10 +19,13 @@ use bytemuck::Pod;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
+pub use borrowed::TensorRef;
 pub(crate) use data::{Data, normal, uniform};
 pub use dtype::DType;
+pub use element::Element;
 pub(crate) use given::{Given, check_given, given_as};
 pub(crate) use layout::{Layout, Run, broadcast_shapes, checked_len};
+pub use mapped::FileAccess;
 pub(crate) use mapped::MappedFile;
 pub use named::Tensors;
 
@@ -66,7 +71,8 @@ impl Wide {
 
 #[derive(Clone)]
 enum Storage {
-    Owned(Arc<Vec<u8>>),
+    /// With its identity.
+    Owned(Arc<Vec<u8>>, u128),
     Mapped(Arc<MappedFile>, Range<usize>),
 }
 
@@ -76,7 +82,7 @@ const CHUNK: usize = 1 << 14;
 impl Tensor {
     /// A tensor that owns `bytes`, which must be exactly as many as `dtype` and `shape` need.
     pub fn new(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
-        Self::stored(dtype, shape, Storage::Owned(Arc::new(bytes)))
+        Self::stored(dtype, shape, Storage::Owned(Arc::new(bytes), mapped::unique_identity()))
     }
 
     /// An `F32` tensor that holds a copy of `values`.
@@ -112,7 +118,7 @@ impl Tensor {
     /// The elements as stored, with no promise of alignment.
     pub fn bytes(&self) -> &[u8] {
         match &self.storage {
-            Storage::Owned(bytes) => bytes,
+            Storage::Owned(bytes, _) => bytes,
             Storage::Mapped(file, range) => &file.bytes()[range.clone()],
         }
     }
@@ -138,6 +144,14 @@ impl Tensor {
             return Ok(self.clone());
         }
         Self::from_chunks(dtype, &self.shape, |start, values| self.decode(start, values))
+    }
+
+    /// Equal only for tensors whose bytes are. It is known without reading them.
+    pub(crate) fn identity(&self) -> (u128, usize) {
+        match &self.storage {
+            Storage::Owned(_, identity) => (*identity, 0),
+            Storage::Mapped(file, range) => (file.identity(), range.start),
+        }
     }
 
     pub(crate) fn stored_as(self, wide: Option<Wide>) -> Self {
@@ -169,7 +183,7 @@ impl Tensor {
     }
 
     /// Lets the operating system drop the pages behind `bytes`, if they come from a file.
-    #[cfg(feature = "vulkan")]
+    #[cfg(feature = "runtime")]
     pub(crate) fn release(&self, bytes: Range<usize>) {
         if let Storage::Mapped(file, range) = &self.storage {
             file.release(range.start + bytes.start..range.start + bytes.end);
@@ -214,22 +228,25 @@ impl Tensor {
 
     /// Fills `values` with the elements from `start` on, which must be whole blocks.
     fn decode(&self, start: usize, values: &mut [f64]) {
-        fn each<T: Pod + Into<f64>>(bytes: &[u8], values: &mut [f64]) {
-            let elements = bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>);
-            values.iter_mut().zip(elements).for_each(|(value, element)| *value = element.into());
-        }
-        let bytes = &self.bytes()[self.dtype.bytes(start) as usize..];
-        match self.dtype {
-            DType::F32 => each::<f32>(bytes, values),
-            DType::F16 => each::<f16>(bytes, values),
-            DType::BF16 => each::<bf16>(bytes, values),
-            DType::I32 => each::<i32>(bytes, values),
-            DType::I16 => each::<i16>(bytes, values),
-            DType::I8 => each::<i8>(bytes, values),
-            DType::U8 => each::<u8>(bytes, values),
-            DType::Bool => values.iter_mut().zip(bytes).for_each(|(value, &byte)| *value = (byte != 0).into()),
-            dtype => blocks::decode(dtype, bytes, values),
-        }
+        decode(self.dtype, &self.bytes()[self.dtype.bytes(start) as usize..], values);
+    }
+}
+
+fn decode(dtype: DType, bytes: &[u8], values: &mut [f64]) {
+    fn each<T: Pod + Into<f64>>(bytes: &[u8], values: &mut [f64]) {
+        let elements = bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>);
+        values.iter_mut().zip(elements).for_each(|(value, element)| *value = element.into());
+    }
+    match dtype {
+        DType::F32 => each::<f32>(bytes, values),
+        DType::F16 => each::<f16>(bytes, values),
+        DType::BF16 => each::<bf16>(bytes, values),
+        DType::I32 => each::<i32>(bytes, values),
+        DType::I16 => each::<i16>(bytes, values),
+        DType::I8 => each::<i8>(bytes, values),
+        DType::U8 => each::<u8>(bytes, values),
+        DType::Bool => values.iter_mut().zip(bytes).for_each(|(value, &byte)| *value = (byte != 0).into()),
+        dtype => blocks::decode(dtype, bytes, values),
     }
 }
 

@@ -2,27 +2,23 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use ash::vk;
 
 use super::context::Context;
+use super::fence::Fence;
 use super::memory::Buffer;
 use super::timestamps::Timestamps;
 use super::{failed, lock};
 use crate::error::Result;
 use crate::kernel::{BufferId, Dispatch, Param};
 
-/// Waking a thread that slept on a fence takes about 100 µs, so short waits poll instead.
-const POLLING: Duration = Duration::from_millis(20);
-
 /// Its owner keeps every buffer that it records alive, and declares this field before them: dropping it waits.
 pub struct Commands {
     context: Arc<Context>,
     pool: vk::CommandPool,
     raw: vk::CommandBuffer,
-    fence: vk::Fence,
-    is_pending: bool,
+    pub fence: Fence,
     /// The pipeline that the recording has bound last.
     bound: vk::Pipeline,
 }
@@ -56,19 +52,30 @@ impl Launch {
 
 impl Commands {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
-        let (pool, raw, fence) = (vk::CommandPool::null(), vk::CommandBuffer::null(), vk::Fence::null());
-        let mut commands =
-            Self { context: context.clone(), pool, raw, fence, is_pending: false, bound: vk::Pipeline::null() };
+        let mut commands = Self::around(context, vk::CommandBuffer::null())?;
         let (device, failed) = (&context.raw, failed("making a command buffer"));
         // SAFETY: the device is alive, and `drop` destroys whichever of these were made.
         unsafe {
             let pool = vk::CommandPoolCreateInfo::default().queue_family_index(context.probe.queue_family);
             commands.pool = device.create_command_pool(&pool, None).map_err(&failed)?;
-            commands.fence = device.create_fence(&vk::FenceCreateInfo::default(), None).map_err(&failed)?;
             let buffer = vk::CommandBufferAllocateInfo::default().command_pool(commands.pool).command_buffer_count(1);
             commands.raw = device.allocate_command_buffers(&buffer).map_err(&failed)?[0];
         }
         Ok(commands)
+    }
+
+    /// Another's command buffer, for the recording methods alone.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be recording, on this device, and no other thread may use it.
+    pub unsafe fn borrowed(context: &Arc<Context>, raw: vk::CommandBuffer) -> Result<Self> {
+        Self::around(context, raw)
+    }
+
+    fn around(context: &Arc<Context>, raw: vk::CommandBuffer) -> Result<Self> {
+        let (pool, bound) = (vk::CommandPool::null(), vk::Pipeline::null());
+        Ok(Self { context: context.clone(), pool, raw, fence: Fence::new(context)?, bound })
     }
 
     /// Starts afresh, with a barrier after everything submitted earlier. The recording methods need this first.
@@ -107,6 +114,12 @@ impl Commands {
     /// Orders dispatches and copies after both.
     pub fn transfer_barrier(&mut self) {
         self.memory_barrier(WORK, WORK, WRITES, WRITES | vk::AccessFlags::SHADER_READ | vk::AccessFlags::TRANSFER_READ);
+    }
+
+    /// Orders all later work of any kind after all earlier work, and the host's reads too.
+    pub fn full_barrier(&mut self) {
+        let (all, written) = (vk::PipelineStageFlags::ALL_COMMANDS, vk::AccessFlags::MEMORY_WRITE);
+        self.memory_barrier(all, all | vk::PipelineStageFlags::HOST, written, written | vk::AccessFlags::MEMORY_READ);
     }
 
     fn memory_barrier(
@@ -185,36 +198,51 @@ impl Commands {
     }
 
     pub fn submit(&mut self) -> Result<()> {
+        self.submit_between([None; 2], None)
+    }
+
+    /// One submission of this and of others, which are in use until this one's fence says otherwise.
+    pub fn submit_between(&mut self, before: [Option<&Self>; 2], after: Option<&Self>) -> Result<()> {
+        let (mut buffers, mut count) = ([self.raw; 4], 0);
+        for commands in before.into_iter().chain([Some(&*self), after]).flatten() {
+            buffers[count] = commands.raw;
+            count += 1;
+        }
+        self.submit_as(vk::SubmitInfo::default().command_buffers(&buffers[..count]))
+    }
+
+    /// # Safety
+    ///
+    /// They must be timeline semaphores of this device that outlive the submission, with values that are valid for them.
+    pub unsafe fn submit_with_semaphores(
+        &mut self,
+        waits: &[(vk::Semaphore, u64)],
+        signals: &[(vk::Semaphore, u64)],
+    ) -> Result<()> {
+        let (waits, wait_values): (Vec<_>, Vec<_>) = waits.iter().copied().unzip();
+        let (signals, signal_values): (Vec<_>, Vec<_>) = signals.iter().copied().unzip();
+        let (buffers, stages) = ([self.raw], vec![vk::PipelineStageFlags::ALL_COMMANDS; waits.len()]);
+        let mut values = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(&wait_values)
+            .signal_semaphore_values(&signal_values);
+        let info =
+            vk::SubmitInfo::default().command_buffers(&buffers).wait_semaphores(&waits).wait_dst_stage_mask(&stages);
+        self.submit_as(info.signal_semaphores(&signals).push_next(&mut values))
+    }
+
+    fn submit_as(&mut self, info: vk::SubmitInfo) -> Result<()> {
         self.wait()?;
-        let (buffers, queue) = ([self.raw], lock(&self.context.queue));
-        // SAFETY: the buffer has ended and is not pending, its fence is reset, and the lock makes the queue ours.
-        let submitted = unsafe {
-            self.context.raw.queue_submit(*queue, &[vk::SubmitInfo::default().command_buffers(&buffers)], self.fence)
-        };
-        submitted.map_err(failed("submitting work"))?;
-        self.is_pending = true;
+        let queue = lock(&self.context.queue);
+        // SAFETY: the buffers have ended and are not pending, the fence is reset, and the lock makes the queue ours.
+        unsafe { self.context.raw.queue_submit(*queue, &[info], self.fence.raw) }.map_err(failed("submitting work"))?;
+        self.fence.note_submission();
         self.context.count(|counts| counts.submissions += 1);
         Ok(())
     }
 
     /// Returns once the last submission has finished, or the device is lost.
     pub fn wait(&mut self) -> Result<()> {
-        if !self.is_pending {
-            return Ok(());
-        }
-        let (device, start) = (&self.context.raw, Instant::now());
-        // A software device needs the core that polling would take.
-        let polls = !self.context.is_cpu();
-        // SAFETY: the fence belongs to a submission, and is reset only once that has signalled it.
-        let waited = unsafe {
-            while polls && device.get_fence_status(self.fence) == Ok(false) && start.elapsed() < POLLING {
-                std::hint::spin_loop();
-            }
-            device.wait_for_fences(&[self.fence], true, u64::MAX).and_then(|()| device.reset_fences(&[self.fence]))
-        };
-        waited.map_err(failed("running"))?;
-        self.is_pending = false;
-        self.context.instance.check_messages()
+        self.fence.wait()
     }
 }
 
@@ -229,9 +257,6 @@ impl Drop for Commands {
         // On a lost device the wait fails at once, and destroying is allowed.
         let _ = self.wait();
         // SAFETY: nothing is pending, and destroying a null handle does nothing.
-        unsafe {
-            self.context.raw.destroy_fence(self.fence, None);
-            self.context.raw.destroy_command_pool(self.pool, None);
-        }
+        unsafe { self.context.raw.destroy_command_pool(self.pool, None) };
     }
 }

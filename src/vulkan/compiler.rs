@@ -17,8 +17,24 @@ pub fn key(source: &str) -> u128 {
     cache::key([&SHARED.to_le_bytes()[..], source.as_bytes()])
 }
 
+/// Checks that the linked shaderc knows the newest extensions that kernels use, whatever this device has.
+fn check_age() -> Result<()> {
+    const PROBE: &str = "#version 460
+#if !defined(GL_EXT_bfloat16) || !defined(GL_NV_cooperative_matrix2)
+#error
+#endif
+";
+    let preprocessed = Compiler::new().and_then(|compiler| compiler.preprocess(PROBE, "probe", "main", None));
+    preprocessed.map(drop).map_err(|_| {
+        Error::new(ErrorKind::Failed, "the shaderc that graphrun is linked with is too old: it lacks GL_EXT_bfloat16 or GL_NV_cooperative_matrix2")
+            .help("use shaderc 2025.2 or later, or have one built with the feature `vulkan`")
+    })
+}
+
 /// Compiles without optimising: every driver does that again, and better for its own hardware.
 pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
+    static AGE: LazyLock<Result<()>> = LazyLock::new(check_age);
+    AGE.clone()?;
     let attempt = || {
         let mut options = CompileOptions::new()?;
         // Subgroups of a set size, and with them cooperative matrices, are used only on Vulkan 1.3.

@@ -8,17 +8,22 @@ use gpu_allocator::{AllocationError, MemoryLocation};
 
 use super::context::Context;
 use super::{failed, lock};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::text;
 
 /// Buffers start and end on multiples of this, so a kernel's last vector may overhang its tensor.
 const ALIGNMENT: u64 = 256;
 
+/// The widest load of a kernel is 8 floats, and the planner takes a tensor to start on one.
+const BORROWED_ALIGNMENT: u64 = 32;
+
 pub struct Buffer {
     context: Arc<Context>,
     pub(super) raw: vk::Buffer,
     pub address: u64,
+    /// A buffer that is borrowed has none.
     allocation: Allocation,
+    is_owned: bool,
     /// Its share of the statistics' allocated bytes.
     counted_bytes: u64,
 }
@@ -29,6 +34,43 @@ pub struct HostBuffer(Buffer);
 impl Buffer {
     pub fn on_device(context: &Arc<Context>, bytes: u64) -> Result<Arc<Self>> {
         Self::new(context, bytes, MemoryLocation::GpuOnly).map(Arc::new)
+    }
+
+    /// Another's buffer of `size` bytes, in which a tensor of `bytes` lies at `offset`.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a buffer of this device that has an address and memory, and must outlive the result's use.
+    pub unsafe fn borrowed(
+        context: &Arc<Context>,
+        raw: vk::Buffer,
+        size: u64,
+        offset: u64,
+        bytes: u64,
+    ) -> Result<Arc<Self>> {
+        let (device, info) = (&context.raw, vk::BufferDeviceAddressInfo::default().buffer(raw));
+        // SAFETY: the caller promises it.
+        let (address, allocated) =
+            unsafe { (device.get_buffer_device_address(&info), device.get_buffer_memory_requirements(raw).size) };
+        let end = offset.saturating_add(bytes.next_multiple_of(ALIGNMENT));
+        if end > size.min(allocated) {
+            let error = invalid!("the tensor needs the buffer's bytes up to {end}, and it has {}", size.min(allocated));
+            return Err(error.note(format!("a kernel may read on to the next multiple of {ALIGNMENT} bytes")));
+        }
+        if !(address + offset).is_multiple_of(BORROWED_ALIGNMENT) {
+            return Err(invalid!(
+                "the tensor's address, {:#x}, must be a multiple of {BORROWED_ALIGNMENT}",
+                address + offset
+            ));
+        }
+        Ok(Arc::new(Self {
+            context: context.clone(),
+            raw,
+            address,
+            allocation: Allocation::default(),
+            is_owned: false,
+            counted_bytes: 0,
+        }))
     }
 
     fn new(context: &Arc<Context>, bytes: u64, location: MemoryLocation) -> Result<Self> {
@@ -56,8 +98,14 @@ impl Buffer {
         // SAFETY: the size is above zero, and the plan has checked it against the device's limit.
         let raw = unsafe { context.raw.create_buffer(&vk::BufferCreateInfo::default().size(size).usage(usage), None) };
         let raw = raw.map_err(failed("making a buffer"))?;
-        let mut buffer =
-            Self { context: context.clone(), raw, address: 0, allocation: Allocation::default(), counted_bytes: 0 };
+        let mut buffer = Self {
+            context: context.clone(),
+            raw,
+            address: 0,
+            allocation: Allocation::default(),
+            is_owned: true,
+            counted_bytes: 0,
+        };
         // SAFETY: the buffer was just made on this device.
         let mut requirements = unsafe { context.raw.get_buffer_memory_requirements(raw) };
         requirements.alignment = requirements.alignment.max(ALIGNMENT);
@@ -94,6 +142,9 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        if !self.is_owned {
+            return;
+        }
         // SAFETY: whoever records a buffer into commands keeps it until they have finished.
         unsafe { self.context.raw.destroy_buffer(self.raw, None) };
         // Freeing fails only for an allocation of another allocator, which this is not.

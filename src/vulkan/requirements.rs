@@ -105,6 +105,8 @@ impl Requirements {
         let mut v11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
         let v12 =
             vk::PhysicalDeviceVulkan12Features::default().buffer_device_address(true).storage_buffer8_bit_access(true);
+        // For the host's sake, which cannot add a second such structure. Every device of Vulkan 1.2 has it.
+        let v12 = v12.timeline_semaphore(true);
         let mut v12 = v12.shader_float16(f16).vulkan_memory_model(matrices).vulkan_memory_model_device_scope(matrices);
         let mut v13 = vk::PhysicalDeviceVulkan13Features::default()
             .subgroup_size_control(true)

@@ -5,7 +5,7 @@ use graphrun::{DType, Graph, Tensor, Tensors};
 use crate::support::h200;
 
 #[test]
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 fn two_sequences_of_different_lengths_get_the_logits_of_transformers() {
     let ints = |shape: &[usize], values: &[i32]| Tensor::from_i32(shape, values).unwrap();
     let ids = [3, 9, 27, 1, 14, 30, 8, 21, 5, 17, 2, 7, 7, 19, 4, 0, 0, 0, 0, 0, 0, 0];
@@ -75,7 +75,7 @@ fn the_experts_of_qwen3_30b_need_a_small_arena_and_no_copy() {
 }
 
 #[test]
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 fn sampling_draws_the_tokens_that_top_k_and_top_p_leave_in_proportion_and_anew_in_each_run() {
     const DRAWS: usize = 4000;
     let logits = [0.1f32, 0.4, 0.05, 0.25, 0.2].map(f32::ln).repeat(DRAWS);

@@ -99,7 +99,7 @@ fn weights_are_packed_at_load_and_images_by_a_step_with_its_barrier() {
     }
 }
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 #[test]
 fn the_unpacked_weights_are_freed() {
     let device = crate::common::fresh_device(graphrun::DeviceOptions::new());
@@ -144,6 +144,6 @@ fn bias_and_activation_run_in_the_convolutions_kernel() {
             );
         }
     }
-    #[cfg(feature = "vulkan")]
+    #[cfg(feature = "runtime")]
     crate::support::matches_reference(&block("F16", [10, 20, 7], "", "Mish("));
 }

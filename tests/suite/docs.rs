@@ -18,7 +18,7 @@ fn every_whole_graph_in_the_manual_plans_and_on_a_device_matches_the_reference()
                 println!("{}:{text}", page.display());
                 let graph = Graph::parse(text).unwrap();
                 graph.plan(&graphrun::Target::portable()).unwrap();
-                #[cfg(feature = "vulkan")]
+                #[cfg(feature = "runtime")]
                 crate::support::matches_reference(&graph);
                 count += 1;
             }

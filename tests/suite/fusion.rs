@@ -12,10 +12,10 @@ fn ops(graph: &Graph, target: &Target) -> Vec<String> {
 #[test]
 fn a_lora_merge_is_one_dispatch() {
     assert_eq!(ops(&load("lora_merge"), &h200()), ["MatMul"]);
-    #[cfg(feature = "vulkan")]
+    #[cfg(feature = "runtime")]
     assert_eq!(ops(&load("lora_merge"), &crate::common::device().target()), ["MatMul"]);
     assert_eq!(ops(&load("lora_merge"), &h200().without_fusion()), ["Cpy", "Cpy", "MatMul", "Scale", "Add", "Cpy"]);
-    #[cfg(feature = "vulkan")]
+    #[cfg(feature = "runtime")]
     crate::support::matches_reference(&load("lora_merge"));
 }
 

@@ -5,7 +5,7 @@ mod common;
 mod support;
 
 mod blocks;
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 mod cache;
 mod called_files;
 #[cfg(feature = "cli")]
@@ -17,7 +17,9 @@ mod decoders;
 mod deform;
 mod docs;
 mod dtypes;
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
+mod embedding;
+#[cfg(feature = "runtime")]
 mod faults;
 mod files;
 mod fusion;
@@ -33,10 +35,10 @@ mod patterns;
 mod pictures;
 mod pitfalls;
 mod plans;
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 mod quantised;
 mod samples;
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 mod sessions;
 #[cfg(feature = "cli")]
 mod state_files;

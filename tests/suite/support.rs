@@ -47,15 +47,15 @@ pub fn floats(shape: &[usize], values: &[f32]) -> Tensor {
 /// The outputs by the reference and, with Vulkan, on the device at its best and as `portable`.
 pub fn results(graph: &Graph, inputs: &Tensors) -> Vec<(&'static str, Tensors)> {
     let reference = ("the reference", graph.reference(inputs).unwrap().outputs().clone());
-    #[cfg(feature = "vulkan")]
+    #[cfg(feature = "runtime")]
     let runs = [("the device", crate::common::device().target()), ("portable", Target::portable())]
         .map(|(label, target)| (label, session(graph, &target).run(inputs).unwrap()));
-    #[cfg(not(feature = "vulkan"))]
+    #[cfg(not(feature = "runtime"))]
     let runs = [];
     [reference].into_iter().chain(runs).collect()
 }
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 pub fn session(graph: &Graph, target: &Target) -> graphrun::Session {
     graphrun::Session::with_target(&crate::common::device(), graph, target).unwrap()
 }
@@ -78,7 +78,7 @@ fn head(values: &[f32]) -> &[f32] {
 }
 
 /// Checks each step against the reference, on the device at its best and as `portable`.
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 #[track_caller]
 pub fn matches_reference(graph: &Graph) {
     for target in [crate::common::device().target(), Target::portable()] {

@@ -55,7 +55,6 @@ fn brief(value: &MetadataValue) -> String {
         MetadataValue::Text(text) => format!("{:?}", shortened(text)),
         MetadataValue::List(items) => format!("[{} items]", items.len()),
         MetadataValue::Map(pairs) => format!("{{{} keys}}", pairs.len()),
-        other => format!("{other:?}"),
     }
 }
 

@@ -21,7 +21,7 @@ use crate::error::{Error, Result, invalid};
 use crate::io::onnx::{Element, Model, Port};
 use crate::ir::{Builder, Call, NodeId, Origin};
 use crate::ops::Source;
-use crate::tensor::{DType, Given, Wide};
+use crate::tensor::{DType, FileAccess, Given, Wide};
 use walk::Importer;
 
 #[derive(Debug)]
@@ -51,8 +51,8 @@ pub struct Site<'a> {
 }
 
 impl Onnx {
-    pub fn open(path: &Path) -> Result<Self> {
-        let model = Model::open(path)?;
+    pub fn open(path: &Path, access: FileAccess) -> Result<Self> {
+        let model = Model::open(path, access)?;
         Ok(Self { refusal: support::check(&model).err(), model, path: path.to_owned() })
     }
 

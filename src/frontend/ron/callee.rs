@@ -9,6 +9,7 @@ use indexmap::IndexSet;
 use super::schema::{Body, Document};
 use crate::error::{Error, Result, SourceText, invalid};
 use crate::frontend::onnx::Onnx;
+use crate::tensor::FileAccess;
 use crate::{io, limits, text};
 
 /// The names by which a call meets a block.
@@ -66,7 +67,7 @@ pub struct Callee {
 #[derive(Debug)]
 pub enum Model {
     Ron(Box<Document>),
-    Onnx(Onnx),
+    Onnx(Box<Onnx>),
 }
 
 impl Callee {
@@ -84,12 +85,17 @@ impl Callee {
 pub struct Loader {
     /// By [`identity`]. A file that is still being read has no callee yet.
     callees: HashMap<PathBuf, Option<Arc<Callee>>>,
+    access: FileAccess,
     depth: usize,
     bytes: usize,
     commas: usize,
 }
 
 impl Loader {
+    pub fn new(access: FileAccess) -> Self {
+        Self { access, ..Self::default() }
+    }
+
     pub fn document(&mut self, path: &Path) -> Result<Document> {
         let text = io::read_text(path, limits::TEXT_BYTES as u64)?;
         self.bytes += text.len();
@@ -137,8 +143,12 @@ impl Loader {
 
     fn read(&mut self, path: &Path) -> Result<Callee> {
         if io::onnx::is_onnx(path) {
-            let model = Onnx::open(path)?;
-            return Ok(Callee { signature: Signature::of_model(&model), stores: false, model: Model::Onnx(model) });
+            let model = Onnx::open(path, self.access)?;
+            return Ok(Callee {
+                signature: Signature::of_model(&model),
+                stores: false,
+                model: Model::Onnx(Box::new(model)),
+            });
         }
         let document = self.document(path)?;
         Ok(Callee {

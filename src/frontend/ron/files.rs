@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::syntax::Name;
 use crate::error::Result;
 use crate::io::TensorFile;
-use crate::tensor::{Tensor, Tensors};
+use crate::tensor::{FileAccess, Tensor, Tensors};
 
 /// What the user has put in the place of a path under `weights`.
 #[derive(Clone, Debug)]
@@ -21,6 +21,7 @@ pub enum Weights {
 pub struct Files {
     /// By the names that the user knows, such as `model`, or `net.model` for those of a called file.
     pub replaced: HashMap<String, Weights>,
+    pub access: FileAccess,
     opened: OpenFiles,
 }
 
@@ -44,10 +45,13 @@ impl Opened {
 }
 
 impl OpenFiles {
-    pub fn open(&self, path: &Path) -> Result<Arc<Opened>> {
+    pub fn open(&self, path: &Path, access: FileAccess) -> Result<Arc<Opened>> {
         let mut opened = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if !opened.contains_key(path) {
-            opened.insert(path.to_owned(), Arc::new(Opened { file: TensorFile::open(path)?, read: Mutex::default() }));
+            opened.insert(
+                path.to_owned(),
+                Arc::new(Opened { file: TensorFile::open_with(path, access)?, read: Mutex::default() }),
+            );
         }
         Ok(opened[path].clone())
     }
@@ -55,7 +59,7 @@ impl OpenFiles {
 
 impl Files {
     pub fn open(&self, path: &Path) -> Result<Arc<Opened>> {
-        self.opened.open(path)
+        self.opened.open(path, self.access)
     }
 
     /// The tensor that `File(path)` means in a graph in `folder`: the file's only one, or else the one called `name`.

@@ -119,7 +119,7 @@ impl<'a> Sources<'a> {
 impl WeightsSource<'_> {
     pub fn open(&self) -> Result<OpenWeights<'_>> {
         match self.files.replaced.get(&self.full_name) {
-            Some(Weights::Path(path, opened)) => opened.open(path).map(OpenWeights::File),
+            Some(Weights::Path(path, opened)) => opened.open(path, self.files.access).map(OpenWeights::File),
             Some(Weights::Tensors(tensors)) => Ok(OpenWeights::Memory { full_name: &self.full_name, tensors }),
             None => {
                 self.files.open(&self.document.folder.join(&self.path.text)).map(OpenWeights::File).map_err(|error| {

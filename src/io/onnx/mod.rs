@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 pub use tensors::{Element, StoredTensor};
 
 use crate::error::Result;
-use crate::tensor::MappedFile;
+use crate::tensor::{FileAccess, MappedFile};
 
 /// The version of each domain that is imported. ONNX's own is "".
 pub type Opsets = HashMap<String, i64>;
@@ -89,8 +89,8 @@ pub fn is_onnx(path: &Path) -> bool {
 }
 
 impl Model {
-    pub fn open(path: &Path) -> Result<Self> {
-        read::model(Arc::new(MappedFile::open(path)?)).map_err(|error| super::in_file(error, path))
+    pub fn open(path: &Path, access: FileAccess) -> Result<Self> {
+        read::model(Arc::new(MappedFile::open_with(path, access)?)).map_err(|error| super::in_file(error, path))
     }
 }
 

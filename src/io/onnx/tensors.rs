@@ -122,7 +122,7 @@ impl Files {
         let field = |key: &str| pairs.iter().find(|pair| pair.key == key).map(|pair| pair.value.as_str());
         let number = |key: &str| field(key).map(|text| text.parse::<usize>().map_err(damaged)).transpose();
         let location = field("location").unwrap_or_default();
-        let open = || MappedFile::open(&external_path(self.own.path(), location)?).map(Arc::new);
+        let open = || self.own.open_companion(&external_path(self.own.path(), location)?).map(Arc::new);
         let file = self.external.entry(location.to_owned()).or_insert_with(open).clone()?;
         let (start, size) = (number("offset")?.unwrap_or(0), file.bytes().len());
         match number("length")?.map_or(Some(size), |length| start.checked_add(length)) {

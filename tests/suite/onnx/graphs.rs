@@ -91,7 +91,7 @@ fn a_model_as_a_graph_file_gives_the_same_and_holds_no_weights() {
 }
 
 #[test]
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 fn an_int64_output_is_saved_as_int64() {
     let outputs = crate::support::session(&load(&perceptron()).unwrap(), &Target::portable()).run(&inputs()).unwrap();
     let folder = tempfile::tempdir().unwrap();
@@ -103,7 +103,7 @@ fn an_int64_output_is_saved_as_int64() {
 }
 
 #[test]
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 fn a_new_shape_uploads_no_weight_again() {
     use std::sync::{Arc, Mutex};
     let rows = model(&[

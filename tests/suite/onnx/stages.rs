@@ -41,7 +41,7 @@ fn inputs_that_decide_branches_and_loops_need_no_stage() {
 }
 
 #[test]
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 fn a_session_keeps_checks_and_times_its_stages() {
     let mut session = crate::support::session(&load(&positives()).unwrap(), &Target::portable());
     session.limit_plans(2);

@@ -36,7 +36,7 @@ fn keeps_its_meaning(graph: &Graph) {
     for target in crate::support::tiers() {
         graph.plan(&target).unwrap();
     }
-    #[cfg(feature = "vulkan")]
+    #[cfg(feature = "runtime")]
     {
         let inputs = graphrun::Tensors::new();
         let mut session = crate::support::session(graph, &crate::common::device().target());

@@ -33,7 +33,7 @@ fn every_pair_of_types_has_a_copy_or_is_refused_by_name() {
 }
 
 #[test]
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 fn the_copies_that_are_often_missing_run() {
     for (from, to) in [("BF16", "F32"), ("F16", "F32"), ("F32", "Q8_0"), ("Q8_0", "Q8_0")] {
         crate::support::matches_reference(&copy(from, to, "Normal(seed: 1)"));

@@ -66,7 +66,7 @@ fn nan_in_unused_cache_rows_does_not_leak() {
 }
 
 #[test]
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 fn long_causal_attention_passes_though_its_first_rows_are_the_largest() {
     let inputs =
         ["q", "k", "v"].map(|name| format!("{name}: F16 [1, 1, 2000, 16] = Normal(seed: {})", name.as_bytes()[0]));

@@ -2,7 +2,7 @@
 
 mod attention;
 mod deform;
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 mod drivers;
 mod layout;
 mod matrices;

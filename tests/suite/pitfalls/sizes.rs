@@ -18,7 +18,7 @@ fn more_than_65535_batches_or_rows_are_all_written() {
     );
 }
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 #[test]
 fn workgroups_past_one_axis_write_their_own_elements_and_no_others() {
     use graphrun::Tensors;
@@ -53,7 +53,7 @@ fn a_tensor_past_the_targets_limit_is_refused() {
     fails(graph.plan(&target), ErrorKind::Unsupported, &["\"x\"", "134217732 bytes", "128.0 MiB"]);
 }
 
-#[cfg(feature = "vulkan")]
+#[cfg(feature = "runtime")]
 #[test]
 fn a_small_view_past_the_reach_of_a_descriptor_runs() {
     let graph = graph(&[PAST_A_BINDING], r#""end": Slice(x: "x", axis: 0, start: -2), "y": Neg(x: "end")"#, &["y"]);

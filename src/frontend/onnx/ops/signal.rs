@@ -83,7 +83,9 @@ fn stft(cx: &mut Importer) -> Result<Value> {
     }
     let bins = if cx.int("onesided", 1)? != 0 { length / 2 + 1 } else { length };
     let y = transform(cx, frames, length, bins, -1.0)?;
-    cx.cast(y, cx.model_type(input))
+    // Exporters spell a phase as Atan(imaginary / real), which is NaN for a bin whose terms happen to cancel exactly.
+    let off_zero = cx.constant(DType::F32, &[2], Data::Values([1e-30, 0.0].into()))?;
+    op!(cx, Add(a: y, b: off_zero, dtype: cx.model_type(input)))
 }
 
 fn hamming_window(cx: &mut Importer) -> Result<Value> {

@@ -1,25 +1,22 @@
-"""Running an ONNX model with the `graphrun` command, and building small ones."""
+"""Small graphs and models."""
 
-import os
-import subprocess
-import tempfile
 from pathlib import Path
 
-import numpy as np
 import onnx
-import safetensors.numpy
 from onnx import helper, numpy_helper
 
-COMMAND = os.environ.get("GRAPHRUN", "graphrun")
+import graphrun
+
+ROOT = Path(__file__).parents[2]
 
 
-def run(model, inputs):
-    with tempfile.TemporaryDirectory() as name:
-        path, given, results = (Path(name, file) for file in ["model.onnx", "in.safetensors", "out.safetensors"])
-        path.write_bytes(model.SerializeToString())
-        safetensors.numpy.save_file({name: np.array(array, order="C") for name, array in inputs.items()}, given)
-        subprocess.run([COMMAND, path, *(["-i", given] if inputs else []), "-o", results], check=True)
-        return safetensors.numpy.load_file(results)
+def session_of(folder, inputs, nodes, outputs=("y",), sections="", **options):
+    """`inputs` maps each name to a dtype and a shape, as in `F32, shape: [2]`."""
+    declared = ", ".join(f'"{name}": (dtype: {form})' for name, form in inputs.items())
+    listed = ", ".join(f'"{name}"' for name in outputs)
+    path = folder / "graph.ron"
+    path.write_text(f"(version: 1, {sections} inputs: {{ {declared} }}, nodes: {{ {nodes} }}, outputs: [{listed}])")
+    return graphrun.Session(path, **options)
 
 
 def single(op, inputs, outputs, constants=(), domain="com.microsoft", **attributes):
@@ -27,7 +24,9 @@ def single(op, inputs, outputs, constants=(), domain="com.microsoft", **attribut
     names = ["" if array is None else f"in{index}" for index, array in enumerate(inputs)]
     stored = [numpy_helper.from_array(inputs[index], names[index]) for index in constants]
     given = {name: inputs[index] for index, name in enumerate(names) if name and index not in constants}
-    ports = [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for n, a in given.items()]
+    ports = [
+        helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for n, a in given.items()
+    ]
     node = helper.make_node(op, names, outputs, domain=domain, **attributes)
     graph = helper.make_graph([node], op, ports, [onnx.ValueInfoProto(name=name) for name in outputs if name], stored)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]

@@ -4,7 +4,9 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
-from support import run, single
+
+from graphrun import backend
+from support import single
 
 random = np.random.default_rng(0)
 
@@ -32,10 +34,14 @@ def tables(positions, pairs):
 
 def grouped(tokens, past, lengths, packed=False, rotary=False, **attributes):
     batch, total = len(lengths), max(lengths)
-    qkv = [normal(batch, tokens, 128), None, None] if packed else [normal(batch, tokens, width) for width in (64, 32, 32)]
+    qkv = (
+        [normal(batch, tokens, 128), None, None] if packed else [normal(batch, tokens, width) for width in (64, 32, 32)]
+    )
     caches = [normal(batch, 2, past, 16), normal(batch, 2, past, 16)]
     inputs = [*qkv, *caches, i32(lengths) - 1, i32(total), *(tables(32, 8) if rotary else [])]
-    return single("GroupQueryAttention", inputs, ["y", "k", "v"], num_heads=4, kv_num_heads=2, do_rotary=int(rotary), **attributes)
+    return single(
+        "GroupQueryAttention", inputs, ["y", "k", "v"], num_heads=4, kv_num_heads=2, do_rotary=int(rotary), **attributes
+    )
 
 
 def four_bits(width, block, zeros=None, bias=None, bits=4, rows=3):
@@ -87,8 +93,12 @@ CASES = {
         [0, 2],
         block_size=32,
     ),
-    "dynamic_matmul": single("DynamicQuantizeMatMul", [X, codes(16, 5), small(5), codes(5), normal(5)], ["y"], [1, 2, 3]),
-    "integer_to_float": single("MatMulIntegerToFloat", [codes(3, 8), codes(8, 5), small(1), small(5), codes(1), codes(5)], ["y"]),
+    "dynamic_matmul": single(
+        "DynamicQuantizeMatMul", [X, codes(16, 5), small(5), codes(5), normal(5)], ["y"], [1, 2, 3]
+    ),
+    "integer_to_float": single(
+        "MatMulIntegerToFloat", [codes(3, 8), codes(8, 5), small(1), small(5), codes(1), codes(5)], ["y"]
+    ),
     "attention": packed(),
     "attention_lengths": packed(i32([3, 2]), scale=0.2),
     "attention_ends_and_starts": packed(i32([3, 2, 1, 0])),
@@ -96,24 +106,56 @@ CASES = {
     "attention_past": packed(past=normal(2, 2, 2, 4, 8), outputs=["y", "present"], unidirectional=1),
     "attention_widths": packed(qkv_hidden_sizes=[12, 12, 24]),
     "attention_quantised": single(
-        "QAttention", [codes(2, 3, 16), codes(16, 48), normal(48), small(1), small(1) / 8, i32([3, 2]), codes(1), codes(1)], ["y"], num_heads=2
+        "QAttention",
+        [codes(2, 3, 16), codes(16, 48), normal(48), small(1), small(1) / 8, i32([3, 2]), codes(1), codes(1)],
+        ["y"],
+        num_heads=2,
     ),
     "heads": heads(X, normal(2, 3, 16), normal(2, 3, 8), normal(40), PADDING),
     "heads_cross": heads(X, normal(2, 2, 5, 8), normal(2, 2, 5, 8), None, None, normal(2, 1, 3, 5)),
-    "heads_past": heads(X, -X, X, None, None, None, normal(2, 2, 4, 8), normal(2, 2, 4, 8), outputs=["y", "k", "v"], unidirectional=1),
+    "heads_past": heads(
+        X, -X, X, None, None, None, normal(2, 2, 4, 8), normal(2, 2, 4, 8), outputs=["y", "k", "v"], unidirectional=1
+    ),
     "grouped_prompt": grouped(5, 0, [5, 5], rotary=True),
     "grouped_token": grouped(1, 6, [7], rotary=True, packed=True, rotary_interleaved=1),
     "grouped_window": grouped(3, 6, [9], local_window_size=4, softcap=2.0),
     "rotary": single("RotaryEmbedding", [X, np.array([[0, 1, 2], [3, 5, 7]]), *tables(8, 4)], ["y"]),
-    "rotary_offset": single("RotaryEmbedding", [normal(1, 2, 3, 8), np.array([2]), *tables(8, 2)], ["y"], num_heads=2, rotary_embedding_dim=4),
-    "lstm_both_ways": standard(
-        "LSTM", X, normal(2, 20, 16) / 4, normal(2, 20, 5), normal(2, 40), i32([2, 1, 2]), normal(2, 3, 5), normal(2, 3, 5),
-        outputs=["y", "h", "c"], hidden_size=5, direction="bidirectional",
+    "rotary_offset": single(
+        "RotaryEmbedding",
+        [normal(1, 2, 3, 8), np.array([2]), *tables(8, 2)],
+        ["y"],
+        num_heads=2,
+        rotary_embedding_dim=4,
     ),
-    "gru_backwards": standard("GRU", X, normal(1, 15, 16) / 4, normal(1, 15, 5), normal(1, 30), outputs=["y", "h"], hidden_size=5, direction="reverse", linear_before_reset=1),
+    "lstm_both_ways": standard(
+        "LSTM",
+        X,
+        normal(2, 20, 16) / 4,
+        normal(2, 20, 5),
+        normal(2, 40),
+        i32([2, 1, 2]),
+        normal(2, 3, 5),
+        normal(2, 3, 5),
+        outputs=["y", "h", "c"],
+        hidden_size=5,
+        direction="bidirectional",
+    ),
+    "gru_backwards": standard(
+        "GRU",
+        X,
+        normal(1, 15, 16) / 4,
+        normal(1, 15, 5),
+        normal(1, 30),
+        outputs=["y", "h"],
+        hidden_size=5,
+        direction="reverse",
+        linear_before_reset=1,
+    ),
     "resize_channels_last": standard("Resize", normal(1, 3, 4, 2), None, np.float32([1, 2, 1.5, 1]), mode="linear"),
     "same_padding": standard("Conv", normal(1, 2, 7, 8), normal(3, 2, 4, 3), auto_pad="SAME_LOWER", strides=[2, 3]),
-    "einsum_of_three": standard("Einsum", normal(2, 3, 4), normal(4, 5), normal(2, 5, 5), equation="...ij,jk,...kk->i..."),
+    "einsum_of_three": standard(
+        "Einsum", normal(2, 3, 4), normal(4, 5), normal(2, 5, 5), equation="...ij,jk,...kk->i..."
+    ),
     "integer_powers": standard("Pow", i32([3, -7, 1, -1, 2]), i32([19, 11, 40, 41, 0])),
     "negative_pads": standard("Pad", X, np.array([0, -1, 2, 0, 1, -3]), constants=[1]),
     "by_channel_qdq": standard("DequantizeLinear", codes(4, 3), small(4), codes(4), axis=0, constants=[0, 1, 2]),
@@ -124,6 +166,6 @@ CASES = {
 def test_a_node_gives_what_onnx_runtime_does(name):
     model, inputs = CASES[name]
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    found = run(model, inputs)
+    found = backend.prepare(model).session.run(inputs)
     for port, expected in zip(session.get_outputs(), session.run(None, inputs), strict=True):
         np.testing.assert_allclose(found[port.name], expected, rtol=1e-4, atol=1e-4, strict=True, err_msg=port.name)

@@ -1,0 +1,29 @@
+"""Runs ONNX models and RON graphs on any Vulkan GPU."""
+
+from ._native import Plan, __version__
+from .device import Device, DeviceInfo, DeviceTensor, devices
+from .errors import DeviceLostError, Error, FailedError, InvalidError, NoDeviceError, OutOfMemoryError, UnsupportedError
+from .merging import MergeSummary, merge
+from .session import Port, Session, Timing, Verdict
+
+__all__ = [
+    "Device",
+    "DeviceInfo",
+    "DeviceLostError",
+    "DeviceTensor",
+    "Error",
+    "FailedError",
+    "InvalidError",
+    "MergeSummary",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "Plan",
+    "Port",
+    "Session",
+    "Timing",
+    "UnsupportedError",
+    "Verdict",
+    "__version__",
+    "devices",
+    "merge",
+]

@@ -1,0 +1,77 @@
+"""Devices, and tensors that stay on them."""
+
+import threading
+import warnings
+from dataclasses import dataclass
+
+from . import _native
+from .arrays import Array, from_parts, lend
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    index: int
+    name: str
+    kind: str
+
+
+def devices() -> list[DeviceInfo]:
+    """Every device that Vulkan lists."""
+    return [DeviceInfo(index, name, kind) for index, (name, kind) in enumerate(_native.devices())]
+
+
+class DeviceTensor:
+    """A tensor in a device's memory, which can be the input of any session on that device."""
+
+    def __init__(self, native: _native.DeviceTensor) -> None:
+        self._native = native
+        dtype, shape = native.form()
+        self.dtype: str = dtype
+        self.shape: tuple[int, ...] = tuple(shape)
+
+    def numpy(self) -> Array:
+        """A copy in the host's memory."""
+        return from_parts(*self._native.download())
+
+    def __repr__(self) -> str:
+        return f"DeviceTensor({self.dtype} {list(self.shape)})"
+
+
+class Device:
+    """An open device: the best one, or one chosen by its index or part of its name. Threads can share it."""
+
+    def __init__(self, selector: int | str | None = None, *, memory_limit: int | None = None) -> None:
+        self._native = _native.Device(None if selector is None else str(selector), memory_limit)
+        name, is_cpu, _ = self._native.describe()
+        self.name: str = name
+        self.is_cpu: bool = is_cpu
+        if is_cpu and selector is None:
+            warnings.warn(
+                f"no GPU was found, so graphrun runs on the CPU, through {name}", RuntimeWarning, stacklevel=2
+            )
+
+    @property
+    def allocated_bytes(self) -> int:
+        """The device memory that graphrun holds now."""
+        return self._native.describe()[2]
+
+    def upload(self, array: object, dtype: str | None = None) -> DeviceTensor:
+        """A copy of `array` on the device, converted if a dtype such as "f16" is given."""
+        return DeviceTensor(self._native.upload(lend(array), dtype))
+
+    def __repr__(self) -> str:
+        return f"Device({self.name!r})"
+
+
+_opened: dict[int | str | None, Device] = {}
+_opening = threading.Lock()
+
+
+def shared(device: Device | int | str | None) -> Device:
+    """The one device that the process has for a selector, so that its sessions share pipelines and weights."""
+    if isinstance(device, Device):
+        return device
+    with _opening:
+        if device not in _opened:
+            _opened[device] = Device(device)
+        return _opened[device]

@@ -1,0 +1,179 @@
+"""A graph on a device."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from .arrays import DTYPES, Array, Lent, from_parts, lend
+from .device import Device, DeviceTensor, shared
+from .errors import InvalidError
+from .waiting import interruptibly
+
+Path = str | os.PathLike[str]
+# NumPy arrays, PyTorch's CPU tensors, device tensors, or anything that NumPy makes an array of.
+Inputs = Mapping[str, object] | None
+Number = float
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. A dimension that can vary is its name, and what is not known is None."""
+
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Medians of one replay, in microseconds."""
+
+    gpu_us: float
+    wall_us: float
+    runs: int
+    steps: list[tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How an output compares with the reference. It is true if it passes."""
+
+    name: str
+    passes: bool
+    error: float
+    tolerance: float
+    node: str | None
+    report: str
+
+    def __bool__(self) -> bool:
+        return self.passes
+
+
+class Session:
+    """An ONNX model or a graph file, which is planned once for each set of input shapes.
+
+    Calls from several threads take turns. For runs that overlap, give each thread a session: they share the weights.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        float: str | None = None,
+        weights: Mapping[str, Path] | None = None,
+        params: Mapping[str, Number | str] | None = None,
+        outputs: Iterable[str] = (),
+        device: Device | int | str | None = None,
+        mmap: bool = False,
+        keep_weights: bool = False,
+        split: Number | None = None,
+    ) -> None:
+        """`outputs` names more values to return. Files are copied into memory, unless `mmap` is set."""
+        values = [
+            (name, str(int(value) if isinstance(value, bool) else value)) for name, value in (params or {}).items()
+        ]
+        options = {
+            "float": float,
+            "params": values,
+            "weights": list((weights or {}).items()),
+            "outputs": [outputs] if isinstance(outputs, str) else list(outputs),
+            "mmap": mmap,
+            "keep_weights": keep_weights,
+            "split": None if split is None else int(split),
+        }
+        self.device: Device = shared(device)
+        self._native = interruptibly(lambda: _native.Session(path, self.device._native, options))
+
+    @property
+    def inputs(self) -> dict[str, Port]:
+        return ports(self._native.info()[0])
+
+    @property
+    def outputs(self) -> dict[str, Port]:
+        """Their shapes are known if every dimension of the inputs has a value."""
+        return ports(self._native.info()[1])
+
+    @property
+    def params(self) -> dict[str, float | None]:
+        return dict(self._native.info()[2])
+
+    def run(self, inputs: Inputs = None, *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Runs the graph. An output goes into its array in `out`, if it has one, and otherwise into a new one."""
+        results = self._run(inputs, partial(chosen_array, out) if out else new_array)
+        if out and (unknown := out.keys() - results.keys()):
+            raise InvalidError(f"the graph has no output named {min(unknown)!r}")
+        return results
+
+    def run_on_device(self, inputs: Inputs = None) -> dict[str, DeviceTensor]:
+        """The same, with the outputs left on the device."""
+        return {name: DeviceTensor(tensor) for name, tensor in self._run(inputs, None).items()}
+
+    def _run(self, inputs: Inputs, array_for: "_native.ArrayFor | None") -> dict[str, Any]:
+        given = named(inputs)
+        results = self._native.run(given, array_for, False)
+        if results is None:
+            interruptibly(lambda: self._native.plan(given))
+            results = self._native.run(given, array_for, True)
+        return dict(results or ())
+
+    def plan(self, inputs: Inputs = None) -> _native.Plan:
+        """What a run on inputs like these will do. It prints as text, and a notebook draws it."""
+        return interruptibly(lambda: self._native.plan(named(inputs)))
+
+    def bench(self, inputs: Inputs = None, seconds: float = 1.2) -> Timing:
+        """Times replays, with the inputs already on the device."""
+        return Timing(*interruptibly(lambda: self._native.bench(named(inputs), timedelta(seconds=seconds))))
+
+    def check(self, inputs: Inputs = None) -> list[Verdict]:
+        """Runs once, and judges every step against the reference on the CPU."""
+        return [Verdict(*verdict) for verdict in interruptibly(lambda: self._native.check(named(inputs)))]
+
+    def set_weights(self, name: str, path: Path) -> None:
+        """Takes the weights `name` from another file. The state and the other weights stay on the device."""
+        self._native.set_weights(name, path)
+
+    def read_state(self) -> dict[str, Array]:
+        """A copy of each state, by its path."""
+        return {path: from_parts(*self._native.read_state(path)) for path in self._native.state_paths()}
+
+    def write_state(self, state: Mapping[str, object]) -> None:
+        """Replaces the states that are named."""
+        for path, array in state.items():
+            self._native.write_state(path, lend(array))
+
+    def reset_state(self) -> None:
+        """Sets every state to zero."""
+        self._native.reset_state()
+
+
+def named(inputs: Inputs) -> "_native.Named":
+    return [(name, own._native if isinstance(own, DeviceTensor) else lend(own)) for name, own in (inputs or {}).items()]
+
+
+def ports(listed: "Sequence[_native.Port]") -> dict[str, Port]:
+    return {
+        name: Port(
+            None if dtype is None else DTYPES[dtype],
+            None if shape is None else tuple(label if size is None else size for label, size in shape),
+        )
+        for name, dtype, shape in listed
+    }
+
+
+def new_array(_: str, dtype: str, shape: Sequence[int]) -> tuple[Array, Lent]:
+    array = np.empty(shape, DTYPES[dtype])
+    return array, lend(array)
+
+
+def chosen_array(out: Mapping[str, Array], name: str, dtype: str, shape: Sequence[int]) -> tuple[Array, Lent]:
+    if name not in out:
+        return new_array(name, dtype, shape)
+    array = out[name]
+    if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (DTYPES[dtype], tuple(shape)):
+        raise InvalidError(f"the output {name!r} needs an array of {DTYPES[dtype]} {tuple(shape)}")
+    return array, lend(array)

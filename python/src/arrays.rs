@@ -1,0 +1,128 @@
+//! NumPy's memory as the crate's tensors, and back.
+#![allow(unsafe_code)]
+
+use graphrun::half::{bf16, f16};
+use graphrun::{DType, Element, Input, Tensor, TensorRef, Tensors};
+use pyo3::buffer::PyUntypedBuffer;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyBytes;
+
+use crate::device::DeviceTensor;
+use crate::errors::OrRaise;
+
+/// An array that is lent to us, as `graphrun.arrays.lend` gives it: the name of its type, its rank and its memory.
+pub struct Array {
+    dtype: PyBackedStr,
+    /// A buffer has at least one axis, so this tells a scalar from it.
+    rank: usize,
+    buffer: PyUntypedBuffer,
+}
+
+impl FromPyObject<'_, '_> for Array {
+    type Error = PyErr;
+
+    fn extract(lent: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let (dtype, rank, memory): (PyBackedStr, usize, Bound<PyAny>) = lent.extract()?;
+        let buffer = PyUntypedBuffer::get(&memory)?;
+        if rank > buffer.dimensions() || buffer.suboffsets().is_some() {
+            return Err(PyValueError::new_err("this is not the memory of an array"));
+        }
+        Ok(Self { dtype, rank, buffer })
+    }
+}
+
+/// What an array can be filled from.
+pub trait Source {
+    fn copy_to<T: Element>(&mut self, values: &mut [T]) -> graphrun::Result<()>;
+}
+
+impl Array {
+    pub fn tensor(&self) -> PyResult<TensorRef<'_>> {
+        let (shape, strides) = (self.buffer.shape(), self.buffer.strides());
+        let spans = || shape.iter().zip(strides).map(|(&size, &stride)| (size as isize - 1) * stride);
+        let before = spans().filter(|&span| span < 0).sum::<isize>().unsigned_abs();
+        let length = spans().map(isize::unsigned_abs).sum::<usize>() + self.buffer.item_size();
+        let bytes = match self.buffer.len_bytes() {
+            0 => &[],
+            // SAFETY: these bytes run from the array's lowest element to its highest, which lie in one allocation that
+            // the buffer keeps alive. That no other thread writes an input during a call is a documented condition.
+            _ => unsafe { std::slice::from_raw_parts(self.buffer.buf_ptr().cast::<u8>().sub(before), length) },
+        };
+        TensorRef::strided(&self.dtype, &shape[..self.rank], &strides[..self.rank], bytes, before).or_raise()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.buffer.len_bytes()
+    }
+
+    pub fn fill(&mut self, source: &mut impl Source) -> PyResult<()> {
+        fn typed<T: Element>(bytes: &mut [u8], source: &mut impl Source) -> PyResult<()> {
+            let values = if bytes.is_empty() { Ok(&mut [][..]) } else { bytemuck::try_cast_slice_mut(bytes) };
+            source
+                .copy_to::<T>(values.map_err(|_| PyValueError::new_err("an array for an output must be aligned"))?)
+                .or_raise()
+        }
+        if self.buffer.readonly() || !self.buffer.is_c_contiguous() {
+            return Err(PyValueError::new_err("an array for an output must be writable and contiguous"));
+        }
+        let bytes = match self.bytes() {
+            0 => &mut [],
+            // SAFETY: the buffer is writable and contiguous, and keeps these bytes alive. No input is being read any more.
+            length => unsafe { std::slice::from_raw_parts_mut(self.buffer.buf_ptr().cast::<u8>(), length) },
+        };
+        match &*self.dtype {
+            "F32" => typed::<f32>(bytes, source),
+            "F16" => typed::<f16>(bytes, source),
+            "BF16" => typed::<bf16>(bytes, source),
+            "F64" => typed::<f64>(bytes, source),
+            "I64" => typed::<i64>(bytes, source),
+            "I32" => typed::<i32>(bytes, source),
+            "I16" => typed::<i16>(bytes, source),
+            "I8" => typed::<i8>(bytes, source),
+            _ => typed::<u8>(bytes, source),
+        }
+    }
+}
+
+#[derive(FromPyObject)]
+pub enum Given {
+    Host(Array),
+    Device(DeviceTensor),
+}
+
+pub type Named = Vec<(PyBackedStr, Given)>;
+
+pub fn inputs(named: &Named) -> PyResult<Vec<(&str, Input<'_>)>> {
+    let mut inputs = Vec::with_capacity(named.len());
+    for (name, given) in named {
+        inputs.push(match given {
+            Given::Host(array) => (&**name, array.tensor()?.into()),
+            Given::Device(tensor) => (&**name, (&tensor.0).into()),
+        });
+    }
+    Ok(inputs)
+}
+
+/// Copies on the host.
+pub fn tensors(named: &Named) -> PyResult<Tensors> {
+    let copy = |given: &Given| match given {
+        Given::Host(array) => array.tensor()?.to_tensor().or_raise(),
+        Given::Device(tensor) => tensor.0.download().or_raise(),
+    };
+    named.iter().map(|(name, given)| Ok((&**name, copy(given)?))).collect()
+}
+
+/// A tensor as `graphrun.arrays.from_parts` takes it.
+pub type Parts<'py> = (String, Vec<usize>, Bound<'py, PyBytes>);
+
+pub fn parts<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Parts<'py>> {
+    let plain = tensor.convert(plain_type(tensor.dtype())).or_raise()?;
+    Ok((plain.dtype().to_string(), plain.shape().to_vec(), PyBytes::new(py, plain.bytes())))
+}
+
+/// NumPy has no blocks, so it gets the values that they decode to.
+pub fn plain_type(dtype: DType) -> DType {
+    if dtype.is_quantised() { DType::F32 } else { dtype }
+}

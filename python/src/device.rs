@@ -1,0 +1,54 @@
+//! Devices, and tensors on them.
+
+use graphrun::{DType, DeviceOptions};
+use pyo3::prelude::*;
+
+use crate::arrays::{self, Array, Parts};
+use crate::errors::OrRaise;
+
+#[pyclass(frozen)]
+pub struct Device(pub graphrun::Device);
+
+#[pymethods]
+impl Device {
+    #[new]
+    fn new(py: Python, selector: Option<&str>, memory_limit: Option<u64>) -> PyResult<Self> {
+        let options = selector.into_iter().fold(DeviceOptions::new(), DeviceOptions::select);
+        let options = memory_limit.into_iter().fold(options, DeviceOptions::memory_limit);
+        py.detach(|| graphrun::Device::open_with(&options)).map(Self).or_raise()
+    }
+
+    fn describe(&self) -> (&str, bool, u64) {
+        (self.0.name(), self.0.is_cpu(), self.0.statistics().allocated_bytes)
+    }
+
+    fn upload(&self, py: Python, array: Array, dtype: Option<&str>) -> PyResult<DeviceTensor> {
+        let tensor = array.tensor()?;
+        let dtype: DType = dtype.map_or(Ok(tensor.dtype()), str::parse).or_raise()?;
+        py.detach(|| graphrun::DeviceTensor::upload(&self.0, &tensor.to_tensor()?.convert(dtype)?))
+            .map(DeviceTensor)
+            .or_raise()
+    }
+}
+
+/// The name and the kind of each.
+#[pyfunction]
+pub fn devices(py: Python) -> PyResult<Vec<(String, String)>> {
+    let devices = py.detach(graphrun::Device::list).or_raise()?;
+    Ok(devices.iter().map(|device| (device.name().to_owned(), device.kind().to_owned())).collect())
+}
+
+#[pyclass(frozen, from_py_object)]
+#[derive(Clone)]
+pub struct DeviceTensor(pub graphrun::DeviceTensor);
+
+#[pymethods]
+impl DeviceTensor {
+    fn form(&self) -> (String, Vec<usize>) {
+        (self.0.dtype().to_string(), self.0.shape().to_vec())
+    }
+
+    fn download<'py>(&self, py: Python<'py>) -> PyResult<Parts<'py>> {
+        arrays::parts(py, &py.detach(|| self.0.download()).or_raise()?)
+    }
+}

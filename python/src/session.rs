@@ -1,0 +1,206 @@
+//! A graph on a device.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use graphrun::{DType, Element, FileAccess, Graph};
+use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
+
+use crate::arrays::{self, Array, Named, Parts, Source};
+use crate::device::{Device, DeviceTensor};
+use crate::errors::OrRaise;
+use crate::plan::Plan;
+
+/// How often a wait looks for Ctrl-C.
+const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
+/// A smaller copy is over sooner than another thread could be given the interpreter and hand it back.
+const LEAST_DETACHED_BYTES: usize = 1 << 20;
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Options {
+    float: Option<String>,
+    params: Vec<(String, String)>,
+    weights: Vec<(String, PathBuf)>,
+    outputs: Vec<String>,
+    mmap: bool,
+    keep_weights: bool,
+    split: Option<u64>,
+}
+
+type Object<'py> = Bound<'py, PyAny>;
+/// A name, the name of a type, and for each dimension its name and its size. What is not known is left out.
+type Port = (String, Option<String>, Option<Vec<(Option<String>, Option<usize>)>>);
+/// A name, whether it passes, its error, its tolerance, the first node at fault, and all that in words.
+type Verdict = (String, bool, f64, f64, Option<String>, String);
+
+#[pyclass(frozen)]
+pub struct Session {
+    inner: Mutex<graphrun::Session>,
+    outputs: Vec<String>,
+}
+
+struct Output<'a>(&'a mut graphrun::Session, &'a str);
+
+impl Source for Output<'_> {
+    fn copy_to<T: Element>(&mut self, values: &mut [T]) -> graphrun::Result<()> {
+        self.0.output_into(self.1, values)
+    }
+}
+
+fn type_name(graph: &Graph, name: &str, dtype: DType) -> String {
+    graph.wide_dtype(name).map_or_else(|| arrays::plain_type(dtype).to_string(), str::to_owned)
+}
+
+impl Session {
+    fn lock(&self, py: Python) -> MutexGuard<'_, graphrun::Session> {
+        self.inner.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn detached<T: Send>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&mut graphrun::Session) -> graphrun::Result<T> + Send,
+    ) -> PyResult<T> {
+        let session = &mut *self.lock(py);
+        py.detach(|| work(session)).or_raise()
+    }
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(py: Python, path: PathBuf, device: &Device, options: Options) -> PyResult<Self> {
+        let open = || {
+            let mut graph = Graph::load_with(path, if options.mmap { FileAccess::Mapped } else { FileAccess::Copied })?;
+            options.params.iter().try_for_each(|(name, value)| graph.set(name, value).map(drop))?;
+            options.weights.iter().try_for_each(|(name, path)| graph.set_weights(name, path).map(drop))?;
+            options.float.iter().try_for_each(|float| graph.set_float(float.parse()?).map(drop))?;
+            options.outputs.iter().for_each(|path| _ = graph.add_output(path));
+            let mut session = graphrun::Session::new(&device.0, &graph)?;
+            session.keep_weights(options.keep_weights).split_submissions(options.split);
+            Ok(Self { inner: Mutex::new(session), outputs: graph.output_names().map(str::to_owned).collect() })
+        };
+        py.detach(open).or_raise()
+    }
+
+    /// Its inputs, outputs and params.
+    #[allow(clippy::type_complexity)]
+    fn info(&self, py: Python) -> PyResult<(Vec<Port>, Vec<Port>, Vec<(String, Option<f64>)>)> {
+        self.detached(py, |session| {
+            let (graph, info) = (session.graph(), session.graph().info());
+            let inputs = info.inputs().iter().map(|input| {
+                let shape = input
+                    .shape()
+                    .iter()
+                    .map(|own| (own.name().map(str::to_owned), own.size().filter(|_| own.is_fixed())));
+                (input.name().to_owned(), Some(type_name(graph, input.name(), input.dtype())), Some(shape.collect()))
+            });
+            let outputs = info.outputs().iter().map(|output| {
+                let shape = output.shape().map(|shape| shape.iter().map(|&size| (None, Some(size))).collect());
+                (output.name().to_owned(), output.dtype().map(|dtype| type_name(graph, output.name(), dtype)), shape)
+            });
+            let params = info.params().iter().map(|param| (param.name().to_owned(), param.value()));
+            Ok((inputs.collect(), outputs.collect(), params.collect()))
+        })
+    }
+
+    /// Runs, and gives for each output a device tensor or else what `array_for` returns for its name, type and shape,
+    /// which is filled. Unless it `may_plan`, it does nothing if it has no plan for these inputs.
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        named: Named,
+        array_for: Option<Bound<'py, PyAny>>,
+        may_plan: bool,
+    ) -> PyResult<Option<Vec<(&str, Object<'py>)>>> {
+        let (inputs, session) = (arrays::inputs(&named)?, &mut *self.lock(py));
+        if !may_plan && !session.has_plan(&inputs) {
+            return Ok(None);
+        }
+        session.download_outputs(array_for.is_some());
+        py.detach(|| {
+            let mut run = session.submit(&inputs).or_raise()?;
+            while !run.wait_for(SIGNAL_PERIOD) {
+                Python::attach(|py| py.check_signals())?;
+            }
+            run.wait().or_raise()
+        })?;
+        let mut outputs = Vec::new();
+        for name in &self.outputs {
+            let Some(array_for) = &array_for else {
+                let tensor = DeviceTensor(py.detach(|| session.device_output(name)).or_raise()?);
+                outputs.push((name.as_str(), Bound::new(py, tensor)?.into_any()));
+                continue;
+            };
+            let dtype = session.output_dtype(name).or_raise()?;
+            let made = array_for.call1((
+                name,
+                type_name(session.graph(), name, dtype),
+                session.output_shape(name).or_raise()?,
+            ))?;
+            let ((result, mut array), mut source) = (made.extract::<(Bound<PyAny>, Array)>()?, Output(session, name));
+            if array.bytes() < LEAST_DETACHED_BYTES {
+                array.fill(&mut source)
+            } else {
+                py.detach(|| array.fill(&mut source))
+            }?;
+            outputs.push((name.as_str(), result));
+        }
+        Ok(Some(outputs))
+    }
+
+    fn plan(&self, py: Python, named: Named) -> PyResult<Plan> {
+        let inputs = arrays::inputs(&named)?;
+        self.detached(py, |session| session.prepare(&inputs).cloned().map(Plan))
+    }
+
+    /// The microseconds on the device and by the host's clock, the count of runs, and each step's node and time.
+    #[allow(clippy::type_complexity)]
+    fn bench(&self, py: Python, named: Named, duration: Duration) -> PyResult<(f64, f64, usize, Vec<(String, f64)>)> {
+        let inputs = arrays::tensors(&named)?;
+        self.detached(py, |session| {
+            let timing = session.bench(&inputs, duration)?;
+            let nodes = session.stages().flat_map(|plan| plan.steps()).map(|step| step.node().to_owned());
+            Ok((timing.gpu_us, timing.wall_us, timing.runs, nodes.zip(timing.step_us).collect()))
+        })
+    }
+
+    fn check(&self, py: Python, named: Named) -> PyResult<Vec<Verdict>> {
+        let inputs = arrays::tensors(&named)?;
+        let verdict = |own: &graphrun::Comparison| {
+            (
+                own.name().to_owned(),
+                own.passes(),
+                own.error(),
+                own.tolerance(),
+                own.node().map(str::to_owned),
+                own.to_string(),
+            )
+        };
+        Ok(self.detached(py, |session| session.check(&inputs))?.iter().map(verdict).collect())
+    }
+
+    fn set_weights(&self, py: Python, name: &str, path: PathBuf) -> PyResult<()> {
+        self.detached(py, |session| session.set_weights(name, path).map(drop))
+    }
+
+    fn state_paths(&self, py: Python) -> PyResult<Vec<String>> {
+        self.detached(py, graphrun::Session::state_paths)
+    }
+
+    fn read_state<'py>(&self, py: Python<'py>, path: &str) -> PyResult<Parts<'py>> {
+        arrays::parts(py, &self.detached(py, |session| session.read_state(path))?)
+    }
+
+    fn write_state(&self, py: Python, path: &str, array: Array) -> PyResult<()> {
+        let tensor = array.tensor()?;
+        self.detached(py, |session| session.write_state(path, &tensor.to_tensor()?))
+    }
+
+    fn reset_state(&self, py: Python) -> PyResult<()> {
+        self.detached(py, graphrun::Session::reset_state)
+    }
+}

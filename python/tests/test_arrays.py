@@ -1,0 +1,76 @@
+"""What can be given, and what comes back."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import graphrun
+from support import session_of
+
+CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+ARRAYS = {
+    "plain": CUBE,
+    "transposed": CUBE.transpose(2, 0, 1),
+    "reversed": CUBE[::-1, :, ::-2],
+    "broadcast": np.broadcast_to(CUBE[0, 0], (2, 3, 4)),
+    "empty": CUBE[:0],
+    "double": CUBE.astype(np.float64).T,
+    "half": CUBE.astype(np.float16),
+    "bfloat": CUBE.astype(ml_dtypes.bfloat16).T,
+    "big_endian": CUBE.astype(">f4"),
+    "unaligned": np.frombuffer(b"\0" + CUBE.tobytes(), np.float32, offset=1).reshape(2, 3, 4),
+    "list": CUBE.tolist(),
+    "large": np.arange(3 * 700 * 500, dtype=np.float32).reshape(700, 500, 3).transpose(2, 0, 1),
+}
+
+
+@pytest.fixture(scope="module")
+def negation(tmp_path_factory):
+    return session_of(tmp_path_factory.mktemp("graph"), {"x": 'F32, shape: ["a", "b", "c"]'}, '"y": Neg(x: "x")')
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_an_array_may_have_any_strides_and_any_float_type(negation, name):
+    expected = -np.array(ARRAYS[name], np.float32)
+    np.testing.assert_array_equal(negation.run({"x": ARRAYS[name]})["y"], expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_a_pytorch_tensor_is_read_where_it_lies(negation, dtype):
+    tensor = torch.tensor(CUBE, dtype=dtype, requires_grad=True).permute(2, 0, 1)
+    np.testing.assert_array_equal(negation.run({"x": tensor})["y"], -CUBE.transpose(2, 0, 1))
+    assert graphrun.arrays.lend(tensor)[2].ctypes.data == tensor.data_ptr()
+
+
+def test_scalars_and_every_output_type_come_back_as_they_are(tmp_path):
+    types = {name: dtype for name, dtype in graphrun.arrays.DTYPES.items() if dtype.itemsize < 8}
+    nodes = ", ".join(f'"{name}": Cpy(x: "x", dtype: {name})' for name in types)
+    session = session_of(tmp_path, {"x": "I32, shape: []"}, nodes, types)
+    for given in [1, np.uint64(1), np.array(True), torch.tensor(1)]:
+        found = {name: (array.dtype, array.shape, array.item()) for name, array in session.run({"x": given}).items()}
+        assert found == {name: (dtype, (), 1) for name, dtype in types.items()}
+
+
+def test_outputs_can_go_into_the_callers_arrays(negation):
+    y = np.zeros_like(CUBE)
+    assert negation.run({"x": CUBE}, out={"y": y})["y"] is y
+    np.testing.assert_array_equal(y, -CUBE)
+    for out in [{"y": y[:1]}, {"y": y.astype(np.float64)}, {"z": y}, {"y": np.zeros((4, 3, 2), np.float32).T}]:
+        with pytest.raises(ValueError, match="output"):
+            negation.run({"x": CUBE}, out=out)
+
+
+def test_device_tensors_pass_from_run_to_run(negation):
+    once = negation.run_on_device({"x": negation.device.upload(CUBE.T)})["y"]
+    assert (once.dtype, once.shape) == ("F32", (4, 3, 2))
+    np.testing.assert_array_equal(once.numpy(), -CUBE.T)
+    np.testing.assert_array_equal(negation.run({"x": once})["y"], CUBE.T)
+    with pytest.raises(graphrun.InvalidError, match="F16"):
+        negation.run({"x": negation.device.upload(CUBE, "f16")})
+
+
+@pytest.mark.parametrize("given", [CUBE.astype(np.complex64), np.array(["a"]), CUBE.astype(np.int32), CUBE[0], None])
+def test_what_is_no_such_tensor_is_refused(negation, given):
+    with pytest.raises(graphrun.InvalidError):
+        negation.run({"x": given})

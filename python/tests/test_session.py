@@ -1,0 +1,117 @@
+"""Sessions, merges and the command."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import graphrun
+import graphrun.backend
+from support import ROOT, session_of, single
+
+ONES = np.ones(4096, np.float32)
+
+
+def test_an_onnx_model_keeps_its_names_and_types(tmp_path):
+    model, inputs = single("TopK", [np.float32([[1, 3, 2]]), np.array([2])], ["best", "places"], [1], "")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.save(onnx.shape_inference.infer_shapes(model), tmp_path / "model.onnx")
+    session = graphrun.Session(tmp_path / "model.onnx", float="f16")
+    assert session.inputs == {"in0": graphrun.Port(np.dtype(np.float32), ("batch", 3))}
+    assert session.outputs["places"] == graphrun.Port(np.dtype(np.int64), None)
+    np.testing.assert_array_equal(session.run(inputs)["places"], np.array([[1, 2]]), strict=True)
+
+
+def test_the_backend_runs_a_single_node():
+    (y,) = graphrun.backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.array([1, 2])])
+    np.testing.assert_array_equal(y, np.array([-1, -2]), strict=True)
+
+
+def test_a_decoder_keeps_its_state_which_can_be_saved_and_reset():
+    weights = {"model": ROOT / "tests/fixtures/decoders/llama.gguf"}
+    session = graphrun.Session(ROOT / "graphs/llama.ron", weights=weights, params={"context": 16})
+
+    def last_logits(tokens, start):
+        return session.run({"ids": tokens, "pos": range(start, start + len(tokens))})["logits"]
+
+    whole = last_logits([1, 2, 3, 4], 0)
+    session.reset_state()
+    last_logits([1, 2, 3], 0)
+    saved = session.read_state()
+    session.reset_state()
+    assert not np.allclose(last_logits([4], 3), whole, atol=1e-2)
+    session.write_state(saved)
+    np.testing.assert_allclose(last_logits([4], 3), whole, atol=1e-2)
+
+
+def test_a_plan_prints_and_draws_and_a_graph_is_timed_and_checked():
+    session = graphrun.Session(ROOT / "graphs/lora_merge.ron", params={"rank": 4}, outputs=["delta"])
+    plan, timing = session.plan(), session.bench(seconds=0.01)
+    assert "MatMul ba" in str(plan) and plan.summary() in str(plan) and plan.to_dot().startswith("digraph")
+    assert len(json.loads(plan.to_json())["steps"]) == len(timing.steps) and timing.gpu_us > 0
+    assert "MatMul ba" in "".join(ElementTree.fromstring(plan._repr_svg_()).itertext())
+    assert [(verdict.name, bool(verdict)) for verdict in session.check()] == [("merged", True), ("delta", True)]
+    assert session.params["rank"] == 4 and session.outputs["merged"].shape == (512, 256)
+    assert session.device.name in [device.name for device in graphrun.devices()]
+
+
+def test_names_stay_text_in_a_picture(tmp_path):
+    name = "<script>&{|"
+    picture = session_of(tmp_path, {"x": "F32, shape: [1]"}, f'"{name}": Neg(x: "x")', [name]).plan({"x": [1.0]})
+    assert name in "".join(ElementTree.fromstring(picture._repr_svg_()).itertext())
+
+
+def test_each_kind_of_error_has_its_class_and_its_whole_report(tmp_path):
+    x = {"x": "F32, shape: [2], default: Zeros"}
+    with pytest.raises(graphrun.InvalidError, match=r"(?s)graph\.ron:1.*Neg"):
+        session_of(tmp_path, x, '"y": Negg(x: "x")')
+    with pytest.raises(graphrun.InvalidError, match='hint: weights={"model"'):
+        session_of(tmp_path, x, '"y": Neg(x: "model:w")', sections='weights: { "model": "gone" },').run()
+    with pytest.raises(graphrun.UnsupportedError, match="Det"):
+        graphrun.backend.run_node(onnx.helper.make_node("Det", ["x"], ["y"]), [np.eye(2, dtype=np.float32)])
+    with pytest.raises(graphrun.FailedError, match='"y"'):
+        session_of(tmp_path, {**x, "at": "I32, shape: []"}, '"y": Gather(x: "x", indices: "at")').run({"at": 2})
+    with pytest.raises(graphrun.OutOfMemoryError):
+        graphrun.Device(memory_limit=1024).upload(ONES)
+    with pytest.raises(graphrun.Error, match="no such card"):
+        graphrun.Device("no such card")
+
+
+def test_overwriting_weights_does_no_harm_and_others_can_be_swapped_in(tmp_path):
+    for name, weight in [("first", ONES), ("second", 2 * ONES)]:
+        save_file({"w": weight}, tmp_path / name)
+    nodes, sections = (
+        '"part": Slice(x: "model:w", axis: 0, end: "n"), "y": Neg(x: "part")',
+        'weights: { "model": "first" },',
+    )
+    session = session_of(tmp_path, {"x": 'F32, shape: ["n"]'}, nodes, sections=sections)
+    session.run({"x": ONES[:1]})
+    (tmp_path / "first").write_bytes(b"")
+    np.testing.assert_array_equal(session.run({"x": ONES})["y"], -ONES)
+    session.set_weights("model", tmp_path / "second")
+    np.testing.assert_array_equal(session.run({"x": ONES})["y"], -2 * ONES)
+
+
+def test_a_merge_writes_its_output_unless_its_progress_raises(tmp_path):
+    base, lora, output = (tmp_path / f"{name}.safetensors" for name in ["base", "lora", "merged"])
+    a, b = np.float32([[1, 2, 3]]), np.float32([[1], [-1]])
+    save_file({"fc.weight": np.ones((2, 3), np.float32), "other": ONES}, base)
+    save_file({"fc.lora_A.weight": a, "fc.lora_B.weight": b}, lora)
+    with pytest.raises(ZeroDivisionError):
+        graphrun.merge(base, lora, output, progress=lambda done, total: 1 / 0)
+    assert not output.exists()
+    summary = graphrun.merge(base, {lora: 0.5}, output)
+    assert (summary.changed, summary.copied) == (["fc.weight"], 1)
+    np.testing.assert_array_equal(load_file(output)["fc.weight"], 1 + 0.5 * b @ a)
+
+
+def test_the_package_installs_the_command():
+    command = [Path(sys.executable).with_name("graphrun"), ROOT / "graphs/lora_merge.ron", "--check"]
+    assert "check merged: ok" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert subprocess.run([*command, "--set", "nothing=1"], capture_output=True).returncode == 2

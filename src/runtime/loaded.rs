@@ -1,0 +1,151 @@
+//! A plan with its memory and its pipelines.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::constants::{Constants, upload_bytes};
+use super::engine::Engine;
+use super::state::States;
+use crate::error::Result;
+use crate::kernel::BufferId;
+use crate::plan::{Placement, Plan, Port, submissions};
+use crate::vulkan::{Buffer, Commands, HostBuffer, Launch, encode};
+
+/// A buffer, and an offset in it.
+pub type Place = (Arc<Buffer>, u64);
+
+pub struct LoadedPlan {
+    pub plan: Plan,
+    pub engine: Engine,
+    launches: Vec<Launch>,
+    /// For each of the plan's buffers that runs use: where it is.
+    places: HashMap<BufferId, Place>,
+    arenas: Vec<Arc<Buffer>>,
+    _spill: Option<Arc<Buffer>>,
+    /// The words by which kernels report a bad index, and their buffers in the plan.
+    status_words: HostBuffer,
+    statuses: Vec<BufferId>,
+}
+
+impl LoadedPlan {
+    /// The buffers that are `placed` have their memory already.
+    pub fn new(
+        engine: &Engine,
+        plan: Plan,
+        constants: &mut Constants,
+        states: &mut States,
+        placed: HashMap<BufferId, Place>,
+    ) -> Result<Self> {
+        let (context, mut places) = (&engine.context, placed);
+        places.extend(constants.load(engine, &plan)?.into_iter().map(|(id, buffer)| (id, (buffer, 0))));
+        for Port { name, dtype, shape, buffer, .. } in &plan.states {
+            places.insert(*buffer, (states.declare(engine, name, *dtype, shape)?, 0));
+        }
+        for input in &plan.inputs {
+            if places.contains_key(&input.buffer) {
+                continue;
+            }
+            let buffer = Buffer::on_device(context, input.bytes())?;
+            if let Placement::Input { default: Some(data) } = &plan.buffers[input.buffer.0].placement {
+                engine.stage(|stager| stager.upload(&buffer, &data.tensor(input.dtype, &input.shape)?, drop))?;
+            }
+            places.insert(input.buffer, (buffer, 0));
+        }
+        // An empty value has an address too, so there is always one arena.
+        let arenas = plan.arenas.iter().chain(plan.arenas.is_empty().then_some(&0));
+        let arenas = arenas.map(|&bytes| Buffer::on_device(context, bytes)).collect::<Result<Vec<_>>>()?;
+        let mut statuses = Vec::new();
+        for (id, buffer) in plan.buffers.iter().enumerate() {
+            match buffer.placement {
+                Placement::Arena { arena, offset } => {
+                    _ = places.entry(BufferId(id)).or_insert((arenas[arena].clone(), offset))
+                }
+                Placement::Updated(state) => _ = places.insert(BufferId(id), places[&state].clone()),
+                Placement::Status(_) => statuses.push(BufferId(id)),
+                _ => {}
+            }
+        }
+        let mut status_words = HostBuffer::new(context, 4 * statuses.len() as u64)?;
+        status_words.bytes().fill(0);
+
+        let address = |id: BufferId| match statuses.binary_search(&id) {
+            Ok(index) => status_words.buffer().address + 4 * index as u64,
+            Err(_) => places[&id].0.address + places[&id].1,
+        };
+        let (mut spilled, mut spill_offsets) = (Vec::new(), Vec::new());
+        for step in &plan.steps {
+            spill_offsets.push(spilled.len() as u64);
+            spilled.extend(encode(&step.dispatch.spilled, address));
+            spilled.resize(spilled.len().next_multiple_of(8), 0);
+        }
+        let spill =
+            if spilled.is_empty() { None } else { engine.stage(|stager| upload_bytes(engine, stager, spilled))? };
+        let launches = plan.steps.iter().zip(spill_offsets).map(|(step, offset)| {
+            let spill = spill.as_ref().map_or(0, |spill| spill.address + offset);
+            Ok(Launch::new(engine.pipelines.get(&step.dispatch.program)?, &step.dispatch, address, spill))
+        });
+        let launches = launches.collect::<Result<_>>()?;
+        Ok(Self { plan, engine: engine.clone(), launches, places, arenas, _spill: spill, status_words, statuses })
+    }
+
+    pub fn place(&self, port: &Port) -> (&Arc<Buffer>, u64) {
+        let (buffer, offset) = &self.places[&port.buffer];
+        (buffer, offset + port.offset_bytes)
+    }
+
+    /// The same, as a copy takes it.
+    pub fn region(&self, port: &Port) -> (&Buffer, u64) {
+        let (buffer, offset) = self.place(port);
+        (buffer, offset)
+    }
+
+    /// The device buffer that holds one of the plan's, and the offset there.
+    pub fn locate(&self, id: BufferId) -> Option<&Place> {
+        self.places.get(&id)
+    }
+
+    /// The values that it leaves for later stages.
+    pub fn carried(&self) -> impl Iterator<Item = (&str, Place)> {
+        let ports = self.plan.outputs.iter().skip(1).filter(|_| self.plan.awaited.is_some());
+        ports.map(|port| (port.name.as_str(), (self.place(port).0.clone(), self.place(port).1)))
+    }
+
+    /// Records some `workgroups` of a step, after the barrier that it needs or that would have it run alone.
+    pub fn record_step(&self, commands: &mut Commands, step: usize, workgroups: Range<u32>, is_alone: bool) {
+        if workgroups.start == 0 && (self.plan.steps[step].follows_barrier || is_alone) {
+            commands.barrier();
+        }
+        commands.dispatch(&self.launches[step], workgroups);
+    }
+
+    /// The error that a kernel has reported since this was last asked, if any. No run may be under way.
+    pub fn take_status(&mut self) -> Result<()> {
+        let words = &mut self.status_words.bytes()[..4 * self.statuses.len()];
+        let reported = words.iter().position(|&byte| byte != 0).map(|byte| self.statuses[byte / 4]);
+        words.fill(0);
+        match reported.map(|status| &self.plan.buffers[status.0].placement) {
+            Some(Placement::Status(error)) => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fills the arena with NaN, so that what a step fails to write cannot be right by chance.
+    pub fn poison_arena(&self) -> Result<()> {
+        self.engine.stage(|stager| {
+            let commands = stager.commands(&Vec::from_iter(&self.arenas))?;
+            self.arenas.iter().for_each(|arena| commands.fill(arena, u32::MAX));
+            Ok(())
+        })
+    }
+
+    /// Runs one step alone, on the inputs of the last whole run.
+    pub fn run_step(&self, step: usize, budget: Option<u64>) -> Result<()> {
+        for piece in submissions::split(&self.plan.steps[step..=step], budget).into_iter().flatten() {
+            let launch = &self.launches[step];
+            self.engine
+                .stage(|stager| stager.commands(&[]).map(|commands| commands.dispatch(launch, piece.workgroups)))?;
+        }
+        Ok(())
+    }
+}
