@@ -1,5 +1,7 @@
 """Users' arrays as memory that the native module can read and write, without copying it."""
 
+import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,3 +65,26 @@ def converted(array: Array) -> Array:
 
 def from_parts(name: str, shape: Sequence[int], data: bytes) -> Array:
     return np.frombuffer(data, DTYPES[name]).reshape(shape).copy()
+
+
+class Recycler:
+    """Arrays for outputs. Touching new memory is slower than the bus, so that of a dropped one is used again."""
+
+    LEAST_BYTES = 1 << 20
+
+    def __init__(self) -> None:
+        self.spare: dict[str, Array] = {}
+
+    def array_for(self, name: str, dtype: str, shape: Sequence[int]) -> tuple[Array, Lent]:
+        size = math.prod(shape) * DTYPES[dtype].itemsize
+        if size < self.LEAST_BYTES:
+            array = np.empty(shape, DTYPES[dtype])
+            return array, lend(array)
+        memory = self.spare.pop(name, None)
+        if memory is None or memory.size != size:
+            memory = np.empty(size, np.uint8)
+        # NumPy does not look through a memoryview for an array's base, so every view keeps this one alive.
+        whole = np.frombuffer(memory.data, DTYPES[dtype])
+        weakref.finalize(whole, self.spare.__setitem__, name, memory).atexit = False
+        array = whole.reshape(shape)
+        return array, lend(array)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from .arrays import DTYPES, Array, Lent, from_parts, lend
+from .arrays import DTYPES, Array, Lent, Recycler, from_parts, lend
 from .device import Device, DeviceTensor, shared
 from .errors import InvalidError
 from .waiting import interruptibly
@@ -86,6 +86,7 @@ class Session:
             "keep_weights": keep_weights,
             "split": None if split is None else int(split),
         }
+        self._recycler = Recycler()
         self.device: Device = shared(device)
         self._native = interruptibly(lambda: _native.Session(path, self.device._native, options))
 
@@ -104,10 +105,18 @@ class Session:
 
     def run(self, inputs: Inputs = None, *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Runs the graph. An output goes into its array in `out`, if it has one, and otherwise into a new one."""
-        results = self._run(inputs, partial(chosen_array, out) if out else new_array)
+        results = self._run(inputs, partial(self._array_in, out) if out else self._recycler.array_for)
         if out and (unknown := out.keys() - results.keys()):
             raise InvalidError(f"the graph has no output named {min(unknown)!r}")
         return results
+
+    def _array_in(self, out: Mapping[str, Array], name: str, dtype: str, shape: Sequence[int]) -> tuple[Array, Lent]:
+        if name not in out:
+            return self._recycler.array_for(name, dtype, shape)
+        array = out[name]
+        if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (DTYPES[dtype], tuple(shape)):
+            raise InvalidError(f"the output {name!r} needs an array of {DTYPES[dtype]} {tuple(shape)}")
+        return array, lend(array)
 
     def run_on_device(self, inputs: Inputs = None) -> dict[str, DeviceTensor]:
         """The same, with the outputs left on the device."""
@@ -163,17 +172,3 @@ def ports(listed: "Sequence[_native.Port]") -> dict[str, Port]:
         )
         for name, dtype, shape in listed
     }
-
-
-def new_array(_: str, dtype: str, shape: Sequence[int]) -> tuple[Array, Lent]:
-    array = np.empty(shape, DTYPES[dtype])
-    return array, lend(array)
-
-
-def chosen_array(out: Mapping[str, Array], name: str, dtype: str, shape: Sequence[int]) -> tuple[Array, Lent]:
-    if name not in out:
-        return new_array(name, dtype, shape)
-    array = out[name]
-    if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (DTYPES[dtype], tuple(shape)):
-        raise InvalidError(f"the output {name!r} needs an array of {DTYPES[dtype]} {tuple(shape)}")
-    return array, lend(array)

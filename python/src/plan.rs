@@ -38,7 +38,8 @@ impl Plan {
             let dot =
                 Some(self.0.to_dot()).filter(|dot| dot.lines().count() <= MOST_DRAWN_LINES && dot.contains("->"))?;
             let (mut builder, mut svg) = (GraphBuilder::new(), SVGWriter::new());
-            builder.visit_graph(&DotParser::new(&dot).process().ok()?);
+            // Graphviz reads entities in a label, and this parser does not.
+            builder.visit_graph(&DotParser::new(&dot.replace("&amp;", "&")).process().ok()?);
             builder.get().do_it(false, false, false, &mut svg);
             Some(svg.finalize())
         })

@@ -74,3 +74,11 @@ def test_device_tensors_pass_from_run_to_run(negation):
 def test_what_is_no_such_tensor_is_refused(negation, given):
     with pytest.raises(graphrun.InvalidError):
         negation.run({"x": given})
+
+
+def test_the_memory_of_a_large_output_is_used_again_only_when_no_view_of_it_is_left(negation):
+    x = np.ones((1, 1024, 1024), np.float32)
+    corner = negation.run({"x": x})["y"][0].T[:2]
+    address = negation.run({"x": 2 * x})["y"].ctypes.data
+    assert negation.run({"x": 3 * x})["y"].ctypes.data == address != corner.ctypes.data
+    assert (corner == -1).all()

@@ -38,7 +38,7 @@ def test_a_decoder_keeps_its_state_which_can_be_saved_and_reset():
     session = graphrun.Session(ROOT / "graphs/llama.ron", weights=weights, params={"context": 16})
 
     def last_logits(tokens, start):
-        return session.run({"ids": tokens, "pos": range(start, start + len(tokens))})["logits"]
+        return session.run({"ids": [tokens], "pos": range(start, start + len(tokens))})["logits"]
 
     whole = last_logits([1, 2, 3, 4], 0)
     session.reset_state()

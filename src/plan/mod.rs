@@ -90,8 +90,12 @@ pub(crate) struct Port {
 
 #[cfg(feature = "runtime")]
 impl Port {
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
     pub fn bytes(&self) -> u64 {
-        self.dtype.bytes(self.shape.iter().product())
+        self.dtype.bytes(self.len())
     }
 }
 

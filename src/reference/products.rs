@@ -111,7 +111,8 @@ fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
         let (earlier, later) = (0..seen.start, end..keys.min(end + queries - query - 1));
         let mixed = |index: usize| {
             let column = values.row(key_head * value_depth + index, keys);
-            let is_spoilt = has_special_values && earlier.clone().chain(later.clone()).any(|key| !column.values[key].is_finite());
+            let is_spoilt =
+                has_special_values && earlier.clone().chain(later.clone()).any(|key| !column.values[key].is_finite());
             let sum = dot(weights.all(), column.part(seen.clone()), operands.narrowed(true));
             if is_spoilt { sum.give_or_take(f64::INFINITY) } else { sum }
         };

@@ -66,10 +66,7 @@ impl Session {
             }
         }
         let loaded = self.load(plan, &given, placed)?;
-        let mut commands = Commands::new(&loaded.engine.context)?;
-        commands.begin()?;
-        record(&loaded, &copies, &mut commands);
-        commands.end()?;
+        let commands = Commands::recorded(&loaded.engine.context, |commands| record(&loaded, &copies, commands))?;
         Ok(BoundRun { commands, loaded, copies })
     }
 

@@ -1,15 +1,15 @@
 //! A loaded plan, recorded once and submitted for each run.
 //!
 //! Small inputs and outputs travel inside that same command buffer, so that a decoder's step is one submission. Large
-//! ones go in pieces before and after it, which takes little memory, or else whole and along with it, which never waits.
+//! ones go through the device's stager, which takes little memory, or else through memory of its own, which never waits.
 
 use super::input::{self, Input, Inputs};
 use super::loaded::LoadedPlan;
 use super::tensor::DeviceTensor;
-use super::transfers::{ResidentCopies, Staging, Transfer};
+use super::transfers::{Direction, ResidentCopies, Staging, Transfer};
 use crate::error::{Result, invalid};
 use crate::plan::{Plan, Port, submissions};
-use crate::tensor::{Element, Tensor, TensorRef, Tensors, given_as};
+use crate::tensor::{Element, Tensor, TensorRef, Tensors, given_as, zeroed};
 use crate::vulkan::{Commands, Fence, Timestamps};
 
 const MOST_INLINE_INPUT_BYTES: u64 = 64 << 10;
@@ -133,20 +133,17 @@ impl Replay {
         self.submissions.clear();
     }
 
-    /// Sets the inputs that the plan reads, converted to their dtypes. Large ones that are also in `owned` go in pieces.
+    /// Sets the inputs that the plan reads, converted to their dtypes. Large ones that are also in `owned` take the stager.
     pub fn write_inputs(&mut self, inputs: Inputs, owned: Option<&Tensors>) -> Result<()> {
         let (loaded, small) = (&self.loaded, &mut self.small_inputs);
         let is_large = |index: usize, port: &Port| is_from_host(inputs, port) && !small.has(index);
         self.uploads =
             owned.is_none() && loaded.plan.inputs.iter().enumerate().any(|(index, port)| is_large(index, port));
         if self.uploads && self.large_inputs.is_none() {
-            self.large_inputs =
-                Transfer::new(loaded, Staging::new(loaded, &loaded.plan.inputs, is_large)?, Staging::record_uploads)?;
+            self.large_inputs = Some(Transfer::new(loaded, Direction::Up, is_large)?);
         }
         for (index, port) in loaded.plan.inputs.iter().enumerate() {
-            let large =
-                self.large_inputs.as_mut().filter(|_| self.uploads).and_then(|large| large.staging.bytes(index));
-            let written = match (input::find(inputs, &port.name), small.bytes(index).or(large)) {
+            let written = match (input::find(inputs, &port.name), small.bytes(index)) {
                 (Some(Input::Device(tensor)), _) if tensor.dtype() != port.dtype => {
                     return Err(invalid!(
                         "the input {:?} must be {}, but {tensor:?} is on the device",
@@ -159,6 +156,9 @@ impl Replay {
                     Ok(())
                 }
                 (Some(Input::Host(tensor)), Some(slot)) => tensor.write_as(port.dtype, slot),
+                (Some(Input::Host(tensor)), None) if self.uploads => {
+                    self.large_inputs.iter_mut().try_for_each(|large| large.send(index, port.dtype, tensor))
+                }
                 _ => owned.and_then(|owned| owned.get(&port.name)).map_or(Ok(()), |tensor| {
                     let converted = given_as(tensor, port.dtype, &port.shape)?;
                     loaded.engine.stage(|stager| stager.upload(loaded.place(port).0, &converted, drop))
@@ -174,20 +174,21 @@ impl Replay {
         let (loaded, small) = (&self.loaded, &self.small_outputs);
         self.has_downloaded = downloads && (0..loaded.plan.outputs.len()).any(|index| !small.has(index));
         if self.has_downloaded && self.large_outputs.is_none() {
-            let staging = Staging::new(loaded, &loaded.plan.outputs, |index, _| !small.has(index))?;
-            self.large_outputs = Transfer::new(loaded, staging, Staging::record_downloads)?;
+            self.large_outputs = Some(Transfer::new(loaded, Direction::Down, |index, _| !small.has(index))?);
         }
         let uploads = std::mem::take(&mut self.uploads);
-        let uploads = self.large_inputs.as_ref().filter(|_| uploads).map(|large| &large.commands);
+        let uploads = self.large_inputs.as_ref().filter(|_| uploads).and_then(Transfer::commands);
         let mut before = [uploads, self.resident.as_mut().map(|copies| copies.commands(loaded)).transpose()?];
-        let after = self.large_outputs.as_ref().filter(|_| self.has_downloaded).map(|large| &large.commands);
+        let after = self.large_outputs.as_ref().filter(|_| self.has_downloaded).and_then(Transfer::commands);
         let Some((last, earlier)) = self.submissions.split_last_mut() else { return Ok(()) };
         // Each is waited for before the next, which leaves the display a gap in which to draw.
         for commands in earlier {
             commands.submit_between(std::mem::take(&mut before), None)?;
             commands.wait()?;
         }
-        last.submit_between(before, after)
+        last.submit_between(before, after)?;
+        let large_outputs = self.large_outputs.iter_mut().filter(|_| self.has_downloaded);
+        large_outputs.flat_map(|large| &mut large.pieces).try_for_each(|piece| piece.commands.submit())
     }
 
     /// That of the run that was started last.
@@ -211,29 +212,37 @@ impl Replay {
             .collect()
     }
 
-    /// Hands `read` the output, if the run has brought it to the host.
-    fn with_arrived<T>(&mut self, index: usize, read: impl FnOnce(TensorRef) -> Result<T>) -> Option<Result<T>> {
-        let large =
-            self.large_outputs.as_mut().filter(|_| self.has_downloaded).and_then(|large| large.staging.bytes(index));
-        let (bytes, port) = (self.small_outputs.bytes(index).or(large)?, &self.loaded.plan.outputs[index]);
-        Some(TensorRef::from_bytes(port.dtype, &port.shape, bytes).and_then(read))
-    }
-
     pub fn read_output(&mut self, index: usize) -> Result<Tensor> {
-        self.with_arrived(index, |output| output.to_tensor()).unwrap_or_else(|| {
-            let port = &self.plan().outputs[index];
-            let (buffer, offset) = self.loaded.place(port);
-            Tensor::new(
-                port.dtype,
-                &port.shape,
-                self.loaded.engine.stage(|stager| stager.download(buffer, offset, port.bytes()))?,
-            )
-        })
+        let (port, large) =
+            (&self.loaded.plan.outputs[index], self.large_outputs.as_mut().filter(|_| self.has_downloaded));
+        let bytes = match (self.small_outputs.bytes(index), large) {
+            (Some(bytes), _) => bytes.to_vec(),
+            (None, Some(large)) => {
+                let mut all = zeroed(port.bytes())?;
+                large.receive(index, port.len(), |elements, bytes| {
+                    all[port.dtype.bytes(elements.start) as usize..][..bytes.len()].copy_from_slice(bytes);
+                    Ok(())
+                })?;
+                all
+            }
+            (None, None) => {
+                let (buffer, offset) = self.loaded.place(port);
+                self.loaded.engine.stage(|stager| stager.download(buffer, offset, port.bytes()))?
+            }
+        };
+        Tensor::new(port.dtype, &port.shape, bytes)
     }
 
     pub fn read_output_into<T: Element>(&mut self, index: usize, values: &mut [T]) -> Result<()> {
-        let copied = self.with_arrived(index, |output| output.copy_to(values));
-        copied.unwrap_or_else(|| TensorRef::from(&self.read_output(index)?).copy_to(values))
+        let (port, large) =
+            (&self.loaded.plan.outputs[index], self.large_outputs.as_mut().filter(|_| self.has_downloaded));
+        match (self.small_outputs.bytes(index), large) {
+            (Some(bytes), _) => TensorRef::from_bytes(port.dtype, &port.shape, bytes)?.copy_to(values),
+            (None, Some(large)) if values.len() == port.len() => large.receive(index, port.len(), |elements, bytes| {
+                TensorRef::from_bytes(port.dtype, &[elements.len()], bytes)?.copy_to(&mut values[elements.clone()])
+            }),
+            _ => TensorRef::from(&self.read_output(index)?).copy_to(values),
+        }
     }
 
     pub fn copy_output(&self, index: usize) -> Result<DeviceTensor> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::loaded::{LoadedPlan, Place};
 use crate::error::Result;
 use crate::plan::Port;
+use crate::tensor::{DType, TensorRef};
 use crate::vulkan::{Commands, HostBuffer};
 
 /// Host memory with room for some of a plan's inputs, or some of its outputs.
@@ -54,27 +55,88 @@ impl Staging {
     }
 }
 
-/// Copies through staging memory, in a command buffer that is submitted along with the run's own.
-pub struct Transfer {
+/// A large tensor travels in pieces of about this size, so that the host copies one while the bus carries another.
+const PIECE_BYTES: u64 = 16 << 20;
+
+/// Part of a port, with host memory and a submission of its own.
+pub struct Piece {
     pub commands: Commands,
+    buffer: HostBuffer,
+    pub port: usize,
+    pub elements: Range<usize>,
+    bytes: usize,
+}
+
+impl Piece {
+    pub fn bytes(&mut self) -> &mut [u8] {
+        &mut self.buffer.bytes()[..self.bytes]
+    }
+}
+
+/// The copies of the ports that do not travel within the run's own command buffer.
+pub struct Transfer {
+    /// For those of at most one piece. It is submitted along with the run.
+    commands: Commands,
     pub staging: Staging,
+    pub pieces: Vec<Piece>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Up,
+    Down,
 }
 
 impl Transfer {
-    /// Nothing, if `staging` takes no port.
-    pub fn new(
-        loaded: &LoadedPlan,
-        staging: Staging,
-        record: fn(&Staging, &LoadedPlan, &mut Commands),
-    ) -> Result<Option<Self>> {
-        if staging.is_empty() {
-            return Ok(None);
+    pub fn new(loaded: &LoadedPlan, direction: Direction, takes: impl Fn(usize, &Port) -> bool) -> Result<Self> {
+        let (context, is_up) = (&loaded.engine.context, direction == Direction::Up);
+        let ports = if is_up { &loaded.plan.inputs } else { &loaded.plan.outputs };
+        let staging = Staging::new(loaded, ports, |index, port| takes(index, port) && port.bytes() <= PIECE_BYTES)?;
+        let record = if is_up { Staging::record_uploads } else { Staging::record_downloads };
+        let commands = Commands::recorded(context, |commands| record(&staging, loaded, commands))?;
+
+        let mut pieces = Vec::new();
+        for (index, port) in ports.iter().enumerate().filter(|&(index, port)| takes(index, port) && !staging.has(index))
+        {
+            let (dtype, len, (device, offset)) = (port.dtype, port.len(), loaded.region(port));
+            let step = PIECE_BYTES as usize / dtype.block_bytes() * dtype.block_len();
+            for elements in (0..len).step_by(step).map(|start| start..(start + step).min(len)) {
+                let (bytes, device) = (dtype.bytes(elements.len()), (device, offset + dtype.bytes(elements.start)));
+                let buffer = HostBuffer::new(context, bytes)?;
+                let (from, to) = if is_up { ((buffer.buffer(), 0), device) } else { (device, (buffer.buffer(), 0)) };
+                let commands = Commands::recorded(context, |commands| commands.copy(from, to, bytes))?;
+                pieces.push(Piece { commands, buffer, port: index, elements, bytes: bytes as usize });
+            }
         }
-        let mut commands = Commands::new(&loaded.engine.context)?;
-        commands.begin()?;
-        record(&staging, loaded, &mut commands);
-        commands.end()?;
-        Ok(Some(Self { commands, staging }))
+        Ok(Self { commands, staging, pieces })
+    }
+
+    pub fn commands(&self) -> Option<&Commands> {
+        (!self.staging.is_empty()).then_some(&self.commands)
+    }
+
+    /// Copies `tensor` for the input at `index`, and sends off each piece as it is ready.
+    pub fn send(&mut self, index: usize, dtype: DType, tensor: TensorRef) -> Result<()> {
+        for piece in self.pieces.iter_mut().filter(|piece| piece.port == index) {
+            piece.commands.wait()?;
+            tensor.write_from(piece.elements.start, dtype, piece.bytes())?;
+            piece.commands.submit()?;
+        }
+        self.staging.bytes(index).map_or(Ok(()), |bytes| tensor.write_as(dtype, bytes))
+    }
+
+    /// Hands `read` each part of the output at `index` as it arrives, with the elements that it holds.
+    pub fn receive(
+        &mut self,
+        index: usize,
+        len: usize,
+        mut read: impl FnMut(Range<usize>, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        for piece in self.pieces.iter_mut().filter(|piece| piece.port == index) {
+            piece.commands.wait()?;
+            read(piece.elements.clone(), piece.bytes())?;
+        }
+        self.staging.bytes(index).map_or(Ok(()), |bytes| read(0..len, bytes))
     }
 }
 

@@ -8,7 +8,8 @@ use super::{DType, Element, Tensor, Wide, check_given, checked_len, decode, enco
 use crate::error::{Result, invalid};
 use crate::limits;
 
-/// One thread copies about 10 GB/s, which is less than a bus carries. So more than two of these are shared out.
+/// One thread copies about 10 GB/s, which is less than a bus carries. So a longer copy than this is shared out.
+const MOST_SERIAL_BYTES: usize = 4 << 20;
 const PART_BYTES: usize = 1 << 20;
 /// Elements that are converted at a time, on the stack.
 const BATCH: usize = 256;
@@ -150,22 +151,27 @@ impl<'a> TensorRef<'a> {
         {
             return Err(invalid!("{self:?} cannot be copied into {} values of {}", values.len(), T::NAME));
         }
-        self.write(target, bytemuck::cast_slice_mut(values))
+        self.write(target, 0, bytemuck::cast_slice_mut(values))
     }
 
     /// Fills `bytes` with it as `dtype`, by the rules for a given input.
     pub(crate) fn write_as(&self, dtype: DType, bytes: &mut [u8]) -> Result<()> {
-        check_given((self.dtype(), self.shape), (dtype, self.shape))?;
-        self.write(Stored::plain(dtype), bytes)
+        self.write_from(0, dtype, bytes)
     }
 
-    fn write(&self, target: Stored, bytes: &mut [u8]) -> Result<()> {
-        if bytes.len() <= 2 * PART_BYTES {
-            return self.write_part(target, 0, bytes);
+    /// The same, with the elements from `start` on.
+    pub(crate) fn write_from(&self, start: usize, dtype: DType, bytes: &mut [u8]) -> Result<()> {
+        check_given((self.dtype(), self.shape), (dtype, self.shape))?;
+        self.write(Stored::plain(dtype), start, bytes)
+    }
+
+    fn write(&self, target: Stored, start: usize, bytes: &mut [u8]) -> Result<()> {
+        if bytes.len() <= MOST_SERIAL_BYTES {
+            return self.write_part(target, start, bytes);
         }
         let elements = PART_BYTES / target.bytes(BATCH) * BATCH;
         let parts = bytes.par_chunks_mut(target.bytes(elements)).enumerate();
-        parts.try_for_each(|(part, bytes)| self.write_part(target, part * elements, bytes))
+        parts.try_for_each(|(part, bytes)| self.write_part(target, start + part * elements, bytes))
     }
 
     /// Fills `bytes` with the elements from `start` on.

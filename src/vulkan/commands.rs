@@ -64,6 +64,15 @@ impl Commands {
         Ok(commands)
     }
 
+    /// A new one, with what `record` puts into it.
+    pub fn recorded(context: &Arc<Context>, record: impl FnOnce(&mut Self)) -> Result<Self> {
+        let mut commands = Self::new(context)?;
+        commands.begin()?;
+        record(&mut commands);
+        commands.end()?;
+        Ok(commands)
+    }
+
     /// Another's command buffer, for the recording methods alone.
     ///
     /// # Safety

@@ -52,8 +52,8 @@ proptest! {
 #[test]
 fn runs_of_two_sessions_are_under_way_together_and_can_be_awaited() {
     let mut sessions = [(); 2].map(|()| Session::new(&device(), &negation()).unwrap());
-    // Within the command buffer, along with it, and copied on several threads.
-    for count in [3, 200_000, 1_000_000] {
+    // Within the command buffer, along with it, and in pieces.
+    for count in [3, 200_000, 9_000_000] {
         let (x, shape, mut y) = (ramp(count), [count], vec![0.0f32; count]);
         let wide = Vec::from_iter(x.iter().map(|&value| f64::from(value) + 1.0));
         let [first, second] = &mut sessions;
