@@ -169,3 +169,11 @@ def test_a_node_gives_what_onnx_runtime_does(name):
     found = backend.prepare(model).session.run(inputs)
     for port, expected in zip(session.get_outputs(), session.run(None, inputs), strict=True):
         np.testing.assert_allclose(found[port.name], expected, rtol=1e-4, atol=1e-4, strict=True, err_msg=port.name)
+
+
+def test_a_silent_or_real_bin_has_the_phase_that_pytorch_gives_it():
+    signals = np.float32([[0] * 8, [-1] * 8])[..., None]
+    model, inputs = standard("STFT", signals, np.array(8), None, np.array(8), constants=[1, 3])
+    real, imaginary = backend.prepare(model).session.run(inputs)["y"][:, 0, 0].T
+    phase = np.arctan(imaginary / real) + np.where(real < 0, np.where(imaginary > 0, np.pi, -np.pi), 0)
+    np.testing.assert_allclose(phase, [0, np.pi], atol=1e-5)

@@ -103,7 +103,7 @@ void finish_query(uint strip, uint row) {
         vec2 other = subgroupShuffleXor(is_odd ? own.xy : own.zw, 1);
         vec4 four = is_odd ? vec4(other, own.zw) : vec4(own.xy, other);
         uvec3 at = uvec3(work.head, own_query(strip, row), 16 * j + quad_lane() % 2 * 8 + quad_lane() / 2 * 4);
-        if (at.y < QUERIES) finish(at, float[](four.x, four.y, four.z, four.w));
+        if (at.y < QUERIES && (RESULT_DEPTH == VALUE_DEPTH || at.z < RESULT_DEPTH)) finish(at, float[](four.x, four.y, four.z, four.w));
     }
 }
 

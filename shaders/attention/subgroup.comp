@@ -111,7 +111,8 @@ void main() {
         subgroupBarrier();
         for (uint word = lane(); word < MATRIX_N / 4 && query < QUERIES; word += LANES) {
             vec4 sum = uintBitsToFloat(staged[own_line() + word]) * scale;
-            finish(uvec3(work.head, query, j * MATRIX_N + 4 * word), float[](sum.x, sum.y, sum.z, sum.w));
+            uint column = j * MATRIX_N + 4 * word;
+            if (column < RESULT_DEPTH) finish(uvec3(work.head, query, column), float[](sum.x, sum.y, sum.z, sum.w));
         }
     }
 }

@@ -20,16 +20,21 @@ void make(uint image, Pixel pixel, uvec3 at, out RESULT result[WIDTH]) {
 #if defined(AVERAGE)
         count += float(COUNTS_PADDING != 0 ? is_within_padding(source) : is_inside(source));
 #endif
-        if (!is_inside(source)) continue;
         RESULT values[WIDTH];
-        load_x(uvec3(0, pixel_index(image, source), at.z), values);
 #if defined(DEPTHWISE)
+        // Padding is multiplied too, as in any other convolution, so an infinite weight gives NaN there.
         float weights[WIDTH];
+        EACH(i, WIDTH) values[i] = 0.0;
+        if (is_inside(source)) load_x(uvec3(0, pixel_index(image, source), at.z), values);
         load_weights(uvec3(0, tap, at.z), weights);
         EACH(i, WIDTH) result[i] += values[i] * weights[i];
-#elif defined(AVERAGE)
-        EACH(i, WIDTH) result[i] += values[i];
 #else
+        if (!is_inside(source)) continue;
+        load_x(uvec3(0, pixel_index(image, source), at.z), values);
+#endif
+#if defined(AVERAGE)
+        EACH(i, WIDTH) result[i] += values[i];
+#elif !defined(DEPTHWISE)
         EACH(i, WIDTH) {
             if (places[i] < 0 || rank(values[i]) > rank(result[i])) places[i] = int(pixel_index(0, source));
             result[i] = larger(result[i], values[i]);

@@ -123,7 +123,7 @@ impl Kernel {
     }
 
     /// Includes one of [`Program::INCLUDES`] here, for the functions that are generated after it to call.
-    pub(super) fn declare(&mut self, include: Shader) {
+    pub fn declare(&mut self, include: Shader) {
         self.function(format!("#include \"{}\"\n", include.name));
     }
 

@@ -78,6 +78,7 @@ impl Program {
         shader!("gemm/groups.glsl"),
         shader!("gemm/tile.glsl"),
         shader!("conv/geometry.glsl"),
+        shader!("conv/phases.glsl"),
         shader!("conv/by_channel.glsl"),
         shader!("conv/blend.glsl"),
         shader!("conv/sample.glsl"),

@@ -2,7 +2,8 @@
 
 use super::prelude::*;
 use crate::kernel::Position;
-use crate::kernel::attention::{AttentionKernel, Heads, QueryStart, by_head};
+use crate::kernel::attention::{AttentionKernel, AttentionProblem, Heads, MATRIX_DEPTH, QueryStart, by_head};
+use crate::target::MatrixType;
 use crate::tensor::broadcast_shapes;
 
 #[derive(Clone, Debug)]
@@ -16,6 +17,8 @@ pub struct Attention {
     pub soft_cap: Option<f64>,
     /// The score of a key that a `Bool` mask hides, where that is not −inf. Only the planner sets it.
     pub hidden_score: Option<f64>,
+    /// Whether zeros have been added to each head, as its operands were prepared.
+    pub is_padded: bool,
 }
 
 const FIELDS: &[Field] = &[
@@ -70,7 +73,7 @@ fn attention(args: &Args) -> Result<Typed> {
     let (scale, at) =
         (args.number("scale")?.unwrap_or(1.0 / (depth as f64).sqrt()), args.position(queries, keys, batch)?);
     typed(
-        Attention { scale, is_causal, at, window, soft_cap, hidden_score: None },
+        Attention { scale, is_causal, at, window, soft_cap, hidden_score: None, is_padded: false },
         args.get("q").float_dtype(),
         [batch, heads, queries, value_depth],
     )
@@ -91,6 +94,13 @@ fn cases(cases: &mut Cases) {
     cases.dense("causal: true, window: 300", &[DType::F32], &decoding);
     cases.dense("causal: true, window: 9", FLOATS, &with(sample("at", &[2]).indices(81)));
     cases.dense("soft_cap: 0.5", FLOATS, &qkv);
+    for [depth, value_depth] in [[40, 40], [9, 21]] {
+        cases.dense(
+            "",
+            FLOATS,
+            &[small("q", &[2, 3, 70, depth]), small("k", &[2, 3, 90, depth]), sample("v", &[2, 3, 90, value_depth])],
+        );
+    }
 }
 
 fn heads(task: &Task) -> Heads {
@@ -114,12 +124,28 @@ impl Operation for Attention {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
+    fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation> {
+        let [q, k, v] = [0, 1, 2].map(|index| &operands[index].1);
+        let [depth, value_depth] = [q, v].map(|own| own.shape[3].next_multiple_of(MATRIX_DEPTH));
+        let padded = AttentionProblem {
+            heads: q.shape[0] * q.shape[1],
+            queries: q.shape[2],
+            keys: k.shape[2],
+            depth,
+            value_depth,
+            matrices: MatrixType::of(q.dtype).filter(|_| k.dtype == q.dtype && v.dtype == q.dtype),
+            is_padded: true,
+        };
+        self.is_padded =
+            [depth, value_depth] != [q.shape[3], v.shape[3]] && padded.keys > 1 && !padded.on_matrices(caps).is_empty();
+        let reason = "matrix units take heads in whole matrices";
+        let pad =
+            |(role, size)| Preparation::of(role, vec![Step::Pack { last_axes: vec![size], suffix: ":padded", reason }]);
+        [("q", depth), ("k", depth), ("v", value_depth)].into_iter().filter(|_| self.is_padded).map(pad).collect()
     }
 
     fn problem(&self, task: &Task, _: &Caps) -> Option<Problem> {
-        Some(Problem::Attention(heads(task).problem()))
+        Some(Problem::Attention(AttentionProblem { is_padded: self.is_padded, ..heads(task).problem() }))
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

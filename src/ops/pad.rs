@@ -132,8 +132,9 @@ impl Operation for Pad {
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let (x, order) = (task.get("x"), task.sink.output.layout.memory_order());
         let axes = self.axes(x, task.shape, &order);
-        let is_whole = |width: &usize| axes[axes.len() - 1].padded_size.is_multiple_of(*width);
-        let width = Some(task.sink.best_width()).filter(is_whole).unwrap_or(1);
+        let row = axes[axes.len() - 1].padded_size;
+        let width =
+            Some(task.sink.best_width()).filter(|&width| width <= row && task.len().is_multiple_of(width)).unwrap_or(1);
         let mode = match self.mode {
             PadMode::Constant => "CONSTANT",
             PadMode::Reflect => "REFLECT",
@@ -142,7 +143,7 @@ impl Operation for Pad {
         };
 
         let mut kernel = Kernel::new(shader!("pad.comp"), "pad", cx.caps.usual_threads());
-        kernel.define(mode, 1).define("RANK", axes.len());
+        kernel.define(mode, 1).define("RANK", axes.len()).flag("SPANS_ROWS", !row.is_multiple_of(width));
         kernel.array("OUT_SIZES", "Divisor", axes.iter().map(|axis| axis.padded_size), Kernel::divisor);
         kernel.array("SIZES", "int", axes.iter().map(|axis| axis.size as i32), Kernel::int);
         kernel.array("BEFORE", "int", axes.iter().map(|axis| axis.before as i32), Kernel::int);

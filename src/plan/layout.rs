@@ -30,6 +30,10 @@ pub fn choose(ir: &Ir) -> Ir {
             let (conv, other) = match order(node) {
                 Order::ChannelsLast => (place == 0, place != 0),
                 Order::ReadsAny => (false, false),
+                // It puts the channels last itself, as before the norm of a ConvNeXt block.
+                _ if matches!(node.view(), Some(View::Permute(axes)) if *axes == channels_last(axes.len())) => {
+                    (false, false)
+                }
                 _ if is_flexible(node) => (feeds_conv[id.index()], feeds_other[id.index()]),
                 _ => (false, true),
             };

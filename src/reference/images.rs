@@ -70,7 +70,12 @@ fn carried_to(window: &Window, at: &[usize], tap: usize) -> Option<Place> {
 
 impl Evaluate for Conv {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![conv(self, operands)])
+        let result = conv(self, operands);
+        if self.kind != ConvKind::Transposed || operands.get("w").values.iter().all(|weight| weight.is_finite()) {
+            return Ok(vec![result]);
+        }
+        // A kernel may or may not multiply such a weight by the zeros between pixels.
+        Ok(vec![result.map(|real| if real.value.is_nan() { real.give_or_take(f64::INFINITY) } else { real })])
     }
 }
 

@@ -6,10 +6,10 @@ use std::fmt;
 use ash::vk;
 
 use super::input::Input;
-use super::loaded::{LoadedPlan, Place};
+use super::loaded::LoadedPlan;
 use super::session::Session;
 use super::signature;
-use super::tensor::DeviceTensor;
+use super::tensor::{DeviceTensor, Place};
 use crate::error::{Result, invalid, unsupported};
 use crate::plan::{self, Placement, Plan};
 use crate::vulkan::Commands;

@@ -1,4 +1,4 @@
-//! [`Device`], and how to open one.
+//! [`Device`], how to open one, and how to put a tensor on it.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -7,10 +7,13 @@ use std::sync::Arc;
 use ash::vk;
 
 use super::engine::Engine;
+use super::tensor::DeviceTensor;
 use super::trial;
 use crate::error::Result;
+use crate::kernel::check_size;
 use crate::target::{Caps, Target};
-use crate::vulkan::{self, Context, DeviceInfo, Requirements, Statistics};
+use crate::tensor::{DType, Tensor, checked_len};
+use crate::vulkan::{self, Buffer, Context, DeviceInfo, Requirements, Statistics};
 
 /// How to open a device.
 ///
@@ -144,6 +147,41 @@ impl Device {
     /// What it has done so far.
     pub fn statistics(&self) -> Statistics {
         self.engine.context.statistics()
+    }
+}
+
+impl DeviceTensor {
+    /// A copy of `tensor` in the memory of `device`.
+    pub fn upload(device: &Device, tensor: &Tensor) -> Result<Self> {
+        check_size(&device.caps, tensor.dtype(), tensor.len())?;
+        let copy = Self::uninitialised(&device.engine, tensor.dtype(), tensor.shape())?;
+        device.engine.stage(|stager| stager.upload(&copy.place.0, tensor, drop))?;
+        Ok(copy)
+    }
+
+    /// The row-major tensor at `offset` in the caller's own `buffer`, which has `size` bytes. Nothing is copied.
+    ///
+    /// It fails unless the tensor's address is a multiple of 32, and the buffer has room for the tensor's bytes rounded
+    /// up to a multiple of 256. Kernels may read that far, and write only the tensor itself.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` must be of the device that `device` was [made from](Device::from_raw), be bound to memory that has device
+    /// addresses, and have the usages `SHADER_DEVICE_ADDRESS`, `STORAGE_BUFFER`, `TRANSFER_SRC` and `TRANSFER_DST`. It
+    /// must outlive all work that uses the result, and other queues must be ordered against that work.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_raw(
+        device: &Device,
+        buffer: vk::Buffer,
+        size: u64,
+        offset: u64,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Self> {
+        let bytes = dtype.bytes(checked_len(dtype, shape)?);
+        // SAFETY: the caller makes the same promises.
+        let buffer = unsafe { Buffer::borrowed(&device.engine.context, buffer, size, offset, bytes) }?;
+        Ok(Self::at((buffer, offset), &device.engine, dtype, shape))
     }
 }
 

@@ -7,13 +7,11 @@ use std::sync::Arc;
 use super::constants::{Constants, upload_bytes};
 use super::engine::Engine;
 use super::state::States;
+use super::tensor::Place;
 use crate::error::Result;
 use crate::kernel::BufferId;
 use crate::plan::{Placement, Plan, Port, submissions};
 use crate::vulkan::{Buffer, Commands, HostBuffer, Launch, encode};
-
-/// A buffer, and an offset in it.
-pub type Place = (Arc<Buffer>, u64);
 
 pub struct LoadedPlan {
     pub plan: Plan,

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use super::input::{self, Input, Inputs};
-use super::loaded::{LoadedPlan, Place};
+use super::loaded::LoadedPlan;
 use super::replay::Replay;
 use super::session::Session;
 use super::signature::{self, Signature};
 use super::stages::{Key, Stage, Work};
+use super::tensor::Place;
 use crate::error::{ErrorKind, Remedy, Result, invalid};
 use crate::kernel::BufferId;
 use crate::plan::{self, Placement, Plan};

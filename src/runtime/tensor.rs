@@ -1,17 +1,16 @@
 //! [`DeviceTensor`]: a tensor that stays in a device's memory.
 
 use std::fmt;
+use std::sync::Arc;
 
-use ash::vk;
-
-use super::device::Device;
 use super::engine::Engine;
-use super::loaded::Place;
 use crate::error::{Result, invalid};
-use crate::kernel::check_size;
 use crate::plan::Port;
-use crate::tensor::{DType, Tensor, checked_len};
+use crate::tensor::{DType, Tensor};
 use crate::vulkan::Buffer;
+
+/// A buffer, and an offset in it.
+pub type Place = (Arc<Buffer>, u64);
 
 /// A tensor in a device's memory, with which one session's output feeds another.
 ///
@@ -41,40 +40,11 @@ pub struct DeviceTensor {
 impl DeviceTensor {
     pub(super) fn uninitialised(engine: &Engine, dtype: DType, shape: &[usize]) -> Result<Self> {
         let buffer = Buffer::on_device(&engine.context, dtype.bytes(shape.iter().product()))?;
-        Ok(Self { place: (buffer, 0), engine: engine.clone(), dtype, shape: shape.to_vec() })
+        Ok(Self::at((buffer, 0), engine, dtype, shape))
     }
 
-    /// A copy of `tensor` in the memory of `device`.
-    pub fn upload(device: &Device, tensor: &Tensor) -> Result<Self> {
-        check_size(&device.caps, tensor.dtype(), tensor.len())?;
-        let copy = Self::uninitialised(&device.engine, tensor.dtype(), tensor.shape())?;
-        device.engine.stage(|stager| stager.upload(&copy.place.0, tensor, drop))?;
-        Ok(copy)
-    }
-
-    /// The row-major tensor at `offset` in the caller's own `buffer`, which has `size` bytes. Nothing is copied.
-    ///
-    /// It fails unless the tensor's address is a multiple of 32, and the buffer has room for the tensor's bytes rounded
-    /// up to a multiple of 256. Kernels may read that far, and write only the tensor itself.
-    ///
-    /// # Safety
-    ///
-    /// `buffer` must be of the device that `device` was [made from](Device::from_raw), be bound to memory that has device
-    /// addresses, and have the usages `SHADER_DEVICE_ADDRESS`, `STORAGE_BUFFER`, `TRANSFER_SRC` and `TRANSFER_DST`. It
-    /// must outlive all work that uses the result, and other queues must be ordered against that work.
-    #[allow(unsafe_code)]
-    pub unsafe fn from_raw(
-        device: &Device,
-        buffer: vk::Buffer,
-        size: u64,
-        offset: u64,
-        dtype: DType,
-        shape: &[usize],
-    ) -> Result<Self> {
-        let bytes = dtype.bytes(checked_len(dtype, shape)?);
-        // SAFETY: the caller makes the same promises.
-        let buffer = unsafe { Buffer::borrowed(&device.engine.context, buffer, size, offset, bytes) }?;
-        Ok(Self { place: (buffer, offset), engine: device.engine.clone(), dtype, shape: shape.to_vec() })
+    pub(super) fn at(place: Place, engine: &Engine, dtype: DType, shape: &[usize]) -> Self {
+        Self { place, engine: engine.clone(), dtype, shape: shape.to_vec() }
     }
 
     fn bytes(&self) -> u64 {

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::loaded::{LoadedPlan, Place};
+use super::loaded::LoadedPlan;
+use super::tensor::Place;
 use crate::error::Result;
 use crate::plan::Port;
 use crate::tensor::{DType, TensorRef};

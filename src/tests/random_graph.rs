@@ -87,11 +87,13 @@ fn grow(moves: &[u64]) -> Graph {
     maker.graph(&[])
 }
 
-/// Blocks of the types that only files can hold. Any bytes will do that keep each possible f16 modest.
+/// Blocks of the types that only files can hold. Any bytes will do that keep each possible f16 modest, and each f32 normal.
 fn stored_blocks() -> Tensors {
     let blocks = |dtype: DType| {
-        let byte =
-            |index: u64| (index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8 & [0xff, 0xa7][index as usize % 2];
+        let byte = |index: u64| {
+            (index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8 & [0xff, 0xa7][index as usize % 2]
+                | [0, 0, 0, 0x20][index as usize % 4]
+        };
         (dtype.name(), Tensor::new(dtype, &[12, 256], (0..dtype.bytes(12 * 256)).map(byte).collect()).unwrap())
     };
     DType::ALL.into_iter().filter(|dtype| !dtype.has_encoder()).map(blocks).collect()

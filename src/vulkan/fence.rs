@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Waking a thread that slept on a fence takes about 100 µs. So it polls instead, for this long on either side of the
 /// moment at which the last submission would have finished.
-const POLLING: Duration = Duration::from_micros(400);
+const POLLING: Duration = Duration::from_millis(1);
 
 pub struct Fence {
     context: Arc<Context>,

@@ -2,7 +2,7 @@
 
 mod variants;
 
-pub use variants::{AttentionProblem, Variant};
+pub use variants::{AttentionProblem, MATRIX_DEPTH, Variant};
 
 use super::{Access, Kernel, Lowering, MatrixScope, Operand, Position, Scalar, Sink, Space, shader};
 use crate::error::Result;
@@ -57,6 +57,7 @@ impl Heads {
             depth: q.extent(2),
             value_depth: v.extent(2),
             matrices: MatrixType::of(q.dtype()).filter(|_| [q, k, v].into_iter().all(is_plain)),
+            is_padded: false,
         }
     }
 }
@@ -143,7 +144,10 @@ impl AttentionKernel<'_> {
         let AttentionProblem { heads, queries, keys, depth, value_depth, .. } = self.heads.problem();
         let blocks = queries.div_ceil(variant.queries as usize);
         kernel.define("QUERY_BLOCK", variant.queries).define("KEY_BLOCK", variant.keys);
-        kernel.define("DEPTH", depth).define("VALUE_DEPTH", value_depth);
+        kernel
+            .define("DEPTH", depth)
+            .define("VALUE_DEPTH", value_depth)
+            .define("RESULT_DEPTH", self.sink.output.shape()[3]);
         kernel.divisor("QUERY_BLOCKS", blocks).divisor("HEADS", heads).uint("QUERIES", queries).uint("KEYS", keys);
         kernel.float("SCALE", self.scale).flag("IS_CAUSAL", self.is_causal).flag("HAS_MASK", self.mask.is_some());
         if let Some(mask) = &self.mask {

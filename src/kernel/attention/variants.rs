@@ -7,6 +7,8 @@ use crate::target::{Caps, MatrixType};
 
 /// Of a workgroup, where matrix units are not used. It takes as many keys at a time.
 pub const TILED_THREADS: usize = 128;
+/// Matrix units take heads whose sizes are multiples of this.
+pub const MATRIX_DEPTH: usize = 16;
 /// Up to this many queries, as in decoding, would leave a matrix mostly empty.
 const FEW_QUERIES: usize = 4;
 
@@ -20,6 +22,8 @@ pub struct AttentionProblem {
     pub value_depth: usize,
     /// The type of q, k and v, if they share one that matrices can load as they lie.
     pub matrices: Option<MatrixType>,
+    /// Whether the heads have been padded for those, so that the result may be narrower than a value.
+    pub is_padded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,22 +48,35 @@ pub struct Variant {
     pub shared_bytes: u32,
 }
 
+impl Variant {
+    fn fits(&self, caps: &Caps) -> bool {
+        self.shared_bytes <= caps.shared_bytes && self.threads <= caps.max_threads
+    }
+}
+
 impl AttentionProblem {
     /// The variants that fit, with the one that should be fastest first.
     pub fn candidates(&self, caps: &Caps) -> Vec<Variant> {
-        let is_whole = |depth: usize| depth.is_multiple_of(16) && depth <= 256;
-        let fills_matrices = self.queries > FEW_QUERIES && is_whole(self.depth) && is_whole(self.value_depth);
-        let mut variants = Vec::new();
-        if let Some(kind) = self.matrices.filter(|_| fills_matrices) {
-            variants.extend(self.in_fragments(caps, kind));
-            variants.extend(self.in_workgroups(caps, kind));
-            variants.extend(self.in_subgroups(caps, kind));
+        let mut variants = self.on_matrices(caps);
+        if self.is_padded {
+            return variants;
         }
-        variants.extend(self.tiled(caps));
+        let tiled = self.tiled(caps);
+        variants.extend(tiled.iter().filter(|variant| variant.fits(caps)));
         // If nothing fits, the last is kept for its refusal to say what it needs.
-        let last = variants.last().copied();
-        variants.retain(|variant| variant.shared_bytes <= caps.shared_bytes && variant.threads <= caps.max_threads);
-        if variants.is_empty() { Vec::from_iter(last) } else { variants }
+        if variants.is_empty() { Vec::from_iter(tiled.last().copied()) } else { variants }
+    }
+
+    /// Those of them that use matrix units.
+    pub fn on_matrices(&self, caps: &Caps) -> Vec<Variant> {
+        let is_whole = |depth: usize| depth.is_multiple_of(MATRIX_DEPTH) && depth <= 256;
+        let fills_matrices = self.queries > FEW_QUERIES && is_whole(self.depth) && is_whole(self.value_depth);
+        let Some(kind) = self.matrices.filter(|_| fills_matrices) else { return Vec::new() };
+        // That tier stores a whole matrix of results.
+        let in_workgroups = if self.is_padded { Vec::new() } else { self.in_workgroups(caps, kind) };
+        let mut variants = [self.in_fragments(caps, kind), in_workgroups, self.in_subgroups(caps, kind)].concat();
+        variants.retain(|variant| variant.fits(caps));
+        variants
     }
 
     /// Whether blocks of 128 queries fill the device. They halve the traffic in keys and values.
@@ -154,7 +171,7 @@ impl AttentionProblem {
 
 impl fmt::Display for AttentionProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { heads, queries, keys, depth, value_depth, matrices } = self;
+        let Self { heads, queries, keys, depth, value_depth, matrices, .. } = self;
         let units = matrices.map_or("F32", |kind| kind.dtype().name());
         write!(f, "attention {heads}x{queries}x{keys} of depth {depth} and {value_depth} in {units}")
     }

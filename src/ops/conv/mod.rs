@@ -1,10 +1,11 @@
 //! `Conv` and `ConvTranspose` over one, two and three axes, and `DeformConv2d`.
 
 mod deform;
+mod depthwise;
 mod packed;
 mod packing;
+mod phases;
 
-use super::by_channel::ByChannel;
 use super::prelude::*;
 use super::window::{Slide, Window};
 use crate::kernel::gemm::Loader;
@@ -12,6 +13,7 @@ use crate::limits;
 use crate::tensor::checked_len;
 use packed::Packed;
 use packing::{Packing, Path};
+use phases::Phased;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ConvKind {
@@ -113,11 +115,26 @@ fn plain_cases(cases: &mut Cases) {
     let uneven = "groups: 4, stride: [2, 1], pad: [2, 0, 1, 3], dilation: [1, 2]";
     cases.sweep(uneven, FLOATS, &[x(), sample("w", &[12, 4, 3, 2])]);
     cases.sweep("groups: 16, pad: 1", FLOATS, &[x(), sample("w", &[16, 1, 3, 3]), sample("bias", &[16])]);
+    // Large enough for a thread to make several pixels.
+    let image = || sample("x", &[3, 40, 45, 61]);
+    cases.sweep(
+        "groups: 40, pad: [1, 3]",
+        &[DType::F16],
+        &[image(), sample("w", &[40, 1, 2, 7]), sample("bias", &[40])],
+    );
+    cases.dense(
+        "groups: 40, stride: [1, 2], pad: 2, dilation: 2",
+        &[DType::F32],
+        &[image(), sample("w", &[80, 1, 3, 3])],
+    );
 }
 
 fn transposed_cases(cases: &mut Cases) {
     let operands = [sample("x", &[2, 16, 9, 7]), sample("w", &[16, 5, 3, 3]), sample("bias", &[10])];
     cases.sweep("stride: 2, pad: 1, output_pad: 1, groups: 2", FLOATS, &operands);
+    let [x, ..] = operands;
+    cases.dense("stride: [2, 3], pad: [3, 1, 0, 4]", FLOATS, &[x.clone(), sample("w", &[16, 24, 4, 7])]);
+    cases.dense("stride: 2, dilation: [1, 2]", FLOATS, &[x, sample("w", &[16, 24, 1, 3])]);
 }
 
 impl Operation for Conv {
@@ -173,6 +190,9 @@ impl Operation for Conv {
         if matches!(self.kind, ConvKind::Deformable { .. }) {
             return Some(Problem::Product(deform::problem(&packed, caps), None));
         }
+        if let Some(phased) = Phased::of(&packed) {
+            return Some(Problem::Product(phased.gemm().problem(), None));
+        }
         let pixels = packed.pixels();
         let patches = pixels.as_ref().map_or(&packed as &dyn Loader, |pixels| pixels);
         Some(Problem::Product(packed.gemm("conv", patches, 0..packed.positions).problem(), None))
@@ -181,11 +201,14 @@ impl Operation for Conv {
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let packing = self.packing.ok_or_else(|| unsupported!("its operands are too large to pack"))?;
         if packing.path == Path::Depthwise {
-            return self.lower_depthwise(cx, task);
+            return depthwise::lower(self, cx, task);
         }
         let packed = Packed::new(self, packing, cx.caps, task)?;
         if matches!(self.kind, ConvKind::Deformable { .. }) {
             return deform::lower(cx, &packed);
+        }
+        if let Some(phased) = Phased::of(&packed) {
+            return packed.multiply(cx, phased.gemm());
         }
         let pixels = packed.pixels();
         let patches = pixels.as_ref().map_or(&packed as &dyn Loader, |pixels| pixels);
@@ -196,19 +219,5 @@ impl Operation for Conv {
 impl Conv {
     fn offset_groups(&self) -> usize {
         if let ConvKind::Deformable { offset_groups, .. } = self.kind { offset_groups } else { 1 }
-    }
-
-    fn lower_depthwise(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        // Each input channel is repeated for the output channels that it makes.
-        let (x, rank) = (task.get("x").viewed(|layout| layout.repeated(1, self.outputs)), task.shape.len());
-        let x = Space::new([], [0].into_iter().chain(3..=rank), [1, 2]).access(&x);
-        let weights = Space::new([], 0..rank - 2, rank - 2..rank).access(task.get("w"));
-        let mut kernel = Kernel::new(shader!("conv/window.comp"), "conv_depthwise", cx.caps.usual_threads());
-        kernel.define("DEPTHWISE", 1).define("IDENTITY", "0.0").loop_rounds = self.window.taps();
-        kernel.flops = 2 * (task.len() * self.window.taps()) as u64;
-        let mut depthwise = ByChannel { kernel, window: &self.window, x, scalar: Scalar::Float };
-        let width = depthwise.channels(task);
-        depthwise.kernel.reader("load_weights", &weights, Scalar::Float, 2, width);
-        depthwise.launch(cx, task)
     }
 }

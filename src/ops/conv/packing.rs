@@ -1,6 +1,6 @@
 //! The path that a convolution takes, and the layout in which that reads its image and weights.
 
-use super::{Conv, ConvKind};
+use super::{Conv, ConvKind, phases};
 use crate::kernel::tiles::Arithmetic;
 use crate::ops::prelude::*;
 
@@ -87,20 +87,19 @@ impl Packing {
             ConvKind::Transposed => ([groups, group_slabs, slab, rows, taps], [0, 3, 4, 1, 2]),
             _ => ([groups, rows, group_slabs, slab, taps], [0, 1, 4, 2, 3]),
         };
-        let depth = taps * group_slabs * self.padded_slab;
+        let (by_tap, taps) = match conv.phases() {
+            Some(_) => phases::split_weights(conv),
+            None => (vec![Step::Reshape(split.into()), Step::Permute(order.into())], taps),
+        };
+        let (batches, depth) = (groups * conv.phases().unwrap_or(1), taps * group_slabs * self.padded_slab);
         let tiles = vec![rows.next_multiple_of(WEIGHT_ROWS), depth.next_multiple_of(WEIGHT_COLUMNS)];
-        vec![
-            WIDEN,
-            Step::Reshape(split.into()),
-            Step::Permute(order.into()),
-            pack(vec![self.padded_slab]),
-            Step::Reshape(vec![groups, rows, depth]),
-            Step::Pack {
-                last_axes: tiles,
-                suffix: ":tiled",
-                reason: "a convolution's weights are padded to whole tiles",
-            },
-        ]
+        let tile = Step::Pack {
+            last_axes: tiles,
+            suffix: ":tiled",
+            reason: "a convolution's weights are padded to whole tiles",
+        };
+        [vec![WIDEN], by_tap, vec![pack(vec![self.padded_slab]), Step::Reshape(vec![batches, rows, depth]), tile]]
+            .concat()
     }
 }
 

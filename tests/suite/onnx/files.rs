@@ -70,7 +70,7 @@ fn a_damaged_or_boundless_model_is_refused() {
         (model(&[field(1, []).repeat(5_000_000)]), "limit"),
         (model(&[node("y = Loop", &[subgraph("body", &forever)]), output("y", F32)]), "limit"),
         ([model(&[node("y = Again", &[]), output("y", F32)]), recursion].concat(), "nest deeper"),
-        (model(&[weight("y", &[1 << 40, 1 << 40], &[]), output("y", F32)]), "limit"),
+        (model(&[weight("y", &[1 << 40, 1 << 40], &[]), output("y", F32)]), "too large"),
         (model(&[weight("y", &[3], &[1.0]), output("y", F32)]), "4 bytes"),
         (model(&[node("y = Relu nothing", &[]), output("y", F32)]), "nothing"),
     ] {

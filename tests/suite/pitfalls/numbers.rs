@@ -83,3 +83,10 @@ fn quantising_survives_zeros_and_sends_ties_away_from_zero() {
     let x = format!("x: F32 [64] = Values({:?})", block([127.0, 2.5, -2.5]));
     expect(&graph(&[&x], r#""y": Cpy(x: "x", dtype: Q8_0)"#, &["y"]), 0.0, &[("y", &block([127.0, 3.0, -3.0]))]);
 }
+
+#[test]
+fn a_depthwise_convolution_multiplies_its_padding_as_any_other_does() {
+    let inputs = ["x: F32 [1, 1, 2] = Fill(1)", "w: F32 [1, 1, 2] = Values([inf, 1])"];
+    let graph = graph(&inputs, r#""y": Conv1d(x: "x", w: "w", pad: [1, 0]), "is_nan": IsNaN(x: "y")"#, &["is_nan"]);
+    expect(&graph, 0.0, &[("is_nan", &[1.0, 0.0])]);
+}

@@ -85,7 +85,8 @@ mod tests {
     #[test]
     fn the_manual_lists_exactly_the_ops_that_are_imported() {
         let manual = include_str!("../../../../docs/onnx.md");
-        let table = manual.split("## Ops").nth(1).unwrap().lines().filter(|line| line.starts_with("| "));
+        let table = manual.split("## Ops").nth(1).unwrap().split("| Op |").next().unwrap();
+        let table = table.lines().filter(|line| line.starts_with("| "));
         let mut listed = BTreeSet::new();
         for row in table.skip(1) {
             let cells: Vec<_> = row.split('|').map(str::trim).collect();

@@ -83,8 +83,9 @@ fn stft(cx: &mut Importer) -> Result<Value> {
     }
     let bins = if cx.int("onesided", 1)? != 0 { length / 2 + 1 } else { length };
     let y = transform(cx, frames, length, bins, -1.0)?;
-    // Exporters spell a phase as Atan(imaginary / real), which is NaN for a bin whose terms happen to cancel exactly.
-    let off_zero = cx.constant(DType::F32, &[2], Data::Values([1e-30, 0.0].into()))?;
+    // Exporters spell a phase as Atan(imaginary / real), turned by the sign of the imaginary part. For exact zeros
+    // that gives NaN and −π, where the model was trained with 0 and π.
+    let off_zero = cx.constant(DType::F32, &[2], Data::Values([1e-30, 1e-36].into()))?;
     op!(cx, Add(a: y, b: off_zero, dtype: cx.model_type(input)))
 }
 
