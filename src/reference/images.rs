@@ -75,7 +75,7 @@ impl Evaluate for Conv {
             return Ok(vec![result]);
         }
         // A kernel may or may not multiply such a weight by the zeros between pixels.
-        Ok(vec![result.map(|real| if real.value.is_nan() { real.give_or_take(f64::INFINITY) } else { real })])
+        Ok(vec![result.map(|real| if real.value.is_nan() { Real::new(real.value, f64::INFINITY) } else { real })])
     }
 }
 

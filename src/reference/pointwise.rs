@@ -252,7 +252,9 @@ fn power(base: Real, exponent: Real) -> Real {
     let growth = exponent.value.abs() * (1.0 + base.value.abs().ln().abs());
     // A negative base has a power only for a whole exponent.
     let is_in_doubt = !exponent.is_exact() && base.low() < 0.0;
-    let result = result.give_or_take(if is_in_doubt || exponent.is_unknown() { f64::INFINITY } else { 0.0 });
+    if is_in_doubt || exponent.is_unknown() {
+        return Real::new(result.value, f64::INFINITY);
+    }
     result.computed(ELEMENTARY * (1.0 + if growth.is_finite() { growth } else { 0.0 }))
 }
 

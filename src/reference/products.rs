@@ -114,7 +114,7 @@ fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
             let is_spoilt =
                 has_special_values && earlier.clone().chain(later.clone()).any(|key| !column.values[key].is_finite());
             let sum = dot(weights.all(), column.part(seen.clone()), operands.narrowed(true));
-            if is_spoilt { sum.give_or_take(f64::INFINITY) } else { sum }
+            if is_spoilt { Real::new(sum.value, f64::INFINITY) } else { sum }
         };
         (0..value_depth).map(mixed).collect()
     }))

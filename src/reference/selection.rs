@@ -20,14 +20,19 @@ impl Evaluate for Sort {
         let (last, kept) = (operands.shape.len() - 1, operands.shape[self.axis]);
         let rows = operands.get("x").swapped(self.axis, last);
         let (length, shape) = (rows.shape[last], [&rows.shape[..last], &[kept]].concat());
+        // Uncertain values may change places, and each place's value then moves by at most the largest of their errors.
+        let doubts = Vec::from_iter(
+            (0..rows.shape[..last].iter().product())
+                .map(|row| rows.row(row, length).errors.iter().copied().fold(0.0, f64::max)),
+        );
         let places = Array::from_rows(&shape, kept, |row| {
-            sorted_places(rows.row(row, length).values, self.is_descending)
-                .into_iter()
-                .map(|place| Real::from(place as f64))
-                .collect()
+            let doubt = if doubts[row] > 0.0 { f64::INFINITY } else { 0.0 };
+            let places = sorted_places(rows.row(row, length).values, self.is_descending);
+            places.into_iter().map(|place| Real::new(place as f64, doubt)).collect()
         });
-        let values =
-            Array::from_indices(&shape, |index| rows.get(index / kept * length + places.values[index] as usize));
+        let values = Array::from_indices(&shape, |index| {
+            Real::new(rows.values[index / kept * length + places.values[index] as usize], doubts[index / kept])
+        });
         Ok(vec![values.swapped(self.axis, last), places.swapped(self.axis, last)])
     }
 }

@@ -10,7 +10,7 @@ use super::array::Array;
 use super::comparison::{Comparison, Element};
 use super::convert::{Conversion, quantised};
 use super::evaluate::{Policy, walk};
-use super::real::SMALLEST_NORMAL;
+use super::real::{Real, SMALLEST_NORMAL};
 use crate::error::Result;
 use crate::ir::{Ir, NodeId};
 use crate::kernel::Scalar;
@@ -134,13 +134,17 @@ impl<O: Observer> Policy for Judge<'_, O> {
         let written = Conversion { from, to: node.dtype };
         let may_skip_rounding = node.dtype.is_float() && !node.keeps_rounding();
         let skipped = if may_skip_rounding { Conversion { from, to: DType::F32 } } else { written };
+        // Decoding a block may give a zero of either sign.
+        let decodes = node.dtype.is_float() && node.inputs.iter().any(|input| self.ir[input.1].dtype.is_quantised());
+        let unsigned =
+            |real: Real| if decodes && real.value == 0.0 { real.give_or_take(SMALLEST_NORMAL) } else { real };
         Ok(match self.observer.observe(id)? {
             Observation::Stored(values) => {
                 self.record(id, compare(&node.name, &values, &result, written));
                 Array::exact(node.shape(), values)
             }
-            Observation::Fused => result.map(|real| skipped.of(real)),
-            Observation::Rewritten => result.map(|real| skipped.of(real).or(written.of(real))),
+            Observation::Fused => result.map(|real| unsigned(skipped.of(real))),
+            Observation::Rewritten => result.map(|real| unsigned(skipped.of(real).or(written.of(real)))),
         })
     }
 

@@ -90,3 +90,16 @@ fn a_depthwise_convolution_multiplies_its_padding_as_any_other_does() {
     let graph = graph(&inputs, r#""y": Conv1d(x: "x", w: "w", pad: [1, 0]), "is_nan": IsNaN(x: "y")"#, &["is_nan"]);
     expect(&graph, 0.0, &[("is_nan", &[1.0, 0.0])]);
 }
+
+#[test]
+#[cfg(feature = "runtime")]
+fn a_check_allows_what_kernels_may_differ_in() {
+    use crate::support::matches_reference;
+    let (x, w) = ("x: F32 [1, 1, 5, 7] = Normal(seed: 1)", "w: F32 [1, 2, 3, 1] = Values([NaN, 1, 2, 3, inf, 4])");
+    matches_reference(&graph(&[x, w], r#""y": ConvTranspose2d(x: "x", w: "w", stride: [3, 1], pad: 1)"#, &["y"]));
+    let signed_zeros =
+        r#""blocks": Cpy(x: "x", dtype: Q6_K), "values": Cpy(x: "blocks", dtype: BF16), "y": Rsqrt(x: "values")"#;
+    matches_reference(&graph(&["x: I32 [4, 256] = Normal(seed: 1, std: 3)"], signed_zeros, &["y"]));
+    let late_infinity = ["q: F16 [1, 1, 8, 16] = Fill(1)", "v: F16 [1, 1, 8, 16] = Range(step: 700)"];
+    matches_reference(&graph(&late_infinity, r#""y": Attention(q: "q", k: "q", v: "v", causal: true)"#, &["y"]));
+}
