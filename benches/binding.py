@@ -45,9 +45,15 @@ def transfer_rates(mebibytes: int) -> list[float]:
 
 def main() -> None:
     small, inputs = session(256, '"y": Neg(x: "x")'), {"x": np.ones(256, np.float32)}
-    print(f"1 KiB each way: run {median_us(lambda: small.run(inputs)):.1f} µs, wall_us {small.bench(inputs).wall_us:.1f}")
+    print(
+        f"1 KiB each way: run {median_us(lambda: small.run(inputs)):.1f} µs, wall_us {small.bench(inputs).wall_us:.1f}"
+    )
     for mebibytes in [4, 16, 64, 256]:
-        print("{} MiB: in {:.1f} GB/s, out {:.1f}, out to a new array {:.1f}".format(mebibytes, *transfer_rates(mebibytes)))
+        print(
+            "{} MiB: in {:.1f} GB/s, out {:.1f}, out to a new array {:.1f}".format(
+                mebibytes, *transfer_rates(mebibytes)
+            )
+        )
 
 
 if __name__ == "__main__":

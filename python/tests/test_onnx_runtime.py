@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -177,3 +178,22 @@ def test_a_silent_or_real_bin_has_the_phase_that_pytorch_gives_it():
     real, imaginary = backend.prepare(model).session.run(inputs)["y"][:, 0, 0].T
     phase = np.arctan(imaginary / real) + np.where(real < 0, np.where(imaginary > 0, np.pi, -np.pi), 0)
     np.testing.assert_allclose(phase, [0, np.pi], atol=1e-5)
+
+
+def test_sequences_within_a_model():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        lists (float[2, 3, 16] x) => (float[] row, float[] stacked, float[] joined, int64 length)
+        <int64 five = {5}, int64 one = {1}, int64 last = {-1}> {
+            rows = SplitToSequence <axis = 1, keepdims = 0> (x)
+            row = SequenceAt (rows, last)
+            longer = SequenceInsert (rows, row, one)
+            shorter = SequenceErase (longer)
+            stacked = ConcatFromSequence <axis = -1, new_axis = 1> (shorter)
+            parts = SplitToSequence <axis = -1> (x, five)
+            length = SequenceLength (parts)
+            rest = SequenceErase (parts, one)
+            joined = ConcatFromSequence <axis = 2> (rest)
+        }""")
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": X})
+    for found, wanted in zip(backend.run_model(model, [X]), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)

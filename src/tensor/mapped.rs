@@ -52,6 +52,7 @@ fn identity(path: &Path, metadata: &Metadata) -> Option<u128> {
 }
 
 impl MappedFile {
+    #[cfg(feature = "runtime")]
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_with(path, FileAccess::Mapped)
     }

@@ -154,6 +154,7 @@ impl Tensor {
         }
     }
 
+    #[cfg(feature = "runtime")]
     pub(crate) fn stored_as(self, wide: Option<Wide>) -> Self {
         Self { wide, ..self }
     }

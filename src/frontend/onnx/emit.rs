@@ -71,6 +71,8 @@ pub struct Shared {
     /// By their bits.
     numbers: HashMap<u64, Value>,
     pub constants: HashMap<String, Value>,
+    /// The items of each sequence, by the empty constant that stands for it.
+    pub sequences: HashMap<Value, Vec<Value>>,
 }
 
 /// All that tells a call from others of its op.

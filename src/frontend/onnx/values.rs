@@ -90,6 +90,22 @@ impl Importer<'_, '_> {
         Ok(value)
     }
 
+    pub fn sequence(&mut self, items: Vec<Value>) -> Result<Value> {
+        self.count(items.len() / 8)?;
+        let (name, form) = (self.next_name(), TensorType { dtype: DType::I32, shape: vec![0] });
+        let handle = self.builder.source(&name, self.site.origin, Source::Constant(Data::Zeros), &form)?;
+        self.shared.sequences.insert(handle, items);
+        Ok(handle)
+    }
+
+    pub fn is_sequence(&self, x: Value) -> bool {
+        self.shared.sequences.contains_key(&x)
+    }
+
+    pub fn items(&self, sequence: Value) -> Result<&[Value]> {
+        Ok(self.shared.sequences.get(&sequence).ok_or_else(|| invalid!("its input must be a sequence"))?)
+    }
+
     pub fn list(&mut self, values: &[usize]) -> Result<Value> {
         self.constant(DType::I32, &[values.len()], Data::Values(values.iter().map(|&value| value as f64).collect()))
     }

@@ -9,7 +9,7 @@ use super::emit::Shared;
 use super::node::{Attributes, Current};
 use super::ops::{self, Rule};
 use super::{Site, support};
-use crate::error::{Error, ErrorKind, Result, invalid};
+use crate::error::{Error, ErrorKind, Result, invalid, unsupported};
 use crate::io::onnx::{Attribute, Graph, Model, Node, Opsets, Port};
 use crate::ir::{Builder, NodeId};
 use crate::limits;
@@ -74,6 +74,9 @@ impl<'a, 'b> Importer<'a, 'b> {
     /// An output of the model. Its declared shape may be stale, but its type is what users' files have.
     fn output(&mut self, port: &Port) -> Result<Value> {
         let value = self.lookup(&port.name)?.value;
+        if self.is_sequence(value) {
+            return Err(unsupported!("the output {:?} is a sequence, and only tensors are supported", port.name));
+        }
         self.node = Current { label: format!("{}{}:output", self.site.path, port.name), ..Current::default() };
         match port.element {
             Some(element) => self.cast(value, element.dtype()?),
@@ -172,13 +175,17 @@ impl<'a, 'b> Importer<'a, 'b> {
             outputs: &node.outputs,
             emitted: 0,
         };
+        let has_sequence = inputs.iter().flatten().any(|input| self.is_sequence(input.value));
         let results = match ops::find(node) {
+            Some(_) if has_sequence && !ops::takes_sequences(self.node.op) => {
+                return Err(invalid!("it takes no sequence"));
+            }
             Some(Rule::One(rule)) => vec![rule(self)?],
             Some(Rule::Many(rule)) => rule(self)?,
             None => self.call_function(node)?,
         };
         if let Some(missing) = node.outputs.iter().skip(results.len()).find(|name| !name.is_empty()) {
-            return Err(crate::error::unsupported!("its output {missing:?} is not supported"));
+            return Err(unsupported!("its output {missing:?} is not supported"));
         }
         let reads_shape = self.has_open_shapes && matches!(self.node.op, "Shape" | "Size");
         let follows_shapes = reads_shape || inputs.iter().flatten().any(|input| input.follows_shapes);

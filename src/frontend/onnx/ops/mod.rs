@@ -20,6 +20,7 @@ mod recurrent;
 mod reductions;
 mod sampling;
 mod selection;
+mod sequences;
 mod shapes;
 mod signal;
 mod window;
@@ -29,6 +30,7 @@ use std::sync::LazyLock;
 
 use crate::io::onnx::Node;
 use prelude::*;
+pub use sequences::takes_sequences;
 
 mod prelude {
     pub(super) use super::super::emit::{op, results};
@@ -57,7 +59,7 @@ const DOMAINS: &[(&str, &[Family])] = &[
     ("", &[
         activations::OPS, arithmetic::OPS, attention::OPS, control::OPS, convolutions::OPS, einsum::OPS, indexing::OPS,
         losses::OPS, moves::OPS, norms::OPS, pools::OPS, products::OPS, quantised::OPS, random::OPS, recurrent::OPS,
-        reductions::OPS, sampling::OPS, selection::OPS, shapes::OPS, signal::OPS,
+        reductions::OPS, sampling::OPS, selection::OPS, sequences::OPS, shapes::OPS, signal::OPS,
     ]),
     ("ai.onnx.preview", &[attention::PREVIEW_OPS]),
     ("com.microsoft", &[microsoft::OPS, microsoft_attention::OPS]),
