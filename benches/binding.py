@@ -31,7 +31,7 @@ def median_us(work: Callable[[], object]) -> float:
 
 
 def transfer_rates(mebibytes: int) -> list[float]:
-    """GB/s of whole runs: one that only reads a large array, and one that only makes it, into an old and a new array."""
+    """GB/s of whole runs: one that only reads a large array, and one that only makes it, with and without `out`."""
     large, small = np.ones(mebibytes << 18, np.float32), np.ones(1, np.float32)
     reading = session(large.size, '"one": Slice(x: "x", axis: 0, end: 1), "y": Neg(x: "one")')
     making = session(1, f'"all": Expand(x: "x", shape: [{large.size}]), "y": Neg(x: "all")')

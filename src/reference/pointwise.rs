@@ -188,6 +188,8 @@ fn remainder(a: Real, b: Real, follows_divisor: bool) -> Real {
     let (quotient, is_exact) = (a / b, a.is_exact() && b.is_exact());
     let may_jump = !quotient.error.is_finite() || quotient.low().floor() != quotient.high().floor();
     let error = match (is_exact, may_jump) {
+        // A device may take this for 0, and then not turn it.
+        _ if rest != 0.0 && rest.abs() < SMALLEST_NORMAL => f64::INFINITY,
         (true, _) => 0.0,
         (false, true) => f64::INFINITY,
         (false, false) => a.error + b.error * (quotient.value.abs() + 1.0),
