@@ -1,6 +1,7 @@
 """Sessions, merges and the command."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -115,3 +116,21 @@ def test_the_package_installs_the_command():
     command = [Path(sys.executable).with_name("graphrun"), ROOT / "graphs/lora_merge.ron", "--check"]
     assert "check merged: ok" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert subprocess.run([*command, "--set", "nothing=1"], capture_output=True).returncode == 2
+
+
+def test_the_shipped_example_normalises_a_photo_around_a_model_and_ranks_its_results(tmp_path):
+    for folder in ["examples", "models"]:
+        (tmp_path / folder).mkdir()
+    colours = """<ir_version: 10, opset_import: ["": 18]> colours (float[1, 3, 224, 224] image) => (float[] logits) {
+        means = GlobalAveragePool (image)
+        row = Flatten (means)
+        negated = Neg (row)
+        logits = Concat <axis = 1> (row, negated)
+    }"""
+    onnx.save(onnx.parser.parse_model(colours), tmp_path / "models/resnet18.onnx")
+    session = graphrun.Session(shutil.copy(ROOT / "examples/top5.ron", tmp_path / "examples"))
+    found = session.run({"photo": np.broadcast_to(np.uint8([255, 0, 128]), (300, 400, 3))})
+    row = (np.array([255, 0, 128]) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    chances = np.exp([*row, *-row]) / np.exp([*row, *-row]).sum()
+    np.testing.assert_array_equal(found["best.indices"], [[0, 4, 2, 5, 1]])
+    np.testing.assert_allclose(found["best.values"][0], np.sort(chances)[:0:-1], rtol=1e-4)
