@@ -34,7 +34,7 @@ fn verified(pass: &str, ir: Ir, written: &Ir) -> Ir {
 fn later_passes(mut ir: Ir, written: &Ir, target: &Target, mut folded: Vec<Folded>) -> Result<Plan> {
     let (caps, verified) = (&target.caps, |pass: &str, ir: Ir| verified(pass, ir, written));
     if target.fuses {
-        ir = verified("batch_norm", rules::batch_norm::fold(ir, &mut folded));
+        ir = verified("batch_norm", rules::batch_norm::fold(ir));
         ir = verified("siblings", rules::siblings::join(ir, caps, &mut folded));
     }
     ir = verified("layout", layout::choose(&ir));

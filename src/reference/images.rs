@@ -106,7 +106,7 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
     };
 
     let (by_pixel, last) = ([&shape[..1], &shape[2..], &shape[1..2]].concat(), shape.len() - 1);
-    let narrowed = operands.narrowed(matches!(conv.kind, ConvKind::Deformable { .. }));
+    let narrowed = operands.narrowed(true).filter(|_| matches!(conv.kind, ConvKind::Deformable { .. }));
     let pixel = |position: usize| {
         let [image, at @ ..] = point(&by_pixel[..last], position);
         let patch = Array::from_iter((0..conv.channels * taps).map(|k| input(image, k / taps, &at, k % taps)));

@@ -25,7 +25,7 @@ pub struct Operands<'a> {
     /// Of the first result.
     pub shape: &'a [usize],
     pub dtype: DType,
-    /// Whether a planner rule has taken the node or one of its operands apart, as in folding a norm into weights.
+    /// Whether a planner rule has taken the node or one of its operands apart, as in joining a norm to a convolution.
     pub is_rewritten: bool,
     /// Converts an array of this kind of number to `dtype`.
     pub convert: &'a (dyn Fn(&Array, Scalar) -> Result<Array> + Sync),

@@ -74,6 +74,18 @@ fn a_resnet_folds_its_norms_and_changes_layout_only_at_its_start() {
 }
 
 #[test]
+fn a_norm_neither_overflows_nor_erases_the_weights_before_it() {
+    let consts = r#"consts: {
+        "w": (dtype: F16, shape: [2, 2, 1, 1], data: Values([512, -512, 0.0009765625, 0.0009765625])),
+        "mean": (dtype: F32, shape: [2], data: Zeros), "var": (dtype: F32, shape: [2], data: Fill(1)),
+        "gain": (dtype: F32, shape: [2], data: Values([1024, 0.00000762939453125])),
+    },"#;
+    let nodes = r#""c": Conv2d(x: "x", w: "w"), "y": BatchNorm(x: "c", mean: "mean", var: "var", w: "gain", eps: 0)"#;
+    let graph = graph_with(consts, &["x: F16 [1, 2, 1, 1] = Fill(32768)"], nodes, &["y"]);
+    expect(&graph, 0.0, &[("y", &[0.0, 0.00048828125])]);
+}
+
+#[test]
 fn a_written_rounding_to_any_float_type_survives_fusion() {
     // Through f16 this is a tie in bf16, and goes down. Straight to bf16 it would go up.
     let nodes = r#""half": Cpy(x: "x", dtype: F16), "y": Cpy(x: "half", dtype: BF16)"#;

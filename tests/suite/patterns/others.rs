@@ -130,7 +130,7 @@ fn an_added_vector_becomes_a_bias() {
     assert_eq!(plan(&joined).steps()[0].node(), "l1+l2");
     runs_as(&graph_with(consts, &inputs, nodes, &["y"]), &["Linear", "Linear"]);
 
-    // The norm can then be folded into the weights, unless the vector lies along another axis.
+    // The norm can then be worked out at load, unless the vector lies along another axis.
     for (shape, folds) in [("[4, 1, 1]", true), ("[4]", false)] {
         let consts = format!(
             r#"consts: {{ "w": (dtype: F32, shape: [4, 2, 1, 1], data: Normal(seed: 2)), "b": (dtype: F32, shape: {shape}, data: Normal(seed: 3)),
