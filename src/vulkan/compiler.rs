@@ -17,15 +17,16 @@ pub fn key(source: &str) -> u128 {
     cache::key([&SHARED.to_le_bytes()[..], source.as_bytes()])
 }
 
-/// Checks that the linked shaderc knows the newest extensions that kernels use, whatever this device has.
-fn check_age() -> Result<()> {
+/// A compiler that knows the newest extensions that kernels use, whatever this device has.
+fn start() -> Result<Compiler> {
     const PROBE: &str = "#version 460
 #if !defined(GL_EXT_bfloat16) || !defined(GL_NV_cooperative_matrix2)
 #error
 #endif
 ";
-    let preprocessed = Compiler::new().and_then(|compiler| compiler.preprocess(PROBE, "probe", "main", None));
-    preprocessed.map(drop).map_err(|_| {
+    let started =
+        Compiler::new().and_then(|compiler| compiler.preprocess(PROBE, "probe", "main", None).map(|_| compiler));
+    started.map_err(|_| {
         Error::new(ErrorKind::Failed, "the shaderc that graphrun is linked with is too old: it lacks GL_EXT_bfloat16 or GL_NV_cooperative_matrix2")
             .help("use shaderc 2025.2 or later, or have one built with the feature `vulkan`")
     })
@@ -33,8 +34,9 @@ fn check_age() -> Result<()> {
 
 /// Compiles without optimising: every driver does that again, and better for its own hardware.
 pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
-    static AGE: LazyLock<Result<()>> = LazyLock::new(check_age);
-    AGE.clone()?;
+    // It holds GLSL's built-in functions, which take longer to parse than a kernel does.
+    static COMPILER: LazyLock<Result<Compiler>> = LazyLock::new(start);
+    let compiler = COMPILER.as_ref().map_err(Error::clone)?;
     let attempt = || {
         let mut options = CompileOptions::new()?;
         // Subgroups of a set size, and with them cooperative matrices, are used only on Vulkan 1.3.
@@ -45,7 +47,7 @@ pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
                 Program::INCLUDES.iter().find(|include| include.name == name).ok_or("there is no such file")?;
             Ok(ResolvedInclude { resolved_name: name.to_owned(), content: include.text().into_owned() })
         });
-        Compiler::new()?.compile_into_spirv(source, ShaderKind::Compute, program.shader.name, "main", Some(&options))
+        compiler.compile_into_spirv(source, ShaderKind::Compute, program.shader.name, "main", Some(&options))
     };
     attempt().map(|spirv| spirv.as_binary_u8().to_vec()).map_err(|cause| {
         let error = Error::new(
