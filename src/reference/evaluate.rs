@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::array::Array;
 use super::moves;
 use super::operands::{Evaluate, Operand, Operands};
+use super::real::Real;
 use crate::error::{Result, invalid};
 use crate::ir::{Ir, Node, NodeId};
 use crate::kernel::Scalar;
@@ -92,6 +93,11 @@ pub fn compute(op: &Op, operands: &Operands) -> Result<Vec<Array>> {
     let mut results = for_op!(op, op => op.evaluate(operands))?;
     if operands.dtype.is_quantised() && op.properties().blocks != Blocks::ReadsAndWrites {
         results[0] = (operands.convert)(&results[0], Scalar::Float)?;
+    }
+    // Another index would pick other values altogether.
+    let is_in_doubt = |role| operands.optional(role).is_some_and(|index| index.errors.iter().any(|&error| error > 0.0));
+    if ["indices", "pos", "at"].into_iter().any(is_in_doubt) {
+        results = results.iter().map(|result| result.map(|real| Real::new(real.value, f64::INFINITY))).collect();
     }
     Ok(results)
 }

@@ -73,9 +73,10 @@ impl Real {
         self.give_or_take(relative * self.value.abs()).flushable()
     }
 
-    /// This number where arithmetic may take a subnormal for 0.
+    /// This number where arithmetic may take a subnormal for 0, and its error may make it one.
     pub fn flushable(self) -> Self {
-        if self.value.abs() < SMALLEST_NORMAL { self.give_or_take(self.value.abs()) } else { self }
+        let size = self.value.abs();
+        if size - self.error < SMALLEST_NORMAL { Self::new(self.value, self.error.max(size)) } else { self }
     }
 
     /// This number, where a device may just as well have `other`.
@@ -198,6 +199,13 @@ impl Div for Real {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_result_that_may_be_subnormal_may_be_zero() {
+        let near_the_edge = Real::new(-87.2, 0.25).exp();
+        assert!(near_the_edge.value > SMALLEST_NORMAL && near_the_edge.low() <= 0.0);
+        assert!(Real::new(-80.0, 0.25).exp().low() > 0.0);
+    }
 
     #[test]
     fn any_operands_within_their_errors_give_a_result_within_its_own() {
