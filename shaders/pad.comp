@@ -10,8 +10,10 @@ bool find_source(inout int index, int before, int size) {
     index = clamp(index, 0, size - 1);
 #elif defined(WRAP)
     index = remainder_down(index, size);
+#else
+    if (uint(index) >= uint(size)) return false;
 #endif
-    return index >= 0 && index < size;
+    return true;
 }
 
 const uint LAST = RANK - 1;
@@ -39,11 +41,12 @@ void main() {
     EACH(i, OUT_WIDTH) {
         bool is_next = SPANS_ROWS != 0 && first + i >= OUT_SIZES[LAST].value;
         int index = int(first + i - (is_next ? OUT_SIZES[LAST].value : 0));
-        RESULT value[1] = RESULT[](FILL);
-        if (find_source(index, BEFORE[LAST], SIZES[LAST]) && (is_next ? has_next : has_row)) {
-            x_LOAD(x_address, (is_next ? next_offset : offset) + uint(index) * STRIDES[LAST], value);
-        }
-        result[i] = value[0];
+        bool is_inside = all(bvec2(find_source(index, BEFORE[LAST], SIZES[LAST]), is_next ? has_next : has_row));
+        // Padding loads too, from the first element, so that no branch parts the loads.
+        uint source = is_inside ? (is_next ? next_offset : offset) + uint(index) * STRIDES[LAST] : 0;
+        RESULT value[1];
+        if (IS_EMPTY == 0) x_LOAD(x_address, source, value);
+        result[i] = is_inside ? value[0] : FILL;
     }
     finish(uvec3(0, 0, item * OUT_WIDTH), result);
 }

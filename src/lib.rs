@@ -85,7 +85,7 @@ pub use ndarray;
 pub use plan::{Plan, Step};
 pub use reference::{Comparison, Reference};
 #[cfg(feature = "runtime")]
-pub use runtime::{BoundRun, Device, DeviceOptions, DeviceTensor, Input, Run, Session, Timing};
+pub use runtime::{BoundRun, Device, DeviceOptions, DeviceTensor, Input, KernelTrial, Run, Session, Timing, Tuning};
 pub use selftest::SelfTest;
 pub use target::Target;
 pub use tensor::{DType, Element, FileAccess, Tensor, TensorRef, Tensors};

@@ -38,6 +38,9 @@ pub(crate) struct Caps {
     pub keeps_inf_and_nan: bool,
     /// Whether the device's own conversions to f16 round to nearest even and keep subnormals.
     pub exact_f16: bool,
+    /// Whether a workgroup can be made to see what others of the same dispatch have written.
+    #[serde(default)]
+    pub coherent_workgroups: bool,
     /// `KHR_cooperative_matrix` shapes that sum in f32.
     pub subgroup_matrices: Vec<MatrixShape>,
     /// Whether threads hold the elements of those as shaders/lib/fragments.glsl says.
@@ -184,6 +187,7 @@ impl Target {
             direct_operands: false,
             keeps_inf_and_nan: false,
             exact_f16: false,
+            coherent_workgroups: false,
             subgroup_matrices: Vec::new(),
             quad_matrices: false,
             workgroup_matrices: None,
@@ -246,15 +250,6 @@ impl Target {
         self
     }
 
-    /// The same target, with one of [`Plan::candidates`](crate::Plan::candidates) chosen for its problem.
-    #[cfg(feature = "tuning")]
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_choice(mut self, problem: &str, choice: &str) -> Self {
-        self.caps.choices.insert(problem.to_owned(), choice.to_owned());
-        self
-    }
-
     pub(crate) fn new(caps: Caps) -> Self {
         Self { caps, fuses: true }
     }
@@ -284,6 +279,7 @@ impl Target {
             direct_operands: own.direct_operands,
             keeps_inf_and_nan: own.keeps_inf_and_nan && device.keeps_inf_and_nan,
             exact_f16: own.exact_f16 && device.exact_f16,
+            coherent_workgroups: own.coherent_workgroups && device.coherent_workgroups,
             quad_matrices: own.quad_matrices && device.quad_matrices,
             subgroup_matrices: own
                 .subgroup_matrices

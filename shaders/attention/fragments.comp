@@ -1,26 +1,11 @@
 // Attention on cooperative matrices whose layout is known, so that scores never leave the registers.
 // Each subgroup has STRIPS times 16 queries, and each quad two of every 16.
-//
-// Keys and values take turns: while one is multiplied, the other is on its way into shared memory.
 
 #include "attention/scores.glsl"
+#include "attention/staging.glsl"
 #include "lib/fragments.glsl"
 
-const uint KEY_MATRICES = KEY_BLOCK / 16, VALUE_MATRICES = VALUE_DEPTH / 16;
-
-// Lines of 16-byte words, each with one of padding.
-const uint k_LINE = DEPTH / 8 + 1, v_LINE = VALUE_DEPTH / 8 + 1;
-shared uvec4 k_staged[KEY_BLOCK * k_LINE], v_staged[KEY_BLOCK * v_LINE];
-uvec4 fetched[(KEY_BLOCK * max(DEPTH, VALUE_DEPTH) / 8 + THREADS - 1) / THREADS];
-
-#define EACH_WORD(depth, action) EACH(i, (KEY_BLOCK * depth / 8 + THREADS - 1) / THREADS) { \
-    uint chunk = i * THREADS + thread_index(), row = chunk / (depth / 8), word = chunk % (depth / 8); \
-    if (KEY_BLOCK * depth / 8 % THREADS == 0 || row < KEY_BLOCK) action; \
-}
-// Keys past the end repeat the last. Their scores are masked, and their values are made zeros.
-#define FETCH(operand, depth, first) EACH_WORD(depth, \
-    fetched[i] = uvec4_at(operand##_address + 2 * operand##_offset(uvec3(work.head, min(first + row, work.end_key - 1), 8 * word))))
-#define STASH(operand, depth, is_wanted) EACH_WORD(depth, operand##_staged[row * operand##_LINE + word] = (is_wanted) ? fetched[i] : uvec4(0))
+const uint KEY_MATRICES = KEY_BLOCK / 16, VALUE_MATRICES = VALUE_BLOCK / 16;
 
 Operand(A) queries[STRIPS][DEPTH / 16];
 Sums sums[STRIPS][VALUE_MATRICES];
@@ -55,8 +40,7 @@ void weigh(uint strip, uint row, uint first, bool is_plain, inout Sums products[
     total[strip][row] *= factor;
     EACH(j, VALUE_MATRICES) EACH(e, 4) sums[strip][j][4 * row + e] *= factor;
     EACH(i, 4 * KEY_MATRICES) {
-        // With no mask there is no -inf to mind, and scaling joins the subtraction in one multiply-add.
-        float weight = is_plain ? exp2(fma(scores[i], SCALE * LOG2_E, -new_top * LOG2_E)) : softmax_weight(scores[i], new_top);
+        float weight = weight_of(scores[i], new_top, is_plain);
         total[strip][row] += weight;
         products[i / 4][4 * row + i % 4] = weight;
     }
@@ -64,7 +48,7 @@ void weigh(uint strip, uint row, uint first, bool is_plain, inout Sums products[
 
 void attend(uint first, bool is_plain) {
     barrier();
-    FETCH(v, VALUE_DEPTH, first)
+    fetch_values(first);
     Sums products[STRIPS][KEY_MATRICES];
     EACH(strip, STRIPS) EACH(j, KEY_MATRICES) products[strip][j] = Sums(0.0);
     EACH(d, DEPTH / 16) EACH(j, KEY_MATRICES) {
@@ -72,9 +56,9 @@ void attend(uint first, bool is_plain) {
         coopMatLoad(keys, k_staged, 16 * j * k_LINE + 2 * d, k_LINE, gl_CooperativeMatrixLayoutColumnMajor);
         EACH(strip, STRIPS) products[strip][j] = coopMatMulAdd(queries[strip][d], keys, products[strip][j]);
     }
-    STASH(v, VALUE_DEPTH, is_plain || first + row < work.end_key)
+    stash_values(first, is_plain);
     barrier();
-    FETCH(k, DEPTH, first + KEY_BLOCK)
+    fetch_keys(first + KEY_BLOCK);
     EACH(strip, STRIPS) EACH(row, 2) weigh(strip, row, first, is_plain, products[strip]);
     EACH(step, KEY_MATRICES) {
         Operand(A) weights[STRIPS];
@@ -89,7 +73,7 @@ void attend(uint first, bool is_plain) {
             EACH(strip, STRIPS) sums[strip][j] = coopMatMulAdd(weights[strip], values, sums[strip][j]);
         }
     }
-    STASH(k, DEPTH, true)
+    stash_keys();
 }
 
 void finish_query(uint strip, uint row) {
@@ -102,15 +86,14 @@ void finish_query(uint strip, uint row) {
         EACH(e, 4) own[e] = sums[strip][j][4 * row + e] * softmax_scale(whole);
         vec2 other = subgroupShuffleXor(is_odd ? own.xy : own.zw, 1);
         vec4 four = is_odd ? vec4(other, own.zw) : vec4(own.xy, other);
-        uvec3 at = uvec3(work.head, own_query(strip, row), 16 * j + quad_lane() % 2 * 8 + quad_lane() / 2 * 4);
+        uvec3 at = uvec3(work.head, own_query(strip, row), work.first_value + 16 * j + quad_lane() % 2 * 8 + quad_lane() / 2 * 4);
         if (at.y < QUERIES && (RESULT_DEPTH == VALUE_DEPTH || at.z < RESULT_DEPTH)) finish(at, float[](four.x, four.y, four.z, four.w));
     }
 }
 
 void main() {
     if (is_spare()) return;
-    uint rest = workgroup();
-    find_work(rest);
+    find_work();
     load_queries();
     EACH(strip, STRIPS) {
         top[strip] = float[](-INFINITY, -INFINITY);
@@ -118,8 +101,8 @@ void main() {
         EACH(j, VALUE_MATRICES) sums[strip][j] = Sums(0.0);
     }
     uint first = work.first_key;
-    if (work.end_key > 0) FETCH(k, DEPTH, first)
-    STASH(k, DEPTH, true)
+    if (work.end_key > 0) fetch_keys(first);
+    stash_keys();
     EACH_BLOCK(first, attend(first, true);, attend(first, false);)
     EACH(strip, STRIPS) EACH(row, 2) finish_query(strip, row);
 }

@@ -6,16 +6,20 @@
 struct Work {
     uint head; // Counted through the whole batch.
     uint first_query;
+    uint first_value; // Values that are too wide for one workgroup are shared out in parts of VALUE_BLOCK.
     uint at;
     uint first_key; // The start of the first block that a window reaches.
     uint end_key; // Keys from here on are never loaded, so they cost nothing and may hold anything.
 } work;
 
-// `rest` is the workgroup's number, and is left with what a kernel adds to that.
-void find_work(inout uint rest) {
+// Gives which of several workgroups with the same work this one is.
+uint find_work() {
+    uint rest = workgroup();
+    work.first_value = rest % VALUE_PARTS * VALUE_BLOCK;
+    rest /= VALUE_PARTS;
     // With a causal mask the last queries have the most to do, so they start first.
     work.first_query = (QUERY_BLOCKS.value - 1 - take(rest, QUERY_BLOCKS)) * QUERY_BLOCK;
-    work.head = take(rest, HEADS);
+    work.head = take(rest, HEAD_BLOCKS) * HEAD_BLOCK;
 #ifdef AT
     work.at = AT;
 #else
@@ -26,10 +30,11 @@ void find_work(inout uint rest) {
 #ifdef WINDOW
     work.first_key = (max(work.at + work.first_query + 1, WINDOW) - WINDOW) / KEY_BLOCK * KEY_BLOCK;
 #endif
+    return rest;
 }
 
 // The score of a query and a key, from their dot product.
-float score(float product, uint query, uint key) {
+float score(float product, uint head, uint query, uint key) {
     bool is_seen = key < work.end_key && (IS_CAUSAL == 0 || key <= work.at + query);
     float value = product * SCALE;
 #ifdef WINDOW
@@ -40,7 +45,7 @@ float score(float product, uint query, uint key) {
 #endif
 #if HAS_MASK
     float mask[1];
-    load_mask(uvec3(work.head, min(query, QUERIES - 1), min(key, KEYS - 1)), mask);
+    load_mask(uvec3(head, min(query, QUERIES - 1), min(key, KEYS - 1)), mask);
 #ifdef HIDDEN_SCORE
     if (mask[0] == 0.0) value = HIDDEN_SCORE;
 #else
@@ -49,6 +54,13 @@ float score(float product, uint query, uint key) {
 #endif
 #endif
     return is_seen ? value : -INFINITY;
+}
+
+float score(float product, uint query, uint key) { return score(product, work.head, query, key); }
+
+// The weight of a score or, where no mask can give -inf, of a product: scaling then joins the subtraction in one multiply-add.
+float weight_of(float value, float top, bool is_product) {
+    return is_product ? exp2(fma(value, SCALE * LOG2_E, -top * LOG2_E)) : softmax_weight(value, top);
 }
 
 // Whether every score of a block of keys is just its product times SCALE.

@@ -4,114 +4,133 @@
 // rescaling, the epilogue) passes through the subgroup's own patch of shared memory.
 
 #include "attention/scores.glsl"
-#include "lib/lanes.glsl"
+#include "attention/staging.glsl"
 
 #define Left coopmat<MATRIX_TYPE, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
 #define Right coopmat<MATRIX_TYPE, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
 #define Sums coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 
-// Lines of 16-byte words, each with one of padding: a block of keys or values, then the patches.
-const uint BLOCK_LINE = max(DEPTH, VALUE_DEPTH) / 8 + 1, PATCH_LINE = KEY_BLOCK / 4 + 1;
-const uint PATCHES = KEY_BLOCK * BLOCK_LINE, OWN_SCORES = KEY_BLOCK / LANES;
-shared uvec4 staged[PATCHES + QUERY_BLOCK * PATCH_LINE];
+// Rescaling is slow here, so `top` may lag this far behind the largest score. Weights then stay below 256.
+const float LAG = 5.5;
 
-// Copies KEY_BLOCK rows of an operand to shared memory, with zeros for those from `end` on.
-#define STAGE(operand, depth, first, end) \
-    barrier(); \
-    EACH(i, (KEY_BLOCK * depth / 8 + THREADS - 1) / THREADS) { \
-        uint chunk = i * THREADS + thread_index(), row = chunk / (depth / 8), word = chunk % (depth / 8); \
-        uvec4 bits = uvec4(0); \
-        if (row < KEY_BLOCK && first + row < end) bits = uvec4_at(operand##_address + 2 * operand##_offset(uvec3(work.head, first + row, 8 * word))); \
-        if (row < KEY_BLOCK) staged[row * BLOCK_LINE + word] = bits; \
-    } \
+const uint PATCH_LINE = KEY_BLOCK / 4 + 1, OWN_SCORES = KEY_BLOCK / LANES;
+shared uvec4 patches[QUERY_BLOCK * PATCH_LINE];
+
+Left queries[DEPTH / MATRIX_K];
+Sums sums[VALUE_BLOCK / MATRIX_N];
+// `total` is only this thread's part.
+float top, total;
+
+// A query's lanes lie MATRIX_M threads apart, so that neighbours read different banks.
+uint own_row() { return gl_SubgroupID * MATRIX_M + gl_SubgroupInvocationID % MATRIX_M; }
+uint own_part() { return gl_SubgroupInvocationID / MATRIX_M; }
+uint own_line() { return own_row() * PATCH_LINE; }
+uint patch_start() { return gl_SubgroupID * MATRIX_M * PATCH_LINE; }
+#define ACROSS_PARTS(value, combine) \
+    [[unroll]] for (uint distance = MATRIX_M; distance < SUBGROUP_SIZE; distance *= 2) value = combine(value, subgroupShuffleXor(value, distance));
+
+// They come through the keys' memory, a block at a time.
+void load_queries() {
+    EACH(turn, (QUERY_BLOCK + KEY_BLOCK - 1) / KEY_BLOCK) {
+        FETCH(q, DEPTH, work.first_query + turn * KEY_BLOCK, QUERIES, 0)
+        stash_keys();
+        barrier();
+        uint row = gl_SubgroupID * MATRIX_M - turn * KEY_BLOCK;
+        if (row < KEY_BLOCK) EACH(d, DEPTH / MATRIX_K) coopMatLoad(queries[d], k_staged, row * k_LINE + d * MATRIX_K / 8, k_LINE, ROW_MAJOR);
+        barrier();
+    }
+}
+
+// Raises `top` if any row has got too far ahead of it. The barriers stay outside the branches, since lavapipe
+// needs every subgroup of a workgroup to pass the same ones.
+void catch_up(float largest) {
+    bool is_behind = subgroupAny(largest > top + LAG);
+    subgroupBarrier();
+    if (is_behind) {
+        ACROSS_PARTS(largest, max)
+        float factor = softmax_weight(top, max(top, largest));
+        top = max(top, largest);
+        total *= factor;
+        if (own_part() == 0) EACH(word, MATRIX_N / 4) patches[own_line() + word] = uvec4(floatBitsToUint(factor));
+    }
+    subgroupBarrier();
+    if (is_behind) {
+        Sums factors;
+        coopMatLoad(factors, patches, patch_start(), PATCH_LINE, ROW_MAJOR);
+        EACH(j, VALUE_BLOCK / MATRIX_N) sums[j] *= factors;
+    }
+    subgroupBarrier();
+}
+
+// Replaces the products in the patch by weights.
+void weigh(uint first, bool is_plain) {
+    float scores[OWN_SCORES], largest = -INFINITY;
+    EACH(word, OWN_SCORES / 4) {
+        vec4 four = uintBitsToFloat(patches[own_line() + own_part() * OWN_SCORES / 4 + word]);
+        EACH(i, 4) scores[4 * word + i] = four[i];
+    }
+    if (!is_plain) EACH(i, OWN_SCORES) scores[i] = score(scores[i], work.first_query + own_row(), first + own_part() * OWN_SCORES + i);
+    EACH(i, OWN_SCORES) largest = max(largest, scores[i]);
+    catch_up(is_plain ? largest * SCALE : largest);
+    EACH(word, OWN_SCORES / 8) {
+        float weights[8];
+        EACH(i, 8) weights[i] = weight_of(scores[8 * word + i], top, is_plain);
+        EACH(i, 8) total += weights[i];
+        uvec4 pairs;
+        EACH(i, 4) pairs[i] = pack_operands(weights[2 * i], weights[2 * i + 1]);
+        patches[own_line() + own_part() * OWN_SCORES / 8 + word] = pairs;
+    }
+}
+
+void attend(uint first, bool is_plain) {
     barrier();
-
-uint patch_start() { return PATCHES + gl_SubgroupID * MATRIX_M * PATCH_LINE; }
-uint own_line() { return PATCHES + thread_index() / LANES * PATCH_LINE; }
-
-// A matrix whose every row holds its threads' `value`.
-Sums by_row(float value) {
+    fetch_values(first);
+    Sums products[KEY_BLOCK / MATRIX_N];
+    EACH(j, KEY_BLOCK / MATRIX_N) products[j] = Sums(0.0);
+    EACH(d, DEPTH / MATRIX_K) EACH(j, KEY_BLOCK / MATRIX_N) {
+        Right keys;
+        coopMatLoad(keys, k_staged, j * MATRIX_N * k_LINE + d * MATRIX_K / 8, k_LINE, gl_CooperativeMatrixLayoutColumnMajor);
+        products[j] = coopMatMulAdd(queries[d], keys, products[j]);
+    }
+    EACH(j, KEY_BLOCK / MATRIX_N) coopMatStore(products[j], patches, patch_start() + j * MATRIX_N / 4, PATCH_LINE, ROW_MAJOR);
+    stash_values(first, is_plain);
+    barrier();
+    fetch_keys(first + KEY_BLOCK);
+    weigh(first, is_plain);
     subgroupBarrier();
-    if (lane() == 0) EACH(word, MATRIX_N / 4) staged[own_line() + word] = uvec4(floatBitsToUint(value));
-    subgroupBarrier();
-    Sums matrix;
-    coopMatLoad(matrix, staged, patch_start(), PATCH_LINE, ROW_MAJOR);
-    subgroupBarrier();
-    return matrix;
+    EACH(step, KEY_BLOCK / MATRIX_K) {
+        Left weights;
+        coopMatLoad(weights, patches, patch_start() + step * MATRIX_K / 8, PATCH_LINE, ROW_MAJOR);
+        EACH(j, VALUE_BLOCK / MATRIX_N) {
+            Right values;
+            coopMatLoad(values, v_staged, step * MATRIX_K * v_LINE + j * MATRIX_N / 8, v_LINE, ROW_MAJOR);
+            sums[j] = coopMatMulAdd(weights, values, sums[j]);
+        }
+    }
+    stash_keys();
 }
 
 void main() {
     if (is_spare()) return;
-    uint rest = workgroup();
-    find_work(rest);
-    uint query = work.first_query + thread_index() / LANES;
+    find_work();
+    load_queries();
+    top = -INFINITY;
+    total = 0.0;
+    EACH(j, VALUE_BLOCK / MATRIX_N) sums[j] = Sums(0.0);
+    uint first = work.first_key, query = work.first_query + own_row();
+    if (work.end_key > 0) fetch_keys(first);
+    stash_keys();
+    EACH_BLOCK(first, attend(first, true);, attend(first, false);)
 
-    Left queries[DEPTH / MATRIX_K];
-    STAGE(q, DEPTH, work.first_query, min(QUERIES, work.first_query + QUERY_BLOCK))
-    EACH(d, DEPTH / MATRIX_K) coopMatLoad(queries[d], staged, gl_SubgroupID * MATRIX_M * BLOCK_LINE + d * MATRIX_K / 8, BLOCK_LINE, ROW_MAJOR);
-
-    float top = -INFINITY, total = 0.0;
-    Sums sums[VALUE_DEPTH / MATRIX_N];
-    EACH(j, VALUE_DEPTH / MATRIX_N) sums[j] = Sums(0.0);
-    for (uint first = work.first_key; first < work.end_key; first += KEY_BLOCK) {
-        STAGE(k, DEPTH, first, work.end_key)
-        EACH(j, KEY_BLOCK / MATRIX_N) {
-            Sums products = Sums(0.0);
-            EACH(d, DEPTH / MATRIX_K) {
-                Right keys;
-                coopMatLoad(keys, staged, j * MATRIX_N * BLOCK_LINE + d * MATRIX_K / 8, BLOCK_LINE, gl_CooperativeMatrixLayoutColumnMajor);
-                products = coopMatMulAdd(queries[d], keys, products);
-            }
-            coopMatStore(products, staged, patch_start() + j * MATRIX_N / 4, PATCH_LINE, ROW_MAJOR);
-        }
+    ACROSS_PARTS(total, add)
+    EACH(j, VALUE_BLOCK / MATRIX_N) {
         subgroupBarrier();
-
-        float scores[OWN_SCORES], new_top = top;
-        bool is_plain = is_unmasked(first);
-        EACH(word, OWN_SCORES / 4) {
-            vec4 four = uintBitsToFloat(staged[own_line() + lane() * OWN_SCORES / 4 + word]);
-            EACH(i, 4) scores[4 * word + i] = four[i];
-        }
-        if (is_plain) EACH(i, OWN_SCORES) scores[i] *= SCALE;
-        else EACH(i, OWN_SCORES) scores[i] = score(scores[i], query, first + lane() * OWN_SCORES + i);
-        EACH(i, OWN_SCORES) new_top = max(new_top, scores[i]);
-        new_top = lanes_larger(new_top);
-        float factor = softmax_weight(top, new_top);
-        top = new_top;
-        total *= factor;
-        Sums factors = by_row(factor);
-        EACH(j, VALUE_DEPTH / MATRIX_N) sums[j] *= factors;
-        EACH(word, OWN_SCORES / 8) {
-            uvec4 bits;
-            EACH(i, 4) {
-                vec2 two = vec2(softmax_weight(scores[8 * word + 2 * i], top), softmax_weight(scores[8 * word + 2 * i + 1], top));
-                total += two.x + two.y;
-                bits[i] = pack_operands(two.x, two.y);
-            }
-            staged[own_line() + lane() * OWN_SCORES / 8 + word] = bits;
-        }
-
-        STAGE(v, VALUE_DEPTH, first, work.end_key)
-        EACH(step, KEY_BLOCK / MATRIX_K) {
-            Left weights;
-            coopMatLoad(weights, staged, patch_start() + step * MATRIX_K / 8, PATCH_LINE, ROW_MAJOR);
-            EACH(j, VALUE_DEPTH / MATRIX_N) {
-                Right values;
-                coopMatLoad(values, staged, step * MATRIX_K * BLOCK_LINE + j * MATRIX_N / 8, BLOCK_LINE, ROW_MAJOR);
-                sums[j] = coopMatMulAdd(weights, values, sums[j]);
-            }
-        }
-    }
-
-    float scale = softmax_scale(lanes_add(total));
-    EACH(j, VALUE_DEPTH / MATRIX_N) {
+        coopMatStore(sums[j], patches, patch_start(), PATCH_LINE, ROW_MAJOR);
         subgroupBarrier();
-        coopMatStore(sums[j], staged, patch_start(), PATCH_LINE, ROW_MAJOR);
-        subgroupBarrier();
-        for (uint word = lane(); word < MATRIX_N / 4 && query < QUERIES; word += LANES) {
-            vec4 sum = uintBitsToFloat(staged[own_line() + word]) * scale;
-            uint column = j * MATRIX_N + 4 * word;
+        for (uint word = own_part(); word < MATRIX_N / 4 && query < QUERIES; word += LANES) {
+            vec4 sum = uintBitsToFloat(patches[own_line() + word]) * softmax_scale(total);
+            uint column = work.first_value + j * MATRIX_N + 4 * word;
             if (column < RESULT_DEPTH) finish(uvec3(work.head, query, column), float[](sum.x, sum.y, sum.z, sum.w));
         }
     }

@@ -24,10 +24,8 @@ float larger_element(const in uint row, const in uint column, const in float a, 
 float factor_element(const in uint row, const in uint column, const in float old_top, const in float top) { return softmax_weight(old_top, top); }
 float weight_element(const in uint row, const in uint column, const in float x, const in float top) { return as_operand(softmax_weight(x, top)); }
 float scale_element(const in uint row, const in uint column, const in float total) { return softmax_scale(total); }
-
-// With no mask there is no -inf to mind, and scaling the product joins the subtraction in one multiply-add.
 float plain_weight_element(const in uint row, const in uint column, const in float product, const in float top) {
-    return as_operand(exp2(fma(product, SCALE * LOG2_E, -top * LOG2_E)));
+    return as_operand(weight_of(product, top, true));
 }
 
 #define BLOCK(bounds, is_plain) { \
@@ -53,8 +51,7 @@ float plain_weight_element(const in uint row, const in uint column, const in flo
 
 void main() {
     if (is_spare()) return;
-    uint rest = workgroup();
-    find_work(rest);
+    find_work();
     Matrix(QUERY_BLOCK, DEPTH, A) queries;
     coopMatLoadTensorNV(queries, ROWS(q, CLAMPED, QUERIES, work.first_query, QUERY_BLOCK, DEPTH));
 

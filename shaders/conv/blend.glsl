@@ -4,12 +4,6 @@
 // The includer defines this: the place and the weight of a tap along an axis. A place outside the image adds nothing.
 void find_tap(uint axis, float source, int tap, out int place, out float weight);
 
-// The filter of cubic convolution, with the parameter `a`.
-float cubic_weight(float distance, float a) {
-    float t = abs(distance);
-    return t <= 1.0 ? ((a + 2.0) * t - (a + 3.0)) * t * t + 1.0 : t < 2.0 ? (((t - 5.0) * t + 8.0) * t - 4.0) * a : 0.0;
-}
-
 // Adds to `sums`, and gives the total of the weights that it used.
 float blend(uint image, float source[RANK], uint channel, inout float sums[WIDTH]) {
     float total = 0.0;

@@ -4,7 +4,9 @@
 #include "conv/geometry.glsl"
 
 const int LAST = RANK - 1;
-const int SPAN = (PIXELS - 1) * STRIDE[LAST] + (KERNEL[LAST] - 1) * DILATION[LAST] + 1;
+// A row is loaded VECTOR pixels at a time, and so from a little before its first window starts.
+const int SKIPPED = (VECTOR - PAD[LAST] % VECTOR) % VECTOR;
+const int LOADS = (SKIPPED + (PIXELS - 1) * STRIDE[LAST] + (KERNEL[LAST] - 1) * DILATION[LAST]) / VECTOR + 1;
 
 void add_row(uint image, Pixel start, uint tap, uint channel, inout float sums[PIXELS][WIDTH]) {
     Pixel source = under_tap(start, tap);
@@ -15,15 +17,19 @@ void add_row(uint image, Pixel start, uint tap, uint channel, inout float sums[P
         row = row * IN_SIZES[axis] + clamp(source[axis], 0, IN_SIZES[axis] - 1);
     }
     // Every load is made, at a pixel that exists, so that none waits for a branch.
-    float values[SPAN][WIDTH];
-    EACH(step, SPAN) load_x(uvec3(row, clamp(source[LAST] + int(step), 0, IN_SIZES[LAST] - 1), channel), values[step]);
-    EACH(step, SPAN) EACH(i, WIDTH) {
-        if (!has_row || uint(source[LAST] + int(step)) >= uint(IN_SIZES[LAST])) values[step][i] = 0.0;
+    float values[LOADS][VECTOR * WIDTH];
+    int first = source[LAST] - SKIPPED;
+    EACH(step, LOADS) load_x(uvec3(row, clamp(first + VECTOR * int(step), 0, IN_SIZES[LAST] - VECTOR), channel), values[step]);
+    EACH(step, LOADS) EACH(i, VECTOR * WIDTH) {
+        if (!has_row || uint(first + VECTOR * int(step)) >= uint(IN_SIZES[LAST])) values[step][i] = 0.0;
     }
     EACH(k, KERNEL[LAST]) {
         float weights[WIDTH];
         load_weights(uvec3(0, tap + k, channel), weights);
-        EACH(pixel, PIXELS) EACH(i, WIDTH) sums[pixel][i] += values[pixel * STRIDE[LAST] + k * DILATION[LAST]][i] * weights[i];
+        EACH(pixel, PIXELS) EACH(i, WIDTH) {
+            uint place = SKIPPED + pixel * STRIDE[LAST] + k * DILATION[LAST];
+            sums[pixel][i] += values[place / VECTOR][place % VECTOR + i] * weights[i];
+        }
     }
 }
 

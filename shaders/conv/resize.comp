@@ -1,11 +1,7 @@
-// Resize. Along each axis, the pixel i comes from i · STEPS + ORIGINS.
+// Resize, a pixel at a time.
 
 #include "conv/by_channel.glsl"
-
-float source_of(Pixel pixel, uint axis) {
-    precise float source = float(pixel[axis]) * STEPS[axis] + ORIGINS[axis];
-    return source;
-}
+#include "conv/taps.glsl"
 
 #ifdef NEAREST
 int nearest(Pixel pixel, uint axis) {
@@ -14,30 +10,17 @@ int nearest(Pixel pixel, uint axis) {
     ivec4 words = ivec4(FIXED_STEPS[4 * axis], FIXED_STEPS[4 * axis + 1], FIXED_STEPS[4 * axis + 2], FIXED_STEPS[4 * axis + 3]);
     int place = int(packInt2x32(words.xy) * pixel[axis] + packInt2x32(words.zw) >> 32);
 #else
-    int place = int(source_of(pixel, axis));
+    int place = int(source_of(pixel[axis], axis));
 #endif
     return clamp(place, 0, IN_SIZES[axis] - 1);
 }
 #else
 #include "conv/blend.glsl"
-
-void find_tap(uint axis, float source, int tap, out int place, out float weight) {
-    // An antialiasing filter is as much wider as the image shrinks.
-    float narrowing = ANTIALIASES != 0 ? NARROWINGS[axis] : 1.0;
-    place = int(floor(source)) - (KERNEL[axis] / 2 - 1) + tap;
-    float distance = (float(place) - source) * narrowing;
-#ifdef CUBIC_A
-    weight = cubic_weight(distance, CUBIC_A);
-#else
-    weight = max(1.0 - abs(distance), 0.0);
-#endif
-    if (EXCLUDES_OUTSIDE == 0) place = clamp(place, 0, IN_SIZES[axis] - 1);
-}
 #endif
 
 void make(uint image, Pixel pixel, uvec3 at, out RESULT result[WIDTH]) {
     float source[RANK];
-    EACH(axis, RANK) source[axis] = source_of(pixel, axis);
+    EACH(axis, RANK) source[axis] = source_of(pixel[axis], axis);
 #ifdef NEAREST
     Pixel chosen;
     EACH(axis, RANK) chosen[axis] = nearest(pixel, axis);

@@ -1,11 +1,22 @@
-// The one sampling function of deformable convolution, on the points that deform_points.comp prepared.
+// The one sampling function of deformable convolution. It finds its corners itself, unless deform_points.comp has.
+
+#ifndef points_address
+#include "conv/point.glsl"
+#endif
 
 // SAMPLE_WIDTH channels of `group` at `position`, where k = (tap, channel).
 void sample_at(uint group, uint position, uint k, out float values[SAMPLE_WIDTH]) {
     uint tap = k / GROUP_CHANNELS, channel = group * GROUP_CHANNELS + k % GROUP_CHANNELS;
-    uint64_t point = points_address + 32 * ((channel / OFFSET_GROUP_CHANNELS * TAP_COUNT + tap) * POSITION_COUNT + position);
-    uvec4 offsets = uvec4_at(point);
-    vec4 weights = uintBitsToFloat(uvec4_at(point + 16));
+    uint point = channel / OFFSET_GROUP_CHANNELS * TAP_COUNT + tap;
+#ifdef points_address
+    uint64_t found = points_address + 32 * (point * POSITION_COUNT + position);
+    uvec4 offsets = uvec4_at(found);
+    vec4 weights = uintBitsToFloat(uvec4_at(found + 16));
+#else
+    uvec4 offsets;
+    vec4 weights;
+    find_corners(point, FIRST_SAMPLED + position, offsets, weights);
+#endif
 
     // A corner outside the image is zero. It still loads, from the first pixel, so that no branch parts the four loads.
     float corners[4][SAMPLE_WIDTH];

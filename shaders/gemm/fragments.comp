@@ -4,7 +4,7 @@
 // 32 rows of the longer side. Those go from memory straight into matrices, and the sums straight out.
 // That leaves room in shared memory for two steps, so each step needs only one barrier.
 
-#include "lib/fragments.glsl"
+#include "gemm/products.glsl"
 
 #if a_IS_STAGED
 #define staged_operand(name) a_##name
@@ -14,16 +14,12 @@
 #define own_operand(name) a_##name
 #endif
 
-const uint DOWN = a_OWN_ROWS / 16, ACROSS = b_OWN_ROWS / 16;
-Sums sums[DOWN][ACROSS];
-
-// In each square of results, a thread has four vectors of eight. This finds one; false if it is past the end.
+// Where vector `i` of a square of results lies; false if it is past the end.
 bool find_vector(uvec2 square, uint i, out uvec3 at) {
     at = uvec3(tile.out_batch, uvec2(a_own_first(), b_own_first()) + 32 * square + uvec2(row_in_square(i), 8 * quad_lane()));
     return at.y < a_ROWS && at.z < b_ROWS;
 }
 
-#define EACH_SQUARE(down, across) EACH(down, DOWN / 2) EACH(across, ACROSS / 2)
 #define EACH_VECTOR(i, at) EACH(i, 4) if (find_vector(uvec2(down, across), i, at))
 
 #ifdef PRELOADS
@@ -40,21 +36,10 @@ void finish_sums() {
         OUT values[4][8];
         EACH_VECTOR(i, at) {
             float result[8];
-            EACH(e, 8) result[e] = sums[2 * down + i / 2][2 * across + e / 4][i % 2 * 4 + e % 4];
+            EACH(e, 8) result[e] = sum_in_square(down, across, i, e);
             evaluate(at, result, values[i] PRELOADED(i));
         }
         EACH_VECTOR(i, at) store(at, values[i]);
-    }
-}
-
-void multiply(uint stage, uint slab) {
-    EACH(part, 2) {
-        Operand(B) right[ACROSS];
-        EACH(j, ACROSS) right[j] = right_matrix(b_matrix(stage, slab, j, part));
-        EACH(i, DOWN) {
-            Operand(A) left = left_matrix(a_matrix(stage, slab, i, part));
-            EACH(j, ACROSS) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
-        }
     }
 }
 
@@ -64,7 +49,9 @@ uint steps() { return IS_ONE_STEP != 0 ? 1 : (tile.end_k - tile.first_k - 1) / T
 uint k_of(uint step) { return (tile.first_k / TILE_DEPTH + min(step, steps() - 1)) * TILE_DEPTH; }
 
 void main() {
-    if (is_spare() || !find_tile()) return;
+    if (is_spare()) return;
+    find_tile();
+    if (is_idle_tile()) return;
     EACH(i, DOWN) EACH(j, ACROSS) sums[i][j] = Sums(0.0);
 #ifdef PRELOADS
     uvec3 at;

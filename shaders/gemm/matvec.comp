@@ -2,16 +2,17 @@
 //
 // A chunk of the matrix is eight values of k in one column (STEP is 8), or one k in eight columns (STEP is 1).
 // In a round, a lane takes SPAN chunks in a row. If that is several, they are codes that share a scale.
+// Each result is finished from MEMBERS columns, as gemm/projection.glsl says, and there are WIDTH in a row.
 
 #include "lib/lanes.glsl"
 
-const uint CHUNKS = STEP == 8 ? COLUMNS : 1, TURN = SPAN * STEP;
+const uint CHUNKS = STEP == 8 ? COLUMNS : 1, TURN = SPAN * STEP, PLACES = COLUMNS / MEMBERS;
 float sums[ROWS][COLUMNS], squares[ROWS];
 uvec3 corner;
 
 // Where this lane's chunk number `part` of a round starts. It differs from round to round only in the upper bits.
 uint depth_at(uint round, uint part) { return round * LANES * TURN | lane() * TURN | part * STEP; }
-uvec3 chunk_at(uint chunk, uint k) { return uvec3(corner.x, min(corner.z + chunk, WIDTH - 1), k); }
+uvec3 chunk_at(uint chunk, uint k) { return uvec3(corner.x, column_of(min(corner.z + chunk % PLACES, WIDTH - 1), chunk / PLACES), k); }
 uint valid_from(uint k) { return HAS_CHUNK_TAIL != 0 ? DEPTH - k : STEP; }
 
 void fetch_matrix(uint round, out Chunk fetched[SPAN][CHUNKS]) {
@@ -69,37 +70,40 @@ void accumulate(uint round, Chunk fetched[SPAN][CHUNKS], float x[SPAN][ROWS][STE
 
 // Adds up the lanes' sums, and deals the results out among the lanes to finish.
 void finish_sums(uint out_batch, bool is_wanted) {
-    const uint RESULTS = ROWS * COLUMNS, DEALT = min(RESULTS, min(LANES, SUBGROUP_SIZE));
-    float totals[RESULTS];
-    EACH(i, RESULTS) totals[i] = sums[i / COLUMNS][i % COLUMNS];
+    const uint SUMS = ROWS * COLUMNS, RESULTS = ROWS * PLACES, DEALT = min(RESULTS, min(LANES, SUBGROUP_SIZE));
+    float totals[SUMS];
+    EACH(i, SUMS) totals[i] = sums[i % RESULTS / PLACES][i / RESULTS * PLACES + i % PLACES];
 #if SUBGROUP_SIZE > 1
     // In each round a lane hands half of its sums to another, and takes over that one's other half.
-    [[unroll]] for (uint distance = 1; distance < DEALT; distance *= 2) EACH(i, RESULTS / 2) if (i < RESULTS / (2 * distance)) {
+    [[unroll]] for (uint distance = 1; distance < DEALT; distance *= 2) EACH(i, SUMS / 2) if (i < SUMS / (2 * distance)) {
         vec2 pair = vec2(totals[2 * i], totals[2 * i + 1]);
         if ((lane() & distance) != 0) pair = pair.yx;
         totals[i] = pair.x + subgroupShuffleXor(pair.y, distance);
     }
 #endif
-    EACH(i, RESULTS / DEALT) totals[i] = lanes_add_every(totals[i], DEALT);
+    EACH(i, SUMS / DEALT) totals[i] = lanes_add_every(totals[i], DEALT);
 #if HAS_NORM
     EACH(row, ROWS) squares[row] = lanes_add(squares[row]);
 #endif
     EACH(turn, (RESULTS + LANES - 1) / LANES) {
         uint own = turn * LANES + lane();
-        float result = 0.0;
-        EACH(i, RESULTS / DEALT) if (i == own / DEALT) result = totals[i];
+        float results[MEMBERS];
+        EACH(member, MEMBERS) {
+            results[member] = 0.0;
+            EACH(i, RESULTS / DEALT) if (i == own / DEALT) results[member] = totals[member * RESULTS / DEALT + i];
 #if HAS_NORM
-        EACH(row, ROWS) if (row == own / COLUMNS) result *= inversesqrt(squares[row] / float(DEPTH) + EPS);
+            EACH(row, ROWS) if (row == own / PLACES) results[member] *= inversesqrt(squares[row] / float(DEPTH) + EPS);
 #endif
-        uvec3 at = uvec3(out_batch, corner.yz + uvec2(own / COLUMNS, own % COLUMNS));
-        if (is_wanted && own < RESULTS && at.y <= LAST_ROW && at.z < WIDTH) finish(at, float[](result));
+        }
+        uvec3 at = uvec3(out_batch, corner.yz + uvec2(own / PLACES, own % PLACES));
+        if (is_wanted && own < RESULTS && at.y <= LAST_ROW && at.z < WIDTH) finish_columns(at, results);
     }
 }
 
 void main() {
     if (is_spare()) return;
     uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES, rest = min(item, ITEMS - 1);
-    corner.z = take(rest, COLUMN_GROUPS) * COLUMNS;
+    corner.z = take(rest, COLUMN_GROUPS) * PLACES;
     corner.y = take(rest, ROW_GROUPS) * ROWS;
     uint out_batch = rest;
     corner.x = take(rest, BATCHES);

@@ -52,7 +52,9 @@ void finish_sums() {
 }
 
 void main() {
-    if (is_spare() || !find_tile()) return;
+    if (is_spare()) return;
+    find_tile();
+    if (is_idle_tile()) return;
     const uint GRID_COLUMNS = b_TILE / INNER_COLUMNS;
     uvec2 own = uvec2(gl_SubgroupID / GRID_COLUMNS * INNER_ROWS, gl_SubgroupID % GRID_COLUMNS * INNER_COLUMNS);
     EACH(i, DOWN) EACH(j, ACROSS) sums[i][j] = Sums(0.0);

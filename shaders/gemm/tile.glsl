@@ -15,8 +15,7 @@ struct Tile {
 } tile;
 
 // Tiles are visited down BAND rows of them, then across, so that those in flight share operands in the cache.
-// It is false if the tile has nothing to make.
-bool find_tile() {
+void find_tile() {
     uint rest = workgroup(), index = take(rest, TILES);
     tile.out_batch = rest;
     tile.batch = take(rest, BATCHES);
@@ -28,10 +27,12 @@ bool find_tile() {
     index -= band * BAND * tiles.y;
     tile.a_first = (band * BAND + index % height) * a_TILE;
     tile.b_first = index / height * b_TILE;
-#ifdef HAS_IDLE_BATCHES
-    if (is_idle(tile.batch)) return false;
-#endif
-    return true;
 }
+
+#ifdef HAS_IDLE_BATCHES
+#define is_idle_tile() is_idle(tile.batch)
+#else
+#define is_idle_tile() false
+#endif
 
 #endif

@@ -15,7 +15,9 @@ const uvec2 GRID = uvec2(a_TILE / INNER_ROWS, b_TILE / INNER_COLUMNS);
 #endif
 
 void main() {
-    if (is_spare() || !find_tile()) return;
+    if (is_spare()) return;
+    find_tile();
+    if (is_idle_tile()) return;
     // Eight threads across, then down: 32 neighbours read 4 words of A and 8 of B between them.
     const uint ACROSS = min(GRID.y, 8);
     uvec2 own = uvec2(thread_index() / ACROSS % GRID.x, thread_index() / (ACROSS * GRID.x) * ACROSS + thread_index() % ACROSS);

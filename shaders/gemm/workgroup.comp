@@ -55,7 +55,9 @@ void stage(uint k) {
     }
 
 void main() {
-    if (is_spare() || !find_tile()) return;
+    if (is_spare()) return;
+    find_tile();
+    if (is_idle_tile()) return;
     Results sums = Results(0.0);
     uint k = tile.first_k;
     a_prefetch(k);

@@ -25,6 +25,7 @@
 #extension GL_EXT_bfloat16 : require
 #endif
 #if MATRICES
+#extension GL_KHR_shader_subgroup_vote : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_cooperative_matrix : require
 #if MATRIX_IS_BF16

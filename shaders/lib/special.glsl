@@ -59,3 +59,9 @@ float other_side(float x) { precise float square = (1.0 - x) * (1.0 + x); return
 float inverse_tangent(float x) { return angle(x, 1.0); }
 float inverse_sine(float x) { return angle(x, other_side(x)); }
 float inverse_cosine(float x) { return angle(other_side(x), x); }
+
+// The filter of cubic convolution, with the parameter `a`.
+float cubic_weight(float distance, float a) {
+    float t = abs(distance);
+    return t <= 1.0 ? ((a + 2.0) * t - (a + 3.0)) * t * t + 1.0 : t < 2.0 ? (((t - 5.0) * t + 8.0) * t - 4.0) * a : 0.0;
+}

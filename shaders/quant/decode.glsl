@@ -54,9 +54,18 @@ uvec4 pack_codes(Codes codes) {
 }
 #endif
 
-uvec4 halves_at(uint64_t at) { return uvec4(half_at(at), half_at(at + 2), half_at(at + 4), half_at(at + 6)); }
 uvec4 words_at(uint64_t at) { return uvec4(word_at(at), word_at(at + 4), 0, 0); }
-uvec2 joined(uvec4 halves) { return halves.xz | halves.yw << 16; }
+
+// Eight bytes at `offset`, a multiple of eight, in a block whose address is only even: the aligned words around them.
+uvec4 around(uint64_t block, uint offset) {
+    uint64_t first = (block & ~7ul) + (offset & ~15u);
+    return uvec4(uvec2_at(first + (offset & 8)), uvec2_at(first + ((offset & 8) + 8)));
+}
+
+uvec2 within(uvec4 around, uint block) {
+    uvec3 three = (block & 4) != 0 ? around.yzw : around.xyz;
+    return uvec2(packUint2x32(three.xy) >> block % 4 * 8, packUint2x32(three.yz) >> block % 4 * 8);
+}
 
 // The eight of sixteen bytes that hold value i.
 uvec2 eight_of(uvec4 sixteen, uint i) { return (i & 8) != 0 ? sixteen.zw : sixteen.xy; }
@@ -122,7 +131,7 @@ Codes q8_0(Chunk h, uint i) { return from_signed(window(h, i), f16(h.c.x)); }
 // Blocks of 256, whose groups of 16 or 32 values each have a small scale of their own.
 
 // Two-bit fields fill 32 bytes with 128 values: first the lowest bits of each byte, then the next.
-uint two_bit_byte(uint i) { return i / 128 * 32 + i % 32; }
+uint two_bit_byte(uint i) { return i / 128 * 32 | i % 32; }
 uvec2 two_bits(uvec2 bytes, uint i) { return fields(bytes, i % 128 / 32 * 2, 2); }
 
 Chunk q2_k(uint64_t block, uint i) {
@@ -134,12 +143,12 @@ Codes q2_k(Chunk h, uint i) {
 }
 
 Chunk q3_k(uint64_t block, uint i) {
-    uvec4 scales = uvec4(half_at(block + 108), byte_at(block + (96 + i / 16 % 8)), byte_at(block + (104 + i / 16 % 4)), 0);
-    return Chunk(halves_at(block + (32 + two_bit_byte(i))), halves_at(block + i % 32), scales);
+    uvec4 scales = uvec4(half_at(block + 108), byte_at(block + (96 + i / 16 % 8)), byte_at(block + (104 + i / 16 % 4)), uint(block));
+    return Chunk(around(block + 32, two_bit_byte(i)), around(block, i % 32), scales);
 }
 Codes q3_k(Chunk h, uint i) {
     uint scale = h.c.y >> i / 128 * 4 & 15 | (h.c.z >> i / 64 * 2 & 3) << 4;
-    return centred(two_bits(joined(h.a), i) | fields(joined(h.b), i / 32, 1) << 2, 4.0, f16(h.c.x) * (float(scale) - 32.0));
+    return centred(two_bits(within(h.a, h.c.w), i) | fields(within(h.b, h.c.w), i / 32, 1) << 2, 4.0, f16(h.c.x) * (float(scale) - 32.0));
 }
 
 // Q4_K and Q5_K: the four low bits, and each group's 6-bit scale and minimum from the block's first 16 bytes.
@@ -163,11 +172,11 @@ Codes q5_k(Chunk h, uint i) {
 }
 
 Chunk q6_k(uint64_t block, uint i) {
-    uvec4 scales = uvec4(half_at(block + 208), byte_at(block + (192 + i / 16)), 0, 0);
-    return Chunk(halves_at(block + (i / 128 * 64 + i % 64)), halves_at(block + (128 + two_bit_byte(i))), scales);
+    uvec4 scales = uvec4(half_at(block + 208), byte_at(block + (192 + i / 16)), 0, uint(block));
+    return Chunk(around(block, i / 128 * 64 | i % 64), around(block, 128 | two_bit_byte(i)), scales);
 }
 Codes q6_k(Chunk h, uint i) {
-    uvec2 bytes = fields(joined(h.a), i % 128 / 64 * 4, 4) | two_bits(joined(h.b), i) << 4;
+    uvec2 bytes = fields(within(h.a, h.c.w), i % 128 / 64 * 4, 4) | two_bits(within(h.b, h.c.w), i) << 4;
     return centred(bytes, 32.0, f16(h.c.x) * float(bitfieldExtract(int(h.c.y), 0, 8)));
 }
 

@@ -16,6 +16,7 @@ mod selftest;
 mod state;
 mod summary;
 mod totals;
+mod tune;
 
 use std::ffi::OsString;
 
@@ -55,6 +56,8 @@ enum Command {
     Plan(plan::PlanArgs),
     /// Time a graph, and each of its steps
     Bench(bench::BenchArgs),
+    /// Find the fastest kernels for a graph on this device, and use them from then on
+    Tune(tune::TuneArgs),
     /// Write an ONNX model as a graph file, for given shapes; needs no GPU
     Import(import::ImportArgs),
     /// List the Vulkan devices
@@ -125,6 +128,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Some(Command::Info(args)) => info::info(args),
         Some(Command::Plan(args)) => plan::plan(args),
         Some(Command::Bench(args)) => bench::bench(args),
+        Some(Command::Tune(args)) => tune::tune(args),
         Some(Command::Import(args)) => import::import(args),
         Some(Command::Devices(args)) => devices::devices(args),
         Some(Command::Selftest(args)) => selftest::selftest(args),

@@ -59,8 +59,15 @@ pub fn finish() -> Outcome {
 
 /// A bar of `total` bytes on standard error, which is hidden unless that is a terminal.
 pub fn progress_bar(total: u64, label: &'static str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} [{bar:30}] {bytes}/{total_bytes} {bytes_per_sec}");
-    ProgressBar::new(total)
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "))
-        .with_message(label)
+    bar(total, label, "{msg} [{bar:30}] {bytes}/{total_bytes} {bytes_per_sec}")
+}
+
+/// The same for a count of things, whose total is set later.
+pub fn counting_bar(label: &'static str) -> ProgressBar {
+    bar(1, label, "{msg} [{bar:30}] {pos}/{len} {elapsed}")
+}
+
+fn bar(total: u64, label: &'static str, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(total).with_style(style.progress_chars("=> ")).with_message(label)
 }

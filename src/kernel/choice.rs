@@ -7,7 +7,7 @@ use std::fmt;
 
 use super::attention::{self, AttentionProblem};
 use super::matvec::{MatvecLaunch, MatvecProblem};
-use super::tiles::{GemmProblem, Tiling};
+use super::tiles::{Arithmetic, GemmProblem, Tiling};
 use crate::target::Caps;
 
 /// All that the choice of a kernel depends on.
@@ -15,6 +15,8 @@ use crate::target::Caps;
 pub enum Problem {
     /// With its form as a product of vectors and a matrix, if it is thin or small enough to have one.
     Product(GemmProblem, Option<MatvecProblem>),
+    /// A product that has only that form.
+    Vectors(MatvecProblem),
     Attention(AttentionProblem),
 }
 
@@ -33,16 +35,43 @@ impl Problem {
                 let matvecs = matvec.iter().flat_map(|matvec| matvec.candidates(caps)).map(Choice::Matvec);
                 matvecs.chain(gemm.candidates(caps).into_iter().map(Choice::Gemm)).collect()
             }
+            Self::Vectors(matvec) => matvec.candidates(caps).into_iter().map(Choice::Matvec).collect(),
             Self::Attention(attention) => attention.candidates(caps).into_iter().map(Choice::Attention).collect(),
         }
     }
 
-    /// The candidate that the target's table names, or else the first.
-    pub fn choose(&self, caps: &Caps) -> Option<Choice> {
-        let candidates = self.candidates(caps);
-        let named = if caps.choices.is_empty() { None } else { caps.choices.get(&self.to_string()) };
-        let listed = named.and_then(|name| candidates.iter().find(|choice| choice.to_string() == *name));
-        listed.or(candidates.first()).copied()
+    /// The candidates, and those that do without matrix units that the device has but may only emulate.
+    fn alternatives(&self, caps: &Caps) -> Vec<Choice> {
+        let mut choices = self.candidates(caps);
+        if let Self::Product(gemm, matvec) = self
+            && gemm.arithmetic.matrix_type().is_some()
+        {
+            let plain = Self::Product(GemmProblem { arithmetic: Arithmetic::F32, ..*gemm }, *matvec).candidates(caps);
+            choices.extend(plain.into_iter().filter(|choice| matches!(choice, Choice::Gemm(_))));
+        }
+        choices
+    }
+
+    /// The alternative that the target's table names.
+    pub fn tuned(&self, caps: &Caps) -> Option<Choice> {
+        let name = if caps.choices.is_empty() { None } else { caps.choices.get(&self.to_string()) }?;
+        self.alternatives(caps).into_iter().find(|choice| choice.to_string() == *name)
+    }
+
+    /// The alternatives that a tuner should time, in order: each tile with its likeliest split, then with its next.
+    pub fn worth_trying(&self, caps: &Caps) -> Vec<Choice> {
+        const MOST_SPLITS_TRIED: usize = 3;
+        let alternatives = self.alternatives(caps);
+        let turn = |index: usize| {
+            let Choice::Gemm(own) = alternatives[index] else { return 0 };
+            alternatives[..index]
+                .iter()
+                .filter(|other| matches!(other, Choice::Gemm(other) if other.tile == own.tile))
+                .count()
+        };
+        let mut indices = Vec::from_iter((0..alternatives.len()).filter(|&index| turn(index) < MOST_SPLITS_TRIED));
+        indices.sort_by_key(|&index| turn(index));
+        indices.into_iter().map(|index| alternatives[index]).collect()
     }
 }
 
@@ -63,6 +92,7 @@ impl fmt::Display for Problem {
         match self {
             Self::Product(gemm, None) => write!(f, "{gemm}"),
             Self::Product(gemm, Some(matvec)) => write!(f, "{gemm}, or {matvec}"),
+            Self::Vectors(matvec) => write!(f, "projection {} of {matvec}", matvec.size),
             Self::Attention(attention) => write!(f, "{attention}"),
         }
     }

@@ -134,7 +134,10 @@ impl Gemm<'_> {
         GemmProblem { size, arithmetic, a: reading(a), b: reading(b) }
     }
 
-    pub fn lower(self, cx: &mut Lowering, tiling: Tiling) -> Result<()> {
+    pub fn lower(mut self, cx: &mut Lowering, tiling: Tiling) -> Result<()> {
+        if matches!((tiling.tile.tier, self.arithmetic), (Tier::Registers { .. }, Arithmetic::Matrices(_))) {
+            self.arithmetic = Arithmetic::F32;
+        }
         let problem = self.problem();
         self.oriented().launch(cx, &problem, tiling)
     }
@@ -150,8 +153,8 @@ impl Gemm<'_> {
         kernel.define("TILE_DEPTH", depth).define("SHARED_WORDS", tile.shared_words(cx.caps, problem));
         kernel.define("BAND", BAND).uint("DEPTH", k).uint("SPLIT_DEPTH", split_depth).divisor("BATCHES", batches);
         kernel.flag("HAS_DEPTH_TAIL", !k.is_multiple_of(depth)).divisor("TILES", tiles);
-        if tile.tier == Tier::Fragments {
-            kernel.flag("IS_ONE_STEP", split_depth == depth);
+        if tile.tier.fills_fragments() {
+            kernel.flag("IS_ONE_STEP", split_depth == depth).flag("IS_SLICED", tile.tier != Tier::Fragments);
         }
         if let Destination::Mapped(map) = self.destination {
             map.attach(kernel.define("HAS_IDLE_BATCHES", 1));
@@ -179,6 +182,7 @@ impl Gemm<'_> {
             Tier::Registers { .. } => (shader!("gemm/tiled.comp"), "tiled"),
             Tier::Subgroup { .. } => (shader!("gemm/subgroup.comp"), "coopmat"),
             Tier::Fragments => (shader!("gemm/fragments.comp"), "coopmat_fragments"),
+            Tier::Sliced { .. } => (shader!("gemm/sliced.comp"), "coopmat_sliced"),
             Tier::Workgroup { .. } => (shader!("gemm/workgroup.comp"), "coopmat2"),
         };
         let label = format!("{}_{tier}_{}x{}x{}", self.name, tile.m, tile.n, tile.k);
@@ -199,7 +203,7 @@ impl Gemm<'_> {
     fn attach_operands(&self, kernel: &mut Kernel, tile: &Tile, problem: &GemmProblem) {
         let [a_words, b_words] = tile.staged_words(problem);
         let staging =
-            if tile.tier == Tier::Fragments { shader!("gemm/squares.glsl") } else { shader!("gemm/stage.glsl") };
+            if tile.tier.fills_fragments() { shader!("gemm/squares.glsl") } else { shader!("gemm/stage.glsl") };
         let operand_dtype = self.arithmetic.matrix_type().map(MatrixType::dtype);
         for (side, loader, rows, tile_rows, words) in [
             ("a", self.a, self.size.m, tile.m, 0..a_words),
@@ -225,7 +229,7 @@ impl Gemm<'_> {
         /// A subgroup with more sums has no registers left for that.
         const MOST_SUMS: u32 = 2048;
         let (width, subgroup_sums) = match tile.tier {
-            Tier::Registers { .. } => (4, None),
+            Tier::Registers { .. } | Tier::Sliced { .. } => (4, None),
             Tier::Subgroup { m, n } => (sink.best_width(), Some(m * n)),
             Tier::Fragments => (8, Some(32 * tile.m.min(tile.n))),
             Tier::Workgroup { .. } => (1, None),

@@ -12,7 +12,7 @@ use crate::target::Caps;
 use crate::tensor::DType;
 
 /// The most rows for which this kernel beats the GEMM whatever the other sizes are.
-const MOST_ROWS: usize = 4;
+pub const MOST_ROWS: usize = 4;
 /// A product of fewer multiply-adds is over before tiles would have filled, so it gains more from many threads.
 const SMALL_PRODUCT: usize = 1 << 19;
 const MOST_LANES: u32 = 128;
@@ -28,11 +28,14 @@ pub enum Side {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MatvecProblem {
     pub vectors: Side,
-    size: ProductSize,
+    pub size: ProductSize,
     /// The values of k in one chunk of the matrix: eight, or one if chunks run across k.
     step: usize,
     /// How many chunks a lane takes in a row.
     span: usize,
+    /// Whether a workgroup must take all of the depth, and whether it finishes columns two at a time.
+    is_whole: bool,
+    is_paired: bool,
 }
 
 /// How the work is shared out.
@@ -61,13 +64,23 @@ impl MatvecProblem {
         } else {
             return None;
         };
+        Some(Self::of(vectors, size, matrix))
+    }
+
+    /// The product of a few rows and `matrix`, for a kernel that does more with its sums than an epilogue can.
+    pub fn whole(size: ProductSize, matrix: &dyn Loader, is_paired: bool) -> Self {
+        Self { is_whole: true, is_paired, ..Self::of(Side::Left, size, matrix) }
+    }
+
+    fn of(vectors: Side, size: ProductSize, matrix: &dyn Loader) -> Self {
         // A lane takes the chunks that share a scale, but only 16 whole bytes.
         let span = match matrix.stored().filter(|dtype| dtype.is_quantised() && matrix.is_along_depth()) {
             None => 1,
             Some(DType::Q8_0 | DType::Q2_K | DType::Q3_K | DType::Q6_K) => 2,
             Some(_) => 4,
         };
-        Some(Self { vectors, size, step: if matrix.is_along_depth() { 8 } else { 1 }, span })
+        let step = if matrix.is_along_depth() { 8 } else { 1 };
+        Self { vectors, size, step, span, is_whole: false, is_paired: false }
     }
 
     fn is_along_depth(&self) -> bool {
@@ -84,12 +97,30 @@ impl MatvecProblem {
         self.size.batches * self.size.n * self.size.k >= 64 * caps.busy_threads()
     }
 
+    /// Whether its columns fill the device with four to a subgroup, as those of a vocabulary do.
+    fn is_wide(&self, caps: &Caps) -> bool {
+        8 * self.size.batches * self.size.n >= caps.busy_threads()
+    }
+
+    /// How many columns share each load of the vectors. Codes are so small that those loads would outweigh their own.
+    fn columns(&self, caps: &Caps) -> usize {
+        match self.span {
+            _ if !self.is_large(caps) => 1,
+            1 => 1,
+            _ if self.is_wide(caps) && self.size.m == 1 => 4,
+            // With more, a deep matrix would have too few workgroups.
+            _ if self.size.k > 2 * self.size.n * self.size.batches => 2,
+            span => span,
+        }
+    }
+
     /// Enough lanes to fill the device, and where they read side by side, to leave each only a few rounds.
     fn lanes(&self, caps: &Caps, columns: usize) -> usize {
         const FEW_ROUNDS: usize = 4;
         let turns = self.turns();
         let filling = caps.busy_threads() / (self.size.batches * self.size.n.div_ceil(columns)) / self.span;
         let (fewest, most) = match self.is_along_depth() {
+            true if self.is_wide(caps) && self.span > 1 => (32.min(turns / FEW_ROUNDS), turns),
             true => (turns / FEW_ROUNDS, turns),
             // These lanes read far apart, and many would only lengthen the final sum.
             false => (4, turns.div_ceil(FEW_ROUNDS).min(32)),
@@ -121,7 +152,8 @@ impl MatvecProblem {
 
         let all_rounds = self.turns().div_ceil(lanes);
         let filling_splits = (caps.busy_threads() / all_lanes).min(all_rounds / FEWEST_ROUNDS);
-        let rounds = all_rounds.div_ceil(filling_splits.max(all_rounds.div_ceil(MOST_ROUNDS)));
+        let wanted_splits = if self.is_whole { 1 } else { filling_splits.max(all_rounds.div_ceil(MOST_ROUNDS)) };
+        let rounds = all_rounds.div_ceil(wanted_splits);
         let unroll = if has_codes && is_large { 1 } else { rounds.min(CHUNKS_IN_FLIGHT / self.span) };
         let reads_left_in_one_group = self.vectors == Side::Left && size.m <= MOST_ROWS;
         let splits = all_rounds.div_ceil(rounds);
@@ -130,13 +162,15 @@ impl MatvecProblem {
 
     /// The launch that should be fastest, and then its neighbours.
     pub fn candidates(&self, caps: &Caps) -> Vec<MatvecLaunch> {
+        let fewest_columns = if self.is_paired { 2 } else { 1 };
         let (usual_columns, other_columns): (usize, &[usize]) = match self.is_along_depth() {
-            true => (if self.is_large(caps) { self.span } else { 1 }, &[1, 2, 4]),
+            true => (self.columns(caps).max(fewest_columns), &[1, 2, 4]),
             false => (8, &[]),
         };
+        let other_columns =
+            other_columns.iter().filter(|&&columns| columns != usual_columns && columns >= fewest_columns);
         let mut launches = Vec::new();
-        for &columns in [usual_columns].iter().chain(other_columns.iter().filter(|&&columns| columns != usual_columns))
-        {
+        for &columns in [usual_columns].iter().chain(other_columns) {
             let usual = self.lanes(caps, columns);
             let lanes = [usual, usual / 2, usual / 4, usual * 2].into_iter();
             let lanes = lanes.filter(|lanes| (1..=MOST_LANES as usize).contains(lanes));
@@ -168,16 +202,23 @@ pub struct Matvec<'a> {
 
 impl Matvec<'_> {
     pub fn lower(self, cx: &mut Lowering, launch: MatvecLaunch) -> Result<()> {
-        let MatvecProblem { size: size @ ProductSize { batches, m, n, k }, step, span, .. } = self.problem;
-        let MatvecLaunch { threads, lanes, rows, columns, rounds, splits, unroll, .. } = launch;
-        let items = batches * m.div_ceil(rows) * n.div_ceil(columns) * splits;
+        let kernel = self.kernel(cx.caps, launch);
+        self.launch(cx, kernel, launch)
+    }
+
+    /// Its kernel, which lacks only a sink.
+    pub fn kernel(&self, caps: &Caps, launch: MatvecLaunch) -> Kernel {
+        let MatvecProblem { size: size @ ProductSize { batches, m, n, k }, step, span, is_paired, .. } = self.problem;
+        let MatvecLaunch { threads, lanes, rows, columns, rounds, unroll, .. } = launch;
+        let members = if is_paired { 2 } else { 1 };
         let is_even = k.is_multiple_of(step * span * lanes * unroll) && rounds.is_multiple_of(unroll);
 
         let mut kernel = Kernel::new(shader!("gemm/matvec.comp"), "matvec", threads as u32);
-        kernel.use_lanes(cx.caps, lanes as u32).define("ROWS", rows).define("COLUMNS", columns).define("STEP", step);
+        kernel.define("MEMBERS", members).include(shader!("gemm/projection.glsl"), "");
+        kernel.use_lanes(caps, lanes as u32).define("ROWS", rows).define("COLUMNS", columns).define("STEP", step);
         kernel.flag("SCALES_SUMS", span > 1 && self.vector_dtype.is_half());
         kernel.define("SPAN", span).define("UNROLL", unroll).flag("HAS_ROUND_TAIL", unroll > 1 && !is_even);
-        kernel.uint("DEPTH", k).uint("ROUNDS", rounds).uint("LAST_ROW", m - 1).uint("WIDTH", n).uint("ITEMS", items);
+        kernel.uint("DEPTH", k).uint("ROUNDS", rounds).uint("LAST_ROW", m - 1).uint("WIDTH", n / members);
         kernel.divisor("BATCHES", batches).divisor("ROW_GROUPS", m.div_ceil(rows));
         kernel.divisor("COLUMN_GROUPS", n.div_ceil(columns));
         kernel.flag("HAS_CHUNK_TAIL", !k.is_multiple_of(step)).flag("HAS_NORM", self.norm.is_some());
@@ -191,8 +232,15 @@ impl Matvec<'_> {
         }
         kernel.loop_rounds = 4 * rounds;
         kernel.flops = size.flops();
+        kernel
+    }
 
+    pub fn launch(self, cx: &mut Lowering, mut kernel: Kernel, launch: MatvecLaunch) -> Result<()> {
+        let ProductSize { batches, m, n, .. } = self.problem.size;
+        let MatvecLaunch { threads, lanes, rows, columns, splits, .. } = launch;
+        let items = batches * m.div_ceil(rows) * n.div_ceil(columns) * splits;
         let workgroups = items.div_ceil(threads / lanes);
+        kernel.uint("ITEMS", items);
         if splits == 1 {
             kernel.sink(self.sink, &self.space, Scalar::Float, 1);
             return cx.launch(kernel, workgroups);
@@ -207,7 +255,8 @@ impl Matvec<'_> {
 impl fmt::Display for MatvecProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let side = if self.vectors == Side::Left { "left" } else { "right" };
-        write!(f, "{} vectors on the {side}, by turns of {}x{}", self.size.m, self.span, self.step)
+        let paired = if self.is_paired { ", in pairs" } else { "" };
+        write!(f, "{} vectors on the {side}, by turns of {}x{}{paired}", self.size.m, self.span, self.step)
     }
 }
 

@@ -80,6 +80,10 @@ pub enum Extra {
     Scratch {
         bytes: u64,
     },
+    /// Words that are zero when a kernel starts, as it must leave them.
+    Counters {
+        bytes: u64,
+    },
     /// A word that a kernel sets to fail the run with this message.
     Status(String),
 }
@@ -102,6 +106,12 @@ impl<'a> Lowering<'a> {
         check_size(self.caps, dtype, layout.len()).map_err(|error| error.context("its scratch space"))?;
         let buffer = self.extra(Extra::Scratch { bytes: dtype.bytes(layout.len()) });
         Ok(Operand { buffer, dtype, layout, is_constant: false })
+    }
+
+    /// Words with which workgroups can count each other.
+    pub fn counters(&mut self, count: usize) -> Operand {
+        let buffer = self.extra(Extra::Counters { bytes: DType::I32.bytes(count) });
+        Operand { buffer, dtype: DType::I32, layout: Layout::row_major(&[count]), is_constant: false }
     }
 
     /// A word with which a kernel can fail the run.

@@ -77,12 +77,17 @@ impl Program {
         shader!("sort/keys.glsl"),
         shader!("gemm/groups.glsl"),
         shader!("gemm/tile.glsl"),
+        shader!("gemm/products.glsl"),
         shader!("conv/geometry.glsl"),
         shader!("conv/phases.glsl"),
         shader!("conv/by_channel.glsl"),
         shader!("conv/blend.glsl"),
         shader!("conv/sample.glsl"),
         shader!("attention/scores.glsl"),
+        shader!("attention/staging.glsl"),
+        shader!("conv/point.glsl"),
+        shader!("conv/taps.glsl"),
+        shader!("lib/rope.glsl"),
     ];
 
     pub fn source(&self) -> String {

@@ -87,8 +87,16 @@ pub enum Tier {
     Subgroup { m: u32, n: u32 },
     /// The same with fragments that threads fill. Each subgroup has all of the shorter side, and 32 of the longer.
     Fragments,
+    /// The same, where each of some `subgroups` has the whole tile, and slices of the depth.
+    Sliced { subgroups: u32 },
     /// `NV_cooperative_matrix2`.
     Workgroup { threads: u32 },
+}
+
+impl Tier {
+    pub fn fills_fragments(self) -> bool {
+        matches!(self, Self::Fragments | Self::Sliced { .. })
+    }
 }
 
 /// The results that one workgroup makes, and how deep it goes in one step.
@@ -124,9 +132,14 @@ const TILES: &[Tile] = &[
     tile(Tier::Fragments, [64, 128, 64], 1100.0, 3, 650.0),
     tile(Tier::Fragments, [128, 32, 64], 600.0, 4, 650.0),
     tile(Tier::Fragments, [32, 128, 64], 600.0, 4, 650.0),
+    tile(Tier::Sliced { subgroups: 8 }, [32, 64, 64], 480.0, 1, 1200.0),
+    tile(Tier::Sliced { subgroups: 4 }, [32, 64, 64], 430.0, 2, 1150.0),
+    tile(Tier::Sliced { subgroups: 4 }, [64, 32, 64], 310.0, 2, 800.0),
+    tile(Tier::Sliced { subgroups: 8 }, [32, 32, 64], 310.0, 2, 1100.0),
+    tile(Tier::Sliced { subgroups: 4 }, [32, 32, 64], 320.0, 3, 1000.0),
     tile(Tier::Workgroup { threads: 256 }, [128, 256, 64], 960.0, 1, 900.0),
     tile(Tier::Workgroup { threads: 256 }, [128, 128, 64], 900.0, 2, 700.0),
-    tile(Tier::Workgroup { threads: 128 }, [64, 64, 64], 600.0, 4, 450.0),
+    tile(Tier::Workgroup { threads: 128 }, [64, 64, 64], 600.0, 4, 900.0),
     tile(Tier::Workgroup { threads: 128 }, [32, 32, 32], 100.0, 4, 900.0),
     tile(Tier::Subgroup { m: 64, n: 64 }, [256, 128, 32], 1040.0, 1, 900.0),
     tile(Tier::Subgroup { m: 64, n: 64 }, [128, 128, 32], 1050.0, 2, 700.0),
@@ -157,6 +170,7 @@ impl Tile {
             Tier::Registers { m, n } => self.m * self.n / (m * n),
             Tier::Subgroup { m, n } => self.m * self.n / (m * n) * caps.subgroup_size.unwrap_or(1),
             Tier::Fragments => self.m.max(self.n),
+            Tier::Sliced { subgroups } => 32 * subgroups,
             Tier::Workgroup { threads } => threads,
         }
     }
@@ -165,15 +179,16 @@ impl Tile {
     /// which spreads a column over the memory's banks.
     pub fn staged_words(&self, problem: &GemmProblem) -> [u32; 2] {
         let stages = if problem.size.k > self.k as usize { 2 } else { 1 };
-        let words = |rows: u32, other_rows: u32, operand: Reading| match self.tier {
+        let words = |rows: u32, is_shorter: bool, operand: Reading| match self.tier {
             Tier::Registers { .. } => self.k * (rows / 4 + 1),
-            Tier::Fragments if rows > other_rows => 0,
+            Tier::Sliced { .. } => 0,
+            Tier::Fragments if !is_shorter => 0,
             Tier::Fragments => rows * self.k / 8 * stages,
             Tier::Workgroup { .. } if operand.has_pitch => 0,
             _ if operand.is_along_depth => rows * (self.k / 8 + 1),
             _ => self.k * (rows / 8 + 1),
         };
-        [words(self.m, self.n, problem.a), words(self.n, self.m, problem.b)]
+        [words(self.m, self.m < self.n, problem.a), words(self.n, self.n < self.m, problem.b)]
     }
 
     /// All the words of shared memory that it declares. Subgroups reuse them to pass their sums to the epilogue.
@@ -181,6 +196,7 @@ impl Tile {
         let staged: u32 = self.staged_words(problem).iter().sum();
         match (self.tier, problem.arithmetic.matrix_type().and_then(|kind| caps.subgroup_matrix(kind))) {
             (Tier::Subgroup { m, n }, Some(shape)) => staged.max(self.m * self.n / (m * n) * shape.m * (n / 4 + 1)),
+            (Tier::Sliced { subgroups }, _) => subgroups * 32 * 32 / 4,
             _ => staged,
         }
     }
@@ -201,6 +217,8 @@ impl Tile {
                 let products_in_a_step = m * n * self.k / (shape.m * shape.n * shape.k);
                 m * n <= MOST_SUMS * subgroup_size && products_in_a_step <= subgroup_size.max(8)
             }),
+            // Its tiles are too small to repay gathering or decoding an operand.
+            (Tier::Sliced { .. }, Some(kind)) => caps.has_fragments(kind) && problem.a.has_pitch && problem.b.has_pitch,
             (Tier::Fragments, Some(kind)) => {
                 caps.has_fragments(kind) && problem.a.stored.is_some() && problem.b.stored.is_some()
             }
@@ -213,7 +231,7 @@ impl Tile {
     }
 
     /// How many times longer it takes for the way in which the operands must be read.
-    fn handicap(&self, GemmProblem { a, b, arithmetic, .. }: &GemmProblem) -> f64 {
+    fn handicap(&self, GemmProblem { size, a, b, arithmetic }: &GemmProblem) -> f64 {
         /// Staging by hand forgoes the driver's own pipelining of loads.
         const STAGED_BY_HAND: f64 = 1.6;
         /// Decoding or transposing a chunk, and gathering one, cost as much as multiplying it by this many rows.
@@ -221,14 +239,17 @@ impl Tile {
         const GATHERING_ROWS: f64 = 12.0;
         let extra_rows = |operand: &Reading| match self.tier {
             _ if operand.stored.is_some_and(DType::is_quantised) => DECODING_ROWS,
-            Tier::Fragments if !operand.is_along_depth => DECODING_ROWS,
-            Tier::Fragments if !operand.has_pitch => GATHERING_ROWS,
+            tier if tier.fills_fragments() && !operand.is_along_depth => DECODING_ROWS,
+            tier if tier.fills_fragments() && !operand.has_pitch => GATHERING_ROWS,
             _ => 0.0,
         };
+        let filled = |side: u32, length: usize| (side as usize).min(length.max(32)) as f64;
         match (self.tier, arithmetic) {
             (Tier::Workgroup { .. }, _) if !(a.has_pitch && b.has_pitch) => STAGED_BY_HAND,
-            // That work serves the whole of the tile's other side.
-            (_, Arithmetic::Matrices(_)) => 1.0 + extra_rows(a) / f64::from(self.n) + extra_rows(b) / f64::from(self.m),
+            // That work serves as much of the tile's other side as the product fills.
+            (_, Arithmetic::Matrices(_)) => {
+                1.0 + extra_rows(a) / filled(self.n, size.n) + extra_rows(b) / filled(self.m, size.m)
+            }
             _ => 1.0,
         }
     }
@@ -246,10 +267,12 @@ impl Tiling {
         let workgroups = size.batches * size.m.div_ceil(tile.m as usize) * size.n.div_ceil(tile.n as usize) * splits;
         let per_unit = workgroups.div_ceil(caps.compute_units as usize) as f64;
         let steps = size.k.div_ceil(tile.k as usize).div_ceil(splits) as f64;
+        let own_steps =
+            if let Tier::Sliced { subgroups } = tile.tier { (steps / f64::from(subgroups)).ceil() } else { steps };
         let each_result = if matches!(tile.tier, Tier::Workgroup { .. }) { 0.2 } else { 0.1 };
 
         let busy = per_unit * steps * f64::from(tile.m * tile.n * tile.k) / tile.rate;
-        let waiting = (per_unit / tile.resident as f64).ceil() * (steps + IDLE_STEPS) * tile.latency;
+        let waiting = (per_unit / tile.resident as f64).ceil() * (own_steps + IDLE_STEPS) * tile.latency;
         let epilogue = per_unit * f64::from(tile.m * tile.n) * each_result;
         let combining = if splits > 1 { COMBINING + (size.results() * splits) as f64 * PARTIAL_SUM } else { 0.0 };
         tile.handicap(problem) * busy.max(waiting) + epilogue + combining
@@ -273,10 +296,16 @@ impl GemmProblem {
         let mut timed: Vec<(f64, Tiling)> = tilings.map(|tiling| (tiling.time(caps, self), tiling)).collect();
         timed.sort_by(|a, b| a.0.total_cmp(&b.0));
 
-        let has_many_results = size.m >= 128 && size.n >= 32 && size.results() >= 16 * caps.busy_threads();
+        let has_many_results = size.m.min(size.n) >= 1024 && size.results() >= 16 * caps.busy_threads();
         let is_one_step = |tile: &Tile| has_many_results && size.k <= tile.k as usize && tile.fits(caps, self);
         let shallow = SHALLOW_TILES.into_iter().find(is_one_step).map(|tile| Tiling { tile, splits: 1 });
         shallow.into_iter().chain(timed.into_iter().map(|(_, tiling)| tiling)).collect()
+    }
+}
+
+impl fmt::Display for ProductSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}x{}x{}", self.batches, self.m, self.n, self.k)
     }
 }
 
@@ -290,13 +319,12 @@ impl fmt::Display for Reading {
 
 impl fmt::Display for GemmProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ProductSize { batches, m, n, k } = self.size;
         let units = match self.arithmetic {
             Arithmetic::F32 => "F32",
             Arithmetic::I32 => "I32",
             Arithmetic::Matrices(kind) => kind.dtype().name(),
         };
-        write!(f, "product {batches}x{m}x{n}x{k} in {units} of {} by {}", self.a, self.b)
+        write!(f, "product {} in {units} of {} by {}", self.size, self.a, self.b)
     }
 }
 
@@ -307,6 +335,7 @@ impl fmt::Display for Tiling {
             Tier::Registers { m, n } => write!(f, "of {m}x{n} in registers")?,
             Tier::Subgroup { m, n } => write!(f, "of {m}x{n} in subgroups")?,
             Tier::Fragments => write!(f, "in fragments")?,
+            Tier::Sliced { subgroups } => write!(f, "in {subgroups} slices")?,
             Tier::Workgroup { threads } => write!(f, "in workgroups of {threads}")?,
         }
         write!(f, ", split {}", self.splits)

@@ -94,7 +94,9 @@ fn cases(cases: &mut Cases) {
     cases.dense("causal: true, window: 300", &[DType::F32], &decoding);
     cases.dense("causal: true, window: 9", FLOATS, &with(sample("at", &[2]).indices(81)));
     cases.dense("soft_cap: 0.5", FLOATS, &qkv);
-    for [depth, value_depth] in [[40, 40], [9, 21]] {
+    let grouped = [small("q", &[2, 6, 2, 64]), small("k", &[2, 2, 900, 64]), sample("v", &[2, 2, 900, 64])];
+    cases.dense("causal: true", FLOATS, &[&grouped[..], &[at(890.0), sample("mask", &[2, 6, 1, 900])]].concat());
+    for [depth, value_depth] in [[40, 40], [9, 21], [272, 320]] {
         cases.dense(
             "",
             FLOATS,
@@ -129,6 +131,7 @@ impl Operation for Attention {
         let [depth, value_depth] = [q, v].map(|own| own.shape[3].next_multiple_of(MATRIX_DEPTH));
         let padded = AttentionProblem {
             heads: q.shape[0] * q.shape[1],
+            group: q.shape[1] / k.shape[1],
             queries: q.shape[2],
             keys: k.shape[2],
             depth,

@@ -85,6 +85,7 @@ fn linear_cases(cases: &mut Cases) {
     for (dtype, rows) in [(DType::F32, 1), (DType::BF16, 3), (DType::F32, 40), (DType::BF16, 40)] {
         cases.dense("", BLOCKS, &[sample("x", &[rows, 512]).of(dtype), sample("w", &[72, 512])]);
     }
+    cases.dense("", BLOCKS, &[sample("x", &[1, 1280]).of(DType::F16), sample("w", &[301, 1280])]);
     cases.dense("", &[DType::Q8_0], &[sample("x", &[250, 256]).of(DType::BF16), sample("w", &[4100, 256])]);
 }
 

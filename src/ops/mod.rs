@@ -20,6 +20,7 @@ pub mod pad;
 pub mod pool;
 mod prelude;
 mod preparation;
+pub mod projection;
 pub mod random;
 pub mod recurrent;
 pub mod reduce;
@@ -93,6 +94,7 @@ registry! {
     Scan(scan),
     Norm(norm),
     Product(matmul),
+    Projection(projection),
     Experts(experts),
     Recurrent(recurrent),
     Conv(conv),

@@ -148,7 +148,7 @@ impl Operation for Pad {
         kernel.array("SIZES", "int", axes.iter().map(|axis| axis.size as i32), Kernel::int);
         kernel.array("BEFORE", "int", axes.iter().map(|axis| axis.before as i32), Kernel::int);
         kernel.array("STRIDES", "uint", axes.iter().map(|axis| axis.stride), Kernel::uint);
-        kernel.number("FILL", self.value, self.scalar).address("x", x, false);
+        kernel.number("FILL", self.value, self.scalar).address("x", x, false).flag("IS_EMPTY", x.layout.len() == 0);
         kernel.sink(&task.sink, &Space::new([], [], order), self.scalar, width);
         cx.launch_threads(kernel, task.len() / width)
     }

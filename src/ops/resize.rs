@@ -3,6 +3,7 @@
 use super::by_channel::ByChannel;
 use super::prelude::*;
 use super::window::{Slide, Window};
+use crate::kernel::power_of_two;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Filter {
@@ -153,6 +154,9 @@ fn cases(cases: &mut Cases) {
         cases.sweep(fields, &[DType::F32], &x);
     }
     cases.dense("scale: 2", FLOATS, &[sample("x", &[2, 40, 30, 16])]);
+    // Large enough for a thread to make many rows.
+    cases.dense("scale: 2", &[DType::F16], &[sample("x", &[2, 20, 130, 64])]);
+    cases.dense("size: [70, 301], mode: Cubic", &[DType::F32], &[sample("x", &[2, 30, 101, 90])]);
     cases.dense("size: 31", &[DType::F32], &[sample("x", &[2, 3, 17])]);
     cases.dense("size: [3, 7, 4]", &[DType::F32], &[sample("x", &[2, 3, 4, 5, 6])]);
 }
@@ -224,7 +228,11 @@ impl Operation for Resize {
         let window = Window {
             axes: self.axes.iter().map(|axis| Slide { kernel: taps(axis) as usize, ..Slide::POINT }).collect(),
         };
-        let mut kernel = Kernel::new(shader!("conv/resize.comp"), "resize", cx.caps.usual_threads());
+        let by_rows = self.suits_rows(cx.caps, task);
+        let mut kernel = match by_rows {
+            true => Kernel::new(shader!("conv/resize_rows.comp"), "resize_rows", 128),
+            false => Kernel::new(shader!("conv/resize.comp"), "resize", cx.caps.usual_threads()),
+        };
         kernel.array("STEPS", "float", self.axes.iter().map(|axis| axis.step), Kernel::float);
         kernel.array("ORIGINS", "float", self.axes.iter().map(|axis| axis.origin), Kernel::float);
         kernel.array("NARROWINGS", "float", self.axes.iter().map(|axis| axis.narrowing), Kernel::float);
@@ -252,6 +260,48 @@ impl Operation for Resize {
                 self.scalar,
             );
         }
+        if by_rows {
+            return launch_rows(cx, kernel, &window, task);
+        }
         ByChannel::new(kernel, &window, task, self.scalar).launch(cx, task)
     }
+}
+
+/// An image over (plane, row, column).
+fn by_plane() -> Space {
+    Space::new([0, 1], [2], [3])
+}
+
+impl Resize {
+    /// Whether it is a plain blend of planes that lie row by row, and large enough to give each thread many pixels.
+    fn suits_rows(&self, caps: &Caps, task: &Task) -> bool {
+        let is_plain = |axis: &Mapping| axis.narrowing == 1.0 && axis.step > 0.0;
+        self.axes.len() == 2
+            && self.axes.iter().all(is_plain)
+            && !matches!(self.filter, Filter::Nearest(_))
+            && !self.excludes_outside
+            && self.fill.is_none()
+            && task.sink.access(&by_plane()).is_dense(2)
+            && by_plane().access(task.get("x")).is_dense(2)
+            && task.len() >= 8 * caps.busy_threads()
+    }
+}
+
+fn launch_rows(cx: &mut Lowering, mut kernel: Kernel, window: &Window, task: &Task) -> Result<()> {
+    /// Beyond this, little more is saved on the source rows that two threads both read.
+    const MOST_ROWS: u32 = 16;
+    let (x, output) = (task.get("x"), &task.shape[2..]);
+    Window::check_sides(&x.shape()[2..], output)?;
+    window.attach(&mut kernel, &x.shape()[2..], output);
+    let width = if window.taps() > 4 { 4 } else { task.sink.best_width() };
+    let rows = power_of_two(task.len() / width / (2 * cx.caps.busy_threads()), MOST_ROWS) as usize;
+    let (chunks, bands) = (output[1].div_ceil(width), output[0].div_ceil(rows));
+    kernel.uint("ROWS", rows).divisor("CHUNKS", chunks).divisor("BANDS", bands).loop_rounds = rows * window.taps();
+    kernel.reader("load_x", &by_plane().access(x), Scalar::Float, 2, 1).sink(
+        &task.sink,
+        &by_plane(),
+        Scalar::Float,
+        width,
+    );
+    cx.launch_threads(kernel, task.shape[0] * task.shape[1] * bands * chunks)
 }

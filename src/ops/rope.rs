@@ -18,6 +18,42 @@ impl Rope {
     pub fn with_full_tables(width: usize) -> Self {
         Self { theta: 0.0, is_interleaved: false, width, has_full_tables: true }
     }
+
+    /// Whether it turns all of a head of `depth`, with one angle for both elements of each pair.
+    pub fn turns_whole_pairs(&self, depth: usize) -> bool {
+        self.width == depth && !self.has_full_tables
+    }
+
+    /// Declares what shaders/lib/rope.glsl needs. `space` ends in the task's last axis, and has its tokens before that.
+    pub(super) fn attach_angles(&self, cx: &mut Lowering, kernel: &mut Kernel, task: &Task, space: &Space) {
+        kernel.uint("PAIRS", self.width / 2);
+        let positions = task.optional("pos");
+        if let Some(positions) = positions {
+            kernel.reader("load_position", &by_token(positions, false, task.shape, space), Scalar::Int, 2, 1);
+        }
+        if let Some(frequencies) = task.optional("frequencies") {
+            kernel.reader("load_frequency", &Space::flat(1).access(frequencies), Scalar::Float, 2, 1);
+        } else if let Some(turns) = task.optional("turns") {
+            kernel.address("turns", turns, false);
+        } else {
+            for (name, table) in [("load_cos", task.get("cos")), ("load_sin", task.get("sin"))] {
+                let access = if positions.is_some() {
+                    Space::rows(2, 1).access(table)
+                } else if self.has_full_tables {
+                    space.access(&table.broadcast(task.shape))
+                } else {
+                    by_token(table, true, task.shape, space)
+                };
+                kernel.reader(name, &access, Scalar::Float, 2, 1);
+            }
+            if positions.is_some() {
+                let rows = task.get("cos").shape()[0];
+                kernel
+                    .uint("TABLE_ROWS", rows)
+                    .status("STATUS", cx.status(format!("a position is out of range: the tables have {rows} rows")));
+            }
+        }
+    }
 }
 
 #[rustfmt::skip]
@@ -136,35 +172,9 @@ impl Operation for Rope {
         kernel
             .flag("INTERLEAVED", self.is_interleaved)
             .flag("HAS_FULL_TABLES", self.has_full_tables)
-            .uint("PAIRS", self.width / 2)
             .flag("IS_PARTIAL", self.width < depth);
         kernel.divisor("CHUNKS", depth / width).divisor("TOKENS", tokens);
-        let positions = task.optional("pos");
-        if let Some(positions) = positions {
-            kernel.reader("load_position", &by_token(positions, false, task.shape, &space), Scalar::Int, 2, 1);
-        }
-        if let Some(frequencies) = task.optional("frequencies") {
-            kernel.reader("load_frequency", &Space::flat(1).access(frequencies), Scalar::Float, 2, 1);
-        } else if let Some(turns) = task.optional("turns") {
-            kernel.address("turns", turns, false);
-        } else {
-            for (name, table) in [("load_cos", task.get("cos")), ("load_sin", task.get("sin"))] {
-                let access = if positions.is_some() {
-                    Space::rows(2, 1).access(table)
-                } else if self.has_full_tables {
-                    space.access(&table.broadcast(task.shape))
-                } else {
-                    by_token(table, true, task.shape, &space)
-                };
-                kernel.reader(name, &access, Scalar::Float, 2, 1);
-            }
-            if positions.is_some() {
-                let rows = task.get("cos").shape()[0];
-                kernel
-                    .uint("TABLE_ROWS", rows)
-                    .status("STATUS", cx.status(format!("a position is out of range: the tables have {rows} rows")));
-            }
-        }
+        self.attach_angles(cx, &mut kernel, task, &space);
         kernel.reader("load_x", &space.access(x), Scalar::Float, 2, width).sink(
             &task.sink,
             &space,

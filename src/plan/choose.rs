@@ -25,7 +25,9 @@ pub fn choose(ir: &Ir, groups: &mut Groups, caps: &Caps) {
         let task = tasks::task(ir, groups, root, &mut Lowering::new(caps, ir.len()));
         let Some(problem) = op.problem(&task, caps) else { continue };
         let choose = |problem: &Problem| {
-            problem.choose(caps).map(|choice| Arc::new(Chosen { problem: problem.clone(), choice }))
+            let tuned = problem.tuned(caps);
+            let choice = tuned.or_else(|| problem.candidates(caps).first().copied())?;
+            Some(Arc::new(Chosen { problem: problem.clone(), choice, is_tuned: tuned.is_some() }))
         };
         groups.choices[anchor.index()] = known.entry(problem).or_insert_with_key(choose).clone();
     }

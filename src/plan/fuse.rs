@@ -79,9 +79,18 @@ impl<'a> Fuser<'a> {
         let node = &self.ir[id];
         let Some((root, scope)) = self.common_place(groups, id).filter(|_| self.can_move(id)) else { return };
         match (&node.work, node.fusion()) {
-            (Work::View(view), _) if self.can_see_through(node, view) => {}
+            (Work::View(view), _)
+                if self.can_see_through(node, view) || (scope == root && self.only_renames(id, root)) => {}
             (_, Some(Fusion::Elementwise(_))) => {}
             (_, Some(Fusion::Epilogue { .. })) if scope == root && self.can_anchor(groups, node, root) => {
+                groups.anchors[root.index()] = Some(id);
+            }
+            (_, Some(Fusion::Epilogue { .. }))
+                if self.ir.sole_reader(id) == Some(scope)
+                    && self.only_renames(scope, root)
+                    && self.scopes[scope.index()] == root
+                    && groups.anchors[root.index()].is_none() =>
+            {
                 groups.anchors[root.index()] = Some(id);
             }
             _ => return,
@@ -97,6 +106,17 @@ impl<'a> Fuser<'a> {
         groups.anchors[root.index()].is_none()
             && !self.ir[root].dtype.is_quantised()
             && node.shape() == self.ir[written].shape()
+    }
+
+    /// Whether `view` permutes a kernel's result to the very strides of `root`, so that the kernel can store that as it would its own.
+    fn only_renames(&self, view: NodeId, root: NodeId) -> bool {
+        let (view, root) = (&self.ir[view], &self.ir[root]);
+        matches!(view.view(), Some(View::Permute(_)))
+            && matches!(self.ir[view.first()].fusion(), Some(Fusion::Epilogue { .. }))
+            && matches!(root.fusion(), Some(Fusion::Elementwise(_)))
+            && !root.dtype.is_quantised()
+            && view.shape() == root.shape()
+            && view.layout.permuted(&root.layout.memory_order()).is_contiguous()
     }
 
     /// Whether a view can be applied to the operands of the elementwise work beneath it.

@@ -12,9 +12,10 @@ use crate::kernel::{Choice, Problem};
 /// A problem, and the kernel for it.
 #[derive(Debug)]
 pub struct Chosen {
-    #[cfg_attr(not(feature = "tuning"), allow(dead_code))]
     pub problem: Problem,
     pub choice: Choice,
+    /// Whether the target's table named it.
+    pub is_tuned: bool,
 }
 
 /// Each of these has an entry for each node.

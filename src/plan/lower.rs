@@ -8,7 +8,7 @@ use super::groups::Groups;
 use super::storage::{self, Buffer, Placement};
 use super::{Fate, Plan, Port, Step, tasks};
 use crate::error::{Error, ErrorKind, Result, unsupported};
-use crate::ir::{Ir, Node, NodeId};
+use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::{Extra, Lowering, Program, check_len, check_size};
 use crate::ops::{Blocks, Op};
 use crate::target::Caps;
@@ -88,6 +88,7 @@ impl Lowerer<'_> {
                     let error = Error::new(ErrorKind::Failed, format!("node {:?}: {message}", culprit.name));
                     (4, Placement::Status(culprit.origin.locate(error)))
                 }
+                Extra::Counters { bytes } => (bytes, Placement::Counters),
                 Extra::Scratch { bytes } if is_at_load => (bytes, Placement::LoadScratch),
                 Extra::Scratch { bytes } => (bytes, Placement::Arena { arena: 0, offset: 0 }),
             };
@@ -131,8 +132,11 @@ impl Lowerer<'_> {
             }
         }
         plan.outputs = ir.outputs.iter().map(|(name, id)| port(name, *id)).collect();
+        let is_packed = |id: NodeId| ir[groups.roots[id.index()]].was_inserted_by(Rule::Pack);
         let fate = |id: &Option<NodeId>| match *id {
             None => Fate::Rewritten,
+            // A node that is fused into the copy which packs it is rounded after all, as that is stored.
+            Some(id) if groups.is_inlined[ir[id].base.index()] && is_packed(ir[id].base) => Fate::Rewritten,
             Some(id) if groups.is_inlined[ir[id].base.index()] => Fate::Fused,
             Some(id) => Fate::Stored(tasks::operand(ir, id)),
         };

@@ -55,7 +55,7 @@ pub struct Plan {
     pub(crate) load_steps: Vec<Step>,
     pub(crate) steps: Vec<Step>,
     pub(crate) folded: Vec<Folded>,
-    /// Why patterns that were nearly recognised stay as they are.
+    /// Why patterns that were nearly recognised stay as they are, and whether kernels were tuned.
     pub(crate) notes: Vec<String>,
     /// The size of each allocation that holds intermediates. There are several if one would be too large.
     pub(crate) arenas: Vec<u64>,
@@ -120,8 +120,7 @@ pub struct Step {
     result: String,
     pub(crate) dispatch: Dispatch,
     pub(crate) follows_barrier: bool,
-    #[cfg_attr(not(feature = "tuning"), allow(dead_code))]
-    chosen: Option<Arc<Chosen>>,
+    pub(crate) chosen: Option<Arc<Chosen>>,
 }
 
 impl Step {
@@ -254,18 +253,6 @@ impl Plan {
 
     fn bytes_of(&self, ports: &[Port]) -> u64 {
         ports.iter().map(|port| self.buffers[port.buffer.0].bytes).sum()
-    }
-
-    /// Each problem that a run poses, with the kernels that `target` has for it. The first is the planner's own choice.
-    #[cfg(feature = "tuning")]
-    #[doc(hidden)]
-    pub fn candidates(&self, target: &crate::target::Target) -> Vec<(String, Vec<String>)> {
-        let problems: indexmap::IndexSet<_> =
-            self.steps.iter().filter_map(|step| Some(&step.chosen.as_ref()?.problem)).collect();
-        let listed = |problem: &crate::kernel::Problem| {
-            problem.candidates(&target.caps).iter().map(ToString::to_string).collect()
-        };
-        problems.into_iter().map(|problem| (problem.to_string(), listed(problem))).collect()
     }
 
     fn constant_bytes(&self) -> u64 {

@@ -1,5 +1,7 @@
 //! The passes, in their order.
 
+use std::collections::HashSet;
+
 use super::fuse::Fuser;
 use super::groups::Groups;
 use super::{Folded, Plan, barriers, choose, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores};
@@ -23,6 +25,11 @@ pub fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
             later_passes(encoded, &written, target, Vec::new()).map_err(|_| refusal)
         })?,
     };
+    let tuned = plan.steps.iter().filter_map(|step| step.chosen.as_deref()).filter(|chosen| chosen.is_tuned);
+    let tuned = HashSet::<_>::from_iter(tuned.map(|chosen| &chosen.problem)).len();
+    if tuned > 0 {
+        notes.push(format!("the target's table of tuned kernels chooses for {}", text::counted(tuned, "problem")));
+    }
     Ok(Plan { notes, ..plan })
 }
 
@@ -36,6 +43,9 @@ fn later_passes(mut ir: Ir, written: &Ir, target: &Target, mut folded: Vec<Folde
     if target.fuses {
         ir = verified("batch_norm", rules::batch_norm::fold(ir));
         ir = verified("siblings", rules::siblings::join(ir, caps, &mut folded));
+    }
+    if target.fuses && caps.direct_operands {
+        ir = verified("projections", rules::projections::join(ir, &mut folded));
     }
     ir = verified("layout", layout::choose(&ir));
     ir = verified("prepare", prepare::prepare(&ir, caps));

@@ -39,6 +39,8 @@ pub enum Placement {
     },
     /// A load step's scratch.
     LoadScratch,
+    /// Words that are zeroed at load, and that their kernel leaves so.
+    Counters,
     Arena {
         arena: usize,
         offset: u64,

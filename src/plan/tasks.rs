@@ -21,8 +21,18 @@ pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) ->
     let node = &ir[anchor];
     let writer = || Writer { ir, groups, root, formula: Formula::default(), known: HashMap::new() };
     let (mut epilogue, mut source, mut norm) = (writer(), writer(), None);
-    let (output, window) = destination(ir, root, cx);
+    let (mut output, window) = destination(ir, root, cx);
+    let start = epilogue.formula.mark();
     epilogue.compute(root, output.shape());
+    // An anchor beneath a `Permute` sees its epilogue with its own order of axes.
+    if let Some(View::Permute(axes)) =
+        ir.sole_reader(anchor).filter(|_| anchor != root).and_then(|reader| ir[reader].view())
+    {
+        let mut inverse = Vec::from_iter(0..axes.len());
+        inverse.sort_by_key(|&axis| axes[axis]);
+        epilogue.formula.view_loads_since(start, |layout| layout.permuted(&inverse));
+        output = output.viewed(|layout| layout.permuted(&inverse));
+    }
 
     let has_kernel = matches!(node.fusion(), Some(Fusion::Epilogue { .. } | Fusion::Alone));
     if let Some(&(_, mut x)) = node.inputs.first().filter(|_| has_kernel) {

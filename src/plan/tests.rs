@@ -143,7 +143,7 @@ fn each_read_sees_the_write_it_should() {
                                 .any(|step| step.dispatch.writes.iter().any(|write| write.buffer == read.buffer))
                     }
                     Placement::Constant { .. } | Placement::LoadScratch => written.contains(&read.buffer),
-                    Placement::Nowhere | Placement::Status(_) => false,
+                    Placement::Nowhere | Placement::Status(_) | Placement::Counters => false,
                 };
                 prop_assert!(is_right, "{} is read at the wrong time", plan.buffers[read.buffer.0].name);
             }

@@ -17,6 +17,9 @@ pub trait Policy {
     /// Whether a planner rule has left the node without a value of its own.
     fn is_rewritten(&self, id: NodeId) -> bool;
 
+    /// A value to take for the node, in place of working it out.
+    fn stand_in(&mut self, id: NodeId) -> Result<Option<Array>>;
+
     /// `array`, whose elements are of the kind `from`, as a tensor of `dtype` holds it.
     fn convert(array: &Array, from: Scalar, dtype: DType) -> Result<Array>;
 
@@ -45,7 +48,10 @@ pub fn walk<P: Policy>(ir: &Ir, inputs: &Tensors, state: &Tensors, policy: &mut 
                 || node.inputs.iter().any(|input| policy.is_rewritten(ir[input.1].base)),
             convert: &|array, from| P::convert(array, from, node.dtype),
         };
+        let stand_in = policy.stand_in(id)?;
+        let is_worked_out = stand_in.is_none();
         let array = match &node.work {
+            _ if let Some(array) = stand_in => Ok(array),
             Work::Source(source) => load(node, source, inputs, state),
             _ if has_nothing_to_make(ir, id) => Ok(Array::exact(node.shape(), Vec::new())),
             Work::View(view) => Ok(moves::view(view, &operands)),
@@ -59,7 +65,9 @@ pub fn walk<P: Policy>(ir: &Ir, inputs: &Tensors, state: &Tensors, policy: &mut 
             }
         };
         let array = array.map_err(|error| node.blame(error))?;
-        policy.finish(id, &array)?;
+        if is_worked_out {
+            policy.finish(id, &array)?;
+        }
         arrays[id.index()] = (unread[id.index()] > 0).then_some(array);
         for index in node.inputs.iter().map(|input| input.1.index()) {
             unread[index] -= 1;
@@ -95,7 +103,8 @@ pub fn compute(op: &Op, operands: &Operands) -> Result<Vec<Array>> {
         results[0] = (operands.convert)(&results[0], Scalar::Float)?;
     }
     // Another index would pick other values altogether.
-    let is_in_doubt = |role| operands.optional(role).is_some_and(|index| index.errors.iter().any(|&error| error > 0.0));
+    let is_in_doubt =
+        |role| operands.optional(role).is_some_and(|index| index.all().errors.iter().any(|&error| error > 0.0));
     if ["indices", "pos", "at"].into_iter().any(is_in_doubt) {
         results = results.iter().map(|result| result.map(|real| Real::new(real.value, f64::INFINITY))).collect();
     }

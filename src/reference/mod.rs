@@ -138,6 +138,10 @@ impl Policy for AsWritten<'_> {
         false
     }
 
+    fn stand_in(&mut self, _: NodeId) -> Result<Option<Array>> {
+        Ok(None)
+    }
+
     fn convert(array: &Array, from: Scalar, to: DType) -> Result<Array> {
         as_written(array, from, to)
     }

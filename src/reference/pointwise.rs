@@ -44,7 +44,7 @@ fn map(map: &Map, operands: &Operands) -> Array {
             Map::Unary(gate @ (Unary::Erf | Unary::Tanh | Unary::HardSigmoid { .. }), _) if operands.is_rewritten => {
                 unary(gate, float(0)).give_or_take(2.0 * ELEMENTARY)
             }
-            Map::Unary(function, Scalar::Float) => unary(function, float(0)),
+            Map::Unary(function, Scalar::Float) => past_its_dip(function, float(0)),
             Map::Binary(function, Scalar::Int) => integer_binary(function, exact(0), exact(1)),
             Map::Binary(function, Scalar::Float) => binary(function, float(0), float(1)),
             Map::Where(Scalar::Int) => choose(exact(0), exact(1), exact(2)),
@@ -88,6 +88,19 @@ fn clamp(x: Real, min: Option<Real>, max: Option<Real>) -> Real {
 
 fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
+}
+
+/// Some activations are least a little below 0, which the ends of a doubtful operand's range would not show.
+fn past_its_dip(function: Unary, x: Real) -> Real {
+    let dip = match function {
+        Unary::Gelu { .. } => -0.752,
+        Unary::Mish => -1.1924,
+        Unary::Silu => -1.2785,
+        Unary::HardSwish => -1.5,
+        _ => return unary(function, x),
+    };
+    let result = unary(function, x);
+    if (x.low()..x.high()).contains(&dip) { result.or(unary(function, dip.into())) } else { result }
 }
 
 fn unary(function: Unary, x: Real) -> Real {

@@ -11,12 +11,19 @@ use crate::kernel::Scalar;
 use crate::ops::attention::Attention;
 use crate::ops::experts::Experts;
 use crate::ops::matmul::{Product, ProductKind};
+use crate::ops::projection::Projection;
 use crate::ops::rope::Rope;
 use crate::tensor::DType;
 
 impl Evaluate for Product {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         Ok(vec![product(self.kind, operands)])
+    }
+}
+
+impl Evaluate for Projection {
+    fn evaluate(&self, _: &Operands) -> Result<Vec<Array>> {
+        unreachable!("the reference sees graphs only as they are written")
     }
 }
 

@@ -26,8 +26,20 @@ pub enum Observation {
     Rewritten,
 }
 
+/// How much of a node a check looks at.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Interest {
+    /// The reference works it out.
+    Judged,
+    /// The device's value is trusted, as the operand of one that is judged.
+    Trusted,
+    None,
+}
+
 /// A run that can be followed step by step.
 pub trait Observer {
+    fn interest(&self, id: NodeId) -> Interest;
+
     fn is_rewritten(&self, id: NodeId) -> bool;
 
     /// Runs as far as it takes to know what became of the computed node `id`.
@@ -125,6 +137,16 @@ impl<O: Observer> Policy for Judge<'_, O> {
         self.ir[id].is_computed() && self.observer.is_rewritten(id)
     }
 
+    fn stand_in(&mut self, id: NodeId) -> Result<Option<Array>> {
+        Ok(match self.observer.interest(id) {
+            Interest::Judged => None,
+            Interest::Trusted if let Observation::Stored(values) = self.observer.observe(id)? => {
+                Some(Array::exact(self.ir[id].shape(), values))
+            }
+            _ => Some(Array::exact(&[0], Vec::new())),
+        })
+    }
+
     fn convert(array: &Array, from: Scalar, to: DType) -> Result<Array> {
         Ok(if to.is_quantised() { quantised(array, to) } else { array.map(|real| Conversion { from, to }.of(real)) })
     }
@@ -138,6 +160,9 @@ impl<O: Observer> Policy for Judge<'_, O> {
         let decodes = node.dtype.is_float() && node.inputs.iter().any(|input| self.ir[input.1].dtype.is_quantised());
         let unsigned =
             |real: Real| if decodes && real.value == 0.0 { real.give_or_take(SMALLEST_NORMAL) } else { real };
+        // A block's minimum is a multiple of its scale, so where that is infinite they may cancel to NaN.
+        let unknown = |real: Real| if real.value.is_infinite() { Real::new(real.value, f64::INFINITY) } else { real };
+        let result = if decodes && node.keeps_rounding() { result.map(unknown) } else { result };
         Ok(match self.observer.observe(id)? {
             Observation::Stored(values) => {
                 self.record(id, compare(&node.name, &values, &result, written));

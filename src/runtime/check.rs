@@ -1,25 +1,32 @@
 //! Checking a plan: a whole run, then the same one step at a time, for the reference to look at what each stores.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::constants::{Constants, Loaded};
 use super::loaded::LoadedPlan;
 use super::replay::Replay;
 use super::state::States;
 use crate::error::Result;
-use crate::ir::{Ir, NodeId};
+use crate::ir::{Ir, Node, NodeId};
 use crate::kernel::{BufferId, Operand};
-use crate::plan::{Fate, Placement};
+use crate::plan::{Fate, Placement, Plan};
 use crate::reference::Comparison;
-use crate::reference::steps::{self, Observation, Observer, Run};
+use crate::reference::steps::{self, Interest, Observation, Observer, Run};
 use crate::tensor::{Tensor, Tensors};
 
-/// Runs `replay`, which was planned from `ir` and is recorded, and gives a verdict on each output.
-/// `values` has the `inputs`, and what earlier stages have left on the device.
+/// A stage to check, and what it is given.
+pub struct Stage<'a> {
+    pub ir: &'a Ir,
+    pub inputs: &'a Tensors,
+    /// The `inputs`, and what earlier stages have left on the device.
+    pub values: &'a Tensors,
+    /// If not all of it is judged: the problems whose first nodes are.
+    pub only: Option<&'a [String]>,
+}
+
+/// Runs `replay`, which was planned from the stage and is recorded, and gives a verdict on each output.
 pub fn run_and_judge(
-    ir: &Ir,
-    inputs: &Tensors,
-    values: &Tensors,
+    Stage { ir, inputs, values, only }: Stage,
     replay: &mut Replay,
     constants: &mut Constants,
     states: &States,
@@ -33,14 +40,43 @@ pub fn run_and_judge(
 
     old_state.iter().try_for_each(|(path, tensor)| states.write(path, tensor))?;
     replay.loaded.poison_arena()?;
-    let mut stepper = Stepper::new(&replay.loaded, ir, constants, budget)?;
+    let mut stepper = Stepper::new(&replay.loaded, ir, only, constants, budget)?;
     let run = Run { inputs: values, old_state: &old_state, outputs: &outputs, new_state: &new_state };
     let verdicts = steps::judge(ir, &run, &mut stepper);
     stepper.finish()?;
     verdicts
 }
 
+/// Whether a check looks at the device's value of `node`. A copy that `Float` or a reshape asked for has one right
+/// result, which its readers are judged on.
+fn is_observed(node: &Node) -> bool {
+    node.is_computed() && node.inserted.is_none() && node.layout.len() > 0
+}
+
+/// For each node of `ir`, what it takes to judge the first node that poses each of `problems`.
+fn interests(plan: &Plan, ir: &Ir, problems: &[String]) -> Vec<Interest> {
+    let (mut first_nodes, mut written) = (HashMap::new(), HashSet::new());
+    for step in &plan.steps {
+        let Some(problem) = step.chosen.as_ref().map(|chosen| chosen.problem.to_string()) else { continue };
+        if problems.contains(&problem) && *first_nodes.entry(problem).or_insert(step.node()) == step.node() {
+            written.extend(step.dispatch.writes.iter().map(|region| region.buffer));
+        }
+    }
+    let mut interests = vec![Interest::None; ir.len()];
+    for (id, node) in ir.nodes().rev() {
+        let is_needed = ir.readers(id).any(|reader| interests[reader.index()] == Interest::Judged);
+        interests[id.index()] = match &plan.fates[id.index()] {
+            Fate::Stored(operand) if is_observed(node) && written.contains(&operand.buffer) => Interest::Judged,
+            _ if !is_needed => Interest::None,
+            Fate::Stored(_) if is_observed(node) => Interest::Trusted,
+            _ => Interest::Judged,
+        };
+    }
+    interests
+}
+
 struct Stepper<'a> {
+    interests: Vec<Interest>,
     loaded: &'a LoadedPlan,
     budget: Option<u64>,
     /// Of each node of the graph, whether it is judged.
@@ -56,20 +92,23 @@ struct Stepper<'a> {
 
 impl<'a> Stepper<'a> {
     /// `ir` is the graph that `loaded` was planned from, and the inputs of a whole run are in place.
-    fn new(loaded: &'a LoadedPlan, ir: &Ir, constants: &mut Constants, budget: Option<u64>) -> Result<Self> {
+    fn new(
+        loaded: &'a LoadedPlan,
+        ir: &Ir,
+        only: Option<&[String]>,
+        constants: &mut Constants,
+        budget: Option<u64>,
+    ) -> Result<Self> {
         let plan = &loaded.plan;
-        // A copy that `Float` or a reshape asked for has one right result, which its readers are judged on.
-        let is_judged: Vec<bool> = ir
-            .nodes()
-            .map(|(_, node)| node.is_computed() && node.inserted.is_none() && node.layout.len() > 0)
-            .collect();
+        let interests = only.map_or_else(|| vec![Interest::Judged; ir.len()], |only| interests(plan, ir, only));
+        let is_judged: Vec<bool> = ir.nodes().map(|(_, node)| is_observed(node)).collect();
         let mut last_writers = HashMap::new();
         for (index, step) in plan.steps.iter().enumerate() {
             last_writers.extend(step.dispatch.writes.iter().map(|region| (region.buffer, index)));
         }
         let (mut awaited, mut at_load) = (HashMap::new(), BTreeSet::new());
-        for (fate, _) in plan.fates.iter().zip(&is_judged).filter(|(_, is_judged)| **is_judged) {
-            let Fate::Stored(Operand { buffer, .. }) = *fate else { continue };
+        for index in (0..ir.len()).filter(|&index| is_judged[index] && interests[index] != Interest::None) {
+            let Fate::Stored(Operand { buffer, .. }) = plan.fates[index] else { continue };
             if matches!(plan.buffers[buffer.0].placement, Placement::Constant { .. }) {
                 at_load.insert(buffer);
             } else if let Some(&last_writer) = last_writers.get(&buffer) {
@@ -77,7 +116,7 @@ impl<'a> Stepper<'a> {
             }
         }
         let constants = constants.load_these(&loaded.engine, plan, at_load)?;
-        Ok(Self { loaded, budget, is_judged, constants, next_step: 0, awaited, copies: HashMap::new() })
+        Ok(Self { interests, loaded, budget, is_judged, constants, next_step: 0, awaited, copies: HashMap::new() })
     }
 
     fn download(&self, id: BufferId) -> Result<Tensor> {
@@ -122,6 +161,10 @@ impl<'a> Stepper<'a> {
 }
 
 impl Observer for Stepper<'_> {
+    fn interest(&self, id: NodeId) -> Interest {
+        self.interests[id.index()]
+    }
+
     fn is_rewritten(&self, id: NodeId) -> bool {
         self.is_judged[id.index()] && matches!(self.loaded.plan.fates[id.index()], Fate::Rewritten)
     }

@@ -45,6 +45,9 @@ fn has_data(plan: &Plan, id: BufferId) -> bool {
 
 impl Constants {
     pub fn new(target: &Target) -> Self {
+        // A table of tuned kernels changes no more than the order of a sum.
+        let mut target = target.clone();
+        target.caps.choices.clear();
         Self { target_hash: xxh3_128(format!("{target:?}").as_bytes()), progress: None, keeps_sources: false }
     }
 
@@ -130,7 +133,7 @@ impl Loader<'_> {
                     self.progress.iter_mut().for_each(|progress| progress(self.done, self.total));
                 })?
             }
-            Placement::Status(_) => stager.commands(&[&buffer])?.clear(&buffer),
+            Placement::Status(_) | Placement::Counters => stager.commands(&[&buffer])?.clear(&buffer),
             _ => {}
         }
         self.loaded.insert(id, buffer);

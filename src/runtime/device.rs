@@ -8,7 +8,7 @@ use ash::vk;
 
 use super::engine::Engine;
 use super::tensor::DeviceTensor;
-use super::trial;
+use super::{trial, tuned};
 use crate::error::Result;
 use crate::kernel::check_size;
 use crate::target::{Caps, Target};
@@ -116,7 +116,7 @@ impl Device {
 
     fn new(context: Arc<Context>, options: &DeviceOptions) -> Self {
         let engine = Engine::new(context, options.cache_dir.clone());
-        let mut caps = engine.context.caps().clone();
+        let mut caps = Caps { choices: tuned::load(&engine), ..engine.context.caps().clone() };
         if caps.quad_matrices {
             caps.quad_matrices = trial::has_known_fragments(&engine);
             engine.context.count(|counts| *counts = Statistics::default());
@@ -139,7 +139,7 @@ impl Device {
         self.engine.context.is_cpu()
     }
 
-    /// All that it can do.
+    /// All that it can do, with the kernels that have been [tuned and kept](Self::keep_tuning) for it.
     pub fn target(&self) -> Target {
         Target::new(Caps::clone(&self.caps))
     }

@@ -53,7 +53,7 @@ impl LoadedPlan {
         // An empty value has an address too, so there is always one arena.
         let arenas = plan.arenas.iter().chain(plan.arenas.is_empty().then_some(&0));
         let arenas = arenas.map(|&bytes| Buffer::on_device(context, bytes)).collect::<Result<Vec<_>>>()?;
-        let mut statuses = Vec::new();
+        let (mut statuses, mut counters) = (Vec::new(), Vec::new());
         for (id, buffer) in plan.buffers.iter().enumerate() {
             match buffer.placement {
                 Placement::Arena { arena, offset } => {
@@ -61,8 +61,15 @@ impl LoadedPlan {
                 }
                 Placement::Updated(state) => _ = places.insert(BufferId(id), places[&state].clone()),
                 Placement::Status(_) => statuses.push(BufferId(id)),
+                Placement::Counters => counters.push((BufferId(id), Buffer::on_device(context, buffer.bytes)?)),
                 _ => {}
             }
+        }
+        if !counters.is_empty() {
+            engine.stage(|stager| {
+                counters.iter().try_for_each(|(_, own)| stager.commands(&[own]).map(|commands| commands.clear(own)))
+            })?;
+            places.extend(counters.into_iter().map(|(id, buffer)| (id, (buffer, 0))));
         }
         let mut status_words = HostBuffer::new(context, 4 * statuses.len() as u64)?;
         status_words.bytes().fill(0);

@@ -20,6 +20,8 @@ mod tensor;
 mod timing;
 mod transfers;
 mod trial;
+mod tuned;
+mod tuning;
 
 pub use bound::BoundRun;
 pub use device::{Device, DeviceOptions};
@@ -28,3 +30,4 @@ pub use run::Run;
 pub use session::Session;
 pub use tensor::DeviceTensor;
 pub use timing::Timing;
+pub use tuning::{KernelTrial, Tuning};

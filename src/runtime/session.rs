@@ -204,6 +204,24 @@ impl Session {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn check(&mut self, inputs: &Tensors) -> Result<Vec<Comparison>> {
+        self.check_only(inputs, None)
+    }
+
+    /// Those of `problems` whose kernels do not match the reference.
+    pub(crate) fn wrong_kernels(&mut self, inputs: &Tensors, problems: &[String]) -> Result<Vec<String>> {
+        let mut passes = |problems| Result::Ok(self.check_only(inputs, Some(problems))?.iter().all(Comparison::passes));
+        let mut wrong = Vec::new();
+        if !passes(problems)? {
+            for problem in problems {
+                if !passes(std::slice::from_ref(problem))? {
+                    wrong.push(problem.clone());
+                }
+            }
+        }
+        Ok(wrong)
+    }
+
+    fn check_only(&mut self, inputs: &Tensors, only: Option<&[String]>) -> Result<Vec<Comparison>> {
         let (listed, mut values) = (input::listed(inputs, &[]), inputs.clone());
         let (mut answers, mut verdicts) = (Vec::new(), Vec::new());
         self.start_run(&listed)?;
@@ -214,15 +232,8 @@ impl Session {
             reference::check_room(&ir)?;
             self.next_replay(&listed, &mut answers)?;
             let replay = self.stages.last_replay().expect("a replay has just been prepared");
-            let own = check::run_and_judge(
-                &ir,
-                inputs,
-                &values,
-                replay,
-                &mut self.constants,
-                &self.states,
-                self.submission_budget,
-            )?;
+            let stage = check::Stage { ir: &ir, inputs, values: &values, only };
+            let own = check::run_and_judge(stage, replay, &mut self.constants, &self.states, self.submission_budget)?;
             if ir.awaited.is_none() {
                 self.has_outputs = true;
                 return Ok([verdicts, own].concat());

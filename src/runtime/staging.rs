@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use crate::error::Result;
 use crate::tensor::{Tensor, zeroed};
 use crate::vulkan::{Buffer, Commands, Context, HostBuffer};
 
 const SLOT_BYTES: usize = 8 << 20;
+/// A slot is filled by several threads, each of which reads this much of a file, since one is far slower than the bus.
+const SHARE_BYTES: usize = 1 << 19;
 
 struct Slot {
     commands: Commands,
@@ -79,14 +83,18 @@ impl Stager {
         while done < bytes.len() {
             let slot = self.slot(&[buffer])?;
             let chunk = done..bytes.len().min(done + SLOT_BYTES - slot.used);
-            slot.staging.bytes()[slot.used..][..chunk.len()].copy_from_slice(&bytes[chunk.clone()]);
+            let shares = slot.staging.bytes()[slot.used..][..chunk.len()].par_chunks_mut(SHARE_BYTES);
+            shares.enumerate().for_each(|(index, share)| {
+                let start = chunk.start + index * SHARE_BYTES;
+                share.copy_from_slice(&bytes[start..start + share.len()]);
+                tensor.release(start..start + share.len());
+            });
             slot.commands.copy((slot.staging.buffer(), slot.used as u64), (buffer, done as u64), chunk.len() as u64);
             (slot.used, done) = ((slot.used + chunk.len()).next_multiple_of(256), chunk.end);
             if slot.used == SLOT_BYTES {
                 self.flush()?;
             }
             progress(chunk.len() as u64);
-            tensor.release(chunk);
         }
         Ok(())
     }

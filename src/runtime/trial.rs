@@ -8,6 +8,7 @@ use super::replay::Replay;
 use super::state::States;
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::kernel::Choice;
 use crate::target::{Caps, MatrixType, Target};
 use crate::tensor::{DType, Tensors};
 use indexmap::IndexMap;
@@ -23,13 +24,20 @@ const PRODUCTS: &str = r#"Graph(
     outputs: ["y", "z"],
 )"#;
 
-/// Products for each type of matrix in `caps`, and a target for which they are large enough to need the layout.
+/// Products for each type of matrix in `caps`, and a target that runs them on the kernels which need the layout.
 fn trials(caps: &Caps) -> impl Iterator<Item = Result<(Graph, Target)>> {
     let types = [(DType::F16, MatrixType::F16), (DType::BF16, MatrixType::BF16)];
     types.into_iter().filter(|&(_, matrix)| caps.subgroup_matrix(matrix).is_some()).map(|(dtype, _)| {
         let mut graph = Graph::parse(PRODUCTS)?;
         graph.set_float(dtype)?;
-        Ok((graph, Target::new(Caps { compute_units: 1, ..caps.clone() })))
+        let (plan, mut caps) = (graph.plan(&Target::new(caps.clone()))?, caps.clone());
+        let fills_fragments =
+            |choice: &Choice| matches!(choice, Choice::Gemm(tiling) if tiling.tile.tier.fills_fragments());
+        for problem in plan.steps.iter().filter_map(|step| Some(&step.chosen.as_ref()?.problem)) {
+            let choice = problem.candidates(&caps).into_iter().find(fills_fragments);
+            caps.choices.extend(choice.map(|choice| (problem.to_string(), choice.to_string())));
+        }
+        Ok((graph, Target::new(caps)))
     })
 }
 
@@ -41,15 +49,8 @@ fn passes(engine: &Engine, graph: &Graph, target: &Target) -> Result<bool> {
         &[],
     )?;
     replay.record(None, None)?;
-    let verdicts = check::run_and_judge(
-        &ir.pruned(),
-        &Tensors::new(),
-        &Tensors::new(),
-        &mut replay,
-        &mut constants,
-        &states,
-        None,
-    )?;
+    let stage = check::Stage { ir: &ir.pruned(), inputs: &Tensors::new(), values: &Tensors::new(), only: None };
+    let verdicts = check::run_and_judge(stage, &mut replay, &mut constants, &states, None)?;
     Ok(verdicts.iter().all(|verdict| verdict.passes()))
 }
 

@@ -50,15 +50,11 @@ const FAULTS: &[(&str, &str, &str)] = &[
     // One too few or too many.
     ("pool", "tap < TAPS", "tap + 1 < TAPS"),
     ("norm", "whole.total / float(LENGTH)", "whole.total / float(LENGTH - 1)"),
-    (
-        "attention",
-        "score(products[query], work.first_query + query, key)",
-        "score(products[query], work.first_query + query + 1, key)",
-    ),
+    ("attention", "score(scores[key], work.first_query +", "score(scores[key], 1 + work.first_query +"),
     // A sign, a rounding and a scale.
     ("rope", "is_second ? turn.y : -turn.y", "is_second ? -turn.y : turn.y"),
     ("encoded", "scaled - whole >= 0.5 ? whole + 1.0 : whole", "whole"),
-    ("matvec", "finish(at, float[](result))", "finish(at, float[](result * 1.03))"),
+    ("matvec", "finish(at, sums)", "finish(at, float[](sums[0] * 1.03))"),
 ];
 
 fn spoil(program: &Program, piece: &str, replacement: &str) -> Option<Arc<Program>> {
@@ -90,8 +86,12 @@ const SPELLED: &str = r#"Graph(
 
 const SPELLED_FAULTS: &[(&str, &str, &str)] = &[
     ("norm", "whole.total / float(LENGTH)", "whole.total / float(LENGTH - 1)"),
-    ("attention", "score(products[query],", "score(1.1 * products[query],"),
-    ("attention", "work.first_query + query, key)", "work.first_query + query, key == 3 ? 0 : key)"),
+    ("attention", "product += q[head][i]", "product += 1.1 * q[head][i]"),
+    (
+        "attention",
+        "work.first_query, first + u * SLICES + slice())",
+        "work.first_query, slice() == 3 ? 0 : first + u * SLICES + slice())",
+    ),
     ("gelu", "gelu(", "silu("),
 ];
 
@@ -139,4 +139,21 @@ fn memory_that_is_reused_too_soon_is_found() {
     plan.buffers[2].placement = plan.buffers[1].placement.clone();
     session.replace_plan(plan).unwrap();
     assert_eq!(session.check(&Tensors::new()).unwrap()[0].node(), Some("sum"));
+}
+
+#[test]
+fn the_check_of_a_tuners_winners_names_the_problem_at_fault() {
+    let text = r#"(version: 1,
+        inputs: { "x": (dtype: F32, shape: [2, 16], default: Normal(seed: 1)), "w": (dtype: F32, shape: [24, 16], default: Normal(seed: 2)) },
+        nodes: { "wide": Linear(x: "x", w: "w"), "soft": Softmax(x: "wide"), "narrow": MatMul(a: "soft", b: "w"), "y": Softmax(x: "narrow") },
+        outputs: ["y"])"#;
+    let mut session = Session::new(&Device::open().unwrap(), &Graph::parse(text).unwrap()).unwrap();
+    let mut plan = session.plan(&Tensors::new()).unwrap().clone();
+    let problems = Vec::from_iter(plan.steps.iter().filter_map(|step| Some(step.chosen.as_ref()?.problem.to_string())));
+    assert!(problems.len() == 2 && session.wrong_kernels(&Tensors::new(), &problems).unwrap().is_empty());
+
+    let program = &mut plan.steps.iter_mut().find(|step| step.node() == "narrow").unwrap().dispatch.program;
+    *program = spoil(program, "finish(at, sums)", "finish(at, float[](sums[0] * 1.03))").unwrap();
+    session.replace_plan(plan).unwrap();
+    assert_eq!(session.wrong_kernels(&Tensors::new(), &problems).unwrap(), problems[1..]);
 }

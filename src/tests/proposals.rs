@@ -18,6 +18,7 @@ pub const PROPOSALS: &[(usize, Proposal)] = &[
     (5, norm),
     (3, matmul),
     (4, linear),
+    (2, projections),
     (2, experts),
     (3, sort_or_scan),
     (2, scatter),
@@ -190,6 +191,48 @@ fn linear(m: &mut Maker) -> Option<Value> {
         let product = m.hidden(format!("Linear(x: {x}, w: {w}{bias})"))?;
         let op = m.pick(&["Neg", "Cpy", "Relu"]);
         last = m.typed(op, format!("x: {product}"));
+    }
+    last
+}
+
+/// A decoder's products of a few tokens, with the gate, or the ropes and stores, that follow them.
+fn projections(m: &mut Maker) -> Option<Value> {
+    let ([batch, tokens], depth, dtype) = (m.pick(&[[1, 1], [1, 3], [2, 2], [1, 5]]), m.pick(&[8, 40, 256]), m.float());
+    let mut x = m.shaped(&[batch, tokens, depth], dtype)?;
+    if m.one_in(2) {
+        let w = vector(m, "w", depth, dtype);
+        x = m.hidden(format!("RmsNorm(x: {x}{w})"))?;
+    }
+    let (w_dtype, has_bias) = (if m.one_in(2) { dtype } else { m.dtype(&[depth]) }, m.one_in(2));
+    let product = |m: &mut Maker, rows: usize| {
+        let w = m.random(true, w_dtype, &[rows, depth]);
+        let bias = if has_bias { format!(", bias: {}", m.random(true, dtype, &[rows])) } else { String::new() };
+        m.hidden(format!("Linear(x: {x}, w: {w}{bias})"))
+    };
+    if m.one_in(3) {
+        let (rows, function) = (m.pick(&[8, 24, 72]), m.pick(&["Silu", "Gelu", "Relu", "Tanh"]));
+        let halves = [product(m, rows)?, product(m, rows)?];
+        let gate = m.below(2);
+        let activation = m.hidden(format!("{function}(x: {})", halves[gate]))?;
+        return m.typed("Mul", format!("a: {activation}, b: {}", halves[1 - gate]));
+    }
+    let (head_depth, mut last) = (m.pick(&[2, 8, 24]), None);
+    for _ in 0..m.pick(&[1, 2, 3]) {
+        let heads = m.pick(&[1, 3, 4]);
+        let flat = product(m, heads * head_depth)?;
+        let split = m.hidden(format!("Reshape(x: {flat}, shape: {:?})", [batch, tokens, heads, head_depth]))?;
+        let mut own = m.hidden(format!("Permute(x: {split}, axes: [0, 2, 1, 3])"))?;
+        let (is_rotated, is_stored) = m.pick(&[(true, false), (true, true), (false, true)]);
+        if is_rotated {
+            let pos = m.between(DType::I32, &[batch, tokens], 0.0, 100_000.0);
+            let rope = format!("Rope(x: {own}, pos: {pos}, interleaved: {})", m.one_in(2));
+            own = if is_stored { m.hidden(rope) } else { m.node(rope) }?;
+        }
+        if is_stored {
+            let (state, at) = (m.state(dtype, &[batch, heads, tokens + 2, head_depth]), position(m, 2));
+            own = m.node(format!("Store(into: {state}, x: {own}, axis: 2, at: {at})"))?;
+        }
+        last = Some(own);
     }
     last
 }

@@ -47,6 +47,10 @@ impl Cache {
         Self { folder, limit_bytes: limit.unwrap_or(DEFAULT_LIMIT_MIB).saturating_mul(1 << 20), credit_bytes: 0.into() }
     }
 
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
     fn path(&self, key: u128) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(format!("{key:032x}")))
     }

@@ -20,7 +20,7 @@ type Slot = Arc<Mutex<Option<vk::Pipeline>>>;
 
 pub struct Pipelines {
     context: Arc<Context>,
-    cache: Cache,
+    pub cache: Cache,
     /// Each has a lock of its own, so that threads which want the same pipeline build it once.
     slots: Mutex<HashMap<Arc<Program>, Slot>>,
 }

@@ -111,6 +111,7 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice) -> Result<Probe,
         exact_f16: has_f16
             && p12.shader_rounding_mode_rte_float16 == vk::TRUE
             && p12.shader_denorm_preserve_float16 == vk::TRUE,
+        coherent_workgroups: v12.vulkan_memory_model_device_scope == vk::TRUE,
         workgroup_matrices: query.workgroup_matrices(has_bf16).filter(|_| !subgroup_matrices.is_empty()),
         // A guess, which opening the device puts to the test.
         quad_matrices: p12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY && !subgroup_matrices.is_empty(),

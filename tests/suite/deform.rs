@@ -70,7 +70,8 @@ fn each_main_loop_is_written_once_and_is_the_gemms() {
     let products = |path: std::path::PathBuf| std::fs::read_to_string(path).unwrap().matches("coopMatMulAdd(").count();
     let in_folder =
         |folder| std::fs::read_dir(folder).unwrap().map(|entry| products(entry.unwrap().path())).sum::<usize>();
-    let tiers = ["subgroup", "fragments", "workgroup"].map(|tier| products(format!("shaders/gemm/{tier}.comp").into()));
+    let tiers = ["subgroup.comp", "products.glsl", "workgroup.comp"]
+        .map(|tier| products(format!("shaders/gemm/{tier}").into()));
     assert_eq!((tiers, in_folder("shaders/gemm"), in_folder("shaders/conv")), ([1; 3], 3, 0));
 }
 
@@ -82,7 +83,9 @@ fn a_positions_offsets_and_weights_are_worked_out_once_for_all_channels() {
             let steps = steps.iter().filter(|step| step["kernel"] == "deform_points");
             steps.map(|step| step["workgroups"].as_u64().unwrap()).collect::<Vec<_>>()
         };
-        assert!(points(16).len() == 1 && points(16) == points(256), "{path}");
+        assert!(points(32).len() == 1 && points(32) == points(256), "{path}");
+        // For a few channels, storing them would take longer than working them out again.
+        assert!(points(16).is_empty(), "{path}");
     }
 }
 

@@ -119,3 +119,31 @@ fn decoding_turning_and_encoding_again_is_no_copy_of_bytes() {
     let expected = Vec::from_iter((0..1024).map(|index| (index % 32 * 32 + index / 32) as f32));
     expect(&graph(&["x: Q8_0 [32, 32] = Range()"], nodes, &["y"]), 9.0, &[("y", &expected)]);
 }
+
+#[test]
+fn an_epilogue_reaches_through_a_permute_that_moves_nothing() {
+    let inputs = [
+        "x: F32 [2, 8, 5, 6] = Normal(seed: 1)",
+        "w: F32 [8, 8, 3, 3] = Normal(seed: 2)",
+        "mix: F32 [8, 8] = Normal(seed: 3)",
+        "gain: F32 [8, 1, 1] = Normal(seed: 4)",
+    ];
+    let nodes = r#""c": Conv2d(x: "x", w: "w"), "last": Permute(x: "c", axes: [0, 2, 3, 1]), "mixed": Linear(x: "last", w: "mix"),
+        "first": Permute(x: "mixed", axes: [0, 3, 1, 2]), "scaled": Mul(a: "first", b: "gain"), "sum": Add(a: "scaled", b: "c"),
+        "y": Conv2d(x: "sum", w: "w")"#;
+    let graph = graph(&inputs, nodes, &["y"]);
+    assert!(!ops(&graph, &h200()).iter().any(|op| op == "Add" || op == "Mul"));
+    #[cfg(feature = "runtime")]
+    crate::support::matches_reference(&graph);
+}
+
+#[test]
+fn products_that_share_a_bias_are_still_joined() {
+    let consts = r#"consts: { "wq": (dtype: F32, shape: [8, 8], data: Fill(1)), "wk": (dtype: F32, shape: [8, 8], data: Fill(2)),
+        "b": (dtype: F32, shape: [8], data: Fill(3)) },"#;
+    let nodes =
+        r#""q": Linear(x: "x", w: "wq", bias: "b"), "k": Linear(x: "x", w: "wk", bias: "b"), "y": Sub(a: "k", b: "q")"#;
+    let graph = graph_with(consts, &["x: F32 [9, 8] = Fill(1)"], nodes, &["y"]);
+    assert_eq!(ops(&graph, &h200()), ["Linear", "Sub"]);
+    expect(&graph, 0.0, &[("y", &[8.0; 72])]);
+}

@@ -35,6 +35,7 @@ mod patterns;
 mod pictures;
 mod pitfalls;
 mod plans;
+mod projections;
 #[cfg(feature = "runtime")]
 mod quantised;
 mod samples;
@@ -43,4 +44,6 @@ mod sessions;
 #[cfg(feature = "cli")]
 mod state_files;
 mod tolerances;
+#[cfg(feature = "cli")]
+mod tuning;
 mod weight_names;

@@ -8,7 +8,7 @@ use super::{Access, Kernel, Lowering, MatrixScope, Operand, Position, Scalar, Si
 use crate::error::Result;
 use crate::target::MatrixType;
 use crate::tensor::DType;
-use variants::{TILED_THREADS, Tier};
+use variants::{SLAB, TILED_LANES, Tier};
 
 /// Where the first query stands among the keys.
 pub enum QueryStart {
@@ -52,6 +52,7 @@ impl Heads {
         let is_plain = |own: &Access| own.dtype() == q.dtype() && own.is_aligned(2, 8) && own.stride(1) > Some(0);
         AttentionProblem {
             heads: q.extent(0),
+            group: q.operand.shape()[1] / k.operand.shape()[1].max(1),
             queries: q.extent(1),
             keys: k.extent(1),
             depth: q.extent(2),
@@ -66,7 +67,8 @@ impl AttentionKernel<'_> {
     pub fn lower(&self, cx: &mut Lowering, variant: Variant) -> Result<()> {
         let new = |shader, label| Kernel::new(shader, label, variant.threads);
         let mut kernel = match variant.tier {
-            Tier::Tiled { splits } => return self.lower_tiled(cx, variant, splits),
+            Tier::Decoding { splits, .. } => return self.lower_decoding(cx, variant, splits),
+            Tier::Tiled { rows } => return self.lower_tiled(cx, variant, rows),
             Tier::Fragments { kind, strips } => {
                 let mut kernel = new(shader!("attention/fragments.comp"), "attention_coopmat_fragments");
                 kernel.use_subgroup_matrices(cx.caps, kind).define("STRIPS", strips);
@@ -75,7 +77,7 @@ impl AttentionKernel<'_> {
             }
             Tier::Subgroup { kind, lanes } => {
                 let mut kernel = new(shader!("attention/subgroup.comp"), "attention_coopmat");
-                kernel.use_subgroup_matrices(cx.caps, kind).use_lanes(cx.caps, lanes);
+                kernel.use_subgroup_matrices(cx.caps, kind).define("LANES", lanes);
                 kernel.sink(self.sink, &by_head(), Scalar::Float, 4);
                 kernel
             }
@@ -95,60 +97,72 @@ impl AttentionKernel<'_> {
         self.launch(cx, kernel, variant, 1)
     }
 
-    fn lower_tiled(&self, cx: &mut Lowering, variant: Variant, splits: usize) -> Result<()> {
-        /// The products of chunks and queries that a thread has in flight.
-        const MOST_IN_FLIGHT: usize = 16;
-        let problem @ AttentionProblem { heads, queries, keys, depth, value_depth, .. } = self.heads.problem();
-        let (block, chunks, value_chunks) = (variant.queries as usize, depth.div_ceil(8), problem.value_chunks());
-        let fits = |&unroll: &usize| chunks.is_multiple_of(unroll) && unroll * block <= MOST_IN_FLIGHT;
-        let unroll = [8, 4, 2].into_iter().find(fits).unwrap_or(1);
-        let value_unroll = value_chunks.min(if block == 1 { MOST_IN_FLIGHT } else { 2 });
-
-        let label = if splits > 1 { "attention_split" } else { "attention_tiled" };
-        let mut kernel = Kernel::new(shader!("attention/tiled.comp"), label, variant.threads);
-        kernel.reader("load_q", &self.heads.q, Scalar::Float, 2, 8);
-        kernel.reader("load_k", &self.heads.k, Scalar::Float, 2, 8);
-        kernel.reader("load_v", &self.heads.v, Scalar::Float, 2, 4);
-        kernel.define("UNROLL", unroll).define("VALUE_UNROLL", value_unroll).define("VALUE_CHUNKS", value_chunks);
-        kernel.divisor("VALUE_PARTS", problem.value_parts()).define("SPLITS", splits).flag("IS_SPLIT", splits > 1);
-        kernel.use_lanes(cx.caps, (TILED_THREADS / block) as u32);
-        kernel.loop_rounds = keys.div_ceil(TILED_THREADS * splits) * (2 + chunks / unroll + value_chunks / 2);
-        if splits == 1 {
-            kernel.sink(self.sink, &by_head(), Scalar::Float, 4);
-            return self.launch(cx, kernel, variant, problem.value_parts());
+    fn lower_tiled(&self, cx: &mut Lowering, variant: Variant, rows: u32) -> Result<()> {
+        let AttentionProblem { keys, depth, .. } = self.heads.problem();
+        let mut kernel = Kernel::new(shader!("attention/tiled.comp"), "attention_tiled", variant.threads);
+        for (name, access) in self.heads.named() {
+            access.attach_along(&mut kernel, name, Scalar::Float, 2);
         }
-
-        let partial = cx.scratch(DType::F32, &[splits * heads, queries, value_depth])?;
-        let statistics = Space::by_axis().access(&cx.scratch(DType::F32, &[splits * heads, queries, 2])?);
-        kernel.sink(&Sink::plain(partial.clone()), &Space::by_axis(), Scalar::Float, 4);
-        kernel.writer("store_statistics", &statistics, 2);
-        self.launch(cx, kernel, variant, problem.value_parts() * splits)?;
-        self.combine(cx, &Space::by_axis().access(&partial), &statistics, splits)
+        kernel.sink(self.sink, &by_head(), Scalar::Float, 4);
+        kernel.use_lanes(cx.caps, TILED_LANES).define("ROWS", rows).define("SLAB", SLAB);
+        let slabs = depth.div_ceil(SLAB as usize) + (variant.keys / SLAB) as usize;
+        kernel.loop_rounds = keys.div_ceil(variant.keys as usize).saturating_mul(slabs + 3);
+        self.launch(cx, kernel, variant, 1)
     }
 
-    /// Joins what each of `splits` of the keys gave for a query, and finishes it.
-    fn combine(&self, cx: &mut Lowering, partial: &Access, statistics: &Access, splits: usize) -> Result<()> {
-        let AttentionProblem { heads, queries, value_depth, .. } = self.heads.problem();
-        let items = heads * queries * value_depth.div_ceil(4);
-        let mut kernel = Kernel::new(shader!("attention/combine.comp"), "attention_combine", TILED_THREADS as u32);
-        kernel.use_lanes(cx.caps, splits as u32).uint("ITEMS", items).uint("HEADS", heads);
-        kernel.divisor("CHUNKS", value_depth.div_ceil(4)).divisor("QUERIES", queries);
-        kernel.reader("load_statistics", statistics, Scalar::Float, 2, 2);
-        kernel.reader("load_partial", partial, Scalar::Float, 2, 4);
-        kernel.sink(self.sink, &by_head(), Scalar::Float, 4);
-        cx.launch(kernel, items.div_ceil(TILED_THREADS / splits))
+    fn lower_decoding(&self, cx: &mut Lowering, variant: Variant, splits: usize) -> Result<()> {
+        /// Joining the findings of several workgroups takes as long as this many blocks of keys do.
+        const FEWEST_BLOCKS: usize = 2;
+        let AttentionProblem { heads, queries, .. } = self.heads.problem();
+        let lanes = variant.values / 8;
+        let new = |cx: &Lowering, label, only_joins| {
+            let mut kernel = Kernel::new(shader!("attention/decoding.comp"), label, variant.threads);
+            for (name, access) in self.heads.named() {
+                kernel.reader(&format!("load_{name}"), access, Scalar::Float, 2, 8);
+            }
+            kernel.sink(self.sink, &by_head(), Scalar::Float, 4);
+            kernel.use_lanes(cx.caps, lanes).define("SPLITS", splits).flag("ONLY_JOINS", only_joins);
+            kernel.define("FEWEST_BLOCKS", FEWEST_BLOCKS);
+            kernel
+        };
+        let mut kernel = new(cx, "attention_decoding", false);
+        if splits == 1 {
+            return self.launch(cx, kernel, variant, 1);
+        }
+        // Each workgroup's sums, and a vector for its statistics.
+        let found = cx.scratch(DType::F32, &[heads * queries, splits, variant.values as usize + 4])?;
+        kernel.address("found", &found, true);
+        if cx.caps.coherent_workgroups {
+            kernel.address("counters", &cx.counters(heads * queries), true);
+            return self.launch(cx, kernel, variant, splits);
+        }
+        self.launch(cx, kernel, variant, splits)?;
+        let mut joining = new(cx, "attention_join", true);
+        joining.address("found", &found, false);
+        self.launch(cx, joining, variant, 1)?;
+        cx.dispatches.last_mut().into_iter().for_each(|joining| joining.flops = 0);
+        Ok(())
     }
 
     /// Declares what shaders/attention/scores.glsl needs, and launches `copies` workgroups for each block of queries.
     fn launch(&self, cx: &mut Lowering, mut kernel: Kernel, variant: Variant, copies: usize) -> Result<()> {
         let AttentionProblem { heads, queries, keys, depth, value_depth, .. } = self.heads.problem();
         let blocks = queries.div_ceil(variant.queries as usize);
-        kernel.define("QUERY_BLOCK", variant.queries).define("KEY_BLOCK", variant.keys);
+        let (head_blocks, value_parts) = (heads / variant.heads(), value_depth.div_ceil(variant.values as usize));
+        kernel
+            .define("QUERY_BLOCK", variant.queries)
+            .define("KEY_BLOCK", variant.keys)
+            .define("HEAD_BLOCK", variant.heads());
+        kernel.define("VALUE_BLOCK", variant.values).define("VALUE_PARTS", value_parts);
         kernel
             .define("DEPTH", depth)
             .define("VALUE_DEPTH", value_depth)
             .define("RESULT_DEPTH", self.sink.output.shape()[3]);
-        kernel.divisor("QUERY_BLOCKS", blocks).divisor("HEADS", heads).uint("QUERIES", queries).uint("KEYS", keys);
+        kernel
+            .divisor("QUERY_BLOCKS", blocks)
+            .divisor("HEAD_BLOCKS", head_blocks)
+            .uint("QUERIES", queries)
+            .uint("KEYS", keys);
         kernel.float("SCALE", self.scale).flag("IS_CAUSAL", self.is_causal).flag("HAS_MASK", self.mask.is_some());
         if let Some(mask) = &self.mask {
             kernel.flag("MASK_IS_BOOL", mask.dtype == DType::Bool);
@@ -175,8 +189,8 @@ impl AttentionKernel<'_> {
         };
         let mean_keys_seen = mean_keys_seen.min(self.window.unwrap_or(keys));
         kernel.shared_bytes = variant.shared_bytes;
-        kernel.loop_rounds = kernel.loop_rounds.max(keys / variant.keys as usize);
+        kernel.loop_rounds = kernel.loop_rounds.max(keys / variant.keys as usize / copies);
         kernel.flops = (2 * (heads * queries) as u64).saturating_mul((mean_keys_seen * (depth + value_depth)) as u64);
-        cx.launch(kernel, heads * blocks * copies)
+        cx.launch(kernel, head_blocks * blocks * value_parts * copies)
     }
 }

@@ -5,8 +5,9 @@ use std::fmt;
 use crate::kernel::power_of_two;
 use crate::target::{Caps, MatrixType};
 
-/// Of a workgroup, where matrix units are not used. It takes as many keys at a time.
-pub const TILED_THREADS: usize = 128;
+/// In the tiled kernel: the threads that share a query, and how much of an operand is staged at a time.
+pub const TILED_LANES: u32 = 8;
+pub const SLAB: u32 = 16;
 /// Matrix units take heads whose sizes are multiples of this.
 pub const MATRIX_DEPTH: usize = 16;
 /// Up to this many queries, as in decoding, would leave a matrix mostly empty.
@@ -16,6 +17,8 @@ const FEW_QUERIES: usize = 4;
 pub struct AttentionProblem {
     /// Counted through the whole batch.
     pub heads: usize,
+    /// How many of them share their keys and values.
+    pub group: usize,
     pub queries: usize,
     pub keys: usize,
     pub depth: usize,
@@ -34,17 +37,20 @@ pub enum Tier {
     Workgroup(MatrixType),
     /// `KHR_cooperative_matrix`, through shared memory, with `lanes` threads for each query.
     Subgroup { kind: MatrixType, lanes: u32 },
-    /// f32 arithmetic, with the keys cut into `splits` across workgroups.
-    Tiled { splits: usize },
+    /// f32 arithmetic, with `rows` queries in each thread.
+    Tiled { rows: u32 },
+    /// f32 arithmetic on one query of each of some `heads`, with the keys cut into `splits` across workgroups.
+    Decoding { heads: usize, splits: usize },
 }
 
-/// A tier, and the block of queries and keys that a workgroup takes at a time.
+/// A tier, and the block of queries, keys and elements of a value that a workgroup takes at a time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Variant {
     pub tier: Tier,
     pub threads: u32,
     pub queries: u32,
     pub keys: u32,
+    pub values: u32,
     pub shared_bytes: u32,
 }
 
@@ -52,66 +58,97 @@ impl Variant {
     fn fits(&self, caps: &Caps) -> bool {
         self.shared_bytes <= caps.shared_bytes && self.threads <= caps.max_threads
     }
+
+    /// How many a workgroup has.
+    pub fn heads(&self) -> usize {
+        if let Tier::Decoding { heads, .. } = self.tier { heads } else { 1 }
+    }
+}
+
+/// What shaders/lib/lanes.glsl declares.
+fn bytes_for_lanes(caps: &Caps, threads: u32, lanes: u32) -> u32 {
+    if lanes > caps.subgroup_size.unwrap_or(1) { 4 * threads } else { 0 }
 }
 
 impl AttentionProblem {
     /// The variants that fit, with the one that should be fastest first.
     pub fn candidates(&self, caps: &Caps) -> Vec<Variant> {
-        let mut variants = self.on_matrices(caps);
-        if self.is_padded {
-            return variants;
-        }
-        let tiled = self.tiled(caps);
-        variants.extend(tiled.iter().filter(|variant| variant.fits(caps)));
-        // If nothing fits, the last is kept for its refusal to say what it needs.
-        if variants.is_empty() { Vec::from_iter(tiled.last().copied()) } else { variants }
+        let mut variants = [self.on_matrices(caps), self.decoding(caps), self.tiled(caps)].concat();
+        variants.retain(|variant| variant.fits(caps));
+        variants
     }
 
     /// Those of them that use matrix units.
     pub fn on_matrices(&self, caps: &Caps) -> Vec<Variant> {
-        let is_whole = |depth: usize| depth.is_multiple_of(MATRIX_DEPTH) && depth <= 256;
+        /// A thread's share of a deeper query would not fit its registers.
+        const MOST_DEPTH: usize = 512;
+        let is_whole = |depth: usize| depth.is_multiple_of(MATRIX_DEPTH) && depth <= MOST_DEPTH;
         let fills_matrices = self.queries > FEW_QUERIES && is_whole(self.depth) && is_whole(self.value_depth);
         let Some(kind) = self.matrices.filter(|_| fills_matrices) else { return Vec::new() };
-        // That tier stores a whole matrix of results.
-        let in_workgroups = if self.is_padded { Vec::new() } else { self.in_workgroups(caps, kind) };
-        let mut variants = [self.in_fragments(caps, kind), in_workgroups, self.in_subgroups(caps, kind)].concat();
+        let mut variants =
+            [self.in_fragments(caps, kind), self.in_workgroups(caps, kind), self.in_subgroups(caps, kind)].concat();
         variants.retain(|variant| variant.fits(caps));
         variants
     }
 
     /// Whether blocks of 128 queries fill the device. They halve the traffic in keys and values.
     fn is_large(&self, caps: &Caps) -> bool {
-        self.queries > 128 && self.heads * self.queries >= 128 * caps.compute_units as usize
+        self.queries > 128 && self.heads * self.queries >= 120 * caps.compute_units as usize
+    }
+
+    /// The largest part of a value, of whole matrices, that divides it evenly. Each part's workgroup scores the keys anew.
+    fn value_part(&self, most: usize) -> u32 {
+        let mut parts = (MATRIX_DEPTH..=most).rev().step_by(MATRIX_DEPTH);
+        parts.find(|&part| self.value_depth.is_multiple_of(part)).unwrap_or(MATRIX_DEPTH) as u32
+    }
+
+    /// What shaders/attention/staging.glsl declares.
+    fn staged_bytes(&self, keys: u32, values: u32) -> u32 {
+        16 * keys * ((self.depth as u32 + values) / 8 + 2)
     }
 
     fn in_fragments(&self, caps: &Caps, kind: MatrixType) -> Vec<Variant> {
-        let variant = |subgroups: u32, strips: u32, keys: u32| Variant {
+        let variant = |&(subgroups, strips, keys, most_values): &(u32, u32, u32, usize)| Variant {
             tier: Tier::Fragments { kind, strips },
             threads: 32 * subgroups,
             queries: 16 * strips * subgroups,
             keys,
-            shared_bytes: 16 * keys * ((self.depth + self.value_depth) as u32 / 8 + 2),
+            values: self.value_part(most_values),
+            shared_bytes: self.staged_bytes(keys, self.value_part(most_values)),
         };
+        // Short sequences are cut into equal blocks, which waste the least.
+        let strips = self.queries.div_ceil(16) as u32;
+        let even = (strips.div_ceil(strips.div_ceil(8)), 1, 32, 64);
+        let is_ragged = self.queries < 512 && !self.queries.is_multiple_of(64);
         // As much as a thread's registers hold.
-        let (large, small) = match self.depth.max(self.value_depth) {
-            _ if !caps.has_fragments(kind) => return Vec::new(),
-            ..=64 => (variant(4, 2, 64), variant(4, 1, 64)),
-            65..=128 => (variant(8, 1, 64), variant(4, 1, 32)),
-            _ => return Vec::new(),
+        let blocks: &[_] = match (self.depth.max(self.value_depth), self.is_large(caps)) {
+            _ if !caps.has_fragments(kind) => &[],
+            (..=64, true) if is_ragged => &[even, (4, 2, 64, 64), (4, 1, 64, 64)],
+            (..=64, true) => &[(4, 2, 64, 64), (4, 1, 64, 64)],
+            (..=64, false) => &[(4, 1, 64, 64), (4, 2, 64, 64)],
+            (..=128, true) => &[(8, 1, 64, 128), (4, 1, 32, 128)],
+            (..=128, false) => &[(4, 1, 32, 128), (8, 1, 64, 128)],
+            (..=256, _) => &[(8, 1, 32, 128), (8, 1, 32, 256), (4, 1, 16, 256)],
+            _ => &[(8, 1, 16, 128), (8, 1, 32, 128), (4, 1, 16, 128)],
         };
-        if self.is_large(caps) { vec![large, small] } else { vec![small, large] }
+        blocks.iter().map(variant).collect()
     }
 
     fn in_workgroups(&self, caps: &Caps, kind: MatrixType) -> Vec<Variant> {
-        let (depth, value_depth) = (self.depth as u32, self.value_depth as u32);
-        let is_even = depth.is_multiple_of(32) && value_depth.is_multiple_of(32);
+        // This tier holds a whole matrix of results, and stores all of it.
+        if self.is_padded || self.depth.max(self.value_depth) > 256 {
+            return Vec::new();
+        }
+        let (depth, values) = (self.depth as u32, self.value_depth as u32);
+        let is_even = depth.is_multiple_of(32) && values.is_multiple_of(32);
         let blocks: &[u32] = if self.is_large(caps) && is_even { &[128, 64] } else { &[64] };
         let has_products = |&&block: &&u32| {
             caps.has_workgroup_matrix(kind, 2 * block, block, block, depth)
-                && caps.has_workgroup_matrix(kind, 2 * block, block, value_depth, block)
+                && caps.has_workgroup_matrix(kind, 2 * block, block, values, block)
         };
         let (tier, shared_bytes) = (Tier::Workgroup(kind), caps.reserved_shared_bytes());
-        let variant = |&block: &u32| Variant { tier, threads: 2 * block, queries: block, keys: block, shared_bytes };
+        let variant =
+            |&block: &u32| Variant { tier, threads: 2 * block, queries: block, keys: block, values, shared_bytes };
         blocks.iter().filter(has_products).map(variant).collect()
     }
 
@@ -119,53 +156,70 @@ impl AttentionProblem {
         let Some((shape, subgroup_size)) = caps.subgroup_matrix(kind).zip(caps.subgroup_size) else {
             return Vec::new();
         };
-        let (lanes, line_words) = (subgroup_size / shape.m, self.depth.max(self.value_depth) as u32 / 8 + 1);
+        let (lanes, values) = (subgroup_size / shape.m, self.value_part(128));
         // Each thread needs eight scores, to store them as one word.
         let fewest_keys = 8 * lanes;
-        // With more, the unrolled code of a narrow subgroup would take minutes to compile.
-        let most_keys = 2 * subgroup_size;
-        let variant = |(subgroups, keys): (u32, u32)| {
+        // With more, the unrolled products of a narrow subgroup would take minutes to compile.
+        let most_keys = (4 * subgroup_size * shape.n * shape.k / (self.depth as u32 + values)).min(2 * subgroup_size);
+        let variant = |&(subgroups, keys): &(u32, u32)| {
             let (queries, threads) = (subgroups * shape.m, subgroups * subgroup_size);
-            let shared_bytes = 16 * (keys * line_words + queries * (keys / 4 + 1));
-            Variant { tier: Tier::Subgroup { kind, lanes }, threads, queries, keys, shared_bytes }
+            let shared_bytes = self.staged_bytes(keys, values) + 16 * queries * (keys / 4 + 1);
+            Variant { tier: Tier::Subgroup { kind, lanes }, threads, queries, keys, values, shared_bytes }
         };
-        let variants = [(4, 64), (2, 32), (2, 16), (1, 16)].map(variant).into_iter();
-        variants.filter(|own| own.queries <= own.keys && (fewest_keys..=most_keys).contains(&own.keys)).collect()
+        // Few keys at a time leave room for more workgroups, which hide each other's waits.
+        let blocks = [(4, 16), (8, 16), (4, 32), (4, 64), (2, 32), (2, 16)];
+        let variants = blocks.iter().map(variant);
+        variants.filter(|own| own.keys.is_multiple_of(fewest_keys) && own.keys <= most_keys).collect()
     }
 
-    /// How many threads of a tiled workgroup stand side by side along a value, each with four of its elements.
-    pub fn value_chunks(&self) -> usize {
-        power_of_two(self.value_depth.div_ceil(4), TILED_THREADS as u32) as usize
-    }
-
-    /// How many tiled workgroups it takes to cover a value.
-    pub fn value_parts(&self) -> usize {
-        self.value_depth.div_ceil(4 * self.value_chunks())
+    fn decoding(&self, caps: &Caps) -> Vec<Variant> {
+        /// The keys that each thread has in flight.
+        const UNROLL: u32 = 4;
+        /// More would take longer to join than they save.
+        const MOST_SPLITS: u32 = 32;
+        /// With fewer there would be so many slices that joining them took longer than a few keys do.
+        const FEWEST_LANES: u32 = 8;
+        let chunks = self.depth.max(self.value_depth).div_ceil(8);
+        if self.queries > FEW_QUERIES || chunks > caps.usual_threads() as usize {
+            return Vec::new();
+        }
+        let lanes = (chunks as u32).next_power_of_two().max(FEWEST_LANES);
+        let variant = |heads: usize, threads: u32| {
+            let (slices, workgroups) = (threads / lanes, self.heads / heads * self.queries);
+            let keys = slices * UNROLL;
+            let filling_splits = (2 * caps.compute_units as usize / workgroups).min(self.keys / (2 * keys as usize));
+            let tier = Tier::Decoding { heads, splits: power_of_two(filling_splits, MOST_SPLITS) as usize };
+            // The sums and statistics of each slice, and whether the workgroup is the last.
+            let shared_bytes = heads as u32 * (32 * threads + 8 * slices) + 16 + bytes_for_lanes(caps, threads, lanes);
+            Variant { tier, threads, queries: 1, keys, values: 8 * lanes, shared_bytes }
+        };
+        // More heads would share more loads, but leave too few workgroups.
+        let head_blocks = [2, 1].into_iter().filter(|&heads| self.group.is_multiple_of(heads));
+        // A short head needs fewer threads to have as many keys in flight.
+        let thread_counts = if chunks > 8 { [256, 128] } else { [128, 256] };
+        let thread_counts = thread_counts.into_iter().filter(|&threads| threads >= lanes);
+        head_blocks.flat_map(|heads| thread_counts.clone().map(move |threads| variant(heads, threads))).collect()
     }
 
     fn tiled(&self, caps: &Caps) -> Vec<Variant> {
-        /// Fewer parts would not repay the dispatch that joins them, which has a lane for each of up to the most.
-        const FEWEST_SPLITS: usize = 5;
-        const MOST_SPLITS: u32 = 32;
-        let mut variants = Vec::new();
-        for block in [8, 4, 1].into_iter().filter(|block| block / 2 < self.queries) {
-            // The queries, their weights and factors, the partial sums, and what the lanes share.
-            let for_each_query = 32 * self.depth.div_ceil(8) + 4 * TILED_THREADS + 4;
-            let shared_bytes = u32::try_from(block * for_each_query + 20 * TILED_THREADS + 16).unwrap_or(u32::MAX);
-            let (threads, keys) = (TILED_THREADS as u32, TILED_THREADS as u32);
-            let variant =
-                |splits| Variant { tier: Tier::Tiled { splits }, threads, queries: block as u32, keys, shared_bytes };
-
-            // When decoding, the queries alone would leave the device idle.
-            let workgroups = self.heads * self.queries.div_ceil(block) * self.value_parts();
-            let filling_splits = (4 * caps.compute_units as usize / workgroups).min(self.keys / TILED_THREADS);
-            if self.queries <= FEW_QUERIES && filling_splits >= FEWEST_SPLITS {
-                let splits = power_of_two(filling_splits, MOST_SPLITS) as usize;
-                variants.extend([variant(splits), variant(splits / 2)]);
-            }
-            variants.push(variant(1));
-        }
-        variants
+        const THREADS: u32 = 128;
+        const MOST_VALUES: usize = 128;
+        let parts = self.value_depth.div_ceil(MOST_VALUES).max(1);
+        let values = (self.value_depth.div_ceil(parts).max(1) as u32).next_multiple_of(4 * TILED_LANES);
+        let variant = |(rows, keys): (u32, u32)| {
+            let queries = rows * THREADS / TILED_LANES;
+            let staged = ((queries + keys) * (SLAB / 4 + 1)).max(SLAB * values / 4);
+            let shared_bytes = 16 * (staged + queries * (keys / 4 + 1)) + bytes_for_lanes(caps, THREADS, TILED_LANES);
+            Variant { tier: Tier::Tiled { rows }, threads: THREADS, queries, keys, values, shared_bytes }
+        };
+        let mut variants = [(4, 64), (4, 32), (2, 64), (2, 32), (1, 64), (1, 32)].map(variant);
+        // Those whose blocks would be mostly empty, or too few to fill the device, come last, and the smallest of them first.
+        let is_too_large = |own: &Variant| {
+            let workgroups = self.heads * self.queries.div_ceil(own.queries as usize) * parts;
+            own.queries as usize >= 2 * self.queries || workgroups < 2 * caps.compute_units as usize
+        };
+        variants.sort_by_key(|own| is_too_large(own).then_some(own.queries));
+        variants.into()
     }
 }
 
@@ -179,12 +233,13 @@ impl fmt::Display for AttentionProblem {
 
 impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "block {}x{} of {} threads ", self.queries, self.keys, self.threads)?;
+        write!(f, "block {}x{}x{} of {} threads ", self.queries, self.keys, self.values, self.threads)?;
         match self.tier {
             Tier::Fragments { .. } => write!(f, "in fragments"),
             Tier::Workgroup(_) => write!(f, "in workgroups"),
             Tier::Subgroup { .. } => write!(f, "in subgroups"),
-            Tier::Tiled { splits } => write!(f, "in registers, split {splits}"),
+            Tier::Tiled { .. } => write!(f, "in registers"),
+            Tier::Decoding { heads, splits } => write!(f, "for {heads} heads, split {splits}"),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Deformable convolution. One kernel works out where each position samples, and the three paths share that.
+//! Deformable convolution. Its three paths share one way of sampling.
 
 use std::ops::Range;
 
@@ -46,19 +46,31 @@ pub(super) fn cases(cases: &mut Cases) {
     for path in ["Direct", "Gemm", "CoopMat"] {
         cases.sweep(&format!("pad: 1, path: {path}"), FLOATS, &all);
     }
-    cases.sweep("pad: 1", FLOATS, &[x, sample("w", &[136, 16, 3, 3]), offset]);
+    cases.sweep("pad: 1", FLOATS, &[x, sample("w", &[136, 16, 3, 3]), offset.clone()]);
+    // With this many channels, points are found in a step of their own.
+    for outputs in [6, 22, 136] {
+        cases.dense(
+            "pad: 1",
+            FLOATS,
+            &[sample("x", &[2, 48, 9, 7]), sample("w", &[outputs, 48, 3, 3]), offset.clone()],
+        );
+    }
 }
 
 /// The samples of a range of positions.
 struct Samples<'a> {
     packed: &'a Packed<'a>,
-    points: &'a Operand,
+    /// The corners of each, if a kernel of their own finds those.
+    points: Option<&'a Operand>,
     positions: Range<usize>,
 }
 
 impl Packed<'_> {
     fn point_words(&self) -> usize {
-        self.conv.offset_groups() * self.conv.window.taps() * POINT_WORDS
+        /// A point that serves no more channels than this is found again in less time than it is stored and loaded.
+        const FEW_CHANNELS: usize = 16;
+        let groups = self.conv.offset_groups();
+        if self.channels / groups <= FEW_CHANNELS { 0 } else { groups * self.conv.window.taps() * POINT_WORDS }
     }
 
     /// Whether the samples are first written to scratch, so that tiles side by side do not each take them again.
@@ -74,7 +86,8 @@ impl Packed<'_> {
         const VECTOR: usize = 8;
         let column_bytes =
             if self.has_columns() { self.x.dtype.bytes(self.conv.groups * self.depth) as usize } else { 0 };
-        let fitting = SCRATCH_BYTES.min(caps.max_tensor_bytes as usize) / (4 * self.point_words() + column_bytes);
+        let fitting =
+            SCRATCH_BYTES.min(caps.max_tensor_bytes as usize) / (4 * self.point_words() + column_bytes).max(1);
         let most = if fitting >= TILE { fitting / TILE * TILE } else { (fitting / VECTOR * VECTOR).max(VECTOR) };
         let equal = self.positions.div_ceil(self.positions.div_ceil(most));
         equal.next_multiple_of(TILE).min(most).min(self.positions)
@@ -89,20 +102,21 @@ pub(super) fn problem(packed: &Packed, caps: &Caps) -> GemmProblem {
     let scratch = Operand { layout, ..packed.x.clone() };
     match packed.has_columns() {
         true => packed.gemm("deform", &Space::by_axis().access(&scratch), positions).problem(),
-        false => packed
-            .gemm("deform", &Samples { packed, points: &scratch, positions: positions.clone() }, positions)
-            .problem(),
+        false => {
+            packed.gemm("deform", &Samples { packed, points: None, positions: positions.clone() }, positions).problem()
+        }
     }
 }
 
 pub(super) fn lower(cx: &mut Lowering, packed: &Packed) -> Result<()> {
     let (task, step) = (packed.task, packed.range_len(cx.caps));
-    let points = cx.scratch(DType::I32, &[step * packed.point_words()])?;
+    let point_words = step * packed.point_words();
+    let points = (point_words > 0).then(|| cx.scratch(DType::I32, &[point_words])).transpose()?;
     let column_shape = [packed.conv.groups, step, packed.depth];
     let columns = packed.has_columns().then(|| cx.scratch(packed.x.dtype, &column_shape)).transpose()?;
     for first in (0..packed.positions).step_by(step) {
-        let samples = Samples { packed, points: &points, positions: first..packed.positions.min(first + step) };
-        samples.locate(cx, task)?;
+        let samples = Samples { packed, points: points.as_ref(), positions: first..packed.positions.min(first + step) };
+        points.iter().try_for_each(|points| samples.locate(cx, points))?;
         match &columns {
             Some(columns) => samples.multiply_through(cx, columns)?,
             None if packed.path == Path::Direct => samples.multiply_directly(cx, task)?,
@@ -113,16 +127,23 @@ pub(super) fn lower(cx: &mut Lowering, packed: &Packed) -> Result<()> {
 }
 
 impl Samples<'_> {
-    fn locate(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let (conv, planes) = (self.packed.conv, Space::new([], [1], [0, 2, 3]));
-        let mut kernel = Kernel::new(shader!("conv/deform_points.comp"), "deform_points", cx.caps.usual_threads());
-        self.packed.attach_geometry(&mut kernel);
-        kernel.uint("FIRST_POSITION", self.positions.start).divisor("POSITIONS", self.positions.len());
+    /// Declares what shaders/conv/point.glsl needs.
+    fn attach_points(&self, kernel: &mut Kernel) {
+        let (task, planes) = (self.packed.task, Space::new([], [1], [0, 2, 3]));
+        self.packed.attach_geometry(kernel);
         kernel.reader("load_offset", &planes.access(task.get("offset")), Scalar::Float, 2, 1);
         if let Some(mask) = task.optional("mask") {
             kernel.reader("load_mask", &planes.access(mask), Scalar::Float, 2, 1);
         }
-        kernel.flag("HAS_MASK", task.optional("mask").is_some()).address("points", self.points, true);
+        kernel.flag("HAS_MASK", task.optional("mask").is_some());
+    }
+
+    fn locate(&self, cx: &mut Lowering, points: &Operand) -> Result<()> {
+        let conv = self.packed.conv;
+        let mut kernel = Kernel::new(shader!("conv/deform_points.comp"), "deform_points", cx.caps.usual_threads());
+        self.attach_points(&mut kernel);
+        kernel.uint("FIRST_POSITION", self.positions.start).divisor("POSITIONS", self.positions.len());
+        kernel.address("points", points, true);
         cx.launch_threads(kernel, self.positions.len() * conv.offset_groups() * conv.window.taps())
     }
 
@@ -132,7 +153,10 @@ impl Samples<'_> {
         self.packed.attach_image(kernel);
         kernel.define("SAMPLE_WIDTH", width).define("TAP_COUNT", conv.window.taps());
         kernel.define("OFFSET_GROUP_CHANNELS", self.packed.channels / conv.offset_groups());
-        kernel.uint("POSITION_COUNT", self.positions.len()).address("points", self.points, false);
+        match self.points {
+            Some(points) => _ = kernel.uint("POSITION_COUNT", self.positions.len()).address("points", points, false),
+            None => self.attach_points(kernel.uint("FIRST_SAMPLED", self.positions.start)),
+        }
     }
 
     fn multiply_directly(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

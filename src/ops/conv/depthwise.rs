@@ -21,7 +21,10 @@ pub fn lower(conv: &Conv, cx: &mut Lowering, task: &Task) -> Result<()> {
     let flops = 2 * (task.len() * conv.window.taps()) as u64;
     if let Some(run) = Run::choose(conv, cx.caps, task, &by_row) {
         let mut kernel = Kernel::new(shader!("conv/depthwise.comp"), "conv_depthwise_rows", cx.caps.usual_threads());
-        kernel.reader("load_x", &by_row, Scalar::Float, 2, run.channels);
+        // Pixels that lie side by side are loaded in vectors, each of which is all inside the image or all outside.
+        let vector = if run.is_channels_last { 1 } else { by_row.width(1, run.pixels) };
+        let (along, width) = if vector > 1 { (1, vector) } else { (2, run.channels) };
+        kernel.define("VECTOR", vector).reader("load_x", &by_row, Scalar::Float, along, width);
         kernel.reader("load_weights", &weights, Scalar::Float, 2, run.channels).flops = flops;
         return run.launch(kernel, &conv.window, cx, task);
     }

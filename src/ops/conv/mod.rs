@@ -112,6 +112,7 @@ fn plain_cases(cases: &mut Cases) {
     cases.sweep("pad: 1", FLOATS, &[x(), sample("w", &[24, 16, 3, 3]), sample("bias", &[24])]);
     cases.dense("pad: 1", &[DType::F16], &[sample("x", &[4, 24, 63, 63]), sample("w", &[64, 24, 3, 3])]);
     cases.sweep("groups: 2", FLOATS, &[x(), sample("w", &[24, 8, 1, 1])]);
+    cases.sweep("", FLOATS, &[sample("x", &[3, 72, 12, 10]), sample("w", &[40, 72, 1, 1])]);
     let uneven = "groups: 4, stride: [2, 1], pad: [2, 0, 1, 3], dilation: [1, 2]";
     cases.sweep(uneven, FLOATS, &[x(), sample("w", &[12, 4, 3, 2])]);
     cases.sweep("groups: 16, pad: 1", FLOATS, &[x(), sample("w", &[16, 1, 3, 3]), sample("bias", &[16])]);
@@ -122,6 +123,11 @@ fn plain_cases(cases: &mut Cases) {
         &[DType::F16],
         &[image(), sample("w", &[40, 1, 2, 7]), sample("bias", &[40])],
     );
+    // Rows of whole vectors.
+    for (fields, width, kernel) in [("pad: 1", 64, 3), ("pad: 3", 28, 7), ("pad: [1, 2], stride: 2", 128, 5)] {
+        let operands = [sample("x", &[4, 40, 70, width]), sample("w", &[40, 1, 3, kernel])];
+        cases.dense(&format!("groups: 40, {fields}"), &[DType::F16], &operands);
+    }
     cases.dense(
         "groups: 40, stride: [1, 2], pad: 2, dilation: 2",
         &[DType::F32],
@@ -181,7 +187,7 @@ impl Operation for Conv {
         };
         let packing = Packing::choose(self, caps, x.dtype, w.dtype);
         self.packing = Some(packing);
-        vec![Preparation::of("x", packing.image(x)), Preparation::of("w", packing.weights(self))]
+        vec![Preparation::of("x", packing.image(self, x)), Preparation::of("w", packing.weights(self))]
     }
 
     fn problem(&self, task: &Task, caps: &Caps) -> Option<Problem> {
@@ -217,6 +223,12 @@ impl Operation for Conv {
 }
 
 impl Conv {
+    /// Whether each patch is one pixel.
+    fn is_pointwise(&self) -> bool {
+        self.kind == ConvKind::Plain
+            && self.window.axes.iter().all(|slide| Slide { dilation: 1, ..*slide } == Slide::POINT)
+    }
+
     fn offset_groups(&self) -> usize {
         if let ConvKind::Deformable { offset_groups, .. } = self.kind { offset_groups } else { 1 }
     }

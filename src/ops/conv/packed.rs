@@ -8,7 +8,7 @@ use crate::kernel::Access;
 use crate::kernel::gemm::{Destination, Gemm, Loader};
 use crate::kernel::tiles::{Arithmetic, ProductSize};
 use crate::ops::prelude::*;
-use crate::ops::window::{Slide, Window};
+use crate::ops::window::Window;
 
 pub struct Packed<'a> {
     pub conv: &'a Conv,
@@ -70,11 +70,10 @@ impl<'a> Packed<'a> {
 
     /// The image's pixels as the rows of a matrix, if each patch is only one. Tensor layouts can load that.
     pub fn pixels(&self) -> Option<Access> {
-        let Conv { kind, window, groups, .. } = self.conv;
+        let Conv { window, groups, .. } = self.conv;
         let slabs = window.axes.len() + 1;
-        let is_pointwise = window.axes.iter().all(|slide| Slide { dilation: 1, ..*slide } == Slide::POINT);
         let space = Space::new([slabs], 0..slabs, [slabs + 1, slabs + 2]).after_split(slabs, *groups);
-        (*kind == ConvKind::Plain && is_pointwise).then(|| space.access(self.x))
+        self.conv.is_pointwise().then(|| space.access(self.x))
     }
 
     /// The product of the weights and `patches`, which are those of `positions`.

@@ -54,15 +54,22 @@ impl Packing {
         Self { path, slabs, padded_slab: (conv.channels / slabs).next_multiple_of(vector) }
     }
 
-    pub fn image(&self, TensorType { dtype, shape }: &TensorType) -> Vec<Step> {
+    pub fn image(&self, conv: &Conv, TensorType { dtype, shape }: &TensorType) -> Vec<Step> {
         let reason = "a convolution reads its image channels-last";
+        let (slab, pixels) = (shape[1] / self.slabs, shape[2..].iter().product::<usize>());
+        let by_slab = Step::Reshape([&[shape[0], self.slabs, slab], &shape[2..]].concat());
+        let by_pixel = Step::Permute([0].into_iter().chain(3..=shape.len()).chain([1, 2]).collect());
         match self.path {
             Path::Depthwise if dtype.is_quantised() => vec![WIDEN],
             Path::Depthwise => Vec::new(),
+            // Its image is a matrix, which has whole chunks in either order.
+            _ if conv.is_pointwise() && slab == self.padded_slab && pixels.is_multiple_of(8) => {
+                vec![WIDEN, by_slab, by_pixel]
+            }
             _ => vec![
                 WIDEN,
-                Step::Reshape([&[shape[0], self.slabs, shape[1] / self.slabs], &shape[2..]].concat()),
-                Step::Permute([0].into_iter().chain(3..=shape.len()).chain([1, 2]).collect()),
+                by_slab,
+                by_pixel,
                 Step::Pack { last_axes: vec![self.padded_slab], suffix: ":packed", reason },
             ],
         }

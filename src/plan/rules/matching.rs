@@ -113,7 +113,7 @@ impl<'a> Matcher<'a> {
             && node.shape().iter().rev().nth(from_end) == Some(&shape[axis])
     }
 
-    fn must_be_stored(&self, id: NodeId) -> bool {
+    pub fn must_be_stored(&self, id: NodeId) -> bool {
         self.is_output[id.index()] || self[id].is_kept
     }
 

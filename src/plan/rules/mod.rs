@@ -11,6 +11,7 @@ mod matching;
 mod norm;
 pub mod norm_in_matvec;
 mod patch;
+pub mod projections;
 mod rope;
 pub mod siblings;
 pub mod spelled;

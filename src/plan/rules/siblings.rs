@@ -33,9 +33,9 @@ fn families(ir: &Ir, caps: &Caps) -> Vec<Vec<NodeId>> {
     {
         let (weights, rest) = (&ir[node.inputs[1].1], &node.inputs[1..]);
         // A weight with another reader would then be on the device twice.
-        let is_own = |&(_, input): &(_, NodeId)| ir[input].is_constant && ir.sole_reader(input).is_some();
+        let is_own = ir.sole_reader(rest[0].1).is_some() && rest.iter().all(|input| ir[input.1].is_constant);
         let is_plain = weights.shape().len() == 2 && weights.shape()[output_axis(node)].is_multiple_of(8);
-        if !node.is_constant && !node.dtype.is_quantised() && is_plain && rest.iter().all(is_own) {
+        if !node.is_constant && !node.dtype.is_quantised() && is_plain && is_own {
             let dtypes: Vec<_> = rest.iter().map(|input| ir[input.1].dtype).collect();
             families.entry((node.first(), node.kind, node.dtype, dtypes)).or_default().push(id);
         }

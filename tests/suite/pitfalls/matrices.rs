@@ -33,7 +33,7 @@ fn what_lies_past_a_ragged_depth_is_not_summed() {
 }
 
 /// Blocks of many queries go to matrix units, and one query's keys are split among workgroups.
-const ATTENTIONS: [(&str, usize); 2] = [("attention_coopmat", 20), ("attention_split", 1)];
+const ATTENTIONS: [(&str, usize); 2] = [("attention_coopmat", 20), ("attention_decoding", 1)];
 const KEYS: usize = 700;
 
 #[test]

@@ -1,0 +1,79 @@
+//! `graphrun tune`, and the table that it makes.
+
+use graphrun::Target;
+use serde_json::Value;
+
+use crate::cli::{Folder, command};
+use crate::support::{graph, h200};
+
+fn product() -> graphrun::Graph {
+    let inputs = ["x: F16 [40, 64] = Normal(seed: 1)", "w: F16 [48, 64] = Normal(seed: 2)"];
+    graph(&inputs, r#""y": Linear(x: "x", w: "w")"#, &["y"])
+}
+
+fn folder() -> Folder {
+    let folder = Folder::new();
+    folder.write("product.ron", product().text());
+    folder
+}
+
+/// `target`, with a table of one entry.
+fn with_choice(target: &Target, problem: &str, kernel: &str) -> Target {
+    let profile = target.to_ron();
+    let fields = profile.trim_end().strip_suffix(')').unwrap();
+    Target::parse(&format!("{fields} choices: {{ {problem:?}: {kernel:?} }})")).unwrap()
+}
+
+#[test]
+fn it_times_other_kernels_and_never_reports_a_slower_graph() {
+    let folder = folder();
+    let report = folder.json("tune product.ron --json --seconds 600 -o tuned.ron");
+    let trials = report["trials"].as_array().unwrap();
+    assert!(trials.len() > 3 && report["untried"] == 0, "{report}");
+    assert!(trials.iter().all(|trial| trial["wrong"] == false && trial["us"].as_f64() > Some(0.0)), "{report}");
+    assert!(report["after_us"].as_f64() <= report["before_us"].as_f64());
+
+    let is_tuned = trials.iter().any(|trial| trial["chosen"] == true);
+    let (plan, _) = folder.run("plan product.ron --target tuned.ron", 0);
+    assert_eq!(plan.contains("table of tuned kernels"), is_tuned, "{plan}");
+    folder.run("product.ron --target tuned.ron --check", 0);
+}
+
+#[test]
+fn with_no_time_it_says_what_it_left_out() {
+    let (said, noted) = folder().run("tune product.ron --seconds 0 -o tuned.ron", 0);
+    assert!(said.contains("none of 1 trials") && noted.contains("there was no time for"), "{said}{noted}");
+}
+
+#[test]
+fn a_narrowed_target_is_not_kept_for_the_device() {
+    assert!(folder().run("tune product.ron --target portable", 2).1.contains("with -o"));
+}
+
+#[test]
+fn a_kept_table_is_used_unasked_and_the_plan_says_so() {
+    let (folder, cache) = (folder(), tempfile::tempdir().unwrap());
+    let report = folder.json("tune product.ron --json --seconds 600 -o unused.ron");
+    let last = report["trials"].as_array().unwrap().last().unwrap();
+    let device = crate::common::fresh_device(graphrun::DeviceOptions::new().cache_dir(&cache));
+    let tuned = with_choice(&device.target(), last["problem"].as_str().unwrap(), last["kernel"].as_str().unwrap());
+    assert!(device.keep_tuning(&tuned.clone().without_fusion()).is_err());
+    let kept = device.keep_tuning(&tuned).unwrap();
+
+    let notes = || {
+        let path = folder.path("product.ron");
+        let mut plan = command(&["plan", path.to_str().unwrap(), "--target", "device", "--format", "json"]);
+        let output = plan.env("GRAPHRUN_CACHE_DIR", cache.path()).output().unwrap();
+        serde_json::from_slice::<Value>(&output.stdout).unwrap()["notes"].to_string()
+    };
+    assert!(notes().contains("table of tuned kernels chooses for 1 problem"));
+    std::fs::write(kept, "damaged").unwrap();
+    assert_eq!(notes(), "[]");
+}
+
+#[test]
+fn a_table_may_turn_down_matrix_units() {
+    let problem = "product 1x40x48x64 in F16 of F16 along k evenly by F16 along k evenly, or 40 vectors on the left, by turns of 1x8";
+    let target = with_choice(&h200(), problem, "tile 32x32x16 of 4x4 in registers, split 1");
+    assert_eq!(product().plan(&target).unwrap().steps()[0].kernel(), "matmul_tiled_32x32x16");
+}
