@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rows import GGML, H100_MEMORY_FACTOR
+from rows import GGML
 
-COLUMNS = ["workload", "graphrun", "target", "met", "ggml", "× ggml", "PyTorch", "× PyTorch", "eager", "check"]
-WIDTHS = [43, 8, 6, 3, 6, 6, 7, 9, 6, 7]
+COLUMNS = ["workload", "graphrun", "ggml", "× ggml", "PyTorch", "× PyTorch", "eager", "check"]
+WIDTHS = [43, 8, 6, 6, 7, 9, 6, 7]
 
 
 @dataclass
@@ -18,7 +18,6 @@ class Result:
 
     name: str
     us: float | None = None
-    target: float | None = None
     ggml: float | None = None
     torch: float | None = None
     torch_eager: float | None = None
@@ -39,8 +38,7 @@ class Result:
             ratio = self.speedup(us)
             return [time(us), f"{ratio:.2f}" if ratio else ""]
 
-        met = "" if self.us is None or self.target is None else "yes" if self.us <= self.target else "no"
-        ours = [self.name, time(self.us) or "failed", time(self.target), met]
+        ours = [self.name, time(self.us) or "failed"]
         return table_line([*ours, *peer(self.ggml), *peer(self.torch), time(self.torch_eager), self.check])
 
 
@@ -76,8 +74,6 @@ class Report:
         ]
         if self.torch:
             lines.append(f"{self.torch} ran beside it, as a CUDA graph (for deform, summed kernel time) and eagerly.")
-        if "H100" in self.device:
-            lines.append(f"The targets of memory-bound rows are an H200's times {H100_MEMORY_FACTOR}.")
         return "\n".join(lines)
 
     def save(self, folder: Path) -> None:

@@ -71,7 +71,6 @@ class Graphrun:
             result.us = result.bench[row.metric]
         except (RunError, json.JSONDecodeError) as error:
             result.errors.append(f"bench: {error}")
-        result.target = row.target_on(result.bench.get("device", ""))
 
 
 def start_torch() -> str | None:
