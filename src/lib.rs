@@ -32,8 +32,8 @@
 #[doc = include_str!("../docs/embedding.md")]
 struct Manual;
 
-// The command reaches the rest by the crate's name, as any other client does.
-#[cfg(feature = "cli")]
+// The command reaches the rest by the crate's name, as any other client does. So do the tests' stand-in models.
+#[cfg(any(feature = "cli", all(test, feature = "runtime")))]
 extern crate self as graphrun;
 
 #[cfg(feature = "cli")]

@@ -30,6 +30,13 @@ pub(crate) struct Caps {
     pub max_loop_rounds: Option<u32>,
     /// How many workgroups it takes to keep every part of the device busy.
     pub compute_units: u32,
+    /// Whether it is a software driver, for which a workgroup is a loop on one core.
+    #[serde(default)]
+    pub is_cpu: bool,
+    /// How many registers a thread can have before it spills or its compute unit runs short of waves. With none,
+    /// kernels take as many as suit NVIDIA.
+    #[serde(default)]
+    pub register_budget: Option<u32>,
     /// Present where subgroups can be held to one size, and can shuffle.
     pub subgroup_size: Option<u32>,
     /// Whether a matmul may read bf16 and strided operands in place.
@@ -38,6 +45,9 @@ pub(crate) struct Caps {
     pub keeps_inf_and_nan: bool,
     /// Whether the device's own conversions to f16 round to nearest even and keep subnormals.
     pub exact_f16: bool,
+    /// Whether a shader that asks for those must ask the same for f32.
+    #[serde(default)]
+    pub shared_float_modes: bool,
     /// Whether a workgroup can be made to see what others of the same dispatch have written.
     #[serde(default)]
     pub coherent_workgroups: bool,
@@ -102,6 +112,11 @@ impl Caps {
         self.compute_units as usize * 1024
     }
 
+    /// Whether a thread can afford `count` registers.
+    pub fn has_registers(&self, count: u32) -> bool {
+        self.register_budget.is_none_or(|budget| count <= budget)
+    }
+
     /// The largest product of `kind` that a subgroup can do at once, among the shapes our kernels can use.
     pub fn subgroup_matrix(&self, kind: MatrixType) -> Option<MatrixShape> {
         let subgroup = self.subgroup_size?;
@@ -144,6 +159,7 @@ impl Caps {
             ((128..=256).contains(&self.push_constant_bytes), "push_constant_bytes must be from 128 to 256"),
             ((256..1 << 32).contains(&self.max_tensor_bytes), "max_tensor_bytes must be at least 256 and under 4 GiB"),
             ((1..=1 << 16).contains(&self.compute_units), "compute_units must be from 1 to 65536"),
+            (self.register_budget.is_none_or(|budget| budget >= 128), "register_budget must be at least 128"),
             (subgroup.is_power_of_two() && subgroup <= 128, "subgroup_size must be a power of two up to 128"),
             (self.reserved_shared_bytes() <= self.shared_bytes, "reserved_shared_bytes must be within shared_bytes"),
         ];
@@ -183,10 +199,13 @@ impl Target {
             memory_bytes: None,
             max_loop_rounds: None,
             compute_units: 16,
+            is_cpu: false,
+            register_budget: None,
             subgroup_size: None,
             direct_operands: false,
             keeps_inf_and_nan: false,
             exact_f16: false,
+            shared_float_modes: false,
             coherent_workgroups: false,
             subgroup_matrices: Vec::new(),
             quad_matrices: false,
@@ -250,6 +269,13 @@ impl Target {
         self
     }
 
+    /// The same target without its table of tuned kernels.
+    #[must_use]
+    pub fn without_tuning(mut self) -> Self {
+        self.caps.choices.clear();
+        self
+    }
+
     pub(crate) fn new(caps: Caps) -> Self {
         Self { caps, fuses: true }
     }
@@ -275,10 +301,13 @@ impl Target {
             memory_bytes: least(own.memory_bytes, device.memory_bytes),
             max_loop_rounds: least(own.max_loop_rounds, device.max_loop_rounds),
             compute_units: own.compute_units,
+            is_cpu: own.is_cpu,
+            register_budget: own.register_budget,
             subgroup_size: own.subgroup_size.filter(|_| own.subgroup_size == device.subgroup_size),
             direct_operands: own.direct_operands,
             keeps_inf_and_nan: own.keeps_inf_and_nan && device.keeps_inf_and_nan,
             exact_f16: own.exact_f16 && device.exact_f16,
+            shared_float_modes: own.exact_f16 && device.shared_float_modes,
             coherent_workgroups: own.coherent_workgroups && device.coherent_workgroups,
             quad_matrices: own.quad_matrices && device.quad_matrices,
             subgroup_matrices: own

@@ -45,6 +45,8 @@ class Device:
         name, is_cpu, _ = self._native.describe()
         self.name: str = name
         self.is_cpu: bool = is_cpu
+        for warning in self._native.warnings():
+            warnings.warn(warning, RuntimeWarning, stacklevel=2)
         if is_cpu and selector is None:
             warnings.warn(
                 f"no GPU was found, so graphrun runs on the CPU, through {name}", RuntimeWarning, stacklevel=2

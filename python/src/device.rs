@@ -22,6 +22,10 @@ impl Device {
         (self.0.name(), self.0.is_cpu(), self.0.statistics().allocated_bytes)
     }
 
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings().to_vec()
+    }
+
     fn upload(&self, py: Python, array: Array, dtype: Option<&str>) -> PyResult<DeviceTensor> {
         let tensor = array.tensor()?;
         let dtype: DType = dtype.map_or(Ok(tensor.dtype()), str::parse).or_raise()?;

@@ -11,6 +11,7 @@ mod options;
 mod output;
 mod pictures;
 mod plan;
+mod report;
 mod run;
 mod selftest;
 mod state;

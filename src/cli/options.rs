@@ -100,7 +100,12 @@ pub struct DeviceArgs {
 }
 
 pub fn open_device(selector: Option<&str>) -> Result<Device, Failure> {
-    let device = Device::open_with(&selector.into_iter().fold(DeviceOptions::new(), DeviceOptions::select))?;
+    open_device_with(selector, DeviceOptions::new())
+}
+
+fn open_device_with(selector: Option<&str>, options: DeviceOptions) -> Result<Device, Failure> {
+    let device = Device::open_with(&selector.into_iter().fold(options, DeviceOptions::select))?;
+    device.warnings().iter().for_each(|warning| note!("warning: {warning}"));
     if device.is_cpu() && selector.is_none() {
         note!("note: no GPU was found, so this runs on the CPU, through lavapipe or its like: {}", device.name());
     }
@@ -111,7 +116,11 @@ impl DeviceArgs {
     /// The device, and the target to narrow it to.
     pub fn open(&self) -> Result<(Device, Target), Failure> {
         let profile = self.profile()?;
-        let device = open_device(self.device.as_deref())?;
+        let mut options = DeviceOptions::new();
+        if matches!(self.matrix_units, MatrixUnits::None) || profile == Some(Target::portable()) {
+            options = options.without_matrix_units();
+        }
+        let device = open_device_with(self.device.as_deref(), options)?;
         let target = self.restrict(profile.unwrap_or_else(|| device.target()));
         Ok((device, target))
     }

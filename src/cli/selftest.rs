@@ -1,5 +1,7 @@
 //! `graphrun selftest`: every op, dtype and layout on the user's own device, against the CPU reference.
 
+use std::path::PathBuf;
+
 use clap::Args;
 use graphrun::{Device, ErrorKind, SelfTest, Session, Step, Target};
 use indexmap::IndexSet;
@@ -7,6 +9,7 @@ use rayon::prelude::*;
 
 use super::options::DeviceArgs;
 use super::output::out;
+use super::report::{Report, Totals};
 use super::{Failure, Outcome};
 
 #[derive(Args)]
@@ -14,6 +17,9 @@ pub struct SelftestArgs {
     /// Test only this op
     #[arg(long, value_name = "NAME")]
     op: Option<String>,
+    /// Write the device's profile, its driver, any failures and a few timings here, as JSON that holds nothing personal
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -39,24 +45,33 @@ pub fn selftest(args: SelftestArgs) -> Outcome {
     }
     let (device, target) = args.device.open()?;
 
-    let mut totals = [0; 3];
-    // Batches keep the report in order, and its lines coming.
+    let mut report = args.report.map(|path| Report::start(path, &device, &target)).transpose()?;
+    let mut totals = Totals::default();
+    // Batches keep the lines in order, and coming.
     for batch in cases.chunks(32 * rayon::current_num_threads()) {
         let verdicts: Vec<_> =
             batch.par_iter().with_max_len(1).map(|case| on_each_tier(case, &device, &target)).collect();
         for (case, verdicts) in batch.iter().zip(verdicts) {
             for (tier, verdict) in verdicts {
-                let (total, word, detail) = match verdict {
-                    Verdict::Ok(kernels) => (0, "OK", kernels),
-                    Verdict::Fail(why) => (1, "FAIL", why),
-                    Verdict::Unsupported(why) => (2, "not supported", why),
+                let (total, word, detail) = match &verdict {
+                    Verdict::Ok(kernels) => (&mut totals.ok, "OK", kernels),
+                    Verdict::Fail(why) => (&mut totals.failed, "FAIL", why),
+                    Verdict::Unsupported(why) => (&mut totals.unsupported, "not supported", why),
                 };
-                totals[total] += 1;
+                *total += 1;
                 out!("{word:<13} {} {case}{tier}: {detail}", case.op());
+                if let (Some(report), Verdict::Fail(why)) = (&mut report, &verdict) {
+                    report.add_failure(case.op(), format!("{case}{tier}"), why);
+                }
             }
         }
+        report.iter_mut().try_for_each(|report| report.write(&totals, false))?;
     }
-    let [ok, failed, unsupported] = totals;
+    if let Some(report) = &mut report {
+        report.add_timings(&device, &target);
+        report.write(&totals, true)?;
+    }
+    let Totals { ok, failed, unsupported } = totals;
     out!("\n{}: {ok} OK, {failed} FAIL, {unsupported} not supported", device.name());
     if failed == 0 { Ok(()) } else { Err(Failure::failed(format!("{failed} cases failed"))) }
 }

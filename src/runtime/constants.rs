@@ -46,8 +46,7 @@ fn has_data(plan: &Plan, id: BufferId) -> bool {
 impl Constants {
     pub fn new(target: &Target) -> Self {
         // A table of tuned kernels changes no more than the order of a sum.
-        let mut target = target.clone();
-        target.caps.choices.clear();
+        let target = target.clone().without_tuning();
         Self { target_hash: xxh3_128(format!("{target:?}").as_bytes()), progress: None, keeps_sources: false }
     }
 

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::kernel::check_size;
 use crate::target::{Caps, Target};
 use crate::tensor::{DType, Tensor, checked_len};
-use crate::vulkan::{self, Buffer, Context, DeviceInfo, Requirements, Statistics};
+use crate::vulkan::{self, Buffer, Context, DeviceInfo, Opening, Requirements, Statistics};
 
 /// How to open a device.
 ///
@@ -27,6 +27,7 @@ use crate::vulkan::{self, Buffer, Context, DeviceInfo, Requirements, Statistics}
 pub struct DeviceOptions {
     selector: Option<String>,
     validates: bool,
+    shuns_matrices: bool,
     memory_limit: Option<u64>,
     cache_dir: Option<PathBuf>,
 }
@@ -50,6 +51,12 @@ impl DeviceOptions {
         Self { validates, ..self }
     }
 
+    /// Neither asks the driver for cooperative matrices nor turns them on, for a driver that fails at either.
+    #[must_use]
+    pub fn without_matrix_units(self) -> Self {
+        Self { shuns_matrices: true, ..self }
+    }
+
     /// Treats device memory as full once graphrun holds this much.
     #[must_use]
     pub fn memory_limit(self, bytes: u64) -> Self {
@@ -60,6 +67,15 @@ impl DeviceOptions {
     #[must_use]
     pub fn cache_dir(self, folder: impl AsRef<Path>) -> Self {
         Self { cache_dir: Some(folder.as_ref().to_owned()), ..self }
+    }
+
+    fn opening(&self) -> Opening<'_> {
+        Opening {
+            selector: self.selector.as_deref(),
+            validates: self.validates || std::env::var_os("GRAPHRUN_VALIDATE").is_some_and(|value| value == "1"),
+            wants_matrices: !self.shuns_matrices,
+            memory_limit: self.memory_limit,
+        }
     }
 }
 
@@ -78,6 +94,7 @@ pub struct Device {
     pub(super) engine: Engine,
     /// What the probe found, less what a trial did not bear out.
     pub(super) caps: Arc<Caps>,
+    warnings: Arc<[String]>,
 }
 
 impl Device {
@@ -88,8 +105,13 @@ impl Device {
 
     /// Opens a device as `options` say.
     pub fn open_with(options: &DeviceOptions) -> Result<Self> {
-        let validates = options.validates || std::env::var_os("GRAPHRUN_VALIDATE").is_some_and(|value| value == "1");
-        Ok(Self::new(vulkan::open(options.selector.as_deref(), validates, options.memory_limit)?, options))
+        Ok(Self::new(vulkan::open(options.opening())?, options))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn open_as_integrated() -> Result<Self> {
+        let options = DeviceOptions::new();
+        Ok(Self::new(vulkan::open_as_integrated(options.opening())?, &options))
     }
 
     /// Uses a device and a queue that the host application made. See [`Requirements`] for an example.
@@ -117,11 +139,13 @@ impl Device {
     fn new(context: Arc<Context>, options: &DeviceOptions) -> Self {
         let engine = Engine::new(context, options.cache_dir.clone());
         let mut caps = Caps { choices: tuned::load(&engine), ..engine.context.caps().clone() };
+        let mut doubt = None;
         if caps.quad_matrices {
-            caps.quad_matrices = trial::has_known_fragments(&engine);
+            doubt = trial::doubt_about_fragments(&engine);
+            caps.quad_matrices = doubt.is_none();
             engine.context.count(|counts| *counts = Statistics::default());
         }
-        Self { engine, caps: Arc::new(caps) }
+        Self { engine, caps: Arc::new(caps), warnings: doubt.into_iter().collect() }
     }
 
     /// Every device that Vulkan lists, in the order of their indices.
@@ -136,7 +160,17 @@ impl Device {
 
     /// Whether it is a software driver, such as lavapipe.
     pub fn is_cpu(&self) -> bool {
-        self.engine.context.is_cpu()
+        self.caps.is_cpu
+    }
+
+    /// The name and version of its driver.
+    pub fn driver(&self) -> &str {
+        self.engine.context.driver()
+    }
+
+    /// What was found amiss when it was opened, and is being done without.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// All that it can do, with the kernels that have been [tuned and kept](Self::keep_tuning) for it.

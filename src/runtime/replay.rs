@@ -2,6 +2,7 @@
 //!
 //! Small inputs and outputs travel inside that same command buffer, so that a decoder's step is one submission. Large
 //! ones go through the device's stager, which takes little memory, or else through memory of its own, which never waits.
+//! On an integrated GPU, large inputs are written in place.
 
 use super::input::{self, Input, Inputs};
 use super::loaded::LoadedPlan;
@@ -136,7 +137,8 @@ impl Replay {
     /// Sets the inputs that the plan reads, converted to their dtypes. Large ones that are also in `owned` take the stager.
     pub fn write_inputs(&mut self, inputs: Inputs, owned: Option<&Tensors>) -> Result<()> {
         let (loaded, small) = (&self.loaded, &mut self.small_inputs);
-        let is_large = |index: usize, port: &Port| is_from_host(inputs, port) && !small.has(index);
+        let is_shared = |port: &Port| loaded.place(port).0.is_shared();
+        let is_large = |index: usize, port: &Port| is_from_host(inputs, port) && !small.has(index) && !is_shared(port);
         self.uploads =
             owned.is_none() && loaded.plan.inputs.iter().enumerate().any(|(index, port)| is_large(index, port));
         if self.uploads && self.large_inputs.is_none() {
@@ -156,6 +158,11 @@ impl Replay {
                     Ok(())
                 }
                 (Some(Input::Host(tensor)), Some(slot)) => tensor.write_as(port.dtype, slot),
+                (Some(Input::Host(tensor)), None) if is_shared(port) => {
+                    let (buffer, start) = loaded.place(port);
+                    let bytes = start as usize..(start + port.bytes()) as usize;
+                    buffer.write_shared(bytes, |place| tensor.write_as(port.dtype, place))
+                }
                 (Some(Input::Host(tensor)), None) if self.uploads => {
                     self.large_inputs.iter_mut().try_for_each(|large| large.send(index, port.dtype, tensor))
                 }

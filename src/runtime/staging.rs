@@ -1,4 +1,5 @@
 //! Moving data through two small host buffers, so that the host fills one while the device empties the other.
+//! What the host can reach, as on an integrated GPU, it writes directly.
 
 use std::sync::Arc;
 
@@ -79,24 +80,35 @@ impl Stager {
 
     /// Copies `tensor` to the start of `buffer`, and tells `progress` of each chunk's size.
     pub fn upload(&mut self, buffer: &Arc<Buffer>, tensor: &Tensor, mut progress: impl FnMut(u64)) -> Result<()> {
-        let (bytes, mut done) = (tensor.bytes(), 0);
-        while done < bytes.len() {
-            let slot = self.slot(&[buffer])?;
-            let chunk = done..bytes.len().min(done + SLOT_BYTES - slot.used);
-            let shares = slot.staging.bytes()[slot.used..][..chunk.len()].par_chunks_mut(SHARE_BYTES);
-            shares.enumerate().for_each(|(index, share)| {
-                let start = chunk.start + index * SHARE_BYTES;
-                share.copy_from_slice(&bytes[start..start + share.len()]);
-                tensor.release(start..start + share.len());
-            });
-            slot.commands.copy((slot.staging.buffer(), slot.used as u64), (buffer, done as u64), chunk.len() as u64);
-            (slot.used, done) = ((slot.used + chunk.len()).next_multiple_of(256), chunk.end);
-            if slot.used == SLOT_BYTES {
-                self.flush()?;
-            }
-            progress(chunk.len() as u64);
+        let (len, mut done) = (tensor.bytes().len(), 0);
+        if buffer.is_shared() && self.slots.iter().flat_map(|slot| &slot.kept).any(|kept| Arc::ptr_eq(kept, buffer)) {
+            self.finish()?;
+        }
+        while done < len {
+            let copied = if buffer.is_shared() {
+                let chunk = done..len.min(done + SLOT_BYTES);
+                buffer.write_shared(chunk.clone(), |place| fill(place, tensor, done));
+                chunk.len()
+            } else {
+                self.stage_chunk(buffer, tensor, done)?
+            };
+            done += copied;
+            progress(copied as u64);
         }
         Ok(())
+    }
+
+    /// Sends as many bytes of `tensor` from `start` on as the slot has room for, and says how many.
+    fn stage_chunk(&mut self, buffer: &Arc<Buffer>, tensor: &Tensor, start: usize) -> Result<usize> {
+        let slot = self.slot(&[buffer])?;
+        let len = (tensor.bytes().len() - start).min(SLOT_BYTES - slot.used);
+        fill(&mut slot.staging.bytes()[slot.used..][..len], tensor, start);
+        slot.commands.copy((slot.staging.buffer(), slot.used as u64), (buffer, start as u64), len as u64);
+        slot.used = (slot.used + len).next_multiple_of(256);
+        if slot.used == SLOT_BYTES {
+            self.flush()?;
+        }
+        Ok(len)
     }
 
     pub fn download(&mut self, buffer: &Arc<Buffer>, offset: u64, count: u64) -> Result<Vec<u8>> {
@@ -125,4 +137,13 @@ impl Stager {
         }
         Ok(())
     }
+}
+
+/// Fills `place` with the bytes of `tensor` from `start` on.
+fn fill(place: &mut [u8], tensor: &Tensor, start: usize) {
+    place.par_chunks_mut(SHARE_BYTES).enumerate().for_each(|(index, share)| {
+        let start = start + index * SHARE_BYTES;
+        share.copy_from_slice(&tensor.bytes()[start..start + share.len()]);
+        tensor.release(start..start + share.len());
+    });
 }

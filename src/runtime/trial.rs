@@ -9,8 +9,10 @@ use super::state::States;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::kernel::Choice;
+use crate::plan::Plan;
 use crate::target::{Caps, MatrixType, Target};
 use crate::tensor::{DType, Tensors};
+use crate::vulkan::cache_key;
 use indexmap::IndexMap;
 
 const PRODUCTS: &str = r#"Graph(
@@ -41,28 +43,88 @@ fn trials(caps: &Caps) -> impl Iterator<Item = Result<(Graph, Target)>> {
     })
 }
 
-fn passes(engine: &Engine, graph: &Graph, target: &Target) -> Result<bool> {
+/// The first result that is wrong, if any.
+fn mismatch(engine: &Engine, graph: &Graph, target: &Target, plan: Plan) -> Result<Option<String>> {
     let (ir, mut constants, mut states) =
         (graph.inline(&IndexMap::new(), &[])?, Constants::new(target), States::default());
-    let mut replay = Replay::new(
-        LoadedPlan::new(engine, graph.plan(target)?, &mut constants, &mut states, Default::default())?,
-        &[],
-    )?;
+    let mut replay = Replay::new(LoadedPlan::new(engine, plan, &mut constants, &mut states, Default::default())?, &[])?;
     replay.record(None, None)?;
     let stage = check::Stage { ir: &ir.pruned(), inputs: &Tensors::new(), values: &Tensors::new(), only: None };
     let verdicts = check::run_and_judge(stage, &mut replay, &mut constants, &states, None)?;
-    Ok(verdicts.iter().all(|verdict| verdict.passes()))
+    Ok(verdicts.iter().find(|verdict| !verdict.passes()).map(ToString::to_string))
 }
 
-/// Whether the kernels that rely on [`Caps::quad_matrices`] build and give the right answers.
-pub fn has_known_fragments(engine: &Engine) -> bool {
-    trials(engine.context.caps())
-        .all(|trial| matches!(trial.and_then(|(graph, target)| passes(engine, &graph, &target)), Ok(true)))
+fn first_mismatch(engine: &Engine) -> Result<Option<String>> {
+    let outcomes = trials(engine.context.caps()).map(|trial| {
+        let (graph, target) = trial?;
+        mismatch(engine, &graph, &target, graph.plan(&target)?)
+    });
+    outcomes.filter_map(Result::transpose).next().transpose()
+}
+
+/// Why the kernels that rely on [`Caps::quad_matrices`] cannot be trusted, unless they can.
+pub fn doubt_about_fragments(engine: &Engine) -> Option<String> {
+    doubt(engine, || first_mismatch(engine))
+}
+
+/// The cache keeps a verdict for the driver: the mismatch, or nothing. An error, such as a lack of memory, is none.
+fn doubt(engine: &Engine, trial: impl FnOnce() -> Result<Option<String>>) -> Option<String> {
+    let (cache, driver) = (&engine.pipelines.cache, engine.context.driver_key().to_le_bytes());
+    let key = cache_key([&driver[..], env!("CARGO_PKG_VERSION").as_bytes(), PRODUCTS.as_bytes()]);
+    let verdict = match cache.read(key) {
+        Some(kept) => Ok(String::from_utf8_lossy(&kept).into_owned()),
+        None => trial().map(Option::unwrap_or_default).inspect(|mismatch| cache.write(key, mismatch.as_bytes())),
+    };
+    let cause = match verdict {
+        Ok(mismatch) if mismatch.is_empty() => return None,
+        Ok(mismatch) => format!("this driver lays out cooperative matrices in an unknown way ({mismatch})"),
+        Err(error) => format!("the layout of cooperative matrices could not be tried out ({})", error.message()),
+    };
+    Some(format!("{cause}, so slower kernels are used"))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
+    use crate::kernel::Program;
+    use crate::{Device, DeviceOptions};
+
+    /// The trial on the portable kernels, which all devices have, with `definition` put before the product's.
+    fn try_with(engine: &Engine, definition: &str) -> Result<Option<String>> {
+        let (graph, target) = (Graph::parse(PRODUCTS)?, Target::portable());
+        let mut plan = graph.plan(&target)?;
+        let program =
+            &mut plan.steps.iter_mut().find(|step| step.kernel().starts_with("matmul")).unwrap().dispatch.program;
+        let (label, parts, prelude) =
+            (program.label.clone(), program.parts.clone(), program.prelude.clone() + definition);
+        *program = Arc::new(Program { label, parts, prelude, ..**program });
+        mismatch(engine, &graph, &target, plan)
+    }
+
+    #[test]
+    fn a_mismatch_is_told_and_kept_for_the_driver() {
+        let cache = tempfile::tempdir().unwrap();
+        let open = || Device::open_with(&DeviceOptions::new().cache_dir(cache.path()).without_matrix_units());
+        let engine = open().unwrap().engine;
+        // Each thread is given the elements of the first in its quad.
+        let told = doubt(&engine, || try_with(&engine, "#define thread_index() (thread_index() & ~3u)\n")).unwrap();
+        assert!(told.contains("in an unknown way (y"), "{told}");
+        assert_eq!(doubt(&open().unwrap().engine, || panic!("it was tried again")), Some(told));
+    }
+
+    #[test]
+    fn an_error_is_told_and_not_kept() {
+        let cache = tempfile::tempdir().unwrap();
+        let options = DeviceOptions::new().cache_dir(cache.path()).without_matrix_units();
+        let full = Device::open_with(&options.clone().memory_limit(1024)).unwrap().engine;
+        let told = doubt(&full, || try_with(&full, "")).unwrap();
+        assert!(told.contains("could not be tried out (the device is out of memory"), "{told}");
+        let engine = Device::open_with(&options).unwrap().engine;
+        assert_eq!(doubt(&engine, || try_with(&engine, "")), None);
+        assert_eq!(doubt(&engine, || panic!("it was tried again")), None);
+    }
 
     #[test]
     fn each_trial_runs_the_kernels_in_question() {

@@ -1,8 +1,20 @@
-//! Tests that need the whole crate's insides: random graphs, faults planted in kernels, and its own structure.
+//! Tests that need the whole crate's insides: random graphs, faults planted in kernels, other makers' compilers, and
+//! its own structure.
 
+#[cfg(feature = "runtime")]
+mod amd;
 mod imports;
 #[cfg(feature = "runtime")]
+mod integrated;
+#[cfg(feature = "runtime")]
+mod metal;
+#[cfg(feature = "runtime")]
+#[path = "../../tests/suite/models.rs"]
+mod models;
+#[cfg(feature = "runtime")]
 mod planted_faults;
+#[cfg(feature = "runtime")]
+mod programs;
 mod proposals;
 pub mod random_graph;
 #[cfg(feature = "runtime")]

@@ -32,8 +32,26 @@ fn start() -> Result<Compiler> {
     })
 }
 
-/// Compiles without optimising: every driver does that again, and better for its own hardware.
+/// SPIR-V with no names. MoltenVK would pass them on to Metal, which reserves words that GLSL does not.
 pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
+    const HEADER_WORDS: usize = 5;
+    const OP_NAME: u32 = 5;
+    const OP_MEMBER_NAME: u32 = 6;
+    let words = compile_with_names(program, source)?;
+    let (header, mut rest) = words.split_at(HEADER_WORDS);
+    let mut kept = header.to_vec();
+    while let Some(head) = rest.first() {
+        let (instruction, after) = rest.split_at((head >> 16) as usize);
+        if ![OP_NAME, OP_MEMBER_NAME].contains(&(head & 0xffff)) {
+            kept.extend(instruction);
+        }
+        rest = after;
+    }
+    Ok(bytemuck::cast_slice(&kept).to_vec())
+}
+
+/// Compiles without optimising: every driver does that again, and better for its own hardware.
+pub fn compile_with_names(program: &Program, source: &str) -> Result<Vec<u32>> {
     // It holds GLSL's built-in functions, which take longer to parse than a kernel does.
     static COMPILER: LazyLock<Result<Compiler>> = LazyLock::new(start);
     let compiler = COMPILER.as_ref().map_err(Error::clone)?;
@@ -49,7 +67,7 @@ pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
         });
         compiler.compile_into_spirv(source, ShaderKind::Compute, program.shader.name, "main", Some(&options))
     };
-    attempt().map(|spirv| spirv.as_binary_u8().to_vec()).map_err(|cause| {
+    attempt().map(|spirv| spirv.as_binary().to_vec()).map_err(|cause| {
         let error = Error::new(
             ErrorKind::Failed,
             format!("the kernel {} did not compile, which is a bug in graphrun", program.label),

@@ -8,6 +8,7 @@ use ash::vk;
 use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 
+use super::heaps::{self, MemoryType};
 use super::instance::Instance;
 use super::probe::{self, Probe};
 use super::{failed, lock};
@@ -59,6 +60,8 @@ pub struct Context {
     /// Every pipeline has this one: push constants, and no descriptors.
     pub(super) layout: vk::PipelineLayout,
     pub(super) memory_limit: Option<u64>,
+    /// Where an integrated GPU keeps tensors. Other devices have none.
+    pub(super) shared_types: Vec<MemoryType>,
     pub(super) statistics: Mutex<Statistics>,
     // Fields drop in order, and the device must go before its instance.
     _handle: Handle,
@@ -91,7 +94,10 @@ impl Context {
         let layout = unsafe {
             raw.create_pipeline_layout(&vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&pushed), None)
         };
+        // SAFETY: the physical device is one of this instance's.
+        let memory = unsafe { instance.raw.get_physical_device_memory_properties(probe.physical) };
         Ok(Self {
+            shared_types: if probe.is_integrated { heaps::shared_types(&memory) } else { Vec::new() },
             layout: layout.map_err(failed("opening the device"))?,
             properties: probe::properties(&instance, probe.physical),
             queue: Mutex::new(queue),
@@ -126,8 +132,9 @@ impl Context {
         super::cache::key([numbers.as_flattened(), &device.pipeline_cache_uuid, caps.as_bytes()])
     }
 
-    pub fn is_cpu(&self) -> bool {
-        self.properties.device_type == vk::PhysicalDeviceType::CPU
+    /// Its name and version.
+    pub fn driver(&self) -> &str {
+        &self.probe.driver
     }
 
     /// How much more device memory can be had, as far as is known.
@@ -141,16 +148,13 @@ impl Context {
         // SAFETY: the budget is chained only where the device has its extension.
         unsafe { self.instance.raw.get_physical_device_memory_properties2(self.probe.physical, &mut memory) };
         let memory = memory.memory_properties;
-        let local = memory
-            .memory_heaps_as_slice()
-            .iter()
-            .enumerate()
-            .filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
-        let free = local.map(|(index, heap)| match self.probe.has_memory_budget {
-            true => budget.heap_budget[index].saturating_sub(budget.heap_usage[index]),
-            false => heap.size.saturating_sub(used),
-        });
-        free.max().unwrap_or(0).min(self.memory_limit.map_or(u64::MAX, |limit| limit.saturating_sub(used)))
+        let room = |bytes: &dyn Fn(usize) -> u64| heaps::room(&memory, self.probe.is_integrated, bytes);
+        let free = if self.probe.has_memory_budget {
+            room(&|heap| budget.heap_budget[heap].saturating_sub(budget.heap_usage[heap]))
+        } else {
+            room(&|heap| memory.memory_heaps[heap].size).saturating_sub(used)
+        };
+        free.min(self.memory_limit.map_or(u64::MAX, |limit| limit.saturating_sub(used)))
     }
 }
 

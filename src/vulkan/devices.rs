@@ -64,13 +64,13 @@ impl DeviceInfo {
     }
 }
 
-fn describe(instance: &Instance) -> Result<Vec<DeviceInfo>> {
+fn describe(instance: &Instance, wants_matrices: bool) -> Result<Vec<DeviceInfo>> {
     let describe = |physical| {
         let properties = probe::properties(instance, physical);
         DeviceInfo {
             name: probe::name(&properties),
             kind: properties.device_type,
-            probe: probe::probe(instance, physical),
+            probe: probe::probe(instance, physical, wants_matrices),
         }
     };
     Ok(instance.physical_devices()?.into_iter().map(describe).collect())
@@ -102,13 +102,37 @@ fn choose<'a>(devices: &'a [DeviceInfo], selector: Option<&str>) -> Result<&'a P
 
 /// Every device, in the order of their indices.
 pub fn list() -> Result<Vec<DeviceInfo>> {
-    describe(&Instance::new(false)?)
+    describe(&Instance::new(false)?, true)
 }
 
-/// Opens the best of the devices that `selector` names.
-pub fn open(selector: Option<&str>, validates: bool, memory_limit: Option<u64>) -> Result<Arc<Context>> {
-    let instance = Instance::new(validates)?;
-    let needs = Requirements { probe: choose(&describe(&instance)?, selector)?.clone(), instance };
+#[derive(Clone, Copy)]
+pub struct Opening<'a> {
+    pub selector: Option<&'a str>,
+    pub validates: bool,
+    pub wants_matrices: bool,
+    pub memory_limit: Option<u64>,
+}
+
+fn find(opening: Opening) -> Result<Requirements> {
+    let instance = Instance::new(opening.validates)?;
+    let probe = choose(&describe(&instance, opening.wants_matrices)?, opening.selector)?.clone();
+    Ok(Requirements { probe, instance })
+}
+
+/// Opens the best of the devices that the selector names.
+pub fn open(opening: Opening) -> Result<Arc<Context>> {
+    create(find(opening)?, opening.memory_limit)
+}
+
+/// The same, with its memory used as that of an integrated GPU is.
+#[cfg(test)]
+pub fn open_as_integrated(opening: Opening) -> Result<Arc<Context>> {
+    let mut needs = find(opening)?;
+    needs.probe.is_integrated = true;
+    create(needs, opening.memory_limit)
+}
+
+fn create(needs: Requirements, memory_limit: Option<u64>) -> Result<Arc<Context>> {
     let extensions: Vec<_> = needs.extensions().iter().map(|name| name.as_ptr()).collect();
     let queues =
         [vk::DeviceQueueCreateInfo::default().queue_family_index(needs.queue_family()).queue_priorities(&[1.0])];

@@ -58,7 +58,7 @@ impl Fence {
                 .is_ok()
         };
         // A software device needs the core that polling would take.
-        if !self.context.is_cpu() && !sleep_until(self.expected.saturating_sub(POLLING)) {
+        if !self.context.caps().is_cpu && !sleep_until(self.expected.saturating_sub(POLLING)) {
             while submitted.elapsed() < deadline.min(self.expected + POLLING) {
                 if self.is_done() {
                     return true;

@@ -5,12 +5,10 @@ use std::sync::Mutex;
 
 use ash::{ext, khr, vk};
 
-use super::{failed, lock};
+use super::{failed, loader, lock};
 use crate::error::{Error, ErrorKind, Result};
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
-const INSTALL: &str = "install your GPU's Vulkan driver; on Debian and Ubuntu, `apt install libvulkan1 mesa-vulkan-drivers` \
-                       also gives lavapipe, which runs on the CPU";
 
 pub struct Instance {
     pub entry: ash::Entry,
@@ -24,10 +22,7 @@ pub struct Instance {
 
 impl Instance {
     pub fn new(validates: bool) -> Result<Self> {
-        let no_driver = |cause: String| Error::new(ErrorKind::NoDevice, cause).help(INSTALL);
-        // SAFETY: this loads the system's Vulkan loader, whose start-up code we have to trust.
-        let entry = unsafe { ash::Entry::load() }
-            .map_err(|cause| no_driver(format!("the Vulkan loader was not found: {cause}")))?;
+        let entry = loader::load()?;
         // SAFETY: these queries take no handles.
         let (offered, layers) = unsafe {
             (entry.enumerate_instance_extension_properties(None), entry.enumerate_instance_layer_properties())
@@ -62,7 +57,7 @@ impl Instance {
         }
         // SAFETY: everything that `info` points to outlives the call.
         let raw = unsafe { entry.create_instance(&info.enabled_extension_names(&extensions), None) };
-        let raw = raw.map_err(|result| no_driver(format!("no Vulkan driver was found ({result:?})")))?;
+        let raw = raw.map_err(|result| loader::missing(format!("no Vulkan driver was found ({result:?})")))?;
         let mut instance = Self::borrowed(entry, raw, api_version);
         instance.is_owned = true;
         if validates {
@@ -109,7 +104,7 @@ impl Instance {
         // SAFETY: the instance is alive.
         match unsafe { self.raw.enumerate_physical_devices() } {
             Ok(devices) if !devices.is_empty() => Ok(devices),
-            _ => Err(Error::new(ErrorKind::NoDevice, "no Vulkan driver found a device").help(INSTALL)),
+            _ => Err(loader::missing("no Vulkan driver found a device")),
         }
     }
 }

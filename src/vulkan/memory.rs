@@ -1,6 +1,7 @@
 //! Buffers, on the device or where the host can reach them.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
 use ash::vk;
 use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
@@ -22,7 +23,8 @@ pub struct Buffer {
     pub(super) raw: vk::Buffer,
     pub address: u64,
     /// A buffer that is borrowed has none.
-    allocation: Allocation,
+    allocation: Mutex<Allocation>,
+    is_shared: bool,
     is_owned: bool,
     /// Its share of the statistics' allocated bytes.
     counted_bytes: u64,
@@ -67,7 +69,8 @@ impl Buffer {
             context: context.clone(),
             raw,
             address,
-            allocation: Allocation::default(),
+            allocation: Mutex::default(),
+            is_shared: false,
             is_owned: false,
             counted_bytes: 0,
         }))
@@ -102,28 +105,25 @@ impl Buffer {
             context: context.clone(),
             raw,
             address: 0,
-            allocation: Allocation::default(),
+            allocation: Mutex::default(),
+            is_shared: false,
             is_owned: true,
             counted_bytes: 0,
         };
         // SAFETY: the buffer was just made on this device.
         let mut requirements = unsafe { context.raw.get_buffer_memory_requirements(raw) };
         requirements.alignment = requirements.alignment.max(ALIGNMENT);
-        let request = AllocationCreateDesc {
-            name: "",
-            requirements,
-            location,
-            linear: true,
-            allocation_scheme: AllocationScheme::GpuAllocatorManaged,
-        };
-        let allocation = lock(&context.allocator).allocate(&request);
-        buffer.allocation = allocation.map_err(|cause| match cause {
+        let allocation = allocate(context, requirements, location).map_err(|cause| match cause {
             AllocationError::OutOfMemory => exhausted(),
             cause => Error::new(ErrorKind::Failed, format!("the driver failed while allocating memory: {cause}")),
         })?;
+        let is_coherent = allocation.memory_properties().contains(vk::MemoryPropertyFlags::HOST_COHERENT);
+        buffer.is_shared = context.probe.is_integrated && is_coherent && allocation.mapped_ptr().is_some();
+        buffer.allocation = Mutex::new(allocation);
         // SAFETY: the allocation meets the buffer's requirements, and lives as long as it does.
         buffer.address = unsafe {
-            let bound = context.raw.bind_buffer_memory(raw, buffer.allocation.memory(), buffer.allocation.offset());
+            let allocation = lock(&buffer.allocation);
+            let bound = context.raw.bind_buffer_memory(raw, allocation.memory(), allocation.offset());
             bound.map_err(failed("binding memory"))?;
             context.raw.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(raw))
         };
@@ -135,9 +135,41 @@ impl Buffer {
         Ok(buffer)
     }
 
+    /// Whether the host can write to it directly, as it can on an integrated GPU.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// Has `write` fill some `bytes` of a [shared](Self::is_shared) buffer. No commands that use it may be pending.
+    pub fn write_shared<T>(&self, bytes: Range<usize>, write: impl FnOnce(&mut [u8]) -> T) -> T {
+        write(&mut lock(&self.allocation).mapped_slice_mut().unwrap_or_default()[bytes])
+    }
+
     pub fn belongs_to(&self, context: &Arc<Context>) -> bool {
         Arc::ptr_eq(&self.context, context)
     }
+}
+
+/// Memory at `location`. An integrated GPU's tensors go on into its next heap when one is full.
+fn allocate(
+    context: &Context,
+    requirements: vk::MemoryRequirements,
+    location: MemoryLocation,
+) -> Result<Allocation, AllocationError> {
+    let allocate = |location: MemoryLocation, types: u32| {
+        lock(&context.allocator).allocate(&AllocationCreateDesc {
+            name: "",
+            requirements: requirements.memory_type_bits(requirements.memory_type_bits & types),
+            location,
+            linear: true,
+            allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+        })
+    };
+    let shared_types = if location == MemoryLocation::GpuOnly { &context.shared_types[..] } else { &[] };
+    let shared = shared_types.iter().find_map(|kind| {
+        allocate(if kind.is_mapped { MemoryLocation::CpuToGpu } else { location }, 1 << kind.index).ok()
+    });
+    shared.map_or_else(|| allocate(location, u32::MAX), Ok)
 }
 
 impl Drop for Buffer {
@@ -148,7 +180,7 @@ impl Drop for Buffer {
         // SAFETY: whoever records a buffer into commands keeps it until they have finished.
         unsafe { self.context.raw.destroy_buffer(self.raw, None) };
         // Freeing fails only for an allocation of another allocator, which this is not.
-        let _ = lock(&self.context.allocator).free(std::mem::take(&mut self.allocation));
+        let _ = lock(&self.context.allocator).free(std::mem::take(&mut lock(&self.allocation)));
         self.context.count(|counts| counts.allocated_bytes -= self.counted_bytes);
     }
 }
@@ -165,6 +197,6 @@ impl HostBuffer {
 
     /// Its contents. Owners touch them only while no commands that use it are running.
     pub fn bytes(&mut self) -> &mut [u8] {
-        self.0.allocation.mapped_slice_mut().unwrap_or_default()
+        self.0.allocation.get_mut().ok().and_then(Allocation::mapped_slice_mut).unwrap_or_default()
     }
 }

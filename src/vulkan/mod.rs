@@ -11,18 +11,24 @@ mod context;
 mod devices;
 mod extensions;
 mod fence;
+mod hardware;
+mod heaps;
 mod instance;
+mod loader;
 mod memory;
 mod pipelines;
 mod probe;
 mod requirements;
 mod timestamps;
 
+pub use cache::key as cache_key;
 pub use commands::{Commands, Launch, encode};
 #[cfg(test)]
-pub use compiler::compile;
+pub use compiler::{compile, compile_with_names};
 pub use context::{Context, Statistics};
-pub use devices::{DeviceInfo, adopt, list, open};
+#[cfg(test)]
+pub use devices::open_as_integrated;
+pub use devices::{DeviceInfo, Opening, adopt, list, open};
 pub use fence::Fence;
 pub use memory::{Buffer, HostBuffer};
 pub use pipelines::Pipelines;

@@ -103,9 +103,11 @@ impl Pipelines {
                 .name(c"main");
             let mut required = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
             if let Some(size) = program.subgroup_size {
-                required.required_subgroup_size = size;
-                stage =
-                    stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut required);
+                stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+                if self.context.probe.asks_for_subgroup_size {
+                    required.required_subgroup_size = size;
+                    stage = stage.push_next(&mut required);
+                }
             }
             let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.context.layout);
             let created = raw

@@ -7,6 +7,8 @@ use ash::{amd, khr, nv, vk};
 use super::extensions::{
     self, Bfloat16Features, FlexibleDimensions, GetFlexibleDimensions, Matrix2Features, Matrix2Properties,
 };
+use super::hardware::Hardware;
+use super::heaps;
 use super::instance::Instance;
 use crate::target::{Caps, MatrixShape, MatrixType, Target, WorkgroupMatrices};
 
@@ -15,6 +17,11 @@ use crate::target::{Caps, MatrixShape, MatrixType, Target, WorkgroupMatrices};
 pub struct Probe {
     pub physical: vk::PhysicalDevice,
     pub caps: Caps,
+    /// Its name and version.
+    pub driver: String,
+    pub is_integrated: bool,
+    /// Whether a pipeline must ask for the size in `caps`. If not, that is the only one.
+    pub asks_for_subgroup_size: bool,
     pub queue_family: u32,
     /// Of each queue family.
     pub timestamp_bits: Vec<u32>,
@@ -37,8 +44,8 @@ pub fn name(properties: &vk::PhysicalDeviceProperties) -> String {
     properties.device_name_as_c_str().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// What `physical` can do, or what it lacks.
-pub fn probe(instance: &Instance, physical: vk::PhysicalDevice) -> Result<Probe, String> {
+/// What `physical` can do, or what it lacks. Unless the caller `wants_matrices`, its driver is not asked for them.
+pub fn probe(instance: &Instance, physical: vk::PhysicalDevice, wants_matrices: bool) -> Result<Probe, String> {
     let basic = properties(instance, physical);
     let version = basic.api_version.min(instance.api_version);
     if version < vk::API_VERSION_1_2 {
@@ -76,9 +83,24 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice) -> Result<Probe,
         (query.properties(), query.properties());
     let p13: Option<vk::PhysicalDeviceVulkan13Properties> =
         (version >= vk::API_VERSION_1_3).then(|| query.properties());
-    let subgroup_size = p13.and_then(|p13| query.subgroup_size(&p11, &p13));
+    let is_cpu = basic.device_type == vk::PhysicalDeviceType::CPU;
+    let hardware = Hardware {
+        vendor: basic.vendor_id,
+        driver: p12.driver_id,
+        is_cpu,
+        subgroup_sizes: p13
+            .map_or((p11.subgroup_size, p11.subgroup_size), |p13| (p13.min_subgroup_size, p13.max_subgroup_size)),
+        takes_subgroup_size: p13
+            .is_some_and(|p13| p13.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)),
+        has_mixed_dot_product: p13
+            .is_some_and(|p13| p13.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated == vk::TRUE),
+    };
+    let subgroup_size =
+        hardware.subgroup_size().filter(|&size| p13.is_some_and(|p13| query.has_full_subgroups(size, &p11, &p13)));
     let has_f16 = v12.shader_float16 == vk::TRUE;
-    let has_matrices = subgroup_size.is_some()
+    let has_matrices = wants_matrices
+        && hardware.has_matrix_units()
+        && subgroup_size.is_some()
         && has_f16
         && v12.vulkan_memory_model == vk::TRUE
         && v12.vulkan_memory_model_device_scope == vk::TRUE
@@ -89,28 +111,35 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice) -> Result<Probe,
         && matches!(query.features::<Bfloat16Features>().fields, [1, _, 1]);
     let subgroup_matrices = if has_matrices { query.subgroup_matrices(has_bf16) } else { Vec::new() };
 
-    let (limits, is_cpu) = (basic.limits, basic.device_type == vk::PhysicalDeviceType::CPU);
-    let heaps =
-        memory.memory_heaps_as_slice().iter().filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    let (limits, is_integrated) = (basic.limits, basic.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU);
+    let room = heaps::room(&memory, is_integrated, |heap| memory.memory_heaps[heap].size);
+    let mut most_threads = limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
+    // Kernels with subgroups take up to 256 threads, unless no workgroup may.
+    if subgroup_size.zip(p13).is_some_and(|(size, p13)| p13.max_compute_workgroup_subgroups.saturating_mul(size) < 256)
+    {
+        most_threads = 128;
+    }
+    let (exact_f16, shared_float_modes) = f16_modes(&p12);
     // Offsets within a tensor are 32-bit, and a kernel may read one vector past its end.
     let largest = [p11.max_memory_allocation_size, p13.map_or(u64::MAX, |p13| p13.max_buffer_size), (1 << 32) - 4096];
     let caps = Caps {
         name: name(&basic),
         max_workgroups: (limits.max_compute_work_group_count[0], limits.max_compute_work_group_count[1]),
-        max_threads: limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]),
+        max_threads: most_threads,
         shared_bytes: limits.max_compute_shared_memory_size,
         push_constant_bytes: limits.max_push_constants_size.min(256),
         max_tensor_bytes: largest.into_iter().min().unwrap_or_default() / 256 * 256,
         // A CPU's heap is a made-up figure. Its allocations succeed until the host's memory is full.
-        memory_bytes: if is_cpu { crate::host::memory_bytes() } else { heaps.map(|heap| heap.size).max() },
+        memory_bytes: if is_cpu { crate::host::memory_bytes() } else { Some(room) },
         max_loop_rounds: (p12.driver_id == vk::DriverId::MESA_LLVMPIPE).then_some(65535),
         compute_units: query.compute_units(basic.device_type),
+        is_cpu,
+        register_budget: hardware.register_budget(),
         subgroup_size,
         direct_operands: true,
         keeps_inf_and_nan: p12.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE,
-        exact_f16: has_f16
-            && p12.shader_rounding_mode_rte_float16 == vk::TRUE
-            && p12.shader_denorm_preserve_float16 == vk::TRUE,
+        exact_f16: has_f16 && exact_f16,
+        shared_float_modes: has_f16 && exact_f16 && shared_float_modes,
         coherent_workgroups: v12.vulkan_memory_model_device_scope == vk::TRUE,
         workgroup_matrices: query.workgroup_matrices(has_bf16).filter(|_| !subgroup_matrices.is_empty()),
         // A guess, which opening the device puts to the test.
@@ -118,14 +147,27 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice) -> Result<Probe,
         subgroup_matrices,
         ..Target::portable().caps
     };
+    let driver = [p12.driver_name_as_c_str(), p12.driver_info_as_c_str()];
     Ok(Probe {
         physical,
         caps,
+        driver: driver.map(|part| part.unwrap_or_default().to_string_lossy()).join(" "),
+        is_integrated,
+        asks_for_subgroup_size: hardware.takes_subgroup_size,
         queue_family: queue_family.unwrap_or_default() as u32,
         timestamp_bits: families.iter().map(|family| family.timestamp_valid_bits).collect(),
         needs_portability: query.has(khr::portability_subset::NAME),
         has_memory_budget: query.has(ash::ext::memory_budget::NAME),
     })
+}
+
+/// Whether f16 can round to nearest even and keep its subnormals, and whether f32 must then be asked for the same.
+fn f16_modes(p12: &vk::PhysicalDeviceVulkan12Properties) -> (bool, bool) {
+    let independence = [p12.rounding_mode_independence, p12.denorm_behavior_independence];
+    let is_shared = independence.contains(&vk::ShaderFloatControlsIndependence::NONE);
+    let for_f16 = [p12.shader_rounding_mode_rte_float16, p12.shader_denorm_preserve_float16] == [vk::TRUE; 2];
+    let for_f32 = [p12.shader_rounding_mode_rte_float32, p12.shader_denorm_preserve_float32] == [vk::TRUE; 2];
+    (for_f16 && (for_f32 || !is_shared), is_shared)
 }
 
 /// A product's shape, if it multiplies two operands of one 16-bit type into f32 sums.
@@ -159,19 +201,18 @@ impl Query<'_> {
         properties
     }
 
-    /// The size to which kernels hold their subgroups: 32 where there is a choice, as the tiles were made for it.
-    fn subgroup_size(
+    /// Whether a workgroup of 128 threads can be made of whole subgroups of `size`, which can shuffle.
+    fn has_full_subgroups(
         &self,
+        size: u32,
         p11: &vk::PhysicalDeviceVulkan11Properties,
         p13: &vk::PhysicalDeviceVulkan13Properties,
-    ) -> Option<u32> {
+    ) -> bool {
         let v13: vk::PhysicalDeviceVulkan13Features = self.features();
-        let size = 32.max(p13.min_subgroup_size).min(p13.max_subgroup_size);
-        let is_usable = [v13.subgroup_size_control, v13.compute_full_subgroups, v13.maintenance4] == [vk::TRUE; 3]
-            && p13.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
-            && p11.subgroup_supported_operations.contains(vk::SubgroupFeatureFlags::SHUFFLE);
-        (is_usable && (4..=128).contains(&size) && p13.max_compute_workgroup_subgroups.saturating_mul(size) >= 256)
-            .then_some(size)
+        [v13.subgroup_size_control, v13.compute_full_subgroups, v13.maintenance4] == [vk::TRUE; 3]
+            && p11.subgroup_supported_operations.contains(vk::SubgroupFeatureFlags::SHUFFLE)
+            && (4..=128).contains(&size)
+            && p13.max_compute_workgroup_subgroups.saturating_mul(size) >= 128
     }
 
     /// Only NVIDIA and AMD tell. For the rest, a guess by kind errs towards too much parallelism.
@@ -226,5 +267,29 @@ impl Query<'_> {
             .collect();
         let [_, max_side, reserved_shared_bytes] = self.properties::<Matrix2Properties>().fields;
         Some(WorkgroupMatrices { reserved_shared_bytes, max_side, granules })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use vk::ShaderFloatControlsIndependence as Independence;
+
+    #[test]
+    fn f16_is_given_modes_of_its_own_only_where_the_driver_allows() {
+        let modes = |independence, for_f32| {
+            let p12 = vk::PhysicalDeviceVulkan12Properties::default()
+                .denorm_behavior_independence(Independence::ALL)
+                .rounding_mode_independence(independence)
+                .shader_rounding_mode_rte_float16(true)
+                .shader_denorm_preserve_float16(true)
+                .shader_rounding_mode_rte_float32(true)
+                .shader_denorm_preserve_float32(for_f32);
+            f16_modes(&p12)
+        };
+        assert_eq!(modes(Independence::ALL, false), (true, false));
+        assert_eq!(modes(Independence::TYPE_32_ONLY, false), (true, false));
+        assert_eq!(modes(Independence::NONE, true), (true, true));
+        assert!(!modes(Independence::NONE, false).0);
     }
 }

@@ -55,7 +55,7 @@ impl Requirements {
     ) -> Result<Self> {
         let instance = Instance::borrowed(entry.clone(), instance.clone(), api_version);
         let lacks = |lacking| Error::new(ErrorKind::NoDevice, format!("the device lacks {lacking}"));
-        Ok(Self { probe: probe::probe(&instance, physical).map_err(lacks)?, instance })
+        Ok(Self { probe: probe::probe(&instance, physical, true).map_err(lacks)?, instance })
     }
 
     /// The first queue family that can compute.

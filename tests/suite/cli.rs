@@ -244,3 +244,23 @@ fn a_summary_covers_the_whole_of_a_large_output() {
         "y: F32 [600003], from -1 to 599999, 2 NaN\n  [0, 1, 2, 3, 4, 5, 6, 7, …]\nq: Q8_0 [600000], from 127 to 127\n";
     assert!(printed.starts_with(start), "{printed}");
 }
+
+#[test]
+fn a_selftest_report_describes_the_device_and_not_its_owner() {
+    let folder = Folder::new();
+    let path = folder.path("report.json");
+    let (printed, _) = folder.run(&format!("selftest --op BitCast --report {}", path.display()), 0);
+    let text = std::fs::read_to_string(&path).unwrap();
+    let report: Value = serde_json::from_str(&text).unwrap();
+    let profile = graphrun::Target::parse(report["profile"].as_str().unwrap()).unwrap();
+    assert!(printed.contains(&format!("{}: {} OK, 0 FAIL", profile.name(), report["cases"]["ok"])), "{text}");
+    assert_eq!(report["driver"], crate::common::device().driver());
+    assert!(report["complete"] == true && report["failures"] == Value::Array(Vec::new()), "{text}");
+    let timings = report["timings"].as_array().unwrap();
+    assert!(timings.len() >= 4 && timings.iter().all(|timing| timing["us"].as_f64().unwrap() > 0.0), "{text}");
+    for private in [path.parent().unwrap().to_owned(), std::env::home_dir().unwrap()] {
+        assert!(!text.contains(private.to_str().unwrap()), "{text}");
+    }
+    // A report that cannot be written is refused before any case has run.
+    assert_eq!(folder.run("selftest --report nowhere/report.json", 1).0, "");
+}
