@@ -14,7 +14,8 @@
 // Rescaling is slow here, so `top` may lag this far behind the largest score. Weights then stay below 256.
 const float LAG = 5.5;
 
-const uint PATCH_LINE = KEY_BLOCK / 4 + 1, OWN_SCORES = KEY_BLOCK / LANES;
+// Unless a thread has the registers to hold them, the queries stay in the patch, beside their scores.
+const uint PATCH_LINE = KEY_BLOCK / 4 + 1 + (HOLDS_QUERIES != 0 ? 0 : DEPTH / 8), OWN_SCORES = KEY_BLOCK / LANES;
 shared uvec4 patches[QUERY_BLOCK * PATCH_LINE];
 
 Left queries[DEPTH / MATRIX_K];
@@ -27,18 +28,23 @@ uint own_row() { return gl_SubgroupID * MATRIX_M + gl_SubgroupInvocationID % MAT
 uint own_part() { return gl_SubgroupInvocationID / MATRIX_M; }
 uint own_line() { return own_row() * PATCH_LINE; }
 uint patch_start() { return gl_SubgroupID * MATRIX_M * PATCH_LINE; }
+uint query_word(uint d) { return HOLDS_QUERIES != 0 ? 0 : KEY_BLOCK / 4 + d * MATRIX_K / 8; }
 #define ACROSS_PARTS(value, combine) \
     [[unroll]] for (uint distance = MATRIX_M; distance < SUBGROUP_SIZE; distance *= 2) value = combine(value, subgroupShuffleXor(value, distance));
 
-// They come through the keys' memory, a block at a time.
+// They come through the subgroup's own patch. Taking turns at the keys' memory makes AMD's compiler hold them twice.
 void load_queries() {
-    EACH(turn, (QUERY_BLOCK + KEY_BLOCK - 1) / KEY_BLOCK) {
-        FETCH(q, DEPTH, work.first_query + turn * KEY_BLOCK, QUERIES, 0)
-        stash_keys();
-        barrier();
-        uint row = gl_SubgroupID * MATRIX_M - turn * KEY_BLOCK;
-        if (row < KEY_BLOCK) EACH(d, DEPTH / MATRIX_K) coopMatLoad(queries[d], k_staged, row * k_LINE + d * MATRIX_K / 8, k_LINE, ROW_MAJOR);
-        barrier();
+    const uint WORDS = MATRIX_K / 8;
+    uint query = min(work.first_query + own_row(), QUERIES - 1);
+    EACH(d, DEPTH / MATRIX_K) {
+        EACH(turn, (WORDS + LANES - 1) / LANES) {
+            uint word = turn * LANES + own_part();
+            uvec3 at = uvec3(work.head, query, d * MATRIX_K + 8 * word);
+            if (LANES <= WORDS || word < WORDS) patches[own_line() + query_word(d) + word] = uvec4_at(q_address + 2 * q_offset(at));
+        }
+        subgroupBarrier();
+        if (HOLDS_QUERIES != 0) coopMatLoad(queries[d], patches, patch_start(), PATCH_LINE, ROW_MAJOR);
+        subgroupBarrier();
     }
 }
 
@@ -89,6 +95,7 @@ void attend(uint first, bool is_plain) {
     Sums products[KEY_BLOCK / MATRIX_N];
     EACH(j, KEY_BLOCK / MATRIX_N) products[j] = Sums(0.0);
     EACH(d, DEPTH / MATRIX_K) EACH(j, KEY_BLOCK / MATRIX_N) {
+        if (HOLDS_QUERIES == 0 && j == 0) coopMatLoad(queries[d], patches, patch_start() + query_word(d), PATCH_LINE, ROW_MAJOR);
         Right keys;
         coopMatLoad(keys, k_staged, j * MATRIX_N * k_LINE + d * MATRIX_K / 8, k_LINE, gl_CooperativeMatrixLayoutColumnMajor);
         products[j] = coopMatMulAdd(queries[d], keys, products[j]);

@@ -44,6 +44,10 @@ spirv_execution_mode(capabilities = [4466], 4461, 32); // SignedZeroInfNanPreser
 #if EXACT_F16
 spirv_execution_mode(capabilities = [4464], 4459, 16); // DenormPreserve
 spirv_execution_mode(capabilities = [4467], 4462, 16); // RoundingModeRTE
+#if SHARED_FLOAT_MODES
+spirv_execution_mode(capabilities = [4464], 4459, 32);
+spirv_execution_mode(capabilities = [4467], 4462, 32);
+#endif
 #endif
 
 layout(local_size_x = THREADS) in;

@@ -16,7 +16,16 @@ uint byte_at(uint64_t address) { return uint(ByteIn(address).value); }
 uint half_at(uint64_t address) { return uint(HalfIn(address).value); }
 uint word_at(uint64_t address) { return WordIn(address).value; }
 uvec2 uvec2_at(uint64_t address) { return Uvec2In(address).value; }
+#if IS_CPU
+// Lavapipe loads each component of a vector on its own, so two take half as long as four.
+REFERENCE(Longs, u64vec2, 16)
+uvec4 uvec4_at(uint64_t address) {
+    u64vec2 longs = LongsIn(address).value;
+    return uvec4(unpackUint2x32(longs.x), unpackUint2x32(longs.y));
+}
+#else
 uvec4 uvec4_at(uint64_t address) { return Uvec4In(address).value; }
+#endif
 
 // Fails the run, with the error that the plan keeps for this status word.
 void report(uint64_t status) { WordOut(status).value = 1; }

@@ -164,8 +164,8 @@ impl Kernel {
     pub(super) fn finish(mut self, caps: &Caps, workgroups: u32) -> Dispatch {
         let subgroup_size = caps.subgroup_size.filter(|_| self.uses_subgroups);
         self.define("THREADS", self.threads).define("SUBGROUP_SIZE", subgroup_size.unwrap_or(1));
-        self.flag("KEEPS_INF_AND_NAN", caps.keeps_inf_and_nan);
-        self.flag("EXACT_F16", caps.exact_f16);
+        self.flag("KEEPS_INF_AND_NAN", caps.keeps_inf_and_nan).flag("IS_CPU", caps.is_cpu);
+        self.flag("EXACT_F16", caps.exact_f16).flag("SHARED_FLOAT_MODES", caps.shared_float_modes);
 
         // Addresses come first, which aligns them. The header is two words, and the spill's address two more.
         self.params.sort_by_key(|(_, _, value)| matches!(value, Param::Word(_)));

@@ -135,7 +135,10 @@ impl Gemm<'_> {
     }
 
     pub fn lower(mut self, cx: &mut Lowering, tiling: Tiling) -> Result<()> {
-        if matches!((tiling.tile.tier, self.arithmetic), (Tier::Registers { .. }, Arithmetic::Matrices(_))) {
+        if matches!(
+            (tiling.tile.tier, self.arithmetic),
+            (Tier::Registers { .. } | Tier::Direct { .. }, Arithmetic::Matrices(_))
+        ) {
             self.arithmetic = Arithmetic::F32;
         }
         let problem = self.problem();
@@ -180,6 +183,7 @@ impl Gemm<'_> {
         const UNROLL: usize = 8;
         let (shader, tier) = match tile.tier {
             Tier::Registers { .. } => (shader!("gemm/tiled.comp"), "tiled"),
+            Tier::Direct { .. } => (shader!("gemm/direct.comp"), "direct"),
             Tier::Subgroup { .. } => (shader!("gemm/subgroup.comp"), "coopmat"),
             Tier::Fragments => (shader!("gemm/fragments.comp"), "coopmat_fragments"),
             Tier::Sliced { .. } => (shader!("gemm/sliced.comp"), "coopmat_sliced"),
@@ -196,6 +200,9 @@ impl Gemm<'_> {
         };
         if let Tier::Registers { m, n } | Tier::Subgroup { m, n } = tile.tier {
             kernel.define("INNER_ROWS", m).define("INNER_COLUMNS", n);
+        }
+        if let Tier::Direct { n } = tile.tier {
+            kernel.define("INNER_COLUMNS", n).use_lanes(caps, caps.subgroup_size.unwrap_or(1));
         }
         kernel
     }
@@ -229,7 +236,7 @@ impl Gemm<'_> {
         /// A subgroup with more sums has no registers left for that.
         const MOST_SUMS: u32 = 2048;
         let (width, subgroup_sums) = match tile.tier {
-            Tier::Registers { .. } | Tier::Sliced { .. } => (4, None),
+            Tier::Registers { .. } | Tier::Direct { .. } | Tier::Sliced { .. } => (4, None),
             Tier::Subgroup { m, n } => (sink.best_width(), Some(m * n)),
             Tier::Fragments => (8, Some(32 * tile.m.min(tile.n))),
             Tier::Workgroup { .. } => (1, None),

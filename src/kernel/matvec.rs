@@ -16,6 +16,8 @@ pub const MOST_ROWS: usize = 4;
 /// A product of fewer multiply-adds is over before tiles would have filled, so it gains more from many threads.
 const SMALL_PRODUCT: usize = 1 << 19;
 const MOST_LANES: u32 = 128;
+/// A lane with more rounds would outlast lavapipe's limit on loops.
+const MOST_ROUNDS: usize = 2048;
 
 /// Which operand of a product gives the vectors. The other is the matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,8 +33,10 @@ pub struct MatvecProblem {
     pub size: ProductSize,
     /// The values of k in one chunk of the matrix: eight, or one if chunks run across k.
     step: usize,
-    /// How many chunks a lane takes in a row.
+    /// How many chunks a lane takes in a row, if it has the registers.
     span: usize,
+    /// Whether those are quantised.
+    has_codes: bool,
     /// Whether a workgroup must take all of the depth, and whether it finishes columns two at a time.
     is_whole: bool,
     is_paired: bool,
@@ -47,10 +51,16 @@ pub struct MatvecLaunch {
     lanes: usize,
     rows: usize,
     columns: usize,
+    span: usize,
     /// Of one lane, in each of the `splits` of the depth.
     rounds: usize,
     pub splits: usize,
     unroll: usize,
+}
+
+/// A CPU has no waits to hide behind other threads, and pays dearly for adding up their sums.
+fn busy_threads(caps: &Caps) -> usize {
+    if caps.is_cpu { 32 * caps.compute_units as usize } else { caps.busy_threads() }
 }
 
 impl MatvecProblem {
@@ -80,7 +90,7 @@ impl MatvecProblem {
             Some(_) => 4,
         };
         let step = if matrix.is_along_depth() { 8 } else { 1 };
-        Self { vectors, size, step, span, is_whole: false, is_paired: false }
+        Self { vectors, size, step, span, has_codes: span > 1, is_whole: false, is_paired: false }
     }
 
     fn is_along_depth(&self) -> bool {
@@ -90,6 +100,15 @@ impl MatvecProblem {
     /// How many turns it takes one lane to cover the depth.
     fn turns(&self) -> usize {
         self.size.k.div_ceil(self.step * self.span)
+    }
+
+    /// An estimate for a thread that has the loads of `unroll` rounds in flight, fitted to AMD's compiler.
+    fn registers(&self, columns: usize, unroll: usize) -> u32 {
+        /// For addresses, counters and sums.
+        const ALWAYS: usize = 32;
+        let chunks = if self.is_along_depth() { columns } else { 1 };
+        let words_in_a_chunk = if self.has_codes { 12 } else { 8 };
+        (ALWAYS + unroll * self.span * (self.size.m.min(MOST_ROWS) * self.step + words_in_a_chunk * chunks)) as u32
     }
 
     /// Whether each thread that it takes to fill the device has many values of the matrix to read.
@@ -102,12 +121,14 @@ impl MatvecProblem {
         8 * self.size.batches * self.size.n >= caps.busy_threads()
     }
 
-    /// How many columns share each load of the vectors. Codes are so small that those loads would outweigh their own.
+    /// How many columns share each load of the vectors. Codes are so small that those loads would outweigh their own,
+    /// and on a CPU no load is cheap.
     fn columns(&self, caps: &Caps) -> usize {
         match self.span {
+            _ if caps.is_cpu => power_of_two(self.size.n, 4) as usize,
             _ if !self.is_large(caps) => 1,
             1 => 1,
-            _ if self.is_wide(caps) && self.size.m == 1 => 4,
+            _ if self.is_wide(caps) && self.size.m == 1 && caps.has_registers(self.registers(4, 1)) => 4,
             // With more, a deep matrix would have too few workgroups.
             _ if self.size.k > 2 * self.size.n * self.size.batches => 2,
             span => span,
@@ -118,9 +139,10 @@ impl MatvecProblem {
     fn lanes(&self, caps: &Caps, columns: usize) -> usize {
         const FEW_ROUNDS: usize = 4;
         let turns = self.turns();
-        let filling = caps.busy_threads() / (self.size.batches * self.size.n.div_ceil(columns)) / self.span;
+        let filling = busy_threads(caps) / (self.size.batches * self.size.n.div_ceil(columns)) / self.span;
         let (fewest, most) = match self.is_along_depth() {
-            true if self.is_wide(caps) && self.span > 1 => (32.min(turns / FEW_ROUNDS), turns),
+            _ if caps.is_cpu => (turns.div_ceil(MOST_ROUNDS), turns.div_ceil(FEW_ROUNDS)),
+            true if self.is_wide(caps) && self.has_codes => (32.min(turns / FEW_ROUNDS), turns),
             true => (turns / FEW_ROUNDS, turns),
             // These lanes read far apart, and many would only lengthen the final sum.
             false => (4, turns.div_ceil(FEW_ROUNDS).min(32)),
@@ -134,34 +156,38 @@ impl MatvecProblem {
         const SHARED_MATRIX: usize = 1 << 16;
         /// A part of the depth with fewer rounds would not repay the dispatch that adds up the parts.
         const FEWEST_ROUNDS: usize = 16;
-        /// One with more would outlast lavapipe's limit on loops.
-        const MOST_ROUNDS: usize = 2048;
         /// The loads that a lane has in flight, unless they are so many codes that its registers are full already.
         const CHUNKS_IN_FLIGHT: usize = 4;
-        let (size, is_large, has_codes) = (self.size, self.is_large(caps), self.span > 1);
+        let (size, is_large, has_codes) = (self.size, self.is_large(caps), self.has_codes);
         let shares_matrix = is_large || size.n * size.k >= SHARED_MATRIX;
         let rows = if shares_matrix { power_of_two(size.m, MOST_ROWS as u32) as usize } else { 1 };
 
         let all_lanes = size.batches * size.n.div_ceil(columns) * lanes;
         // A tiny product ends sooner when it is spread over many compute units.
-        let threads = if all_lanes <= caps.busy_threads() / 8 {
+        let threads = if caps.is_cpu || all_lanes <= caps.busy_threads() / 8 {
             lanes.max(caps.subgroup_size.unwrap_or(64).max(32) as usize)
         } else {
             (if has_codes { 4 * lanes } else { lanes }).clamp(128, caps.usual_threads() as usize)
         };
 
         let all_rounds = self.turns().div_ceil(lanes);
-        let filling_splits = (caps.busy_threads() / all_lanes).min(all_rounds / FEWEST_ROUNDS);
+        let filling_splits = (busy_threads(caps) / all_lanes).min(all_rounds / FEWEST_ROUNDS);
         let wanted_splits = if self.is_whole { 1 } else { filling_splits.max(all_rounds.div_ceil(MOST_ROUNDS)) };
         let rounds = all_rounds.div_ceil(wanted_splits);
-        let unroll = if has_codes && is_large { 1 } else { rounds.min(CHUNKS_IN_FLIGHT / self.span) };
+        let most_unroll =
+            if caps.is_cpu || (has_codes && is_large) { 1 } else { rounds.min(CHUNKS_IN_FLIGHT / self.span) };
+        let unroll =
+            (1..=most_unroll).rfind(|&unroll| caps.has_registers(self.registers(columns, unroll))).unwrap_or(1);
         let reads_left_in_one_group = self.vectors == Side::Left && size.m <= MOST_ROWS;
         let splits = all_rounds.div_ceil(rounds);
-        MatvecLaunch { reads_left_in_one_group, threads, lanes, rows, columns, rounds, splits, unroll }
+        MatvecLaunch { reads_left_in_one_group, threads, lanes, rows, columns, span: self.span, rounds, splits, unroll }
     }
 
     /// The launch that should be fastest, and then its neighbours.
     pub fn candidates(&self, caps: &Caps) -> Vec<MatvecLaunch> {
+        if self.span > 1 && !caps.has_registers(self.registers(self.columns(caps), 1)) {
+            return Self { span: self.span / 2, ..*self }.candidates(caps);
+        }
         let fewest_columns = if self.is_paired { 2 } else { 1 };
         let (usual_columns, other_columns): (usize, &[usize]) = match self.is_along_depth() {
             true => (self.columns(caps).max(fewest_columns), &[1, 2, 4]),
@@ -208,8 +234,8 @@ impl Matvec<'_> {
 
     /// Its kernel, which lacks only a sink.
     pub fn kernel(&self, caps: &Caps, launch: MatvecLaunch) -> Kernel {
-        let MatvecProblem { size: size @ ProductSize { batches, m, n, k }, step, span, is_paired, .. } = self.problem;
-        let MatvecLaunch { threads, lanes, rows, columns, rounds, unroll, .. } = launch;
+        let MatvecProblem { size: size @ ProductSize { batches, m, n, k }, step, is_paired, .. } = self.problem;
+        let MatvecLaunch { threads, lanes, rows, columns, span, rounds, unroll, .. } = launch;
         let members = if is_paired { 2 } else { 1 };
         let is_even = k.is_multiple_of(step * span * lanes * unroll) && rounds.is_multiple_of(unroll);
 

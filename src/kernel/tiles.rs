@@ -1,7 +1,7 @@
 //! The GEMM's tiles, as data, and the cost model that ranks them.
 //!
-//! The rates were fitted on an H200 (docs/performance.md). No other GPU has been timed, so elsewhere the ranking is a
-//! guess among the tiles that fit, which a target's table of choices can correct.
+//! The rates were fitted on an H200, and those of the direct tiles on lavapipe, beside the others. No other GPU has been
+//! timed, so there the ranking is a guess among the tiles that fit its registers, which a table of choices can correct.
 
 use std::fmt;
 
@@ -83,6 +83,8 @@ pub struct GemmProblem {
 pub enum Tier {
     /// Plain arithmetic, on `m` × `n` results in the registers of each thread.
     Registers { m: u32, n: u32 },
+    /// The same with no shared memory, for CPU drivers. Each thread has all of the tile's rows, and `n` of its columns.
+    Direct { n: u32 },
     /// `KHR_cooperative_matrix`, on `m` × `n` results in each subgroup.
     Subgroup { m: u32, n: u32 },
     /// The same with fragments that threads fill. Each subgroup has all of the shorter side, and 32 of the longer.
@@ -155,6 +157,9 @@ const TILES: &[Tile] = &[
     tile(Tier::Registers { m: 8, n: 8 }, [128, 64, 16], 152.0, 4, 1400.0),
     tile(Tier::Registers { m: 8, n: 4 }, [64, 64, 16], 110.0, 6, 800.0),
     tile(Tier::Registers { m: 4, n: 4 }, [32, 32, 16], 60.0, 12, 600.0),
+    tile(Tier::Direct { n: 4 }, [32, 64, 8], 700.0, 1, 0.0),
+    tile(Tier::Direct { n: 8 }, [16, 128, 8], 600.0, 1, 0.0),
+    tile(Tier::Direct { n: 4 }, [16, 64, 8], 520.0, 1, 0.0),
 ];
 
 /// For products that are one step deep, whose time goes into their results. Few sums let many workgroups wait at once.
@@ -168,6 +173,7 @@ impl Tile {
     pub fn threads(&self, caps: &Caps) -> u32 {
         match self.tier {
             Tier::Registers { m, n } => self.m * self.n / (m * n),
+            Tier::Direct { n } => self.n / n,
             Tier::Subgroup { m, n } => self.m * self.n / (m * n) * caps.subgroup_size.unwrap_or(1),
             Tier::Fragments => self.m.max(self.n),
             Tier::Sliced { subgroups } => 32 * subgroups,
@@ -181,7 +187,7 @@ impl Tile {
         let stages = if problem.size.k > self.k as usize { 2 } else { 1 };
         let words = |rows: u32, is_shorter: bool, operand: Reading| match self.tier {
             Tier::Registers { .. } => self.k * (rows / 4 + 1),
-            Tier::Sliced { .. } => 0,
+            Tier::Direct { .. } | Tier::Sliced { .. } => 0,
             Tier::Fragments if !is_shorter => 0,
             Tier::Fragments => rows * self.k / 8 * stages,
             Tier::Workgroup { .. } if operand.has_pitch => 0,
@@ -206,16 +212,36 @@ impl Tile {
         16 * self.shared_words(caps, problem) + reserved
     }
 
+    /// An estimate for a thread that has `sums`, and stages its share of both operands. It is fitted to AMD's compiler.
+    fn registers(&self, caps: &Caps, problem: &GemmProblem, sums: u32) -> u32 {
+        let fetched = |rows: u32, operand: Reading| {
+            let words_in_a_chunk = match operand.stored {
+                Some(DType::F16 | DType::BF16) => 4,
+                Some(dtype) if dtype.is_quantised() => 12,
+                _ => 8,
+            };
+            words_in_a_chunk * (rows * self.k / 8).div_ceil(self.threads(caps))
+        };
+        // It needs as many again as it has sums while it multiplies, and twice what it fetched while it stashes that.
+        sums + sums.max(2 * (fetched(self.m, problem.a) + fetched(self.n, problem.b)))
+    }
+
     fn fits(&self, caps: &Caps, problem: &GemmProblem) -> bool {
-        /// More sums than this in a thread would spill from its registers.
+        /// More sums than this in a thread would spill from any GPU's registers.
         const MOST_SUMS: u32 = 128;
+        let holds = |sums: u32| sums <= MOST_SUMS && caps.has_registers(self.registers(caps, problem, sums));
         let subgroup_size = caps.subgroup_size.unwrap_or(1);
         let has_tier = match (self.tier, problem.arithmetic.matrix_type()) {
-            (Tier::Registers { .. }, None) => true,
+            (Tier::Registers { m, n }, None) => holds(m * n),
+            (Tier::Direct { n }, None) => {
+                let has_whole_subgroups = self.threads(caps).is_multiple_of(subgroup_size);
+                let reads_whole_chunks = problem.b.is_along_depth || n.is_multiple_of(8);
+                caps.is_cpu && caps.subgroup_size.is_some() && has_whole_subgroups && reads_whole_chunks
+            }
             (Tier::Subgroup { m, n }, Some(kind)) => caps.subgroup_matrix(kind).is_some_and(|shape| {
                 // A step is unrolled. With narrow subgroups, as on lavapipe, a long one takes a minute to compile.
                 let products_in_a_step = m * n * self.k / (shape.m * shape.n * shape.k);
-                m * n <= MOST_SUMS * subgroup_size && products_in_a_step <= subgroup_size.max(8)
+                holds(m * n / subgroup_size) && products_in_a_step <= subgroup_size.max(8)
             }),
             // Its tiles are too small to repay gathering or decoding an operand.
             (Tier::Sliced { .. }, Some(kind)) => caps.has_fragments(kind) && problem.a.has_pitch && problem.b.has_pitch,
@@ -334,6 +360,7 @@ impl fmt::Display for Tiling {
         match self.tile.tier {
             Tier::Registers { m, n } => write!(f, "of {m}x{n} in registers")?,
             Tier::Subgroup { m, n } => write!(f, "of {m}x{n} in subgroups")?,
+            Tier::Direct { n } => write!(f, "of {n} columns, direct")?,
             Tier::Fragments => write!(f, "in fragments")?,
             Tier::Sliced { subgroups } => write!(f, "in {subgroups} slices")?,
             Tier::Workgroup { threads } => write!(f, "in workgroups of {threads}")?,

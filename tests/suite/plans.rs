@@ -1,8 +1,8 @@
 //! The plans of the shipped graphs. Read a changed snapshot before accepting it with `INSTA_UPDATE=always`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use graphrun::{DType, Target};
+use graphrun::{DType, Graph, Target};
 
 use crate::models::{load, shipped};
 use crate::support::{graph, graph_with, h200, listed, tiers};
@@ -26,12 +26,35 @@ fn every_shipped_graph_has_its_planned_form() {
     }
 }
 
+/// The chips that scripts/test-amd compiles for. Their plans differ from the others' in the kernels, which are counted.
+#[test]
+fn every_shipped_graph_has_its_kernels_on_amd() {
+    let mut graphs = shipped();
+    graphs.extend(large());
+    for chip in ["navi31", "navi21", "renoir"] {
+        let (target, mut text) = (Target::load(format!("tests/targets/{chip}.ron")).unwrap(), String::new());
+        for (name, graph) in &mut graphs {
+            let plan = graph.set_float(DType::F16).unwrap().plan(&target).unwrap();
+            let mut counts = BTreeMap::<&str, usize>::new();
+            plan.steps().iter().for_each(|step| *counts.entry(step.kernel()).or_default() += 1);
+            text += &format!("{name}: {} barriers\n", plan.barriers());
+            text.extend(counts.iter().map(|(kernel, count)| format!("{count:>6} {kernel}\n")));
+        }
+        insta::assert_snapshot!(chip, text);
+    }
+}
+
+/// The shipped networks on a prompt or a batch.
+fn large() -> [(String, Graph); 3] {
+    [("smollm2", "tokens", 512), ("minilm", "batch", 32), ("resnet18", "batch", 32)].map(|(name, param, value)| {
+        (format!("{name} with {param} = {value}"), load(name).set(param, value).unwrap().clone())
+    })
+}
+
 #[test]
 fn the_arena_is_within_a_tenth_of_the_peak_of_live_bytes() {
     let mut graphs = shipped();
-    for (name, param, value) in [("smollm2", "tokens", 512), ("minilm", "batch", 32), ("resnet18", "batch", 32)] {
-        graphs.push((format!("{name} with {param} = {value}"), load(name).set(param, value).unwrap().clone()));
-    }
+    graphs.extend(large());
     let mut wasteful = Vec::new();
     for (name, mut graph) in graphs {
         for (target, float) in tiers().iter().flat_map(|target| [(target, DType::F32), (target, DType::F16)]) {

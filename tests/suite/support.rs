@@ -44,12 +44,19 @@ pub fn floats(shape: &[usize], values: &[f32]) -> Tensor {
     Tensor::from_f32(shape, values).unwrap()
 }
 
-/// The outputs by the reference and, with Vulkan, on the device at its best and as `portable`.
+/// The device at its best, as `portable`, and with the kernels of a GPU that has few registers. Lavapipe's own are a CPU's.
+#[cfg(feature = "runtime")]
+pub fn run_targets() -> [(&'static str, Target); 3] {
+    let best = crate::common::device().target();
+    let small = edited(&best, &[("is_cpu", "false"), ("register_budget", "Some(128)")]);
+    [("the device", best), ("portable", Target::portable()), ("a small GPU", small)]
+}
+
+/// The outputs by the reference and, with Vulkan, on each of the `run_targets`.
 pub fn results(graph: &Graph, inputs: &Tensors) -> Vec<(&'static str, Tensors)> {
     let reference = ("the reference", graph.reference(inputs).unwrap().outputs().clone());
     #[cfg(feature = "runtime")]
-    let runs = [("the device", crate::common::device().target()), ("portable", Target::portable())]
-        .map(|(label, target)| (label, session(graph, &target).run(inputs).unwrap()));
+    let runs = run_targets().map(|(label, target)| (label, session(graph, &target).run(inputs).unwrap()));
     #[cfg(not(feature = "runtime"))]
     let runs = [];
     [reference].into_iter().chain(runs).collect()
@@ -77,13 +84,13 @@ fn head(values: &[f32]) -> &[f32] {
     &values[..values.len().min(24)]
 }
 
-/// Checks each step against the reference, on the device at its best and as `portable`.
+/// Checks each step against the reference, on each of the [`run_targets`].
 #[cfg(feature = "runtime")]
 #[track_caller]
 pub fn matches_reference(graph: &Graph) {
-    for target in [crate::common::device().target(), Target::portable()] {
+    for (label, target) in run_targets() {
         for verdict in session(graph, &target).check(&Tensors::new()).unwrap() {
-            assert!(verdict.passes(), "on {}, {verdict}", target.name());
+            assert!(verdict.passes(), "on {label}, {verdict}");
         }
     }
 }

@@ -75,9 +75,9 @@ impl AttentionKernel<'_> {
                 kernel.sink(self.sink, &by_head(), Scalar::Float, 4);
                 kernel
             }
-            Tier::Subgroup { kind, lanes } => {
+            Tier::Subgroup { kind, lanes, holds_queries } => {
                 let mut kernel = new(shader!("attention/subgroup.comp"), "attention_coopmat");
-                kernel.use_subgroup_matrices(cx.caps, kind).define("LANES", lanes);
+                kernel.use_subgroup_matrices(cx.caps, kind).define("LANES", lanes).flag("HOLDS_QUERIES", holds_queries);
                 kernel.sink(self.sink, &by_head(), Scalar::Float, 4);
                 kernel
             }

@@ -35,8 +35,9 @@ pub enum Tier {
     Fragments { kind: MatrixType, strips: u32 },
     /// `NV_cooperative_matrix2`.
     Workgroup(MatrixType),
-    /// `KHR_cooperative_matrix`, through shared memory, with `lanes` threads for each query.
-    Subgroup { kind: MatrixType, lanes: u32 },
+    /// `KHR_cooperative_matrix`, through shared memory, with `lanes` threads for each query, which they may hold
+    /// in registers.
+    Subgroup { kind: MatrixType, lanes: u32, holds_queries: bool },
     /// f32 arithmetic, with `rows` queries in each thread.
     Tiled { rows: u32 },
     /// f32 arithmetic on one query of each of some `heads`, with the keys cut into `splits` across workgroups.
@@ -156,15 +157,28 @@ impl AttentionProblem {
         let Some((shape, subgroup_size)) = caps.subgroup_matrix(kind).zip(caps.subgroup_size) else {
             return Vec::new();
         };
-        let (lanes, values) = (subgroup_size / shape.m, self.value_part(128));
+        // For a subgroup that keeps this many `elements` of each query. The rest is fitted to AMD's compiler.
+        let registers = |elements: u32| 80 + shape.m * elements / subgroup_size;
+        let mut parts = [128, 64].into_iter().map(|most| self.value_part(most));
+        let Some(values) = parts.find(|&values| caps.has_registers(registers(values))) else { return Vec::new() };
+        let (lanes, holds_queries) =
+            (subgroup_size / shape.m, caps.has_registers(registers(values + self.depth as u32)));
+        let query_words = if holds_queries { 0 } else { self.depth as u32 / 8 };
         // Each thread needs eight scores, to store them as one word.
         let fewest_keys = 8 * lanes;
         // With more, the unrolled products of a narrow subgroup would take minutes to compile.
         let most_keys = (4 * subgroup_size * shape.n * shape.k / (self.depth as u32 + values)).min(2 * subgroup_size);
         let variant = |&(subgroups, keys): &(u32, u32)| {
             let (queries, threads) = (subgroups * shape.m, subgroups * subgroup_size);
-            let shared_bytes = self.staged_bytes(keys, values) + 16 * queries * (keys / 4 + 1);
-            Variant { tier: Tier::Subgroup { kind, lanes }, threads, queries, keys, values, shared_bytes }
+            let shared_bytes = self.staged_bytes(keys, values) + 16 * queries * (keys / 4 + 1 + query_words);
+            Variant {
+                tier: Tier::Subgroup { kind, lanes, holds_queries },
+                threads,
+                queries,
+                keys,
+                values,
+                shared_bytes,
+            }
         };
         // Few keys at a time leave room for more workgroups, which hide each other's waits.
         let blocks = [(4, 16), (8, 16), (4, 32), (4, 64), (2, 32), (2, 16)];
@@ -212,14 +226,18 @@ impl AttentionProblem {
             let shared_bytes = 16 * (staged + queries * (keys / 4 + 1)) + bytes_for_lanes(caps, THREADS, TILED_LANES);
             Variant { tier: Tier::Tiled { rows }, threads: THREADS, queries, keys, values, shared_bytes }
         };
-        let mut variants = [(4, 64), (4, 32), (2, 64), (2, 32), (1, 64), (1, 32)].map(variant);
+        // For each query a thread has its sums, and its scores with their mask. The rest is fitted to AMD's compiler.
+        let registers = |rows: u32, keys: u32| 64 + rows * (values + 3 * keys) / TILED_LANES;
+        let blocks = [(4, 64), (4, 32), (2, 64), (2, 32), (1, 64), (1, 32)].into_iter();
+        let mut variants =
+            Vec::from_iter(blocks.filter(|&(rows, keys)| caps.has_registers(registers(rows, keys))).map(variant));
         // Those whose blocks would be mostly empty, or too few to fill the device, come last, and the smallest of them first.
         let is_too_large = |own: &Variant| {
             let workgroups = self.heads * self.queries.div_ceil(own.queries as usize) * parts;
             own.queries as usize >= 2 * self.queries || workgroups < 2 * caps.compute_units as usize
         };
         variants.sort_by_key(|own| is_too_large(own).then_some(own.queries));
-        variants.into()
+        variants
     }
 }
 

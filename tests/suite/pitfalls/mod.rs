@@ -4,6 +4,7 @@ mod attention;
 mod deform;
 #[cfg(feature = "runtime")]
 mod drivers;
+mod hardware;
 mod layout;
 mod matrices;
 mod numbers;
