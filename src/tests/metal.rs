@@ -43,6 +43,7 @@ fn apple() -> Target {
         max_threads: 1024,
         shared_bytes: 32768,
         push_constant_bytes: 256,
+        max_tensor_bytes: (1 << 32) - 4096,
         register_budget: Some(128),
         subgroup_size: Some(32),
         direct_operands: true,

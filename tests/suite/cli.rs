@@ -262,5 +262,5 @@ fn a_selftest_report_describes_the_device_and_not_its_owner() {
         assert!(!text.contains(private.to_str().unwrap()), "{text}");
     }
     // A report that cannot be written is refused before any case has run.
-    assert_eq!(folder.run("selftest --report nowhere/report.json", 1).0, "");
+    assert_eq!(folder.run("selftest --report nowhere/report.json", 2).0, "");
 }
