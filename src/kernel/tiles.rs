@@ -41,8 +41,13 @@ pub enum Arithmetic {
 }
 
 impl Arithmetic {
-    /// Matrix units, if `caps` has some that a tile can use for operands of `dtype`.
+    /// The fastest for operands of `dtype`. A CPU driver only emulates matrix units.
     pub fn best_for(caps: &Caps, dtype: DType) -> Self {
+        if caps.is_cpu { Self::F32 } else { Self::matrices_for(caps, dtype) }
+    }
+
+    /// Matrix units, if `caps` has some that a tile can use for operands of `dtype`.
+    pub fn matrices_for(caps: &Caps, dtype: DType) -> Self {
         let size = ProductSize { batches: 1, m: 1, n: 1, k: 1 };
         let reading = Reading { is_along_depth: true, stored: None, has_pitch: false };
         let has_tile = |&arithmetic: &Self| {

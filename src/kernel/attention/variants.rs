@@ -79,13 +79,13 @@ impl AttentionProblem {
         variants
     }
 
-    /// Those of them that use matrix units.
+    /// Those of them that use matrix units, which a CPU driver only emulates.
     pub fn on_matrices(&self, caps: &Caps) -> Vec<Variant> {
         /// A thread's share of a deeper query would not fit its registers.
         const MOST_DEPTH: usize = 512;
         let is_whole = |depth: usize| depth.is_multiple_of(MATRIX_DEPTH) && depth <= MOST_DEPTH;
         let fills_matrices = self.queries > FEW_QUERIES && is_whole(self.depth) && is_whole(self.value_depth);
-        let Some(kind) = self.matrices.filter(|_| fills_matrices) else { return Vec::new() };
+        let Some(kind) = self.matrices.filter(|_| fills_matrices && !caps.is_cpu) else { return Vec::new() };
         let mut variants =
             [self.in_fragments(caps, kind), self.in_workgroups(caps, kind), self.in_subgroups(caps, kind)].concat();
         variants.retain(|variant| variant.fits(caps));

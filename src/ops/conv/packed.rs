@@ -32,7 +32,7 @@ impl<'a> Packed<'a> {
         let (x, w, shape, path) = (task.get("x"), task.get("w"), task.shape, packing.path);
         Window::check_sides(&x.shape()[1..shape.len() - 1], &shape[2..])?;
         let has_one_type = path == Path::CoopMat && x.dtype == w.dtype;
-        let arithmetic = if has_one_type { Arithmetic::best_for(caps, x.dtype) } else { Arithmetic::F32 };
+        let arithmetic = if has_one_type { Arithmetic::matrices_for(caps, x.dtype) } else { Arithmetic::F32 };
         if path == Path::CoopMat && arithmetic == Arithmetic::F32 {
             let (x, w) = (x.dtype, w.dtype);
             let error = unsupported!("path CoopMat needs cooperative matrices of {x} × {w}, which the target lacks");

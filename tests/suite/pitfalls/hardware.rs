@@ -17,10 +17,13 @@ fn a_register_budget_rules_out_the_largest_tile() {
 }
 
 #[test]
-fn a_cpu_multiplies_without_shared_memory() {
+fn a_cpu_multiplies_without_shared_memory_or_emulated_matrices() {
     let cpu = edited(&h200(), &[("is_cpu", "true"), ("subgroup_size", "Some(8)"), ("compute_units", "4")]);
-    let plan = linear("F32 [512, 512]", "F32 [512, 512]").plan(&cpu).unwrap();
-    assert_eq!(kernels(&plan), ["matmul_direct_32x64x8"]);
+    for operand in ["F32 [512, 512]", "F16 [512, 512]"] {
+        assert_eq!(kernels(&linear(operand, operand).plan(&cpu).unwrap()), ["matmul_direct_32x64x8"]);
+    }
+    let attention = graph(&["x: F16 [1, 2, 128, 32]"], r#""y": Attention(q: "x", k: "x", v: "x")"#, &["y"]);
+    assert_eq!(kernels(&attention.plan(&cpu).unwrap()), ["attention_tiled"]);
 }
 
 #[test]
