@@ -2,7 +2,9 @@
 
 use graphrun::Graph;
 
-use crate::support::{edited, graph, h200, kernels, matches_reference};
+#[cfg(feature = "runtime")]
+use crate::support::matches_reference;
+use crate::support::{edited, graph, h200, kernels};
 
 fn linear(x: &str, w: &str) -> Graph {
     let inputs = [format!("x: {x} = Normal(seed: 1)"), format!("w: {w} = Normal(seed: 2)")];
@@ -27,6 +29,7 @@ fn a_cpu_multiplies_without_shared_memory_or_emulated_matrices() {
 }
 
 #[test]
+#[cfg(feature = "runtime")]
 fn ragged_products_are_right_along_the_depth_and_across_it() {
     let inputs = ["a: F32 [99, 99] = Normal(seed: 1)", "b: F32 [99, 99] = Normal(seed: 2)"];
     let nodes = r#""at": Transpose(x: "a"), "bt": Transpose(x: "b"),
@@ -35,6 +38,7 @@ fn ragged_products_are_right_along_the_depth_and_across_it() {
 }
 
 #[test]
+#[cfg(feature = "runtime")]
 fn a_matvec_that_takes_fewer_codes_at_a_time_is_right() {
     for (x, w) in [("F32 [4, 512]", "Q5_K"), ("F16 [4, 512]", "Q8_0"), ("F16 [1, 512]", "Q4_K")] {
         matches_reference(&linear(x, &format!("{w} [516, 512]")));
@@ -42,6 +46,7 @@ fn a_matvec_that_takes_fewer_codes_at_a_time_is_right() {
 }
 
 #[test]
+#[cfg(feature = "runtime")]
 fn attention_is_right_with_its_queries_out_of_registers() {
     // The first is too deep for a subgroup of 8 with few registers, and the second for one of 32.
     for depth in [32, 128] {
