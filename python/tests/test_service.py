@@ -43,7 +43,15 @@ def test_ten_thousand_runs_leave_memory_flat(tmp_path):
     assert resident_bytes_after(10_000) - before < 1 << 20
 
 
-def test_other_threads_go_on_during_a_run_and_ctrl_c_ends_the_wait(tmp_path):
+@pytest.fixture
+def interruptible():
+    """A background job inherits an ignored SIGINT, and Python then installs no handler for it."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_other_threads_go_on_during_a_run_and_ctrl_c_ends_the_wait(tmp_path, interruptible):
     # Seconds of work on a CPU driver, and tenths on a GPU.
     rounds = 6 if graphrun.device.shared(None).is_cpu else 4000
     step = '"step": (inputs: ["a"], nodes: { "b": MatMul(a: "a", b: "a") }, outputs: ["b"])'
