@@ -8,6 +8,12 @@ float source_of(int pixel, uint axis) {
 int first_tap(uint axis, float source) { return int(floor(source)) - (KERNEL[axis] / 2 - 1); }
 
 void find_tap(uint axis, float source, int tap, out int place, out float weight) {
+    // This side is left to another pass.
+    if (KERNEL[axis] == 1) {
+        place = int(source);
+        weight = 1.0;
+        return;
+    }
     // An antialiasing filter is as much wider as the image shrinks.
     float narrowing = ANTIALIASES != 0 ? NARROWINGS[axis] : 1.0;
     place = first_tap(axis, source) + tap;

@@ -102,15 +102,10 @@ fn sweep(cases: &mut Cases, cell: Cell, variant: &str) {
 
 /// The product of `x` and `w` for every step at once, into `gates`.
 fn projection<'a>(task: &Task, gates: &'a Operand) -> Task<'a> {
-    Task {
-        shape: gates.shape(),
-        inputs: vec![("x", task.get("x").clone()), ("w", task.get("w").clone())],
-        source: Formula::of(task.get("x").clone()),
-        norm: None,
-        sink: Sink::plain(gates.clone()),
-        later_results: Vec::new(),
-        choice: task.choice,
-    }
+    let mut product =
+        Task { choice: task.choice, ..Task::of(task.get("x"), gates.shape(), Sink::plain(gates.clone())) };
+    product.inputs.push(("w", task.get("w").clone()));
+    product
 }
 
 impl Recurrent {

@@ -21,7 +21,13 @@ pub struct Task<'a> {
     pub choice: Option<Choice>,
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
+    /// A step within an op, which has one operand.
+    pub fn of(x: &Operand, shape: &'a [usize], sink: Sink) -> Self {
+        let (inputs, source) = (vec![("x", x.clone())], Formula::of(x.clone()));
+        Self { shape, inputs, source, norm: None, sink, later_results: Vec::new(), choice: None }
+    }
+
     pub fn optional(&self, role: Role) -> Option<&Operand> {
         self.inputs.iter().find(|input| input.0 == role).map(|input| &input.1)
     }

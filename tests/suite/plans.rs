@@ -140,3 +140,12 @@ fn a_longer_sequence_takes_no_more_steps() {
     };
     assert_eq!(steps(10), steps(100_000));
 }
+
+#[test]
+fn a_wide_antialiasing_filter_shrinks_one_side_at_a_time() {
+    let steps = |size: usize| {
+        let node = format!(r#""y": Resize(x: "x", size: {size}, mode: Cubic, antialias: true)"#);
+        graph(&["x: F32 [1, 3, 1080, 1920]"], &node, &["y"]).plan(&h200()).unwrap().steps().len()
+    };
+    assert_eq!([steps(224), steps(1000)], [2, 1]);
+}

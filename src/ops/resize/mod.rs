@@ -1,9 +1,8 @@
 //! `Resize`.
 
-use super::by_channel::ByChannel;
+mod kernels;
+
 use super::prelude::*;
-use super::window::{Slide, Window};
-use crate::kernel::power_of_two;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Filter {
@@ -157,6 +156,9 @@ fn cases(cases: &mut Cases) {
     // Large enough for a thread to make many rows.
     cases.dense("scale: 2", &[DType::F16], &[sample("x", &[2, 20, 130, 64])]);
     cases.dense("size: [70, 301], mode: Cubic", &[DType::F32], &[sample("x", &[2, 30, 101, 90])]);
+    // Shrunk far enough to go one side at a time.
+    cases.sweep("size: [5, 3], mode: Cubic, antialias: true", &[DType::F16], &[sample("x", &[2, 3, 37, 24])]);
+    cases.dense("size: [2, 3, 2], antialias: true", &[DType::F32], &[sample("x", &[2, 2, 11, 16, 13])]);
     cases.dense("size: 31", &[DType::F32], &[sample("x", &[2, 3, 17])]);
     cases.dense("size: [3, 7, 4]", &[DType::F32], &[sample("x", &[2, 3, 4, 5, 6])]);
 }
@@ -169,28 +171,6 @@ impl Filter {
             Self::Linear => 1.0,
             Self::Cubic { .. } => 2.0,
         }
-    }
-}
-
-impl Mapping {
-    /// `step` and `origin` with 32 bits of fraction, in two words each, and shifted so that rounding down does `rounding`.
-    fn fixed_point(&self, rounding: Rounding, length: usize) -> [i32; 4] {
-        const ONE: f64 = (1u64 << 32) as f64;
-        let slack = TIE.max(length as f64 / ONE);
-        let shift = match rounding {
-            Rounding::Floor => slack,
-            Rounding::Ceil => 1.0 - slack,
-            Rounding::HalfDown => 0.5 - slack,
-            Rounding::HalfUp => 0.5 + slack,
-        };
-        let [step, origin] = [self.step, self.origin + shift].map(|value| (value * ONE).round() as i64);
-        [step, step >> 32, origin, origin >> 32].map(|word| word as i32)
-    }
-
-    /// The output's pixels that come from within an axis of `length`.
-    fn inside(&self, length: usize) -> std::ops::Range<i32> {
-        let [from, to] = [-TIE, length as f64 - 1.0 + TIE].map(|edge| (edge - self.origin) / self.step);
-        from.min(to).ceil() as i32..(from.max(to).floor() + 1.0) as i32
     }
 }
 
@@ -217,91 +197,6 @@ impl Operation for Resize {
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        /// Each thread reads this many pixels at most.
-        const MOST_TAPS: f64 = (1 << 24) as f64;
-        let taps = |axis: &Mapping| (2.0 * (self.filter.radius() / axis.narrowing).ceil()).max(1.0);
-        if self.axes.iter().map(taps).product::<f64>() > MOST_TAPS {
-            return Err(
-                unsupported!("each of its pixels would blend more than 2^24").help("shrink the image in two steps")
-            );
-        }
-        let window = Window {
-            axes: self.axes.iter().map(|axis| Slide { kernel: taps(axis) as usize, ..Slide::POINT }).collect(),
-        };
-        let by_rows = self.suits_rows(cx.caps, task);
-        let mut kernel = match by_rows {
-            true => Kernel::new(shader!("conv/resize_rows.comp"), "resize_rows", 128),
-            false => Kernel::new(shader!("conv/resize.comp"), "resize", cx.caps.usual_threads()),
-        };
-        kernel.array("STEPS", "float", self.axes.iter().map(|axis| axis.step), Kernel::float);
-        kernel.array("ORIGINS", "float", self.axes.iter().map(|axis| axis.origin), Kernel::float);
-        kernel.array("NARROWINGS", "float", self.axes.iter().map(|axis| axis.narrowing), Kernel::float);
-        kernel.flag("ANTIALIASES", self.axes.iter().any(|axis| axis.narrowing < 1.0));
-        kernel.flag("EXCLUDES_OUTSIDE", self.excludes_outside).loop_rounds = window.taps();
-        match self.filter {
-            Filter::Nearest(None) => kernel.define("NEAREST", 1),
-            Filter::Nearest(Some(rounding)) => {
-                let words = self
-                    .axes
-                    .iter()
-                    .zip(&task.shape[2..])
-                    .flat_map(|(axis, &length)| axis.fixed_point(rounding, length));
-                kernel.define("NEAREST", 1).array("FIXED_STEPS", "int", words, Kernel::int)
-            }
-            Filter::Linear => &mut kernel,
-            Filter::Cubic { a } => kernel.float("CUBIC_A", a),
-        };
-        if let Some(fill) = self.fill {
-            let inside = self.axes.iter().zip(&task.get("x").shape()[2..]).map(|(axis, &length)| axis.inside(length));
-            kernel.array("FIRST_INSIDE", "int", inside.clone().map(|range| range.start), Kernel::int);
-            kernel.array("END_INSIDE", "int", inside.map(|range| range.end), Kernel::int).number(
-                "FILL",
-                fill,
-                self.scalar,
-            );
-        }
-        if by_rows {
-            return launch_rows(cx, kernel, &window, task);
-        }
-        ByChannel::new(kernel, &window, task, self.scalar).launch(cx, task)
+        self.lower_in_passes(cx, task)
     }
-}
-
-/// An image over (plane, row, column).
-fn by_plane() -> Space {
-    Space::new([0, 1], [2], [3])
-}
-
-impl Resize {
-    /// Whether it is a plain blend of planes that lie row by row, and large enough to give each thread many pixels.
-    fn suits_rows(&self, caps: &Caps, task: &Task) -> bool {
-        let is_plain = |axis: &Mapping| axis.narrowing == 1.0 && axis.step > 0.0;
-        self.axes.len() == 2
-            && self.axes.iter().all(is_plain)
-            && !matches!(self.filter, Filter::Nearest(_))
-            && !self.excludes_outside
-            && self.fill.is_none()
-            && task.sink.access(&by_plane()).is_dense(2)
-            && by_plane().access(task.get("x")).is_dense(2)
-            && task.len() >= 8 * caps.busy_threads()
-    }
-}
-
-fn launch_rows(cx: &mut Lowering, mut kernel: Kernel, window: &Window, task: &Task) -> Result<()> {
-    /// Beyond this, little more is saved on the source rows that two threads both read.
-    const MOST_ROWS: u32 = 16;
-    let (x, output) = (task.get("x"), &task.shape[2..]);
-    Window::check_sides(&x.shape()[2..], output)?;
-    window.attach(&mut kernel, &x.shape()[2..], output);
-    let width = if window.taps() > 4 { 4 } else { task.sink.best_width() };
-    let rows = power_of_two(task.len() / width / (2 * cx.caps.busy_threads()), MOST_ROWS) as usize;
-    let (chunks, bands) = (output[1].div_ceil(width), output[0].div_ceil(rows));
-    kernel.uint("ROWS", rows).divisor("CHUNKS", chunks).divisor("BANDS", bands).loop_rounds = rows * window.taps();
-    kernel.reader("load_x", &by_plane().access(x), Scalar::Float, 2, 1).sink(
-        &task.sink,
-        &by_plane(),
-        Scalar::Float,
-        width,
-    );
-    cx.launch_threads(kernel, task.shape[0] * task.shape[1] * bands * chunks)
 }

@@ -1,0 +1,161 @@
+//! The kernels of a `Resize`, and which of them it takes.
+
+use super::{Filter, Mapping, Resize, Rounding, TIE};
+use crate::kernel::power_of_two;
+use crate::ops::by_channel::ByChannel;
+use crate::ops::prelude::*;
+use crate::ops::window::{Slide, Window};
+use crate::tensor::Layout;
+
+impl Mapping {
+    /// For a side that a pass leaves alone. Its filter is so narrow that it has one tap.
+    const UNCHANGED: Self = Self { origin: 0.0, step: 1.0, narrowing: f64::INFINITY };
+
+    /// `step` and `origin` with 32 bits of fraction, in two words each, and shifted so that rounding down does `rounding`.
+    fn fixed_point(&self, rounding: Rounding, length: usize) -> [i32; 4] {
+        const ONE: f64 = (1u64 << 32) as f64;
+        let slack = TIE.max(length as f64 / ONE);
+        let shift = match rounding {
+            Rounding::Floor => slack,
+            Rounding::Ceil => 1.0 - slack,
+            Rounding::HalfDown => 0.5 - slack,
+            Rounding::HalfUp => 0.5 + slack,
+        };
+        let [step, origin] = [self.step, self.origin + shift].map(|value| (value * ONE).round() as i64);
+        [step, step >> 32, origin, origin >> 32].map(|word| word as i32)
+    }
+
+    /// The output's pixels that come from within an axis of `length`.
+    fn inside(&self, length: usize) -> std::ops::Range<i32> {
+        let [from, to] = [-TIE, length as f64 - 1.0 + TIE].map(|edge| (edge - self.origin) / self.step);
+        from.min(to).ceil() as i32..(from.max(to).floor() + 1.0) as i32
+    }
+}
+
+/// An image over (plane, row, column).
+fn by_plane() -> Space {
+    Space::new([0, 1], [2], [3])
+}
+
+impl Resize {
+    /// How many pixels are blended along a side.
+    fn taps(&self, side: &Mapping) -> f64 {
+        (2.0 * (self.filter.radius() / side.narrowing).ceil()).max(1.0)
+    }
+
+    /// A filter is a product of one for each side. So where several are wide, passes that each shrink one side take the sum
+    /// of their taps, and not the product.
+    pub(super) fn lower_in_passes(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
+        /// Fewer would not repay a pass through memory.
+        const MANY_TAPS: f64 = 100.0;
+        /// Each thread reads this many pixels at most.
+        const MOST_TAPS: f64 = (1 << 24) as f64;
+        let taps: f64 = self.axes.iter().map(|side| self.taps(side)).product();
+        if taps > MOST_TAPS {
+            return Err(
+                unsupported!("each of its pixels would blend more than 2^24").help("shrink the image in two steps")
+            );
+        }
+        let shrinking = Vec::from_iter((0..self.axes.len()).filter(|&side| self.axes[side].narrowing < 1.0));
+        if shrinking.len() < 2 || taps < MANY_TAPS || self.fill.is_some() {
+            return self.lower_at_once(cx, task);
+        }
+        let (x, side) = (task.get("x"), shrinking[0]);
+        let mut shape = x.shape().to_vec();
+        shape[2 + side] = task.shape[2 + side];
+        // The target may hold the image and the result, and yet not what lies between them in f32.
+        let Ok(scratch) = cx.scratch(DType::F32, &shape) else { return self.lower_at_once(cx, task) };
+        let shrunk = scratch.viewed(|_| Layout::ordered(&shape, &x.layout.memory_order()));
+        self.shrink_side(cx, side, x, &shrunk)?;
+
+        let mut rest = self.clone();
+        rest.axes[side] = Mapping::UNCHANGED;
+        rest.lower_in_passes(cx, &Task::of(&shrunk, task.shape, task.sink.clone()))
+    }
+
+    /// Makes `shrunk` from `x`. They differ only along `side`, which is not the last.
+    fn shrink_side(&self, cx: &mut Lowering, side: usize, x: &Operand, shrunk: &Operand) -> Result<()> {
+        let mut alone = Self { axes: vec![Mapping::UNCHANGED; self.axes.len()], ..self.clone() };
+        alone.axes[side] = self.axes[side];
+        // A thread's channels share their weights. So do the pixels of a row, which take their place if they are dense.
+        let (mut order, last) = (Vec::from_iter(0..x.layout.rank()), x.layout.rank() - 1);
+        if x.layout.strides[last] == 1 && x.shape()[1] < x.shape()[last] {
+            order.swap(1, last);
+        }
+        let [x, shrunk] = [x, shrunk].map(|operand| operand.viewed(|layout| layout.permuted(&order)));
+        alone.lower_at_once(cx, &Task::of(&x, shrunk.shape(), Sink::plain(shrunk.clone())))
+    }
+
+    fn lower_at_once(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
+        let slide = |side: &Mapping| Slide { kernel: self.taps(side) as usize, ..Slide::POINT };
+        let window = Window { axes: self.axes.iter().map(slide).collect() };
+        let by_rows = self.suits_rows(cx.caps, task);
+        let mut kernel = match by_rows {
+            true => Kernel::new(shader!("conv/resize_rows.comp"), "resize_rows", 128),
+            false => Kernel::new(shader!("conv/resize.comp"), "resize", cx.caps.usual_threads()),
+        };
+        kernel.array("STEPS", "float", self.axes.iter().map(|axis| axis.step), Kernel::float);
+        kernel.array("ORIGINS", "float", self.axes.iter().map(|axis| axis.origin), Kernel::float);
+        kernel.array("NARROWINGS", "float", self.axes.iter().map(|axis| axis.narrowing), Kernel::float);
+        kernel.flag("ANTIALIASES", self.axes.iter().any(|axis| axis.narrowing < 1.0));
+        kernel.flag("EXCLUDES_OUTSIDE", self.excludes_outside).loop_rounds = window.taps();
+        match self.filter {
+            Filter::Nearest(None) => kernel.define("NEAREST", 1),
+            Filter::Nearest(Some(rounding)) => {
+                let words = self
+                    .axes
+                    .iter()
+                    .zip(&task.shape[2..])
+                    .flat_map(|(axis, &length)| axis.fixed_point(rounding, length));
+                kernel.define("NEAREST", 1).array("FIXED_STEPS", "int", words, Kernel::int)
+            }
+            Filter::Linear => &mut kernel,
+            Filter::Cubic { a } => kernel.float("CUBIC_A", a),
+        };
+        if let Some(fill) = self.fill {
+            let inside = self.axes.iter().zip(&task.get("x").shape()[2..]).map(|(axis, &length)| axis.inside(length));
+            kernel.array("FIRST_INSIDE", "int", inside.clone().map(|range| range.start), Kernel::int);
+            kernel.array("END_INSIDE", "int", inside.map(|range| range.end), Kernel::int).number(
+                "FILL",
+                fill,
+                self.scalar,
+            );
+        }
+        if by_rows {
+            return launch_rows(cx, kernel, &window, task);
+        }
+        ByChannel::new(kernel, &window, task, self.scalar).launch(cx, task)
+    }
+
+    /// Whether it is a plain blend of planes that lie row by row, and large enough to give each thread many pixels.
+    fn suits_rows(&self, caps: &Caps, task: &Task) -> bool {
+        let is_plain = |axis: &Mapping| axis.narrowing == 1.0 && axis.step > 0.0;
+        self.axes.len() == 2
+            && self.axes.iter().all(is_plain)
+            && !matches!(self.filter, Filter::Nearest(_))
+            && !self.excludes_outside
+            && self.fill.is_none()
+            && task.sink.access(&by_plane()).is_dense(2)
+            && by_plane().access(task.get("x")).is_dense(2)
+            && task.len() >= 8 * caps.busy_threads()
+    }
+}
+
+fn launch_rows(cx: &mut Lowering, mut kernel: Kernel, window: &Window, task: &Task) -> Result<()> {
+    /// Beyond this, little more is saved on the source rows that two threads both read.
+    const MOST_ROWS: u32 = 16;
+    let (x, output) = (task.get("x"), &task.shape[2..]);
+    Window::check_sides(&x.shape()[2..], output)?;
+    window.attach(&mut kernel, &x.shape()[2..], output);
+    let width = if window.taps() > 4 { 4 } else { task.sink.best_width() };
+    let rows = power_of_two(task.len() / width / (2 * cx.caps.busy_threads()), MOST_ROWS) as usize;
+    let (chunks, bands) = (output[1].div_ceil(width), output[0].div_ceil(rows));
+    kernel.uint("ROWS", rows).divisor("CHUNKS", chunks).divisor("BANDS", bands).loop_rounds = rows * window.taps();
+    kernel.reader("load_x", &by_plane().access(x), Scalar::Float, 2, 1).sink(
+        &task.sink,
+        &by_plane(),
+        Scalar::Float,
+        width,
+    );
+    cx.launch_threads(kernel, task.shape[0] * task.shape[1] * bands * chunks)
+}
