@@ -59,12 +59,13 @@ void main() {
     store_block(at, result);
 #else
     load_x(at, result);
-    if (find_line(line)) {
-        uint first = updates_before(line, place), end = updates_before(line, place + 1);
+    uint end = find_line(line) ? updates_before(line, place + 1) : 0;
+    // Most places have no update, and so need no second search.
+    if (end > 0 && sorted_update(line, end - 1).y == place) {
 #ifdef COMBINE
-        fold(line, first, end, element, result);
+        fold(line, updates_before(line, place), end, element, result);
 #else
-        if (first < end) load_update(uvec3(line, sorted_update(line, end - 1).x, element), result);
+        load_update(uvec3(line, sorted_update(line, end - 1).x, element), result);
 #endif
     }
     finish(at, result);
