@@ -79,11 +79,13 @@ void attend(uint first, bool is_plain) {
 void finish_query(uint strip, uint row) {
     float whole = total[strip][row];
     EACH(i, 2) whole += subgroupShuffleXor(whole, 1 + i);
+    // Dividing for each result makes this so long that NVIDIA's compiler keeps the loop around it, and the sums in memory.
+    float scale = softmax_scale(whole);
     // Neighbouring threads swap a pair, which leaves each with four results in a row.
     bool is_odd = quad_lane() % 2 != 0;
     EACH(j, VALUE_MATRICES) {
         vec4 own;
-        EACH(e, 4) own[e] = sums[strip][j][4 * row + e] * softmax_scale(whole);
+        EACH(e, 4) own[e] = sums[strip][j][4 * row + e] * scale;
         vec2 other = subgroupShuffleXor(is_odd ? own.xy : own.zw, 1);
         vec4 four = is_odd ? vec4(other, own.zw) : vec4(own.xy, other);
         uvec3 at = uvec3(work.head, own_query(strip, row), work.first_value + 16 * j + quad_lane() % 2 * 8 + quad_lane() / 2 * 4);
