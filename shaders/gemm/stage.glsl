@@ -16,8 +16,10 @@ Chunk SIDE_fetched[SIDE_OWN_CHUNKS];
 
 // The row and k, within the tile, of this thread's chunk number `own`; false if it has none.
 bool SIDE_place(uint own, out uvec2 place) {
-    uint chunk = own * THREADS + thread_index();
-    place = uvec2(chunk / SIDE_LINE, chunk % SIDE_LINE * 8);
+    uint chunk = own * THREADS + thread_index(), line = chunk / SIDE_LINE;
+    // Eight threads store at once. Two lines of four words miss each other's banks only if they lie four apart.
+    if (MATRICES != 0 && SIDE_LINE == 4) line = line & ~7u | line % 2 * 4 | line % 8 / 2;
+    place = uvec2(line, chunk % SIDE_LINE * 8);
     if (SIDE_ALONG_DEPTH == 0) place = place.yx;
     return SIDE_CHUNKS % THREADS == 0 || chunk < SIDE_CHUNKS;
 }
