@@ -14,13 +14,14 @@
 #define own_operand(name) a_##name
 #endif
 
-// Where vector `i` of a square of results lies; false if it is past the end.
-bool find_vector(uvec2 square, uint i, out uvec3 at) {
-    at = uvec3(tile.out_batch, uvec2(a_own_first(), b_own_first()) + 32 * square + uvec2(row_in_square(i), 8 * quad_lane()));
-    return at.y < a_ROWS && at.z < b_ROWS;
+// Where vector `i` of a square of results lies.
+uvec3 vector_at(uint down, uint across, uint i) {
+    uvec2 square = uvec2(a_own_first(), b_own_first()) + 32 * uvec2(down, across);
+    return uvec3(tile.out_batch, square + uvec2(row_in_square(i), 8 * quad_lane()));
 }
 
-#define EACH_VECTOR(i, at) EACH(i, 4) if (find_vector(uvec2(down, across), i, at))
+// A vector past the end repeats the last. With no branch between them, the vectors of a column load its bias once.
+uvec3 clamped(uvec3 at) { return uvec3(at.x, min(at.yz, uvec2(a_ROWS - 1, (b_ROWS - 1) & ~7u))); }
 
 #ifdef PRELOADS
 Chunk preloaded[DOWN / 2][ACROSS / 2][4];
@@ -30,16 +31,18 @@ Chunk preloaded[DOWN / 2][ACROSS / 2][4];
 #endif
 
 void finish_sums() {
-    uvec3 at;
     EACH_SQUARE(down, across) {
         // The epilogue's loads for the whole square go out before its first store.
         OUT values[4][8];
-        EACH_VECTOR(i, at) {
+        EACH(i, 4) {
             float result[8];
             EACH(e, 8) result[e] = sum_in_square(down, across, i, e);
-            evaluate(at, result, values[i] PRELOADED(i));
+            evaluate(clamped(vector_at(down, across, i)), result, values[i] PRELOADED(i));
         }
-        EACH_VECTOR(i, at) store(at, values[i]);
+        EACH(i, 4) {
+            uvec3 at = vector_at(down, across, i);
+            if (at.y < a_ROWS && at.z < b_ROWS) store(at, values[i]);
+        }
     }
 }
 
@@ -54,8 +57,7 @@ void main() {
     if (is_idle_tile()) return;
     EACH(i, DOWN) EACH(j, ACROSS) sums[i][j] = Sums(0.0);
 #ifdef PRELOADS
-    uvec3 at;
-    EACH_SQUARE(down, across) EACH_VECTOR(i, at) preloaded[down][across][i] = preload(at);
+    EACH_SQUARE(down, across) EACH(i, 4) preloaded[down][across][i] = preload(clamped(vector_at(down, across, i)));
 #endif
     staged_operand(prefetch)(k_of(0));
     EACH(slab, SLABS) own_operand(prefetch)(slab, k_of(0));
