@@ -268,8 +268,12 @@ impl Tile {
         /// Decoding or transposing a chunk, and gathering one, cost as much as multiplying it by this many rows.
         const DECODING_ROWS: f64 = 64.0;
         const GATHERING_ROWS: f64 = 12.0;
+        /// Beside more sums than this, a thread has too few registers to decode blocks without waiting for them.
+        const MOST_SUMS_TO_DECODE: u32 = 64;
+        const CRAMPED_DECODING: f64 = 1.27;
+        let has_blocks = |operand: &Reading| operand.stored.is_some_and(DType::is_quantised);
         let extra_rows = |operand: &Reading| match self.tier {
-            _ if operand.stored.is_some_and(DType::is_quantised) => DECODING_ROWS,
+            _ if has_blocks(operand) => DECODING_ROWS,
             tier if tier.fills_fragments() && !operand.is_along_depth => DECODING_ROWS,
             tier if tier.fills_fragments() && !operand.has_pitch => GATHERING_ROWS,
             _ => 0.0,
@@ -277,6 +281,9 @@ impl Tile {
         let filled = |side: u32, length: usize| (side as usize).min(length.max(32)) as f64;
         match (self.tier, arithmetic) {
             (Tier::Workgroup { .. }, _) if !(a.has_pitch && b.has_pitch) => STAGED_BY_HAND,
+            (Tier::Registers { m, n }, _) if m * n > MOST_SUMS_TO_DECODE && (has_blocks(a) || has_blocks(b)) => {
+                CRAMPED_DECODING
+            }
             // That work serves as much of the tile's other side as the product fills.
             (_, Arithmetic::Matrices(_)) => {
                 1.0 + extra_rows(a) / filled(self.n, size.n) + extra_rows(b) / filled(self.m, size.m)
