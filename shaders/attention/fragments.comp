@@ -30,7 +30,7 @@ void weigh(uint strip, uint row, uint first, bool is_plain, inout Sums products[
     float scores[4 * KEY_MATRICES], largest = -INFINITY;
     EACH(i, 4 * KEY_MATRICES) {
         scores[i] = products[i / 4][4 * row + i % 4];
-        if (!is_plain) scores[i] = score(scores[i], own_query(strip, row), first + i / 2 * 8 + 2 * quad_lane() + i % 2);
+        if (!is_plain) scores[i] = score(scores[i], work.head, own_query(strip, row), first + i / 2 * 8 + 2 * quad_lane() + i % 2);
         largest = i == 0 ? scores[i] : max(largest, scores[i]);
     }
     EACH(i, 2) largest = max(largest, subgroupShuffleXor(largest, 1 + i));
@@ -79,7 +79,6 @@ void attend(uint first, bool is_plain) {
 void finish_query(uint strip, uint row) {
     float whole = total[strip][row];
     EACH(i, 2) whole += subgroupShuffleXor(whole, 1 + i);
-    // Dividing for each result makes this so long that NVIDIA's compiler keeps the loop around it, and the sums in memory.
     float scale = softmax_scale(whole);
     // Neighbouring threads swap a pair, which leaves each with four results in a row.
     bool is_odd = quad_lane() % 2 != 0;

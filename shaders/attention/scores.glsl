@@ -33,7 +33,8 @@ uint find_work() {
     return rest;
 }
 
-// The score of a query and a key, from their dot product.
+// The score of a query and a key, from their dot product. With a wrapper around this, NVIDIA's compiler
+// moves the caller's matrices from registers to memory.
 float score(float product, uint head, uint query, uint key) {
     bool is_seen = key < work.end_key && (IS_CAUSAL == 0 || key <= work.at + query);
     float value = product * SCALE;
@@ -55,8 +56,6 @@ float score(float product, uint head, uint query, uint key) {
 #endif
     return is_seen ? value : -INFINITY;
 }
-
-float score(float product, uint query, uint key) { return score(product, work.head, query, key); }
 
 // The weight of a score or, where no mask can give -inf, of a product: scaling then joins the subtraction in one multiply-add.
 float weight_of(float value, float top, bool is_product) {

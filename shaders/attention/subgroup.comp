@@ -76,7 +76,7 @@ void weigh(uint first, bool is_plain) {
         vec4 four = uintBitsToFloat(patches[own_line() + own_part() * OWN_SCORES / 4 + word]);
         EACH(i, 4) scores[4 * word + i] = four[i];
     }
-    if (!is_plain) EACH(i, OWN_SCORES) scores[i] = score(scores[i], work.first_query + own_row(), first + own_part() * OWN_SCORES + i);
+    if (!is_plain) EACH(i, OWN_SCORES) scores[i] = score(scores[i], work.head, work.first_query + own_row(), first + own_part() * OWN_SCORES + i);
     EACH(i, OWN_SCORES) largest = max(largest, scores[i]);
     catch_up(is_plain ? largest * SCALE : largest);
     EACH(word, OWN_SCORES / 8) {

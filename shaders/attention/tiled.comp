@@ -1,105 +1,145 @@
 // Attention in f32 arithmetic, as two register-tiled products. LANES threads share ROWS queries: each scores every
-// LANES-th key of a block, and then sums every LANES-th vector of the values.
+// LANES-th vector of four keys of a block, and then sums every LANES-th vector of the values.
 //
 // Operands pass through shared memory in slabs: SLAB elements of the queries and keys, or the values of SLAB keys.
+
+// Shared memory serves two neighbouring threads as one if they read the same vector. So they take two queries in one lane.
+#define LANE_STRIDE (2 * LANES <= SUBGROUP_SIZE ? 2 : 1)
 
 #include "attention/scores.glsl"
 #include "lib/lanes.glsl"
 
-const uint OWN_KEYS = KEY_BLOCK / LANES, OWN_VECTORS = VALUE_BLOCK / (4 * LANES);
+const uint KEY_LINE = KEY_BLOCK / 4, KEY_VECTORS = KEY_LINE / LANES;
+const uint VALUE_LINE = VALUE_BLOCK / 4, VALUE_VECTORS = VALUE_LINE / LANES;
 
-// Lines of vectors, each with one of padding.
-const uint SLAB_LINE = SLAB / 4 + 1, VALUE_LINE = VALUE_BLOCK / 4, KEYS_START = QUERY_BLOCK * SLAB_LINE;
-shared vec4 staged[max((QUERY_BLOCK + KEY_BLOCK) * SLAB_LINE, SLAB * VALUE_LINE)];
-shared vec4 weights[QUERY_BLOCK][KEY_BLOCK / 4 + 1];
+// The lines of queries and of weights each have a vector of padding. Keys are transposed: a line has one element of each.
+const uint QUERY_LINE = SLAB / 4 + 1, QUERIES_START = SLAB * KEY_LINE;
+shared vec4 staged[max(QUERIES_START + QUERY_BLOCK * QUERY_LINE, SLAB * VALUE_LINE)];
+shared vec4 weights[QUERY_BLOCK][KEY_LINE + 1];
 
-vec4 sums[ROWS][OWN_VECTORS];
+vec4 sums[ROWS][VALUE_VECTORS];
 // `total` is only this thread's part.
 float top[ROWS], total[ROWS];
 
 // Neighbouring threads have neighbouring queries, which spreads them over the memory's banks.
-uint own_row(uint row) { return row * (THREADS / LANES) + thread_index() / LANES; }
+uint own_row(uint row) {
+    return row * (THREADS / LANES) + thread_index() / (LANES * LANE_STRIDE) * LANE_STRIDE + thread_index() % LANE_STRIDE;
+}
+uint own_vector(uint j) { return j * LANES + lane(); }
 
 // `count` lines of `length` elements from `corner` on, which are fetched while the last slab is multiplied, and then stashed.
-// Whatever lies past `end` becomes zeros.
+// Chunks past `end` repeat the last.
 #define EACH_CHUNK(count, length, corner, end, action) EACH(i, (count * length / 8 + THREADS - 1) / THREADS) { \
     uint chunk = i * THREADS + thread_index(); \
     uvec2 place = uvec2(chunk / (length / 8), chunk % (length / 8) * 8), wanted = corner + place; \
     uvec3 at = uvec3(work.head, min(wanted, uvec2(end.x - 1, (end.y - 1) & ~7u))); \
     if (count * length / 8 % THREADS == 0 || place.x < count) action \
 }
-#define FETCH(operand, count, length, corner, end) EACH_CHUNK(count, length, corner, end, operand##_fetched[i] = operand##_fetch(at);)
-#define STASH(operand, count, length, corner, end, start, line) EACH_CHUNK(count, length, corner, end, { \
-    float values[8]; \
-    operand##_values(operand##_fetched[i], at, values); \
-    if (wanted.x >= end.x || wanted.y + 8 > end.y) EACH(e, 8) values[e] = wanted.x < end.x && wanted.y + e < end.y ? values[e] : 0.0; \
-    staged[start + place.x * line + place.y / 4] = uintBitsToFloat(as_chunk(values).a); \
-    staged[start + place.x * line + place.y / 4 + 1] = uintBitsToFloat(as_chunk(values).b); \
-})
+#define EACH_QUERY_CHUNK(slab, action) EACH_CHUNK(QUERY_BLOCK, SLAB, uvec2(work.first_query, slab), uvec2(QUERIES, DEPTH), action)
+#define EACH_KEY_CHUNK(first, slab, action) EACH_CHUNK(KEY_BLOCK, SLAB, uvec2(first, slab), uvec2(work.end_key, DEPTH), action)
+#define EACH_VALUE_CHUNK(first, action) EACH_CHUNK(SLAB, VALUE_BLOCK, uvec2(first, work.first_value), uvec2(work.end_key, VALUE_DEPTH), action)
+
 Chunk q_fetched[(QUERY_BLOCK * SLAB / 8 + THREADS - 1) / THREADS], k_fetched[(KEY_BLOCK * SLAB / 8 + THREADS - 1) / THREADS];
 Chunk v_fetched[(SLAB * VALUE_BLOCK / 8 + THREADS - 1) / THREADS];
 
 void fetch_keys(uint first, uint slab) {
-    FETCH(q, QUERY_BLOCK, SLAB, uvec2(work.first_query, slab), uvec2(QUERIES, DEPTH))
-    FETCH(k, KEY_BLOCK, SLAB, uvec2(first, slab), uvec2(work.end_key, DEPTH))
+    EACH_QUERY_CHUNK(slab, q_fetched[i] = q_fetch(at);)
+    EACH_KEY_CHUNK(first, slab, k_fetched[i] = k_fetch(at);)
 }
 
-void fetch_values(uint first) { FETCH(v, SLAB, VALUE_BLOCK, uvec2(first, work.first_value), uvec2(work.end_key, VALUE_DEPTH)) }
+void fetch_values(uint first) { EACH_VALUE_CHUNK(first, v_fetched[i] = v_fetch(at);) }
 
-void multiply_keys(uint first, out float products[ROWS][OWN_KEYS]) {
-    EACH(row, ROWS) EACH(key, OWN_KEYS) products[row][key] = 0.0;
+void stash_chunk(uint start, float values[8]) {
+    staged[start] = uintBitsToFloat(as_chunk(values).a);
+    staged[start + 1] = uintBitsToFloat(as_chunk(values).b);
+}
+
+float within_depth(float value, uint element) { return DEPTH % SLAB == 0 || element < DEPTH ? value : 0.0; }
+
+void stash_keys(uint first, uint slab) {
+    float values[8];
+    EACH_QUERY_CHUNK(slab, {
+        q_values(q_fetched[i], at, values);
+        EACH(e, 8) values[e] = within_depth(values[e], wanted.y + e);
+        stash_chunk(QUERIES_START + place.x * QUERY_LINE + place.y / 4, values);
+    })
+    EACH_KEY_CHUNK(first, slab, {
+        k_values(k_fetched[i], at, values);
+        EACH(e, 8) staged[(place.y + e) * KEY_LINE + place.x / 4][place.x % 4] = within_depth(values[e], wanted.y + e);
+    })
+}
+
+void stash_values(uint first) {
+    float values[8];
+    EACH_VALUE_CHUNK(first, {
+        v_values(v_fetched[i], at, values);
+        EACH(e, 8) values[e] = wanted.x < work.end_key ? values[e] : 0.0;
+        stash_chunk(place.x * VALUE_LINE + place.y / 4, values);
+    })
+}
+
+// Adds to `results` the staged lines of `vectors` for each lane, times four `factors` for each `row` and `word`.
+// Every other row goes backwards, so that each multiply-add shares an operand with the last, and reads only two registers.
+#define MULTIPLY(results, vectors, factors) EACH(word, SLAB / 4) { \
+    vec4 left[ROWS], right[vectors]; \
+    EACH(row, ROWS) left[row] = factors; \
+    EACH(e, 4) { \
+        EACH(j, vectors) right[j] = staged[(4 * word + e) * vectors * LANES + own_vector(j)]; \
+        EACH(row, ROWS) EACH(turn, 4 * vectors) { \
+            uint column = row % 2 == 0 ? turn : 4 * vectors - 1 - turn; \
+            results[row][column / 4][column % 4] += left[row][e] * right[column / 4][column % 4]; \
+        } \
+    } \
+}
+
+void multiply_keys(uint first, out vec4 products[ROWS][KEY_VECTORS]) {
+    EACH(row, ROWS) EACH(j, KEY_VECTORS) products[row][j] = vec4(0.0);
     [[dont_unroll]] for (uint slab = 0; slab < DEPTH; slab += SLAB) {
         barrier();
-        STASH(q, QUERY_BLOCK, SLAB, uvec2(work.first_query, slab), uvec2(QUERIES, DEPTH), 0, SLAB_LINE)
-        STASH(k, KEY_BLOCK, SLAB, uvec2(first, slab), uvec2(work.end_key, DEPTH), KEYS_START, SLAB_LINE)
+        stash_keys(first, slab);
         barrier();
         // After the last slab comes the first of the next block.
         if (slab + SLAB < DEPTH) fetch_keys(first, slab + SLAB);
         else fetch_keys(first + KEY_BLOCK, 0);
-        EACH(word, SLAB / 4) {
-            vec4 q[ROWS];
-            EACH(row, ROWS) q[row] = staged[own_row(row) * SLAB_LINE + word];
-            EACH(key, OWN_KEYS) {
-                vec4 k = staged[KEYS_START + (key * LANES + lane()) * SLAB_LINE + word];
-                EACH(row, ROWS) EACH(e, 4) products[row][key] += q[row][e] * k[e];
-            }
-        }
+        MULTIPLY(products, KEY_VECTORS, staged[QUERIES_START + own_row(row) * QUERY_LINE + word])
     }
 }
 
-// Turns the products of one query into weights, and rescales what it has so far.
-void weigh(uint row, uint first, float scores[OWN_KEYS]) {
-    if (is_unmasked(first)) EACH(key, OWN_KEYS) scores[key] *= SCALE;
-    else EACH(key, OWN_KEYS) scores[key] = score(scores[key], work.first_query + own_row(row), first + key * LANES + lane());
+// One branch for all of the rows lets the compiler interleave what follows.
+void turn_into_scores(uint first, inout vec4 products[ROWS][KEY_VECTORS]) {
+    if (is_unmasked(first)) {
+        EACH(row, ROWS) EACH(j, KEY_VECTORS) products[row][j] *= SCALE;
+        return;
+    }
+    EACH(row, ROWS) EACH(j, KEY_VECTORS) EACH(e, 4) {
+        products[row][j][e] = score(products[row][j][e], work.head, work.first_query + own_row(row), first + 4 * own_vector(j) + e);
+    }
+}
+
+// Turns the scores of one query into weights, and rescales what it has so far.
+void weigh(uint row, vec4 scores[KEY_VECTORS]) {
     float new_top = top[row];
-    EACH(key, OWN_KEYS) new_top = max(new_top, scores[key]);
+    EACH(j, KEY_VECTORS) EACH(e, 4) new_top = max(new_top, scores[j][e]);
     new_top = lanes_larger(new_top);
     float factor = softmax_weight(top[row], new_top);
     top[row] = new_top;
     total[row] *= factor;
-    EACH(j, OWN_VECTORS) sums[row][j] *= factor;
-    EACH(key, OWN_KEYS) {
-        uint place = key * LANES + lane();
-        float weight = softmax_weight(scores[key], new_top);
-        total[row] += weight;
-        weights[own_row(row)][place / 4][place % 4] = weight;
+    EACH(j, VALUE_VECTORS) sums[row][j] *= factor;
+    EACH(j, KEY_VECTORS) {
+        vec4 four;
+        EACH(e, 4) four[e] = softmax_weight(scores[j][e], new_top);
+        EACH(e, 4) total[row] += four[e];
+        weights[own_row(row)][own_vector(j)] = four;
     }
 }
 
 void add_values(uint first) {
     [[dont_unroll]] for (uint slab = 0; slab < KEY_BLOCK; slab += SLAB) {
         barrier();
-        STASH(v, SLAB, VALUE_BLOCK, uvec2(first + slab, work.first_value), uvec2(work.end_key, VALUE_DEPTH), 0, VALUE_LINE)
+        stash_values(first + slab);
         barrier();
         if (slab + SLAB < KEY_BLOCK) fetch_values(first + slab + SLAB);
-        EACH(word, SLAB / 4) {
-            vec4 own[ROWS];
-            EACH(row, ROWS) own[row] = weights[own_row(row)][slab / 4 + word];
-            EACH(e, 4) EACH(j, OWN_VECTORS) {
-                vec4 v = staged[(4 * word + e) * VALUE_LINE + j * LANES + lane()];
-                EACH(row, ROWS) sums[row][j] += own[row][e] * v;
-            }
-        }
+        MULTIPLY(sums, VALUE_VECTORS, weights[own_row(row)][slab / 4 + word])
     }
 }
 
@@ -109,20 +149,21 @@ void main() {
     EACH(row, ROWS) {
         top[row] = -INFINITY;
         total[row] = 0.0;
-        EACH(j, OWN_VECTORS) sums[row][j] = vec4(0.0);
+        EACH(j, VALUE_VECTORS) sums[row][j] = vec4(0.0);
     }
     if (work.end_key > 0) fetch_keys(work.first_key, 0);
     [[dont_unroll]] for (uint first = work.first_key; first < work.end_key; first += KEY_BLOCK) {
-        float products[ROWS][OWN_KEYS];
+        vec4 products[ROWS][KEY_VECTORS];
         multiply_keys(first, products);
         fetch_values(first);
-        EACH(row, ROWS) weigh(row, first, products[row]);
+        turn_into_scores(first, products);
+        EACH(row, ROWS) weigh(row, products[row]);
         add_values(first);
     }
     EACH(row, ROWS) {
         float scale = softmax_scale(lanes_add(total[row]));
-        EACH(j, OWN_VECTORS) {
-            uvec3 at = uvec3(work.head, work.first_query + own_row(row), work.first_value + 4 * (j * LANES + lane()));
+        EACH(j, VALUE_VECTORS) {
+            uvec3 at = uvec3(work.head, work.first_query + own_row(row), work.first_value + 4 * own_vector(j));
             vec4 sum = sums[row][j] * scale;
             if (at.y < QUERIES && at.z < RESULT_DEPTH) finish(at, float[](sum.x, sum.y, sum.z, sum.w));
         }

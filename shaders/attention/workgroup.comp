@@ -18,7 +18,7 @@ float sum(const in float a, const in float b) { return a + b; }
 float either(const in float a, const in float b) { return a; }
 
 float score_element(const in uint row, const in uint column, const in float product, const in uint first_key) {
-    return score(product, work.first_query + row, first_key + column);
+    return score(product, work.head, work.first_query + row, first_key + column);
 }
 float larger_element(const in uint row, const in uint column, const in float a, const in float b) { return max(a, b); }
 float factor_element(const in uint row, const in uint column, const in float old_top, const in float top) { return softmax_weight(old_top, top); }

@@ -3,12 +3,17 @@
 // Shuffles do what a subgroup can reach and shared memory does the rest, always in the same order.
 // Every thread of the workgroup must take part.
 
-uint lane() { return thread_index() % LANES; }
+// Lanes may lie this far apart, if they all stay within one subgroup.
+#ifndef LANE_STRIDE
+#define LANE_STRIDE 1
+#endif
+
+uint lane() { return thread_index() / LANE_STRIDE % LANES; }
 
 #if SUBGROUP_SIZE > 1
 #define WITHIN_SUBGROUP(combine, nearest) \
     [[unroll]] for (uint distance = nearest; distance < min(LANES, SUBGROUP_SIZE); distance *= 2) { \
-        value = combine(value, subgroupShuffleXor(value, distance)); \
+        value = combine(value, subgroupShuffleXor(value, distance * LANE_STRIDE)); \
     }
 #else
 #define WITHIN_SUBGROUP(combine, nearest)

@@ -8,7 +8,7 @@ use super::{Access, Kernel, Lowering, MatrixScope, Operand, Position, Scalar, Si
 use crate::error::Result;
 use crate::target::MatrixType;
 use crate::tensor::DType;
-use variants::{SLAB, TILED_LANES, Tier};
+use variants::{SLAB, Tier};
 
 /// Where the first query stands among the keys.
 pub enum QueryStart {
@@ -68,7 +68,7 @@ impl AttentionKernel<'_> {
         let new = |shader, label| Kernel::new(shader, label, variant.threads);
         let mut kernel = match variant.tier {
             Tier::Decoding { splits, .. } => return self.lower_decoding(cx, variant, splits),
-            Tier::Tiled { rows } => return self.lower_tiled(cx, variant, rows),
+            Tier::Tiled { rows, lanes } => return self.lower_tiled(cx, variant, rows, lanes),
             Tier::Fragments { kind, strips } => {
                 let mut kernel = new(shader!("attention/fragments.comp"), "attention_coopmat_fragments");
                 kernel.use_subgroup_matrices(cx.caps, kind).define("STRIPS", strips);
@@ -97,14 +97,14 @@ impl AttentionKernel<'_> {
         self.launch(cx, kernel, variant, 1)
     }
 
-    fn lower_tiled(&self, cx: &mut Lowering, variant: Variant, rows: u32) -> Result<()> {
+    fn lower_tiled(&self, cx: &mut Lowering, variant: Variant, rows: u32, lanes: u32) -> Result<()> {
         let AttentionProblem { keys, depth, .. } = self.heads.problem();
         let mut kernel = Kernel::new(shader!("attention/tiled.comp"), "attention_tiled", variant.threads);
         for (name, access) in self.heads.named() {
             access.attach_along(&mut kernel, name, Scalar::Float, 2);
         }
         kernel.sink(self.sink, &by_head(), Scalar::Float, 4);
-        kernel.use_lanes(cx.caps, TILED_LANES).define("ROWS", rows).define("SLAB", SLAB);
+        kernel.use_lanes(cx.caps, lanes).define("ROWS", rows).define("SLAB", SLAB);
         let slabs = depth.div_ceil(SLAB as usize) + (variant.keys / SLAB) as usize;
         kernel.loop_rounds = keys.div_ceil(variant.keys as usize).saturating_mul(slabs + 3);
         self.launch(cx, kernel, variant, 1)

@@ -5,8 +5,7 @@ use std::fmt;
 use crate::kernel::power_of_two;
 use crate::target::{Caps, MatrixType};
 
-/// In the tiled kernel: the threads that share a query, and how much of an operand is staged at a time.
-pub const TILED_LANES: u32 = 8;
+/// How much of an operand the tiled kernel stages at a time.
 pub const SLAB: u32 = 16;
 /// Matrix units take heads whose sizes are multiples of this.
 pub const MATRIX_DEPTH: usize = 16;
@@ -38,8 +37,8 @@ pub enum Tier {
     /// `KHR_cooperative_matrix`, through shared memory, with `lanes` threads for each query, which they may hold
     /// in registers.
     Subgroup { kind: MatrixType, lanes: u32, holds_queries: bool },
-    /// f32 arithmetic, with `rows` queries in each thread.
-    Tiled { rows: u32 },
+    /// f32 arithmetic, with `rows` queries in each thread, which `lanes` threads share.
+    Tiled { rows: u32, lanes: u32 },
     /// f32 arithmetic on one query of each of some `heads`, with the keys cut into `splits` across workgroups.
     Decoding { heads: usize, splits: usize },
 }
@@ -218,23 +217,26 @@ impl AttentionProblem {
     fn tiled(&self, caps: &Caps) -> Vec<Variant> {
         const THREADS: u32 = 128;
         const MOST_VALUES: usize = 128;
+        const FEWEST_LANES: u32 = 8;
         let parts = self.value_depth.div_ceil(MOST_VALUES).max(1);
-        let values = (self.value_depth.div_ceil(parts).max(1) as u32).next_multiple_of(4 * TILED_LANES);
-        let variant = |(rows, keys): (u32, u32)| {
-            let queries = rows * THREADS / TILED_LANES;
-            let staged = ((queries + keys) * (SLAB / 4 + 1)).max(SLAB * values / 4);
-            let shared_bytes = 16 * (staged + queries * (keys / 4 + 1)) + bytes_for_lanes(caps, THREADS, TILED_LANES);
-            Variant { tier: Tier::Tiled { rows }, threads: THREADS, queries, keys, values, shared_bytes }
+        let values = (self.value_depth.div_ceil(parts).max(1) as u32).next_multiple_of(4 * FEWEST_LANES);
+        let variant = |(rows, keys, lanes): (u32, u32, u32)| {
+            let queries = rows * THREADS / lanes;
+            let staged = (SLAB * keys / 4 + queries * (SLAB / 4 + 1)).max(SLAB * values / 4);
+            let shared_bytes = 16 * (staged + queries * (keys / 4 + 1)) + bytes_for_lanes(caps, THREADS, lanes);
+            Variant { tier: Tier::Tiled { rows, lanes }, threads: THREADS, queries, keys, values, shared_bytes }
         };
         // For each query a thread has its sums, and its scores with their mask. The rest is fitted to AMD's compiler.
-        let registers = |rows: u32, keys: u32| 64 + rows * (values + 3 * keys) / TILED_LANES;
-        let blocks = [(4, 64), (4, 32), (2, 64), (2, 32), (1, 64), (1, 32)].into_iter();
-        let mut variants =
-            Vec::from_iter(blocks.filter(|&(rows, keys)| caps.has_registers(registers(rows, keys))).map(variant));
+        let suits = |&(rows, keys, lanes): &(u32, u32, u32)| {
+            values.is_multiple_of(4 * lanes) && caps.has_registers(64 + rows * (values + 3 * keys) / lanes)
+        };
+        let blocks =
+            [(8, 128, 16), (4, 64, 8), (4, 64, 16), (4, 32, 8), (2, 64, 8), (2, 32, 8), (1, 64, 8), (1, 32, 8)];
+        let mut variants = Vec::from_iter(blocks.into_iter().filter(suits).map(variant));
         // Those whose blocks would be mostly empty, or too few to fill the device, come last, and the smallest of them first.
         let is_too_large = |own: &Variant| {
             let workgroups = self.heads * self.queries.div_ceil(own.queries as usize) * parts;
-            own.queries as usize >= 2 * self.queries || workgroups < 2 * caps.compute_units as usize
+            own.queries as usize >= 2 * self.queries || 2 * workgroups < 3 * caps.compute_units as usize
         };
         variants.sort_by_key(|own| is_too_large(own).then_some(own.queries));
         variants
