@@ -58,14 +58,16 @@ impl Rows<'_> {
     /// If the rows are the winners of an earlier launch, `places` says where each of those lies.
     fn launch(self, cx: &mut Lowering, sink: &Sink, places: Option<&Operand>) -> Result<()> {
         /// A part with fewer rounds would not repay the dispatch that folds the parts.
-        const FEWEST_ROUNDS: usize = 4;
+        const FEWEST_ROUNDS: usize = 2;
+        /// Nor would cutting up a row with fewer than this.
+        const LONG_ROUNDS: usize = 64;
         /// One with more would lose accuracy, and outlast lavapipe's limit on loops.
         const MOST_ROUNDS: usize = 1024;
         let (rows, length, threads) = (sink.output.layout.len(), self.length, cx.caps.usual_threads());
         let width = self.source.main_load(&self.space).map_or(1, |main| main.width(2, self.source.best_width()));
         let lanes = self.lanes(cx.caps, rows, width);
         let rounds = length.div_ceil(lanes * width);
-        let is_long = rounds >= 16 * FEWEST_ROUNDS;
+        let is_long = rounds >= LONG_ROUNDS;
         let filling_parts =
             if is_long { (cx.caps.busy_threads() / (rows * lanes)).min(rounds / FEWEST_ROUNDS) } else { 1 };
         let wanted_parts = filling_parts.max(rounds.div_ceil(MOST_ROUNDS));
