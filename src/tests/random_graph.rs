@@ -16,6 +16,16 @@ pub const MOST_ELEMENTS: usize = 40_000;
 ///
 /// `GRAPHRUN_FUZZ=N` makes N such searches, on all cores, and `GRAPHRUN_SEED` starts them elsewhere.
 pub fn for_graphs(cases: u32, moves: usize, property: impl Fn(&Graph) -> TestCaseResult + Sync) {
+    for_graphs_with(|| (), cases, moves, |(), graph| property(graph));
+}
+
+/// The same, with a `fixture` that is made anew for each search.
+pub fn for_graphs_with<T>(
+    fixture: impl Fn() -> T + Sync,
+    cases: u32,
+    moves: usize,
+    property: impl Fn(&T, &Graph) -> TestCaseResult + Sync,
+) {
     let number = |name| std::env::var(name).map_or(1, |value| value.parse::<u64>().unwrap());
     let search = |seed: u64| {
         let config = Config {
@@ -26,7 +36,8 @@ pub fn for_graphs(cases: u32, moves: usize, property: impl Fn(&Graph) -> TestCas
             ..Config::default()
         };
         let graphs = prop::collection::vec(any::<u64>(), 2..=moves);
-        let result = TestRunner::new(config).run(&graphs, |moves| property(&grow(&moves)));
+        let fixture = fixture();
+        let result = TestRunner::new(config).run(&graphs, |moves| property(&fixture, &grow(&moves)));
         match &result {
             Ok(()) => eprintln!("seed {seed}: {cases} graphs pass"),
             Err(TestError::Fail(why, moves)) => eprintln!("seed {seed} FAILS: {why}\n{}", grow(moves).text()),

@@ -7,7 +7,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::TestCaseResult;
 
-use super::random_graph::for_graphs;
+use super::random_graph::for_graphs_with;
 use crate::error::Result;
 use crate::ir::NodeId;
 use crate::reference::steps::{self, Interest, Observation, Observer, Run};
@@ -50,16 +50,20 @@ fn agree(device: &Device, graph: &Graph, targets: &[Target]) -> TestCaseResult {
     Ok(())
 }
 
+/// A device keeps every pipeline that it has built, so a long run opens one for each search.
+fn open() -> Device {
+    Device::open().unwrap()
+}
+
 #[test]
 fn fused_and_unfused_plans_agree_with_the_reference_and_each_other() {
-    let device = Device::open().unwrap();
-    for_graphs(50, 6, |graph| agree(&device, graph, &[device.target(), device.target().without_fusion()]));
+    let targets = |device: &Device| [device.target(), device.target().without_fusion()];
+    for_graphs_with(open, 50, 6, |device, graph| agree(device, graph, &targets(device)));
 }
 
 #[test]
 fn portable_plans_agree_with_the_reference() {
-    let device = Device::open().unwrap();
-    for_graphs(10, 10, |graph| agree(&device, graph, &[Target::portable()]));
+    for_graphs_with(open, 10, 10, |device, graph| agree(device, graph, &[Target::portable()]));
 }
 
 #[test]
@@ -76,7 +80,7 @@ fn doubtful_indices_and_weights_at_the_edge_of_underflow_are_no_faults() {
             "scores": ConvTranspose2d(x: "image", w: "w", stride: [2, 3], pad: [3, 1, 0, 4]), "weights": Softmax(x: "scores", axis: 1),
         },
         outputs: ["picked", "weights"])"#;
-    let device = Device::open().unwrap();
+    let device = open();
     agree(&device, &Graph::parse(text).unwrap(), &[device.target(), device.target().without_fusion()]).unwrap();
 }
 
@@ -94,6 +98,6 @@ fn a_packed_constant_an_infinite_scale_and_a_doubtful_activation_are_no_faults()
             "again": Cpy(x: "blocks", dtype: Q5_K), "half": Cpy(x: "again", dtype: F16), "whole": Ceil(x: "half"), "gelu": Gelu(x: "whole"),
         },
         outputs: ["conv", "decoded", "gelu"])"#;
-    let device = Device::open().unwrap();
+    let device = open();
     agree(&device, &Graph::parse(text).unwrap(), &[device.target(), device.target().without_fusion()]).unwrap();
 }
