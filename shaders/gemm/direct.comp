@@ -13,7 +13,7 @@ uvec2 place_of(uint along_depth, uint chunk, uint i) { return along_depth != 0 ?
     uint last_row = side##_ALONG_DEPTH != 0 ? side##_ROWS - 1 : (side##_ROWS - 1) & ~7u; \
     uvec2 place = uvec2(first_row, k) + place_of(side##_ALONG_DEPTH, chunk, 0); \
     uvec3 at = uvec3(tile.batch, min(place.x, last_row), place.y); \
-    side##_values(side##_fetch_within(at), at, values); \
+    side##_values(side##_fetch_within(at), side##_in_whole(at), values); \
     EACH(i, 8) values[i] = i < side##_valid(at) ? values[i] : RESULT(0); \
 }
 

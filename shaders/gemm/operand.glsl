@@ -1,9 +1,16 @@
 // What every tier does with the chunks that an operand's loader supplies.
 
+// A tail of a product counts its rows from 0, and its loader knows nothing of that.
+#ifdef SIDE_FIRST_ROW
+#define SIDE_in_whole(at) ((at) + uvec3(0, SIDE_FIRST_ROW, 0))
+#else
+#define SIDE_in_whole(at) (at)
+#endif
+
 // A chunk that starts past the depth repeats the last, which costs no branch. None of it is valid.
 Chunk SIDE_fetch_within(uvec3 at) {
     if (HAS_DEPTH_TAIL != 0) at.z = min(at.z, SIDE_ALONG_DEPTH != 0 ? (DEPTH - 1) & ~7u : DEPTH - 1);
-    return SIDE_fetch(at);
+    return SIDE_fetch(SIDE_in_whole(at));
 }
 
 // How many of a chunk's elements lie within the depth: eight or more if all do.
@@ -14,10 +21,10 @@ uint SIDE_valid(uvec3 at) { return HAS_DEPTH_TAIL == 0 ? 8 : SIDE_ALONG_DEPTH !=
 uvec4 SIDE_pairs(Chunk fetched, uvec3 at) {
     uvec4 pairs = fetched.a;
 #if SIDE_HAS_CODES
-    pairs = pack_codes(SIDE_CODES(fetched, SIDE_within_block(at)));
+    pairs = pack_codes(SIDE_CODES(fetched, SIDE_within_block(SIDE_in_whole(at))));
 #elif !SIDE_IS_RAW
     float v[8];
-    SIDE_values(fetched, at, v);
+    SIDE_values(fetched, SIDE_in_whole(at), v);
     EACH(i, 4) pairs[i] = pack_operands(v[2 * i], v[2 * i + 1]);
 #endif
     return pairs;

@@ -58,7 +58,7 @@ void SIDE_stash(uint k) {
         uvec2 place;
         if (!SIDE_place(own, place)) continue;
         RESULT v[8];
-        SIDE_values(SIDE_fetched[own], SIDE_chunk(place, k), v);
+        SIDE_values(SIDE_fetched[own], SIDE_in_whole(SIDE_chunk(place, k)), v);
         EACH(i, 8) v[i] = i < SIDE_valid(SIDE_chunk(place, k)) ? v[i] : RESULT(0);
         uint first = SIDE_START + place.y * SIDE_LINE_WORDS + place.x / 4;
 #if SIDE_ALONG_DEPTH

@@ -6,7 +6,7 @@
 #define RESULT_END uvec2(a_ROWS, b_ROWS)
 #include "lib/workgroup_matrix.glsl"
 
-#define ELEMENTS(side) Elements(side##_address + 2 * side##_offset(uvec3(tile.batch, 0, 0))).at, 0
+#define ELEMENTS(side) Elements(side##_address + 2 * side##_offset(side##_in_whole(uvec3(tile.batch, 0, 0)))).at, 0
 #define ALONG(side, bounds, k) sliceTensorLayoutNV( \
     LINES(bounds, side##_ROWS, DEPTH, side##_PITCH), tile.side##_first, side##_TILE, k, TILE_DEPTH)
 #define ACROSS(side, bounds, k) sliceTensorLayoutNV( \

@@ -40,9 +40,12 @@ impl Problem {
         }
     }
 
-    /// The candidates, and those that do without matrix units that the device has but may only emulate.
+    /// The candidates, and what only a tuner chooses: tails, and doing without matrix units that may be emulated.
     fn alternatives(&self, caps: &Caps) -> Vec<Choice> {
         let mut choices = self.candidates(caps);
+        if let Self::Product(gemm, None) = self {
+            choices.extend(gemm.with_tails(caps).into_iter().map(Choice::Gemm));
+        }
         if let Self::Product(gemm, matvec) = self
             && gemm.arithmetic.matrix_type().is_some()
         {
@@ -66,7 +69,9 @@ impl Problem {
             let Choice::Gemm(own) = alternatives[index] else { return 0 };
             alternatives[..index]
                 .iter()
-                .filter(|other| matches!(other, Choice::Gemm(other) if other.tile == own.tile))
+                .filter(
+                    |other| matches!(other, Choice::Gemm(other) if (other.tile, other.tail) == (own.tile, own.tail)),
+                )
                 .count()
         };
         let mut indices = Vec::from_iter((0..alternatives.len()).filter(|&index| turn(index) < MOST_SPLITS_TRIED));

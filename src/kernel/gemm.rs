@@ -2,6 +2,7 @@
 //!
 //! Matmuls, quantised matmuls and convolutions differ only in the [`Loader`]s that they give it.
 
+use super::tails::Part;
 use super::tiles::{Arithmetic, GemmProblem, ProductSize, Reading, Tier, Tile, Tiling};
 use super::{Access, Kernel, Lowering, MatrixScope, Operand, Scalar, Sink, Space, shader};
 use crate::error::Result;
@@ -97,6 +98,17 @@ pub enum Destination<'a> {
     Mapped(&'a dyn RowMap),
 }
 
+impl Destination<'_> {
+    /// That of the results from so many `rows` and `columns` further on.
+    fn moved(self, rows: usize, columns: usize) -> Self {
+        match self {
+            Self::Corner { row, column } => Self::Corner { row: row + rows, column: column + columns },
+            Self::Whole if rows + columns > 0 => Self::Corner { row: rows, column: columns },
+            _ => self,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Gemm<'a> {
     /// The start of its kernel's label.
@@ -142,13 +154,21 @@ impl Gemm<'_> {
             self.arithmetic = Arithmetic::F32;
         }
         let problem = self.problem();
-        self.oriented().launch(cx, &problem, tiling)
+        let whole = self.oriented();
+        // Mapped rows have no corner at which a tail could start.
+        let tail = tiling.tail.filter(|_| !matches!(whole.destination, Destination::Mapped(_)));
+        for part in (Tiling { tail, ..tiling }).parts(whole.size) {
+            let destination = whole.destination.moved(part.row, part.column);
+            Self { size: part.size, destination, ..whole.clone() }.launch(cx, &problem, part)?;
+        }
+        Ok(())
     }
 
-    fn launch(&self, cx: &mut Lowering, problem: &GemmProblem, Tiling { tile, splits }: Tiling) -> Result<()> {
+    fn launch(&self, cx: &mut Lowering, problem: &GemmProblem, part: Part) -> Result<()> {
         /// The rows of tiles that are visited together, so that those in flight share operands in the cache.
         const BAND: usize = 8;
-        let (ProductSize { batches, m, n, k }, depth) = (self.size, tile.k as usize);
+        let Part { row, column, size: ProductSize { batches, m, n, k }, tile, splits } = part;
+        let depth = tile.k as usize;
         let split_depth = k.div_ceil(splits).next_multiple_of(depth);
         let (splits, tiles) = (k.div_ceil(split_depth), m.div_ceil(tile.m as usize) * n.div_ceil(tile.n as usize));
 
@@ -161,6 +181,11 @@ impl Gemm<'_> {
         }
         if let Destination::Mapped(map) = self.destination {
             map.attach(kernel.define("HAS_IDLE_BATCHES", 1));
+        }
+        for (name, first) in [("a_FIRST_ROW", row), ("b_FIRST_ROW", column)] {
+            if first > 0 {
+                kernel.uint(name, first);
+            }
         }
         self.attach_operands(&mut kernel, &tile, problem);
         kernel.shared_bytes = tile.shared_bytes(cx.caps, problem);

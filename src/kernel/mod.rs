@@ -16,6 +16,7 @@ pub mod matvec;
 mod program;
 mod sink;
 pub mod sort;
+mod tails;
 pub mod tiles;
 
 use std::ops::Range;

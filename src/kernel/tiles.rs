@@ -6,6 +6,7 @@
 use std::fmt;
 
 use super::Scalar;
+use super::tails::Tail;
 use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
 
@@ -126,6 +127,8 @@ pub struct Tile {
 pub struct Tiling {
     pub tile: Tile,
     pub splits: usize,
+    /// What it leaves to another tile.
+    pub tail: Option<Tail>,
 }
 
 const fn tile(tier: Tier, [m, n, k]: [u32; 3], rate: f64, resident: usize, latency: f64) -> Tile {
@@ -294,14 +297,18 @@ impl Tile {
 }
 
 impl Tiling {
-    /// An estimate in nanoseconds.
-    fn time(&self, caps: &Caps, problem: &GemmProblem) -> f64 {
+    pub(super) fn new(tile: Tile, splits: usize) -> Self {
+        Self { tile, splits, tail: None }
+    }
+
+    /// An estimate in nanoseconds, for a tiling with no tail.
+    pub(super) fn time(&self, caps: &Caps, problem: &GemmProblem) -> f64 {
         /// Before the first step and after the last, a workgroup waits for as long as this many take.
         const IDLE_STEPS: f64 = 2.0;
         /// Nanoseconds for the dispatch that adds up partial sums, and for each of those.
         const COMBINING: f64 = 3500.0;
         const PARTIAL_SUM: f64 = 0.004;
-        let (Self { tile, splits }, size) = (*self, problem.size);
+        let (Self { tile, splits, .. }, size) = (*self, problem.size);
         let workgroups = size.batches * size.m.div_ceil(tile.m as usize) * size.n.div_ceil(tile.n as usize) * splits;
         let per_unit = workgroups.div_ceil(caps.compute_units as usize) as f64;
         let steps = size.k.div_ceil(tile.k as usize).div_ceil(splits) as f64;
@@ -320,6 +327,15 @@ impl Tiling {
 impl GemmProblem {
     /// Every tiling that fits, with the one that should be fastest first.
     pub fn candidates(&self, caps: &Caps) -> Vec<Tiling> {
+        let size = self.size;
+        let has_many_results = size.m.min(size.n) >= 1024 && size.results() >= 16 * caps.busy_threads();
+        let is_one_step = |tile: &Tile| has_many_results && size.k <= tile.k as usize && tile.fits(caps, self);
+        let shallow = SHALLOW_TILES.into_iter().find(is_one_step).map(|tile| Tiling::new(tile, 1));
+        shallow.into_iter().chain(self.ranked(caps).into_iter().map(|(_, tiling)| tiling)).collect()
+    }
+
+    /// Those that the cost model knows, each with its estimate.
+    pub(super) fn ranked(&self, caps: &Caps) -> Vec<(f64, Tiling)> {
         /// Partial sums are scratch, which stays small.
         const MOST_PARTIAL_SUMS: usize = 8 << 20;
         /// One thread's loop stays within what lavapipe runs.
@@ -330,14 +346,10 @@ impl GemmProblem {
         let splits =
             splits.filter(|&splits| splits == fewest || size.results().saturating_mul(splits) <= MOST_PARTIAL_SUMS);
         let tiles = TILES.iter().filter(|tile| tile.fits(caps, self));
-        let tilings = tiles.flat_map(|&tile| splits.clone().map(move |splits| Tiling { tile, splits }));
+        let tilings = tiles.flat_map(|&tile| splits.clone().map(move |splits| Tiling::new(tile, splits)));
         let mut timed: Vec<(f64, Tiling)> = tilings.map(|tiling| (tiling.time(caps, self), tiling)).collect();
         timed.sort_by(|a, b| a.0.total_cmp(&b.0));
-
-        let has_many_results = size.m.min(size.n) >= 1024 && size.results() >= 16 * caps.busy_threads();
-        let is_one_step = |tile: &Tile| has_many_results && size.k <= tile.k as usize && tile.fits(caps, self);
-        let shallow = SHALLOW_TILES.into_iter().find(is_one_step).map(|tile| Tiling { tile, splits: 1 });
-        shallow.into_iter().chain(timed.into_iter().map(|(_, tiling)| tiling)).collect()
+        timed
     }
 }
 
@@ -377,6 +389,7 @@ impl fmt::Display for Tiling {
             Tier::Sliced { subgroups } => write!(f, "in {subgroups} slices")?,
             Tier::Workgroup { threads } => write!(f, "in workgroups of {threads}")?,
         }
-        write!(f, ", split {}", self.splits)
+        write!(f, ", split {}", self.splits)?;
+        self.tail.map_or(Ok(()), |tail| write!(f, "; {tail}"))
     }
 }

@@ -21,3 +21,5 @@ pub mod random_graph;
 mod random_runs;
 #[cfg(feature = "runtime")]
 mod shared_memory;
+#[cfg(feature = "runtime")]
+mod tails;

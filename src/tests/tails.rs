@@ -1,0 +1,61 @@
+//! Products whose last rows or columns go to a second dispatch.
+
+use crate::kernel::Choice;
+use crate::target::Caps;
+use crate::{Device, Graph, Session, Target, Tensors};
+
+/// Each product is a little more than four large tiles.
+const PRODUCTS: &str = r#"Graph(
+    version: 1,
+    inputs: {
+        "tall": (dtype: F16, shape: [259, 512], default: Normal(seed: 1)),
+        "even": (dtype: F16, shape: [256, 512], default: Normal(seed: 2)),
+        "scores": (dtype: F16, shape: [259, 256], default: Normal(seed: 3)),
+        "bias": (dtype: F16, shape: [259], default: Normal(seed: 4)),
+        "blocks": (dtype: Q4_0, shape: [512, 288], default: Normal(seed: 5)),
+        "image": (dtype: F16, shape: [1, 64, 7, 37], default: Normal(seed: 6)),
+        "filters": (dtype: F16, shape: [256, 64, 3, 3], default: Normal(seed: 7)),
+    },
+    nodes: {
+        "residual": Softmax(x: "scores"), "rows": Linear(x: "tall", w: "even"), "sum": Add(a: "rows", b: "residual"),
+        "columns": Linear(x: "even", w: "tall", bias: "bias"),
+        "decoded": MatMul(a: "even", b: "blocks", dtype: F16),
+        "conv": Conv2d(x: "image", w: "filters", pad: 1),
+    },
+    outputs: ["sum", "columns", "decoded", "conv"],
+)"#;
+
+/// Checks the products on `target`, each with the first tail that a tuner would try, and gives those choices.
+fn checked_tails(device: &Device, target: Target) -> Vec<String> {
+    let graph = Graph::parse(PRODUCTS).unwrap();
+    let mut caps = Caps { compute_units: 4, is_cpu: false, choices: Default::default(), ..target.caps };
+    let plan = graph.plan(&Target::new(caps.clone())).unwrap();
+    for problem in plan.steps().iter().filter_map(|step| Some(&step.chosen.as_ref()?.problem)) {
+        let has_tail = |choice: &Choice| matches!(choice, Choice::Gemm(tiling) if tiling.tail.is_some());
+        let choice = problem.worth_trying(&caps).into_iter().find(has_tail).unwrap();
+        caps.choices.insert(problem.to_string(), choice.to_string());
+    }
+    let mut session = Session::with_target(device, &graph, &Target::new(caps.clone())).unwrap();
+    for verdict in session.check(&Tensors::new()).unwrap() {
+        assert!(verdict.passes(), "{verdict}\n{:#?}", caps.choices);
+    }
+    let steps = session.plan(&Tensors::new()).unwrap().steps();
+    let products = steps.iter().filter(|step| ["matmul", "conv"].iter().any(|name| step.kernel().starts_with(name)));
+    assert_eq!(products.count(), 2 * caps.choices.len());
+    caps.choices.into_values().collect()
+}
+
+#[test]
+fn tails_of_rows_and_of_columns_match_the_reference() {
+    let chosen = checked_tails(&Device::open().unwrap(), Target::portable());
+    for words in ["from row", "from column"] {
+        assert!(chosen.iter().any(|choice| choice.contains(words)), "{chosen:#?}");
+    }
+    assert!(chosen.iter().any(|choice| !choice.ends_with("split 1")), "no tail is split in depth: {chosen:#?}");
+}
+
+#[test]
+fn so_do_those_of_the_devices_own_tiles() {
+    let device = Device::open().unwrap();
+    assert_eq!(checked_tails(&device, device.target()).len(), 4);
+}
