@@ -3,6 +3,8 @@
 
 #[cfg(feature = "runtime")]
 mod amd;
+#[cfg(feature = "runtime")]
+mod candidates;
 mod imports;
 #[cfg(feature = "runtime")]
 mod integrated;

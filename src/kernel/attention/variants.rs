@@ -230,8 +230,7 @@ impl AttentionProblem {
         let suits = |&(rows, keys, lanes): &(u32, u32, u32)| {
             values.is_multiple_of(4 * lanes) && caps.has_registers(64 + rows * (values + 3 * keys) / lanes)
         };
-        let blocks =
-            [(8, 128, 16), (4, 64, 8), (4, 64, 16), (4, 32, 8), (2, 64, 8), (2, 32, 8), (1, 64, 8), (1, 32, 8)];
+        let blocks = [(8, 128, 16), (4, 64, 8), (4, 32, 8), (2, 64, 8), (2, 32, 8), (1, 64, 8), (1, 32, 8)];
         let mut variants = Vec::from_iter(blocks.into_iter().filter(suits).map(variant));
         // Those whose blocks would be mostly empty, or too few to fill the device, come last, and the smallest of them first.
         let is_too_large = |own: &Variant| {
