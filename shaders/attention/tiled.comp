@@ -79,16 +79,13 @@ void stash_values(uint first) {
 }
 
 // Adds to `results` the staged lines of `vectors` for each lane, times four `factors` for each `row` and `word`.
-// Every other row goes backwards, so that each multiply-add shares an operand with the last, and reads only two registers.
+// One factor serves a run of multiply-adds, each of which then reads only two registers.
 #define MULTIPLY(results, vectors, factors) EACH(word, SLAB / 4) { \
     vec4 left[ROWS], right[vectors]; \
     EACH(row, ROWS) left[row] = factors; \
     EACH(e, 4) { \
         EACH(j, vectors) right[j] = staged[(4 * word + e) * vectors * LANES + own_vector(j)]; \
-        EACH(row, ROWS) EACH(turn, 4 * vectors) { \
-            uint column = row % 2 == 0 ? turn : 4 * vectors - 1 - turn; \
-            results[row][column / 4][column % 4] += left[row][e] * right[column / 4][column % 4]; \
-        } \
+        EACH(row, ROWS) EACH(j, vectors) results[row][j] += left[row][e] * right[j]; \
     } \
 }
 
