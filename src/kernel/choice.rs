@@ -3,7 +3,7 @@
 //! A problem and a choice each have a line of text, which is all that a profile stores. So an entry that a later
 //! release no longer knows is simply never looked up.
 
-use std::fmt;
+use std::{fmt, iter};
 
 use super::attention::{self, AttentionProblem};
 use super::matvec::{MatvecLaunch, MatvecProblem};
@@ -40,39 +40,37 @@ impl Problem {
         }
     }
 
-    /// The candidates, and what only a tuner chooses: tails, and doing without matrix units that may be emulated.
-    fn alternatives(&self, caps: &Caps) -> Vec<Choice> {
-        let mut choices = self.candidates(caps);
-        if let Self::Product(gemm, None) = self {
-            choices.extend(gemm.with_tails(caps).into_iter().map(Choice::Gemm));
+    /// The candidates, and what only a tuner chooses. Ranking those takes far longer, so it waits until they are reached.
+    fn alternatives(&self, caps: &Caps) -> impl Iterator<Item = Choice> {
+        let tilings = iter::once_with(|| self.tilings_for_tuners(caps)).flatten();
+        self.candidates(caps).into_iter().chain(tilings.map(Choice::Gemm))
+    }
+
+    /// Those with tails, and those that do without matrix units that the device has but may only emulate.
+    fn tilings_for_tuners(&self, caps: &Caps) -> Vec<Tiling> {
+        let Self::Product(gemm, matvec) = self else { return Vec::new() };
+        let mut tilings = if matvec.is_none() { gemm.with_tails(caps) } else { Vec::new() };
+        if gemm.arithmetic.matrix_type().is_some() {
+            tilings.extend(GemmProblem { arithmetic: Arithmetic::F32, ..*gemm }.candidates(caps));
         }
-        if let Self::Product(gemm, matvec) = self
-            && gemm.arithmetic.matrix_type().is_some()
-        {
-            let plain = Self::Product(GemmProblem { arithmetic: Arithmetic::F32, ..*gemm }, *matvec).candidates(caps);
-            choices.extend(plain.into_iter().filter(|choice| matches!(choice, Choice::Gemm(_))));
-        }
-        choices
+        tilings
     }
 
     /// The alternative that the target's table names.
     pub fn tuned(&self, caps: &Caps) -> Option<Choice> {
         let name = if caps.choices.is_empty() { None } else { caps.choices.get(&self.to_string()) }?;
-        self.alternatives(caps).into_iter().find(|choice| choice.to_string() == *name)
+        self.alternatives(caps).find(|choice| choice.to_string() == *name)
     }
 
     /// The alternatives that a tuner should time, in order: each tile with its likeliest split, then with its next.
     pub fn worth_trying(&self, caps: &Caps) -> Vec<Choice> {
         const MOST_SPLITS_TRIED: usize = 3;
-        let alternatives = self.alternatives(caps);
+        let alternatives = Vec::from_iter(self.alternatives(caps));
         let turn = |index: usize| {
             let Choice::Gemm(own) = alternatives[index] else { return 0 };
-            alternatives[..index]
-                .iter()
-                .filter(
-                    |other| matches!(other, Choice::Gemm(other) if (other.tile, other.tail) == (own.tile, own.tail)),
-                )
-                .count()
+            let is_same_but_for_split = |other: Tiling| (other.tile, other.tail) == (own.tile, own.tail);
+            let earlier = alternatives[..index].iter();
+            earlier.filter(|other| matches!(other, Choice::Gemm(other) if is_same_but_for_split(*other))).count()
         };
         let mut indices = Vec::from_iter((0..alternatives.len()).filter(|&index| turn(index) < MOST_SPLITS_TRIED));
         indices.sort_by_key(|&index| turn(index));
