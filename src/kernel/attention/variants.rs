@@ -218,6 +218,8 @@ impl AttentionProblem {
         const THREADS: u32 = 128;
         const MOST_VALUES: usize = 128;
         const FEWEST_LANES: u32 = 8;
+        /// A compute unit holds two workgroups, and blocks of half the size lose more than a few empty places do.
+        const FEWEST_WORKGROUPS_PER_UNIT: f64 = 1.5;
         let parts = self.value_depth.div_ceil(MOST_VALUES).max(1);
         let values = (self.value_depth.div_ceil(parts).max(1) as u32).next_multiple_of(4 * FEWEST_LANES);
         let variant = |(rows, keys, lanes): (u32, u32, u32)| {
@@ -235,7 +237,8 @@ impl AttentionProblem {
         // Those whose blocks would be mostly empty, or too few to fill the device, come last, and the smallest of them first.
         let is_too_large = |own: &Variant| {
             let workgroups = self.heads * self.queries.div_ceil(own.queries as usize) * parts;
-            own.queries as usize >= 2 * self.queries || 2 * workgroups < 3 * caps.compute_units as usize
+            let per_unit = workgroups as f64 / f64::from(caps.compute_units);
+            own.queries as usize >= 2 * self.queries || per_unit < FEWEST_WORKGROUPS_PER_UNIT
         };
         variants.sort_by_key(|own| is_too_large(own).then_some(own.queries));
         variants
