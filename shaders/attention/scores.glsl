@@ -17,9 +17,17 @@ uint find_work() {
     uint rest = workgroup();
     work.first_value = rest % VALUE_PARTS * VALUE_BLOCK;
     rest /= VALUE_PARTS;
-    // With a causal mask the last queries have the most to do, so they start first.
-    work.first_query = (QUERY_BLOCKS.value - 1 - take(rest, QUERY_BLOCKS)) * QUERY_BLOCK;
-    work.head = take(rest, HEAD_BLOCKS) * HEAD_BLOCK;
+    uint block = take(rest, QUERY_BLOCKS), head = take(rest, HEAD_BLOCKS);
+#if IS_CAUSAL
+    // The last queries have the most to do, so they start first, for as many heads as can keep their keys in the cache.
+    const uint BAND = 8;
+    uint first = head / BAND * BAND, height = min(BAND, HEAD_BLOCKS.value - first);
+    uint index = (head - first) * QUERY_BLOCKS.value + block;
+    head = first + index % height;
+    block = index / height;
+#endif
+    work.first_query = (QUERY_BLOCKS.value - 1 - block) * QUERY_BLOCK;
+    work.head = head * HEAD_BLOCK;
 #ifdef AT
     work.at = AT;
 #else
