@@ -37,6 +37,8 @@ pub struct MatvecProblem {
     span: usize,
     /// Whether those are quantised.
     has_codes: bool,
+    /// Whether each code is a whole byte.
+    has_bytes: bool,
     /// Whether a workgroup must take all of the depth, and whether it finishes columns two at a time.
     is_whole: bool,
     is_paired: bool,
@@ -90,7 +92,8 @@ impl MatvecProblem {
             Some(_) => 4,
         };
         let step = if matrix.is_along_depth() { 8 } else { 1 };
-        Self { vectors, size, step, span, has_codes: span > 1, is_whole: false, is_paired: false }
+        let has_bytes = matrix.stored() == Some(DType::Q8_0);
+        Self { vectors, size, step, span, has_codes: span > 1, has_bytes, is_whole: false, is_paired: false }
     }
 
     fn is_along_depth(&self) -> bool {
@@ -128,6 +131,7 @@ impl MatvecProblem {
             _ if caps.is_cpu => power_of_two(self.size.n, 4) as usize,
             _ if !self.is_large(caps) => 1,
             1 => 1,
+            _ if self.has_bytes => 2,
             _ if self.is_wide(caps) && self.size.m == 1 && caps.has_registers(self.registers(4, 1)) => 4,
             // With more, a deep matrix would have too few workgroups.
             _ if self.size.k > 2 * self.size.n * self.size.batches => 2,
