@@ -4,8 +4,6 @@
 // 32 rows of the longer side. Those go from memory straight into matrices, and the sums straight out.
 // That leaves room in shared memory for two steps, so each step needs only one barrier.
 
-#include "gemm/products.glsl"
-
 #if a_IS_STAGED
 #define staged_operand(name) a_##name
 #define own_operand(name) b_##name
@@ -13,6 +11,25 @@
 #define staged_operand(name) b_##name
 #define own_operand(name) a_##name
 #endif
+
+const uint DOWN = a_OWN_ROWS / 16, ACROSS = b_OWN_ROWS / 16;
+Sums sums[DOWN][ACROSS];
+
+#define EACH_SQUARE(down, across) EACH(down, DOWN / 2) EACH(across, ACROSS / 2)
+
+// In each square of results, a thread has four vectors of eight. This is element `e` of vector `i`.
+#define sum_in_square(down, across, i, e) sums[2 * down + i / 2][2 * across + (e) / 4][i % 2 * 4 + (e) % 4]
+
+void multiply(uint stage, uint slab) {
+    EACH(part, 2) {
+        Operand(B) right[ACROSS];
+        EACH(j, ACROSS) right[j] = right_matrix(b_matrix(stage, slab, j, part));
+        EACH(i, DOWN) {
+            Operand(A) left = left_matrix(a_matrix(stage, slab, i, part));
+            EACH(j, ACROSS) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
+        }
+    }
+}
 
 // Where vector `i` of a square of results lies.
 uvec3 vector_at(uint down, uint across, uint i) {

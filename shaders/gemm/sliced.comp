@@ -1,27 +1,59 @@
 // The GEMM for a small or thin product, on cooperative matrices whose layout is known. Every subgroup makes the whole
 // tile, for its own slices of the depth, and they add up their sums at the end.
 //
-// So no subgroup waits for another's loads, and between them they read long stretches of each row.
+// Chunks go from memory straight into matrices, and each fills a thread's share of a row in two of them. That is not
+// how matrices number k, but a sum does not mind if both operands agree. Nothing is loaded ahead, since more
+// subgroups hide each other's waits better than fewer with more registers do.
 
-#include "gemm/products.glsl"
+#include "gemm/tile.glsl"
+#include "lib/fragments.glsl"
 
-// Of a square of results, each thread has eight vectors of four.
-const uint SQUARE_WORDS = 8 * 32;
+const uint SUBGROUPS = THREADS / 32, SLABS = TILE_DEPTH / 32, DOWN = a_TILE / 16, ACROSS = b_TILE / 16;
+// A thread takes this many chunks in a row. Two of codes share their loads and their scale.
+const uint RUN = b_HAS_CODES != 0 ? 2 : 1;
+Sums sums[DOWN][ACROSS];
 
-void finish_square(uint down, uint across) {
-    EACH(i, 4) EACH(j, 2) {
+uint k_of(uint slice, uint slab) { return slice * TILE_DEPTH | slab / RUN * RUN * 32 | quad_lane() * RUN * 8 | slab % RUN * 8; }
+
+// A thread has two rows of each matrix. Those of b are dealt out so that it ends with four neighbouring columns.
+// Rows past the end repeat the last.
+uvec3 a_chunk(uint i, uint k) { return uvec3(tile.batch, min(tile.a_first + 8 * i + quad(), a_ROWS - 1), k); }
+uvec3 b_chunk(uint j, uint k) {
+    uint row = j / 2 * 16 + quad() / 2 * 4 + j % 2 * 2 + quad() % 2;
+    return uvec3(tile.batch, min(tile.b_first + row, b_ROWS - 1), k);
+}
+
+void multiply(uint slice) {
+    Chunk fetched[SLABS][2 * ACROSS];
+    EACH(slab, SLABS) EACH(j, 2 * ACROSS) fetched[slab][j] = b_fetch_within(b_chunk(j, k_of(slice, slab)));
+    EACH(slab, SLABS) {
+        uint k = k_of(slice, slab);
+        uvec4 a[2 * DOWN], b[2 * ACROSS];
+        EACH(i, 2 * DOWN) a[i] = a_trimmed(a_pairs(a_fetch_within(a_chunk(i, k)), a_chunk(i, k)), a_chunk(i, k));
+        EACH(j, 2 * ACROSS) b[j] = b_trimmed(b_pairs(fetched[slab][j], b_chunk(j, k)), b_chunk(j, k));
+        EACH(i, DOWN) EACH(j, ACROSS) {
+            uvec4 left[2] = uvec4[](a[2 * i], a[2 * i + 1]), right[2] = uvec4[](b[2 * j], b[2 * j + 1]);
+            sums[i][j] = coopMatMulAdd(left_matrix(uvec4(left[0].xy, left[1].xy)), right_matrix(uvec4(right[0].xy, right[1].xy)), sums[i][j]);
+            sums[i][j] = coopMatMulAdd(left_matrix(uvec4(left[0].zw, left[1].zw)), right_matrix(uvec4(right[0].zw, right[1].zw)), sums[i][j]);
+        }
+    }
+}
+
+void finish_sums() {
+    // A subgroup's sums, in vectors of four.
+    const uint WORDS = a_TILE * b_TILE / 4;
+    EACH(i, 2 * DOWN) EACH(j, ACROSS) {
         vec4 four;
-        EACH(e, 4) four[e] = sum_in_square(down, across, i, 4 * j + e);
-        staged[gl_SubgroupID * SQUARE_WORDS + (2 * i + j) * 32 + gl_SubgroupInvocationID] = floatBitsToUint(four);
+        EACH(e, 4) four[e] = sums[i / 2][j][i % 2 * 4 + e];
+        staged[gl_SubgroupID * WORDS + (i * ACROSS + j) * 32 + gl_SubgroupInvocationID] = floatBitsToUint(four);
     }
     barrier();
-    EACH(turn, (SQUARE_WORDS + THREADS - 1) / THREADS) {
-        uint word = turn * THREADS + thread_index();
-        uvec2 inside = uvec2(32 * down + row_in_square(word / 64), 32 * across + 8 * quad_lane() + word / 32 % 2 * 4);
-        uvec3 at = uvec3(tile.out_batch, uvec2(tile.a_first, tile.b_first) + inside);
-        if (word >= SQUARE_WORDS || at.y >= a_ROWS || at.z >= b_ROWS) continue;
+    EACH(turn, (WORDS + THREADS - 1) / THREADS) {
+        uint word = turn * THREADS + thread_index(), i = word / 32 / ACROSS, j = word / 32 % ACROSS;
+        uvec3 at = uvec3(tile.out_batch, tile.a_first + 8 * i + quad(), tile.b_first + 16 * j + 4 * quad_lane());
+        if (word >= WORDS || at.y >= a_ROWS || at.z >= b_ROWS) continue;
         vec4 sum = vec4(0.0);
-        EACH(subgroup, SUBGROUPS) sum += uintBitsToFloat(staged[subgroup * SQUARE_WORDS + word]);
+        EACH(subgroup, SUBGROUPS) sum += uintBitsToFloat(staged[subgroup * WORDS + word]);
         finish(at, float[](sum.x, sum.y, sum.z, sum.w));
     }
 }
@@ -32,21 +64,6 @@ void main() {
     if (is_idle_tile()) return;
     EACH(i, DOWN) EACH(j, ACROSS) sums[i][j] = Sums(0.0);
     uint first = tile.first_k / TILE_DEPTH + gl_SubgroupID, last = (tile.end_k - 1) / TILE_DEPTH;
-    EACH(slab, SLABS) {
-        b_prefetch(slab, min(first, last) * TILE_DEPTH);
-        a_prefetch(slab, min(first, last) * TILE_DEPTH);
-    }
-    [[dont_unroll]] for (uint slice = first; slice <= last; slice += SUBGROUPS) EACH(slab, SLABS) {
-        a_take(slab, slice * TILE_DEPTH);
-        b_take(slab, slice * TILE_DEPTH);
-        multiply(0, slab);
-        // The last slice is loaded again. A branch would keep the compiler from mixing loads in among the products.
-        uint next = slice + SUBGROUPS <= last ? slice + SUBGROUPS : slice;
-        b_prefetch(slab, next * TILE_DEPTH);
-        a_prefetch(slab, next * TILE_DEPTH);
-    }
-    EACH_SQUARE(down, across) {
-        if (down + across > 0) barrier();
-        finish_square(down, across);
-    }
+    [[dont_unroll]] for (uint slice = first; slice <= last; slice += SUBGROUPS) multiply(slice);
+    finish_sums();
 }

@@ -1,4 +1,4 @@
-// One operand of gemm/fragments.comp or gemm/sliced.comp, in squares of 32 rows by a slab of 32 values of k.
+// One operand of gemm/fragments.comp, in squares of 32 rows by a slab of 32 values of k.
 //
 // Of a square, each thread takes a chunk from each of four rows, and its chunks in successive slabs
 // are neighbours. That is not how matrices number k, but a sum does not mind if both operands agree.
@@ -90,20 +90,13 @@ uvec4 SIDE_matrix(uint stage, uint slab, uint i, uint part) {
     return SIDE_reordered(staged[SIDE_word(stage, i / 2 * SLABS + slab, i % 2, part)]);
 }
 #else
-// Each subgroup has 32 rows to itself, or all of them for its slices of the depth.
-const uint SIDE_OWN_ROWS = IS_SLICED != 0 ? SIDE_TILE : 32, SIDE_SQUARES = SIDE_OWN_ROWS / 32;
-Chunk SIDE_fetched[SLABS][SIDE_SQUARES][SIDE_CHUNKS];
-Square SIDE_taken[SIDE_SQUARES];
+// Each subgroup has 32 rows to itself.
+const uint SIDE_OWN_ROWS = 32;
+Chunk SIDE_fetched[SLABS][SIDE_CHUNKS];
+Square SIDE_taken;
 
-uint SIDE_own_first() { return tile.SIDE_first + (IS_SLICED != 0 ? 0 : gl_SubgroupID * 32); }
-
-void SIDE_prefetch(uint slab, uint k) {
-    EACH(square, SIDE_SQUARES) SIDE_fetch_square(SIDE_own_first() + 32 * square, slab, k, SIDE_fetched[slab][square]);
-}
-
-void SIDE_take(uint slab, uint k) {
-    EACH(square, SIDE_SQUARES) SIDE_taken[square] = SIDE_square(SIDE_own_first() + 32 * square, slab, k, SIDE_fetched[slab][square]);
-}
-
-uvec4 SIDE_matrix(uint stage, uint slab, uint i, uint part) { return SIDE_taken[i / 2].matrices[i % 2][part]; }
+uint SIDE_own_first() { return tile.SIDE_first + gl_SubgroupID * 32; }
+void SIDE_prefetch(uint slab, uint k) { SIDE_fetch_square(SIDE_own_first(), slab, k, SIDE_fetched[slab]); }
+void SIDE_take(uint slab, uint k) { SIDE_taken = SIDE_square(SIDE_own_first(), slab, k, SIDE_fetched[slab]); }
+uvec4 SIDE_matrix(uint stage, uint slab, uint i, uint part) { return SIDE_taken.matrices[i][part]; }
 #endif

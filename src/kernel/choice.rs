@@ -42,8 +42,10 @@ impl Problem {
 
     /// The candidates, and what only a tuner chooses. Ranking those takes far longer, so it waits until they are reached.
     fn alternatives(&self, caps: &Caps) -> impl Iterator<Item = Choice> {
-        let tilings = iter::once_with(|| self.tilings_for_tuners(caps)).flatten();
-        self.candidates(caps).into_iter().chain(tilings.map(Choice::Gemm))
+        let candidates = self.candidates(caps);
+        let tilings = iter::once_with(|| self.tilings_for_tuners(caps)).flatten().map(Choice::Gemm);
+        let first = candidates.first().copied();
+        candidates.into_iter().chain(tilings.filter(move |&tiling| Some(tiling) != first))
     }
 
     /// Those with tails, and those that do without matrix units that the device has but may only emulate.

@@ -176,8 +176,8 @@ impl Gemm<'_> {
         kernel.define("TILE_DEPTH", depth).define("SHARED_WORDS", tile.shared_words(cx.caps, problem));
         kernel.define("BAND", BAND).uint("DEPTH", k).uint("SPLIT_DEPTH", split_depth).divisor("BATCHES", batches);
         kernel.flag("HAS_DEPTH_TAIL", !k.is_multiple_of(depth)).divisor("TILES", tiles);
-        if tile.tier.fills_fragments() {
-            kernel.flag("IS_ONE_STEP", split_depth == depth).flag("IS_SLICED", tile.tier != Tier::Fragments);
+        if tile.tier == Tier::Fragments {
+            kernel.flag("IS_ONE_STEP", split_depth == depth);
         }
         if let Destination::Mapped(map) = self.destination {
             map.attach(kernel.define("HAS_IDLE_BATCHES", 1));
@@ -234,8 +234,6 @@ impl Gemm<'_> {
 
     fn attach_operands(&self, kernel: &mut Kernel, tile: &Tile, problem: &GemmProblem) {
         let [a_words, b_words] = tile.staged_words(problem);
-        let staging =
-            if tile.tier.fills_fragments() { shader!("gemm/squares.glsl") } else { shader!("gemm/stage.glsl") };
         let operand_dtype = self.arithmetic.matrix_type().map(MatrixType::dtype);
         for (side, loader, rows, tile_rows, words) in [
             ("a", self.a, self.size.m, tile.m, 0..a_words),
@@ -251,7 +249,12 @@ impl Gemm<'_> {
             if let (Tier::Workgroup { .. }, Some(pitch)) = (tile.tier, pitch(loader, self.arithmetic)) {
                 kernel.uint(&name("PITCH"), pitch);
             }
-            kernel.include(shader!("gemm/operand.glsl"), side).include(staging, side);
+            kernel.include(shader!("gemm/operand.glsl"), side);
+            match tile.tier {
+                Tier::Sliced { .. } => {}
+                Tier::Fragments => _ = kernel.include(shader!("gemm/squares.glsl"), side),
+                _ => _ = kernel.include(shader!("gemm/stage.glsl"), side),
+            }
         }
     }
 

@@ -77,7 +77,6 @@ impl Program {
         shader!("sort/keys.glsl"),
         shader!("gemm/groups.glsl"),
         shader!("gemm/tile.glsl"),
-        shader!("gemm/products.glsl"),
         shader!("conv/geometry.glsl"),
         shader!("conv/phases.glsl"),
         shader!("conv/by_channel.glsl"),

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use super::tiles::{GemmProblem, ProductSize, Tile, Tiling};
+use super::tiles::{GemmProblem, ProductSize, Tier, Tile, Tiling};
 use crate::target::Caps;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,11 +69,29 @@ impl GemmProblem {
     /// The few tilings with a tail that should be fastest, with the best first.
     pub fn with_tails(&self, caps: &Caps) -> Vec<Tiling> {
         const MOST: usize = 3;
+        self.ranked_with_tails(caps).into_iter().take(MOST).map(|(_, tiling)| tiling).collect()
+    }
+
+    /// A tiling with a tail that is clearly faster than `best`, which has none and takes `time`. Only tiles of fragments
+    /// have been timed so, and the rest are left to a tuner.
+    pub(super) fn tail_that_beats(&self, caps: &Caps, best: Tiling, time: f64) -> Option<Tiling> {
+        /// Nanoseconds below which a second dispatch costs what it saves.
+        const SHORTEST: f64 = 60_000.0;
+        /// The estimates are too rough to trust a smaller gain.
+        const MOST_SHARE: f64 = 0.86;
+        if best.tile.tier != Tier::Fragments || self.size.batches > 1 || time < SHORTEST {
+            return None;
+        }
+        let (own_time, tiling) = *self.ranked_with_tails(caps).first()?;
+        (own_time < MOST_SHARE * time).then_some(tiling)
+    }
+
+    fn ranked_with_tails(&self, caps: &Caps) -> Vec<(f64, Tiling)> {
         let unsplit = self.ranked(caps).into_iter().map(|(_, tiling)| tiling).filter(|tiling| tiling.splits == 1);
         let cut = |tiling| [Axis::Rows, Axis::Columns].map(|axis| self.with_tail(caps, tiling, axis));
         let mut timed = Vec::from_iter(unsplit.flat_map(cut).flatten());
         timed.sort_by(|a, b| a.0.total_cmp(&b.0));
-        timed.into_iter().take(MOST).map(|(_, tiling)| tiling).collect()
+        timed
     }
 
     /// `tiling` with the best tail along `axis`, and an estimate in nanoseconds.

@@ -1,6 +1,6 @@
 //! The GEMM's tiles, as data, and the cost model that ranks them.
 //!
-//! The rates were fitted on an H200, and those of the direct tiles on lavapipe, beside the others. No other GPU has been
+//! The rates were fitted on an H200 and an H100, and those of the direct tiles on lavapipe, beside the others. No other GPU has been
 //! timed, so there the ranking is a guess among the tiles that fit its registers, which a table of choices can correct.
 
 use std::fmt;
@@ -77,6 +77,12 @@ pub struct Reading {
     pub has_pitch: bool,
 }
 
+impl Reading {
+    fn has_blocks(&self) -> bool {
+        self.stored.is_some_and(DType::is_quantised)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GemmProblem {
     pub size: ProductSize,
@@ -99,12 +105,6 @@ pub enum Tier {
     Sliced { subgroups: u32 },
     /// `NV_cooperative_matrix2`.
     Workgroup { threads: u32 },
-}
-
-impl Tier {
-    pub fn fills_fragments(self) -> bool {
-        matches!(self, Self::Fragments | Self::Sliced { .. })
-    }
 }
 
 /// The results that one workgroup makes, and how deep it goes in one step.
@@ -135,6 +135,9 @@ const fn tile(tier: Tier, [m, n, k]: [u32; 3], rate: f64, resident: usize, laten
     Tile { tier, m, n, k, rate, resident, latency }
 }
 
+/// A slice of a quantised operand is this deep, to have enough bytes in flight. Those tiles' rates include decoding it.
+const SLICE_OF_BLOCKS: u32 = 128;
+
 const TILES: &[Tile] = &[
     tile(Tier::Fragments, [128, 256, 64], 1580.0, 1, 1280.0),
     tile(Tier::Fragments, [256, 128, 64], 1540.0, 1, 1280.0),
@@ -142,11 +145,15 @@ const TILES: &[Tile] = &[
     tile(Tier::Fragments, [64, 128, 64], 1100.0, 3, 650.0),
     tile(Tier::Fragments, [128, 32, 64], 600.0, 4, 650.0),
     tile(Tier::Fragments, [32, 128, 64], 600.0, 4, 650.0),
-    tile(Tier::Sliced { subgroups: 8 }, [32, 64, 64], 480.0, 1, 1200.0),
-    tile(Tier::Sliced { subgroups: 4 }, [32, 64, 64], 430.0, 2, 1150.0),
-    tile(Tier::Sliced { subgroups: 4 }, [64, 32, 64], 310.0, 2, 800.0),
-    tile(Tier::Sliced { subgroups: 8 }, [32, 32, 64], 310.0, 2, 1100.0),
-    tile(Tier::Sliced { subgroups: 4 }, [32, 32, 64], 320.0, 3, 1000.0),
+    tile(Tier::Sliced { subgroups: 2 }, [32, 32, 64], 510.0, 8, 700.0),
+    tile(Tier::Sliced { subgroups: 4 }, [32, 32, 64], 500.0, 4, 600.0),
+    tile(Tier::Sliced { subgroups: 8 }, [32, 32, 64], 490.0, 1, 500.0),
+    tile(Tier::Sliced { subgroups: 4 }, [16, 32, 64], 360.0, 8, 700.0),
+    tile(Tier::Sliced { subgroups: 8 }, [16, 32, 64], 360.0, 4, 450.0),
+    tile(Tier::Sliced { subgroups: 16 }, [16, 16, 64], 285.0, 2, 300.0),
+    tile(Tier::Sliced { subgroups: 4 }, [32, 32, SLICE_OF_BLOCKS], 460.0, 4, 1400.0),
+    tile(Tier::Sliced { subgroups: 8 }, [32, 16, SLICE_OF_BLOCKS], 430.0, 2, 1000.0),
+    tile(Tier::Sliced { subgroups: 8 }, [16, 16, SLICE_OF_BLOCKS], 320.0, 4, 700.0),
     tile(Tier::Workgroup { threads: 256 }, [128, 256, 64], 960.0, 1, 900.0),
     tile(Tier::Workgroup { threads: 256 }, [128, 128, 64], 900.0, 2, 700.0),
     tile(Tier::Workgroup { threads: 128 }, [64, 64, 64], 600.0, 4, 900.0),
@@ -210,7 +217,7 @@ impl Tile {
         let staged: u32 = self.staged_words(problem).iter().sum();
         match (self.tier, problem.arithmetic.matrix_type().and_then(|kind| caps.subgroup_matrix(kind))) {
             (Tier::Subgroup { m, n }, Some(shape)) => staged.max(self.m * self.n / (m * n) * shape.m * (n / 4 + 1)),
-            (Tier::Sliced { subgroups }, _) => subgroups * 32 * 32 / 4,
+            (Tier::Sliced { subgroups }, _) => subgroups * self.m * self.n / 4,
             _ => staged,
         }
     }
@@ -251,8 +258,15 @@ impl Tile {
                 let products_in_a_step = m * n * self.k / (shape.m * shape.n * shape.k);
                 holds(m * n / subgroup_size) && products_in_a_step <= subgroup_size.max(8)
             }),
-            // Its tiles are too small to repay gathering or decoding an operand.
-            (Tier::Sliced { .. }, Some(kind)) => caps.has_fragments(kind) && problem.a.has_pitch && problem.b.has_pitch,
+            (Tier::Sliced { .. }, Some(kind)) => {
+                let loads_rows = |operand: Reading| operand.is_along_depth && operand.stored.is_some();
+                // The tiles for blocks are narrow, so they rely on all of them finding the same `a` in the cache.
+                let suits_b = match self.k == SLICE_OF_BLOCKS {
+                    true => problem.b.has_blocks() && problem.size.batches == 1,
+                    false => !problem.b.has_blocks(),
+                };
+                caps.has_fragments(kind) && loads_rows(problem.a) && loads_rows(problem.b) && suits_b
+            }
             (Tier::Fragments, Some(kind)) => {
                 caps.has_fragments(kind) && problem.a.stored.is_some() && problem.b.stored.is_some()
             }
@@ -271,22 +285,25 @@ impl Tile {
         /// Decoding or transposing a chunk, and gathering one, cost as much as multiplying it by this many rows.
         const DECODING_ROWS: f64 = 64.0;
         const GATHERING_ROWS: f64 = 12.0;
+        /// Sliced tiles multiply more slowly, and have more subgroups at work meanwhile.
+        const SLICED_GATHERING_ROWS: f64 = 4.0;
         /// Beside more sums than this, a thread has too few registers to decode blocks without waiting for them.
         const MOST_SUMS_TO_DECODE: u32 = 64;
         const CRAMPED_DECODING: f64 = 1.27;
-        let has_blocks = |operand: &Reading| operand.stored.is_some_and(DType::is_quantised);
         let extra_rows = |operand: &Reading| match self.tier {
-            _ if has_blocks(operand) => DECODING_ROWS,
-            tier if tier.fills_fragments() && !operand.is_along_depth => DECODING_ROWS,
-            tier if tier.fills_fragments() && !operand.has_pitch => GATHERING_ROWS,
+            _ if operand.has_blocks() => DECODING_ROWS,
+            Tier::Fragments if !operand.is_along_depth => DECODING_ROWS,
+            Tier::Fragments if !operand.has_pitch => GATHERING_ROWS,
+            Tier::Sliced { .. } if !operand.has_pitch => SLICED_GATHERING_ROWS,
             _ => 0.0,
         };
         let filled = |side: u32, length: usize| (side as usize).min(length.max(32)) as f64;
         match (self.tier, arithmetic) {
             (Tier::Workgroup { .. }, _) if !(a.has_pitch && b.has_pitch) => STAGED_BY_HAND,
-            (Tier::Registers { m, n }, _) if m * n > MOST_SUMS_TO_DECODE && (has_blocks(a) || has_blocks(b)) => {
+            (Tier::Registers { m, n }, _) if m * n > MOST_SUMS_TO_DECODE && (a.has_blocks() || b.has_blocks()) => {
                 CRAMPED_DECODING
             }
+            (Tier::Sliced { .. }, _) if b.has_blocks() => 1.0 + extra_rows(a) / filled(self.n, size.n),
             // That work serves as much of the tile's other side as the product fills.
             (_, Arithmetic::Matrices(_)) => {
                 1.0 + extra_rows(a) / filled(self.n, size.n) + extra_rows(b) / filled(self.m, size.m)
@@ -314,7 +331,11 @@ impl Tiling {
         let steps = size.k.div_ceil(tile.k as usize).div_ceil(splits) as f64;
         let own_steps =
             if let Tier::Sliced { subgroups } = tile.tier { (steps / f64::from(subgroups)).ceil() } else { steps };
-        let each_result = if matches!(tile.tier, Tier::Workgroup { .. }) { 0.2 } else { 0.1 };
+        let each_result = match tile.tier {
+            Tier::Workgroup { .. } => 0.2,
+            Tier::Sliced { subgroups } => 0.05 * f64::from(subgroups),
+            _ => 0.1,
+        };
 
         let busy = per_unit * steps * f64::from(tile.m * tile.n * tile.k) / tile.rate;
         let waiting = (per_unit / tile.resident as f64).ceil() * (own_steps + IDLE_STEPS) * tile.latency;
@@ -331,7 +352,9 @@ impl GemmProblem {
         let has_many_results = size.m.min(size.n) >= 1024 && size.results() >= 16 * caps.busy_threads();
         let is_one_step = |tile: &Tile| has_many_results && size.k <= tile.k as usize && tile.fits(caps, self);
         let shallow = SHALLOW_TILES.into_iter().find(is_one_step).map(|tile| Tiling::new(tile, 1));
-        shallow.into_iter().chain(self.ranked(caps).into_iter().map(|(_, tiling)| tiling)).collect()
+        let ranked = self.ranked(caps);
+        let tailed = ranked.first().and_then(|&(time, best)| self.tail_that_beats(caps, best, time));
+        shallow.into_iter().chain(tailed).chain(ranked.into_iter().map(|(_, tiling)| tiling)).collect()
     }
 
     /// Those that the cost model knows, each with its estimate.

@@ -82,7 +82,7 @@ fn linear_cases(cases: &mut Cases) {
     cases.sweep("", FLOATS, &[sample("x", &[2, 45, 2056]), sample("w", &[72, 2056]), sample("bias", &[72])]);
     // Large enough for the largest tiles, with ragged edges.
     cases.dense("", FLOATS, &[sample("x", &[2000, 584]), sample("w", &[2040, 584])]);
-    for (dtype, rows) in [(DType::F32, 1), (DType::BF16, 3), (DType::F32, 40), (DType::BF16, 40)] {
+    for (dtype, rows) in [(DType::F32, 1), (DType::BF16, 3), (DType::F16, 13), (DType::F32, 40), (DType::BF16, 40)] {
         cases.dense("", BLOCKS, &[sample("x", &[rows, 512]).of(dtype), sample("w", &[72, 512])]);
     }
     cases.dense("", BLOCKS, &[sample("x", &[1, 1280]).of(DType::F16), sample("w", &[301, 1280])]);

@@ -9,6 +9,7 @@ use super::state::States;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::kernel::Choice;
+use crate::kernel::tiles::Tier;
 use crate::plan::Plan;
 use crate::target::{Caps, MatrixType, Target};
 use crate::tensor::{DType, Tensors};
@@ -34,7 +35,7 @@ fn trials(caps: &Caps) -> impl Iterator<Item = Result<(Graph, Target)>> {
         graph.set_float(dtype)?;
         let (plan, mut caps) = (graph.plan(&Target::new(caps.clone()))?, caps.clone());
         let fills_fragments =
-            |choice: &Choice| matches!(choice, Choice::Gemm(tiling) if tiling.tile.tier.fills_fragments());
+            |choice: &Choice| matches!(choice, Choice::Gemm(tiling) if tiling.tile.tier == Tier::Fragments);
         for problem in plan.steps.iter().filter_map(|step| Some(&step.chosen.as_ref()?.problem)) {
             let choice = problem.candidates(&caps).into_iter().find(fills_fragments);
             caps.choices.extend(choice.map(|choice| (problem.to_string(), choice.to_string())));

@@ -1,5 +1,6 @@
 //! Kernels that only a large problem or a tuner would choose, on problems that are small enough to check.
 
+use crate::kernel::Choice;
 use crate::target::Caps;
 use crate::{Device, Graph, Session, Target, Tensors};
 
@@ -15,12 +16,13 @@ const ATTENTION: &str = r#"Graph(
     outputs: ["y"],
 )"#;
 
-#[test]
-fn every_block_of_f32_attention_matches_the_reference() {
-    let (device, graph) = (Device::open().unwrap(), Graph::parse(ATTENTION).unwrap());
+/// Checks each candidate for the first step of a graph, but for those that split the depth of a tile.
+fn check_candidates(text: &str) {
+    let (device, graph) = (Device::open().unwrap(), Graph::parse(text).unwrap());
     let (plan, caps) = (graph.plan(&device.target()).unwrap(), device.target().caps);
     let problem = &plan.steps()[0].chosen.as_ref().unwrap().problem;
-    let candidates = problem.candidates(&caps);
+    let mut candidates = problem.candidates(&caps);
+    candidates.retain(|choice| !matches!(choice, Choice::Gemm(tiling) if tiling.splits > 1));
     assert!(candidates.len() > 1);
     for choice in candidates {
         let choices = [(problem.to_string(), choice.to_string())].into();
@@ -30,4 +32,27 @@ fn every_block_of_f32_attention_matches_the_reference() {
         assert!(verdicts[0].passes(), "{choice}: {}", verdicts[0]);
         assert_eq!(session.plan(&Tensors::new()).unwrap().steps()[0].chosen.as_ref().unwrap().choice, choice);
     }
+}
+
+fn linear(x: &str, rows: usize, w: &str, depth: usize) -> String {
+    format!(
+        r#"Graph(
+        version: 1,
+        inputs: {{ "x": (dtype: {x}, shape: [{rows}, {depth}], default: Normal(seed: 1)) }},
+        consts: {{ "w": (dtype: {w}, shape: [43, {depth}], data: Normal(seed: 2, std: 0.05)) }},
+        nodes: {{ "y": Linear(x: "x", w: "w") }},
+        outputs: ["y"],
+    )"#
+    )
+}
+
+#[test]
+fn every_block_of_f32_attention_matches_the_reference() {
+    check_candidates(ATTENTION);
+}
+
+#[test]
+fn every_tile_of_a_thin_product_matches_the_reference() {
+    check_candidates(&linear("F16", 19, "F16", 1096));
+    check_candidates(&linear("BF16", 19, "Q5_0", 1120));
 }

@@ -2,7 +2,7 @@
 
 use crate::kernel::Choice;
 use crate::target::Caps;
-use crate::{Device, Graph, Session, Target, Tensors};
+use crate::{DType, Device, Graph, Session, Target, Tensors};
 
 /// Each product is a little more than four large tiles.
 const PRODUCTS: &str = r#"Graph(
@@ -58,4 +58,19 @@ fn tails_of_rows_and_of_columns_match_the_reference() {
 fn so_do_those_of_the_devices_own_tiles() {
     let device = Device::open().unwrap();
     assert_eq!(checked_tails(&device, device.target()).len(), 4);
+}
+
+#[test]
+fn the_planner_gives_a_tail_only_to_a_last_wave_that_is_nearly_empty() {
+    let h200 = Target::load("tests/targets/h200.ron").unwrap();
+    let kernels = |rows: u32| {
+        let mut graph = Graph::load("benches/graphs/linear.ron").unwrap();
+        graph.set_float(DType::F16).unwrap();
+        for (name, size) in [("m", rows), ("n", 14336), ("k", 4096)] {
+            graph.set(name, size).unwrap();
+        }
+        let plan = graph.plan(&h200).unwrap();
+        plan.steps().iter().filter(|step| step.kernel().starts_with("matmul")).count()
+    };
+    assert_eq!([kernels(300), kernels(512)], [2, 1]);
 }

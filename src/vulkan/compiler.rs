@@ -103,8 +103,9 @@ mod tests {
         // With one compute unit, the largest tiles are chosen.
         let fragments = Target::new(Caps { compute_units: 1, ..h200.caps.clone() });
         let khr = Target::new(Caps { quad_matrices: false, ..h200.caps.clone() }).without_workgroup_matrices();
+        let workgroup = h200.clone().without_subgroup_matrices();
         for (target, tier, count) in
-            [(h200.without_subgroup_matrices(), "coopmat2", 7), (khr, "coopmat", 7), (fragments, "fragments", 5)]
+            [(workgroup, "coopmat2", 7), (khr, "coopmat", 7), (fragments, "fragments", 4), (h200, "sliced", 3)]
         {
             for float in [crate::DType::F16, crate::DType::BF16] {
                 let plan = Graph::parse(text).unwrap().set_float(float).unwrap().plan(&target).unwrap();
