@@ -86,6 +86,11 @@ fn linear_cases(cases: &mut Cases) {
         cases.dense("", BLOCKS, &[sample("x", &[rows, 512]).of(dtype), sample("w", &[72, 512])]);
     }
     cases.dense("", BLOCKS, &[sample("x", &[1, 1280]).of(DType::F16), sample("w", &[301, 1280])]);
+    // Wide enough for a matvec on matrix units.
+    for (dtype, rows) in [(DType::F16, 1), (DType::BF16, 3)] {
+        let operands = [sample("x", &[rows, 768]).of(dtype), sample("w", &[2307, 768])];
+        cases.dense("", &[DType::Q4_K, DType::Q5_K], &operands);
+    }
     cases.dense("", &[DType::Q8_0], &[sample("x", &[250, 256]).of(DType::BF16), sample("w", &[4100, 256])]);
 }
 

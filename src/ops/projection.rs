@@ -36,7 +36,7 @@ impl Projection {
         let (x, w) = (task.get("x"), task.get("w"));
         let size = ProductSize { batches: 1, m: x.layout.len() / w.shape()[1], n: w.shape()[0], k: w.shape()[1] };
         let matrix = by_row(2).access(w);
-        MatvecProblem::whole(size, &matrix, self.pair_distance(task).is_some())
+        MatvecProblem::whole(size, x.dtype, &matrix, self.pair_distance(task).is_some())
     }
 }
 

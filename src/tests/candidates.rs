@@ -56,3 +56,32 @@ fn every_tile_of_a_thin_product_matches_the_reference() {
     check_candidates(&linear("F16", 19, "F16", 1096));
     check_candidates(&linear("BF16", 19, "Q5_0", 1120));
 }
+
+#[test]
+fn every_launch_of_a_quantised_matvec_matches_the_reference() {
+    check_candidates(&linear("F16", 2, "Q4_K", 4608));
+    check_candidates(&linear("BF16", 4, "Q4_0", 256));
+}
+
+/// The vectors lie far outside f16's range until the norm's scale, which comes last, brings them back.
+#[test]
+fn every_launch_of_a_gate_with_a_norm_matches_the_reference() {
+    for size in ["1e-12", "1e12"] {
+        check_candidates(&format!(
+            r#"Graph(
+            version: 1,
+            inputs: {{ "x": (dtype: BF16, shape: [3, 512], default: Normal(seed: 1, std: {size})) }},
+            consts: {{
+                "gain": (dtype: BF16, shape: [512], data: Uniform(seed: 2)),
+                "w": (dtype: Q5_K, shape: [44, 512], data: Normal(seed: 3, std: 0.05)),
+            }},
+            nodes: {{
+                "norm": RmsNorm(x: "x", w: "gain", eps: 1e-30), "both": Linear(x: "norm", w: "w"),
+                "gate": Slice(x: "both", axis: 1, end: 22), "up": Slice(x: "both", axis: 1, start: 22),
+                "silu": Silu(x: "gate"), "y": Mul(a: "silu", b: "up"),
+            }},
+            outputs: ["y"],
+        )"#
+        ));
+    }
+}

@@ -1,14 +1,12 @@
-//! Products in which one side has only a few rows, so that the time goes into reading the other once.
-//!
-//! shaders/gemm/matvec.comp says what each part of a launch is.
+//! The ways to share out a matvec, and which of them suit a problem. shaders/gemm/matvec.comp says what each part of a
+//! launch is.
 
 use std::fmt;
 
-use super::gemm::{Destination, Loader, combine};
-use super::tiles::ProductSize;
-use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
-use crate::error::Result;
-use crate::target::Caps;
+use crate::kernel::gemm::Loader;
+use crate::kernel::power_of_two;
+use crate::kernel::tiles::ProductSize;
+use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
 
 /// The most rows for which this kernel beats the GEMM whatever the other sizes are.
@@ -18,6 +16,9 @@ const SMALL_PRODUCT: usize = 1 << 19;
 const MOST_LANES: u32 = 128;
 /// A lane with more rounds would outlast lavapipe's limit on loops.
 const MOST_ROUNDS: usize = 2048;
+/// On matrix units, a workgroup has this many columns, and a subgroup takes this many values of k in a round.
+const FRAGMENT_COLUMNS: usize = 16;
+const FRAGMENT_DEPTH: usize = 256;
 
 /// Which operand of a product gives the vectors. The other is the matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,16 +33,16 @@ pub struct MatvecProblem {
     pub vectors: Side,
     pub size: ProductSize,
     /// The values of k in one chunk of the matrix: eight, or one if chunks run across k.
-    step: usize,
+    pub(super) step: usize,
     /// How many chunks a lane takes in a row, if it has the registers.
     span: usize,
-    /// Whether those are quantised.
-    has_codes: bool,
-    /// Whether each code is a whole byte.
-    has_bytes: bool,
+    /// Their type, if they are quantised.
+    blocks: Option<DType>,
+    /// Whether the vectors have 16 bits, and so lose nothing on matrix units.
+    has_half_vectors: bool,
     /// Whether a workgroup must take all of the depth, and whether it finishes columns two at a time.
     is_whole: bool,
-    is_paired: bool,
+    pub(super) is_paired: bool,
 }
 
 /// How the work is shared out.
@@ -49,15 +50,17 @@ pub struct MatvecProblem {
 pub struct MatvecLaunch {
     /// Whether the vectors are the left operand, and so few that a thread takes them all together.
     pub reads_left_in_one_group: bool,
-    threads: usize,
-    lanes: usize,
-    rows: usize,
-    columns: usize,
-    span: usize,
+    /// Whether it runs shaders/gemm/matvec_fragments.comp, where all of a workgroup's threads are lanes.
+    pub(super) is_in_fragments: bool,
+    pub(super) threads: usize,
+    pub(super) lanes: usize,
+    pub(super) rows: usize,
+    pub(super) columns: usize,
+    pub(super) span: usize,
     /// Of one lane, in each of the `splits` of the depth.
-    rounds: usize,
+    pub(super) rounds: usize,
     pub splits: usize,
-    unroll: usize,
+    pub(super) unroll: usize,
 }
 
 /// A CPU has no waits to hide behind other threads, and pays dearly for adding up their sums.
@@ -69,31 +72,32 @@ impl MatvecProblem {
     /// The product of `a` and `b` as a matvec, if that suits its size.
     pub fn new(size: ProductSize, a: &dyn Loader, b: &dyn Loader) -> Option<Self> {
         let is_small = size.results().saturating_mul(size.k) <= SMALL_PRODUCT;
-        let (vectors, size, matrix) = if size.m <= MOST_ROWS || (is_small && size.n > MOST_ROWS) {
-            (Side::Left, size, b)
+        let (side, size, vectors, matrix) = if size.m <= MOST_ROWS || (is_small && size.n > MOST_ROWS) {
+            (Side::Left, size, a, b)
         } else if size.n <= MOST_ROWS {
-            (Side::Right, size.transposed(), a)
+            (Side::Right, size.transposed(), b, a)
         } else {
             return None;
         };
-        Some(Self::of(vectors, size, matrix))
+        Some(Self::of(side, size, vectors.stored(), matrix))
     }
 
     /// The product of a few rows and `matrix`, for a kernel that does more with its sums than an epilogue can.
-    pub fn whole(size: ProductSize, matrix: &dyn Loader, is_paired: bool) -> Self {
-        Self { is_whole: true, is_paired, ..Self::of(Side::Left, size, matrix) }
+    pub fn whole(size: ProductSize, vector_dtype: DType, matrix: &dyn Loader, is_paired: bool) -> Self {
+        Self { is_whole: true, is_paired, ..Self::of(Side::Left, size, Some(vector_dtype), matrix) }
     }
 
-    fn of(vectors: Side, size: ProductSize, matrix: &dyn Loader) -> Self {
+    fn of(vectors: Side, size: ProductSize, vector_dtype: Option<DType>, matrix: &dyn Loader) -> Self {
+        let blocks = matrix.stored().filter(|dtype| dtype.is_quantised() && matrix.is_along_depth());
         // A lane takes the chunks that share a scale, but only 16 whole bytes.
-        let span = match matrix.stored().filter(|dtype| dtype.is_quantised() && matrix.is_along_depth()) {
+        let span = match blocks {
             None => 1,
             Some(DType::Q8_0 | DType::Q2_K | DType::Q3_K | DType::Q6_K) => 2,
             Some(_) => 4,
         };
         let step = if matrix.is_along_depth() { 8 } else { 1 };
-        let has_bytes = matrix.stored() == Some(DType::Q8_0);
-        Self { vectors, size, step, span, has_codes: span > 1, has_bytes, is_whole: false, is_paired: false }
+        let has_half_vectors = vector_dtype.is_some_and(DType::is_half);
+        Self { vectors, size, step, span, blocks, has_half_vectors, is_whole: false, is_paired: false }
     }
 
     fn is_along_depth(&self) -> bool {
@@ -110,7 +114,7 @@ impl MatvecProblem {
         /// For addresses, counters and sums.
         const ALWAYS: usize = 32;
         let chunks = if self.is_along_depth() { columns } else { 1 };
-        let words_in_a_chunk = if self.has_codes { 12 } else { 8 };
+        let words_in_a_chunk = if self.blocks.is_some() { 12 } else { 8 };
         (ALWAYS + unroll * self.span * (self.size.m.min(MOST_ROWS) * self.step + words_in_a_chunk * chunks)) as u32
     }
 
@@ -131,7 +135,8 @@ impl MatvecProblem {
             _ if caps.is_cpu => power_of_two(self.size.n, 4) as usize,
             _ if !self.is_large(caps) => 1,
             1 => 1,
-            _ if self.has_bytes => 2,
+            // Its codes are whole bytes.
+            _ if self.blocks == Some(DType::Q8_0) => 2,
             _ if self.is_wide(caps) && self.size.m == 1 && caps.has_registers(self.registers(4, 1)) => 4,
             // With more, a deep matrix would have too few workgroups.
             _ if self.size.k > 2 * self.size.n * self.size.batches => 2,
@@ -146,7 +151,7 @@ impl MatvecProblem {
         let filling = busy_threads(caps) / (self.size.batches * self.size.n.div_ceil(columns)) / self.span;
         let (fewest, most) = match self.is_along_depth() {
             _ if caps.is_cpu => (turns.div_ceil(MOST_ROUNDS), turns.div_ceil(FEW_ROUNDS)),
-            true if self.is_wide(caps) && self.has_codes => (32.min(turns / FEW_ROUNDS), turns),
+            true if self.is_wide(caps) && self.blocks.is_some() => (32.min(turns / FEW_ROUNDS), turns),
             true => (turns / FEW_ROUNDS, turns),
             // These lanes read far apart, and many would only lengthen the final sum.
             false => (4, turns.div_ceil(FEW_ROUNDS).min(32)),
@@ -162,7 +167,7 @@ impl MatvecProblem {
         const FEWEST_ROUNDS: usize = 16;
         /// The loads that a lane has in flight, unless they are so many codes that its registers are full already.
         const CHUNKS_IN_FLIGHT: usize = 4;
-        let (size, is_large, has_codes) = (self.size, self.is_large(caps), self.has_codes);
+        let (size, is_large, has_codes) = (self.size, self.is_large(caps), self.blocks.is_some());
         let shares_matrix = is_large || size.n * size.k >= SHARED_MATRIX;
         let rows = if shares_matrix { power_of_two(size.m, MOST_ROWS as u32) as usize } else { 1 };
 
@@ -184,13 +189,71 @@ impl MatvecProblem {
             (1..=most_unroll).rfind(|&unroll| caps.has_registers(self.registers(columns, unroll))).unwrap_or(1);
         let reads_left_in_one_group = self.vectors == Side::Left && size.m <= MOST_ROWS;
         let splits = all_rounds.div_ceil(rounds);
-        MatvecLaunch { reads_left_in_one_group, threads, lanes, rows, columns, span: self.span, rounds, splits, unroll }
+        MatvecLaunch {
+            reads_left_in_one_group,
+            is_in_fragments: false,
+            threads,
+            lanes,
+            rows,
+            columns,
+            span: self.span,
+            rounds,
+            splits,
+            unroll,
+        }
     }
 
-    /// The launch that should be fastest, and then its neighbours.
+    /// The launches that `caps` allows, with the one that should be fastest first.
     pub fn candidates(&self, caps: &Caps) -> Vec<MatvecLaunch> {
+        // Other types need so many registers to align their codes that few loads are in flight.
+        let is_aligned = matches!(self.blocks, Some(DType::Q4_K | DType::Q5_K));
+        let fills_device = self.size.n >= FRAGMENT_COLUMNS * caps.compute_units as usize;
+        if is_aligned && fills_device {
+            [self.in_fragments(caps), self.in_lanes(caps)].concat()
+        } else {
+            [self.in_lanes(caps), self.in_fragments(caps)].concat()
+        }
+    }
+
+    fn in_fragments(&self, caps: &Caps) -> Vec<MatvecLaunch> {
+        /// Up to this many workgroups for each compute unit, larger ones help to fill it.
+        const FEW_WORKGROUPS: usize = 4;
+        /// A thread finishes one result, and a workgroup may have 64.
+        const FEWEST_SUBGROUPS: usize = 2;
+        let ProductSize { batches, m, n, k } = self.size;
+        // The units read codes as subnormals, in groups of 32.
+        let has_units = caps.has_fragments(MatrixType::F16) && caps.exact_f16 && self.span == 4;
+        let is_thin = self.has_half_vectors && self.vectors == Side::Left && batches == 1 && m <= MOST_ROWS;
+        if !has_units || !is_thin || !k.is_multiple_of(FRAGMENT_DEPTH) {
+            return Vec::new();
+        }
+        let launch = |most_subgroups: usize| {
+            let rounds = (k / FRAGMENT_DEPTH).div_ceil(most_subgroups);
+            let threads = 32 * (k / FRAGMENT_DEPTH).div_ceil(rounds).max(FEWEST_SUBGROUPS);
+            MatvecLaunch {
+                reads_left_in_one_group: true,
+                is_in_fragments: true,
+                threads,
+                lanes: threads,
+                rows: power_of_two(m, MOST_ROWS as u32) as usize,
+                columns: FRAGMENT_COLUMNS,
+                span: self.span,
+                rounds,
+                splits: 1,
+                unroll: 1,
+            }
+        };
+        let are_few = n / FRAGMENT_COLUMNS <= FEW_WORKGROUPS * caps.compute_units as usize;
+        let mut launches = Vec::from((if are_few { [16, 8, 4] } else { [8, 4, 16] }).map(launch));
+        launches.retain(|launch| launch.threads <= caps.max_threads as usize);
+        launches.dedup();
+        launches
+    }
+
+    /// The launch in plain arithmetic that should be fastest, and then its neighbours.
+    fn in_lanes(&self, caps: &Caps) -> Vec<MatvecLaunch> {
         if self.span > 1 && !caps.has_registers(self.registers(self.columns(caps), 1)) {
-            return Self { span: self.span / 2, ..*self }.candidates(caps);
+            return Self { span: self.span / 2, ..*self }.in_lanes(caps);
         }
         let fewest_columns = if self.is_paired { 2 } else { 1 };
         let (usual_columns, other_columns): (usize, &[usize]) = match self.is_along_depth() {
@@ -210,78 +273,6 @@ impl MatvecProblem {
     }
 }
 
-/// An `RmsNorm` of the vectors, done as they are read.
-#[derive(Clone, Debug)]
-pub struct FusedNorm {
-    pub weight: Option<Operand>,
-    pub eps: f64,
-}
-
-pub struct Matvec<'a> {
-    pub problem: MatvecProblem,
-    /// Over `vector_space`.
-    pub vectors: &'a Formula,
-    pub vector_space: &'a Space,
-    /// The type that the graph gives the vectors.
-    pub vector_dtype: DType,
-    pub norm: Option<&'a FusedNorm>,
-    pub matrix: &'a dyn Loader,
-    pub sink: &'a Sink,
-    pub space: Space,
-}
-
-impl Matvec<'_> {
-    pub fn lower(self, cx: &mut Lowering, launch: MatvecLaunch) -> Result<()> {
-        let kernel = self.kernel(cx.caps, launch);
-        self.launch(cx, kernel, launch)
-    }
-
-    /// Its kernel, which lacks only a sink.
-    pub fn kernel(&self, caps: &Caps, launch: MatvecLaunch) -> Kernel {
-        let MatvecProblem { size: size @ ProductSize { batches, m, n, k }, step, is_paired, .. } = self.problem;
-        let MatvecLaunch { threads, lanes, rows, columns, span, rounds, unroll, .. } = launch;
-        let members = if is_paired { 2 } else { 1 };
-        let is_even = k.is_multiple_of(step * span * lanes * unroll) && rounds.is_multiple_of(unroll);
-
-        let mut kernel = Kernel::new(shader!("gemm/matvec.comp"), "matvec", threads as u32);
-        kernel.define("MEMBERS", members).include(shader!("gemm/projection.glsl"), "");
-        kernel.use_lanes(caps, lanes as u32).define("ROWS", rows).define("COLUMNS", columns).define("STEP", step);
-        kernel.flag("SCALES_SUMS", span > 1 && self.vector_dtype.is_half());
-        kernel.define("SPAN", span).define("UNROLL", unroll).flag("HAS_ROUND_TAIL", unroll > 1 && !is_even);
-        kernel.uint("DEPTH", k).uint("ROUNDS", rounds).uint("LAST_ROW", m - 1).uint("WIDTH", n / members);
-        kernel.divisor("BATCHES", batches).divisor("ROW_GROUPS", m.div_ceil(rows));
-        kernel.divisor("COLUMN_GROUPS", n.div_ceil(columns));
-        kernel.flag("HAS_CHUNK_TAIL", !k.is_multiple_of(step)).flag("HAS_NORM", self.norm.is_some());
-        kernel.formula("load_vector", self.vectors, self.vector_space, Scalar::Float, 2, step);
-        self.matrix.attach(&mut kernel, "matrix", Scalar::Float);
-        if let Some(FusedNorm { weight, eps }) = self.norm {
-            kernel.float("EPS", *eps).flag("HAS_NORM_WEIGHT", weight.is_some());
-            if let Some(weight) = weight {
-                kernel.reader("load_norm_weight", &Space::flat(1).access(weight), Scalar::Float, 2, step);
-            }
-        }
-        kernel.loop_rounds = 4 * rounds;
-        kernel.flops = size.flops();
-        kernel
-    }
-
-    pub fn launch(self, cx: &mut Lowering, mut kernel: Kernel, launch: MatvecLaunch) -> Result<()> {
-        let ProductSize { batches, m, n, .. } = self.problem.size;
-        let MatvecLaunch { threads, lanes, rows, columns, splits, .. } = launch;
-        let items = batches * m.div_ceil(rows) * n.div_ceil(columns) * splits;
-        let workgroups = items.div_ceil(threads / lanes);
-        kernel.uint("ITEMS", items);
-        if splits == 1 {
-            kernel.sink(self.sink, &self.space, Scalar::Float, 1);
-            return cx.launch(kernel, workgroups);
-        }
-        let partial = cx.scratch(DType::F32, &[splits * batches, m, n])?;
-        kernel.sink(&Sink::plain(partial.clone()), &Space::by_axis(), Scalar::Float, 1);
-        cx.launch(kernel, workgroups)?;
-        combine(cx, &partial, self.sink, &self.space, Destination::Whole, splits)
-    }
-}
-
 impl fmt::Display for MatvecProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let side = if self.vectors == Side::Left { "left" } else { "right" };
@@ -292,6 +283,7 @@ impl fmt::Display for MatvecProblem {
 
 impl fmt::Display for MatvecLaunch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "matvec of {} columns in {} lanes", self.columns, self.lanes)
+        let units = if self.is_in_fragments { ", in fragments" } else { "" };
+        write!(f, "matvec of {} columns in {} lanes{units}", self.columns, self.lanes)
     }
 }
