@@ -93,6 +93,8 @@ fn cases(cases: &mut Cases) {
     cases.sweep("causal: true", FLOATS, &decoding);
     cases.dense("causal: true, window: 300", &[DType::F32], &decoding);
     cases.dense("causal: true, window: 9", FLOATS, &with(sample("at", &[2]).indices(81)));
+    // More heads than one band, in which they are taken longest first.
+    cases.dense("causal: true", &[DType::F16], &["q", "k", "v"].map(|role| small(role, &[1, 11, 150, 16])));
     cases.dense("soft_cap: 0.5", FLOATS, &qkv);
     let grouped = [small("q", &[2, 6, 2, 64]), small("k", &[2, 2, 900, 64]), sample("v", &[2, 2, 900, 64])];
     cases.dense("causal: true", FLOATS, &[&grouped[..], &[at(890.0), sample("mask", &[2, 6, 1, 900])]].concat());
