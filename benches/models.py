@@ -1,5 +1,6 @@
 """Published architectures with random weights, so that nothing is downloaded."""
 
+from collections import OrderedDict
 from typing import Any
 
 import timm
@@ -11,7 +12,8 @@ import transformers
 def first_output(model: Any) -> Any:
     """`model`, with a tensor for its result."""
     model.register_forward_hook(lambda _model, _inputs, outputs: outputs[0])
-    return torch.nn.Sequential(model)
+    # pnnx turns the names of modules into Python, so they cannot be numbers.
+    return torch.nn.Sequential(OrderedDict(model=model))
 
 
 def calibrate(model: Any, x: torch.Tensor) -> None:
