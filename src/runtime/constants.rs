@@ -7,8 +7,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 
+use indexmap::IndexSet;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::ahead::AllocatedAhead;
 use super::engine::Engine;
 use super::staging::Stager;
 use crate::error::Result;
@@ -37,6 +39,10 @@ pub type Loaded = HashMap<BufferId, Arc<Buffer>>;
 
 fn buffers_of(dispatch: &Dispatch) -> impl Iterator<Item = BufferId> {
     dispatch.reads.iter().chain(&dispatch.writes).map(|region| region.buffer)
+}
+
+fn addressed(dispatch: &Dispatch) -> Vec<BufferId> {
+    dispatch.pushed.iter().chain(&dispatch.spilled).filter_map(Param::buffer).collect()
 }
 
 fn has_data(plan: &Plan, id: BufferId) -> bool {
@@ -87,11 +93,17 @@ impl Constants {
         }
 
         let total = missing.iter().filter(|&&id| has_data(plan, id)).map(|id| plan.buffers[id.0].bytes).sum();
-        let mut loader =
-            Loader { engine, plan, loaded: &mut loaded, progress: &mut self.progress, done: 0, total, retired: 0 };
-        engine.stage(|stager| {
-            steps.iter().rev().try_for_each(|(step, spent)| loader.run(stager, &step.dispatch, spent))?;
-            resident.iter().try_for_each(|&id| loader.provide(stager, id))
+        // Only those that stay are allocated ahead, so that no more of the others are alive at once.
+        let uses = steps.iter().rev().flat_map(|(step, _)| addressed(&step.dispatch)).chain(resident.iter().copied());
+        let staying: IndexSet<BufferId> = uses.filter(|id| resident.contains(id) && !loaded.contains_key(id)).collect();
+        let sizes = staying.into_iter().map(|id| (id, plan.buffers[id.0].bytes)).collect();
+        std::thread::scope(|scope| {
+            let (ahead, progress) = (AllocatedAhead::start(scope, &engine.context, sizes)?, &mut self.progress);
+            let mut loader = Loader { engine, plan, loaded: &mut loaded, ahead, progress, done: 0, total, retired: 0 };
+            engine.stage(|stager| {
+                steps.iter().rev().try_for_each(|(step, spent)| loader.run(stager, &step.dispatch, spent))?;
+                resident.iter().try_for_each(|&id| loader.provide(stager, id))
+            })
         })?;
         let mut shared = lock(&engine.constants);
         shared.retain(|_, buffer| buffer.strong_count() > 0);
@@ -111,6 +123,7 @@ struct Loader<'a> {
     engine: &'a Engine,
     plan: &'a Plan,
     loaded: &'a mut Loaded,
+    ahead: AllocatedAhead,
     progress: &'a mut Option<Progress>,
     done: u64,
     total: u64,
@@ -124,7 +137,7 @@ impl Loader<'_> {
             return Ok(());
         }
         let planned = &self.plan.buffers[id.0];
-        let buffer = Buffer::on_device(&self.engine.context, planned.bytes)?;
+        let buffer = self.ahead.take(id).map_or_else(|| Buffer::on_device(&self.engine.context, planned.bytes), Ok)?;
         match &planned.placement {
             Placement::Constant { data: Some((data, dtype, shape)), .. } => {
                 stager.upload(&buffer, &data.tensor(*dtype, shape)?, |bytes| {
@@ -141,7 +154,7 @@ impl Loader<'_> {
 
     /// Runs a load step, then lets go of the buffers that are `spent`.
     fn run(&mut self, stager: &mut Stager, dispatch: &Dispatch, spent: &[BufferId]) -> Result<()> {
-        let addressed = dispatch.pushed.iter().chain(&dispatch.spilled).filter_map(Param::buffer).collect::<Vec<_>>();
+        let addressed = addressed(dispatch);
         addressed.iter().try_for_each(|&id| self.provide(stager, id))?;
         let address = |id| self.loaded[&id].address;
         let mut used: Vec<Arc<Buffer>> = addressed.iter().map(|id| self.loaded[id].clone()).collect();

@@ -1,6 +1,7 @@
 //! Running plans: devices, sessions, weights and state. It is safe code over `vulkan`, and decides nothing that the
 //! plan did not.
 
+mod ahead;
 mod bound;
 mod check;
 mod constants;

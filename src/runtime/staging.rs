@@ -95,6 +95,7 @@ impl Stager {
             done += copied;
             progress(copied as u64);
         }
+        tensor.release(len.saturating_sub(SLOT_BYTES)..len);
         Ok(())
     }
 
@@ -139,11 +140,12 @@ impl Stager {
     }
 }
 
-/// Fills `place` with the bytes of `tensor` from `start` on.
+/// Fills `place` with the bytes of `tensor` from `start` on. Releasing pages interrupts every thread, so those of the
+/// chunk before go in one call meanwhile.
 fn fill(place: &mut [u8], tensor: &Tensor, start: usize) {
-    place.par_chunks_mut(SHARE_BYTES).enumerate().for_each(|(index, share)| {
-        let start = start + index * SHARE_BYTES;
-        share.copy_from_slice(&tensor.bytes()[start..start + share.len()]);
-        tensor.release(start..start + share.len());
-    });
+    let shares = place.par_chunks_mut(SHARE_BYTES).zip(tensor.bytes()[start..].par_chunks(SHARE_BYTES));
+    rayon::join(
+        || tensor.release(start.saturating_sub(SLOT_BYTES)..start),
+        || shares.for_each(|(share, source)| share.copy_from_slice(&source[..share.len()])),
+    );
 }
