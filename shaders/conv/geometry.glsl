@@ -28,10 +28,15 @@ Pixel under_tap(Pixel pixel, uint tap) {
 }
 
 bool is_inside(Pixel pixel) {
+#if RANK == 2
+    // One comparison of vectors makes a convolution up to 3% faster.
+    return all(lessThan(uvec2(pixel[0], pixel[1]), uvec2(IN_SIZES[0], IN_SIZES[1])));
+#else
     // With no `&&`, which would branch.
     bvec3 inside = bvec3(true);
     EACH(axis, RANK) inside[axis] = uint(pixel[axis]) < uint(IN_SIZES[axis]);
     return all(inside);
+#endif
 }
 
 // The number of an input pixel within a whole batch.
