@@ -205,7 +205,7 @@ impl MatvecProblem {
 
     /// The launches that `caps` allows, with the one that should be fastest first.
     pub fn candidates(&self, caps: &Caps) -> Vec<MatvecLaunch> {
-        // Other types need so many registers to align their codes that few loads are in flight.
+        // Other types take several loads to align their codes, which cost more from eight rows at once than along one.
         let is_aligned = matches!(self.blocks, Some(DType::Q4_K | DType::Q5_K));
         let fills_device = self.size.n >= FRAGMENT_COLUMNS * caps.compute_units as usize;
         if is_aligned && fills_device {
@@ -216,7 +216,7 @@ impl MatvecProblem {
     }
 
     fn in_fragments(&self, caps: &Caps) -> Vec<MatvecLaunch> {
-        /// Up to this many workgroups for each compute unit, larger ones help to fill it.
+        /// Up to this many workgroups for each compute unit, larger ones help if they leave each subgroup one round.
         const FEW_WORKGROUPS: usize = 4;
         /// A thread finishes one result, and a workgroup may have 64.
         const FEWEST_SUBGROUPS: usize = 2;
@@ -244,7 +244,8 @@ impl MatvecProblem {
             }
         };
         let are_few = n / FRAGMENT_COLUMNS <= FEW_WORKGROUPS * caps.compute_units as usize;
-        let mut launches = Vec::from((if are_few { [16, 8, 4] } else { [8, 4, 16] }).map(launch));
+        let is_one_round = k <= 16 * FRAGMENT_DEPTH;
+        let mut launches = Vec::from((if are_few && is_one_round { [16, 8, 4] } else { [8, 4, 16] }).map(launch));
         launches.retain(|launch| launch.threads <= caps.max_threads as usize);
         launches.dedup();
         launches
