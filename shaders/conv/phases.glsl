@@ -8,8 +8,9 @@ uint find_cell(uvec3 at, out Pixel cell, out Pixel phase) {
     uint image = find_pixel(at.y, cell);
     EACH(i, RANK) {
         uint axis = RANK - 1 - i;
-        cell[axis] += PAD[axis] / STRIDE[axis];
         phase[axis] = int(at.x % STRIDE[axis]);
+        // Each phase starts at the first cell in which the padding does not cut it off.
+        cell[axis] += (PAD[axis] + STRIDE[axis] - 1 - phase[axis]) / STRIDE[axis];
         at.x /= STRIDE[axis];
     }
     return image;

@@ -44,13 +44,13 @@ pub fn split_weights(conv: &Conv) -> (Vec<Step>, usize) {
 pub struct Phased<'a> {
     packed: &'a Packed<'a>,
     phases: usize,
-    /// Along each side, those that hold a pixel which the padding does not cut off.
+    /// Along each side, the most that a phase has in the output.
     cells: Vec<usize>,
 }
 
 impl<'a> Phased<'a> {
     pub fn of(packed: &'a Packed) -> Option<Self> {
-        let cells = |(slide, size): (&Slide, &usize)| (slide.before % slide.stride + size).div_ceil(slide.stride);
+        let cells = |(slide, size): (&Slide, &usize)| size.div_ceil(slide.stride);
         let cells = packed.conv.window.axes.iter().zip(packed.output_size).map(cells).collect();
         Some(Self { packed, phases: packed.conv.phases()?, cells })
     }

@@ -99,3 +99,12 @@ fn empty_tensors_run_and_an_empty_sum_is_really_written() {
     assert!(graph.plan(&Target::portable()).unwrap().steps().iter().any(|step| step.node() == "y"));
     expect(&graph, 0.0, &[("y", &[0.0; 6]), ("shifted", &[7.0; 6])]);
 }
+
+#[test]
+fn a_transposed_convolution_computes_no_pixel_that_its_padding_cuts_off() {
+    let inputs = ["x: F32 [1, 8, 16, 16]", "w: F32 [8, 16, 4, 4]"];
+    let graph = graph(&inputs, r#""y": ConvTranspose2d(x: "x", w: "w", stride: 2, pad: 1)"#, &["y"]);
+    let plan = graph.plan(&graphrun::Target::portable()).unwrap();
+    let (results, taps, channels) = (16 * 32 * 32, 4, 8);
+    assert_eq!(plan.steps().iter().map(|step| step.flops()).sum::<u64>(), 2 * results * taps * channels);
+}
