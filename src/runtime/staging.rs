@@ -144,8 +144,10 @@ impl Stager {
 /// chunk before go in one call meanwhile.
 fn fill(place: &mut [u8], tensor: &Tensor, start: usize) {
     let shares = place.par_chunks_mut(SHARE_BYTES).zip(tensor.bytes()[start..].par_chunks(SHARE_BYTES));
-    rayon::join(
-        || tensor.release(start.saturating_sub(SLOT_BYTES)..start),
-        || shares.for_each(|(share, source)| share.copy_from_slice(&source[..share.len()])),
-    );
+    let copy = || shares.for_each(|(share, source)| share.copy_from_slice(&source[..share.len()]));
+    if start == 0 {
+        // A single share then stays on this thread, and does not wait for the pool.
+        return copy();
+    }
+    rayon::join(|| tensor.release(start.saturating_sub(SLOT_BYTES)..start), copy);
 }

@@ -187,6 +187,23 @@ fn a_memory_limit_gives_the_bytes_needed_and_available_and_evicts_old_plans_firs
 }
 
 #[test]
+fn weights_that_load_later_take_no_room_from_a_conversion() {
+    let sizes = [("first", 1), ("wide", 16), ("a", 20), ("b", 20)];
+    let consts = sizes.into_iter().enumerate().map(|(seed, (name, mebibytes))| {
+        format!(r#""{name}": (dtype: F32, shape: [{}], data: Uniform(seed: {seed})),"#, mebibytes << 18)
+    });
+    let nodes = r#""small": Cpy(x: "first", dtype: F16), "narrow": Cpy(x: "wide", dtype: F16),
+        "u": Gather(x: "small", indices: "i"), "v": Gather(x: "narrow", indices: "i"),
+        "w": Gather(x: "a", indices: "i"), "y": Gather(x: "b", indices: "i")"#;
+    let sections = format!("consts: {{ {} }},", consts.collect::<String>());
+    let graph = graph_with(&sections, &["i: I32 [1] = Fill(3)"], nodes, &["u", "v", "w", "y"]);
+    // What stays takes 49 MiB, and has no room beside the 16 that are converted.
+    let device = fresh_device(DeviceOptions::new().memory_limit(56 << 20));
+    let outputs = Session::new(&device, &graph).unwrap().run(&Tensors::new()).unwrap();
+    assert!(outputs["v"].to_f32()[0] > 0.0);
+}
+
+#[test]
 fn a_device_below_the_floor_is_refused_for_what_it_lacks() {
     let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_1);
     // SAFETY: the instance is made for the version that `query` is told, and is destroyed last.
