@@ -3,7 +3,7 @@
 use graphrun::{DType, Graph, Target};
 
 use crate::models::load;
-use crate::support::{edited, graph, graph_with, h200};
+use crate::support::{edited, graph, graph_with, h200, kernels};
 
 fn ops(graph: &Graph, target: &Target) -> Vec<String> {
     graph.plan(target).unwrap().steps().iter().map(|step| step.op().to_owned()).collect()
@@ -80,4 +80,20 @@ fn split_keys_are_joined_in_the_same_step_where_workgroups_can_see_each_other() 
     // A check runs it twice, so a counter that was not left at zero would show.
     #[cfg(feature = "runtime")]
     crate::support::matches_reference(&graph);
+}
+
+#[test]
+fn the_large_products_of_a_few_tokens_need_no_step_to_add_up_their_sums() {
+    for (tokens, kernel) in [(1, "matvec_coopmat_fragments"), (16, "matmul_coopmat_sliced_16x16x128")] {
+        let (x, w) = (format!("x: F16 [{tokens}, 14336]"), "w: Q4_K [4096, 14336]");
+        let plan = graph(&[&x, w], r#""y": Linear(x: "x", w: "w")"#, &["y"]).plan(&h200()).unwrap();
+        assert_eq!(kernels(&plan), [kernel]);
+    }
+}
+
+#[test]
+fn a_matvec_on_matrix_units_keeps_within_the_shared_memory() {
+    let target = edited(&h200(), &[("shared_bytes", "32768")]);
+    let graph = graph(&["x: F16 [4, 4096]", "w: Q4_K [4096, 4096]"], r#""y": Linear(x: "x", w: "w")"#, &["y"]);
+    assert_eq!(kernels(&graph.plan(&target).unwrap()), ["matvec_coopmat_fragments"]);
 }

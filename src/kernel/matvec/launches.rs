@@ -63,6 +63,16 @@ pub struct MatvecLaunch {
     pub(super) unroll: usize,
 }
 
+impl MatvecLaunch {
+    /// The shared memory that shaders/gemm/matvec_fragments.comp declares.
+    pub(super) fn fragment_bytes(&self) -> u32 {
+        /// Eight chunks of a vector, and one of padding.
+        const LINE_BYTES: usize = 9 * 16;
+        // For each subgroup: four lines of each vector and one of zeros, and each vector's sums and squares.
+        (self.threads / 32 * ((4 * self.rows + 1) * LINE_BYTES + 4 * self.rows * (self.columns + 1))) as u32
+    }
+}
+
 /// A CPU has no waits to hide behind other threads, and pays dearly for adding up their sums.
 fn busy_threads(caps: &Caps) -> usize {
     if caps.is_cpu { 32 * caps.compute_units as usize } else { caps.busy_threads() }
@@ -246,7 +256,7 @@ impl MatvecProblem {
         let are_few = n / FRAGMENT_COLUMNS <= FEW_WORKGROUPS * caps.compute_units as usize;
         let is_one_round = k <= 16 * FRAGMENT_DEPTH;
         let mut launches = Vec::from((if are_few && is_one_round { [16, 8, 4] } else { [8, 4, 16] }).map(launch));
-        launches.retain(|launch| launch.threads <= caps.max_threads as usize);
+        launches.retain(|own| own.threads <= caps.max_threads as usize && own.fragment_bytes() <= caps.shared_bytes);
         launches.dedup();
         launches
     }
@@ -278,7 +288,8 @@ impl fmt::Display for MatvecProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let side = if self.vectors == Side::Left { "left" } else { "right" };
         let paired = if self.is_paired { ", in pairs" } else { "" };
-        write!(f, "{} vectors on the {side}, by turns of {}x{}{paired}", self.size.m, self.span, self.step)
+        write!(f, "{} vectors on the {side}, by turns of {}x{}{paired}", self.size.m, self.span, self.step)?;
+        self.blocks.filter(|_| self.has_half_vectors).map_or(Ok(()), |dtype| write!(f, ", 16 bits by {dtype}"))
     }
 }
 

@@ -89,12 +89,9 @@ impl Matvec<'_> {
     }
 }
 
-fn in_fragments(caps: &Caps, MatvecLaunch { threads, rows, columns, .. }: MatvecLaunch) -> Kernel {
-    /// Eight chunks of a vector, and one of padding.
-    const LINE_BYTES: usize = 9 * 16;
-    let mut kernel = Kernel::new(shader!("gemm/matvec_fragments.comp"), "matvec_coopmat_fragments", threads as u32);
-    kernel.use_subgroup_matrices(caps, MatrixType::F16);
-    // For each subgroup: four lines of each vector and one of zeros, and each vector's sums and squares.
-    kernel.shared_bytes = (threads / 32 * ((4 * rows + 1) * LINE_BYTES + 4 * rows * (columns + 1))) as u32;
+fn in_fragments(caps: &Caps, launch: MatvecLaunch) -> Kernel {
+    let mut kernel =
+        Kernel::new(shader!("gemm/matvec_fragments.comp"), "matvec_coopmat_fragments", launch.threads as u32);
+    kernel.use_subgroup_matrices(caps, MatrixType::F16).shared_bytes = launch.fragment_bytes();
     kernel
 }
