@@ -201,6 +201,16 @@ CASES = [
     conv("depthwise 3x3", f16(32, 96, 56, 56), f16(96, 1, 3, 3), padding=1, groups=96),
     conv("depthwise 7x7", f16(32, 192, 28, 28), f16(192, 1, 7, 7), padding=3, groups=192),
     conv("pointwise to 64", f16(32, 256, 56, 56), f16(64, 256, 1, 1, scale=0.06)),
+    case(
+        "DeformConv2d",
+        "8 offset groups",
+        "pad: 1",
+        lambda x, w, offset, mask: torchvision.ops.deform_conv2d(x, offset, w, padding=1, mask=mask),
+        x=f32(2, 64, 180, 320),
+        w=f32(64, 64, 3, 3, low=-0.07, high=0.07),
+        offset=f32(2, 144, 180, 320, low=-2.5, high=2.5),
+        mask=f32(2, 72, 180, 320, low=0),
+    ),
     case("MaxPool3d", "kernel 2", "kernel: 2", lambda x: fn.max_pool3d(x, 2), x=f16(2, 64, 32, 64, 64)),
     case("AvgPool2d", "global", "kernel: 300", lambda x: fn.adaptive_avg_pool2d(x, 1), x=f16(4, 64, 300, 300)),
     case(
@@ -243,7 +253,9 @@ CASES = [
     attention(16, 4096, 40),
     attention(1, 4096, 512),
     attention(8, 2048, 256, "causal", "causal: true", is_causal=True),
+    linear(4, 14336, 4096),
     linear(16, 14336, 4096),
+    linear(64, 14336, 4096),
     linear(197, 3072, 768),
     linear(1500, 384, 1536),
 ]
@@ -256,7 +268,7 @@ def torch_us(own: Case) -> float:
         work = partial(own.twin, *(operand.tensor() for operand in own.operands.values()))
         work()
         # These may wait for the host or use a stream of their own, which a CUDA graph cannot hold.
-        is_eager = own.op in ("Nms", "RoiAlign", "IndexedLinear", "ScatterNd")
+        is_eager = own.op in ("Nms", "RoiAlign", "IndexedLinear", "ScatterNd", "DeformConv2d")
         return (twins.kernels_us if is_eager else twins.replayed_us)(work)
 
 
