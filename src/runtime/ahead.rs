@@ -11,6 +11,8 @@ use crate::vulkan::{Buffer, Context};
 
 /// Enough that filling them covers the wait for a new block of memory.
 const BUFFERS_AHEAD: usize = 4;
+/// Less than this needs few blocks, and is not worth a thread.
+const FEWEST_BYTES: u64 = 32 << 20;
 
 pub struct AllocatedAhead {
     expected: VecDeque<BufferId>,
@@ -21,6 +23,9 @@ impl AllocatedAhead {
     /// Starts on buffers of these sizes, in order, and stops when it is dropped.
     pub fn start<'a>(scope: &'a Scope<'a, '_>, context: &'a Arc<Context>, sizes: Vec<(BufferId, u64)>) -> Result<Self> {
         let (sender, buffers) = sync_channel(BUFFERS_AHEAD);
+        if sizes.iter().map(|&(_, bytes)| bytes).sum::<u64>() < FEWEST_BYTES {
+            return Ok(Self { expected: VecDeque::new(), buffers });
+        }
         let expected = sizes.iter().map(|&(id, _)| id).collect();
         let allocate =
             move || sizes.into_iter().all(|(_, bytes)| sender.send(Buffer::on_device(context, bytes)).is_ok());
@@ -33,5 +38,22 @@ impl AllocatedAhead {
     pub fn take(&mut self, id: BufferId) -> Option<Arc<Buffer>> {
         self.expected.pop_front_if(|next| *next == id)?;
         self.buffers.recv().ok()?.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Device, DeviceOptions};
+
+    #[test]
+    fn a_buffer_out_of_turn_or_without_room_is_left_to_the_caller_and_the_rest_are_freed() {
+        let device = Device::open_with(&DeviceOptions::new().memory_limit(FEWEST_BYTES)).unwrap();
+        let sizes = (0..20).map(|id| (BufferId(id), if id == 1 { 2 * FEWEST_BYTES } else { 1024 })).collect();
+        std::thread::scope(|scope| {
+            let mut ahead = AllocatedAhead::start(scope, &device.engine.context, sizes).unwrap();
+            assert_eq!([2, 0, 1, 2].map(|id| ahead.take(BufferId(id)).is_some()), [false, true, false, true]);
+        });
+        assert_eq!(device.statistics().allocated_bytes, 0);
     }
 }

@@ -18,7 +18,7 @@ enum Call {
     Wait,
 }
 
-// graphrun makes these calls on its caller's thread, so tests on other threads do not meet.
+// For a small graph, graphrun makes these calls on its caller's thread, so tests on other threads do not meet.
 thread_local! {
     static REAL: Cell<Option<(vk::PFN_vkAllocateMemory, vk::PFN_vkFreeMemory, vk::PFN_vkQueueSubmit, vk::PFN_vkWaitForFences)>> =
         const { Cell::new(None) };
