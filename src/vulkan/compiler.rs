@@ -87,7 +87,7 @@ mod tests {
         let text = r#"Graph(
             version: 1,
             inputs: {
-                "a": (dtype: Float, shape: [264, 520]), "w": (dtype: Q4_K, shape: [72, 512]),
+                "a": (dtype: Float, shape: [264, 520]), "w": (dtype: Q4_K, shape: [128, 512]),
                 "x": (dtype: Float, shape: [2, 64, 32, 32]), "k": (dtype: Float, shape: [64, 64, 3, 3]),
                 "offset": (dtype: Float, shape: [2, 18, 32, 32]), "keep": (dtype: Bool, shape: [32]),
             },
@@ -105,7 +105,7 @@ mod tests {
         let khr = Target::new(Caps { quad_matrices: false, ..h200.caps.clone() }).without_workgroup_matrices();
         let workgroup = h200.clone().without_subgroup_matrices();
         for (target, tier, count) in
-            [(workgroup, "coopmat2", 7), (khr, "coopmat", 7), (fragments, "fragments", 4), (h200, "sliced", 3)]
+            [(workgroup, "coopmat2", 7), (khr, "coopmat", 7), (fragments, "fragments", 5), (h200, "sliced", 3)]
         {
             for float in [crate::DType::F16, crate::DType::BF16] {
                 let plan = Graph::parse(text).unwrap().set_float(float).unwrap().plan(&target).unwrap();
