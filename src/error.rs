@@ -162,6 +162,11 @@ impl Error {
         invalid!("cannot read {}: {cause}", path.display())
     }
 
+    #[cfg(feature = "runtime")]
+    pub(crate) fn no_thread(cause: std::io::Error) -> Self {
+        Self::new(ErrorKind::Failed, format!("cannot start a thread: {cause}"))
+    }
+
     pub(crate) fn writing(path: &Path, cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Failed, format!("cannot write {}: {cause}", path.display()))
     }

@@ -69,25 +69,26 @@ impl GemmProblem {
     /// The few tilings with a tail that should be fastest, with the best first.
     pub fn with_tails(&self, caps: &Caps) -> Vec<Tiling> {
         const MOST: usize = 3;
-        self.ranked_with_tails(caps).into_iter().take(MOST).map(|(_, tiling)| tiling).collect()
+        self.ranked_with_tails(caps, &self.ranked(caps)).into_iter().take(MOST).map(|(_, tiling)| tiling).collect()
     }
 
-    /// A tiling with a tail that is clearly faster than `best`, which has none and takes `time`. Only tiles of fragments
-    /// have been timed so, and the rest are left to a tuner.
-    pub(super) fn tail_that_beats(&self, caps: &Caps, best: Tiling, time: f64) -> Option<Tiling> {
+    /// A tiling with a tail that is clearly faster than the best of those `ranked`, which have none. Only tiles of
+    /// fragments have been timed so, and the rest are left to a tuner.
+    pub(super) fn tail_that_beats(&self, caps: &Caps, ranked: &[(f64, Tiling)]) -> Option<Tiling> {
         /// Nanoseconds below which a second dispatch costs what it saves.
         const SHORTEST: f64 = 60_000.0;
         /// The estimates are too rough to trust a smaller gain.
         const MOST_SHARE: f64 = 0.86;
+        let &(time, best) = ranked.first()?;
         if best.tile.tier != Tier::Fragments || self.size.batches > 1 || time < SHORTEST {
             return None;
         }
-        let (own_time, tiling) = *self.ranked_with_tails(caps).first()?;
+        let (own_time, tiling) = *self.ranked_with_tails(caps, ranked).first()?;
         (own_time < MOST_SHARE * time).then_some(tiling)
     }
 
-    fn ranked_with_tails(&self, caps: &Caps) -> Vec<(f64, Tiling)> {
-        let unsplit = self.ranked(caps).into_iter().map(|(_, tiling)| tiling).filter(|tiling| tiling.splits == 1);
+    fn ranked_with_tails(&self, caps: &Caps, ranked: &[(f64, Tiling)]) -> Vec<(f64, Tiling)> {
+        let unsplit = ranked.iter().map(|&(_, tiling)| tiling).filter(|tiling| tiling.splits == 1);
         let cut = |tiling| [Axis::Rows, Axis::Columns].map(|axis| self.with_tail(caps, tiling, axis));
         let mut timed = Vec::from_iter(unsplit.flat_map(cut).flatten());
         timed.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -1,7 +1,8 @@
 //! The GEMM's tiles, as data, and the cost model that ranks them.
 //!
-//! The rates were fitted on an H200 and an H100, and those of the direct tiles on lavapipe, beside the others. No other GPU has been
-//! timed, so there the ranking is a guess among the tiles that fit its registers, which a table of choices can correct.
+//! The rates were fitted on an H200 and an H100, and those of the direct tiles on lavapipe, beside the others. No other
+//! GPU has been timed, so there the ranking is a guess among the tiles that fit its registers, which a table of choices can
+//! correct.
 
 use std::fmt;
 
@@ -353,7 +354,7 @@ impl GemmProblem {
         let is_one_step = |tile: &Tile| has_many_results && size.k <= tile.k as usize && tile.fits(caps, self);
         let shallow = SHALLOW_TILES.into_iter().find(is_one_step).map(|tile| Tiling::new(tile, 1));
         let ranked = self.ranked(caps);
-        let tailed = ranked.first().and_then(|&(time, best)| self.tail_that_beats(caps, best, time));
+        let tailed = self.tail_that_beats(caps, &ranked);
         shallow.into_iter().chain(tailed).chain(ranked.into_iter().map(|(_, tiling)| tiling)).collect()
     }
 

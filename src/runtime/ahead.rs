@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{Builder, Scope};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::kernel::BufferId;
 use crate::vulkan::{Buffer, Context};
 
@@ -20,17 +20,23 @@ pub struct AllocatedAhead {
 }
 
 impl AllocatedAhead {
-    /// Starts on buffers of these sizes, in order, and stops when it is dropped.
-    pub fn start<'a>(scope: &'a Scope<'a, '_>, context: &'a Arc<Context>, sizes: Vec<(BufferId, u64)>) -> Result<Self> {
+    /// Starts on buffers of these sizes, in order, and stops when it is dropped. `all_bytes` also counts those that the
+    /// caller will allocate itself. Unless they all fit, none is made ahead, since it could take another's room.
+    pub fn start<'a>(
+        scope: &'a Scope<'a, '_>,
+        context: &'a Arc<Context>,
+        sizes: Vec<(BufferId, u64)>,
+        all_bytes: u64,
+    ) -> Result<Self> {
         let (sender, buffers) = sync_channel(BUFFERS_AHEAD);
-        if sizes.iter().map(|&(_, bytes)| bytes).sum::<u64>() < FEWEST_BYTES {
+        let is_small = sizes.iter().map(|&(_, bytes)| bytes).sum::<u64>() < FEWEST_BYTES;
+        if is_small || all_bytes > context.available_bytes() {
             return Ok(Self { expected: VecDeque::new(), buffers });
         }
         let expected = sizes.iter().map(|&(id, _)| id).collect();
         let allocate =
             move || sizes.into_iter().all(|(_, bytes)| sender.send(Buffer::on_device(context, bytes)).is_ok());
-        let started = Builder::new().spawn_scoped(scope, allocate);
-        started.map_err(|cause| Error::new(ErrorKind::Failed, format!("cannot start a thread: {cause}")))?;
+        Builder::new().spawn_scoped(scope, allocate).map_err(Error::no_thread)?;
         Ok(Self { expected, buffers })
     }
 
@@ -51,7 +57,8 @@ mod tests {
         let device = Device::open_with(&DeviceOptions::new().memory_limit(FEWEST_BYTES)).unwrap();
         let sizes = (0..20).map(|id| (BufferId(id), if id == 1 { 2 * FEWEST_BYTES } else { 1024 })).collect();
         std::thread::scope(|scope| {
-            let mut ahead = AllocatedAhead::start(scope, &device.engine.context, sizes).unwrap();
+            // As if there had been room when it started.
+            let mut ahead = AllocatedAhead::start(scope, &device.engine.context, sizes, 0).unwrap();
             assert_eq!([2, 0, 1, 2].map(|id| ahead.take(BufferId(id)).is_some()), [false, true, false, true]);
         });
         assert_eq!(device.statistics().allocated_bytes, 0);

@@ -93,15 +93,13 @@ impl Constants {
         }
 
         let total = missing.iter().filter(|&&id| has_data(plan, id)).map(|id| plan.buffers[id.0].bytes).sum();
-        // Those that stay are allocated ahead, if that cannot take the room of any other.
-        let has_room =
-            missing.iter().map(|id| plan.buffers[id.0].bytes).sum::<u64>() <= engine.context.available_bytes();
+        let all_bytes = missing.iter().map(|id| plan.buffers[id.0].bytes).sum();
         let uses = steps.iter().rev().flat_map(|(step, _)| addressed(&step.dispatch)).chain(resident.iter().copied());
-        let staying: IndexSet<BufferId> =
-            uses.filter(|id| has_room && resident.contains(id) && !loaded.contains_key(id)).collect();
+        let staying: IndexSet<BufferId> = uses.filter(|id| resident.contains(id) && !loaded.contains_key(id)).collect();
         let sizes = staying.into_iter().map(|id| (id, plan.buffers[id.0].bytes)).collect();
         std::thread::scope(|scope| {
-            let (ahead, progress) = (AllocatedAhead::start(scope, &engine.context, sizes)?, &mut self.progress);
+            let (ahead, progress) =
+                (AllocatedAhead::start(scope, &engine.context, sizes, all_bytes)?, &mut self.progress);
             let mut loader = Loader { engine, plan, loaded: &mut loaded, ahead, progress, done: 0, total, retired: 0 };
             engine.stage(|stager| {
                 steps.iter().rev().try_for_each(|(step, spent)| loader.run(stager, &step.dispatch, spent))?;

@@ -9,7 +9,7 @@ use ash::vk;
 
 use super::context::Context;
 use super::{failed, lock};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 /// Waking a thread that slept on a fence takes about 100 µs. So it polls instead, for this long on either side of the
 /// moment at which the last submission would have finished.
@@ -102,8 +102,7 @@ impl Fence {
             waker.wake();
         };
         let thread = std::thread::Builder::new().spawn(watch);
-        let thread =
-            thread.map_err(|cause| Error::new(ErrorKind::Failed, format!("cannot start a thread: {cause}")))?;
+        let thread = thread.map_err(Error::no_thread)?;
         self.watcher = Some((thread, watched));
         Ok(())
     }
