@@ -3,6 +3,8 @@
 // All of them take the keys a block at a time, and keep for each query the largest score so far, the
 // sum of weights and the weighted values, rescaling the last two whenever the first rises.
 
+#include "lib/bands.glsl"
+
 struct Work {
     uint head; // Counted through the whole batch.
     uint first_query;
@@ -18,13 +20,11 @@ uint find_work() {
     work.first_value = rest % VALUE_PARTS * VALUE_BLOCK;
     rest /= VALUE_PARTS;
     uint block = take(rest, QUERY_BLOCKS), head = take(rest, HEAD_BLOCKS);
-#if IS_CAUSAL
+#if IS_CAUSAL && QUERY_BLOCK > 1
     // The last queries have the most to do, so they start first, for as many heads as can keep their keys in the cache.
-    const uint BAND = 8;
-    uint first = head / BAND * BAND, height = min(BAND, HEAD_BLOCKS.value - first);
-    uint index = (head - first) * QUERY_BLOCKS.value + block;
-    head = first + index % height;
-    block = index / height;
+    uvec2 place = place_in_bands(head * QUERY_BLOCKS.value + block, uvec2(HEAD_BLOCKS.value, QUERY_BLOCKS.value));
+    head = place.x;
+    block = place.y;
 #endif
     work.first_query = (QUERY_BLOCKS.value - 1 - block) * QUERY_BLOCK;
     work.head = head * HEAD_BLOCK;

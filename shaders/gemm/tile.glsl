@@ -3,6 +3,8 @@
 #ifndef TILE_GLSL
 #define TILE_GLSL
 
+#include "lib/bands.glsl"
+
 #if SHARED_WORDS > 0
 shared uvec4 staged[SHARED_WORDS];
 #endif
@@ -14,7 +16,6 @@ struct Tile {
     uint first_k, end_k;
 } tile;
 
-// Tiles are visited down BAND rows of them, then across, so that those in flight share operands in the cache.
 void find_tile() {
     uint rest = workgroup(), index = take(rest, TILES);
     tile.out_batch = rest;
@@ -23,10 +24,9 @@ void find_tile() {
     tile.end_k = min(DEPTH, tile.first_k + SPLIT_DEPTH);
 
     uvec2 tiles = (uvec2(a_ROWS, b_ROWS) - 1) / uvec2(a_TILE, b_TILE) + 1;
-    uint band = index / (BAND * tiles.y), height = min(BAND, tiles.x - band * BAND);
-    index -= band * BAND * tiles.y;
-    tile.a_first = (band * BAND + index % height) * a_TILE;
-    tile.b_first = index / height * b_TILE;
+    uvec2 place = place_in_bands(index, tiles);
+    tile.a_first = place.x * a_TILE;
+    tile.b_first = place.y * b_TILE;
 }
 
 #ifdef HAS_IDLE_BATCHES

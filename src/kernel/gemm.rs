@@ -165,8 +165,6 @@ impl Gemm<'_> {
     }
 
     fn launch(&self, cx: &mut Lowering, problem: &GemmProblem, part: Part) -> Result<()> {
-        /// The rows of tiles that are visited together, so that those in flight share operands in the cache.
-        const BAND: usize = 8;
         let Part { row, column, size: ProductSize { batches, m, n, k }, tile, splits } = part;
         let depth = tile.k as usize;
         let split_depth = k.div_ceil(splits).next_multiple_of(depth);
@@ -174,7 +172,7 @@ impl Gemm<'_> {
 
         let mut kernel = self.kernel(cx.caps, &tile);
         kernel.define("TILE_DEPTH", depth).define("SHARED_WORDS", tile.shared_words(cx.caps, problem));
-        kernel.define("BAND", BAND).uint("DEPTH", k).uint("SPLIT_DEPTH", split_depth).divisor("BATCHES", batches);
+        kernel.uint("DEPTH", k).uint("SPLIT_DEPTH", split_depth).divisor("BATCHES", batches);
         kernel.flag("HAS_DEPTH_TAIL", !k.is_multiple_of(depth)).divisor("TILES", tiles);
         if tile.tier == Tier::Fragments {
             kernel.flag("IS_ONE_STEP", split_depth == depth);

@@ -69,6 +69,7 @@ impl Program {
         shader!("lib/math.glsl"),
         shader!("lib/discrete.glsl"),
         shader!("lib/special.glsl"),
+        shader!("lib/bands.glsl"),
         shader!("lib/lanes.glsl"),
         shader!("lib/prefix.glsl"),
         shader!("lib/fragments.glsl"),
