@@ -31,10 +31,9 @@ void multiply(uint slice) {
         uvec4 a[2 * DOWN], b[2 * ACROSS];
         EACH(i, 2 * DOWN) a[i] = a_trimmed(a_pairs(a_fetch_within(a_chunk(i, k)), a_chunk(i, k)), a_chunk(i, k));
         EACH(j, 2 * ACROSS) b[j] = b_trimmed(b_pairs(fetched[slab][j], b_chunk(j, k)), b_chunk(j, k));
-        EACH(i, DOWN) EACH(j, ACROSS) {
-            uvec4 left[2] = uvec4[](a[2 * i], a[2 * i + 1]), right[2] = uvec4[](b[2 * j], b[2 * j + 1]);
-            sums[i][j] = coopMatMulAdd(left_matrix(uvec4(left[0].xy, left[1].xy)), right_matrix(uvec4(right[0].xy, right[1].xy)), sums[i][j]);
-            sums[i][j] = coopMatMulAdd(left_matrix(uvec4(left[0].zw, left[1].zw)), right_matrix(uvec4(right[0].zw, right[1].zw)), sums[i][j]);
+        EACH(i, DOWN) EACH(j, ACROSS) EACH(part, 2) {
+            uvec4 left = share_of(a[2 * i], a[2 * i + 1], part), right = share_of(b[2 * j], b[2 * j + 1], part);
+            sums[i][j] = coopMatMulAdd(left_matrix(left), right_matrix(right), sums[i][j]);
         }
     }
 }

@@ -19,6 +19,9 @@ spirv_instruction(id = 124) bf16vec2 as_pair(uint bits); // OpBitcast
 #define as_pair unpackFloat2x16
 #endif
 
+// A chunk from each of a thread's two rows fills its share of two matrices. This is its share of one, `part`.
+uvec4 share_of(uvec4 upper, uvec4 lower, uint part) { return part == 0 ? uvec4(upper.xy, lower.xy) : uvec4(upper.zw, lower.zw); }
+
 #define FILLER(name, use) Operand(use) name(uvec4 pairs) { \
     Operand(use) matrix; \
     EACH(i, 8) matrix[i] = as_pair(pairs[i / 2])[i % 2]; \
