@@ -12,12 +12,14 @@
 #define own_operand(name) a_##name
 #endif
 
-const uint DOWN = a_OWN_ROWS / 16, ACROSS = b_OWN_ROWS / 16;
+const uint DOWN = a_OWN_STRIPS, ACROSS = b_OWN_STRIPS;
 Sums sums[DOWN][ACROSS];
 
-#define EACH_SQUARE(down, across) EACH(down, DOWN / 2) EACH(across, ACROSS / 2)
+// In each square of results, a thread has four vectors of eight, or two if only the upper half is in the tile.
+#define EACH_SQUARE(down, across) EACH(down, (DOWN + 1) / 2) EACH(across, ACROSS / 2)
+#define EACH_VECTOR(down, i) EACH(i, 4) if (2 * down + i / 2 < DOWN)
 
-// In each square of results, a thread has four vectors of eight. This is element `e` of vector `i`.
+// Element `e` of vector `i`.
 #define sum_in_square(down, across, i, e) sums[2 * down + i / 2][2 * across + (e) / 4][i % 2 * 4 + (e) % 4]
 
 void multiply(uint stage, uint slab) {
@@ -34,14 +36,14 @@ void multiply(uint stage, uint slab) {
 // Where vector `i` of a square of results lies.
 uvec3 vector_at(uint down, uint across, uint i) {
     uvec2 square = uvec2(a_own_first(), b_own_first()) + 32 * uvec2(down, across);
-    return uvec3(tile.out_batch, square + uvec2(row_in_square(i), 8 * quad_lane()));
+    return uvec3(tile.out_batch, square + uvec2(a_row(i), 8 * quad_lane()));
 }
 
 // A vector past the end repeats the last. With no branch between them, the vectors of a column load its bias once.
 uvec3 clamped(uvec3 at) { return uvec3(at.x, min(at.yz, uvec2(a_ROWS - 1, (b_ROWS - 1) & ~7u))); }
 
 #ifdef PRELOADS
-Chunk preloaded[DOWN / 2][ACROSS / 2][4];
+Chunk preloaded[(DOWN + 1) / 2][ACROSS / 2][4];
 #define PRELOADED(i) , preloaded[down][across][i]
 #else
 #define PRELOADED(i)
@@ -51,12 +53,12 @@ void finish_sums() {
     EACH_SQUARE(down, across) {
         // The epilogue's loads for the whole square go out before its first store.
         OUT values[4][8];
-        EACH(i, 4) {
+        EACH_VECTOR(down, i) {
             float result[8];
             EACH(e, 8) result[e] = sum_in_square(down, across, i, e);
             evaluate(clamped(vector_at(down, across, i)), result, values[i] PRELOADED(i));
         }
-        EACH(i, 4) {
+        EACH_VECTOR(down, i) {
             uvec3 at = vector_at(down, across, i);
             if (at.y < a_ROWS && at.z < b_ROWS) store(at, values[i]);
         }
@@ -74,7 +76,7 @@ void main() {
     if (is_idle_tile()) return;
     EACH(i, DOWN) EACH(j, ACROSS) sums[i][j] = Sums(0.0);
 #ifdef PRELOADS
-    EACH_SQUARE(down, across) EACH(i, 4) preloaded[down][across][i] = preload(clamped(vector_at(down, across, i)));
+    EACH_SQUARE(down, across) EACH_VECTOR(down, i) preloaded[down][across][i] = preload(clamped(vector_at(down, across, i)));
 #endif
     staged_operand(prefetch)(k_of(0));
     EACH(slab, SLABS) own_operand(prefetch)(slab, k_of(0));

@@ -1,6 +1,7 @@
-// One operand of gemm/fragments.comp, in squares of 32 rows by a slab of 32 values of k.
+// One operand of gemm/fragments.comp, in squares of 32 rows by a slab of 32 values of k. Half a square is a strip,
+// which is as high as a matrix.
 //
-// Of a square, each thread takes a chunk from each of four rows, and its chunks in successive slabs
+// Of a strip, each thread takes a chunk from each of two rows, and its chunks in successive slabs
 // are neighbours. That is not how matrices number k, but a sum does not mind if both operands agree.
 
 #include "gemm/tile.glsl"
@@ -10,31 +11,38 @@
 #define SQUARES_GLSL
 const uint SLABS = TILE_DEPTH / 32, SUBGROUPS = THREADS / 32;
 
-// The rows are dealt out so that each thread ends with the sums of eight neighbouring columns.
-uint row_in_square(uint i) { return quad() / 2 * 8 + 2 * i + quad() % 2; }
-
-// A thread's share of a square: of its four matrices, by half of the rows and by half of the depth.
-struct Square {
-    uvec4 matrices[2][2];
+// A thread's share of a strip: of its two matrices, by half of the depth.
+struct Strip {
+    uvec4 matrices[2];
 };
 #endif
 
-// Chunks that run across the rows hold all four of a thread's rows, but only one k.
-const uint SIDE_CHUNKS = SIDE_ALONG_DEPTH != 0 ? 4 : 8;
+// A subgroup loads a square at a time, or a strip if there are not enough squares for all to have as many.
+// Chunks that run across the rows hold a thread's rows of a whole square, but only one k.
+const bool SIDE_HAS_EVEN_SQUARES = SIDE_IS_STAGED == 0 || SIDE_TILE * SLABS % THREADS == 0;
+const uint SIDE_HEIGHT = SIDE_HAS_EVEN_SQUARES || SIDE_ALONG_DEPTH == 0 ? 2 : 1;
+const uint SIDE_CHUNKS = SIDE_ALONG_DEPTH != 0 ? 2 * SIDE_HEIGHT : 8;
 
-// Where chunk `i` starts, in the square whose first row is `row`. Rows past the end repeat the last.
+// A square's rows are dealt out so that each thread ends with the sums of eight neighbouring columns. Only a's tile may
+// end in half a square, and its rows are then in order.
+const bool SIDE_IS_DEALT = SIDE_TILE % 32 == 0;
+uint SIDE_first_row(uint strip) { return tile.SIDE_first + (SIDE_IS_DEALT ? strip / 2 * 32 + strip % 2 * 4 : 16 * strip); }
+// This thread's row number `i`, counted from such a first row.
+uint SIDE_row(uint i) { return SIDE_IS_DEALT ? quad() / 2 * 8 + 2 * i + quad() % 2 : quad() + 8 * i; }
+
+// Where chunk `i` starts, in the load whose first row is `row`. Rows past the end repeat the last.
 uvec3 SIDE_chunk(uint row, uint slab, uint i, uint k) {
     k |= (quad_lane() * SLABS + slab) * 8;
-    if (SIDE_ALONG_DEPTH != 0) return uvec3(tile.batch, min(row + row_in_square(i), SIDE_ROWS - 1), k);
+    if (SIDE_ALONG_DEPTH != 0) return uvec3(tile.batch, min(row + SIDE_row(i), SIDE_ROWS - 1), k);
     return uvec3(tile.batch, min(row + quad() / 2 * 8, (SIDE_ROWS - 1) & ~7u), k + i);
 }
 
-void SIDE_fetch_square(uint row, uint slab, uint k, out Chunk fetched[SIDE_CHUNKS]) {
+void SIDE_fetch_strips(uint row, uint slab, uint k, out Chunk fetched[SIDE_CHUNKS]) {
     EACH(i, SIDE_CHUNKS) fetched[i] = SIDE_fetch_within(SIDE_chunk(row, slab, i, k));
 }
 
-Square SIDE_square(uint row, uint slab, uint k, Chunk fetched[SIDE_CHUNKS]) {
-    uvec4 chunks[SIDE_CHUNKS], rows[4];
+void SIDE_strips(uint row, uint slab, uint k, Chunk fetched[SIDE_CHUNKS], out Strip strips[SIDE_HEIGHT]) {
+    uvec4 chunks[SIDE_CHUNKS], rows[2 * SIDE_HEIGHT];
     EACH(i, SIDE_CHUNKS) {
         uvec3 at = SIDE_chunk(row, slab, i, k);
         chunks[i] = SIDE_trimmed(SIDE_pairs(fetched[i], at), at);
@@ -45,58 +53,66 @@ Square SIDE_square(uint row, uint slab, uint k, Chunk fetched[SIDE_CHUNKS]) {
     uint shift = quad() % 2 * 16;
     EACH(i, 4) EACH(j, 4) rows[i][j] = chunks[2 * j][i] >> shift & 0xffff | chunks[2 * j + 1][i] >> shift << 16;
 #endif
-    Square square;
-    EACH(i, 2) square.matrices[i] = uvec4[](uvec4(rows[2 * i].xy, rows[2 * i + 1].xy), uvec4(rows[2 * i].zw, rows[2 * i + 1].zw));
-    return square;
+    EACH(i, SIDE_HEIGHT) EACH(part, 2) strips[i].matrices[part] = share_of(rows[2 * i], rows[2 * i + 1], part);
 }
 
 #if SIDE_IS_STAGED
-// The subgroups share out the loading of the squares, and each multiplies by them all.
-const uint SIDE_OWN_ROWS = SIDE_TILE, SIDE_SQUARES = SIDE_TILE / 32 * SLABS;
-const uint SIDE_TURNS = (SIDE_SQUARES + SUBGROUPS - 1) / SUBGROUPS;
+// The subgroups share out the loads, and each multiplies by them all.
+const uint SIDE_OWN_STRIPS = SIDE_TILE / 16, SIDE_LOADS = SIDE_OWN_STRIPS / SIDE_HEIGHT * SLABS;
+const uint SIDE_TURNS = (SIDE_LOADS + SUBGROUPS - 1) / SUBGROUPS;
 Chunk SIDE_fetched[SIDE_TURNS][SIDE_CHUNKS];
 
 uint SIDE_own_first() { return tile.SIDE_first; }
 
-// The square that this subgroup loads on its turn: its number, first row and slab; false if it has none.
-bool SIDE_find_square(uint turn, out uint square, out uint row, out uint slab) {
-    square = gl_SubgroupID * SIDE_TURNS + turn;
-    row = tile.SIDE_first + square / SLABS * 32;
-    slab = square % SLABS;
-    return SIDE_SQUARES % SUBGROUPS == 0 || square < SIDE_SQUARES;
+// What this thread loads on its subgroup's turn, if anything.
+bool SIDE_find_load(uint turn, out uint strip, out uint slab) {
+    uint left = SIDE_LOADS - turn * SUBGROUPS, load = turn * SUBGROUPS + gl_SubgroupID;
+    if (left < SUBGROUPS) {
+        // In a loop, a subgroup with nothing left repeats another's load, since a branch there would cost a fifth.
+        if (IS_ONE_STEP != 0 && gl_SubgroupID >= left) return false;
+        load = turn * SUBGROUPS + gl_SubgroupID % left;
+    }
+    strip = load / SLABS * SIDE_HEIGHT;
+    slab = load % SLABS;
+    // Two quads load at once, and from different slabs they miss each other's banks. That takes a spare register.
+    const uint MOST_STRIPS = 9;
+    if (SIDE_ALONG_DEPTH != 0 && SIDE_HAS_CODES == 0 && SIDE_OWN_STRIPS <= MOST_STRIPS) slab ^= quad() % 2 % SLABS;
+    return true;
 }
 
-uint SIDE_word(uint stage, uint square, uint i, uint part) {
-    return (((stage * SIDE_SQUARES + square) * 2 + i) * 2 + part) * 32 + gl_SubgroupInvocationID;
+uint SIDE_word(uint stage, uint strip, uint slab, uint part) {
+    return (((stage * SLABS + slab) * SIDE_OWN_STRIPS + strip) * 2 + part) * 32 + gl_SubgroupInvocationID;
 }
 
 // The hardware keeps a left matrix's pairs in another order. Stored in that, they load straight into place.
 uvec4 SIDE_reordered(uvec4 pairs) { return a_IS_STAGED != 0 ? pairs.xzyw : pairs; }
 
 void SIDE_prefetch(uint k) {
-    uint square, row, slab;
-    EACH(turn, SIDE_TURNS) if (SIDE_find_square(turn, square, row, slab)) SIDE_fetch_square(row, slab, k, SIDE_fetched[turn]);
-}
-
-void SIDE_stash(uint k, uint stage) {
-    uint square, row, slab;
-    EACH(turn, SIDE_TURNS) if (SIDE_find_square(turn, square, row, slab)) {
-        Square own = SIDE_square(row, slab, k, SIDE_fetched[turn]);
-        EACH(i, 2) EACH(part, 2) staged[SIDE_word(stage, square, i, part)] = SIDE_reordered(own.matrices[i][part]);
+    EACH(turn, SIDE_TURNS) {
+        uint strip, slab;
+        if (SIDE_find_load(turn, strip, slab)) SIDE_fetch_strips(SIDE_first_row(strip), slab, k, SIDE_fetched[turn]);
     }
 }
 
-uvec4 SIDE_matrix(uint stage, uint slab, uint i, uint part) {
-    return SIDE_reordered(staged[SIDE_word(stage, i / 2 * SLABS + slab, i % 2, part)]);
+void SIDE_stash(uint k, uint stage) {
+    EACH(turn, SIDE_TURNS) {
+        uint strip, slab;
+        if (!SIDE_find_load(turn, strip, slab)) continue;
+        Strip own[SIDE_HEIGHT];
+        SIDE_strips(SIDE_first_row(strip), slab, k, SIDE_fetched[turn], own);
+        EACH(i, SIDE_HEIGHT) EACH(part, 2) staged[SIDE_word(stage, strip + i, slab, part)] = SIDE_reordered(own[i].matrices[part]);
+    }
 }
+
+uvec4 SIDE_matrix(uint stage, uint slab, uint strip, uint part) { return SIDE_reordered(staged[SIDE_word(stage, strip, slab, part)]); }
 #else
-// Each subgroup has 32 rows to itself.
-const uint SIDE_OWN_ROWS = 32;
+// Each subgroup has a square's rows to itself.
+const uint SIDE_OWN_STRIPS = 2;
 Chunk SIDE_fetched[SLABS][SIDE_CHUNKS];
-Square SIDE_taken;
+Strip SIDE_taken[2];
 
 uint SIDE_own_first() { return tile.SIDE_first + gl_SubgroupID * 32; }
-void SIDE_prefetch(uint slab, uint k) { SIDE_fetch_square(SIDE_own_first(), slab, k, SIDE_fetched[slab]); }
-void SIDE_take(uint slab, uint k) { SIDE_taken = SIDE_square(SIDE_own_first(), slab, k, SIDE_fetched[slab]); }
-uvec4 SIDE_matrix(uint stage, uint slab, uint i, uint part) { return SIDE_taken.matrices[i][part]; }
+void SIDE_prefetch(uint slab, uint k) { SIDE_fetch_strips(SIDE_own_first(), slab, k, SIDE_fetched[slab]); }
+void SIDE_take(uint slab, uint k) { SIDE_strips(SIDE_own_first(), slab, k, SIDE_fetched[slab], SIDE_taken); }
+uvec4 SIDE_matrix(uint stage, uint slab, uint strip, uint part) { return SIDE_taken[strip].matrices[part]; }
 #endif

@@ -7,7 +7,7 @@ use std::{fmt, iter};
 
 use super::attention::{self, AttentionProblem};
 use super::matvec::{MatvecLaunch, MatvecProblem};
-use super::tiles::{Arithmetic, GemmProblem, Tiling};
+use super::tiles::{Arithmetic, GemmProblem, Tier, Tiling};
 use crate::target::Caps;
 
 /// All that the choice of a kernel depends on.
@@ -33,7 +33,14 @@ impl Problem {
         match self {
             Self::Product(gemm, matvec) => {
                 let matvecs = matvec.iter().flat_map(|matvec| matvec.candidates(caps)).map(Choice::Matvec);
-                matvecs.chain(gemm.candidates(caps).into_iter().map(Choice::Gemm)).collect()
+                let tilings = gemm.candidates(caps);
+                let is_sliced = tilings.first().is_some_and(|best| matches!(best.tile.tier, Tier::Sliced { .. }));
+                let tilings = tilings.into_iter().map(Choice::Gemm);
+                if is_sliced && matvec.is_some_and(|matvec| matvec.is_bound_by_arithmetic(caps)) {
+                    tilings.chain(matvecs).collect()
+                } else {
+                    matvecs.chain(tilings).collect()
+                }
             }
             Self::Vectors(matvec) => matvec.candidates(caps).into_iter().map(Choice::Matvec).collect(),
             Self::Attention(attention) => attention.candidates(caps).into_iter().map(Choice::Attention).collect(),

@@ -77,14 +77,16 @@ impl GemmProblem {
     pub(super) fn tail_that_beats(&self, caps: &Caps, ranked: &[(f64, Tiling)]) -> Option<Tiling> {
         /// Nanoseconds below which a second dispatch costs what it saves.
         const SHORTEST: f64 = 60_000.0;
-        /// The estimates are too rough to trust a smaller gain.
+        /// The estimates are too rough to trust a smaller gain, unless they differ only in the last wave, and by this long.
         const MOST_SHARE: f64 = 0.86;
+        const SURE_GAIN: f64 = 30_000.0;
         let &(time, best) = ranked.first()?;
         if best.tile.tier != Tier::Fragments || self.size.batches > 1 || time < SHORTEST {
             return None;
         }
         let (own_time, tiling) = *self.ranked_with_tails(caps, ranked).first()?;
-        (own_time < MOST_SHARE * time).then_some(tiling)
+        let is_sure = tiling.tile == best.tile && time - own_time > SURE_GAIN;
+        (is_sure || own_time < MOST_SHARE * time).then_some(tiling)
     }
 
     fn ranked_with_tails(&self, caps: &Caps, ranked: &[(f64, Tiling)]) -> Vec<(f64, Tiling)> {

@@ -142,6 +142,10 @@ const SLICE_OF_BLOCKS: u32 = 128;
 const TILES: &[Tile] = &[
     tile(Tier::Fragments, [128, 256, 64], 1580.0, 1, 1280.0),
     tile(Tier::Fragments, [256, 128, 64], 1540.0, 1, 1280.0),
+    tile(Tier::Fragments, [144, 256, 64], 1520.0, 1, 1280.0),
+    tile(Tier::Fragments, [160, 256, 64], 1470.0, 1, 1280.0),
+    tile(Tier::Fragments, [256, 96, 64], 1310.0, 1, 1150.0),
+    tile(Tier::Fragments, [256, 64, 64], 1190.0, 1, 850.0),
     tile(Tier::Fragments, [128, 64, 64], 1130.0, 3, 650.0),
     tile(Tier::Fragments, [64, 128, 64], 1100.0, 3, 650.0),
     tile(Tier::Fragments, [128, 32, 64], 600.0, 4, 650.0),
@@ -164,6 +168,7 @@ const TILES: &[Tile] = &[
     tile(Tier::Subgroup { m: 64, n: 32 }, [128, 128, 64], 1000.0, 2, 900.0),
     tile(Tier::Subgroup { m: 64, n: 32 }, [256, 64, 64], 850.0, 2, 1000.0),
     tile(Tier::Subgroup { m: 32, n: 64 }, [64, 256, 64], 850.0, 2, 1000.0),
+    tile(Tier::Subgroup { m: 64, n: 32 }, [64, 128, 32], 860.0, 4, 660.0),
     tile(Tier::Subgroup { m: 32, n: 32 }, [128, 64, 64], 750.0, 2, 700.0),
     tile(Tier::Subgroup { m: 32, n: 32 }, [64, 128, 64], 750.0, 2, 700.0),
     tile(Tier::Subgroup { m: 32, n: 32 }, [64, 64, 64], 620.0, 4, 600.0),
@@ -243,7 +248,7 @@ impl Tile {
     }
 
     fn fits(&self, caps: &Caps, problem: &GemmProblem) -> bool {
-        /// More sums than this in a thread would spill from any GPU's registers.
+        /// With more sums than this, a thread has hardly a register left on any GPU.
         const MOST_SUMS: u32 = 128;
         let holds = |sums: u32| sums <= MOST_SUMS && caps.has_registers(self.registers(caps, problem, sums));
         let subgroup_size = caps.subgroup_size.unwrap_or(1);
@@ -269,7 +274,13 @@ impl Tile {
                 caps.has_fragments(kind) && loads_rows(problem.a) && loads_rows(problem.b) && suits_b
             }
             (Tier::Fragments, Some(kind)) => {
-                caps.has_fragments(kind) && problem.a.stored.is_some() && problem.b.stored.is_some()
+                // More sums leave registers only for loads that need no decoding, gathering or transposing.
+                let has_spare_registers = self.m.min(self.n) <= MOST_SUMS;
+                let loads = |operand: Reading| match has_spare_registers {
+                    true => operand.stored.is_some(),
+                    false => operand.has_pitch && operand.is_along_depth,
+                };
+                caps.has_fragments(kind) && loads(problem.a) && loads(problem.b)
             }
             (Tier::Workgroup { threads }, Some(kind)) => {
                 caps.has_workgroup_matrix(kind, threads, self.m, self.n, self.k)

@@ -34,12 +34,12 @@ fn check_candidates(text: &str) {
     }
 }
 
-fn linear(x: &str, rows: usize, w: &str, depth: usize) -> String {
+fn linear(x: &str, rows: usize, w: &str, columns: usize, depth: usize) -> String {
     format!(
         r#"Graph(
         version: 1,
         inputs: {{ "x": (dtype: {x}, shape: [{rows}, {depth}], default: Normal(seed: 1)) }},
-        consts: {{ "w": (dtype: {w}, shape: [43, {depth}], data: Normal(seed: 2, std: 0.05)) }},
+        consts: {{ "w": (dtype: {w}, shape: [{columns}, {depth}], data: Normal(seed: 2, std: 0.05)) }},
         nodes: {{ "y": Linear(x: "x", w: "w") }},
         outputs: ["y"],
     )"#
@@ -53,14 +53,21 @@ fn every_block_of_f32_attention_matches_the_reference() {
 
 #[test]
 fn every_tile_of_a_thin_product_matches_the_reference() {
-    check_candidates(&linear("F16", 19, "F16", 1096));
-    check_candidates(&linear("BF16", 19, "Q5_0", 1120));
+    check_candidates(&linear("F16", 19, "F16", 43, 1096));
+    check_candidates(&linear("BF16", 19, "Q5_0", 43, 1120));
+}
+
+/// Each side is longer than any tile's, and ends within a strip.
+#[test]
+fn every_tile_of_a_ragged_product_matches_the_reference() {
+    check_candidates(&linear("F16", 299, "F16", 267, 200));
+    check_candidates(&linear("F16", 299, "Q8_0", 267, 32));
 }
 
 #[test]
 fn every_launch_of_a_quantised_matvec_matches_the_reference() {
-    check_candidates(&linear("F16", 2, "Q4_K", 4608));
-    check_candidates(&linear("BF16", 4, "Q4_0", 256));
+    check_candidates(&linear("F16", 2, "Q4_K", 43, 4608));
+    check_candidates(&linear("BF16", 4, "Q4_0", 43, 256));
 }
 
 /// The vectors lie far outside f16's range until the norm's scale, which comes last, brings them back.

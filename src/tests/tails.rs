@@ -63,14 +63,14 @@ fn so_do_those_of_the_devices_own_tiles() {
 #[test]
 fn the_planner_gives_a_tail_only_to_a_last_wave_that_is_nearly_empty() {
     let h200 = Target::load("tests/targets/h200.ron").unwrap();
-    let kernels = |rows: u32| {
+    let kernels = |rows: u32, columns: u32| {
         let mut graph = Graph::load("benches/graphs/linear.ron").unwrap();
         graph.set_float(DType::F16).unwrap();
-        for (name, size) in [("m", rows), ("n", 14336), ("k", 4096)] {
+        for (name, size) in [("m", rows), ("n", columns), ("k", 4096)] {
             graph.set(name, size).unwrap();
         }
         let plan = graph.plan(&h200).unwrap();
         plan.steps().iter().filter(|step| step.kernel().starts_with("matmul")).count()
     };
-    assert_eq!([kernels(300), kernels(512)], [2, 1]);
+    assert_eq!([kernels(512, 28672), kernels(512, 14336)], [2, 1]);
 }

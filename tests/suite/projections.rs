@@ -92,6 +92,26 @@ fn the_large_products_of_a_few_tokens_need_no_step_to_add_up_their_sums() {
 }
 
 #[test]
+fn four_rows_of_floats_go_to_matrix_units_only_for_a_large_matrix() {
+    for (rows, columns, kernel) in
+        [(4, 14336, "matmul_coopmat_sliced_16x32x64"), (2, 14336, "matvec"), (4, 512, "matvec")]
+    {
+        let (x, w) = (format!("x: F16 [{rows}, 4096]"), format!("w: F16 [{columns}, 4096]"));
+        let plan = graph(&[&x, &w], r#""y": Linear(x: "x", w: "w")"#, &["y"]).plan(&h200()).unwrap();
+        assert_eq!(kernels(&plan), [kernel]);
+    }
+}
+
+#[test]
+fn only_plain_operands_get_the_tile_that_fits_300_rows_into_one_wave() {
+    for (dtype, is_tall) in [("F16", true), ("Q8_0", false)] {
+        let w = format!("w: {dtype} [14336, 4096]");
+        let plan = graph(&["x: F16 [300, 4096]", &w], r#""y": Linear(x: "x", w: "w")"#, &["y"]).plan(&h200()).unwrap();
+        assert_eq!(kernels(&plan) == ["matmul_coopmat_fragments_160x256x64"], is_tall, "{plan}");
+    }
+}
+
+#[test]
 fn a_matvec_on_matrix_units_keeps_within_the_shared_memory() {
     let target = edited(&h200(), &[("shared_bytes", "32768")]);
     let graph = graph(&["x: F16 [4, 4096]", "w: Q4_K [4096, 4096]"], r#""y": Linear(x: "x", w: "w")"#, &["y"]);

@@ -114,6 +114,11 @@ impl MatvecProblem {
         self.step > 1
     }
 
+    /// Whether the matrix has a byte for each code, and so takes longer to load than to decode.
+    fn has_whole_bytes(&self) -> bool {
+        self.blocks == Some(DType::Q8_0)
+    }
+
     /// How many turns it takes one lane to cover the depth.
     fn turns(&self) -> usize {
         self.size.k.div_ceil(self.step * self.span)
@@ -133,20 +138,25 @@ impl MatvecProblem {
         self.size.batches * self.size.n * self.size.k >= 64 * caps.busy_threads()
     }
 
+    /// Whether converting and multiplying a matrix of floats takes longer than reading it.
+    pub fn is_bound_by_arithmetic(&self, caps: &Caps) -> bool {
+        self.size.m > 2 && self.blocks.is_none() && self.is_large(caps)
+    }
+
     /// Whether its columns fill the device with four to a subgroup, as those of a vocabulary do.
     fn is_wide(&self, caps: &Caps) -> bool {
         8 * self.size.batches * self.size.n >= caps.busy_threads()
     }
 
-    /// How many columns share each load of the vectors. Codes are so small that those loads would outweigh their own,
-    /// and on a CPU no load is cheap.
+    /// How many columns share each load of the vectors. Those would outweigh the loads of codes, or of one column
+    /// for many rows, and on a CPU no load is cheap.
     fn columns(&self, caps: &Caps) -> usize {
         match self.span {
             _ if caps.is_cpu => power_of_two(self.size.n, 4) as usize,
             _ if !self.is_large(caps) => 1,
-            1 => 1,
-            // Its codes are whole bytes.
-            _ if self.blocks == Some(DType::Q8_0) => 2,
+            1 if self.size.m <= 2 => 1,
+            1 => 2,
+            _ if self.has_whole_bytes() => 2,
             _ if self.is_wide(caps) && self.size.m == 1 && caps.has_registers(self.registers(4, 1)) => 4,
             // With more, a deep matrix would have too few workgroups.
             _ if self.size.k > 2 * self.size.n * self.size.batches => 2,
@@ -162,6 +172,7 @@ impl MatvecProblem {
         let (fewest, most) = match self.is_along_depth() {
             _ if caps.is_cpu => (turns.div_ceil(MOST_ROUNDS), turns.div_ceil(FEW_ROUNDS)),
             true if self.is_wide(caps) && self.blocks.is_some() => (32.min(turns / FEW_ROUNDS), turns),
+            true if self.has_whole_bytes() => (64.min(turns / FEW_ROUNDS), turns),
             true => (turns / FEW_ROUNDS, turns),
             // These lanes read far apart, and many would only lengthen the final sum.
             false => (4, turns.div_ceil(FEW_ROUNDS).min(32)),
@@ -169,7 +180,7 @@ impl MatvecProblem {
         power_of_two(filling.max(fewest).min(most), MOST_LANES) as usize
     }
 
-    /// Apart from `rows`, nothing here depends on the number of rows, so that a new one seldom needs a new pipeline.
+    /// Little here depends on the number of rows, so that a new one seldom needs a new pipeline.
     fn launch(&self, caps: &Caps, columns: usize, lanes: usize) -> MatvecLaunch {
         /// A matrix of this many values is worth reading once for several rows. A smaller one is spread over more threads.
         const SHARED_MATRIX: usize = 1 << 16;
@@ -185,6 +196,8 @@ impl MatvecProblem {
         // A tiny product ends sooner when it is spread over many compute units.
         let threads = if caps.is_cpu || all_lanes <= caps.busy_threads() / 8 {
             lanes.max(caps.subgroup_size.unwrap_or(64).max(32) as usize)
+        } else if is_large && self.has_whole_bytes() {
+            caps.usual_threads() as usize
         } else {
             (if has_codes { 4 * lanes } else { lanes }).clamp(128, caps.usual_threads() as usize)
         };
