@@ -255,7 +255,9 @@ CASES = [
     attention(8, 2048, 256, "causal", "causal: true", is_causal=True),
     linear(4, 14336, 4096),
     linear(16, 14336, 4096),
+    linear(32, 14336, 4096),
     linear(64, 14336, 4096),
+    linear(300, 14336, 4096),
     linear(197, 3072, 768),
     linear(1500, 384, 1536),
 ]
