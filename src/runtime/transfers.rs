@@ -56,7 +56,7 @@ impl Staging {
     }
 }
 
-/// A large tensor travels in pieces of about this size, so that the host copies one while the bus carries another.
+/// A large tensor travels in pieces of up to this size, so that the host copies one while the bus carries another.
 const PIECE_BYTES: u64 = 16 << 20;
 
 /// Part of a port, with host memory and a submission of its own.
@@ -100,7 +100,9 @@ impl Transfer {
         for (index, port) in ports.iter().enumerate().filter(|&(index, port)| takes(index, port) && !staging.has(index))
         {
             let (dtype, len, (device, offset)) = (port.dtype, port.len(), loaded.region(port));
-            let step = PIECE_BYTES as usize / dtype.block_bytes() * dtype.block_len();
+            // They are equal, since a short last one would be left to a single thread.
+            let count = port.bytes().div_ceil(PIECE_BYTES) as usize;
+            let step = len.div_ceil(count).next_multiple_of(dtype.block_len());
             for elements in (0..len).step_by(step).map(|start| start..(start + step).min(len)) {
                 let (bytes, device) = (dtype.bytes(elements.len()), (device, offset + dtype.bytes(elements.start)));
                 let buffer = HostBuffer::new(context, bytes)?;

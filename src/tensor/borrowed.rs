@@ -10,7 +10,7 @@ use crate::limits;
 
 /// One thread copies about 10 GB/s, which is less than a bus carries. So a longer copy than this is shared out.
 const MOST_SERIAL_BYTES: usize = 4 << 20;
-const PART_BYTES: usize = 1 << 20;
+const PART_BYTES: usize = 1 << 19;
 /// Elements that are converted at a time, on the stack.
 const BATCH: usize = 256;
 
