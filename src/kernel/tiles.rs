@@ -168,7 +168,7 @@ const TILES: &[Tile] = &[
     tile(Tier::Subgroup { m: 64, n: 32 }, [128, 128, 64], 1000.0, 2, 900.0),
     tile(Tier::Subgroup { m: 64, n: 32 }, [256, 64, 64], 850.0, 2, 1000.0),
     tile(Tier::Subgroup { m: 32, n: 64 }, [64, 256, 64], 850.0, 2, 1000.0),
-    tile(Tier::Subgroup { m: 64, n: 32 }, [64, 128, 32], 860.0, 4, 660.0),
+    tile(Tier::Subgroup { m: 64, n: 32 }, [64, 128, 32], 855.0, 4, 660.0),
     tile(Tier::Subgroup { m: 32, n: 32 }, [128, 64, 64], 750.0, 2, 700.0),
     tile(Tier::Subgroup { m: 32, n: 32 }, [64, 128, 64], 750.0, 2, 700.0),
     tile(Tier::Subgroup { m: 32, n: 32 }, [64, 64, 64], 620.0, 4, 600.0),

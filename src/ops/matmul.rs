@@ -82,6 +82,8 @@ fn linear_cases(cases: &mut Cases) {
     cases.sweep("", FLOATS, &[sample("x", &[2, 45, 2056]), sample("w", &[72, 2056]), sample("bias", &[72])]);
     // Large enough for the largest tiles, with ragged edges.
     cases.dense("", FLOATS, &[sample("x", &[2000, 584]), sample("w", &[2040, 584])]);
+    // Large enough for matrix units to get aligned copies of both.
+    cases.dense("", FLOATS, &[sample("x", &[600, 443]), sample("w", &[595, 443])]);
     for (dtype, rows) in [(DType::F32, 1), (DType::BF16, 3), (DType::F16, 13), (DType::F32, 40), (DType::BF16, 40)] {
         cases.dense("", BLOCKS, &[sample("x", &[rows, 512]).of(dtype), sample("w", &[72, 512])]);
     }
@@ -112,6 +114,11 @@ impl Product {
     /// `x` · `w`ᵀ in floats, for an op that has one within it.
     pub(super) fn linear(rank: usize) -> Self {
         Self { kind: ProductKind::Linear, scalar: Scalar::Float, rank, has_quantised_weights: false }
+    }
+
+    /// The axis of each operand along which it sums, given their ranks.
+    pub fn depth_axes(&self, [a_rank, b_rank]: [usize; 2]) -> [usize; 2] {
+        [a_rank - 1, if self.kind == ProductKind::Linear { b_rank - 1 } else { b_rank.saturating_sub(2) }]
     }
 
     fn arrange(&self, task: &Task) -> Arranged {

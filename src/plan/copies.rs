@@ -10,8 +10,8 @@ use super::Folded;
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::check_size;
 use crate::kernel::tiles::Arithmetic;
-use crate::ops::Order;
 use crate::ops::view::View;
+use crate::ops::{Op, Order};
 use crate::target::{Caps, Target};
 use crate::tensor::DType;
 
@@ -30,13 +30,38 @@ pub fn insert(ir: &Ir, target: &Target, folded: &mut Vec<Folded>) -> Ir {
                     false => id = copy,
                 }
             }
-            if folds {
-                id = *aligned.entry(id).or_insert_with(|| align(new, id, &target.caps));
-            }
             node.inputs[index].1 = id;
+        }
+        if folds {
+            let operands = [0, 1].map(|index| node.inputs[index].1);
+            let padded = operands.map(|id| *aligned.entry(id).or_insert_with(|| align(new, id, &target.caps)));
+            read_padded(new, &mut node, padded);
         }
         new.push(node)
     })
+}
+
+/// A copy of an operand, with zeros after each line along `axis`.
+#[derive(Clone, Copy)]
+struct Padded {
+    copy: NodeId,
+    axis: usize,
+}
+
+/// Has `node` read the copies of its operands. If both have zeros along the depth, it multiplies those too, since
+/// that costs less than masking them.
+fn read_padded(ir: &mut Ir, node: &mut Node, padded: [Option<Padded>; 2]) {
+    let keeps_zeros = match (node.op(), padded) {
+        (Some(Op::Product(product)), [Some(a), Some(b)]) => {
+            [a.axis, b.axis] == product.depth_axes([a, b].map(|operand| ir[operand.copy].layout.rank()))
+        }
+        _ => false,
+    };
+    for ((_, id), padded) in node.inputs.iter_mut().zip(padded) {
+        let Some(Padded { copy, axis }) = padded else { continue };
+        let shape = ir[*id].shape().to_vec();
+        *id = if keeps_zeros { copy } else { ir.view(copy, View::Slice { axis, start: 0, step: 1 }, &shape) };
+    }
 }
 
 fn copy_for_matmul(ir: &mut Ir, id: NodeId, folds: bool) -> Option<NodeId> {
@@ -69,14 +94,14 @@ fn is_readable(operand: &Node) -> bool {
     operand.layout.len() <= SMALL || operand.layout.is_contiguous() || dense_axis(operand).is_some()
 }
 
-/// `id`, or a view of a copy whose lines start on 16-byte boundaries, where matrix units would otherwise starve.
-fn align(ir: &mut Ir, id: NodeId, caps: &Caps) -> NodeId {
+/// A copy of `id` whose lines start on 16-byte boundaries, where matrix units would otherwise starve.
+fn align(ir: &mut Ir, id: NodeId, caps: &Caps) -> Option<Padded> {
     /// A smaller operand is multiplied in less time than a copy takes to launch.
     const LARGE: usize = 1 << 18;
     /// Lines are padded to a whole step of a tile, which would more than double a shorter one.
     const LINE: usize = 64;
     const REASON: &str = "matmul input that is non-contiguous in the aligned 16 bytes that matrix units load";
-    let (Node { layout, dtype, .. }, Some(axis)) = (ir[id].clone(), dense_axis(&ir[id])) else { return id };
+    let (Node { layout, dtype, .. }, axis) = (ir[id].clone(), dense_axis(&ir[id])?);
     let steps =
         (0..layout.rank()).filter(|&other| other != axis && layout.shape[other] > 1).map(|other| layout.strides[other]);
     let is_aligned = steps.chain([layout.offset]).all(|step| step.is_multiple_of(8));
@@ -85,13 +110,11 @@ fn align(ir: &mut Ir, id: NodeId, caps: &Caps) -> NodeId {
         && length >= LINE
         && Arithmetic::best_for(caps, dtype) != Arithmetic::F32;
     if is_aligned || !is_worthwhile || check_size(caps, dtype, len / length * length.next_multiple_of(LINE)).is_err() {
-        return id;
+        return None;
     }
     let (last, mut order) = (layout.rank() - 1, Vec::from_iter(0..layout.rank()));
     order.swap(axis, last);
     let lines = ir.permute(id, &order);
     let wide = ir.pack(lines, &[length.next_multiple_of(LINE)], ":aligned", REASON);
-    let shape = ir[lines].shape().to_vec();
-    let trimmed = ir.view(wide, View::Slice { axis: last, start: 0, step: 1 }, &shape);
-    ir.permute(trimmed, &order)
+    Some(Padded { copy: ir.permute(wide, &order), axis })
 }

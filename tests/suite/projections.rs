@@ -112,6 +112,29 @@ fn only_plain_operands_get_the_tile_that_fits_300_rows_into_one_wave() {
 }
 
 #[test]
+fn experts_and_a_planar_pointwise_convolution_each_get_their_own_tile() {
+    let inputs = ["x: F16 [512, 1, 2048]", "w: F16 [128, 768, 2048]", "chosen: I32 [512, 8]"];
+    let experts = graph(&inputs, r#""y": IndexedLinear(x: "x", w: "w", indices: "chosen")"#, &["y"]);
+    assert_eq!(kernels(&experts.plan(&h200()).unwrap()), ["route", "experts_coopmat_fragments_64x128x64"]);
+    let pointwise =
+        graph(&["x: F16 [32, 256, 56, 56]", "w: F16 [64, 256, 1, 1]"], r#""y": Conv2d(x: "x", w: "w")"#, &["y"]);
+    assert_eq!(kernels(&pointwise.plan(&h200()).unwrap()), ["conv_coopmat_64x128x32"]);
+}
+
+#[test]
+fn a_product_takes_in_the_zeros_of_aligned_copies_only_if_both_have_them_along_the_depth() {
+    let depth = |inputs: &[&str], node: &str| {
+        let plan = graph(inputs, node, &["y"]).plan(&h200()).unwrap();
+        plan.steps().iter().map(|step| step.flops()).max().unwrap() / (2 * 1001 * 1001)
+    };
+    let (a, b) = ("a: F16 [1001, 1001]", "b: F16 [1001, 1001]");
+    assert_eq!(depth(&[a, b], r#""y": Linear(x: "a", w: "b")"#), 1024);
+    assert_eq!(depth(&[a, b], r#""t": Transpose(x: "b"), "y": MatMul(a: "a", b: "t")"#), 1024);
+    assert_eq!(depth(&[a, b], r#""y": MatMul(a: "a", b: "b")"#), 1001);
+    assert_eq!(depth(&[a, "b: F32 [1001, 1001]"], r#""y": Linear(x: "a", w: "b")"#), 1001);
+}
+
+#[test]
 fn a_matvec_on_matrix_units_keeps_within_the_shared_memory() {
     let target = edited(&h200(), &[("shared_bytes", "32768")]);
     let graph = graph(&["x: F16 [4, 4096]", "w: Q4_K [4096, 4096]"], r#""y": Linear(x: "x", w: "w")"#, &["y"]);
