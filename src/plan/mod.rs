@@ -26,6 +26,8 @@ mod verify;
 
 use std::sync::Arc;
 
+#[cfg(feature = "runtime")]
+pub(crate) use passes::needed;
 pub(crate) use passes::plan;
 pub(crate) use storage::{Buffer, Placement};
 

@@ -10,8 +10,13 @@ use crate::ir::{Ir, verify};
 use crate::target::Target;
 use crate::text;
 
+/// `ir` without the nodes and the rows that nothing needs. A check follows this graph, whose nodes are computed whole.
+pub fn needed(ir: &Ir, target: &Target) -> Ir {
+    if target.fuses { rules::picked_rows::hoist(ir.pruned()) } else { ir.pruned() }
+}
+
 pub fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
-    let mut written = ir.pruned();
+    let mut written = needed(ir, target);
     written.written = written.dag.node_indices().map(Some).collect();
     let encoded = verified("encode", rules::encode::insert(&written), &written);
 

@@ -1,8 +1,8 @@
 //! Judging each step of a run against the reference, on the device's own inputs to that step.
 //!
-//! The graph is evaluated as it was written, so a planner rule that changes its meaning is caught too. Wherever the
-//! device stored a node, that is judged, and then takes the place of the reference's value. Errors therefore build
-//! up only through the few nodes that one kernel fuses, and never with the depth of the graph.
+//! The graph is evaluated as it was written, less what nothing needs, so a later rule that changes its meaning is
+//! caught too. Wherever the device stored a node, that is judged, and then takes the place of the reference's value.
+//! Errors therefore build up only through the few nodes that one kernel fuses, and never with the depth of the graph.
 
 use std::collections::HashMap;
 

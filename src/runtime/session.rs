@@ -226,9 +226,10 @@ impl Session {
         let (mut answers, mut verdicts) = (Vec::new(), Vec::new());
         self.start_run(&listed)?;
         loop {
-            let ir = self.graph.next_stage(inputs, &mut answers.clone())?.pruned();
+            let ir = self.graph.next_stage(inputs, &mut answers.clone())?;
             // The device's refusal says more than the host's.
             plan::plan(&ir, &self.target)?;
+            let ir = plan::needed(&ir, &self.target);
             reference::check_room(&ir)?;
             self.next_replay(&listed, &mut answers)?;
             let replay = self.stages.last_replay().expect("a replay has just been prepared");

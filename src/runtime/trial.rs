@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::kernel::Choice;
 use crate::kernel::tiles::Tier;
-use crate::plan::Plan;
+use crate::plan::{self, Plan};
 use crate::target::{Caps, MatrixType, Target};
 use crate::tensor::{DType, Tensors};
 use crate::vulkan::cache_key;
@@ -50,7 +50,8 @@ fn mismatch(engine: &Engine, graph: &Graph, target: &Target, plan: Plan) -> Resu
         (graph.inline(&IndexMap::new(), &[])?, Constants::new(target), States::default());
     let mut replay = Replay::new(LoadedPlan::new(engine, plan, &mut constants, &mut states, Default::default())?, &[])?;
     replay.record(None, None)?;
-    let stage = check::Stage { ir: &ir.pruned(), inputs: &Tensors::new(), values: &Tensors::new(), only: None };
+    let ir = plan::needed(&ir, target);
+    let stage = check::Stage { ir: &ir, inputs: &Tensors::new(), values: &Tensors::new(), only: None };
     let verdicts = check::run_and_judge(stage, &mut replay, &mut constants, &states, None)?;
     Ok(verdicts.iter().find(|verdict| !verdict.passes()).map(ToString::to_string))
 }

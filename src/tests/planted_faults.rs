@@ -105,6 +105,15 @@ fn one_in_an_op_that_was_spelled_out_is_blamed_on_its_last_node() {
     blames_each(SPELLED, SPELLED_FAULTS);
 }
 
+#[test]
+fn one_in_work_on_a_few_picked_rows_is_blamed_on_its_own_node() {
+    let text = r#"(version: 1,
+        inputs: { "x": (dtype: Float, shape: [9, 64], default: Normal(seed: 1)), "w": (dtype: Float, shape: [64, 64], default: Normal(seed: 2)) },
+        nodes: { "up": Linear(x: "x", w: "w"), "down": Linear(x: "up", w: "w"), "last": Slice(x: "down", axis: 0, start: -1) },
+        outputs: ["last"])"#;
+    blames_each(text, &[("up", "finish(at, sums)", "finish(at, float[](sums[0] * 1.03))")]);
+}
+
 fn blames_each(text: &str, faults: &[(&str, &str, &str)]) {
     let device = Device::open().unwrap();
     for float in [crate::DType::F32, crate::DType::BF16] {

@@ -31,6 +31,7 @@ mod models;
 mod onnx;
 mod params;
 mod patterns;
+mod picked_rows;
 #[cfg(feature = "cli")]
 mod pictures;
 mod pitfalls;

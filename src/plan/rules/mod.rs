@@ -11,6 +11,7 @@ mod matching;
 mod norm;
 pub mod norm_in_matvec;
 mod patch;
+pub mod picked_rows;
 pub mod projections;
 mod rope;
 pub mod siblings;
