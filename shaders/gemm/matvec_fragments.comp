@@ -92,8 +92,7 @@ void accumulate(uint round) {
             EACH(own, 2) codes[own] = matrix_CODES(fetched[chunk][own], depth_at(round, chunk));
             EACH(word, 2) {
                 uvec4 left = uvec2(codes[0].bytes[word], codes[1].bytes[word]).xxyy >> uvec4(0, 8, 0, 8) & 0x00ff00ff;
-                uvec4 right = word == 0 ? uvec4(near.xy, far.xy) : uvec4(near.zw, far.zw);
-                products = coopMatMulAdd(left_matrix(left), right_matrix(right), products);
+                products = coopMatMulAdd(left_matrix(left), right_matrix(share_of(near, far, word)), products);
             }
         }
         EACH(row, ROWS) EACH(own, 2) {

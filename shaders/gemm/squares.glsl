@@ -100,6 +100,8 @@ void SIDE_stash(uint k, uint stage) {
         if (!SIDE_find_load(turn, strip, slab)) continue;
         Strip own[SIDE_HEIGHT];
         SIDE_strips(SIDE_first_row(strip), slab, k, SIDE_fetched[turn], own);
+        bool is_repeat = turn * SUBGROUPS + gl_SubgroupID >= SIDE_LOADS;
+        if (is_repeat) continue;
         EACH(i, SIDE_HEIGHT) EACH(part, 2) staged[SIDE_word(stage, strip + i, slab, part)] = SIDE_reordered(own[i].matrices[part]);
     }
 }
