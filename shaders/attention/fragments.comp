@@ -79,6 +79,7 @@ void attend(uint first, bool is_plain) {
 void finish_query(uint strip, uint row) {
     float whole = total[strip][row];
     EACH(i, 2) whole += subgroupShuffleXor(whole, 1 + i);
+    if (quad_lane() == 0) keep_statistics(own_query(strip, row), top[strip][row], whole);
     float scale = softmax_scale(whole);
     // Neighbouring threads swap a pair, which leaves each with four results in a row.
     bool is_odd = quad_lane() % 2 != 0;
@@ -87,7 +88,7 @@ void finish_query(uint strip, uint row) {
         EACH(e, 4) own[e] = sums[strip][j][4 * row + e] * scale;
         vec2 other = subgroupShuffleXor(is_odd ? own.xy : own.zw, 1);
         vec4 four = is_odd ? vec4(other, own.zw) : vec4(own.xy, other);
-        uvec3 at = uvec3(work.head, own_query(strip, row), work.first_value + 16 * j + quad_lane() % 2 * 8 + quad_lane() / 2 * 4);
+        uvec3 at = uvec3(work.result_head, own_query(strip, row), work.first_value + 16 * j + quad_lane() % 2 * 8 + quad_lane() / 2 * 4);
         if (at.y < QUERIES && (RESULT_DEPTH == VALUE_DEPTH || at.z < RESULT_DEPTH)) finish(at, float[](four.x, four.y, four.z, four.w));
     }
 }
@@ -95,6 +96,7 @@ void finish_query(uint strip, uint row) {
 void main() {
     if (is_spare()) return;
     find_work();
+    if (is_empty_share()) return;
     load_queries();
     EACH(strip, STRIPS) {
         top[strip] = float[](-INFINITY, -INFINITY);

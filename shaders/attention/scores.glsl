@@ -7,6 +7,7 @@
 
 struct Work {
     uint head; // Counted through the whole batch.
+    uint result_head; // Where KEY_SPLITS workgroups share out the keys, each has heads of its own for its results.
     uint first_query;
     uint first_value; // Values that are too wide for one workgroup are shared out in parts of VALUE_BLOCK.
     uint at;
@@ -38,7 +39,34 @@ uint find_work() {
 #ifdef WINDOW
     work.first_key = (max(work.at + work.first_query + 1, WINDOW) - WINDOW) / KEY_BLOCK * KEY_BLOCK;
 #endif
+    work.result_head = work.head;
+#ifdef KEY_SPLITS
+    // The keys are shared out by how many are seen, not by how many there is room for.
+    uint seen = max(work.end_key - work.first_key, KEY_SPLITS * FEWEST_SHARED_KEYS);
+    uint share = (seen + KEY_SPLITS * KEY_BLOCK - 1) / (KEY_SPLITS * KEY_BLOCK) * KEY_BLOCK;
+    work.first_key += rest * share;
+    work.end_key = min(work.end_key, work.first_key + share);
+    work.result_head += rest * HEAD_BLOCKS.value;
+#endif
     return rest;
+}
+
+// Leaves what attention/join.comp needs to weigh this workgroup's share. One thread calls it for each query.
+void keep_statistics(uint query, float top, float whole) {
+#ifdef KEY_SPLITS
+    if (query < QUERIES && work.first_value == 0) store_statistics(uvec3(work.result_head, query, 0), float[](top, whole));
+#endif
+}
+
+// Whether this workgroup's share has no keys. It then leaves only statistics, which say so.
+bool is_empty_share() {
+#ifdef KEY_SPLITS
+    if (work.first_key < work.end_key) return false;
+    if (thread_index() < QUERY_BLOCK) keep_statistics(work.first_query + thread_index(), -INFINITY, 0.0);
+    return true;
+#else
+    return false;
+#endif
 }
 
 // The score of a query and a key, from their dot product. With a wrapper around this, NVIDIA's compiler

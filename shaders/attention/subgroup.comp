@@ -121,6 +121,7 @@ void attend(uint first, bool is_plain) {
 void main() {
     if (is_spare()) return;
     find_work();
+    if (is_empty_share()) return;
     load_queries();
     top = -INFINITY;
     total = 0.0;
@@ -131,6 +132,7 @@ void main() {
     EACH_BLOCK(first, attend(first, true);, attend(first, false);)
 
     ACROSS_PARTS(total, add)
+    if (own_part() == 0) keep_statistics(query, top, total);
     EACH(j, VALUE_BLOCK / MATRIX_N) {
         subgroupBarrier();
         coopMatStore(sums[j], patches, patch_start(), PATCH_LINE, ROW_MAJOR);
@@ -138,7 +140,7 @@ void main() {
         for (uint word = own_part(); word < MATRIX_N / 4 && query < QUERIES; word += LANES) {
             vec4 sum = uintBitsToFloat(patches[own_line() + word]) * softmax_scale(total);
             uint column = work.first_value + j * MATRIX_N + 4 * word;
-            if (column < RESULT_DEPTH) finish(uvec3(work.head, query, column), float[](sum.x, sum.y, sum.z, sum.w));
+            if (column < RESULT_DEPTH) finish(uvec3(work.result_head, query, column), float[](sum.x, sum.y, sum.z, sum.w));
         }
     }
 }

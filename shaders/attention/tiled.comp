@@ -143,6 +143,7 @@ void add_values(uint first) {
 void main() {
     if (is_spare()) return;
     find_work();
+    if (is_empty_share()) return;
     EACH(row, ROWS) {
         top[row] = -INFINITY;
         total[row] = 0.0;
@@ -158,9 +159,10 @@ void main() {
         add_values(first);
     }
     EACH(row, ROWS) {
-        float scale = softmax_scale(lanes_add(total[row]));
+        float whole = lanes_add(total[row]), scale = softmax_scale(whole);
+        if (lane() == 0) keep_statistics(work.first_query + own_row(row), top[row], whole);
         EACH(j, VALUE_VECTORS) {
-            uvec3 at = uvec3(work.head, work.first_query + own_row(row), work.first_value + 4 * own_vector(j));
+            uvec3 at = uvec3(work.result_head, work.first_query + own_row(row), work.first_value + 4 * own_vector(j));
             vec4 sum = sums[row][j] * scale;
             if (at.y < QUERIES && at.z < RESULT_DEPTH) finish(at, float[](sum.x, sum.y, sum.z, sum.w));
         }

@@ -98,6 +98,12 @@ fn cases(cases: &mut Cases) {
     cases.dense("soft_cap: 0.5", FLOATS, &qkv);
     let grouped = [small("q", &[2, 6, 2, 64]), small("k", &[2, 2, 900, 64]), sample("v", &[2, 2, 900, 64])];
     cases.dense("causal: true", FLOATS, &[&grouped[..], &[at(890.0), sample("mask", &[2, 6, 1, 900])]].concat());
+    // Few queries and many keys, which workgroups share out. With a window or an early `at`, some shares are empty.
+    let long = [small("q", &[1, 2, 9, 32]), small("k", &[1, 1, 1100, 32]), sample("v", &[1, 1, 1100, 21])];
+    cases.dense("", FLOATS, &[&long[..], &[sample("mask", &[9, 1100])]].concat());
+    cases.dense("causal: true, window: 70", FLOATS, &[&long[..], &[at(1091.0)]].concat());
+    cases.dense("causal: true", FLOATS, &long);
+    cases.dense("causal: true", FLOATS, &["q", "k", "v"].map(|role| small(role, &[3, 2, 19, 48])));
     for [depth, value_depth] in [[40, 40], [9, 21], [272, 320]] {
         cases.dense(
             "",

@@ -50,7 +50,11 @@ const FAULTS: &[(&str, &str, &str)] = &[
     // One too few or too many.
     ("pool", "tap < TAPS", "tap + 1 < TAPS"),
     ("norm", "whole.total / float(LENGTH)", "whole.total / float(LENGTH - 1)"),
-    ("attention", "work.head, work.first_query + own_row(row)", "work.head, 1 + work.first_query + own_row(row)"),
+    (
+        "attention",
+        "work.result_head, work.first_query + own_row(row)",
+        "work.result_head, 1 + work.first_query + own_row(row)",
+    ),
     // A sign, a rounding and a scale.
     ("rope", "is_second ? turn.y : -turn.y", "is_second ? -turn.y : turn.y"),
     ("encoded", "scaled - whole >= 0.5 ? whole + 1.0 : whole", "whole"),

@@ -2,7 +2,7 @@
 
 mod variants;
 
-pub use variants::{AttentionProblem, MATRIX_DEPTH, Variant};
+pub use variants::{AttentionProblem, FEWEST_SHARED_KEYS, MATRIX_DEPTH, Variant};
 
 use super::{Access, Kernel, Lowering, MatrixScope, Operand, Position, Scalar, Sink, Space, shader};
 use crate::error::Result;
@@ -11,18 +11,21 @@ use crate::tensor::DType;
 use variants::{SLAB, Tier};
 
 /// Where the first query stands among the keys.
+#[derive(Clone)]
 pub enum QueryStart {
     Fixed(usize),
     Given(Position),
 }
 
 /// Each operand is over (head of the whole batch, token, element).
+#[derive(Clone)]
 pub struct Heads {
     pub q: Access,
     pub k: Access,
     pub v: Access,
 }
 
+#[derive(Clone)]
 pub struct AttentionKernel<'a> {
     pub heads: Heads,
     /// Broadcast to [batch, heads, queries, keys].
@@ -65,10 +68,44 @@ impl Heads {
 
 impl AttentionKernel<'_> {
     pub fn lower(&self, cx: &mut Lowering, variant: Variant) -> Result<()> {
+        match variant.tier {
+            Tier::Decoding { .. } => self.lower_decoding(cx, variant),
+            _ if variant.splits > 1 => self.lower_in_shares(cx, variant),
+            _ => self.launch(cx, self.block_kernel(cx, variant), variant, 1),
+        }
+    }
+
+    /// Each of several workgroups takes a share of a block's keys, and a second launch joins their results.
+    fn lower_in_shares(&self, cx: &mut Lowering, variant: Variant) -> Result<()> {
+        let (AttentionProblem { heads, queries, .. }, splits) = (self.heads.problem(), variant.splits);
+        let depth = self.sink.output.shape()[3];
+        let shares = cx.scratch(DType::F32, &[splits, heads, queries, depth])?;
+        let statistics = by_head().access(&cx.scratch(DType::F32, &[splits, heads, queries, 2])?);
+        let sharing = AttentionKernel { sink: &Sink::plain(shares.clone()), ..self.clone() };
+        let mut kernel = sharing.block_kernel(cx, variant);
+        kernel.define("KEY_SPLITS", splits).define("FEWEST_SHARED_KEYS", FEWEST_SHARED_KEYS);
+        kernel.writer("store_statistics", &statistics, 2);
+        sharing.launch(cx, kernel, variant, splits)?;
+
+        let (mut joining, vectors) =
+            (Kernel::new(shader!("attention/join.comp"), "attention_join", 128), depth.div_ceil(4));
+        joining
+            .define("KEY_SPLITS", splits)
+            .uint("HEADS", heads)
+            .divisor("QUERIES", queries)
+            .divisor("VECTORS", vectors);
+        joining.reader("load_statistics", &statistics, Scalar::Float, 2, 2);
+        joining.reader("load_share", &by_head().access(&shares), Scalar::Float, 2, 4);
+        joining.sink(self.sink, &by_head(), Scalar::Float, 4);
+        cx.launch_threads(joining, heads * queries * vectors)
+    }
+
+    /// The kernel of a tier that takes a block of queries at a time.
+    fn block_kernel(&self, cx: &Lowering, variant: Variant) -> Kernel {
         let new = |shader, label| Kernel::new(shader, label, variant.threads);
         let mut kernel = match variant.tier {
-            Tier::Decoding { splits, .. } => return self.lower_decoding(cx, variant, splits),
-            Tier::Tiled { rows, lanes } => return self.lower_tiled(cx, variant, rows, lanes),
+            Tier::Decoding { .. } => unreachable!("it takes one query at a time"),
+            Tier::Tiled { rows, lanes } => return self.tiled_kernel(cx, variant, rows, lanes),
             Tier::Fragments { kind, strips } => {
                 let mut kernel = new(shader!("attention/fragments.comp"), "attention_coopmat_fragments");
                 kernel.use_subgroup_matrices(cx.caps, kind).define("STRIPS", strips);
@@ -94,10 +131,10 @@ impl AttentionKernel<'_> {
         for (name, access) in self.heads.named() {
             kernel.indexed(name, access, false);
         }
-        self.launch(cx, kernel, variant, 1)
+        kernel
     }
 
-    fn lower_tiled(&self, cx: &mut Lowering, variant: Variant, rows: u32, lanes: u32) -> Result<()> {
+    fn tiled_kernel(&self, cx: &Lowering, variant: Variant, rows: u32, lanes: u32) -> Kernel {
         let AttentionProblem { keys, depth, .. } = self.heads.problem();
         let mut kernel = Kernel::new(shader!("attention/tiled.comp"), "attention_tiled", variant.threads);
         for (name, access) in self.heads.named() {
@@ -107,14 +144,14 @@ impl AttentionKernel<'_> {
         kernel.use_lanes(cx.caps, lanes).define("ROWS", rows).define("SLAB", SLAB);
         let slabs = depth.div_ceil(SLAB as usize) + (variant.keys / SLAB) as usize;
         kernel.loop_rounds = keys.div_ceil(variant.keys as usize).saturating_mul(slabs + 3);
-        self.launch(cx, kernel, variant, 1)
+        kernel
     }
 
-    fn lower_decoding(&self, cx: &mut Lowering, variant: Variant, splits: usize) -> Result<()> {
+    fn lower_decoding(&self, cx: &mut Lowering, variant: Variant) -> Result<()> {
         /// Joining the findings of several workgroups takes as long as this many blocks of keys do.
         const FEWEST_BLOCKS: usize = 2;
         let AttentionProblem { heads, queries, .. } = self.heads.problem();
-        let lanes = variant.values / 8;
+        let (lanes, splits) = (variant.values / 8, variant.splits);
         let new = |cx: &Lowering, label, only_joins| {
             let mut kernel = Kernel::new(shader!("attention/decoding.comp"), label, variant.threads);
             for (name, access) in self.heads.named() {

@@ -9,6 +9,8 @@ use crate::target::{Caps, MatrixType};
 pub const SLAB: u32 = 16;
 /// Matrix units take heads whose sizes are multiples of this.
 pub const MATRIX_DEPTH: usize = 16;
+/// A workgroup that takes a share of the keys takes at least this many.
+pub const FEWEST_SHARED_KEYS: usize = 128;
 /// Up to this many queries, as in decoding, would leave a matrix mostly empty.
 const FEW_QUERIES: usize = 4;
 
@@ -39,8 +41,8 @@ pub enum Tier {
     Subgroup { kind: MatrixType, lanes: u32, holds_queries: bool },
     /// f32 arithmetic, with `rows` queries in each thread, which `lanes` threads share.
     Tiled { rows: u32, lanes: u32 },
-    /// f32 arithmetic on one query of each of some `heads`, with the keys cut into `splits` across workgroups.
-    Decoding { heads: usize, splits: usize },
+    /// f32 arithmetic on one query of each of some `heads`.
+    Decoding { heads: usize },
 }
 
 /// A tier, and the block of queries, keys and elements of a value that a workgroup takes at a time.
@@ -52,6 +54,8 @@ pub struct Variant {
     pub keys: u32,
     pub values: u32,
     pub shared_bytes: u32,
+    /// How many workgroups share out the keys of each block of queries.
+    pub splits: usize,
 }
 
 impl Variant {
@@ -61,7 +65,7 @@ impl Variant {
 
     /// How many a workgroup has.
     pub fn heads(&self) -> usize {
-        if let Tier::Decoding { heads, .. } = self.tier { heads } else { 1 }
+        if let Tier::Decoding { heads } = self.tier { heads } else { 1 }
     }
 }
 
@@ -75,7 +79,23 @@ impl AttentionProblem {
     pub fn candidates(&self, caps: &Caps) -> Vec<Variant> {
         let mut variants = [self.on_matrices(caps), self.decoding(caps), self.tiled(caps)].concat();
         variants.retain(|variant| variant.fits(caps));
-        variants
+        variants.into_iter().flat_map(|whole| self.with_shared_keys(caps, whole).into_iter().chain([whole])).collect()
+    }
+
+    /// `whole` with its keys shared out, if they are many and its blocks of queries would leave half of the device idle.
+    fn with_shared_keys(&self, caps: &Caps, whole: Variant) -> Option<Variant> {
+        /// With fewer keys, the launch that joins the shares takes as long as they save.
+        const FEWEST_KEYS: usize = 1024;
+        const MOST_SPLITS: usize = 16;
+        let parts = self.value_depth.div_ceil(whole.values as usize);
+        let (workgroups, units) =
+            (self.heads * self.queries.div_ceil(whole.queries as usize) * parts, caps.compute_units as usize);
+        let can_share = matches!(whole.tier, Tier::Fragments { .. } | Tier::Subgroup { .. } | Tier::Tiled { .. });
+        if !can_share || self.keys < FEWEST_KEYS || !(1..=units / 2).contains(&workgroups) {
+            return None;
+        }
+        let most = (2 * units / workgroups).min(self.keys / FEWEST_SHARED_KEYS).min(MOST_SPLITS);
+        Some(Variant { splits: 1 << most.ilog2(), ..whole })
     }
 
     /// Those of them that use matrix units, which a CPU driver only emulates.
@@ -115,6 +135,7 @@ impl AttentionProblem {
             keys,
             values: self.value_part(most_values),
             shared_bytes: self.staged_bytes(keys, self.value_part(most_values)),
+            splits: 1,
         };
         // Short sequences are cut into equal blocks, which waste the least.
         let strips = self.queries.div_ceil(16) as u32;
@@ -123,6 +144,9 @@ impl AttentionProblem {
         // As much as a thread's registers hold.
         let blocks: &[_] = match (self.depth.max(self.value_depth), self.is_large(caps)) {
             _ if !caps.has_fragments(kind) => &[],
+            (..=128, _) if self.queries.max(self.keys) <= 32 => {
+                &[(strips, 1, 16, 128), (4, 1, 64, 64), (4, 1, 32, 128)]
+            }
             (..=64, true) if is_ragged => &[even, (4, 2, 64, 64), (4, 1, 64, 64)],
             (..=64, true) => &[(4, 2, 64, 64), (4, 1, 64, 64)],
             (..=64, false) => &[(4, 1, 64, 64), (4, 2, 64, 64)],
@@ -147,8 +171,15 @@ impl AttentionProblem {
                 && caps.has_workgroup_matrix(kind, 2 * block, block, values, block)
         };
         let (tier, shared_bytes) = (Tier::Workgroup(kind), caps.reserved_shared_bytes());
-        let variant =
-            |&block: &u32| Variant { tier, threads: 2 * block, queries: block, keys: block, values, shared_bytes };
+        let variant = |&block: &u32| Variant {
+            tier,
+            threads: 2 * block,
+            queries: block,
+            keys: block,
+            values,
+            shared_bytes,
+            splits: 1,
+        };
         blocks.iter().filter(has_products).map(variant).collect()
     }
 
@@ -177,6 +208,7 @@ impl AttentionProblem {
                 keys,
                 values,
                 shared_bytes,
+                splits: 1,
             }
         };
         // Few keys at a time leave room for more workgroups, which hide each other's waits.
@@ -201,10 +233,10 @@ impl AttentionProblem {
             let (slices, workgroups) = (threads / lanes, self.heads / heads * self.queries);
             let keys = slices * UNROLL;
             let filling_splits = (2 * caps.compute_units as usize / workgroups).min(self.keys / (2 * keys as usize));
-            let tier = Tier::Decoding { heads, splits: power_of_two(filling_splits, MOST_SPLITS) as usize };
+            let (tier, splits) = (Tier::Decoding { heads }, power_of_two(filling_splits, MOST_SPLITS) as usize);
             // The sums and statistics of each slice, and whether the workgroup is the last.
             let shared_bytes = heads as u32 * (32 * threads + 8 * slices) + 16 + bytes_for_lanes(caps, threads, lanes);
-            Variant { tier, threads, queries: 1, keys, values: 8 * lanes, shared_bytes }
+            Variant { tier, threads, queries: 1, keys, values: 8 * lanes, shared_bytes, splits }
         };
         // More heads would share more loads, but leave too few workgroups.
         let head_blocks = [2, 1].into_iter().filter(|&heads| self.group.is_multiple_of(heads));
@@ -226,7 +258,15 @@ impl AttentionProblem {
             let queries = rows * THREADS / lanes;
             let staged = (SLAB * keys / 4 + queries * (SLAB / 4 + 1)).max(SLAB * values / 4);
             let shared_bytes = 16 * (staged + queries * (keys / 4 + 1)) + bytes_for_lanes(caps, THREADS, lanes);
-            Variant { tier: Tier::Tiled { rows, lanes }, threads: THREADS, queries, keys, values, shared_bytes }
+            Variant {
+                tier: Tier::Tiled { rows, lanes },
+                threads: THREADS,
+                queries,
+                keys,
+                values,
+                shared_bytes,
+                splits: 1,
+            }
         };
         // For each query a thread has its sums, and its scores with their mask. The rest is fitted to AMD's compiler.
         let suits = |&(rows, keys, lanes): &(u32, u32, u32)| {
@@ -261,7 +301,8 @@ impl fmt::Display for Variant {
             Tier::Workgroup(_) => write!(f, "in workgroups"),
             Tier::Subgroup { .. } => write!(f, "in subgroups"),
             Tier::Tiled { .. } => write!(f, "in registers"),
-            Tier::Decoding { heads, splits } => write!(f, "for {heads} heads, split {splits}"),
-        }
+            Tier::Decoding { heads } => return write!(f, "for {heads} heads, split {}", self.splits),
+        }?;
+        if self.splits > 1 { write!(f, ", split {}", self.splits) } else { Ok(()) }
     }
 }
