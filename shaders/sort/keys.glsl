@@ -2,13 +2,29 @@
 
 const uint64_t LAST_KEY = 0xfffffffffffffffful;
 
-uint64_t load_key(uint row, uint place) {
-#ifdef keys_address
-    return packUint2x32(uvec2_at(keys_address + 8 * (row * LENGTH + place)));
-#else
+uint64_t element_key(uint row, uint place) {
     SCALAR x[1];
     load_x(uvec3(0, row, place), x);
     return packUint2x32(uvec2(place, uint(rank(x[0])) ^ (IS_DESCENDING != 0 ? 0x7fffffffu : 0x80000000u)));
+}
+
+#ifdef MEMBERS
+// A row's ELEMENTS are dealt out to its GROUPS in turn, so the last members of a group may be missing.
+uint64_t member_key(uint row, uint group, uint member) {
+    uint place = member * GROUPS.value + group;
+    uint64_t key = element_key(row, min(place, ELEMENTS - 1));
+    return place < ELEMENTS ? key : LAST_KEY;
+}
+#endif
+
+uint64_t load_key(uint row, uint place) {
+#if defined(keys_address)
+    return packUint2x32(uvec2_at(keys_address + 8 * (row * LENGTH + place)));
+#elif defined(leaders_address)
+    uint leader = word_at(leaders_address + 8 * ((row * LENGTH + place) / MEMBERS));
+    return member_key(row, take(leader, GROUPS), place % MEMBERS);
+#else
+    return element_key(row, place);
 #endif
 }
 

@@ -2,6 +2,9 @@
 //!
 //! An element's key is its rank above its place, so no two are equal and every sort is stable. Workgroups sort blocks
 //! into runs. While only a small part of each run is wanted, they sort those parts again; otherwise runs are merged.
+//!
+//! To find a few of very many, each row is first dealt into groups, each led by its first key. The first k keys of the row lie
+//! in the groups of the first k leaders, so only the leaders and those groups are sorted.
 
 use super::{Access, Kernel, Lowering, Operand, Scalar, Space, power_of_two, shader};
 use crate::error::Result;
@@ -27,6 +30,16 @@ struct Runs {
     run: usize,
 }
 
+/// What a sort starts from.
+#[derive(Clone, Copy)]
+enum Start<'a> {
+    Elements,
+    /// The leaders of all groups.
+    Leaders(&'a Operand),
+    /// The elements of the groups of these leaders, which each have so many members.
+    Members(&'a Operand, usize),
+}
+
 impl Sorting {
     /// The sorted keys, as `I32` [rows, kept, 2]: a place, then a rank.
     pub fn keys(&self, cx: &mut Lowering) -> Result<Operand> {
@@ -37,20 +50,69 @@ impl Sorting {
 
     /// `attach_results` tells the last launch where its results go: see shaders/sort/keys.glsl.
     pub fn lower(&self, cx: &mut Lowering, attach_results: &dyn Fn(&mut Kernel)) -> Result<()> {
-        let (rows, mut earlier) = (self.x.extent(1), None::<Runs>);
+        let Some(members) = self.group_size(cx) else { return self.sort(cx, Start::Elements, attach_results) };
+        let (rows, groups) = (self.x.extent(1), self.x.extent(2).div_ceil(members));
+        let leaders = cx.scratch(DType::I32, &[rows, groups, 2])?;
+        let mut kernel = Kernel::new(shader!("sort/leaders.comp"), "sort_leaders", 128);
+        self.attach_elements(&mut kernel);
+        self.attach_groups(&mut kernel, members);
+        kernel.uint("SORTED_LENGTH", groups).address("sorted", &leaders, true);
+        cx.launch_threads(kernel, rows * groups)?;
+
+        let first = cx.scratch(DType::I32, &[rows, self.kept, 2])?;
+        self.sort(cx, Start::Leaders(&leaders), &|kernel| _ = kernel.address("sorted", &first, true))?;
+        self.sort(cx, Start::Members(&first, members), attach_results)
+    }
+
+    /// The size of group that leaves the least to sort, if sorting every element would take longer than the extra launches.
+    fn group_size(&self, cx: &Lowering) -> Option<usize> {
+        const FEWEST_MEMBERS: usize = 4;
+        /// One thread's loads for a group are unrolled.
+        const MOST_MEMBERS: usize = 64;
+        let (rows, length) = (self.x.extent(1), self.x.extent(2));
+        let members = 1 << length.checked_div(self.kept)?.isqrt().min(MOST_MEMBERS).checked_ilog2()?;
+        (members >= FEWEST_MEMBERS && !self.merges() && rows * length >= 4 * cx.caps.busy_threads()).then_some(members)
+    }
+
+    /// Whether so much of each run is wanted that sorting those parts again would gain little.
+    fn merges(&self) -> bool {
+        4 * self.kept > MOST_BLOCK
+    }
+
+    fn attach_elements(&self, kernel: &mut Kernel) {
+        let scalar = Scalar::of(self.x.dtype());
+        kernel
+            .flag("IS_DESCENDING", self.is_descending)
+            .define("SCALAR", scalar)
+            .reader("load_x", &self.x, scalar, 2, 1);
+    }
+
+    fn attach_groups(&self, kernel: &mut Kernel, members: usize) {
+        let length = self.x.extent(2);
+        kernel.define("MEMBERS", members).divisor("GROUPS", length.div_ceil(members)).uint("ELEMENTS", length);
+    }
+
+    fn sort(&self, cx: &mut Lowering, start: Start, attach_results: &dyn Fn(&mut Kernel)) -> Result<()> {
+        let (first_length, mut earlier) = match start {
+            Start::Elements => (self.x.extent(2), None),
+            Start::Leaders(keys) => (0, Some(Runs { keys: keys.clone(), length: keys.shape()[1], run: 1 })),
+            Start::Members(_, members) => (self.kept * members, None),
+        };
+        let rows = self.x.extent(1);
         loop {
-            let length = earlier.as_ref().map_or(self.x.extent(2), |runs| runs.length);
+            let length = earlier.as_ref().map_or(first_length, |runs| runs.length);
             let (mut kernel, group, workgroups) = match &earlier {
-                Some(runs) if 4 * self.kept > MOST_BLOCK => merge(cx, rows, runs),
+                Some(runs) if self.merges() => merge(cx, rows, runs),
                 _ => self.sort_blocks(cx, rows, length),
             };
             let (groups, run) = (length.div_ceil(group), group.min(self.kept));
             let sorted_length = (groups - 1) * run + run.min(length - (groups - 1) * group);
             kernel.uint("LENGTH", length).uint("KEPT", run).uint("SORTED_LENGTH", sorted_length);
-            kernel.flag("IS_DESCENDING", self.is_descending).define("SCALAR", Scalar::of(self.x.dtype()));
-            kernel.reader("load_x", &self.x, Scalar::of(self.x.dtype()), 2, 1);
+            self.attach_elements(&mut kernel);
             if let Some(runs) = &earlier {
                 kernel.address("keys", &runs.keys, false);
+            } else if let Start::Members(leaders, members) = start {
+                self.attach_groups(kernel.address("leaders", leaders, false), members);
             }
             if groups == 1 {
                 attach_results(&mut kernel);

@@ -43,6 +43,7 @@ fn sort_cases(cases: &mut Cases) {
 fn top_cases(cases: &mut Cases) {
     cases.sweep("k: 8", PLAIN, &[sample("x", &[3, 4, 128])]);
     cases.dense("k: 1, axis: 0, smallest: true", &[DType::F32], &[sample("x", &[43, 3]).awkward()]);
+    cases.dense("k: 10", &[DType::F16, DType::I32], &[sample("x", &[70, 8401])]);
     for k in [40, 100, 1500, 5000] {
         cases.dense(&format!("k: {k}"), &[DType::F16], &[sample("x", &[2, if k == 100 { 150_000 } else { 24_001 }])]);
     }
