@@ -4,6 +4,9 @@ use super::prelude::*;
 use super::window::{Window, by_pixel};
 use crate::kernel::Access;
 
+/// With more taps, the code for them all would be too long, and several pixels would share too little.
+pub(super) const FEW_TAPS: usize = 25;
+
 /// A kernel whose shader includes shaders/conv/by_channel.glsl.
 pub(super) struct ByChannel<'a> {
     pub kernel: Kernel,
@@ -25,8 +28,6 @@ impl<'a> ByChannel<'a> {
 
     /// The kernel's `loop_rounds` are those of one pixel.
     pub fn launch(mut self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        /// With more taps, the code for them all would be too long, and several pixels would share too little.
-        const FEW_TAPS: usize = 25;
         let (input, output, mut space) = (&task.get("x").shape()[2..], &task.shape[2..], by_pixel(task.shape.len()));
         Window::check_sides(input, output)?;
         let (positions, channels) = (task.len() / task.shape[1], self.channels(task));

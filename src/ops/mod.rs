@@ -4,6 +4,7 @@ mod args;
 pub mod attention;
 pub mod bit_cast;
 mod by_channel;
+mod by_row;
 pub mod cases;
 pub mod concat;
 mod contract;

@@ -1,6 +1,7 @@
 //! `MaxPool` and `AvgPool`, over one, two and three axes.
 
 use super::by_channel::ByChannel;
+use super::by_row::{Run, by_row};
 use super::prelude::*;
 use super::window::{Window, by_pixel};
 use crate::kernel::fold::{Fold, Rows};
@@ -55,6 +56,7 @@ fn max_cases<const RANK: usize>(cases: &mut Cases) {
     let x = [sample("x", &[2, 16, 9, 7, 6][..2 + RANK])];
     cases.sweep("kernel: 3, stride: 2, pad: 1", if RANK == 2 { PLAIN } else { &[DType::F16] }, &x);
     cases.dense("kernel: 2, stride: 3, dilation: 2, pad: 1, ceil_mode: true", &[DType::F32], &x);
+    cases.dense("kernel: 7, stride: 1, pad: 3", &[DType::F32], &[sample("x", &[1, 2, 9, 7, 6][..2 + RANK]).awkward()]);
     cases.dense(
         "kernel: 3, stride: 1, pad: 1",
         FLOATS,
@@ -67,6 +69,10 @@ fn average_cases<const RANK: usize>(cases: &mut Cases) {
     cases.sweep("kernel: 3, stride: 2, pad: 1", if RANK == 2 { PLAIN } else { &[DType::F16] }, &x);
     cases.dense("kernel: 3, stride: 3, pad: 1, ceil_mode: true", &[DType::F32], &x);
     cases.dense("kernel: 2, dilation: 2, pad: 1, exclude_pad: true, ceil_mode: true", &[DType::F32], &x);
+    // Large enough for a thread to make several pixels.
+    let large = [sample("x", &[&[60, 64][..], &[4; RANK][1..], &[35]].concat())];
+    cases.dense("kernel: 3, stride: 1, pad: 1, exclude_pad: true", &[DType::F16], &large);
+    cases.dense("kernel: 4, stride: 2, pad: 1, ceil_mode: true", &[DType::F32], &large);
     let side = [90_000, 300, 45][RANK - 1];
     cases.dense(&format!("kernel: {side}"), &[DType::F32], &[sample("x", &[&[1, 2][..], &[side; RANK]].concat())]);
 }
@@ -110,7 +116,13 @@ impl Operation for Pool {
             return self.lower_as_reduction(cx, task, windows);
         }
         let label = if self.kind == PoolKind::Max { "max_pool" } else { "average_pool" };
-        let mut kernel = Kernel::new(shader!("conv/window.comp"), label, cx.caps.usual_threads());
+        let rows = by_row(task.shape.len()).access(task.get("x"));
+        let is_plain = self.scalar == Scalar::Float && task.later_result(1).is_none();
+        let run = Run::choose(&self.window, cx.caps, task, &rows).filter(|run| is_plain && run.suits_pools());
+        let mut kernel = match &run {
+            Some(run) => run.kernel(cx.caps, label, &rows),
+            None => Kernel::new(shader!("conv/window.comp"), label, cx.caps.usual_threads()),
+        };
         match (self.kind, self.scalar) {
             (PoolKind::Average { counts_padding }, _) => {
                 kernel.define("AVERAGE", 1).flag("COUNTS_PADDING", counts_padding).define("IDENTITY", "0.0")
@@ -118,6 +130,9 @@ impl Operation for Pool {
             (PoolKind::Max, Scalar::Float) => kernel.define("IDENTITY", "-INFINITY"),
             (PoolKind::Max, Scalar::Int) => kernel.define("IDENTITY", "int(0x80000000)"),
         };
+        if let Some(run) = run {
+            return run.launch(kernel, &self.window, &task.get("x").shape()[2..], cx, task);
+        }
         kernel.loop_rounds = self.window.taps();
         let mut pooling = ByChannel::new(kernel, &self.window, task, self.scalar);
         if let Some(indices) = task.later_result(1) {

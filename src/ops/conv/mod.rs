@@ -2,6 +2,7 @@
 
 mod deform;
 mod depthwise;
+mod grouped;
 mod packed;
 mod packing;
 mod phases;
@@ -104,7 +105,8 @@ fn other_cases<const RANK: usize>(cases: &mut Cases, is_transposed: bool) {
     let w = |first: usize, second: usize| sample("w", &[first, second, 3, 2, 3][..2 + RANK]);
     let dense = if is_transposed { w(16, 24) } else { w(24, 16) };
     cases.sweep("stride: 2, pad: 1", &[DType::F32, DType::F16], &[x.clone(), dense, sample("bias", &[24])]);
-    cases.dense("groups: 16, pad: 2, dilation: 2", FLOATS, &[x, w(16, 1)]);
+    cases.dense("groups: 16, pad: 2, dilation: 2", FLOATS, &[x.clone(), w(16, 1)]);
+    cases.dense("groups: 4, pad: 1", &[DType::F16], &[x, w(16, 4)]);
 }
 
 fn plain_cases(cases: &mut Cases) {
@@ -116,6 +118,8 @@ fn plain_cases(cases: &mut Cases) {
     let uneven = "groups: 4, stride: [2, 1], pad: [2, 0, 1, 3], dilation: [1, 2]";
     cases.sweep(uneven, FLOATS, &[x(), sample("w", &[12, 4, 3, 2])]);
     cases.sweep("groups: 16, pad: 1", FLOATS, &[x(), sample("w", &[16, 1, 3, 3]), sample("bias", &[16])]);
+    cases.sweep("groups: 4, pad: 1", FLOATS, &[x(), sample("w", &[16, 4, 3, 3]), sample("bias", &[16])]);
+    cases.dense("groups: 4, stride: 2, dilation: [1, 2]", FLOATS, &[x(), sample("w", &[16, 4, 2, 3])]);
     // Large enough for a thread to make several pixels.
     let image = || sample("x", &[3, 40, 45, 61]);
     cases.sweep(
@@ -123,6 +127,7 @@ fn plain_cases(cases: &mut Cases) {
         &[DType::F16],
         &[image(), sample("w", &[40, 1, 2, 7]), sample("bias", &[40])],
     );
+    cases.dense("groups: 10, pad: 1", &[DType::F16], &[sample("x", &[30, 40, 45, 61]), sample("w", &[40, 4, 3, 3])]);
     // Rows of whole vectors.
     for (fields, width, kernel) in [("pad: 1", 64, 3), ("pad: 3", 28, 7), ("pad: [1, 2], stride: 2", 128, 5)] {
         let operands = [sample("x", &[4, 40, 70, width]), sample("w", &[40, 1, 3, kernel])];
@@ -140,6 +145,13 @@ fn transposed_cases(cases: &mut Cases) {
     cases.sweep("stride: 2, pad: 1, output_pad: 1, groups: 2", FLOATS, &operands);
     let [x, ..] = operands;
     cases.dense("stride: [2, 3], pad: [3, 1, 0, 4]", FLOATS, &[x.clone(), sample("w", &[16, 24, 4, 7])]);
+    cases.sweep(
+        "groups: 16, stride: 2, pad: 1",
+        FLOATS,
+        &[x.clone(), sample("w", &[16, 1, 4, 4]), sample("bias", &[16])],
+    );
+    let uneven = "groups: 16, stride: [3, 2], pad: [0, 2, 1, 0], output_pad: [2, 1], dilation: [1, 3]";
+    cases.dense(uneven, FLOATS, &[x.clone(), sample("w", &[16, 2, 2, 3])]);
     cases.dense("stride: 2, dilation: [1, 2]", FLOATS, &[x, sample("w", &[16, 24, 1, 3])]);
 }
 
@@ -185,7 +197,7 @@ impl Operation for Conv {
         let Some((x, w)) = operand("x").filter(is_runnable).zip(operand("w").filter(is_runnable)) else {
             return Vec::new();
         };
-        let packing = Packing::choose(self, caps, x.dtype, w.dtype);
+        let packing = Packing::choose(self, caps, x, w.dtype);
         self.packing = Some(packing);
         vec![Preparation::of("x", packing.image(self, x)), Preparation::of("w", packing.weights(self))]
     }
@@ -206,8 +218,10 @@ impl Operation for Conv {
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let packing = self.packing.ok_or_else(|| unsupported!("its operands are too large to pack"))?;
-        if packing.path == Path::Depthwise {
-            return depthwise::lower(self, cx, task);
+        match packing.path {
+            Path::Depthwise => return depthwise::lower(self, cx, task),
+            Path::Grouped => return grouped::lower(self, cx, task),
+            Path::Direct | Path::Gemm | Path::CoopMat => {}
         }
         let packed = Packed::new(self, packing, cx.caps, task)?;
         if matches!(self.kind, ConvKind::Deformable { .. }) {

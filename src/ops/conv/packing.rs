@@ -12,6 +12,8 @@ const WEIGHT_COLUMNS: usize = 64;
 pub enum Path {
     /// One input channel for each output channel, read where it lies.
     Depthwise,
+    /// Groups of four channels, each of which one thread takes.
+    Grouped,
     /// A thread for each position, on channels packed by four.
     Direct,
     /// The register-tiled GEMM.
@@ -33,8 +35,9 @@ pub struct Packing {
 }
 
 impl Packing {
-    /// It looks at true channel counts and never at the image's size, so that one packing of the weights serves every input.
-    pub fn choose(conv: &Conv, caps: &Caps, x: DType, w: DType) -> Self {
+    /// It looks at true channel counts and not at the image's size, so that one packing of the weights serves every
+    /// image that has pixels.
+    pub fn choose(conv: &Conv, caps: &Caps, x: &TensorType, w: DType) -> Self {
         /// With no more output channels than this in a group, most of the narrowest tile would be empty.
         const FEW_OUTPUTS: usize = 8;
         /// With no more pairs of channels than this, sampling takes longer than multiplying.
@@ -44,13 +47,14 @@ impl Packing {
         let path = match conv.kind {
             ConvKind::Deformable { forced: Some(path), .. } => path,
             ConvKind::Deformable { .. } if is_thin || group_inputs * group_outputs <= FEW_PAIRS => Path::Direct,
-            ConvKind::Plain if group_inputs == 1 && is_thin => Path::Depthwise,
-            _ if x == w && Arithmetic::best_for(caps, x) != Arithmetic::F32 => Path::CoopMat,
+            ConvKind::Plain | ConvKind::Transposed if group_inputs == 1 && is_thin => Path::Depthwise,
+            _ if conv.has_small_groups() && !x.shape[2..].contains(&0) => Path::Grouped,
+            _ if x.dtype == w && Arithmetic::best_for(caps, w) != Arithmetic::F32 => Path::CoopMat,
             _ => Path::Gemm,
         };
         let mut multiples = (1..=conv.offset_groups()).map(|multiple| multiple * conv.groups);
         let slabs = multiples.find(|slabs| slabs.is_multiple_of(conv.offset_groups())).unwrap_or(conv.channels);
-        let vector = if path == Path::Direct { 4 } else { 8 };
+        let vector = if matches!(path, Path::Direct | Path::Grouped) { 4 } else { 8 };
         Self { path, slabs, padded_slab: (conv.channels / slabs).next_multiple_of(vector) }
     }
 
@@ -81,12 +85,10 @@ impl Packing {
             suffix: ":packed",
             reason: "a convolution reads its weights by tap, then channel",
         };
-        if self.path == Path::Depthwise {
-            return vec![
-                WIDEN,
-                Step::Permute((2..2 + conv.window.axes.len()).chain([0, 1]).collect()),
-                pack(Vec::new()),
-            ];
+        if matches!(self.path, Path::Depthwise | Path::Grouped) {
+            let channels = if self.path == Path::Grouped { [1, 0] } else { [0, 1] };
+            let by_tap = Step::Permute((2..2 + conv.window.axes.len()).chain(channels).collect());
+            return vec![WIDEN, by_tap, pack(Vec::new())];
         }
         let (groups, taps, rows) = (conv.groups, conv.window.taps(), conv.outputs / conv.groups);
         let (group_slabs, slab) = (self.slabs / groups, conv.channels / self.slabs);

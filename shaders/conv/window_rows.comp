@@ -1,0 +1,102 @@
+// The pools, and convolutions with GROUP_INPUTS channels in a group. A thread makes PIXELS of a row, for WIDTH channels. Their
+// windows overlap, so it loads each input pixel and each weight once. Images are over (row of the whole batch, column, channel).
+
+#include "conv/geometry.glsl"
+
+const int LAST = RANK - 1;
+// A row is loaded VECTOR pixels at a time, and so from a little before its first window starts.
+const int SKIPPED = (VECTOR - PAD[LAST] % VECTOR) % VECTOR;
+const int LOADS = (SKIPPED + (PIXELS - 1) * STRIDE[LAST] + (KERNEL[LAST] - 1) * DILATION[LAST]) / VECTOR + 1;
+
+// Where a thread's channels are one group, each of them goes into every sum.
+#ifdef GROUP_INPUTS
+const uint MIXED = GROUP_INPUTS;
+#else
+const uint MIXED = 1;
+#endif
+
+void add_row(uint image, Pixel start, uint tap, uint channel, inout float sums[PIXELS][WIDTH]) {
+    Pixel source = under_tap(start, tap);
+    uint row = image;
+    bool has_row = true;
+    EACH(axis, LAST) {
+        has_row = has_row && uint(source[axis]) < uint(IN_SIZES[axis]);
+        row = row * IN_SIZES[axis] + clamp(source[axis], 0, IN_SIZES[axis] - 1);
+    }
+    // Every load is made, at a pixel that exists, so that none waits for a branch.
+    float values[LOADS][VECTOR * WIDTH];
+    int first = source[LAST] - SKIPPED;
+    EACH(step, LOADS) load_x(uvec3(row, clamp(first + VECTOR * int(step), 0, IN_SIZES[LAST] - VECTOR), channel), values[step]);
+    EACH(step, LOADS) EACH(i, VECTOR * WIDTH) {
+        if (!has_row || uint(first + VECTOR * int(step)) >= uint(IN_SIZES[LAST])) values[step][i] = IDENTITY;
+    }
+    EACH(k, KERNEL[LAST]) EACH(j, MIXED) {
+#ifdef GROUP_INPUTS
+        float weights[WIDTH];
+        load_weights(uvec3(0, (tap + k) * MIXED + j, channel), weights);
+#endif
+        EACH(pixel, PIXELS) EACH(i, WIDTH) {
+            uint place = SKIPPED + pixel * STRIDE[LAST] + k * DILATION[LAST];
+            float value = values[place / VECTOR][place % VECTOR + (MIXED > 1 ? j : i)];
+#if defined(GROUP_INPUTS)
+            sums[pixel][i] += value * weights[i];
+#elif defined(AVERAGE)
+            sums[pixel][i] += value;
+#else
+            sums[pixel][i] = larger(sums[pixel][i], value);
+#endif
+        }
+    }
+}
+
+#ifdef AVERAGE
+// How many of its taps along `axis` the window at the output's `place` divides by.
+uint counted_taps(uint axis, int place) {
+    int first = place * STRIDE[axis] - PAD[axis], end = IN_SIZES[axis] + (COUNTS_PADDING != 0 ? PAD_AFTER[axis] : 0);
+    uint skipped = COUNTS_PADDING != 0 ? 0 : uint(max(-first, 0) + DILATION[axis] - 1) / DILATION[axis];
+    uint reached = min(uint(max(end - first, 0) + DILATION[axis] - 1) / DILATION[axis], KERNEL[axis]);
+    return reached - min(skipped, reached);
+}
+
+void average(Pixel start, inout float sums[PIXELS][WIDTH]) {
+    uint rows = 1;
+    EACH(axis, LAST) rows *= counted_taps(axis, start[axis]);
+    EACH(pixel, PIXELS) {
+        float count = float(rows * counted_taps(LAST, start[LAST] + int(pixel)));
+        EACH(i, WIDTH) sums[pixel][i] = divide(sums[pixel][i], count);
+    }
+}
+#endif
+
+void main() {
+    uint item;
+    if (!next_item(item)) return;
+    // Neighbouring threads follow the memory.
+    uint channel = CHANNELS_LAST != 0 ? take(item, CHUNKS) * WIDTH : 0, column = take(item, RUNS) * PIXELS;
+    Pixel start;
+    start[LAST] = int(column);
+    uint row = 0, rows = 1;
+    EACH(i, LAST) {
+        start[LAST - 1 - i] = int(take(item, OUT_SIZES[LAST - 1 - i]));
+        row += start[LAST - 1 - i] * rows;
+        rows *= OUT_SIZES[LAST - 1 - i].value;
+    }
+    if (CHANNELS_LAST == 0) channel = take(item, CHUNKS);
+    row += item * rows;
+
+    float sums[PIXELS][WIDTH];
+    EACH(pixel, PIXELS) EACH(i, WIDTH) sums[pixel][i] = IDENTITY;
+    UNROLLED for (uint tap = 0; tap < TAPS; tap += KERNEL[LAST]) add_row(item, start, tap, channel, sums);
+#ifdef AVERAGE
+    average(start, sums);
+#endif
+#if STORES_CHANNELS
+    EACH(pixel, PIXELS) if (column + pixel < OUT_SIZES[LAST].value) finish(uvec3(row, column + pixel, channel), sums[pixel]);
+#else
+    EACH(i, WIDTH) {
+        float results[PIXELS];
+        EACH(pixel, PIXELS) results[pixel] = sums[pixel][i];
+        finish(uvec3(row, channel + i, column), results);
+    }
+#endif
+}
