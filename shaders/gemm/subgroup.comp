@@ -41,10 +41,15 @@ void finish_sums() {
         OUT values[VECTORS][OUT_WIDTH];
         EACH(v, VECTORS) if (find_vector(i, v, inside, at)) {
             float result[OUT_WIDTH];
+            uint word = start + inside.x * STRIP_LINE + inside.y / 4;
+#if OUT_WIDTH == 1
+            result[0] = uintBitsToFloat(staged[word][inside.y % 4]);
+#else
             EACH(w, OUT_WIDTH / 4) {
-                vec4 four = uintBitsToFloat(staged[start + inside.x * STRIP_LINE + inside.y / 4 + w]);
+                vec4 four = uintBitsToFloat(staged[word + w]);
                 EACH(e, 4) result[4 * w + e] = four[e];
             }
+#endif
             evaluate(at, result, values[v] PRELOADED(i, v));
         }
         EACH(v, VECTORS) if (find_vector(i, v, inside, at)) store(at, values[v]);

@@ -137,13 +137,19 @@ impl Gemm<'_> {
     }
 
     pub fn problem(&self) -> GemmProblem {
-        let Self { size, a, b, arithmetic, .. } = self.clone().oriented();
+        let Self { size, a, b, arithmetic, sink, space, .. } = self.clone().oriented();
         let reading = |loader: &dyn Loader| Reading {
             is_along_depth: loader.is_along_depth(),
             stored: loader.stored(),
             has_pitch: pitch(loader, arithmetic).is_some(),
         };
-        GemmProblem { size, arithmetic, a: reading(a), b: reading(b) }
+        GemmProblem {
+            size,
+            arithmetic,
+            a: reading(a),
+            b: reading(b),
+            has_unaligned_rows: sink.has_unaligned_rows(&space),
+        }
     }
 
     pub fn lower(mut self, cx: &mut Lowering, tiling: Tiling) -> Result<()> {
@@ -263,7 +269,7 @@ impl Gemm<'_> {
         const MOST_SUMS: u32 = 2048;
         let (width, subgroup_sums) = match tile.tier {
             Tier::Registers { .. } | Tier::Direct { .. } | Tier::Sliced { .. } => (4, None),
-            Tier::Subgroup { m, n } => (sink.best_width(), Some(m * n)),
+            Tier::Subgroup { m, n } => (sink.coalesced_width(space), Some(m * n)),
             Tier::Fragments => (8, Some(32 * tile.m.min(tile.n))),
             Tier::Workgroup { .. } => (1, None),
         };

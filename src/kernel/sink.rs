@@ -59,6 +59,17 @@ impl Sink {
     pub fn best_width(&self) -> usize {
         if matches!(self.output.dtype, DType::F32 | DType::I32) { 4 } else { 8 }
     }
+
+    /// Whether the output is dense along the last coordinate of `space`, and yet must be stored an element at a time.
+    pub fn has_unaligned_rows(&self, space: &Space) -> bool {
+        let access = self.access(space);
+        access.is_dense(2) && access.width(2, self.best_width()) == 1
+    }
+
+    /// The best width, or else 1, so that neighbouring threads store neighbouring elements of unaligned rows.
+    pub fn coalesced_width(&self, space: &Space) -> usize {
+        if self.has_unaligned_rows(space) { 1 } else { self.best_width() }
+    }
 }
 
 impl Kernel {

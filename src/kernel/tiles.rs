@@ -53,7 +53,8 @@ impl Arithmetic {
         let size = ProductSize { batches: 1, m: 1, n: 1, k: 1 };
         let reading = Reading { is_along_depth: true, stored: None, has_pitch: false };
         let has_tile = |&arithmetic: &Self| {
-            TILES.iter().any(|tile| tile.fits(caps, &GemmProblem { size, arithmetic, a: reading, b: reading }))
+            let problem = GemmProblem { size, arithmetic, a: reading, b: reading, has_unaligned_rows: false };
+            TILES.iter().any(|tile| tile.fits(caps, &problem))
         };
         MatrixType::of(dtype).map(Self::Matrices).filter(has_tile).unwrap_or(Self::F32)
     }
@@ -79,6 +80,11 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// Whether its chunks are loaded as they are stored, but each from an address that must be worked out.
+    fn is_gathered(&self) -> bool {
+        self.is_along_depth && self.stored.is_some() && !self.has_pitch
+    }
+
     fn has_blocks(&self) -> bool {
         self.stored.is_some_and(DType::is_quantised)
     }
@@ -90,6 +96,8 @@ pub struct GemmProblem {
     pub arithmetic: Arithmetic,
     pub a: Reading,
     pub b: Reading,
+    /// Whether neighbouring results lie side by side, but too unevenly to be stored in vectors.
+    pub has_unaligned_rows: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -291,7 +299,7 @@ impl Tile {
     }
 
     /// How many times longer it takes for the way in which the operands must be read.
-    fn handicap(&self, GemmProblem { size, a, b, arithmetic }: &GemmProblem) -> f64 {
+    fn handicap(&self, GemmProblem { size, a, b, arithmetic, .. }: &GemmProblem) -> f64 {
         /// Staging by hand forgoes the driver's own pipelining of loads.
         const STAGED_BY_HAND: f64 = 1.6;
         /// Decoding or transposing a chunk, and gathering one, cost as much as multiplying it by this many rows.
@@ -299,6 +307,8 @@ impl Tile {
         const GATHERING_ROWS: f64 = 12.0;
         /// Sliced tiles multiply more slowly, and have more subgroups at work meanwhile.
         const SLICED_GATHERING_ROWS: f64 = 4.0;
+        /// Subgroup tiles pay for gathering too, but a wider one has not been seen to pay less.
+        const SUBGROUP_GATHERING: f64 = 1.15;
         /// Beside more sums than this, a thread has too few registers to decode blocks without waiting for them.
         const MOST_SUMS_TO_DECODE: u32 = 64;
         const CRAMPED_DECODING: f64 = 1.27;
@@ -309,12 +319,12 @@ impl Tile {
             Tier::Sliced { .. } if !operand.has_pitch => SLICED_GATHERING_ROWS,
             _ => 0.0,
         };
+        let decodes = a.has_blocks() || b.has_blocks();
         let filled = |side: u32, length: usize| (side as usize).min(length.max(32)) as f64;
         match (self.tier, arithmetic) {
             (Tier::Workgroup { .. }, _) if !(a.has_pitch && b.has_pitch) => STAGED_BY_HAND,
-            (Tier::Registers { m, n }, _) if m * n > MOST_SUMS_TO_DECODE && (a.has_blocks() || b.has_blocks()) => {
-                CRAMPED_DECODING
-            }
+            (Tier::Registers { m, n }, _) if m * n > MOST_SUMS_TO_DECODE && decodes => CRAMPED_DECODING,
+            (Tier::Subgroup { .. }, _) if !decodes && (a.is_gathered() || b.is_gathered()) => SUBGROUP_GATHERING,
             (Tier::Sliced { .. }, _) if b.has_blocks() => 1.0 + extra_rows(a) / filled(self.n, size.n),
             // That work serves as much of the tile's other side as the product fills.
             (_, Arithmetic::Matrices(_)) => {
@@ -344,6 +354,8 @@ impl Tiling {
         let own_steps =
             if let Tier::Sliced { subgroups } = tile.tier { (steps / f64::from(subgroups)).ceil() } else { steps };
         let each_result = match tile.tier {
+            // A thread keeps neighbouring columns, which makes unaligned rows cost more than in other tiers.
+            Tier::Fragments if problem.has_unaligned_rows => 0.45,
             Tier::Workgroup { .. } => 0.2,
             Tier::Sliced { subgroups } => 0.05 * f64::from(subgroups),
             _ => 0.1,

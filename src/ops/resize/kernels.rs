@@ -147,7 +147,7 @@ fn launch_rows(cx: &mut Lowering, mut kernel: Kernel, window: &Window, task: &Ta
     let (x, output) = (task.get("x"), &task.shape[2..]);
     Window::check_sides(&x.shape()[2..], output)?;
     window.attach(&mut kernel, &x.shape()[2..], output);
-    let width = if window.taps() > 4 { 4 } else { task.sink.best_width() };
+    let width = task.sink.coalesced_width(&by_plane()).min(if window.taps() > 4 { 4 } else { 8 });
     let rows = power_of_two(task.len() / width / (2 * cx.caps.busy_threads()), MOST_ROWS) as usize;
     let (chunks, bands) = (output[1].div_ceil(width), output[0].div_ceil(rows));
     kernel.uint("ROWS", rows).divisor("CHUNKS", chunks).divisor("BANDS", bands).loop_rounds = rows * window.taps();
