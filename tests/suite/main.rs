@@ -12,6 +12,7 @@ mod called_files;
 mod checking;
 #[cfg(feature = "cli")]
 mod cli;
+mod cliffs;
 mod compatibility;
 mod decoders;
 mod deform;

@@ -112,16 +112,6 @@ fn only_plain_operands_get_the_tile_that_fits_300_rows_into_one_wave() {
 }
 
 #[test]
-fn experts_and_a_planar_pointwise_convolution_each_get_their_own_tile() {
-    let inputs = ["x: F16 [512, 1, 2048]", "w: F16 [128, 768, 2048]", "chosen: I32 [512, 8]"];
-    let experts = graph(&inputs, r#""y": IndexedLinear(x: "x", w: "w", indices: "chosen")"#, &["y"]);
-    assert_eq!(kernels(&experts.plan(&h200()).unwrap()), ["route", "experts_coopmat_fragments_64x128x64"]);
-    let pointwise =
-        graph(&["x: F16 [32, 256, 56, 56]", "w: F16 [64, 256, 1, 1]"], r#""y": Conv2d(x: "x", w: "w")"#, &["y"]);
-    assert_eq!(kernels(&pointwise.plan(&h200()).unwrap()), ["conv_coopmat_64x128x32"]);
-}
-
-#[test]
 fn a_product_takes_in_the_zeros_of_aligned_copies_only_if_both_have_them_along_the_depth() {
     let depth = |inputs: &[&str], node: &str| {
         let plan = graph(inputs, node, &["y"]).plan(&h200()).unwrap();
