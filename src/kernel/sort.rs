@@ -93,14 +93,14 @@ impl Sorting {
     }
 
     fn sort(&self, cx: &mut Lowering, start: Start, attach_results: &dyn Fn(&mut Kernel)) -> Result<()> {
-        let (first_length, mut earlier) = match start {
-            Start::Elements => (self.x.extent(2), None),
-            Start::Leaders(keys) => (0, Some(Runs { keys: keys.clone(), length: keys.shape()[1], run: 1 })),
-            Start::Members(_, members) => (self.kept * members, None),
-        };
+        let mut earlier = None;
+        if let Start::Leaders(keys) = start {
+            earlier = Some(Runs { keys: keys.clone(), length: keys.shape()[1], run: 1 });
+        }
+        let elements = if let Start::Members(_, members) = start { self.kept * members } else { self.x.extent(2) };
         let rows = self.x.extent(1);
         loop {
-            let length = earlier.as_ref().map_or(first_length, |runs| runs.length);
+            let length = earlier.as_ref().map_or(elements, |runs| runs.length);
             let (mut kernel, group, workgroups) = match &earlier {
                 Some(runs) if self.merges() => merge(cx, rows, runs),
                 _ => self.sort_blocks(cx, rows, length),
