@@ -4,7 +4,7 @@ use graphrun::Graph;
 
 use crate::support::{graph, h200, kernels};
 
-/// Checks that the H200's plan has `wanted`, and so does that of a GPU of some `units`, whose results must be right.
+/// Checks that with so many compute `units`, the H200 and the device both run `wanted`, and the device rightly.
 #[track_caller]
 fn runs_on(wanted: &str, units: u32, graph: &Graph) {
     let has_it = |target: &graphrun::Target| kernels(&graph.plan(target).unwrap()).contains(&wanted);
@@ -86,6 +86,13 @@ fn a_transposed_convolution_of_single_channels_is_no_product() {
         let node = format!(r#"ConvTranspose2d(x: "x", w: "w", groups: 8, {window})"#);
         runs_on("conv_depthwise_transposed", 1, &one(&inputs, &node));
     }
+}
+
+#[test]
+fn a_transposed_convolution_with_more_taps_than_a_loop_has_rounds_is_a_product() {
+    let target = crate::support::edited(&h200(), &[("max_loop_rounds", "Some(65535)")]);
+    let echo = one(&["x: F32 [1, 1, 4]", "w: F32 [1, 1, 70000]"], r#"ConvTranspose1d(x: "x", w: "w")"#);
+    assert!(kernels(&echo.plan(&target).unwrap()).iter().any(|kernel| kernel.starts_with("conv_tiled")));
 }
 
 #[test]

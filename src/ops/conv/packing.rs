@@ -44,10 +44,13 @@ impl Packing {
         const FEW_PAIRS: usize = 128;
         let (group_inputs, group_outputs) = (conv.channels / conv.groups, conv.outputs / conv.groups);
         let is_thin = group_outputs <= FEW_OUTPUTS;
+        // A product can split its depth, and a thread cannot split its taps.
+        let fits_one_loop = caps.max_loop_rounds.is_none_or(|most| conv.window.taps() <= most as usize);
         let path = match conv.kind {
             ConvKind::Deformable { forced: Some(path), .. } => path,
             ConvKind::Deformable { .. } if is_thin || group_inputs * group_outputs <= FEW_PAIRS => Path::Direct,
-            ConvKind::Plain | ConvKind::Transposed if group_inputs == 1 && is_thin => Path::Depthwise,
+            ConvKind::Plain if group_inputs == 1 && is_thin => Path::Depthwise,
+            ConvKind::Transposed if group_inputs == 1 && is_thin && fits_one_loop => Path::Depthwise,
             _ if conv.has_small_groups() && !x.shape[2..].contains(&0) => Path::Grouped,
             _ if x.dtype == w && Arithmetic::best_for(caps, w) != Arithmetic::F32 => Path::CoopMat,
             _ => Path::Gemm,
