@@ -5,6 +5,7 @@ mod node;
 mod stages;
 pub mod verify;
 
+use std::collections::HashMap;
 use std::ops::Index;
 
 use petgraph::Direction::Outgoing;
@@ -154,6 +155,29 @@ impl Ir {
         order: impl IntoIterator<Item = NodeId>,
         mut rewrite: impl FnMut(&mut Ir, NodeId, Node) -> NodeId,
     ) -> Ir {
+        self.rebuild(order, |new, _, id, node| rewrite(new, id, node))
+    }
+
+    /// This graph with what `write` adds in place of each node that has a replacement, less what is then unneeded.
+    /// `write` is also told what stands for each earlier node, by its old id.
+    pub fn replace<T>(
+        &self,
+        mut replacements: HashMap<NodeId, T>,
+        mut write: impl FnMut(&mut Ir, &[NodeId], T, Node) -> NodeId,
+    ) -> Ir {
+        let rewritten =
+            self.rebuild(self.dag.node_indices(), |new, renamed, id, node| match replacements.remove(&id) {
+                None => new.push(node),
+                Some(replacement) => write(new, renamed, replacement, node),
+            });
+        rewritten.pruned()
+    }
+
+    fn rebuild(
+        &self,
+        order: impl IntoIterator<Item = NodeId>,
+        mut rewrite: impl FnMut(&mut Ir, &[NodeId], NodeId, Node) -> NodeId,
+    ) -> Ir {
         let mut new = Ir {
             dag: DiGraph::with_capacity(self.len(), self.dag.edge_count()),
             awaited: self.awaited.clone(),
@@ -163,7 +187,7 @@ impl Ir {
         for id in order {
             let mut node = self[id].clone();
             node.inputs.iter_mut().for_each(|input| input.1 = renamed[input.1.index()]);
-            renamed[id.index()] = rewrite(&mut new, id, node);
+            renamed[id.index()] = rewrite(&mut new, &renamed, id, node);
         }
         new.outputs = self.outputs.iter().map(|(name, id)| (name.clone(), renamed[id.index()])).collect();
         let survivor = |id: &Option<NodeId>| id.map(|id| renamed[id.index()]).filter(|&id| id != NodeId::end());

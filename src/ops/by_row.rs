@@ -34,19 +34,22 @@ impl Run {
         /// Sums and input values together.
         const MOST_VALUES: usize = 96;
         let (slide, width) = (window.axes.last()?, *task.shape.last()?);
-        let is_channels_last = stores_channels(task) || x.is_dense(2);
+        let stores_channels = stores_channels(task);
+        let is_channels_last = stores_channels || x.is_dense(2);
+        // Pixels that are stored as a vector cannot come in sevens, so a row of seven may have one to spare.
+        let (lengths, pixels_for_each_spare): (&[usize], _) =
+            if stores_channels { (&[8, 7, 4, 2, 1], 8) } else { (&[8, 4, 2, 1], 7) };
         let channels = if is_channels_last { x.width(2, MOST_CHANNELS) } else { 1 };
         let fits = |&pixels: &usize| {
             let span = (pixels - 1) * slide.stride + slide.reach();
             let spare = width.next_multiple_of(pixels) - width;
-            let wastes_little = spare * if stores_channels(task) { 8 } else { 7 } <= width;
+            let wastes_little = spare * pixels_for_each_spare <= width;
             let fills_device = 2 * task.len() / (pixels * channels) >= caps.busy_threads();
             // Even one pixel gains, if each of its taps would otherwise wait for a small load in a loop.
             let hides_waits = window.taps() > FEW_TAPS && !(is_channels_last && fills_device);
             let is_worth_it = if pixels == 1 { hides_waits } else { wastes_little && fills_device };
             (span + pixels) * channels <= MOST_VALUES && is_worth_it
         };
-        let lengths: &[usize] = if stores_channels(task) { &[8, 7, 4, 2, 1] } else { &[8, 4, 2, 1] };
         let pixels = lengths.iter().copied().find(fits).filter(|_| x.extent(0) * x.extent(1) > 0)?;
         Some(Self { pixels, channels, is_channels_last })
     }

@@ -7,11 +7,12 @@
 use std::collections::HashMap;
 
 use super::Folded;
+use super::rules::padded_depth;
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::check_size;
 use crate::kernel::tiles::Arithmetic;
+use crate::ops::Order;
 use crate::ops::view::View;
-use crate::ops::{Op, Order};
 use crate::target::{Caps, Target};
 use crate::tensor::DType;
 
@@ -48,12 +49,11 @@ struct Padded {
     axis: usize,
 }
 
-/// Has `node` read the copies of its operands. If both have zeros along the depth, it multiplies those too, since
-/// that costs less than masking them.
+/// Has `node` read the copies of its operands, without their zeros unless it can multiply those too.
 fn read_padded(ir: &mut Ir, node: &mut Node, padded: [Option<Padded>; 2]) {
-    let keeps_zeros = match (node.op(), padded) {
-        (Some(Op::Product(product)), [Some(a), Some(b)]) => {
-            [a.axis, b.axis] == product.depth_axes([a, b].map(|operand| ir[operand.copy].layout.rank()))
+    let keeps_zeros = match padded {
+        [Some(a), Some(b)] => {
+            padded_depth::takes_zeros(node, [a, b].map(|own| ir[own.copy].layout.rank()), [a.axis, b.axis])
         }
         _ => false,
     };

@@ -10,6 +10,7 @@ mod group_norm;
 mod matching;
 mod norm;
 pub mod norm_in_matvec;
+pub mod padded_depth;
 mod patch;
 pub mod picked_rows;
 pub mod projections;

@@ -21,16 +21,7 @@ pub fn hoist(ir: Ir) -> Ir {
     if regions.is_empty() {
         return ir;
     }
-    let mut renamed = Vec::with_capacity(ir.len());
-    let rewritten = ir.rewrite(|new, id, node| {
-        let added = match regions.get(&id) {
-            None => new.push(node),
-            Some(region) => write(&ir, new, &renamed, region, &node),
-        };
-        renamed.push(added);
-        added
-    });
-    rewritten.pruned()
+    ir.replace(regions, |new, renamed, region, picker| write(&ir, new, renamed, &region, &picker))
 }
 
 /// Whether `node` takes whole rows of its operand as they are, and at most half as many as that has.

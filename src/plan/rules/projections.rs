@@ -34,25 +34,16 @@ pub fn join(ir: Ir, folded: &mut Vec<Folded>) -> Ir {
     let products = ir.dag.node_indices().filter(|&id| is_thin_product(&graph, id));
     let found = products
         .filter_map(|product| gate(&graph, product).map(|gate| vec![gate]).or_else(|| all_heads(&graph, product)));
-    let mut found: HashMap<NodeId, Found> = found.flatten().map(|found| (found.last, found)).collect();
+    let found: HashMap<NodeId, Found> = found.flatten().map(|found| (found.last, found)).collect();
     if found.is_empty() {
         return ir;
     }
-    let mut renamed = Vec::with_capacity(ir.len());
-    let rewritten = ir.rewrite(|new, id, node| {
-        let added = match found.remove(&id) {
-            None => new.push(node),
-            Some(found) => {
-                let product = new[renamed[found.product.index()]].clone();
-                let replaced = [found.product].into_iter().chain(found.between.iter().copied());
-                folded.extend(replaced.map(|id| Folded::new(&ir[id], &node.name)));
-                write(new, found, product, node)
-            }
-        };
-        renamed.push(added);
-        added
-    });
-    rewritten.pruned()
+    ir.replace(found, |new, renamed, found, node| {
+        let product = new[renamed[found.product.index()]].clone();
+        let replaced = [found.product].into_iter().chain(found.between.iter().copied());
+        folded.extend(replaced.map(|id| Folded::new(&ir[id], &node.name)));
+        write(new, found, product, node)
+    })
 }
 
 fn is_thin_product(graph: &Matcher, id: NodeId) -> bool {

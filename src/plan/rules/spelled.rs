@@ -20,27 +20,19 @@ const ROUNDS: [&[Finder]; 2] = [
 
 /// `ir` with its patterns replaced, if it has any. `notes` gains the reason for each near miss.
 pub fn recognise(ir: &Ir, folded: &mut Vec<Folded>, notes: &mut Vec<String>) -> Option<Ir> {
-    let mut patches = patches(ir, notes);
+    let patches = patches(ir, notes);
     if patches.is_empty() {
         return None;
     }
-    let (mut renamed, mut shared) = (Vec::with_capacity(ir.len()), Shared::default());
-    let rewritten = ir.rewrite(|new, id, node| {
-        let added = match patches.remove(&id) {
-            None => new.push(node),
-            Some(Patch { inner, write, .. }) => {
-                let added = write(&mut Writer { old: ir, new, root: &ir[id], renamed: &renamed, shared: &mut shared });
-                let into = &new[added].name;
-                let replaced = inner.iter().chain([&id]).map(|&id| &ir[id]);
-                let work = replaced.filter(|node| node.is_computed() && node.inserted.is_none() && node.name != *into);
-                folded.extend(work.map(|node| Folded::new(node, into)));
-                added
-            }
-        };
-        renamed.push(added);
+    let mut shared = Shared::default();
+    Some(ir.replace(patches, |new, renamed, Patch { root, inner, write }, _| {
+        let added = write(&mut Writer { old: ir, new, root: &ir[root], renamed, shared: &mut shared });
+        let into = &new[added].name;
+        let replaced = inner.iter().chain([&root]).map(|&id| &ir[id]);
+        let work = replaced.filter(|node| node.is_computed() && node.inserted.is_none() && node.name != *into);
+        folded.extend(work.map(|node| Folded::new(node, into)));
         added
-    });
-    Some(rewritten.pruned())
+    }))
 }
 
 /// Patches that share no node, by their roots.
