@@ -5,6 +5,9 @@
 
 // The value with the highest merit wins. A NaN beats all others, either way.
 int merit(int x) { return FINDS_LEAST != 0 ? ~x : x; }
+#ifdef HAS_INT64
+int64_t merit(int64_t x) { return FINDS_LEAST != 0 ? ~x : x; }
+#endif
 int merit(float x) { return rank(FINDS_LEAST != 0 ? negate(x) : x); }
 
 void main() {
@@ -12,7 +15,7 @@ void main() {
     uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES, part = min(item, ITEMS - 1);
     uint row = take(part, ROWS), end = min(LENGTH, (part + 1) * PART_LENGTH);
 
-    RESULT total = IDENTITY;
+    TOTAL total = IDENTITY;
     int place = 0x7fffffff;
     for (uint first = part * PART_LENGTH + lane() * WIDTH; first < end; first += UNROLL * LANES * WIDTH) {
         SCALAR values[UNROLL][WIDTH];
@@ -30,10 +33,10 @@ void main() {
         }
     }
 
-    RESULT result = LANES_COMBINE(total);
+    TOTAL result = LANES_COMBINE(total);
 #if FINDS_PLACE
 #ifdef STORES_RANKS
-    if (lane() == 0 && item < ITEMS) store_rank(uvec3(0, part, row), int[](result));
+    if (lane() == 0 && item < ITEMS) store_rank(uvec3(0, part, row), TOTAL[](result));
 #endif
     int winner[1] = int[](lanes_smaller(total == result ? place : 0x7fffffff));
 #ifdef HAS_PLACES
@@ -43,5 +46,5 @@ void main() {
 #elif defined(COUNT)
     result = divide(result, COUNT);
 #endif
-    if (lane() == 0 && item < ITEMS) finish(uvec3(0, part, row), RESULT[](result));
+    if (lane() == 0 && item < ITEMS) finish(uvec3(0, part, row), RESULT[](RESULT(result)));
 }

@@ -65,6 +65,10 @@ pub enum Remedy {
     SplitSubmissions,
     /// Give this param the value that its weights' metadata lacks, as [`Graph::set`](crate::Graph::set) does.
     OverrideParam(String),
+    /// Accept that doubles are narrowed, by choosing any type with [`Graph::set_float`](crate::Graph::set_float).
+    ChooseFloat,
+    /// Choose `BF16`, or [keep](crate::Graph::keep_in_f32) the nodes of these names in f32.
+    WiderFloat(Vec<String>),
 }
 
 /// A range of bytes in a graph's text.

@@ -106,15 +106,22 @@ fn stored(shape: &[usize], arrangement: &Arrangement, name: &str) -> Option<(Vec
 }
 
 fn tensor(dtype: DType, shape: &[usize], values: Values, seed: u64) -> Result<Tensor> {
-    let random = |index| crate::tensor::uniform(seed, index) as f32;
+    let (random, len) = (|index| crate::tensor::uniform(seed, index) as f32, shape.iter().product());
     if dtype.is_quantised() {
         // Any bytes are a valid block, as long as the upper byte of each possible f16 keeps it finite and modest.
         let byte = |index: usize| (random(index) * 256.0) as u8 & if index % 2 == 1 { 0xaf } else { 0xff };
-        return Tensor::new(dtype, shape, (0..dtype.bytes(shape.iter().product()) as usize).map(byte).collect());
+        return Tensor::new(dtype, shape, (0..dtype.bytes(len) as usize).map(byte).collect());
+    }
+    if let (Values::Large, DType::I64) = (values, dtype) {
+        // Each word is one of a few, so that elements often differ in only one of them.
+        const WORDS: [u32; 8] = [0, 0, 1, 77, 0x7fff_ffff, 0x8000_0000, 0xdead_beef, u32::MAX];
+        let word = |index: usize| u64::from(WORDS[(random(index) * 8.0) as usize % 8]);
+        let element = |index: usize| (word(2 * index) << 32 | word(2 * index + 1)) as i64;
+        return Tensor::from_slice(shape, &Vec::from_iter((0..len).map(element)));
     }
     Tensor::from_fn(dtype, shape, |index| {
         f64::from(match values {
-            Values::Awkward => AWKWARD[index % AWKWARD.len()],
+            Values::Awkward | Values::Large => AWKWARD[index % AWKWARD.len()],
             _ if dtype == DType::Bool => (random(index) * 2.0).floor(),
             Values::Between(low, high) if dtype.is_float() => low + (high - low) * random(index),
             Values::Between(low, high) => (low + (high - low) * random(index)).floor().min(high - 1.0),

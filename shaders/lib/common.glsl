@@ -114,4 +114,5 @@ uint take(inout uint index, Divisor size) {
 #include "lib/memory.glsl"
 #include "lib/math.glsl"
 #include "lib/discrete.glsl"
+#include "lib/integers.glsl"
 #include "lib/special.glsl"

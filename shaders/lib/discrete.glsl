@@ -1,21 +1,12 @@
-// The elementwise functions with steps in them: rounding, whole division, logic and bits.
+// The elementwise functions of floats with steps in them: rounding, whole division and logic.
 
-#define ROUNDING(name, function) float name(float x) { return function(x); } int name(int x) { return x; }
-ROUNDING(round_down, floor)
-ROUNDING(round_up, ceil)
-ROUNDING(round_to_even, roundEven)
-ROUNDING(round_to_zero, trunc)
+float round_down(float x) { return floor(x); }
+float round_up(float x) { return ceil(x); }
+float round_to_even(float x) { return roundEven(x); }
+float round_to_zero(float x) { return trunc(x); }
 
 float sign_of(float x) { return is_nan(x) ? x : sign(x); }
-int sign_of(int x) { return sign(x); }
 bool is_infinite(float x) { return magnitude_bits(x) == 0x7f800000; }
-
-// Vulkan leaves division by 0 and the remainder of a negative number undefined.
-int divide_to_zero(int a, int b) {
-    int magnitude = b == 0 ? 0 : int(uint(abs(a)) / uint(abs(b)));
-    return (a < 0) != (b < 0) ? -magnitude : magnitude;
-}
-int remainder_to_zero(int a, int b) { return b == 0 ? 0 : a - b * divide_to_zero(a, b); }
 
 // Long division on the mantissas, 32 bits at a time, which is exact.
 float remainder_to_zero(float a, float b) {
@@ -33,9 +24,7 @@ float remainder_to_zero(float a, float b) {
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest; \
 }
 REMAINDER_DOWN(float)
-REMAINDER_DOWN(int)
 
-int divide_down(int a, int b) { return divide_to_zero(a, b) - int(remainder_down(a, b) != remainder_to_zero(a, b)); }
 float divide_to_zero(float a, float b) { return trunc(divide(a, b)); }
 
 // As in Python, 1 // 0.1 is 9, since 0.1 is stored a little too large.
@@ -51,11 +40,3 @@ float divide_down(float a, float b) {
     bool logical_or(scalar a, scalar b) { return (to_bool(a) | to_bool(b)) != 0; } \
     bool logical_xor(scalar a, scalar b) { return to_bool(a) != to_bool(b); }
 LOGIC(float)
-LOGIC(int)
-
-int bit_not(int x) { return ~x; }
-int bit_and(int a, int b) { return a & b; }
-int bit_or(int a, int b) { return a | b; }
-int bit_xor(int a, int b) { return a ^ b; }
-int shift_left(int a, int count) { return uint(count) < 32 ? a << count : 0; }
-int shift_right(int a, int count) { return a >> min(uint(count), 31); }

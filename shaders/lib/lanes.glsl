@@ -44,6 +44,40 @@ ACROSS_LANES(lanes_multiply, multiply)
 ACROSS_LANES(lanes_larger, larger)
 ACROSS_LANES(lanes_smaller, smaller)
 
+// The value of the lane whose number differs in the bit `distance`.
+int partner(int value, uint distance) {
+#if SUBGROUP_SIZE > 1
+    if (distance < SUBGROUP_SIZE) return subgroupShuffleXor(value, distance);
+#endif
+#if LANES > SUBGROUP_SIZE
+    barrier();
+    lane_values[thread_index()] = uint(value);
+    barrier();
+    value = int(lane_values[thread_index() ^ distance]);
+#endif
+    return value;
+}
+
+float partner(float value, uint distance) { return intBitsToFloat(partner(floatBitsToInt(value), distance)); }
+
+#ifdef HAS_INT64
+// Shuffling 64 bits at once is an optional feature.
+int64_t partner(int64_t value, uint distance) {
+    ivec2 words = unpackInt2x32(value);
+    EACH(i, 2) words[i] = partner(words[i], distance);
+    return packInt2x32(words);
+}
+
+#define ACROSS_LANES_64(name, combine) int64_t name(int64_t value) { \
+    [[unroll]] for (uint distance = 1; distance < LANES; distance *= 2) value = combine(value, partner(value, distance)); \
+    return value; \
+}
+ACROSS_LANES_64(lanes_add, add)
+ACROSS_LANES_64(lanes_multiply, multiply)
+ACROSS_LANES_64(lanes_larger, larger)
+ACROSS_LANES_64(lanes_smaller, smaller)
+#endif
+
 // The total over every lane whose number is the same as this one's, modulo `period`. That is within a subgroup.
 float lanes_add_every(float value, uint period) {
     WITHIN_SUBGROUP(add, period)

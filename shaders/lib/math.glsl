@@ -34,28 +34,16 @@ int to_bool(float x) { return int(magnitude_bits(x) != 0); }
 
 // Binary functions.
 
-#define FOR_BOTH_SCALARS(name, value) float name(float a, float b) { return value; } int name(int a, int b) { return value; }
-FOR_BOTH_SCALARS(add, a + b)
-FOR_BOTH_SCALARS(subtract, a - b)
-FOR_BOTH_SCALARS(multiply, a * b)
-
+float add(float a, float b) { return a + b; }
+float subtract(float a, float b) { return a - b; }
+float multiply(float a, float b) { return a * b; }
 float larger(float a, float b) { return are_numbers(a, b) ? max(a, b) : NAN; }
 float smaller(float a, float b) { return are_numbers(a, b) ? min(a, b) : NAN; }
-int larger(int a, int b) { return max(a, b); }
-int smaller(int a, int b) { return min(a, b); }
-
-#define COMPARISON(name, operator) \
-    bool name(float a, float b) { return are_numbers(a, b) && a operator b; } \
-    bool name(int a, int b) { return a operator b; }
-COMPARISON(is_equal, ==)
-COMPARISON(is_less, <)
-COMPARISON(is_at_most, <=)
-
+bool is_equal(float a, float b) { return are_numbers(a, b) && a == b; }
+bool is_less(float a, float b) { return are_numbers(a, b) && a < b; }
+bool is_at_most(float a, float b) { return are_numbers(a, b) && a <= b; }
 bool is_unequal(float a, float b) { return !is_equal(a, b); }
-bool is_unequal(int a, int b) { return a != b; }
-
 float choose(float condition, float a, float b) { return condition != 0.0 ? a : b; }
-int choose(int condition, int a, int b) { return condition != 0 ? a : b; }
 
 // The device's division may be 2.5 ulp off, which would make 6 / 3 truncate to 1. One step of
 // refinement mends that. Its remainder is exact without a fused multiply-add, since each factor
@@ -75,16 +63,33 @@ float over_root(float a, float b) { return a * inversesqrt(b); }
 
 float logarithm(float x) { return x > 0.0 && is_finite(x) ? log(x) : x == 0.0 ? -INFINITY : x < 0.0 ? NAN : x; }
 
+// The device's root may be a last place off, which would make that of 49 truncate to 6.
+float square_root(float x) {
+    float root = sqrt(x), whole = roundEven(root);
+    return whole * whole == x ? whole : root;
+}
+
+// By squaring, for an exponent below 128.
+float whole_power(float base, uint exponent) {
+    float product = 1.0;
+    EACH(bit, 7) {
+        if ((exponent >> bit & 1) != 0) product *= base;
+        base *= base;
+    }
+    return product;
+}
+
+// Whole powers are products and the power 1/2 is a root, since those are exact where they can be.
 float power(float a, float b) {
     if (b == 0.0 || a == 1.0) return 1.0;
     if (!are_numbers(a, b)) return NAN;
+    if (b == 2.0) return a * a;
+    if (b == 0.5 && a > 0.0) return square_root(a);
     bool is_whole = b == floor(b);
-    if (is_whole && abs(b) <= 8.0) {
-        // Small whole powers are products, which are exact where they can be.
-        int n = int(abs(b));
-        float square = a * a, fourth = square * square;
-        float product = n == 8 ? fourth * fourth : ((n & 1) != 0 ? a : 1.0) * ((n & 2) != 0 ? square : 1.0) * (n >= 4 ? fourth : 1.0);
-        return b > 0.0 ? product : divide(1.0, product);
+    if (is_whole && abs(b) < 128.0) {
+        float product = whole_power(a, uint(abs(b)));
+        if (b > 0.0) return product;
+        if (abs(product) >= 1.2e-38) return divide(1.0, product);
     }
     if (a < 0.0 && is_finite(a) && !is_whole) return NAN;
     float magnitude = abs(a) == 1.0 ? 1.0 : exp(b * logarithm(abs(a)));
@@ -94,9 +99,7 @@ float power(float a, float b) {
 // Unary functions.
 
 float negate(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000); }
-int negate(int x) { return -x; }
 float relu(float x) { return is_less(x, 0.0) ? 0.0 : x; }
-int relu(int x) { return max(x, 0); }
 float leaky_relu(float x, float slope) { return x < 0.0 ? x * slope : x; }
 float sigmoid(float x) { return 1.0 / (1.0 + exp(-x)); }
 float silu(float x) { return x * sigmoid(x); }
@@ -168,7 +171,6 @@ float cosine(float x) { return rotation(x).x; }
 float sine(float x) { return rotation(x).y; }
 
 // Integers that are ordered as the values are, with NaN above all, as in PyTorch.
-int rank(int x) { return x; }
 int rank(float x) { return is_nan(x) ? 0x7fffffff : floatBitsToInt(x) < 0 ? -int(magnitude_bits(x)) : int(magnitude_bits(x)); }
 
 // e^(x - top), where `top` is the largest x of a softmax's row. A row of -inf alone gives zeros.

@@ -2,20 +2,6 @@
 
 #include "lib/lanes.glsl"
 
-// The value of the lane whose number differs in the bit `distance`.
-SCALAR partner(SCALAR value, uint distance) {
-#if SUBGROUP_SIZE > 1
-    if (distance < SUBGROUP_SIZE) return subgroupShuffleXor(value, distance);
-#endif
-#if LANES > SUBGROUP_SIZE
-    barrier();
-    lane_values[thread_index()] = bits_of(value);
-    barrier();
-    from_bits(lane_values[thread_index() ^ distance], value);
-#endif
-    return value;
-}
-
 // The sum over the earlier lanes. `total` becomes the sum over them all. Nothing is subtracted, so an infinity stays in its place.
 SCALAR sum_before(inout SCALAR total) {
     SCALAR before = SCALAR(0);

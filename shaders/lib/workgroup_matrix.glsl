@@ -23,6 +23,9 @@ float finish_element(const in uint row, const in uint column, const in float res
 #if OUT_IS_MATRIX
     float values[1];
     evaluate(uvec3(at.x, min(at.yz, RESULT_END - 1)), float[](result), values);
+#ifdef OVERFLOW_STATUS
+    watch(all(lessThan(at.yz, RESULT_END)) ? values[0] : 0.0);
+#endif
     // Rounded here, so that the matrix's conversion has nothing left to round.
     return MATRIX_IS_BF16 != 0 && OUT_IS_F32 == 0 ? uintBitsToFloat(bf16_rounded(values[0]) & 0xffff0000) : values[0];
 #else

@@ -2,10 +2,20 @@
 
 const uint64_t LAST_KEY = 0xfffffffffffffffful;
 
+// `source` is where the element lies that this sort has at `place`, and `word_of` is the part of its rank that counts.
+#ifdef by_low_words_address
+uint source(uint row, uint place) { return word_at(by_low_words_address + 8 * (row * ROW_LENGTH + place)); }
+int word_of(int64_t rank) { return int(rank >> 32); }
+#else
+uint source(uint row, uint place) { return place; }
+int word_of(int64_t rank) { return int(uint(rank) ^ 0x80000000u); }
+int word_of(int rank) { return rank; }
+#endif
+
 uint64_t element_key(uint row, uint place) {
     SCALAR x[1];
-    load_x(uvec3(0, row, place), x);
-    return packUint2x32(uvec2(place, uint(rank(x[0])) ^ (IS_DESCENDING != 0 ? 0x7fffffffu : 0x80000000u)));
+    load_x(uvec3(0, row, source(row, place)), x);
+    return packUint2x32(uvec2(place, uint(word_of(rank(x[0]))) ^ (IS_DESCENDING != 0 ? 0x7fffffffu : 0x80000000u)));
 }
 
 #ifdef MEMBERS
@@ -34,10 +44,11 @@ void store_key(uint row, uint place, uint64_t key) {
     Uvec2Out(sorted_address + 8 * (row * SORTED_LENGTH + place)).value = unpackUint2x32(key);
 #else
     SCALAR x[1];
-    load_x(uvec3(0, row, uint(key)), x);
+    uint own = source(row, uint(key));
+    load_x(uvec3(0, row, own), x);
     finish(uvec3(0, row, place), x);
 #ifdef store_place_address
-    store_place(uvec3(0, row, place), int[](int(uint(key))));
+    store_place(uvec3(0, row, place), int[](int(own)));
 #endif
 #endif
 }

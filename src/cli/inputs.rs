@@ -33,9 +33,7 @@ pub fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Resu
     }
     for (name, stored) in pairs {
         let tensor = file.tensor(stored)?;
-        if let Some((wanted, stored)) = graph.input_dtype(name).zip(file.stored_dtype(stored))
-            && graph.wide_dtype(name) != Some(stored)
-        {
+        if let Some((wanted, stored)) = graph.input_dtype(name).zip(file.stored_dtype(stored)) {
             note_conversion(name, &tensor, stored, wanted)?;
         }
         give(name, tensor, inputs)?;

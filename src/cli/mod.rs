@@ -104,6 +104,11 @@ impl From<graphrun::Error> for Failure {
             Some(Remedy::OverrideParam(name)) => format!("to give it a value, pass --set {name}=VALUE"),
             Some(Remedy::ReplaceWeights(name)) => format!("to take them from elsewhere, pass --weights {name}=PATH"),
             Some(Remedy::NarrowerFloat) => "--float F16 chooses that type".to_owned(),
+            Some(Remedy::ChooseFloat) => "--float F32 does that".to_owned(),
+            Some(Remedy::WiderFloat(names)) => {
+                let kept = String::from_iter(names.iter().map(|name| format!(" --keep-f32 {name:?}")));
+                format!("pass --float BF16, or add{kept}")
+            }
             Some(Remedy::SplitSubmissions) => "--split does that".to_owned(),
             _ => return Self { status, message: error.to_string() },
         };

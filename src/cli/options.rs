@@ -26,6 +26,9 @@ pub struct GraphArgs {
     /// What Float means, and what float weights are converted to: F32, F16 or BF16
     #[arg(long, value_name = "T")]
     float: Option<DType>,
+    /// Keep in f32 the nodes of an ONNX model whose names match, where * stands for any text
+    #[arg(long, value_name = "PATTERN")]
+    keep_f32: Vec<String>,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -40,7 +43,8 @@ impl GraphArgs {
 
     /// Whether any flag is given beside the file.
     pub fn has_flags(&self) -> bool {
-        !(self.inputs.is_empty() && self.weights.is_empty() && self.set.is_empty() && self.float.is_none())
+        let has_precision = self.float.is_some() || !self.keep_f32.is_empty();
+        has_precision || !(self.inputs.is_empty() && self.weights.is_empty() && self.set.is_empty())
     }
 
     pub fn load(&self) -> Result<(Graph, Tensors), Failure> {
@@ -55,6 +59,7 @@ impl GraphArgs {
         self.set.iter().try_for_each(|(name, value)| graph.set(name, value).map(drop))?;
         self.weights.iter().try_for_each(|(name, path)| graph.set_weights(name, path).map(drop))?;
         self.float.map(|float| graph.set_float(float)).transpose()?;
+        self.keep_f32.iter().for_each(|pattern| _ = graph.keep_in_f32(pattern));
         let mut inputs = Tensors::new();
         self.inputs.iter().try_for_each(|argument| read_inputs(&graph, argument, &mut inputs))?;
         Ok((graph, inputs))

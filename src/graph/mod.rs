@@ -7,6 +7,8 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
 
+use wildmatch::WildMatch;
+
 pub use builder::{GraphBuilder, Op, Value};
 
 use crate::error::{Error, Remedy, Result, SourceText, Span, invalid};
@@ -40,6 +42,8 @@ pub struct Graph {
     settings: Settings,
     /// Those of an ONNX model's dimensions that are set.
     sizes: Sizes,
+    /// The names of the nodes that stay in f32.
+    kept: Vec<WildMatch>,
 }
 
 #[derive(Clone)]
@@ -92,7 +96,7 @@ impl Graph {
     }
 
     fn of(file: File) -> Self {
-        Self { file, settings: Settings::default(), sizes: Sizes::new() }
+        Self { file, settings: Settings::default(), sizes: Sizes::new(), kept: Vec::new() }
     }
 
     /// Overrides a param, or fixes a named dimension of an input, with a number, a boolean or an expression.
@@ -122,13 +126,27 @@ impl Graph {
     }
 
     /// Chooses what `Float` means, and converts unquantised float weights to that at load.
-    /// For an ONNX model it chooses the type of the products, and the inputs and outputs keep theirs.
+    /// For an ONNX model it chooses the type of the matmuls, and the inputs and outputs keep theirs.
+    /// Any choice also accepts that doubles are computed in f32.
     pub fn set_float(&mut self, dtype: DType) -> Result<&mut Self> {
-        if !dtype.is_float() {
+        if !dtype.is_float() || dtype == DType::F64 {
             return Err(invalid!("Float can be F32, F16 or BF16, but not {dtype}"));
         }
         self.settings.float = Some(dtype);
         Ok(self)
+    }
+
+    /// Keeps in f32 the nodes of an ONNX model whose names match `pattern`, and the matmuls that read them.
+    /// In it, `*` stands for any text and `?` for one character.
+    ///
+    /// ```no_run
+    /// let mut graph = graphrun::Graph::load("t5.onnx")?;
+    /// graph.set_float(graphrun::DType::F16)?.keep_in_f32("*/DenseReluDense/*");
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn keep_in_f32(&mut self, pattern: &str) -> &mut Self {
+        self.kept.push(WildMatch::new(pattern));
+        self
     }
 
     /// Takes the weights `name` from another file or model folder than the graph gives.
@@ -210,11 +228,6 @@ impl Graph {
             File::Ron(document) => document.inputs.get(name).map(|(tensor, _)| tensor.dtype.or_float(float)),
             File::Onnx(model) => model.dtype(name).filter(|_| model.input_names().any(|input| input == name)),
         }
-    }
-
-    /// The type that an input or an output has in files, if that is wider than its dtype: `I64` or `F64`, for ONNX.
-    pub fn wide_dtype(&self, name: &str) -> Option<&'static str> {
-        Some(self.model()?.wide(name)?.name())
     }
 
     /// The names of the outputs, as listed, and then those that were added.
@@ -312,12 +325,6 @@ impl Graph {
     /// ```
     pub fn expecting(&self, inputs: &Tensors, outputs: Tensors) -> Result<Reference> {
         Ok(Reference::expecting(&self.next_stage(inputs, &mut Vec::new())?, outputs))
-    }
-
-    /// The output `name`, marked with the type that files should give it.
-    #[cfg(feature = "runtime")]
-    pub(crate) fn as_declared(&self, name: &str, output: crate::Tensor) -> crate::Tensor {
-        output.stored_as(self.model().and_then(|model| model.wide(name)))
     }
 
     fn document(&self) -> Option<&Document> {

@@ -7,6 +7,7 @@ use crate::error::{Result, invalid, unsupported};
 use crate::frontend::onnx::Choices;
 use crate::frontend::ron::{self, Expr, ParamDecl};
 use crate::ir::{Awaited, Builder, Ir};
+use crate::plan::precision;
 use crate::reference::Reference;
 use crate::tensor::{Given, Tensor, Tensors, given_as};
 
@@ -19,7 +20,11 @@ impl Graph {
     pub(crate) fn inline(&self, given: &IndexMap<&str, Given>, answers: &[Tensor]) -> Result<Ir> {
         let mut builder = Builder::new(self.settings.float, answers);
         let outcome = self.build(&mut builder, given);
-        builder.finish(outcome)
+        self.with_precision(builder.finish(outcome)?)
+    }
+
+    fn with_precision(&self, ir: Ir) -> Result<Ir> {
+        precision::choose(ir, &precision::Options { float: self.settings.float, kept: &self.kept })
     }
 
     fn build(&self, builder: &mut Builder, given: &IndexMap<&str, Given>) -> Result<()> {
@@ -95,6 +100,6 @@ impl Graph {
         builder.calls = Some(Default::default());
         self.build(&mut builder, &given(inputs))?;
         let calls = builder.calls.take().unwrap_or_default();
-        Ok(ron::export(builder.ir(), &calls, model_path))
+        Ok(ron::export(&self.with_precision(builder.finish(Ok(()))?)?, calls, model_path))
     }
 }

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use super::npy;
 use crate::error::{Result, invalid};
-use crate::tensor::{DType, Layout, MappedFile, Tensor, Wide, checked_len};
+use crate::tensor::{DType, Layout, MappedFile, Tensor, checked_len};
 
 /// The type of the elements in a file.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stored {
     Native(DType),
-    F64,
-    /// An integer type other than `I32` and `U8`.
+    /// An integer type other than `I64`, `I32` and `U8`.
     Integer {
         signed: bool,
         bytes: usize,
@@ -22,20 +21,10 @@ pub enum Stored {
 }
 
 impl Stored {
-    /// The type in which `tensor` is written.
-    pub fn of(tensor: &Tensor) -> Self {
-        match tensor.wide() {
-            Some(Wide::I64) => Self::Integer { signed: true, bytes: 8 },
-            Some(Wide::F64) => Self::F64,
-            None => Self::Native(tensor.dtype()),
-        }
-    }
-
     pub fn name(&self) -> &str {
         const INTEGERS: [[&str; 4]; 2] = [["U8", "U16", "U32", "U64"], ["I8", "I16", "I32", "I64"]];
         match self {
             Self::Native(dtype) => dtype.name(),
-            Self::F64 => "F64",
             Self::Integer { signed, bytes } => INTEGERS[usize::from(*signed)][bytes.ilog2() as usize],
             Self::Foreign(name) => name,
         }
@@ -44,7 +33,6 @@ impl Stored {
     pub fn element_bytes(&self) -> Option<usize> {
         match self {
             Self::Native(dtype) => Some(dtype.block_bytes()),
-            Self::F64 => Some(8),
             Self::Integer { bytes, .. } => Some(*bytes),
             Self::Foreign(_) => None,
         }
@@ -108,21 +96,25 @@ impl Entry {
             }
             word
         };
-        match self.stored {
+        let signed = match self.stored {
             Stored::Native(dtype) => {
-                Tensor::new(dtype, &self.shape, (0..len).flat_map(|index| word(index).into_iter().take(size)).collect())
+                let bytes = (0..len).flat_map(|index| word(index).into_iter().take(size));
+                return Tensor::new(dtype, &self.shape, bytes.collect());
             }
-            Stored::Integer { signed, .. } => {
-                let value = |index| match signed {
-                    true => i128::from(i64::from_le_bytes(word(index)) << (64 - 8 * size) >> (64 - 8 * size)),
-                    false => i128::from(u64::from_le_bytes(word(index))),
-                };
-                if let Some(index) = (0..len).find(|&index| i32::try_from(value(index)).is_err()) {
-                    return Err(invalid!("element {index} is {}, which does not fit I32", value(index)));
-                }
-                Tensor::from_fn(DType::I32, &self.shape, |index| value(index) as f64)
-            }
-            _ => Tensor::from_fn(DType::F32, &self.shape, |index| f64::from_le_bytes(word(index))),
+            Stored::Integer { signed, .. } => signed,
+            Stored::Foreign(_) => unreachable!("it has no size"),
+        };
+        let value = |index| match signed {
+            true => i128::from(i64::from_le_bytes(word(index)) << (64 - 8 * size) >> (64 - 8 * size)),
+            false => i128::from(u64::from_le_bytes(word(index))),
+        };
+        if (0..len).all(|index| i32::try_from(value(index)).is_ok()) {
+            return Tensor::from_fn(DType::I32, &self.shape, |index| value(index) as f64);
         }
+        let as_i64 = |index| {
+            i64::try_from(value(index))
+                .map_err(|_| invalid!("element {index} is {}, which does not fit I64", value(index)))
+        };
+        Tensor::from_slice(&self.shape, &(0..len).map(as_i64).collect::<Result<Vec<_>>>()?)
     }
 }

@@ -241,8 +241,7 @@ impl<'a> Reader<'a> {
         }
         let stored = match (name.parse(), name) {
             (Ok(dtype), _) => Stored::Native(dtype),
-            (_, "F64") => Stored::F64,
-            (_, "I8" | "I16" | "I64") => Stored::Integer { signed: true, bytes: block_bytes },
+            (_, "I8" | "I16") => Stored::Integer { signed: true, bytes: block_bytes },
             _ => Stored::Foreign(name.to_owned()),
         };
         Ok((stored, shape, offset, Some((len / block_len) as u64 * block_bytes as u64)))

@@ -129,7 +129,7 @@ impl TensorFile {
         &self.path
     }
 
-    /// One tensor. `F64` becomes `F32`, and other integer types become `I32` if their values fit.
+    /// One tensor. An integer type other than `I64`, `U8` and `Bool` becomes `I32`, or `I64` if its values need that.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         if let Some(initializer) = self.initializers.get(name) {
             return initializer.tensor().map_err(|error| in_file(error, &self.path));

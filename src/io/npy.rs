@@ -73,11 +73,12 @@ fn stored(code: &str) -> Stored {
     match (kind.chars().next(), kind.get(1..).and_then(|bytes| bytes.parse().ok())) {
         (Some('f'), Some(2)) => Stored::Native(DType::F16),
         (Some('f'), Some(4)) => Stored::Native(DType::F32),
-        (Some('f'), Some(8)) => Stored::F64,
+        (Some('f'), Some(8)) => Stored::Native(DType::F64),
+        (Some('i'), Some(8)) => Stored::Native(DType::I64),
         (Some('i'), Some(4)) => Stored::Native(DType::I32),
         (Some('u'), Some(1)) => Stored::Native(DType::U8),
         (Some('b'), Some(1)) => Stored::Native(DType::Bool),
-        (Some('i'), Some(bytes @ (1 | 2 | 8))) => Stored::Integer { signed: true, bytes },
+        (Some('i'), Some(bytes @ (1 | 2))) => Stored::Integer { signed: true, bytes },
         (Some('u'), Some(bytes @ (2 | 4 | 8))) => Stored::Integer { signed: false, bytes },
         (Some('O'), _) => Stored::Foreign("pickled Python objects".to_owned()),
         _ => Stored::Foreign(code.to_owned()),
@@ -145,8 +146,8 @@ pub fn inflate(compressed: &[u8]) -> Result<Vec<u8>> {
 
 fn write_array(name: &str, tensor: &Tensor, out: &mut impl Write) -> io::Result<()> {
     let code = match tensor.dtype() {
-        DType::I32 if tensor.wide().is_some() => "<i8",
-        DType::F32 if tensor.wide().is_some() => "<f8",
+        DType::I64 => "<i8",
+        DType::F64 => "<f8",
         DType::F32 => "<f4",
         DType::F16 => "<f2",
         DType::I32 => "<i4",
@@ -163,7 +164,7 @@ fn write_array(name: &str, tensor: &Tensor, out: &mut impl Write) -> io::Result<
     out.write_all(b"\x93NUMPY\x01\x00")?;
     out.write_all(&(length as u16).to_le_bytes())?;
     writeln!(out, "{fields:width$}", width = length - 1)?;
-    out.write_all(&tensor.stored_bytes())
+    out.write_all(tensor.bytes())
 }
 
 pub fn write(tensors: &Tensors, file: &mut File) -> io::Result<()> {

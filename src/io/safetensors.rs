@@ -54,8 +54,9 @@ fn stored(dtype: Dtype) -> Stored {
         Dtype::I32 => Stored::Native(DType::I32),
         Dtype::U8 => Stored::Native(DType::U8),
         Dtype::BOOL => Stored::Native(DType::Bool),
-        Dtype::F64 => Stored::F64,
-        Dtype::I8 | Dtype::I16 | Dtype::I64 => Stored::Integer { signed: true, bytes },
+        Dtype::F64 => Stored::Native(DType::F64),
+        Dtype::I64 => Stored::Native(DType::I64),
+        Dtype::I8 | Dtype::I16 => Stored::Integer { signed: true, bytes },
         Dtype::U16 | Dtype::U32 | Dtype::U64 => Stored::Integer { signed: false, bytes },
         other => Stored::Foreign(other.to_string()),
     }
@@ -89,7 +90,7 @@ pub fn header<'a>(
 pub fn write(tensors: &Tensors, file: &mut File) -> io::Result<()> {
     // Widest type first, which leaves every tensor aligned.
     let mut tensors =
-        Vec::from_iter(tensors.iter().map(|(name, t)| (name, Stored::of(t), t.shape(), t.stored_bytes())));
+        Vec::from_iter(tensors.iter().map(|(name, t)| (name, Stored::Native(t.dtype()), t.shape(), t.bytes())));
     tensors.sort_by_key(|(_, stored, ..)| std::cmp::Reverse(stored.element_bytes()));
     let listed = tensors.iter().map(|(name, stored, shape, bytes)| (*name, stored.clone(), *shape, bytes.len() as u64));
     file.write_all(&header(listed, None)?)?;

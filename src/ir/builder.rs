@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::stages::Wait;
-use super::{Ir, Node, NodeId, Origin, Rule};
+use super::{Ir, Node, NodeId, Origin, Precision, Rule};
 use crate::error::{Result, Span, invalid, unsupported};
 use crate::limits;
-use crate::ops::{self, Arg, Args, Attribute, Definition, FieldKind, Role, Source, TensorType, Work};
+use crate::ops::{self, Arg, Args, Attribute, Definition, FieldKind, MAX_EXACT, Role, Source, TensorType, Work};
 use crate::tensor::{DType, Data, Tensor, checked_len};
 
 /// An op and its fields. A span, where a front end has text, lets an error underline the field at fault.
@@ -44,6 +44,8 @@ pub struct Builder {
     /// The values that the first waits have.
     answers: Vec<Tensor>,
     waits: Vec<Wait>,
+    /// That of the nodes that are added.
+    pub precision: Precision,
     /// Each call by its first result, if the graph is to be written out.
     pub calls: Option<HashMap<NodeId, Call>>,
 }
@@ -51,7 +53,16 @@ pub struct Builder {
 impl Builder {
     pub fn new(float: Option<DType>, answers: &[Tensor]) -> Self {
         let (ir, weights, overwritten, waits) = Default::default();
-        Self { ir, float, weights, overwritten, answers: answers.to_vec(), waits, calls: None }
+        Self {
+            ir,
+            float,
+            weights,
+            overwritten,
+            answers: answers.to_vec(),
+            waits,
+            precision: Precision::Written,
+            calls: None,
+        }
     }
 
     pub fn ir(&self) -> &Ir {
@@ -61,11 +72,6 @@ impl Builder {
     /// What `Float` means.
     pub fn float(&self) -> DType {
         self.float.unwrap_or(DType::F32)
-    }
-
-    /// The 16-bit type that the user has chosen for `Float`, if any.
-    pub fn half(&self) -> Option<DType> {
-        self.float.filter(|float| float.is_half())
     }
 
     /// Checks that the graph can take `more` nodes.
@@ -82,7 +88,7 @@ impl Builder {
     fn push(&mut self, node: Node) -> Result<NodeId> {
         self.check_room(1)?;
         checked_len(node.dtype, node.shape())?;
-        Ok(self.ir.push(node))
+        Ok(self.ir.push(Node { precision: self.precision.clone(), ..node }))
     }
 
     /// Adds an input, a constant, a state or a number.
@@ -94,7 +100,10 @@ impl Builder {
             Source::State => "state",
             Source::Number(_) => "number",
         };
-        checked_len(form.dtype, &form.shape)?;
+        let len = checked_len(form.dtype, &form.shape)?;
+        if let (Source::Constant(data) | Source::Input(Some(data)), DType::I64) = (&source, form.dtype) {
+            check_exact(data, len)?;
+        }
         self.push(Node::new(name, kind, Work::Source(source), form.dtype, &form.shape, origin))
     }
 
@@ -103,12 +112,16 @@ impl Builder {
         self.source(&format!("{value:?}"), origin, Source::Number(value), &form)
     }
 
-    /// Adds a tensor from a file of weights, as the float type that the user has chosen.
+    /// Adds a tensor from a file of weights, as the float type that the user has chosen, and in 32 bits where it can be.
     pub fn weight(&mut self, name: &str, origin: &Arc<Origin>, tensor: Tensor) -> Result<NodeId> {
         let form = TensorType { dtype: tensor.dtype(), shape: tensor.shape().to_vec() };
+        let fits_i32 = form.dtype == DType::I64 && tensor.to_i64().into_iter().all(|own| i32::try_from(own).is_ok());
+        let float = self.float.or((form.dtype == DType::F64).then_some(DType::F32));
         let mut id = self.source(name, origin, Source::Constant(Data::Stored(tensor)), &form)?;
-        if let Some(float) = self.float.filter(|&float| form.dtype.is_float() && form.dtype != float) {
+        if let Some(float) = float.filter(|&float| form.dtype.is_float() && form.dtype != float) {
             id = self.ir.insert_copy(id, float, Rule::Float, format!("Float is {float}"));
+        } else if fits_i32 {
+            id = self.ir.insert_copy(id, DType::I32, Rule::Float, "its values fit I32");
         }
         self.weights.insert(id);
         Ok(id)
@@ -204,6 +217,11 @@ impl Builder {
         self.ir.dag[id].name = name.into();
     }
 
+    /// Leaves `id` the types that it was given, though the planner may choose those of the nodes around it.
+    pub fn fix_precision(&mut self, id: NodeId) {
+        self.ir.dag[id].precision = Precision::Written;
+    }
+
     /// See [`Node::is_kept`].
     pub fn keep(&mut self, id: NodeId) {
         self.ir.dag[id].is_kept = true;
@@ -243,5 +261,21 @@ impl Builder {
     pub fn finish(mut self, outcome: Result<()>) -> Result<Ir> {
         let pending = if self.is_waiting() { self.waits.pop() } else { outcome.map(|()| None)? };
         self.ir.last_stage(&self.waits, pending)
+    }
+}
+
+/// Refuses `I64` data that a graph's numbers, which are f64, may have rounded. Those beyond its range saturate.
+fn check_exact(data: &Data, len: usize) -> Result<()> {
+    let extremes = match *data {
+        Data::Fill(value) => &[value],
+        Data::Values(ref values) => &values[..],
+        Data::Range { start, step } => &[start, start + step * len.saturating_sub(1) as f64],
+        _ => &[],
+    };
+    match extremes.iter().find(|value| (MAX_EXACT..i64::MAX as f64).contains(&value.abs())) {
+        Some(value) => {
+            Err(invalid!("{value} is beyond 2^53, where numbers are not exact").help("read such values from a file"))
+        }
+        None => Ok(()),
     }
 }

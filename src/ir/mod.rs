@@ -12,7 +12,7 @@ use petgraph::Direction::Outgoing;
 use petgraph::graph::DiGraph;
 
 pub use builder::{Builder, Call};
-pub use node::{Inserted, Node, NodeId, Origin, Rule};
+pub use node::{Inserted, Node, NodeId, Origin, Precision, Rule};
 pub use stages::Awaited;
 
 use crate::error::Error;
@@ -33,6 +33,8 @@ pub struct Ir {
     pub written: Vec<Option<NodeId>>,
     /// Present in a stage that is not the last.
     pub awaited: Option<Awaited>,
+    /// Why nodes have the float types that they do, for the plan to show.
+    pub notes: Vec<String>,
 }
 
 impl Index<NodeId> for Ir {
@@ -181,6 +183,7 @@ impl Ir {
         let mut new = Ir {
             dag: DiGraph::with_capacity(self.len(), self.dag.edge_count()),
             awaited: self.awaited.clone(),
+            notes: self.notes.clone(),
             ..Ir::default()
         };
         let mut renamed = vec![NodeId::end(); self.len()];
@@ -201,7 +204,7 @@ impl Ir {
     }
 
     /// This graph with only its outputs, the nodes that it `keeps`, and what those need.
-    fn keeping(&self, keeps: impl Fn(&Node) -> bool) -> Ir {
+    pub fn keeping(&self, keeps: impl Fn(&Node) -> bool) -> Ir {
         let mut is_needed = self.output_flags();
         for (id, node) in self.nodes().rev() {
             is_needed[id.index()] |= keeps(node);

@@ -33,8 +33,10 @@ impl Origin {
 /// The rule by which the planner added a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
-    /// A weight is converted to the chosen `Float`.
+    /// A weight is converted to the chosen `Float`, or to 32 bits.
     Float,
+    /// An operand or an output is converted to or from the type that the planner has chosen.
+    Precision,
     /// Strides cannot express a reshape.
     Reshape,
     /// A matmul's operand is bf16 or not contiguous.
@@ -47,6 +49,17 @@ pub enum Rule {
     Fuse,
     /// An output must be row-major, or must outlive a `Store`.
     Output,
+}
+
+/// Who chooses a node's float type.
+#[derive(Clone, Debug)]
+pub enum Precision {
+    /// The graph has.
+    Written,
+    /// The planner may, as for most nodes of an ONNX model.
+    Open,
+    /// The planner has chosen f16, and a value that is too large for that fails the run. The error gives these names.
+    Narrowed(Arc<[Arc<str>]>),
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +77,7 @@ pub struct Node {
     pub work: Work,
     pub inputs: Vec<(Role, NodeId)>,
     pub dtype: DType,
+    pub precision: Precision,
     /// Where its elements lie in the storage of `base`.
     pub layout: Layout,
     /// The node that it is a view of, or else itself.
@@ -93,6 +107,7 @@ impl Node {
             work,
             inputs,
             dtype,
+            precision: Precision::Written,
             layout,
             base,
             is_constant: false,
@@ -157,6 +172,14 @@ impl Node {
     /// Whether it must be rounded to its dtype even where it is fused.
     pub fn keeps_rounding(&self) -> bool {
         matches!(self.fusion(), Some(Fusion::Elementwise(map)) if map.is_copy())
+    }
+
+    /// The names to blame if it overflows, where the planner has narrowed it.
+    pub fn narrowed(&self) -> Option<&[Arc<str>]> {
+        match &self.precision {
+            Precision::Narrowed(names) if self.dtype == DType::F16 => Some(names),
+            _ => None,
+        }
     }
 
     /// `error`, as one about this node.

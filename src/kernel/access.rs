@@ -47,22 +47,39 @@ impl Operand {
 pub enum Scalar {
     Float,
     Int,
+    Int64,
 }
 
 impl Scalar {
     pub fn of(dtype: DType) -> Self {
-        if dtype.is_integer() { Self::Int } else { Self::Float }
+        match dtype {
+            DType::I64 => Self::Int64,
+            _ if dtype.is_integer() => Self::Int,
+            _ => Self::Float,
+        }
     }
 
     /// The type that holds one.
     pub fn dtype(self) -> DType {
-        if self == Self::Int { DType::I32 } else { DType::F32 }
+        match self {
+            Self::Float => DType::F32,
+            Self::Int => DType::I32,
+            Self::Int64 => DType::I64,
+        }
+    }
+
+    pub fn is_integer(self) -> bool {
+        self != Self::Float
     }
 }
 
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Int { "int" } else { "float" })
+        f.write_str(match self {
+            Self::Float => "float",
+            Self::Int => "int",
+            Self::Int64 => "int64_t",
+        })
     }
 }
 
@@ -127,6 +144,17 @@ pub struct Access {
     pub(super) moving_stride: usize,
 }
 
+/// What a writer does beside storing.
+#[derive(Default)]
+pub(super) struct Placing<'a> {
+    /// GLSL that moves the whole vector.
+    pub shift: &'a str,
+    /// GLSL that sets an `offset` for each part, `here`.
+    pub offset_by: &'a str,
+    /// Whether lib/overflow.glsl sees each value.
+    pub is_watched: bool,
+}
+
 /// Vector widths in elements. Leaving out 2 costs little, and makes for fewer pipelines.
 const WIDTHS: [usize; 2] = [8, 4];
 
@@ -178,6 +206,7 @@ impl Kernel {
         if is_written { &mut self.writes } else { &mut self.reads }.push(Region { buffer, bytes });
         self.bytes += operand.bytes();
         self.reads_blocks |= dtype.is_quantised() && !is_written;
+        self.has_64_bit_values |= matches!(dtype, DType::I64 | DType::F64);
         let suffix = dtype.name().to_lowercase();
         for verb in if is_written { &["store"][..] } else { &["load", "fetch", "decode", "codes"] } {
             self.define(&format!("{name}_{}", verb.to_uppercase()), format_args!("{verb}_{suffix}"));
@@ -237,12 +266,15 @@ impl Kernel {
             moved = format!("min({moved}, {name}_last)");
         }
         let stored = Scalar::of(access.dtype());
+        // An index that is far out of range must not wrap back into it.
+        let convert =
+            if (stored, scalar) == (Scalar::Int64, Scalar::Int) { "saturated".into() } else { scalar.to_string() };
         self.function(format!(
             "void {name}(uvec3 at, out {scalar} values[{width}]) {{
     [[unroll]] for (uint i = 0; i < {width}; i += {step}) {{
         uvec3 here = at; here[{coordinate}] = {moved};
         {stored} part[{loaded}]; {name}_LOAD({name}_address, {name}_offset(here), part);
-        EACH(j, {step}) values[i + j] = {scalar}(part[j % {loaded}]);
+        EACH(j, {step}) values[i + j] = {convert}(part[j % {loaded}]);
     }}\n}}\n"
         ));
         self
@@ -250,19 +282,11 @@ impl Kernel {
 
     /// Declares `void NAME(uvec3 at, SCALAR values[width])`, which writes along the last coordinate up to the end.
     pub fn writer(&mut self, name: &str, access: &Access, width: usize) -> &mut Self {
-        self.placed_writer(name, access, width, "", "")
+        self.placed_writer(name, access, width, Placing::default())
     }
 
-    /// The same with GLSL that may `shift` the whole vector, and that may set an `offset` for each part, `here`.
-    pub(super) fn placed_writer(
-        &mut self,
-        name: &str,
-        access: &Access,
-        width: usize,
-        shift: &str,
-        offset_by: &str,
-    ) -> &mut Self {
-        let coordinate = 2;
+    pub(super) fn placed_writer(&mut self, name: &str, access: &Access, width: usize, placing: Placing) -> &mut Self {
+        let (coordinate, Placing { shift, offset_by, is_watched }) = (2, placing);
         self.indexed(name, access, true);
         let (extent, step, scalar) =
             (access.extent(coordinate), access.width(coordinate, width), Scalar::of(access.dtype()));
@@ -273,13 +297,15 @@ impl Kernel {
         }
         let offset_by =
             if offset_by.is_empty() { String::new() } else { format!("if ({is_inside}) {{ {offset_by} }}") };
+        let watch =
+            if is_watched { format!("if ({is_inside}) EACH(j, {step}) watch(part[j]);") } else { String::new() };
         self.function(format!(
             "void {name}(uvec3 at, {scalar} values[{width}]) {{
     {shift}
     [[unroll]] for (uint i = 0; i < {width}; i += {step}) {{
         uvec3 here = at; here[{coordinate}] += i;
         uint offset = 0; {offset_by}
-        {scalar} part[{step}]; EACH(j, {step}) part[j] = values[i + j];
+        {scalar} part[{step}]; EACH(j, {step}) part[j] = values[i + j]; {watch}
         if ({is_inside}) {name}_STORE({name}_address, offset + {name}_offset(here), part);
     }}\n}}\n"
         ));

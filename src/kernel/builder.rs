@@ -30,6 +30,8 @@ pub struct Kernel {
     /// The least it must move through memory.
     pub bytes: u64,
     pub(super) reads_blocks: bool,
+    /// Whether it needs lib/wide.glsl.
+    pub(super) has_64_bit_values: bool,
     uses_subgroups: bool,
     pub shared_bytes: u32,
     /// How often one thread may go round its loops, in all.
@@ -51,6 +53,7 @@ impl Kernel {
             writes: Vec::new(),
             bytes: 0,
             reads_blocks: false,
+            has_64_bit_values: false,
             uses_subgroups: false,
             shared_bytes: 0,
             loop_rounds: 0,
@@ -75,9 +78,17 @@ impl Kernel {
         self.param(name, "int", Param::Word(value as u32))
     }
 
-    /// A number of either kind.
+    /// A number of any kind.
     pub fn number(&mut self, name: &str, value: f64, scalar: Scalar) -> &mut Self {
-        if scalar == Scalar::Int { self.int(name, value as i32) } else { self.float(name, value) }
+        match scalar {
+            Scalar::Float => self.float(name, value),
+            Scalar::Int => self.int(name, value as i32),
+            Scalar::Int64 => {
+                let value = value as i64;
+                self.int(&format!("{name}_low"), value as i32).int(&format!("{name}_high"), (value >> 32) as i32);
+                self.define(name, format_args!("packInt2x32(ivec2({name}_low, {name}_high))"))
+            }
+        }
     }
 
     pub fn float(&mut self, name: &str, value: f64) -> &mut Self {
@@ -193,6 +204,9 @@ impl Kernel {
         }
         prelude += &aliases(pushed, "push");
         prelude += "#include \"lib/common.glsl\"\n";
+        if self.has_64_bit_values {
+            prelude += "#include \"lib/wide.glsl\"\n";
+        }
         if self.reads_blocks {
             prelude += "#include \"quant/decode.glsl\"\n";
         }

@@ -3,7 +3,6 @@
 use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
 use crate::error::Result;
 use crate::target::Caps;
-use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fold {
@@ -74,16 +73,25 @@ impl Rows<'_> {
         let part_length = rounds.div_ceil(wanted_parts.max(1)).max(1) * lanes * width;
         let parts = length.div_ceil(part_length).max(1);
 
-        let (combine, identity) = match (self.fold, self.scalar) {
-            (Fold::Sum | Fold::Mean, _) => ("add", "RESULT(0)"),
-            (Fold::Product, _) => ("multiply", "RESULT(1)"),
-            (Fold::Max, Scalar::Float) => ("larger", "-INFINITY"),
-            (Fold::Min, Scalar::Float) => ("smaller", "INFINITY"),
-            (Fold::Max | Fold::ArgMax | Fold::ArgMin, _) => ("larger", "int(0x80000000)"),
-            (Fold::Min, Scalar::Int) => ("smaller", "0x7fffffff"),
+        // The search for a place compares floats by their integer ranks.
+        let total = if self.fold.finds_place() && self.scalar == Scalar::Float { Scalar::Int } else { self.scalar };
+        let [least, greatest] = match total {
+            Scalar::Float => ["-INFINITY", "INFINITY"],
+            Scalar::Int => ["int(0x80000000)", "0x7fffffff"],
+            Scalar::Int64 => ["~MAX_INT64", "MAX_INT64"],
+        };
+        let (combine, identity) = match self.fold {
+            Fold::Sum | Fold::Mean => ("add", "TOTAL(0)"),
+            Fold::Product => ("multiply", "TOTAL(1)"),
+            Fold::Max | Fold::ArgMax | Fold::ArgMin => ("larger", least),
+            Fold::Min => ("smaller", greatest),
         };
         let mut kernel = Kernel::new(shader!("reduce.comp"), "reduce", threads);
-        kernel.use_lanes(cx.caps, lanes as u32).define("SCALAR", self.scalar).define("WIDTH", width);
+        kernel
+            .use_lanes(cx.caps, lanes as u32)
+            .define("SCALAR", self.scalar)
+            .define("TOTAL", total)
+            .define("WIDTH", width);
         kernel
             .define("COMBINE", combine)
             .define("LANES_COMBINE", format_args!("lanes_{combine}"))
@@ -114,7 +122,7 @@ impl Rows<'_> {
         kernel.sink(&Sink::plain(partial.clone()), &by_part, result, 1);
         let of_parts = |fold, source| Rows {
             fold,
-            scalar: result,
+            scalar: total,
             source,
             space: Space::rows(2, 1),
             length: parts,
@@ -124,7 +132,7 @@ impl Rows<'_> {
             cx.launch(kernel, workgroups)?;
             return of_parts(self.fold, &Formula::of(partial)).lower(cx, sink);
         }
-        let ranks = cx.scratch(DType::I32, &[rows, parts])?;
+        let ranks = cx.scratch(total.dtype(), &[rows, parts])?;
         kernel.define("STORES_RANKS", 1).writer("store_rank", &by_part.access(&ranks), 1);
         cx.launch(kernel, workgroups)?;
         of_parts(Fold::ArgMax, &Formula::of(ranks)).launch(cx, sink, Some(&partial))

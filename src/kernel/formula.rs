@@ -62,16 +62,22 @@ impl Formula {
         let (from, to) = (self.terms[term.0].1, Scalar::of(dtype));
         let is_loaded_float = matches!(self.terms[term.0], (Definition::Load(_), Scalar::Float));
         match dtype {
+            DType::I64 => self.call("to_i64", from, &[term], to),
             DType::I32 => self.call("to_i32", from, &[term], to),
             DType::I16 => self.call("to_i16", from, &[term], to),
             DType::I8 => self.call("to_i8", from, &[term], to),
             DType::U8 => self.call("to_u8", from, &[term], to),
             DType::Bool => self.call("to_bool", from, &[term], to),
-            DType::F32 if rounds && !is_loaded_float => self.apply("to_f32", to, &[term]),
+            DType::F32 | DType::F64 if rounds && !is_loaded_float => self.apply("to_f32", to, &[term]),
             DType::F16 if rounds => self.apply("to_f16", to, &[term]),
             DType::BF16 if rounds => self.apply("to_bf16", to, &[term]),
             _ => self.push(Definition::Float(term), to),
         }
+    }
+
+    /// `term` as a condition, which is then still true after a conversion to any scalar.
+    pub fn condition(&mut self, term: Term) -> Term {
+        if self.terms[term.0].1 == Scalar::Int64 { self.cast(term, DType::Bool, false) } else { term }
     }
 
     fn push(&mut self, definition: Definition, scalar: Scalar) -> Term {
@@ -113,7 +119,7 @@ impl Formula {
 
     /// The number of elements that makes the widest of its operands' accesses 16 bytes.
     pub fn best_width(&self) -> usize {
-        let is_wide = |operand: &Operand| matches!(operand.dtype, DType::F32 | DType::I32);
+        let is_wide = |operand: &Operand| !operand.dtype.is_quantised() && operand.dtype.block_bytes() >= 4;
         if self.loads().max_by_key(|operand| operand.bytes()).is_some_and(is_wide) { 4 } else { 8 }
     }
 }
@@ -149,6 +155,7 @@ impl Kernel {
         let (mut loads, mut steps) = (String::new(), String::new());
         for (index, (definition, kind)) in formula.terms.iter().enumerate() {
             let id = format!("{name}{index}");
+            self.has_64_bit_values |= *kind == Scalar::Int64;
             let value = match definition {
                 Definition::Result => "result[i]".to_owned(),
                 Definition::Load(operand) => {

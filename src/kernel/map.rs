@@ -49,12 +49,12 @@ fn lower_transposed(cx: &mut Lowering, sink: &Sink, space: &Space) -> Result<()>
     kernel.uint("ROWS", rows).uint("COLUMNS", columns).divisor("COLUMN_TILES", columns.div_ceil(SIDE));
     kernel.formula("load_x", &sink.formula, space, scalar, 1, sink.formula.best_width());
     kernel.sink(
-        &Sink { window: sink.window.clone(), ..Sink::plain(sink.output.clone()) },
+        &Sink { window: sink.window.clone(), overflow: sink.overflow, ..Sink::plain(sink.output.clone()) },
         space,
         scalar,
         sink.best_width(),
     );
-    kernel.shared_bytes = 4 * (SIDE * (SIDE + 1)) as u32;
+    kernel.shared_bytes = scalar.dtype().bytes(SIDE * (SIDE + 1)) as u32;
     cx.launch(kernel, rows.div_ceil(SIDE) * columns.div_ceil(SIDE))
 }
 
@@ -78,7 +78,7 @@ fn lower_blocks(cx: &mut Lowering, sink: &Sink) -> Result<()> {
         let (source, output) = (as_bytes(source), as_bytes(output));
         check_size(cx.caps, DType::U8, output.layout.len())?;
         let window = sink.window.clone().map(|window| Window { stride: dtype.bytes(window.stride) as usize, ..window });
-        return lower_map(cx, &Sink { formula: Formula::of(source), output, window });
+        return lower_map(cx, &Sink { window, ..Sink::of(Formula::of(source), output) });
     }
     let (bits, has_minimum) = match dtype {
         DType::Q8_0 => (8, false),

@@ -30,7 +30,7 @@ pub(crate) use program::shader;
 pub use program::{Program, Shader};
 pub use sink::{Position, Sink, Window};
 
-use crate::error::{Result, unsupported};
+use crate::error::{Error, ErrorKind, Result, unsupported};
 use crate::target::Caps;
 use crate::tensor::{DType, Layout};
 use crate::{limits, text};
@@ -85,8 +85,8 @@ pub enum Extra {
     Counters {
         bytes: u64,
     },
-    /// A word that a kernel sets to fail the run with this message.
-    Status(String),
+    /// A word that a kernel sets to fail the run with this error.
+    Status(Error),
 }
 
 /// Receives the dispatches of one node, and refuses any that the target could not run.
@@ -117,7 +117,12 @@ impl<'a> Lowering<'a> {
 
     /// A word with which a kernel can fail the run.
     pub fn status(&mut self, message: String) -> BufferId {
-        self.extra(Extra::Status(message))
+        self.status_for(Error::new(ErrorKind::Failed, message))
+    }
+
+    /// The same, with a whole error.
+    pub fn status_for(&mut self, error: Error) -> BufferId {
+        self.extra(Extra::Status(error))
     }
 
     fn extra(&mut self, extra: Extra) -> BufferId {

@@ -1,6 +1,7 @@
 //! Where a kernel's results go: through its fused epilogue and into the output.
 
-use super::{Access, BufferId, Formula, Kernel, Lowering, Operand, Scalar, Space};
+use super::access::Placing;
+use super::{Access, BufferId, Formula, Kernel, Lowering, Operand, Scalar, Space, shader};
 use crate::target::MatrixType;
 use crate::tensor::{DType, Layout};
 
@@ -24,6 +25,8 @@ pub struct Sink {
     pub formula: Formula,
     pub output: Operand,
     pub window: Option<Window>,
+    /// The status word to set if a finite value is too large for an `F16` output.
+    pub overflow: Option<BufferId>,
 }
 
 /// For a `Store`: the output moves by `position` times `stride`.
@@ -38,7 +41,11 @@ impl Sink {
     pub fn plain(output: Operand) -> Self {
         let mut formula = Formula::default();
         formula.result(Scalar::of(output.dtype));
-        Self { formula, output, window: None }
+        Self::of(formula, output)
+    }
+
+    pub fn of(formula: Formula, output: Operand) -> Self {
+        Self { formula, output, window: None, overflow: None }
     }
 
     pub fn access(&self, space: &Space) -> Access {
@@ -52,12 +59,15 @@ impl Sink {
         let is_streamed = |operand: &&Operand| {
             operand.layout.extent() >= operand.layout.len() && space.access(operand).width(2, 8) == 8
         };
-        self.formula.loads().filter(|operand| !operand.dtype.is_integer()).find(is_streamed)
+        self.formula
+            .loads()
+            .filter(|operand| !operand.dtype.is_integer() && operand.dtype != DType::F64)
+            .find(is_streamed)
     }
 
     /// The number of elements that makes a store 16 bytes, or as near as the dtype comes.
     pub fn best_width(&self) -> usize {
-        if matches!(self.output.dtype, DType::F32 | DType::I32) { 4 } else { 8 }
+        if !self.output.dtype.is_quantised() && self.output.dtype.block_bytes() >= 4 { 4 } else { 8 }
     }
 
     /// Whether the output is dense along the last coordinate of `space`, and yet must be stored an element at a time.
@@ -99,7 +109,11 @@ impl Kernel {
             self.position("window", position, sink.output.shape(), space).uint("window_stride", *stride);
             offset_by = "if (!window(here, offset)) continue; offset *= window_stride;";
         }
-        self.placed_writer("store", &sink.access(space), width, shift, offset_by);
+        if let Some(status) = sink.overflow {
+            self.status("OVERFLOW_STATUS", status).declare(shader!("lib/overflow.glsl"));
+        }
+        let placing = Placing { shift, offset_by, is_watched: sink.overflow.is_some() };
+        self.placed_writer("store", &sink.access(space), width, placing);
         if let (Some(Window { position, stride }), Some(written)) = (&sink.window, self.writes.last_mut()) {
             written.bytes.end += sink.output.dtype.bytes(position.last * stride);
         }

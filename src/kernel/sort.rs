@@ -3,6 +3,8 @@
 //! An element's key is its rank above its place, so no two are equal and every sort is stable. Workgroups sort blocks
 //! into runs. While only a small part of each run is wanted, they sort those parts again; otherwise runs are merged.
 //!
+//! A rank has 32 bits, so `I64` is sorted twice: by its low words, and then in that order by its high words.
+//!
 //! To find a few of very many, each row is first dealt into groups, each led by its first key. The first k keys of the row lie
 //! in the groups of the first k leaders, so only the leaders and those groups are sorted.
 
@@ -17,10 +19,12 @@ const MOST_MERGED: usize = 10;
 
 pub struct Sorting {
     /// Over (nothing, row, place).
-    pub x: Access,
+    x: Access,
     /// How many of each row's first elements are wanted.
-    pub kept: usize,
-    pub is_descending: bool,
+    kept: usize,
+    is_descending: bool,
+    /// For the second sort of `I64`: the keys of the first.
+    by_low_words: Option<Operand>,
 }
 
 /// Keys on their way. Each row is `length` long, in sorted runs of `run`, of which the last may be shorter.
@@ -41,6 +45,10 @@ enum Start<'a> {
 }
 
 impl Sorting {
+    pub fn new(x: Access, kept: usize, is_descending: bool) -> Self {
+        Self { x, kept, is_descending, by_low_words: None }
+    }
+
     /// The sorted keys, as `I32` [rows, kept, 2]: a place, then a rank.
     pub fn keys(&self, cx: &mut Lowering) -> Result<Operand> {
         let keys = cx.scratch(DType::I32, &[self.x.extent(1), self.kept, 2])?;
@@ -50,6 +58,17 @@ impl Sorting {
 
     /// `attach_results` tells the last launch where its results go: see shaders/sort/keys.glsl.
     pub fn lower(&self, cx: &mut Lowering, attach_results: &dyn Fn(&mut Kernel)) -> Result<()> {
+        if self.x.dtype() != DType::I64 {
+            return self.lower_by_rank(cx, attach_results);
+        }
+        let (rows, length) = (self.x.extent(1), self.x.extent(2));
+        let keys = cx.scratch(DType::I32, &[rows, length, 2])?;
+        let first = Self::new(self.x.clone(), length, self.is_descending);
+        first.lower_by_rank(cx, &|kernel| _ = kernel.address("sorted", &keys, true))?;
+        Self { kept: self.kept, by_low_words: Some(keys), ..first }.lower_by_rank(cx, attach_results)
+    }
+
+    fn lower_by_rank(&self, cx: &mut Lowering, attach_results: &dyn Fn(&mut Kernel)) -> Result<()> {
         let Some(members) = self.group_size(cx) else { return self.sort(cx, Start::Elements, attach_results) };
         let (rows, groups) = (self.x.extent(1), self.x.extent(2).div_ceil(members));
         let leaders = cx.scratch(DType::I32, &[rows, groups, 2])?;
@@ -85,6 +104,9 @@ impl Sorting {
             .flag("IS_DESCENDING", self.is_descending)
             .define("SCALAR", scalar)
             .reader("load_x", &self.x, scalar, 2, 1);
+        if let Some(keys) = &self.by_low_words {
+            kernel.address("by_low_words", keys, false).uint("ROW_LENGTH", self.x.extent(2));
+        }
     }
 
     fn attach_groups(&self, kernel: &mut Kernel, members: usize) {

@@ -21,9 +21,9 @@ pub struct Arg {
 }
 
 impl Arg {
-    /// Whether arithmetic on it is exact: an integer tensor, or a number that an `I32` can hold.
+    /// Whether it is a tensor of integers, or a whole number.
     pub fn is_integer(&self) -> bool {
-        self.number.map_or(self.dtype.is_integer(), is_i32)
+        self.number.map_or(self.dtype.is_integer(), |number| holds(DType::I64, number))
     }
 
     /// The kind of number that kernels read it as.
@@ -37,25 +37,34 @@ impl Arg {
     }
 }
 
-pub fn is_i32(number: f64) -> bool {
-    f64::from(number as i32) == number
-}
+/// From here on, a number of a graph may stand for several integers.
+pub const MAX_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// Whether the integer type `dtype` has `number` among its values.
 pub fn holds(dtype: DType, number: f64) -> bool {
-    is_i32(number) && dtype.integer_range().contains(&number)
+    number.fract() == 0.0 && number.abs() < MAX_EXACT && dtype.integer_range().contains(&number)
+}
+
+/// The type of exact arithmetic on `operands`, if they are all integers: `I64` if a tensor is, and otherwise `I32`.
+/// It must hold those that are numbers.
+pub fn exact_dtype<'a>(operands: impl IntoIterator<Item = &'a Arg> + Clone) -> Option<DType> {
+    let is_wide = operands.clone().into_iter().any(|arg| arg.dtype == DType::I64);
+    let dtype = if is_wide { DType::I64 } else { DType::I32 };
+    let fits = |arg: &Arg| arg.number.map_or(arg.dtype.is_integer(), |number| holds(dtype, number));
+    operands.into_iter().all(fits).then_some(dtype)
 }
 
 /// The dtype of a result made from `operands`: theirs where they agree, and `F32` where they do not.
-/// Integers of different types meet in `I32`, and numbers go along with the tensors if they can.
+/// Integers of different types meet in their [`exact_dtype`], and numbers go along with the tensors if they can.
 pub fn common_dtype<'a>(operands: impl IntoIterator<Item = &'a Arg> + Clone) -> DType {
     let mut dtypes = operands.clone().into_iter().filter(|arg| arg.number.is_none()).map(|arg| arg.dtype);
     let first = dtypes.next().unwrap_or(DType::F32);
-    let is_integer = operands.into_iter().all(Arg::is_integer);
-    match (dtypes.all(|dtype| dtype == first), is_integer) {
-        (true, true) => first,
-        (true, false) if first.is_float() => first,
-        (false, true) => DType::I32,
+    let has_doubles = operands.clone().into_iter().any(|arg| arg.dtype == DType::F64);
+    match (dtypes.all(|dtype| dtype == first), exact_dtype(operands)) {
+        (true, Some(_)) => first,
+        (true, None) if first.is_float() => first,
+        (false, Some(exact)) => exact,
+        _ if has_doubles => DType::F64,
         _ => DType::F32,
     }
 }

@@ -28,6 +28,7 @@ fn bit_cast(args: &Args) -> Result<Typed> {
 
 fn cases(cases: &mut Cases) {
     cases.sweep("to: U8", &[DType::F32, DType::F16, DType::I32], &[sample("x", &[3, 5, 8])]);
+    cases.dense("to: I64", &[DType::I32], &[sample("x", &[7, 6])]);
     cases.dense("to: I16", &[DType::F16, DType::I8], &[sample("x", &[7, 6])]);
     cases.dense("to: Q4_F32", &[DType::F32], &[sample("x", &[3, 12])]);
 }
@@ -66,6 +67,6 @@ impl Operation for BitCast {
         };
         let output = as_bytes(&task.sink.output);
         crate::kernel::check_len(output.layout.len())?;
-        lower_map(cx, &Sink { formula: Formula::of(as_bytes(task.get("x"))), output, window: None })
+        lower_map(cx, &Sink::of(Formula::of(as_bytes(task.get("x"))), output))
     }
 }

@@ -28,6 +28,8 @@ pub enum Values {
     Between(f32, f32),
     /// Ties, subnormals, overflows, infinities and NaN, over and over.
     Awkward,
+    /// For `I64`: integers that neither 32 bits nor an f64 can hold, some with a word in common, among small ones.
+    Large,
 }
 
 /// An operand of a case. What it leaves open, a sweep fills in.
@@ -52,6 +54,10 @@ impl Sample {
 
     pub fn positive(self) -> Self {
         self.between(1.0, 4.0)
+    }
+
+    pub fn large(self) -> Self {
+        Self { values: Values::Large, ..self }
     }
 
     pub fn awkward(self) -> Self {

@@ -1,5 +1,6 @@
 //! `Concat`.
 
+use super::args::exact_dtype;
 use super::definition::FieldKind;
 use super::prelude::*;
 use crate::kernel::map::lower_map;
@@ -23,12 +24,17 @@ fn concat(args: &Args) -> Result<Typed> {
         }
         shape[axis] = shape[axis].saturating_add(part.shape[axis]);
     }
-    let dtype = if parts().all(|part| part.dtype == first.dtype) { first.dtype } else { DType::F32 };
+    let dtype = match exact_dtype(parts()) {
+        _ if parts().all(|part| part.dtype == first.dtype) => first.dtype,
+        Some(DType::I64) => DType::I64,
+        _ => DType::F32,
+    };
     typed(Concat { axis }, dtype, shape)
 }
 
 fn cases(cases: &mut Cases) {
     cases.sweep("axis: 1", PLAIN, &[sample("xs", &[3, 5, 8]), sample("xs", &[3, 2, 8]), sample("xs", &[3, 5, 8])]);
+    cases.dense("axis: 0", &[DType::I64], &[sample("xs", &[3, 8]).large(), sample("xs", &[2, 8]).of(DType::I32)]);
 }
 
 impl Operation for Concat {
@@ -61,7 +67,7 @@ impl Operation for Concat {
             let mut formula = Formula::default();
             let loaded = formula.load(part.clone());
             formula.cast(loaded, output.dtype, false);
-            lower_map(cx, &Sink { formula, output, window: None })?;
+            lower_map(cx, &Sink::of(formula, output))?;
             start += part.shape()[self.axis];
         }
         Ok(())

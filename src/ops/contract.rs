@@ -133,6 +133,6 @@ pub enum Accuracy {
 impl Accuracy {
     /// Of plain arithmetic in `scalar`.
     pub fn of(scalar: Scalar) -> Self {
-        if scalar == Scalar::Int { Self::Exact } else { Self::Rounded }
+        if scalar.is_integer() { Self::Exact } else { Self::Rounded }
     }
 }

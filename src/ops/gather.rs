@@ -28,7 +28,8 @@ const BY_COORDINATES: &[Field] = &[tensor("x"), tensor("indices"), attribute("ba
 
 fn gathered(args: &Args, picks: Picks, indexed: Indexed, shape: Vec<usize>) -> Result<Typed> {
     let x = args.get("x");
-    let dtype = if x.dtype.is_quantised() || (x.is_weight && picks == Picks::Slices) { args.float } else { x.dtype };
+    let is_embedding = x.is_weight && x.dtype.is_float() && picks == Picks::Slices;
+    let dtype = if x.dtype.is_quantised() || is_embedding { args.float } else { x.dtype };
     typed(Gather { picks, indexed, scalar: x.scalar() }, dtype, shape)
 }
 
@@ -59,6 +60,7 @@ fn slice_cases(cases: &mut Cases) {
         &[DType::F32],
         &[sample("x", &[3, 5]), sample("indices", &[9]).of(DType::I8).between(-3.0, 3.0)],
     );
+    cases.dense("", &[DType::I64], &[sample("x", &[5, 8]).large(), sample("indices", &[7]).indices(5).of(DType::I64)]);
     cases.dense("", BLOCKS, &[sample("x", &[5, 512]), sample("indices", &[7]).indices(5)]);
 }
 

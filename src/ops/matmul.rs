@@ -1,6 +1,6 @@
 //! `MatMul` and `Linear`.
 
-use super::args::common_dtype;
+use super::args::{common_dtype, exact_dtype};
 use super::prelude::*;
 use crate::kernel::Access;
 use crate::kernel::fold::{Fold, Rows};
@@ -43,7 +43,7 @@ fn matmul(args: &Args) -> Result<Typed> {
         return Err(mismatch(format!("the inner sizes are {depth} and {b_depth}")));
     }
     let batch = broadcast_shapes(a_batch, b_batch).map_err(|error| mismatch(error.message().to_owned()))?;
-    let dtype = Some(common_dtype([a, b])).filter(|dtype| !dtype.is_integer()).unwrap_or(DType::I32);
+    let dtype = exact_dtype([a, b]).unwrap_or(common_dtype([a, b]));
     product(args, ProductKind::MatMul, dtype, [&batch, rows, columns].concat())
 }
 
@@ -52,7 +52,7 @@ fn linear(args: &Args) -> Result<Typed> {
     let (&depth, rows) = x.shape.split_last().ok_or_else(|| args.error("x", "must have at least one axis"))?;
     args.expect_shape("w", &[outputs, depth])?;
     args.expect_shape("bias", &[outputs])?;
-    let dtype = if args.operands.iter().all(|(_, arg)| arg.is_integer()) { DType::I32 } else { x.float_dtype() };
+    let dtype = exact_dtype(args.operands.iter().map(|(_, arg)| arg)).unwrap_or(x.float_dtype());
     product(args, ProductKind::Linear, dtype, [rows, &[outputs]].concat())
 }
 
@@ -70,6 +70,11 @@ fn matmul_cases(cases: &mut Cases) {
         "",
         &[DType::I8],
         &[sample("a", &[40, 2056]).of(DType::U8).between(0.0, 256.0), sample("b", &[2056, 36]).between(-128.0, 128.0)],
+    );
+    cases.dense(
+        "",
+        &[DType::I64, DType::F32],
+        &[sample("a", &[9, 130]).of(DType::I64).large(), sample("b", &[130, 7])],
     );
     cases.sweep("", FLOATS, &[sample("a", &[1, 2056]), sample("b", &[2056, 72])]);
     cases.sweep("", FLOATS, &[sample("a", &[75, 257]), sample("b", &[257])]);
@@ -155,7 +160,7 @@ impl Product {
         let agrees =
             a.access.dtype() == b.access.dtype() || (self.kind == ProductKind::Linear && self.has_quantised_weights);
         let arithmetic = match self.scalar {
-            Scalar::Int => Arithmetic::I32,
+            Scalar::Int | Scalar::Int64 => Arithmetic::I32,
             Scalar::Float if agrees => Arithmetic::best_for(caps, a.access.dtype()),
             Scalar::Float => Arithmetic::F32,
         };
@@ -172,10 +177,12 @@ impl Product {
         }
     }
 
-    /// Whether it is lowered as a sum over broadcast operands: for an empty depth, and for integers too thin for tiles.
-    fn is_sum(&self, size: ProductSize) -> bool {
+    /// Whether it is lowered as a sum over broadcast operands: for an empty depth, for integers too thin for tiles,
+    /// and for `I64`, which no tile holds.
+    fn is_sum(&self, Arranged { a, b, size, .. }: &Arranged) -> bool {
         const FEW_ROWS: usize = 4;
-        size.k == 0 || (self.scalar == Scalar::Int && size.m.min(size.n) <= FEW_ROWS)
+        let has_i64 = [a.access.dtype(), b.access.dtype(), self.scalar.dtype()].contains(&DType::I64);
+        size.k == 0 || has_i64 || (self.scalar == Scalar::Int && size.m.min(size.n) <= FEW_ROWS)
     }
 
     fn lower_as_sum(&self, cx: &mut Lowering, task: &Task, Arranged { a, b, result, size }: &Arranged) -> Result<()> {
@@ -226,13 +233,13 @@ impl Operation for Product {
         let arranged = self.arrange(task);
         let Arranged { a, b, size, .. } = &arranged;
         let matvec = || MatvecProblem::new(*size, &a.access, &b.access).filter(|_| self.scalar == Scalar::Float);
-        (!self.is_sum(*size)).then(|| Problem::Product(self.gemm(caps, task, &arranged).problem(), matvec()))
+        (!self.is_sum(&arranged)).then(|| Problem::Product(self.gemm(caps, task, &arranged).problem(), matvec()))
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let arranged = self.arrange(task);
         let Arranged { a, b, result, size } = &arranged;
-        if self.is_sum(*size) {
+        if self.is_sum(&arranged) {
             return self.lower_as_sum(cx, task, &arranged);
         }
         let (problem, launch) = match (task.chosen()?, MatvecProblem::new(*size, &a.access, &b.access)) {

@@ -37,7 +37,7 @@ mod task;
 pub mod view;
 pub mod window;
 
-pub use args::{Arg, Args, Attribute, whole};
+pub use args::{Arg, Args, Attribute, MAX_EXACT, whole};
 pub use contract::{Accuracy, Affine, Blocks, FusedLoad, Fusion, Operation, Order, Properties};
 pub use definition::{Definition, Field, FieldKind, Role, TensorType};
 pub use preparation::{Preparation, Start, Step};

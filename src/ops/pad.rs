@@ -57,6 +57,7 @@ fn pad(args: &Args) -> Result<Typed> {
 }
 
 fn cases(cases: &mut Cases) {
+    cases.dense("before: [1, 3], after: [0, 5], value: -5e9", &[DType::I64], &[sample("x", &[5, 8]).large()]);
     for fields in [
         "before: [1, 0, 3], after: [0, 2, 5], value: 1",
         "before: [0, 2, 3], after: [2, 0, 1], mode: Reflect",

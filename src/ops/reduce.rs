@@ -1,5 +1,6 @@
 //! `Sum`, `Mean`, `Prod`, `Amax`, `Amin`, `ArgMax` and `ArgMin`.
 
+use super::args::exact_dtype;
 use super::prelude::*;
 pub use crate::kernel::fold::Fold;
 use crate::kernel::fold::Rows;
@@ -29,7 +30,7 @@ fn reduce(args: &Args, fold: Fold) -> Result<Typed> {
         return Err(args.error("x", format_args!("has no elements along axis {axis} to choose from")));
     }
     let dtype = match fold {
-        Fold::Sum | Fold::Product if x.is_integer() => DType::I32,
+        Fold::Sum | Fold::Product => exact_dtype([x]).unwrap_or(x.float_dtype()),
         Fold::ArgMax | Fold::ArgMin => DType::I32,
         Fold::Max | Fold::Min if x.is_integer() => x.dtype,
         _ => x.float_dtype(),
@@ -44,15 +45,18 @@ fn cases(cases: &mut Cases) {
     cases.sweep("axes: [-1]", PLAIN, &[sample("x", &[3, 4, 264])]);
     cases.sweep("axes: [0, 1], keep: true", &[DType::F32], &[sample("x", &[3, 4, 264])]);
     cases.sweep("", &[DType::F32], &[sample("x", &[1100, 257]).positive()]);
+    cases.dense("", &[DType::I64], &[sample("x", &[1100, 257]).large()]);
 }
 
 fn place_cases(cases: &mut Cases) {
     cases.sweep("", PLAIN, &[sample("x", &[3, 4, 264])]);
     cases.dense("", &[DType::F32, DType::I32], &[sample("x", &[2, 150_000])]);
+    cases.dense("", &[DType::I64], &[sample("x", &[2, 150_000]).large()]);
     cases.dense("", &[DType::F32], &[sample("x", &[2, 42]).awkward()]);
 }
 
 fn product_cases(cases: &mut Cases) {
+    cases.dense("axes: 1", &[DType::I64], &[sample("x", &[3, 4, 264]).large()]);
     cases.sweep("axes: 1", PLAIN, &[sample("x", &[3, 4, 264])]);
     cases.sweep("", &[DType::F32], &[sample("x", &[3, 264]).between(0.9, 1.1)]);
 }

@@ -1,5 +1,6 @@
 //! `CumSum`.
 
+use super::args::exact_dtype;
 use super::prelude::*;
 use crate::kernel::power_of_two;
 
@@ -18,7 +19,7 @@ fn cumulative_sum(args: &Args) -> Result<Typed> {
     let x = args.get("x");
     let (axis, is_exclusive, is_reversed) =
         (args.axis(x.shape.len(), Some(-1))?, args.flag("exclusive")?, args.flag("reverse")?);
-    let dtype = if x.is_integer() { DType::I32 } else { x.float_dtype() };
+    let dtype = exact_dtype([x]).unwrap_or(x.float_dtype());
     typed(Scan { axis, is_exclusive, is_reversed, scalar: x.scalar() }, dtype, x.shape.clone())
 }
 
@@ -26,6 +27,7 @@ fn cases(cases: &mut Cases) {
     cases.sweep("", PLAIN, &[sample("x", &[3, 4, 264])]);
     cases.sweep("axis: 0, exclusive: true", &[DType::F32], &[sample("x", &[37, 70])]);
     cases.sweep("reverse: true", &[DType::I32], &[sample("x", &[2, 30_001])]);
+    cases.dense("", &[DType::I64], &[sample("x", &[2, 30_001]).large()]);
     cases.dense("exclusive: true, reverse: true", &[DType::F32], &[sample("x", &[150_000]).positive()]);
 }
 

@@ -3,7 +3,7 @@
 //! The updates are sorted by their place, and each element of the result then folds its own in order. With no
 //! atomics, the result is the same in every run.
 
-use super::args::common_dtype;
+use super::args::{common_dtype, exact_dtype};
 use super::indexing::{Indexed, NEGATIVE};
 use super::prelude::*;
 use crate::kernel::Access;
@@ -47,7 +47,7 @@ fn scatter(args: &Args, is_by_element: bool) -> Result<Typed> {
         args.choice("reduce", &[("Replace", Replace), ("Add", Add), ("Mul", Mul), ("Min", Min), ("Max", Max)])?;
     let combine = combine.unwrap_or(Replace);
     let common = common_dtype([x, updates]);
-    let dtype = if common.is_integer() && matches!(combine, Add | Mul) { DType::I32 } else { common };
+    let dtype = exact_dtype([x, updates]).filter(|_| matches!(combine, Add | Mul)).unwrap_or(common);
     typed(Scatter { is_by_element, indexed, combine, scalar: Scalar::of(dtype) }, dtype, x.shape.clone())
 }
 
@@ -57,6 +57,8 @@ fn element_cases(cases: &mut Cases) {
     for reduce in ["Add", "Mul", "Min", "Max"] {
         cases.dense(&format!("axis: 1, reduce: {reduce}"), &[DType::F32, DType::I32], &operands);
     }
+    let large = operands.clone().map(|own| if own.role == "indices" { own.of(DType::I64) } else { own.large() });
+    cases.dense("axis: 1, reduce: Add", &[DType::I64], &large);
     let histogram = [sample("x", &[4]), sample("indices", &[200_000]).of(DType::I32), sample("updates", &[200_000])];
     cases.dense("reduce: Add, negative: true", &[DType::F32, DType::I32], &histogram);
 }
@@ -101,7 +103,7 @@ impl Scatter {
         self.indexed.attach(cx, &mut kernel, task.get("indices"), &lines.indices);
         kernel.divisor("UPDATES", count).address("places", &places, true);
         cx.launch_threads(kernel, line_count * count)?;
-        Sorting { x: Access::rows(&places, 1), kept: count, is_descending: false }.keys(cx)
+        Sorting::new(Access::rows(&places, 1), count, false).keys(cx)
     }
 
     fn kernel(&self, caps: &Caps, label: &str, updates: &Access, keys: &Operand, width: usize) -> Kernel {

@@ -36,6 +36,7 @@ fn top(args: &Args) -> Result<Typed> {
 fn sort_cases(cases: &mut Cases) {
     cases.sweep("", PLAIN, &[sample("x", &[3, 4, 70])]);
     cases.dense("axis: 0, descending: true", &[DType::F32], &[sample("x", &[43, 3]).awkward()]);
+    cases.dense("", &[DType::I64], &[sample("x", &[2, 4500]).large()]);
     cases.dense("", &[DType::BF16], &[sample("x", &[2, 4500])]);
     cases.dense("descending: true", &[DType::F32], &[sample("x", &[150_000])]);
 }
@@ -44,6 +45,7 @@ fn top_cases(cases: &mut Cases) {
     cases.sweep("k: 8", PLAIN, &[sample("x", &[3, 4, 128])]);
     cases.dense("k: 1, axis: 0, smallest: true", &[DType::F32], &[sample("x", &[43, 3]).awkward()]);
     cases.dense("k: 10", &[DType::F16, DType::I32], &[sample("x", &[70, 8401])]);
+    cases.dense("k: 10", &[DType::I64], &[sample("x", &[3, 700]).large()]);
     for k in [40, 100, 1500, 5000] {
         cases.dense(&format!("k: {k}"), &[DType::F16], &[sample("x", &[2, if k == 100 { 150_000 } else { 24_001 }])]);
     }
@@ -76,7 +78,7 @@ impl Operation for Sort {
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let (x, space) = (Access::rows(task.get("x"), self.axis), Space::rows(task.shape.len(), self.axis));
-        Sorting { x, kept: task.shape[self.axis], is_descending: self.is_descending }.lower(cx, &|kernel| {
+        Sorting::new(x, task.shape[self.axis], self.is_descending).lower(cx, &|kernel| {
             kernel.sink(&task.sink, &space, self.scalar, 1);
             if let Some(indices) = task.later_result(1) {
                 kernel.writer("store_place", &space.access(indices), 1);

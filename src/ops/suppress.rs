@@ -72,7 +72,7 @@ impl Operation for Suppress {
         let (slots, by_score) = (task.shape[last], Access::rows(scores, last));
         let (rows, candidates) = (by_score.extent(1), by_score.extent(2));
         let most_kept = slots.min(candidates);
-        let sorting = Sorting { x: by_score.clone(), kept: candidates, is_descending: true };
+        let sorting = Sorting::new(by_score.clone(), candidates, true);
         let keys = if candidates > 0 { sorting.keys(cx)? } else { cx.scratch(DType::I32, &[0])? };
         let boxes = task.get("boxes").broadcast(&[scores.shape(), &[4]].concat());
 

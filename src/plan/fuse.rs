@@ -41,6 +41,8 @@ impl<'a> Fuser<'a> {
         !self.is_output[id.index()]
             && !node.is_kept
             && !reads_old_state
+            // An overflow is noticed where a value is stored.
+            && !(node.keeps_rounding() && node.narrowed().is_some())
             && !node.dtype.is_quantised()
             && self.is_fusable(node)
     }

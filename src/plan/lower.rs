@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::groups::Groups;
 use super::storage::{self, Buffer, Placement};
 use super::{Fate, Plan, Port, Step, tasks};
-use crate::error::{Error, ErrorKind, Result, unsupported};
+use crate::error::{Error, Result, unsupported};
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::{Extra, Lowering, Program, check_len, check_size};
 use crate::ops::{Blocks, Op};
@@ -83,9 +83,9 @@ impl Lowerer<'_> {
 
         for (index, extra) in cx.extras.into_iter().enumerate() {
             let (bytes, placement) = match extra {
-                Extra::Status(message) => {
+                Extra::Status(error) => {
                     let culprit = if index < extras_of_root { &ir[root] } else { node };
-                    let error = Error::new(ErrorKind::Failed, format!("node {:?}: {message}", culprit.name));
+                    let error = error.context(format_args!("node {:?}", culprit.name));
                     (4, Placement::Status(culprit.origin.locate(error)))
                 }
                 Extra::Counters { bytes } => (bytes, Placement::Counters),

@@ -11,6 +11,7 @@ mod lower;
 mod memory;
 mod outputs;
 mod passes;
+pub(crate) mod precision;
 mod prepare;
 mod print;
 mod rules;
@@ -57,7 +58,7 @@ pub struct Plan {
     pub(crate) load_steps: Vec<Step>,
     pub(crate) steps: Vec<Step>,
     pub(crate) folded: Vec<Folded>,
-    /// Why patterns that were nearly recognised stay as they are, and whether kernels were tuned.
+    /// Why nodes stay in f32, why patterns that were nearly recognised stay as they are, and whether kernels were tuned.
     pub(crate) notes: Vec<String>,
     /// The size of each allocation that holds intermediates. There are several if one would be too large.
     pub(crate) arenas: Vec<u64>,

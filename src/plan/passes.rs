@@ -20,7 +20,7 @@ pub fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
     written.written = written.dag.node_indices().map(Some).collect();
     let encoded = verified("encode", rules::encode::insert(&written), &written);
 
-    let (mut folded, mut notes) = (Vec::new(), Vec::new());
+    let (mut folded, mut notes) = (Vec::new(), ir.notes.clone());
     let recognised = if target.fuses { rules::spelled::recognise(&encoded, &mut folded, &mut notes) } else { None };
     let plan = match recognised {
         None => later_passes(encoded, &written, target, folded)?,

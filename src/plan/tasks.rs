@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::groups::Groups;
+use super::precision;
 use super::rules::norm_in_matvec;
 use crate::ir::{Ir, Node, NodeId};
 use crate::kernel::matvec::FusedNorm;
@@ -22,6 +23,7 @@ pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) ->
     let writer = || Writer { ir, groups, root, formula: Formula::default(), known: HashMap::new() };
     let (mut epilogue, mut source, mut norm) = (writer(), writer(), None);
     let (mut output, window) = destination(ir, root, cx);
+    let overflow = precision::overflow(ir, root, anchor).map(|error| cx.status_for(error));
     let start = epilogue.formula.mark();
     epilogue.compute(root, output.shape());
     // An anchor beneath a `Permute` sees its epilogue with its own order of axes.
@@ -50,7 +52,7 @@ pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) ->
         inputs: tensors.map(|&(role, id)| (role, operand(ir, id))).collect(),
         source: source.formula,
         norm,
-        sink: Sink { formula: epilogue.formula, output, window },
+        sink: Sink { formula: epilogue.formula, output, window, overflow },
         later_results: ir.readers(anchor).filter_map(later_result).collect(),
         choice: groups.choices[anchor.index()].as_ref().map(|chosen| chosen.choice),
     }

@@ -17,20 +17,25 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    pub fn of_value(self, value: f64) -> f64 {
-        match (self.to, self.from) {
+    /// What `real` becomes if it has no error.
+    pub fn exactly(self, real: Real) -> Real {
+        let (value, integer) = (real.value, real.to_i64());
+        Real::from(match (self.to, self.from.is_integer()) {
+            (DType::I64, _) => return integer.into(),
+            (DType::F64, _) => value,
             (DType::F16, _) => f16::from_f32(value as f32).into(),
             (DType::BF16, _) => bf16::from_f32(value as f32).into(),
+            (DType::I32, _) if self.from == Scalar::Int64 => (integer as i32).into(),
             (DType::I32, _) => (value as i32).into(),
-            (DType::I16, Scalar::Int) => (value as i32 as i16).into(),
-            (DType::I8, Scalar::Int) => (value as i32 as i8).into(),
-            (DType::U8, Scalar::Int) => (value as i32 as u8).into(),
-            (DType::I16, Scalar::Float) => (value as i16).into(),
-            (DType::I8, Scalar::Float) => (value as i8).into(),
-            (DType::U8, Scalar::Float) => (value as u8).into(),
+            (DType::I16, true) => (integer as i16).into(),
+            (DType::I8, true) => (integer as i8).into(),
+            (DType::U8, true) => (integer as u8).into(),
+            (DType::I16, false) => (value as i16).into(),
+            (DType::I8, false) => (value as i8).into(),
+            (DType::U8, false) => (value as u8).into(),
             (DType::Bool, _) => (value != 0.0).into(),
             _ => (value as f32).into(),
-        }
+        })
     }
 
     /// All that `real` may become, unless that is unknown. A NaN is a range from NaN to NaN.
@@ -41,16 +46,16 @@ impl Conversion {
         if real.is_unknown() {
             return None;
         }
-        let (low, high) = (self.of_value(real.low()), self.of_value(real.high()));
+        let [low, high] = [real.low(), real.high()].map(|value| self.exactly(Real { value, ..real }).value);
         // Every other conversion keeps the order of its values.
-        let wraps = self.from == Scalar::Int
-            && matches!(self.to, DType::I16 | DType::I8 | DType::U8)
+        let wraps = self.from.is_integer()
+            && matches!(self.to, DType::I32 | DType::I16 | DType::I8 | DType::U8)
             && high - low != real.high() - real.low();
         (!wraps).then_some(low..=high)
     }
 
     pub fn of(self, real: Real) -> Real {
-        let converted = Real::from(self.of_value(real.value));
+        let converted = self.exactly(real);
         match self.range(real) {
             Some(range) => converted.or(Real::from(*range.start())).or(Real::from(*range.end())),
             None => Real::new(converted.value, f64::INFINITY),

@@ -93,7 +93,7 @@ pub fn load(node: &Node, source: &Source, inputs: &Tensors, state: &Tensors) -> 
             given(inputs)?.or(default.clone()).ok_or_else(|| invalid!("it was not given, and has no default"))?
         }
     };
-    Ok(Array::exact(node.shape(), data.tensor(node.dtype, node.shape())?.to_f64()))
+    Ok(Array::of(&data.tensor(node.dtype, node.shape())?).reshaped(node.shape()))
 }
 
 /// The results of `op`. Where the first is quantised, it is so already.

@@ -72,10 +72,10 @@ impl Evaluate for Scatter {
             match (self.combine, self.scalar) {
                 _ if landed[index].is_empty() => x.get(index),
                 (Combine::Replace, _) => landed[index][landed[index].len() - 1],
-                (Combine::Add, Scalar::Int) => integer_sum(terms),
                 (Combine::Add, Scalar::Float) => sum(terms),
-                (Combine::Mul, Scalar::Int) => terms.fold(1.0.into(), integer_product),
+                (Combine::Add, integer) => integer_sum(terms, integer),
                 (Combine::Mul, Scalar::Float) => product(Array::from_iter(terms).all()),
+                (Combine::Mul, integer) => integer_product(terms, integer),
                 (Combine::Min, _) => terms.fold(f64::INFINITY.into(), Real::smaller),
                 (Combine::Max, _) => terms.fold(f64::NEG_INFINITY.into(), Real::larger),
             }

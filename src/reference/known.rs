@@ -21,7 +21,7 @@ impl KnownValues {
     }
 
     pub fn set(&mut self, id: NodeId, tensor: &Tensor) {
-        self.0.insert(id, vec![Array::exact(tensor.shape(), tensor.to_f64())]);
+        self.0.insert(id, vec![Array::of(tensor)]);
     }
 
     /// The nodes that `id` needs and that are not known yet, each after its inputs.
@@ -42,6 +42,12 @@ impl KnownValues {
             self.0.insert(id, results);
         }
         Ok(&self.0[&id][0].values)
+    }
+
+    /// The same as a tensor, in which an `I64` is exact.
+    pub fn tensor(&mut self, ir: &Ir, id: NodeId) -> Result<Tensor> {
+        self.evaluate(ir, id)?;
+        self.0[&id][0].to_tensor(ir[id].dtype)
     }
 
     fn results(&self, ir: &Ir, id: NodeId) -> Result<Vec<Array>> {

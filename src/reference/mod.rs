@@ -154,7 +154,7 @@ impl Policy for AsWritten<'_> {
     fn finish(&mut self, id: NodeId, value: &Array) -> Result<()> {
         let node = &self.ir[id];
         let dtype = if node.dtype.is_quantised() { DType::F32 } else { node.dtype };
-        let tensor = || Tensor::from_fn(dtype, &value.shape, |index| value.values[index]);
+        let tensor = || value.to_tensor(dtype);
         if self.is_output[id.index()] {
             self.outputs.insert(id, tensor()?);
         }
@@ -169,8 +169,7 @@ impl Policy for AsWritten<'_> {
 /// `array` as a tensor of the dtype `to` holds it, with no errors.
 fn as_written(array: &Array, from: Scalar, to: DType) -> Result<Array> {
     if to.is_quantised() {
-        let blocks = Tensor::from_fn(to, &array.shape, |index| array.values[index])?;
-        return Ok(Array::exact(&array.shape, blocks.to_f64()));
+        return Ok(Array::of(&array.to_tensor(to)?));
     }
-    Ok(array.map(|real| Conversion { from, to }.of_value(real.value).into()))
+    Ok(array.map(|real| Conversion { from, to }.exactly(real)))
 }

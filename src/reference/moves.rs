@@ -2,7 +2,6 @@
 
 use super::array::Array;
 use super::operands::{Evaluate, Operands};
-use super::real::Real;
 use crate::error::Result;
 use crate::kernel::Scalar;
 use crate::ops::bit_cast::BitCast;
@@ -27,11 +26,11 @@ pub fn view(view: &View, operands: &Operands) -> Array {
 impl Evaluate for BitCast {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let x = operands.get("x");
-        let bytes = Tensor::from_fn(operands.all[0].dtype, &x.shape, |index| x.values[index])?.bytes().to_vec();
-        let values = Tensor::new(operands.dtype, operands.shape, bytes)?.to_f64();
+        let bytes = x.to_tensor(operands.all[0].dtype)?.bytes().to_vec();
+        let values = Array::of(&Tensor::new(operands.dtype, operands.shape, bytes)?);
         // A NaN does not keep its bits as a number.
         let error = if x.values.iter().any(|value| value.is_nan()) { f64::INFINITY } else { 0.0 };
-        Ok(vec![Array::from_indices(operands.shape, |index| Real::new(values[index], error))])
+        Ok(vec![values.map(|real| real.with_error(error))])
     }
 }
 

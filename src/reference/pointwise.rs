@@ -34,21 +34,26 @@ impl Evaluate for Map {
 }
 
 fn map(map: &Map, operands: &Operands) -> Array {
+    let has_doubles = operands.all.iter().any(|operand| operand.dtype == DType::F64) || operands.dtype == DType::F64;
     Array::from_fn(operands.shape(), |at| {
         let exact = |index: usize| operands.all[index].array.at(at);
         let float = |index: usize| as_f32(exact(index)).flushable();
         match *map {
             Map::Cpy(_) => exact(0),
-            Map::Unary(function, Scalar::Int) => integer_unary(function, exact(0)),
+            Map::Unary(function, scalar @ (Scalar::Int | Scalar::Int64)) => integer_unary(function, exact(0), scalar),
+            Map::Binary(function, scalar @ (Scalar::Int | Scalar::Int64)) => {
+                integer_binary(function, exact(0), exact(1), scalar)
+            }
+            Map::Unary(function, _) if has_doubles => double_unary(function, exact(0)),
+            Map::Binary(function, _) if has_doubles => double_binary(function, exact(0), exact(1)),
+            Map::Where(scalar) if has_doubles || scalar.is_integer() => choose(exact(0), exact(1), exact(2)),
             // Within a `Gelu` or a `HardSwish`, these are exact relative to 1, and not to their own values.
             Map::Unary(gate @ (Unary::Erf | Unary::Tanh | Unary::HardSigmoid { .. }), _) if operands.is_rewritten => {
                 unary(gate, float(0)).give_or_take(2.0 * ELEMENTARY)
             }
             Map::Unary(function, Scalar::Float) => past_its_dip(function, float(0)),
-            Map::Binary(function, Scalar::Int) => integer_binary(function, exact(0), exact(1)),
             Map::Binary(function, Scalar::Float) => binary(function, float(0), float(1)),
-            Map::Where(Scalar::Int) => choose(exact(0), exact(1), exact(2)),
-            Map::Where(Scalar::Float) => choose(exact(0), as_f32(exact(1)), as_f32(exact(2))),
+            Map::Where(_) => choose(exact(0), as_f32(exact(1)), as_f32(exact(2))),
             Map::BatchNorm { eps } => {
                 let channel = |role| operands.get(role).get(at[1]);
                 let deviation = (channel("var") + as_f32(eps)).sqrt();
@@ -71,13 +76,33 @@ fn choose(condition: Real, a: Real, b: Real) -> Real {
     if condition.has_certain_sign() { chosen } else { chosen.or(other) }
 }
 
-fn integer_unary(function: Unary, x: Real) -> Real {
+fn integer_unary(function: Unary, x: Real, scalar: Scalar) -> Real {
+    // The least integer is its own negation.
+    let negated = Real::wrapped(x.to_i64().wrapping_neg(), x.error, scalar);
     match function {
-        Unary::Neg => integer_sum([-x]),
-        Unary::Abs => integer_sum([x.through(f64::abs)]),
-        Unary::Scale { by, plus } => integer_sum([integer_product(x, by.into()), plus.into()]),
+        Unary::Neg => negated,
+        Unary::Abs if x.value < 0.0 => negated,
+        Unary::Abs | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc => x,
+        Unary::Scale { by, plus } => integer_sum([integer_product([x, by.into()], scalar), plus.into()], scalar),
         Unary::Clamp { min, max } => clamp(x, min.map(Real::from), max.map(Real::from)),
         _ => unary(function, x),
+    }
+}
+
+/// Only the host computes in doubles, so their errors are of no interest.
+fn double_unary(function: Unary, x: Real) -> Real {
+    match function {
+        Unary::Scale { by, plus } => x * by.into() + plus.into(),
+        Unary::Clamp { min, max } => clamp(x, min.map(Real::from), max.map(Real::from)),
+        _ => unary(function, x),
+    }
+}
+
+fn double_binary(function: Binary, a: Real, b: Real) -> Real {
+    match function {
+        Binary::Add => a + b,
+        Binary::TruncDiv => (a / b).through(f64::trunc),
+        _ => binary(function, a, b),
     }
 }
 
@@ -129,7 +154,7 @@ fn unary(function: Unary, x: Real) -> Real {
         Unary::Not => x.through(|x| (x == 0.0).into()),
         Unary::IsNaN => x.through(|x| x.is_nan().into()),
         Unary::IsInf => x.through(|x| x.is_infinite().into()),
-        Unary::BitNot => x.through(|x| -1.0 - x),
+        Unary::BitNot => Real::from(!x.to_i64()).with_error(x.error),
         Unary::Expm1 => x.through(f64::exp_m1).computed(2.0 * ELEMENTARY + 4.0 * ROUNDING * x.value.clamp(0.0, 128.0)),
         Unary::Log1p => approximate(f64::ln_1p, size.min(1.0) * 2.0),
         Unary::Tan => (periodic(f64::sin) / periodic(f64::cos)).computed(ELEMENTARY),
@@ -170,23 +195,27 @@ fn unary(function: Unary, x: Real) -> Real {
     }
 }
 
-fn integer_binary(function: Binary, a: Real, b: Real) -> Real {
+fn integer_binary(function: Binary, a: Real, b: Real, scalar: Scalar) -> Real {
+    // These functions may jump anywhere, and so are unknown unless their operands are certain.
+    let doubt = if a.is_exact() && b.is_exact() { 0.0 } else { f64::INFINITY };
+    let stepped = |value: i128| Real::wrapped(value as i64, doubt, scalar);
+    let (x, y, bits) = (i128::from(a.to_i64()), i128::from(b.to_i64()), 8 * scalar.dtype().block_bytes() as i128);
     match function {
-        Binary::Add => integer_sum([a, b]),
-        Binary::Sub => integer_sum([a, -b]),
-        Binary::Mul => integer_product(a, b),
-        Binary::TruncDiv => stepped(a, b, |a, b| a.checked_div(b).unwrap_or(0)),
-        Binary::Fmod => stepped(a, b, |a, b| a.checked_rem(b).unwrap_or(0)),
-        Binary::FloorDiv => stepped(a, b, |a, b| if b == 0 { 0 } else { (a * b.signum()).div_euclid(b.abs()) }),
-        Binary::Mod => stepped(a, b, |a, b| if b == 0 { 0 } else { (a % b + b) % b }),
+        Binary::Add => integer_sum([a, b], scalar),
+        Binary::Sub => Real::wrapped((x - y) as i64, a.error + b.error, scalar),
+        Binary::Mul => integer_product([a, b], scalar),
+        Binary::TruncDiv | Binary::Fmod | Binary::FloorDiv | Binary::Mod if y == 0 => stepped(0),
+        Binary::TruncDiv => stepped(x / y),
+        Binary::Fmod => stepped(x % y),
+        Binary::FloorDiv => stepped((x * y.signum()).div_euclid(y.abs())),
+        Binary::Mod => stepped((x % y + y) % y),
+        Binary::BitAnd => stepped(x & y),
+        Binary::BitOr => stepped(x | y),
+        Binary::BitXor => stepped(x ^ y),
+        Binary::ShiftLeft => stepped(if (0..bits).contains(&y) { x << y } else { 0 }),
+        Binary::ShiftRight => stepped(x >> if (0..bits).contains(&y) { y } else { bits }),
         _ => binary(function, a, b),
     }
-}
-
-/// A function of integers that may jump anywhere, and so is unknown unless they are certain.
-fn stepped(a: Real, b: Real, function: fn(i64, i64) -> i64) -> Real {
-    let error = if a.is_exact() && b.is_exact() { 0.0 } else { f64::INFINITY };
-    Real::wrapped(function(a.value as i64, b.value as i64), error)
 }
 
 fn logic(a: Real, b: Real, function: fn(bool, bool) -> bool) -> Real {
@@ -245,11 +274,9 @@ fn binary(function: Binary, a: Real, b: Real) -> Real {
         Binary::And => logic(a, b, |a, b| a && b),
         Binary::Or => logic(a, b, |a, b| a || b),
         Binary::Xor => logic(a, b, |a, b| a != b),
-        Binary::BitAnd => stepped(a, b, |a, b| a & b),
-        Binary::BitOr => stepped(a, b, |a, b| a | b),
-        Binary::BitXor => stepped(a, b, |a, b| a ^ b),
-        Binary::ShiftLeft => stepped(a, b, |a, count| if (0..32).contains(&count) { a << count } else { 0 }),
-        Binary::ShiftRight => stepped(a, b, |a, count| a >> if (0..32).contains(&count) { count } else { 31 }),
+        Binary::BitAnd | Binary::BitOr | Binary::BitXor | Binary::ShiftLeft | Binary::ShiftRight => {
+            unreachable!("their type rule takes only integers")
+        }
         Binary::Max => a.larger(b),
         Binary::Min => a.smaller(b),
         Binary::Eq => a.compared(b, f64::eq),

@@ -17,7 +17,7 @@ use crate::tensor::DType;
 
 impl Evaluate for Product {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![product(self.kind, operands)])
+        Ok(vec![product(self, operands)])
     }
 }
 
@@ -38,7 +38,7 @@ fn weighted(x: Row, weights: Row, are_quantised: bool, operands: &Operands) -> R
     }
 }
 
-fn product(kind: ProductKind, operands: &Operands) -> Array {
+fn product(&Product { kind, scalar, .. }: &Product, operands: &Operands) -> Array {
     /// Rows of the result made together, so that each row of `b` is fetched once for all of them.
     const BLOCK: usize = 16;
     let (a, b) = (operands.all[0].array, operands.all[1].array);
@@ -52,15 +52,14 @@ fn product(kind: ProductKind, operands: &Operands) -> Array {
         Array::from_indices(&operand.shape[..operand.shape.len().saturating_sub(2)], |index| (index as f64).into())
     });
 
-    let is_exact = operands.all.iter().all(|operand| operand.dtype.is_integer());
     let is_quantised = operands.all[1].dtype.is_quantised();
     let element = |row: usize, column: usize| {
         let batch = &point(batches, row / rows)[..batches.len()];
         let left = a.row(a_matrices.at(batch).value as usize * rows + row % rows, depth);
         let right = b.row(b_matrices.at(batch).value as usize * columns + column, depth);
-        if is_exact {
-            let terms = left.iter().zip(right.iter()).map(|(a, b)| integer_product(a, b));
-            return integer_sum(terms.chain(operands.optional("bias").map(|bias| bias.get(column))));
+        if scalar.is_integer() {
+            let terms = left.iter().zip(right.iter()).map(|(a, b)| integer_product([a, b], scalar));
+            return integer_sum(terms.chain(operands.optional("bias").map(|bias| bias.get(column))), scalar);
         }
         operands.biased(weighted(left, right, is_quantised, operands), column)
     };

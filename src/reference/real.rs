@@ -5,6 +5,8 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use crate::kernel::Scalar;
+
 /// The most by which one rounding to f32 changes a value, relative to it.
 pub const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
 /// The relative error of a device's elementary functions, such as a square root. Vulkan allows up to 3 last places.
@@ -17,11 +19,20 @@ pub struct Real {
     pub value: f64,
     /// Infinite where any result must be accepted, NaN included, as after dividing by what may be 0.
     pub error: f64,
+    /// What `value` lacks of an integer beyond 2⁵³.
+    pub rest: i16,
+}
+
+impl From<i64> for Real {
+    fn from(integer: i64) -> Self {
+        let value = integer as f64;
+        Self { value, error: 0.0, rest: (i128::from(integer) - value as i128) as i16 }
+    }
 }
 
 impl From<f64> for Real {
     fn from(value: f64) -> Self {
-        Self { value, error: 0.0 }
+        Self { value, ..Self::ZERO }
     }
 }
 
@@ -31,15 +42,31 @@ fn scaled(factor: f64, error: f64) -> f64 {
 }
 
 impl Real {
-    pub const ZERO: Self = Self { value: 0.0, error: 0.0 };
+    pub const ZERO: Self = Self { value: 0.0, error: 0.0, rest: 0 };
 
     /// A value that is not finite is either certain or unknown.
     pub fn new(value: f64, error: f64) -> Self {
-        match (value.is_finite(), error.is_finite()) {
-            (_, false) => Self { value, error: f64::INFINITY },
-            (false, true) => Self { value, error: 0.0 },
-            (true, true) => Self { value, error },
-        }
+        let error = match (value.is_finite(), error.is_finite()) {
+            (_, false) => f64::INFINITY,
+            (false, true) => 0.0,
+            (true, true) => error,
+        };
+        Self { value, error, rest: 0 }
+    }
+
+    /// The same number with another `error`.
+    pub fn with_error(self, error: f64) -> Self {
+        Self { rest: self.rest, ..Self::new(self.value, error) }
+    }
+
+    /// Truncated and saturated.
+    pub fn to_i64(self) -> i64 {
+        (self.value as i128).saturating_add(self.rest.into()).clamp(i64::MIN.into(), i64::MAX.into()) as i64
+    }
+
+    /// What orders numbers exactly.
+    pub fn key(self) -> (f64, i16) {
+        (self.value, self.rest)
     }
 
     pub fn is_exact(self) -> bool {
@@ -65,7 +92,7 @@ impl Real {
 
     /// This number with a further `error`.
     pub fn give_or_take(self, error: f64) -> Self {
-        if self.value.is_finite() { Self::new(self.value, self.error + error) } else { self }
+        if self.value.is_finite() { self.with_error(self.error + error) } else { self }
     }
 
     /// This number as the result of arithmetic that loses up to `relative` of it.
@@ -83,7 +110,7 @@ impl Real {
     pub fn or(self, other: Self) -> Self {
         let is_same = self.value == other.value || (self.value.is_nan() && other.value.is_nan());
         let distance = if is_same { 0.0 } else { (self.value - other.value).abs() };
-        Self::new(self.value, if distance.is_nan() { f64::INFINITY } else { self.error.max(distance + other.error) })
+        self.with_error(if distance.is_nan() { f64::INFINITY } else { self.error.max(distance + other.error) })
     }
 
     /// The exact `function` of this number, which must have no sharp turn but at 0.
@@ -103,15 +130,17 @@ impl Real {
     pub fn compared(self, other: Self, holds: fn(&f64, &f64) -> bool) -> Self {
         let doubt = self.error + other.error;
         let is_in_doubt = doubt > 0.0 && (doubt.is_infinite() || (self.value - other.value).abs() <= doubt);
-        Self::new(holds(&self.value, &other.value).into(), is_in_doubt.into())
+        let [a, b] =
+            if self.value == other.value { [self.rest, other.rest].map(f64::from) } else { [self.value, other.value] };
+        Self::new(holds(&a, &b).into(), is_in_doubt.into())
     }
 
     /// The larger, or NaN if either is.
     pub fn larger(self, other: Self) -> Self {
         let (winner, loser) =
-            if self.value.is_nan() || self.value > other.value { (self, other) } else { (other, self) };
+            if self.value.is_nan() || self.key() > other.key() { (self, other) } else { (other, self) };
         let error = if loser.high() < winner.low() { winner.error } else { winner.error.max(loser.error) };
-        Self::new(winner.value, error).flushable()
+        winner.with_error(error).flushable()
     }
 
     /// The smaller, or NaN if either is.
@@ -131,10 +160,11 @@ impl Real {
         self.through(f64::sqrt).computed(ELEMENTARY)
     }
 
-    /// The exact result of 32-bit integer arithmetic, which wraps. `error` is what doubtful operands bring.
-    pub fn wrapped(value: i64, error: f64) -> Self {
-        let may_wrap = error > 0.0 && value.unsigned_abs() as f64 + error > f64::from(i32::MAX);
-        Self::new((value as i32).into(), if may_wrap { f64::INFINITY } else { error })
+    /// The exact result of integer arithmetic in `scalar`, which wraps. `error` is what doubtful operands bring.
+    pub fn wrapped(value: i64, error: f64, scalar: Scalar) -> Self {
+        let may_wrap = error > 0.0 && value.unsigned_abs() as f64 + error > *scalar.dtype().integer_range().end();
+        let value = if scalar == Scalar::Int64 { value } else { (value as i32).into() };
+        Self::from(value).with_error(if may_wrap { f64::INFINITY } else { error })
     }
 
     /// What the errors of two factors do to their product.
@@ -152,7 +182,7 @@ impl Neg for Real {
     type Output = Self;
 
     fn neg(self) -> Self {
-        Self { value: -self.value, ..self }
+        Self { value: -self.value, rest: -self.rest, ..self }
     }
 }
 
@@ -222,7 +252,7 @@ mod tests {
         ];
         let values = [-3.0, -0.25, 0.0, 0.5, 0.625, 40.0];
         let numbers =
-            Vec::from_iter(values.iter().flat_map(|&value| [0.0, 0.125, 2.0].map(|error| Real { value, error })));
+            Vec::from_iter(values.iter().flat_map(|&value| [0.0, 0.125, 2.0].map(|error| Real::new(value, error))));
         for (index, (bounded, plain)) in operations.into_iter().enumerate() {
             for (&a, &b) in numbers.iter().flat_map(|a| numbers.iter().map(move |b| (a, b))) {
                 let result = bounded(a, b);

@@ -15,7 +15,7 @@ impl Evaluate for Reduce {
     }
 }
 
-fn reduce(Reduce { fold, axes, .. }: &Reduce, operands: &Operands) -> Array {
+fn reduce(Reduce { fold, axes, scalar }: &Reduce, operands: &Operands) -> Array {
     let x = operands.get("x");
     let order: Vec<usize> =
         (0..x.shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
@@ -23,14 +23,14 @@ fn reduce(Reduce { fold, axes, .. }: &Reduce, operands: &Operands) -> Array {
     Array::from_indices(operands.shape(), |index| {
         let row = rows.row(index, length);
         match fold {
-            Fold::Sum if operands.all[0].dtype.is_integer() => integer_sum(row.iter()),
+            Fold::Sum if scalar.is_integer() => integer_sum(row.iter(), *scalar),
             Fold::Sum => sum(row.iter()),
             Fold::Mean => mean(row.iter(), length),
             Fold::Max => largest(row),
             Fold::Min => row.iter().fold(f64::INFINITY.into(), Real::smaller),
             Fold::ArgMax => place_of_largest(row),
             Fold::ArgMin => place_of_largest(Array::from_iter(row.iter().map(|x| -x)).all()),
-            Fold::Product if operands.all[0].dtype.is_integer() => row.iter().fold(1.0.into(), integer_product),
+            Fold::Product if scalar.is_integer() => integer_product(row.iter(), *scalar),
             Fold::Product => product(row),
         }
     })
@@ -54,8 +54,8 @@ fn largest(row: Row) -> Real {
 
 /// The first of the largest. Any other place is accepted whose value, within its error, might be larger.
 pub fn place_of_largest(row: Row) -> Real {
-    let top = largest(row).value;
-    let first = row.values.iter().position(|&value| value == top || value.is_nan()).unwrap_or(0);
+    let top = largest(row).key();
+    let first = row.iter().position(|x| x.key() == top || x.value.is_nan()).unwrap_or(0);
     let winner = row.get(first).flushable();
     let is_rival = |&place: &usize| {
         let rival = row.get(place).flushable();
@@ -67,25 +67,24 @@ pub fn place_of_largest(row: Row) -> Real {
 
 impl Evaluate for Scan {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        let (x, is_integer) = (operands.get("x"), operands.all[0].dtype.is_integer());
+        let x = operands.get("x");
         let (last, length) = (x.shape.len() - 1, x.shape[self.axis]);
         let rows = x.swapped(self.axis, last);
-        let sums =
-            Array::from_rows(&rows.shape, length, |index| running_sums(self, rows.row(index, length), is_integer));
+        let sums = Array::from_rows(&rows.shape, length, |index| running_sums(self, rows.row(index, length)));
         Ok(vec![sums.swapped(self.axis, last)])
     }
 }
 
-fn running_sums(scan: &Scan, row: Row, is_integer: bool) -> Vec<Real> {
+fn running_sums(scan: &Scan, row: Row) -> Vec<Real> {
     /// No thread adds more terms than this one after another.
     const LONGEST_CHAIN: usize = 1024;
-    let length = row.values.len();
+    let (length, is_integer) = (row.values.len(), scan.scalar.is_integer());
     let (mut sums, mut total, mut magnitude) = (vec![Real::ZERO; length], Real::ZERO, 0.0);
     for count in 0..length {
         let place = if scan.is_reversed { length - 1 - count } else { count };
         let (term, earlier) = (row.get(place).flushable(), total);
         total = if is_integer {
-            integer_sum([total, term])
+            integer_sum([total, term], scan.scalar)
         } else {
             Real::new(total.value + term.value, total.error + term.error)
         };

@@ -1,17 +1,19 @@
 //! Sorting, and non-maximum suppression.
 
-use super::array::{Array, point};
+use super::array::{Array, Row, point};
 use super::operands::{Evaluate, Operands};
 use super::real::{ELEMENTARY, Real};
 use crate::error::Result;
 use crate::ops::sort::Sort;
 use crate::ops::suppress::Suppress;
 
-/// The places of `values` in sorted order. NaN is the largest, and equal values keep their order.
-fn sorted_places(values: &[f64], is_descending: bool) -> Vec<usize> {
-    let compare = |a: f64, b: f64| a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()));
-    let mut places = Vec::from_iter(0..values.len());
-    places.sort_by(|&a, &b| if is_descending { compare(values[b], values[a]) } else { compare(values[a], values[b]) });
+/// The places of `row` in sorted order. NaN is the largest, and equal values keep their order.
+fn sorted_places(row: Row, is_descending: bool) -> Vec<usize> {
+    let compare = |a: Real, b: Real| a.key().partial_cmp(&b.key()).unwrap_or(a.value.is_nan().cmp(&b.value.is_nan()));
+    let mut places = Vec::from_iter(0..row.values.len());
+    places.sort_by(
+        |&a, &b| if is_descending { compare(row.get(b), row.get(a)) } else { compare(row.get(a), row.get(b)) },
+    );
     places
 }
 
@@ -27,11 +29,11 @@ impl Evaluate for Sort {
         );
         let places = Array::from_rows(&shape, kept, |row| {
             let doubt = if doubts[row] > 0.0 { f64::INFINITY } else { 0.0 };
-            let places = sorted_places(rows.row(row, length).values, self.is_descending);
+            let places = sorted_places(rows.row(row, length), self.is_descending);
             places.into_iter().map(|place| Real::new(place as f64, doubt)).collect()
         });
         let values = Array::from_indices(&shape, |index| {
-            Real::new(rows.values[index / kept * length + places.values[index] as usize], doubts[index / kept])
+            rows.get(index / kept * length + places.values[index] as usize).with_error(doubts[index / kept])
         });
         Ok(vec![values.swapped(self.axis, last), places.swapped(self.axis, last)])
     }
@@ -46,12 +48,12 @@ fn overlap(a: [f32; 4], b: [f32; 4]) -> f32 {
 
 impl Suppress {
     /// The boxes that one row keeps, and whether rounding could change them.
-    fn kept(&self, operands: &Operands, row: &[usize], scores: &[f64]) -> (Vec<usize>, bool) {
+    fn kept(&self, operands: &Operands, row: &[usize], scores: Row) -> (Vec<usize>, bool) {
         let corners = |index: usize| {
             [0, 1, 2, 3].map(|side| operands.get("boxes").at(&[row, &[index, side]].concat()).value as f32)
         };
         let class = |index: usize| operands.optional("classes").map(|classes| classes.at(&[row, &[index]].concat()));
-        let is_too_low = |index: usize| self.min_score.is_some_and(|least| scores[index] as f32 <= least as f32);
+        let is_too_low = |index: usize| self.min_score.is_some_and(|least| scores.values[index] as f32 <= least as f32);
         let (limit, mut kept, mut is_in_doubt) = (self.most_overlap as f32, Vec::new(), false);
         for index in sorted_places(scores, true).into_iter().take_while(|&index| !is_too_low(index)) {
             if kept.len() == operands.shape[row.len()] {
@@ -76,7 +78,7 @@ impl Evaluate for Suppress {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let (scores, last) = (operands.get("scores"), operands.shape.len() - 1);
         let (rows, slots) = (&operands.shape[..last], operands.shape[last]);
-        let of_row = |row| self.kept(operands, &point(rows, row)[..last], scores.row(row, scores.shape[last]).values);
+        let of_row = |row| self.kept(operands, &point(rows, row)[..last], scores.row(row, scores.shape[last]));
         let kept: Vec<(Vec<usize>, bool)> = (0..rows.iter().product()).map(of_row).collect();
         let result = |row: usize, value: f64| Real::new(value, if kept[row].1 { f64::INFINITY } else { 0.0 });
         let indices = Array::from_indices(operands.shape, |index| {

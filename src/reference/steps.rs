@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use super::array::Array;
+pub use super::array::Array;
 use super::comparison::{Comparison, Element};
 use super::convert::{Conversion, quantised};
 use super::evaluate::{Policy, walk};
@@ -19,7 +19,7 @@ use crate::tensor::{DType, Tensor, Tensors};
 /// What a device did with a node.
 pub enum Observation {
     /// It stored these values, in row-major order.
-    Stored(Vec<f64>),
+    Stored(Array),
     /// It kept them in registers, rounded only if the node is a `Cpy`.
     Fused,
     /// A planner rule replaced the node, and may or may not have kept its rounding.
@@ -111,15 +111,17 @@ impl<O> Judge<'_, O> {
 }
 
 /// `found` beside what `expected` may become by `conversion`.
-fn compare(name: &str, found: &[f64], expected: &Array, conversion: Conversion) -> Comparison {
+fn compare(name: &str, found: &Array, expected: &Array, conversion: Conversion) -> Comparison {
     Comparison::of(name, &expected.shape, |index| {
-        let (found, real) = (found[index], expected.get(index));
-        let expected = conversion.of_value(real.value);
+        let (found, real) = (found.get(index), expected.get(index));
+        let expected = conversion.exactly(real);
+        let has_other_rest = real.is_exact() && found.rest != expected.rest;
+        let (found, expected) = (found.value, expected.value);
         let Some(range) = conversion.range(real) else {
             return Element { found, expected, passes: true, error: 0.0, tolerance: f64::INFINITY };
         };
         let is_same = found == expected || (found.is_nan() && expected.is_nan());
-        let passes = is_same || range.contains(&found);
+        let passes = (is_same || range.contains(&found)) && !has_other_rest;
         let allowed = (range.end() - expected).max(expected - range.start());
         let allowed = if allowed.is_finite() { allowed } else { 0.0 };
         let size = expected.abs().max(allowed).max(SMALLEST_NORMAL);
@@ -140,9 +142,7 @@ impl<O: Observer> Policy for Judge<'_, O> {
     fn stand_in(&mut self, id: NodeId) -> Result<Option<Array>> {
         Ok(match self.observer.interest(id) {
             Interest::Judged => None,
-            Interest::Trusted if let Observation::Stored(values) = self.observer.observe(id)? => {
-                Some(Array::exact(self.ir[id].shape(), values))
-            }
+            Interest::Trusted if let Observation::Stored(values) = self.observer.observe(id)? => Some(values),
             _ => Some(Array::exact(&[0], Vec::new())),
         })
     }
@@ -166,7 +166,7 @@ impl<O: Observer> Policy for Judge<'_, O> {
         Ok(match self.observer.observe(id)? {
             Observation::Stored(values) => {
                 self.record(id, compare(&node.name, &values, &result, written));
-                Array::exact(node.shape(), values)
+                values
             }
             Observation::Fused => result.map(|real| unsigned(skipped.of(real))),
             Observation::Rewritten => result.map(|real| unsigned(skipped.of(real).or(written.of(real)))),
@@ -177,7 +177,7 @@ impl<O: Observer> Policy for Judge<'_, O> {
     fn finish(&mut self, id: NodeId, value: &Array) -> Result<()> {
         for whole in self.wholes.remove(&id).unwrap_or_default() {
             let unchanged = Conversion { from: Scalar::of(whole.dtype()), to: whole.dtype() };
-            let mut verdict = compare(&self.ir[id].name, &whole.to_f64(), value, unchanged);
+            let mut verdict = compare(&self.ir[id].name, &Array::of(whole), value, unchanged);
             verdict.complaint = verdict.complaint.map(|complaint| format!("at the end of a whole run, {complaint}"));
             self.record(id, verdict);
         }

@@ -2,6 +2,7 @@
 
 use super::array::Row;
 use super::real::{ROUNDING, Real, SMALLEST_NORMAL};
+use crate::kernel::Scalar;
 use crate::tensor::DType;
 
 /// Kernels spread a reduction over threads, none of which adds more terms than this one after another.
@@ -45,15 +46,16 @@ pub fn sum(terms: impl IntoIterator<Item = Real>) -> Real {
 }
 
 /// The sum of integers, which wraps.
-pub fn integer_sum(terms: impl IntoIterator<Item = Real>) -> Real {
-    let add = |(value, error): (i64, f64), term: Real| (value.wrapping_add(term.value as i64), error + term.error);
+pub fn integer_sum(terms: impl IntoIterator<Item = Real>, scalar: Scalar) -> Real {
+    let add = |(value, error): (i64, f64), term: Real| (value.wrapping_add(term.to_i64()), error + term.error);
     let (value, error) = terms.into_iter().fold((0, 0.0), add);
-    Real::wrapped(value, error)
+    Real::wrapped(value, error, scalar)
 }
 
-/// The product of two integers, which wraps.
-pub fn integer_product(a: Real, b: Real) -> Real {
-    Real::wrapped(a.value as i64 * b.value as i64, a.product_error(b))
+/// The product of integers, which wraps.
+pub fn integer_product(factors: impl IntoIterator<Item = Real>, scalar: Scalar) -> Real {
+    let multiply = |a: Real, b: Real| Real::wrapped(a.to_i64().wrapping_mul(b.to_i64()), a.product_error(b), scalar);
+    factors.into_iter().reduce(multiply).unwrap_or(1.0.into())
 }
 
 /// The dot product, by a kernel that may first round one operand to the 16-bit type `narrowed`.

@@ -129,6 +129,8 @@ pub fn compare(
     // Rows can differ much in size, as those of causal attention do, and each rounds at its own.
     // Where one side has only zeros beside a mask, the other shows the size of the rest.
     let results = result.to_f64();
+    // An f64 cannot tell all of them apart.
+    let integers = (is_integer && expected.dtype().is_integer()).then(|| (result.to_i64(), expected.to_i64()));
     let rows = wanted.par_chunks(row_len).zip(results.par_chunks(row_len));
     let of_rows: Vec<f64> = rows.map(|(a, b)| typical_magnitude(a).min(typical_magnitude(b))).collect();
     let overall = typical_magnitude(&of_rows);
@@ -142,7 +144,15 @@ pub fn compare(
         let (found, expected, typical) = (results[index], wanted[index], of_rows[index / row_len].max(overall));
         let atol = overrides.atol.filter(|_| !is_integer).unwrap_or(rtol * typical + subnormal);
         let (size, allowed) = (expected.abs() + typical, rtol * expected.abs() + atol);
-        if found == expected || (found.is_nan() && expected.is_nan()) {
+        if integers.as_ref().is_some_and(|(found, expected)| found[index] != expected[index]) {
+            Element {
+                found,
+                expected,
+                passes: false,
+                error: (found - expected).abs().max(1.0) / size.max(1.0),
+                tolerance: 0.0,
+            }
+        } else if found == expected || (found.is_nan() && expected.is_nan()) {
             Element { found, expected, passes: true, error: 0.0, tolerance: rtol }
         } else if found.is_finite() && expected.is_finite() {
             let (distance, size) = ((found - expected).abs(), size.max(SMALLEST_NORMAL));

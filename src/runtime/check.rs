@@ -7,11 +7,11 @@ use super::loaded::LoadedPlan;
 use super::replay::Replay;
 use super::state::States;
 use crate::error::Result;
-use crate::ir::{Ir, Node, NodeId};
+use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::{BufferId, Operand};
 use crate::plan::{Fate, Placement, Plan};
 use crate::reference::Comparison;
-use crate::reference::steps::{self, Interest, Observation, Observer, Run};
+use crate::reference::steps::{self, Array, Interest, Observation, Observer, Run};
 use crate::tensor::{Tensor, Tensors};
 
 /// A stage to check, and what it is given.
@@ -50,7 +50,7 @@ pub fn run_and_judge(
 /// Whether a check looks at the device's value of `node`. A copy that `Float` or a reshape asked for has one right
 /// result, which its readers are judged on.
 fn is_observed(node: &Node) -> bool {
-    node.is_computed() && node.inserted.is_none() && node.layout.len() > 0
+    node.is_computed() && (node.inserted.is_none() || node.was_inserted_by(Rule::Precision)) && node.layout.len() > 0
 }
 
 /// For each node of `ir`, what it takes to judge the first node that poses each of `problems`.
@@ -172,8 +172,9 @@ impl Observer for Stepper<'_> {
     fn observe(&mut self, id: NodeId) -> Result<Observation> {
         Ok(match &self.loaded.plan.fates[id.index()] {
             Fate::Stored(operand) if self.is_judged[id.index()] => {
-                let stored = self.contents(operand.buffer)?.to_f64();
-                Observation::Stored(operand.layout.offsets().map(|offset| stored[offset]).collect())
+                let stored = Array::of(&self.contents(operand.buffer)?);
+                let values = Array::from_iter(operand.layout.offsets().map(|offset| stored.get(offset)));
+                Observation::Stored(values.reshaped(operand.shape()))
             }
             Fate::Rewritten if self.is_judged[id.index()] => Observation::Rewritten,
             _ => Observation::Fused,

@@ -148,8 +148,7 @@ impl Session {
     /// Runs the graph and returns all of its outputs.
     pub fn run(&mut self, inputs: &Tensors) -> Result<Tensors> {
         self.execute(inputs, &[])?;
-        let outputs = self.finished()?.read_outputs()?;
-        Ok(outputs.iter().map(|(name, output)| (name, self.graph.as_declared(name, output.clone()))).collect())
+        self.finished()?.read_outputs()
     }
 
     /// Runs the graph on inputs from the host and from the device, and leaves the outputs where they are.
@@ -162,8 +161,7 @@ impl Session {
     /// One output of the last run, copied to the host.
     pub fn output(&mut self, name: &str) -> Result<Tensor> {
         let index = self.output_index(name)?;
-        let output = self.finished()?.read_output(index)?;
-        Ok(self.graph.as_declared(name, output))
+        self.finished()?.read_output(index)
     }
 
     /// Copies one output of the last run into `values`, as [`TensorRef::copy_to`](crate::TensorRef::copy_to) does.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use rayon::prelude::*;
 
-use super::{DType, Element, Tensor, Wide, check_given, checked_len, decode, encode, zeroed};
+use super::{DType, Element, Tensor, check_given, checked_len, decode, encode, zeroed};
 use crate::error::{Result, invalid};
 use crate::limits;
 
@@ -19,116 +19,68 @@ const BATCH: usize = 256;
 /// ```
 /// use graphrun::{DType, TensorRef};
 /// let ids = TensorRef::new(&[3], &[4i64, 5, 6])?;
-/// assert_eq!((ids.dtype(), ids.shape(), ids.to_tensor()?.to_i32()), (DType::I32, &[3][..], vec![4, 5, 6]));
+/// assert_eq!((ids.dtype(), ids.shape(), ids.to_tensor()?.to_i32()), (DType::I64, &[3][..], vec![4, 5, 6]));
 ///
 /// // Every other byte, from the last one back.
-/// let backwards = TensorRef::strided("U8", &[3], &[-2], &[1, 2, 3, 4, 5], 4)?;
+/// let backwards = TensorRef::strided(DType::U8, &[3], &[-2], &[1, 2, 3, 4, 5], 4)?;
 /// assert_eq!(backwards.to_tensor()?, TensorRef::from_bytes(DType::U8, &[3], &[5, 3, 1])?.to_tensor()?);
 /// # Ok::<(), graphrun::Error>(())
 /// ```
 #[derive(Clone, Copy)]
 pub struct TensorRef<'a> {
-    stored: Stored,
+    dtype: DType,
     shape: &'a [usize],
     bytes: &'a [u8],
     /// In bytes, and where the first element is. A row-major tensor has none.
     strides: Option<(&'a [isize], usize)>,
 }
 
-/// How an element lies in memory.
-#[derive(Clone, Copy, PartialEq)]
-struct Stored {
-    dtype: DType,
-    wide: Option<Wide>,
-}
-
-impl Stored {
-    fn plain(dtype: DType) -> Self {
-        Self { dtype, wide: None }
-    }
-
-    fn of<T: Element>() -> Self {
-        Self::named(T::NAME).expect("an element names its type")
-    }
-
-    fn named(name: &str) -> Result<Self> {
-        Ok(match name {
-            "I64" => Self { dtype: DType::I32, wide: Some(Wide::I64) },
-            "F64" => Self { dtype: DType::F32, wide: Some(Wide::F64) },
-            _ => Self::plain(name.parse()?),
-        })
-    }
-
-    fn bytes(self, elements: usize) -> usize {
-        if self.wide.is_some() { 8 * elements } else { self.dtype.bytes(elements) as usize }
-    }
-
-    fn decode(self, bytes: &[u8], values: &mut [f64]) {
-        let Some(wide) = self.wide else { return decode(self.dtype, bytes, values) };
-        for (value, word) in values.iter_mut().zip(bytes.as_chunks().0) {
-            *value = if wide == Wide::I64 { i64::from_le_bytes(*word) as f64 } else { f64::from_le_bytes(*word) };
-        }
-    }
-
-    fn encode(self, values: &[f64], bytes: &mut [u8]) {
-        let Some(wide) = self.wide else { return encode(self.dtype, values, bytes) };
-        for (&value, word) in values.iter().zip(bytes.as_chunks_mut().0) {
-            *word = if wide == Wide::I64 { (value as i64).to_le_bytes() } else { value.to_le_bytes() };
-        }
-    }
+fn bytes_of(dtype: DType, elements: usize) -> usize {
+    dtype.bytes(elements) as usize
 }
 
 impl<'a> TensorRef<'a> {
-    /// Row-major `values`. `i64` counts as `I32` and `f64` as `F32`, and each is converted as it is uploaded.
+    /// Row-major `values`.
     pub fn new<T: Element>(shape: &'a [usize], values: &'a [T]) -> Result<Self> {
-        Self::row_major(Stored::of::<T>(), shape, bytemuck::cast_slice(values))
+        Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(values))
     }
 
     /// Row-major elements of any dtype, in exactly as many `bytes` as they need.
     pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self> {
-        Self::row_major(Stored::plain(dtype), shape, bytes)
-    }
-
-    fn row_major(stored: Stored, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self> {
-        let needed = stored.bytes(checked_len(stored.dtype, shape)?);
+        let needed = bytes_of(dtype, checked_len(dtype, shape)?);
         if bytes.len() != needed {
-            return Err(invalid!("{} {shape:?} takes {needed} bytes, but {} were given", stored.dtype, bytes.len()));
+            return Err(invalid!("{dtype} {shape:?} takes {needed} bytes, but {} were given", bytes.len()));
         }
-        Ok(Self { stored, shape, bytes, strides: None })
+        Ok(Self { dtype, shape, bytes, strides: None })
     }
 
-    /// Elements that lie `strides` bytes apart, from `bytes[first]`, as those of a NumPy array do.
-    /// `stored_dtype` is `I64`, `F64`, or the name of a dtype that is not quantised.
+    /// Elements that lie `strides` bytes apart, from `bytes[first]`, as those of a NumPy array do. They cannot be quantised.
     pub fn strided(
-        stored_dtype: &str,
+        dtype: DType,
         shape: &'a [usize],
         strides: &'a [isize],
         bytes: &'a [u8],
         first: usize,
     ) -> Result<Self> {
-        let stored = Stored::named(stored_dtype)?;
-        if checked_len(stored.dtype, shape)? == 0 {
-            return Self::row_major(stored, shape, &[]);
+        if checked_len(dtype, shape)? == 0 {
+            return Self::from_bytes(dtype, shape, &[]);
         }
         let spans = || shape.iter().zip(strides).map(|(&size, &stride)| (size as i128 - 1) * stride as i128);
         let lowest = first as i128 + spans().filter(|&span| span < 0).sum::<i128>();
-        let end = first as i128 + spans().filter(|&span| span > 0).sum::<i128>() + stored.bytes(1) as i128;
-        if stored.dtype.is_quantised() || strides.len() != shape.len() || lowest < 0 || end > bytes.len() as i128 {
-            return Err(invalid!(
-                "{stored_dtype} {shape:?} cannot have the strides {strides:?} in {} bytes",
-                bytes.len()
-            ));
+        let end = first as i128 + spans().filter(|&span| span > 0).sum::<i128>() + dtype.block_bytes() as i128;
+        if dtype.is_quantised() || strides.len() != shape.len() || lowest < 0 || end > bytes.len() as i128 {
+            return Err(invalid!("{dtype} {shape:?} cannot have the strides {strides:?} in {} bytes", bytes.len()));
         }
-        let dense = |axis: usize| stored.bytes(shape[axis + 1..].iter().product()) as isize;
+        let dense = |axis: usize| bytes_of(dtype, shape[axis + 1..].iter().product()) as isize;
         if (0..shape.len()).all(|axis| shape[axis] == 1 || strides[axis] == dense(axis)) {
-            return Self::row_major(stored, shape, &bytes[first..end as usize]);
+            return Self::from_bytes(dtype, shape, &bytes[first..end as usize]);
         }
-        Ok(Self { stored, shape, bytes, strides: Some((strides, first)) })
+        Ok(Self { dtype, shape, bytes, strides: Some((strides, first)) })
     }
 
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
-        self.stored.dtype
+        self.dtype
     }
 
     /// The length of each axis, outermost first.
@@ -145,11 +97,9 @@ impl<'a> TensorRef<'a> {
 
     /// Fills `values`, which must be as many. Floats go to any float type, and integers to any that holds them.
     pub fn copy_to<T: Element>(&self, values: &mut [T]) -> Result<()> {
-        let target = Stored::of::<T>();
-        if values.len() != self.shape.iter().product::<usize>()
-            || target.dtype.is_integer() != self.dtype().is_integer()
-        {
-            return Err(invalid!("{self:?} cannot be copied into {} values of {}", values.len(), T::NAME));
+        let target = T::DTYPE;
+        if values.len() != self.shape.iter().product::<usize>() || target.is_integer() != self.dtype().is_integer() {
+            return Err(invalid!("{self:?} cannot be copied into {} values of {target}", values.len()));
         }
         self.write(target, 0, bytemuck::cast_slice_mut(values))
     }
@@ -162,40 +112,35 @@ impl<'a> TensorRef<'a> {
     /// The same, with the elements from `start` on.
     pub(crate) fn write_from(&self, start: usize, dtype: DType, bytes: &mut [u8]) -> Result<()> {
         check_given((self.dtype(), self.shape), (dtype, self.shape))?;
-        self.write(Stored::plain(dtype), start, bytes)
+        self.write(dtype, start, bytes)
     }
 
-    fn write(&self, target: Stored, start: usize, bytes: &mut [u8]) -> Result<()> {
+    fn write(&self, target: DType, start: usize, bytes: &mut [u8]) -> Result<()> {
         if bytes.len() <= MOST_SERIAL_BYTES {
             return self.write_part(target, start, bytes);
         }
-        let elements = PART_BYTES / target.bytes(BATCH) * BATCH;
-        let parts = bytes.par_chunks_mut(target.bytes(elements)).enumerate();
+        let elements = PART_BYTES / bytes_of(target, BATCH) * BATCH;
+        let parts = bytes.par_chunks_mut(bytes_of(target, elements)).enumerate();
         parts.try_for_each(|(part, bytes)| self.write_part(target, start + part * elements, bytes))
     }
 
     /// Fills `bytes` with the elements from `start` on.
-    fn write_part(&self, target: Stored, start: usize, bytes: &mut [u8]) -> Result<()> {
-        if target == self.stored {
+    fn write_part(&self, target: DType, start: usize, bytes: &mut [u8]) -> Result<()> {
+        if target == self.dtype {
             self.gather(start, bytes);
             return Ok(());
         }
         let (mut gathered, mut values) = ([0; 8 * BATCH], [0.0; BATCH]);
-        for (batch, bytes) in bytes.chunks_mut(target.bytes(BATCH)).enumerate() {
-            let (start, count) = (start + batch * BATCH, bytes.len() / target.bytes(1) * target.dtype.block_len());
-            let (gathered, values) = (&mut gathered[..self.stored.bytes(count)], &mut values[..count]);
+        for (batch, bytes) in bytes.chunks_mut(bytes_of(target, BATCH)).enumerate() {
+            let (start, count) = (start + batch * BATCH, bytes.len() / bytes_of(target, 1) * target.block_len());
+            let (gathered, values) = (&mut gathered[..bytes_of(self.dtype, count)], &mut values[..count]);
             self.gather(start, gathered);
-            self.stored.decode(gathered, values);
-            let range = target.dtype.integer_range();
-            if let Some(index) = values.iter().position(|value| target.dtype.is_integer() && !range.contains(value)) {
-                return Err(invalid!(
-                    "element {} is {}, which does not fit {}",
-                    start + index,
-                    values[index],
-                    target.dtype
-                ));
+            decode(self.dtype, gathered, values);
+            let range = target.integer_range();
+            if let Some(index) = values.iter().position(|value| target.is_integer() && !range.contains(value)) {
+                return Err(invalid!("element {} is {}, which does not fit {}", start + index, values[index], target));
             }
-            target.encode(values, bytes);
+            encode(target, values, bytes);
         }
         Ok(())
     }
@@ -203,9 +148,9 @@ impl<'a> TensorRef<'a> {
     /// The same, as they are stored.
     fn gather(&self, start: usize, mut bytes: &mut [u8]) {
         let Some((strides, first)) = self.strides else {
-            return bytes.copy_from_slice(&self.bytes[self.stored.bytes(start)..][..bytes.len()]);
+            return bytes.copy_from_slice(&self.bytes[bytes_of(self.dtype, start)..][..bytes.len()]);
         };
-        let (size, last) = (self.stored.bytes(1), self.shape.len() - 1);
+        let (size, last) = (bytes_of(self.dtype, 1), self.shape.len() - 1);
         let (mut place, mut rest) = ([0; limits::RANK], start);
         for axis in (0..=last).rev() {
             (place[axis], rest) = (rest % self.shape[axis], rest / self.shape[axis]);
@@ -242,7 +187,7 @@ impl<'a> TensorRef<'a> {
 
 impl<'a> From<&'a Tensor> for TensorRef<'a> {
     fn from(tensor: &'a Tensor) -> Self {
-        Self { stored: Stored::plain(tensor.dtype()), shape: tensor.shape(), bytes: tensor.bytes(), strides: None }
+        Self { dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.bytes(), strides: None }
     }
 }
 

@@ -60,22 +60,28 @@ pub enum DType {
     I16,
     /// As `Q4_1`, with the scale and the minimum in f32. It is not one of GGUF's.
     Q4_F32,
+    /// A signed 64-bit integer.
+    I64,
+    /// IEEE double precision. Devices convert to it and from it, but do not compute in it.
+    F64,
 }
 
 use DType::*;
 
 impl DType {
-    pub(crate) const ALL: [DType; 21] = [
+    pub(crate) const ALL: [DType; 23] = [
         F32, F16, BF16, I32, I16, I8, U8, Bool, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL,
-        IQ4_XS, Q4_F32,
+        IQ4_XS, Q4_F32, I64, F64,
     ];
 
     /// Name, values in a block, bytes in a block.
     const fn facts(self) -> (&'static str, usize, usize) {
         match self {
+            F64 => ("F64", 1, 8),
             F32 => ("F32", 1, 4),
             F16 => ("F16", 1, 2),
             BF16 => ("BF16", 1, 2),
+            I64 => ("I64", 1, 8),
             I32 => ("I32", 1, 4),
             I16 => ("I16", 1, 2),
             I8 => ("I8", 1, 1),
@@ -111,9 +117,9 @@ impl DType {
         self.facts().2
     }
 
-    /// Whether this is `F32`, `F16` or `BF16`.
+    /// Whether this is `F64`, `F32`, `F16` or `BF16`.
     pub const fn is_float(self) -> bool {
-        matches!(self, F32 | F16 | BF16)
+        matches!(self, F64 | F32 | F16 | BF16)
     }
 
     /// Whether this is one of GGUF's block types.
@@ -122,7 +128,7 @@ impl DType {
     }
 
     pub(crate) const fn is_integer(self) -> bool {
-        matches!(self, I32 | I16 | I8 | U8 | Bool)
+        matches!(self, I64 | I32 | I16 | I8 | U8 | Bool)
     }
 
     pub(crate) const fn is_half(self) -> bool {
@@ -145,6 +151,7 @@ impl DType {
             U8 => 0.0..=255.0,
             I8 => -128.0..=127.0,
             I16 => -32768.0..=32767.0,
+            I64 => i64::MIN as f64..=i64::MAX as f64,
             _ => i32::MIN.into()..=i32::MAX.into(),
         }
     }

@@ -4,41 +4,29 @@ use std::borrow::Cow;
 
 use half::{bf16, f16};
 
-use super::{Tensor, TensorRef};
+use super::{DType, Tensor, TensorRef};
 use crate::error::Result;
 
 mod sealed {
     pub trait Sealed: bytemuck::Pod {
-        /// As [`Tensor::stored_dtype`](super::Tensor::stored_dtype) gives it.
-        const NAME: &'static str;
+        const DTYPE: super::DType;
     }
 }
 
-/// A number type that a tensor can be made of or read as: `f32`, `f16`, `bf16`, `i32`, `i16`, `i8` and `u8`, and by
-/// conversion `i64` and `f64`.
+/// A number type that a tensor can be made of or read as: `f64`, `f32`, `f16`, `bf16`, `i64`, `i32`, `i16`, `i8` and `u8`.
 pub trait Element: sealed::Sealed {}
 
 macro_rules! elements {
-    ($($type:ty = $name:literal),*) => {$(
+    ($($type:ty = $dtype:ident),*) => {$(
         impl sealed::Sealed for $type {
-            const NAME: &'static str = $name;
+            const DTYPE: DType = DType::$dtype;
         }
 
         impl Element for $type {}
     )*};
 }
 
-elements!(
-    f32 = "F32",
-    f16 = "F16",
-    bf16 = "BF16",
-    f64 = "F64",
-    i32 = "I32",
-    i16 = "I16",
-    i8 = "I8",
-    u8 = "U8",
-    i64 = "I64"
-);
+elements!(f64 = F64, f32 = F32, f16 = F16, bf16 = BF16, i64 = I64, i32 = I32, i16 = I16, i8 = I8, u8 = U8);
 
 impl Tensor {
     /// A tensor that holds a copy of `values`. [`TensorRef`] borrows them instead.
@@ -56,7 +44,7 @@ impl Tensor {
     /// ```
     pub fn as_slice<T: Element>(&self) -> Result<Cow<'_, [T]>> {
         if let Ok(values) = bytemuck::try_cast_slice(self.bytes())
-            && self.dtype().name() == T::NAME
+            && self.dtype() == T::DTYPE
         {
             return Ok(Cow::Borrowed(values));
         }

@@ -10,7 +10,6 @@ mod layout;
 mod mapped;
 mod named;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -50,23 +49,6 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     storage: Storage,
-    wide: Option<Wide>,
-}
-
-/// A type that a model declares and graphrun holds in 32 bits.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Wide {
-    I64,
-    F64,
-}
-
-impl Wide {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::I64 => "I64",
-            Self::F64 => "F64",
-        }
-    }
 }
 
 #[derive(Clone)]
@@ -100,16 +82,6 @@ impl Tensor {
         self.dtype
     }
 
-    /// The type that a file gives it: that of its dtype, or `I64` or `F64` for such an output of an ONNX model.
-    ///
-    /// ```
-    /// assert_eq!(graphrun::Tensor::from_i32(&[1], &[7])?.stored_dtype(), "I32");
-    /// # Ok::<(), graphrun::Error>(())
-    /// ```
-    pub fn stored_dtype(&self) -> &'static str {
-        self.wide.map_or(self.dtype.name(), Wide::name)
-    }
-
     /// The length of each axis, outermost first.
     pub fn shape(&self) -> &[usize] {
         &self.shape
@@ -123,12 +95,12 @@ impl Tensor {
         }
     }
 
-    /// Every element, exactly.
+    /// Every element as an `f64`, which is exact for all but `I64` values beyond 2⁵³.
     pub fn to_f64(&self) -> Vec<f64> {
         self.decoded(|value| value)
     }
 
-    /// Every element as an `f32`, which is exact for all but large `I32` values.
+    /// Every element as an `f32`, which is exact for all but `F64` and large integers.
     pub fn to_f32(&self) -> Vec<f32> {
         self.decoded(|value| value as f32)
     }
@@ -136,6 +108,19 @@ impl Tensor {
     /// Every element as an `i32`. Floats are truncated and saturated.
     pub fn to_i32(&self) -> Vec<i32> {
         self.decoded(|value| value as i32)
+    }
+
+    /// Every element as an `i64`, which is exact for every integer type. Floats are truncated and saturated.
+    ///
+    /// ```
+    /// assert_eq!(graphrun::Tensor::from_slice(&[1], &[i64::MAX - 1])?.to_i64(), [i64::MAX - 1]);
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn to_i64(&self) -> Vec<i64> {
+        match self.dtype {
+            DType::I64 => self.bytes().as_chunks().0.iter().copied().map(i64::from_le_bytes).collect(),
+            _ => self.decoded(|value| value as i64),
+        }
     }
 
     /// The same values in another dtype, rounded to nearest even, or truncated and saturated.
@@ -151,24 +136,6 @@ impl Tensor {
         match &self.storage {
             Storage::Owned(_, identity) => (*identity, 0),
             Storage::Mapped(file, range) => (file.identity(), range.start),
-        }
-    }
-
-    #[cfg(feature = "runtime")]
-    pub(crate) fn stored_as(self, wide: Option<Wide>) -> Self {
-        Self { wide, ..self }
-    }
-
-    pub(crate) fn wide(&self) -> Option<Wide> {
-        self.wide
-    }
-
-    /// Its bytes as a file has them.
-    pub(crate) fn stored_bytes(&self) -> Cow<'_, [u8]> {
-        match self.wide {
-            Some(Wide::I64) => self.decoded(|value| (value as i64).to_le_bytes()).into_flattened().into(),
-            Some(Wide::F64) => self.decoded(f64::to_le_bytes).into_flattened().into(),
-            None => self.bytes().into(),
         }
     }
 
@@ -197,7 +164,7 @@ impl Tensor {
 
     fn stored(dtype: DType, shape: &[usize], storage: Storage) -> Result<Self> {
         let needed = dtype.bytes(checked_len(dtype, shape)?);
-        let tensor = Self { dtype, shape: shape.to_vec(), storage, wide: None };
+        let tensor = Self { dtype, shape: shape.to_vec(), storage };
         match tensor.bytes().len() as u64 {
             given if given == needed => Ok(tensor),
             given => Err(invalid!("{dtype} {shape:?} takes {needed} bytes, but {given} were given")),
@@ -239,6 +206,11 @@ fn decode(dtype: DType, bytes: &[u8], values: &mut [f64]) {
         values.iter_mut().zip(elements).for_each(|(value, element)| *value = element.into());
     }
     match dtype {
+        DType::F64 => each::<f64>(bytes, values),
+        DType::I64 => {
+            let words = bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes);
+            values.iter_mut().zip(words).for_each(|(value, word)| *value = word as f64);
+        }
         DType::F32 => each::<f32>(bytes, values),
         DType::F16 => each::<f16>(bytes, values),
         DType::BF16 => each::<bf16>(bytes, values),
@@ -258,6 +230,8 @@ fn encode(dtype: DType, values: &[f64], bytes: &mut [u8]) {
         }
     }
     match dtype {
+        DType::F64 => each(values, bytes, |value| value),
+        DType::I64 => each(values, bytes, |value| value as i64),
         DType::F32 => each(values, bytes, |value| value as f32),
         DType::F16 => each(values, bytes, |value| f16::from_f32(value as f32)),
         DType::BF16 => each(values, bytes, |value| bf16::from_f32(value as f32)),

@@ -112,6 +112,9 @@ impl Importer<'_, '_> {
                 (Field::Attribute(attribute), _) => call.attributes.push((name, attribute, None)),
             }
         }
+        for (role, value, _) in &mut call.operands {
+            *value = self.as_index(role, *value)?;
+        }
         self.prefer_number(&mut call)?;
         let key = (definition.name, key(&call));
         if let Some(results) = self.shared.calls.get(&key) {
@@ -122,6 +125,18 @@ impl Importer<'_, '_> {
         let results = results.into_iter().map(|result| self.folded(result)).collect::<Result<Vec<_>>>()?;
         self.shared.calls.insert(key, results.clone());
         Ok(results)
+    }
+
+    /// Takes an index from before it was widened to ONNX's int64, so that it costs no copy.
+    fn as_index(&mut self, role: Role, value: Value) -> Result<Value> {
+        let node = &self.builder.ir()[value];
+        let is_widened = node.kind == "Cpy" && self.dtype(node.first()) == DType::I32;
+        match role {
+            _ if node.dtype != DType::I64 => Ok(value),
+            "indices" | "pos" | "at" | "lengths" if is_widened => Ok(node.first()),
+            "at" => op!(self, Clamp(x: value, min: -1, max: i32::MAX, dtype: DType::I32)),
+            _ => Ok(value),
+        }
     }
 
     pub fn next_name(&mut self) -> String {
@@ -152,11 +167,9 @@ impl Importer<'_, '_> {
             let is_alike = other.dtype == self.dtype(value) || other.dtype.is_float();
             other.number().is_none() && is_alike && Some(self.rank(value)) <= rank(*own)
         };
-        for (own, other) in Vec::from_iter([(b, a), (a, b)].into_iter().filter(fits)) {
-            let (value, other) = (call.operands[own].1, call.operands[other].1);
-            if let Some(number) =
-                self.scalar(value)?.filter(|&number| !self.is_narrowed(other) || super::narrowing::is_moderate(number))
-            {
+        for (own, _) in Vec::from_iter([(b, a), (a, b)].into_iter().filter(fits)) {
+            let value = call.operands[own].1;
+            if let Some(number) = self.scalar(value)? {
                 call.operands[own].1 = self.number(number)?;
                 break;
             }

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashSet};
 use super::walk::{Importer, Value};
 use crate::error::{Result, invalid};
 use crate::io::onnx::Node;
-use crate::ops::{Source, Work};
-use crate::tensor::Data;
+use crate::ops::{MAX_EXACT, Source, Work};
+use crate::tensor::{DType, Data};
 
 /// A constant of so few elements is worked out as it is made. That covers shapes, and leaves weights to the device.
 pub const FEW: usize = 64;
@@ -15,6 +15,11 @@ const MOST_ON_HOST: usize = 4096;
 /// The most elements of a value that may decide a shape.
 const MOST_AWAITED: usize = 1 << 16;
 
+/// Whether `number` is all of an element of `dtype`.
+pub fn is_exact(dtype: DType, number: f64) -> bool {
+    dtype != DType::I64 || number.abs() < MAX_EXACT
+}
+
 impl Importer<'_, '_> {
     /// Whether `value` is a small constant that takes no work to find.
     fn is_at_hand(&self, value: Value) -> bool {
@@ -22,7 +27,7 @@ impl Importer<'_, '_> {
         node.is_constant
             && node.layout.len() <= FEW
             && !node.dtype.is_quantised()
-            && matches!(node.work, Work::Source(_))
+            && (matches!(node.work, Work::Source(_)) || self.known.has(value))
     }
 
     /// `value` as a list of numbers, if it is made of a few constants.
@@ -33,16 +38,21 @@ impl Importer<'_, '_> {
             return Ok(value);
         }
         let (dtype, shape) = (node.dtype, node.shape().to_vec());
-        let values = self.known.evaluate(self.builder.ir(), value)?.into();
-        self.constant(dtype, &shape, Data::Values(values))
+        let values = self.known.evaluate(self.builder.ir(), value)?;
+        if !values.iter().all(|&number| is_exact(dtype, number)) {
+            return Ok(value);
+        }
+        let data = Data::Values(values.into());
+        self.constant(dtype, &shape, data)
     }
 
-    /// The number in `value`, if it is a constant of one element.
+    /// The number in `value`, if it is a constant of one element that a number can hold.
     pub fn scalar(&mut self, value: Value) -> Result<Option<f64>> {
         if self.len(value) != 1 || !self.is_at_hand(value) {
             return Ok(None);
         }
-        Ok(Some(self.known.evaluate(self.builder.ir(), value)?[0]))
+        let number = self.known.evaluate(self.builder.ir(), value)?[0];
+        Ok(Some(number).filter(|&number| is_exact(self.dtype(value), number)))
     }
 
     /// The elements of `value`, which the current node takes as `what`. If only a run can tell, the stage ends here.
@@ -62,16 +72,25 @@ impl Importer<'_, '_> {
         Ok(self.known.evaluate(self.builder.ir(), value)?.to_vec())
     }
 
+    /// The same for integers, all of whose 64 bits count.
+    pub fn integers_of(&mut self, value: Value, what: &str) -> Result<Vec<i64>> {
+        if self.values_of(value, what)?.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self.known.tensor(self.builder.ir(), value)?.to_i64())
+    }
+
     fn is_input(&self, value: Value) -> bool {
         matches!(self.builder.ir()[value].work, Work::Source(Source::Input(_)))
     }
 
     /// What must be waited for before the host can work out `value`. It looks through arithmetic on a few integers,
-    /// so that all the sizes that follow from one count cost one wait.
+    /// so that all the sizes that follow from one count cost one wait, and on doubles, which only the host has.
     fn unknown_sources(&self, value: Value) -> BTreeSet<Value> {
         let ir = self.builder.ir();
         let is_cheap = |id: Value| match ir[id].is_constant {
             true => self.len(id) <= MOST_ON_HOST && !ir[id].dtype.is_quantised(),
+            false if ir[id].dtype == DType::F64 => self.len(id) <= MOST_AWAITED,
             false => self.known.has(id) || (self.len(id) <= crate::limits::RANK && ir[id].dtype.is_integer()),
         };
         let (mut sources, mut seen, mut open) = (BTreeSet::new(), HashSet::new(), vec![value]);
@@ -81,7 +100,16 @@ impl Importer<'_, '_> {
                 continue;
             }
             let is_given = matches!(node.work, Work::Source(Source::Input(_) | Source::State));
-            if is_given || !node.inputs.iter().all(|input| is_cheap(input.1)) {
+            let is_on_host =
+                node.dtype == DType::F64 && node.inputs.iter().all(|input| self.len(input.1) <= MOST_AWAITED);
+            if is_given {
+                sources.insert(id);
+            } else if is_on_host {
+                let (near, far): (Vec<Value>, Vec<Value>) =
+                    node.inputs.iter().map(|input| input.1).partition(|&own| is_cheap(own));
+                open.extend(near);
+                sources.extend(far);
+            } else if !node.inputs.iter().all(|input| is_cheap(input.1)) {
                 sources.insert(id);
             } else {
                 open.extend(node.inputs.iter().map(|input| input.1));

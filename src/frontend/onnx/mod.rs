@@ -19,9 +19,9 @@ pub use inputs::Sizes;
 
 use crate::error::{Error, Result, invalid};
 use crate::io::onnx::{Element, Model, Port};
-use crate::ir::{Builder, Call, NodeId, Origin};
+use crate::ir::{Builder, Call, NodeId, Origin, Precision};
 use crate::ops::Source;
-use crate::tensor::{DType, FileAccess, Given, Wide};
+use crate::tensor::{DType, FileAccess, Given};
 use walk::Importer;
 
 #[derive(Debug)]
@@ -76,10 +76,6 @@ impl Onnx {
 
     pub fn dtype(&self, name: &str) -> Option<DType> {
         self.element(name)?.dtype().ok()
-    }
-
-    pub fn wide(&self, name: &str) -> Option<Wide> {
-        self.element(name)?.wide()
     }
 
     /// Adds the model to `builder` as a whole graph, for inputs of the `given` types.
@@ -140,6 +136,9 @@ impl Onnx {
     ) -> Result<Results> {
         let has_open_shapes = self.dimensions().next().is_some()
             || self.model.graph.inputs.iter().any(|Port { shape, .. }| shape.is_none());
-        Importer::new(&self.model, builder, site, has_open_shapes).model(inputs, wanted)
+        builder.precision = Precision::Open;
+        let results = Importer::new(&self.model, builder, site, has_open_shapes).model(inputs, wanted);
+        builder.precision = Precision::Written;
+        results
     }
 }

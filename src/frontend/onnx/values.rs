@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::emit::{op, results};
-use super::known::FEW;
+use super::known::{FEW, is_exact};
 use super::walk::{Importer, Value};
 use crate::error::{Result, invalid};
 use crate::io::onnx::{Element, StoredTensor};
@@ -106,8 +106,20 @@ impl Importer<'_, '_> {
         Ok(self.shared.sequences.get(&sequence).ok_or_else(|| invalid!("its input must be a sequence"))?)
     }
 
+    /// Sizes, as ONNX gives them.
     pub fn list(&mut self, values: &[usize]) -> Result<Value> {
-        self.constant(DType::I32, &[values.len()], Data::Values(values.iter().map(|&value| value as f64).collect()))
+        self.constant(DType::I64, &[values.len()], Data::Values(values.iter().map(|&value| value as f64).collect()))
+    }
+
+    /// A constant of `I64`, made of its words, since a number cannot hold every value.
+    pub fn integers(&mut self, shape: &[usize], values: &[i64]) -> Result<Value> {
+        if values.iter().all(|&value| is_exact(DType::I64, value as f64)) {
+            return self.constant(DType::I64, shape, Data::Values(values.iter().map(|&value| value as f64).collect()));
+        }
+        let words = values.iter().flat_map(|&value| [value as i32, (value >> 32) as i32]).map(f64::from);
+        let words = self.constant(DType::I32, &[2 * values.len()], Data::Values(words.collect()))?;
+        let joined = op!(self, BitCast(x: words, to: "I64"))?;
+        self.reshape(joined, shape)
     }
 
     /// A view of one element, so it takes no memory.
@@ -123,6 +135,22 @@ impl Importer<'_, '_> {
 
     pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
         if self.dtype(x) == dtype { Ok(x) } else { op!(self, Cpy(x: x, dtype: dtype)) }
+    }
+
+    /// Places or counts, in the type that ONNX gives those.
+    pub fn int64(&mut self, x: Value) -> Result<Value> {
+        self.cast(x, DType::I64)
+    }
+
+    /// `x` in f32 at least, for a composition whose parts would lose too much in a narrower type.
+    pub fn in_f32(&mut self, x: Value) -> Result<Value> {
+        if self.dtype(x) == DType::F64 { Ok(x) } else { self.cast(x, DType::F32) }
+    }
+
+    /// Keeps the planner from narrowing `x` and its operands, as for a matmul that must be exact.
+    pub fn exact(&mut self, x: Value) -> Value {
+        self.builder.fix_precision(x);
+        x
     }
 
     pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Result<Value> {

@@ -7,7 +7,7 @@ use super::write::write;
 use crate::error::Span;
 use crate::ir::{Call, Ir, Node, NodeId};
 use crate::ops::{Attribute, FieldKind, Source, Work};
-use crate::tensor::Data;
+use crate::tensor::{DType, Data};
 
 const WEIGHTS: &str = "model";
 
@@ -32,13 +32,16 @@ fn list(items: impl IntoIterator<Item = Kind>) -> Kind {
 
 struct Exporter<'a> {
     ir: &'a Ir,
+    /// Of each node that has an op.
     calls: &'a HashMap<NodeId, Call>,
     names: HashMap<NodeId, String>,
     taken: HashSet<String>,
 }
 
 /// The text of the graph that `ir` is. Its stored constants are the tensors of the same names in the file at `weights`.
-pub fn export(ir: &Ir, calls: &HashMap<NodeId, Call>, weights: &str) -> String {
+/// `calls` are those that made the nodes of the graph as it was written.
+pub fn export(ir: &Ir, calls: HashMap<NodeId, Call>, weights: &str) -> String {
+    let calls = &current_calls(ir, calls);
     let mut exporter = Exporter { ir, calls, names: HashMap::new(), taken: HashSet::new() };
     let is_input = |id: &NodeId| matches!(ir[*id].work, Work::Source(Source::Input(_)));
     let input_ids = Vec::from_iter(ir.dag.node_indices().filter(is_input));
@@ -65,7 +68,7 @@ pub fn export(ir: &Ir, calls: &HashMap<NodeId, Call>, weights: &str) -> String {
     let (mut consts, mut nodes) = (Vec::new(), Vec::new());
     for id in exporter.needed() {
         match (&ir[id].work, calls.get(&id)) {
-            (_, Some(call)) => nodes.push((exporter.name(id), exporter.node(call))),
+            (_, Some(call)) => nodes.push((exporter.name(id), exporter.node(id, call))),
             (Work::Source(Source::Constant(data)), _) if !matches!(data, Data::Stored(_)) => {
                 consts.push((exporter.name(id), declaration(&ir[id], Some(data))));
             }
@@ -87,6 +90,39 @@ pub fn export(ir: &Ir, calls: &HashMap<NodeId, Call>, weights: &str) -> String {
         ("outputs", list(outputs.into_iter().map(Kind::Text))),
     ]));
     write(&mut value(tagged("Graph", Some(graph))), 2) + "\n"
+}
+
+/// The calls that make the nodes of `ir`, with the types and the copies that the planner has given it.
+fn current_calls(ir: &Ir, written: HashMap<NodeId, Call>) -> HashMap<NodeId, Call> {
+    let mut calls = HashMap::new();
+    for (id, mut call) in written.into_iter().filter_map(|(old, call)| Some((ir.written[old.index()]?, call))) {
+        // A `Cpy` that was dropped leads to its operand.
+        if call.definition.name == ir[id].kind && call.definition.name != "Cpy" {
+            let has_dtype = call.definition.field("dtype").is_some();
+            call.dtype = Some(ir[id].dtype).filter(|_| has_dtype && (call.dtype.is_some() || is_retyped(ir, id)));
+            call.operands = ir[id].inputs.iter().map(|&(role, input)| (role, input, None)).collect();
+            calls.insert(id, call);
+        }
+    }
+    for (id, node) in ir.nodes() {
+        let operand = match node.work {
+            _ if node.kind == "Cpy" => node.first(),
+            // A graph file reads these in 32 bits where it can.
+            Work::Source(Source::Constant(Data::Stored(_))) if matches!(node.dtype, DType::I64 | DType::F64) => id,
+            _ => continue,
+        };
+        calls.insert(id, Call { dtype: Some(node.dtype), ..Call::of("Cpy", [("x", operand)]) });
+    }
+    calls
+}
+
+/// Whether the type of a node may differ from what its op would give it.
+fn is_retyped(ir: &Ir, id: NodeId) -> bool {
+    ir[id].dtype.is_half() || ir[id].inputs.iter().any(|input| ir[input.1].dtype.is_half())
+}
+
+fn weight(node: &Node) -> Kind {
+    Kind::Text(format!("{WEIGHTS}:{}", node.name))
 }
 
 fn declaration(node: &Node, data: Option<&Data>) -> Kind {
@@ -144,7 +180,7 @@ impl Exporter<'_> {
         let node = &self.ir[id];
         match node.work {
             Work::Source(Source::Number(number)) => Kind::Number(number),
-            Work::Source(Source::Constant(Data::Stored(_))) => Kind::Text(format!("{WEIGHTS}:{}", node.name)),
+            Work::Source(Source::Constant(Data::Stored(_))) if !self.calls.contains_key(&id) => weight(node),
             Work::Result(number) => Kind::Text(format!(
                 "{}.{}",
                 self.name(node.first()),
@@ -154,11 +190,12 @@ impl Exporter<'_> {
         }
     }
 
-    fn node(&mut self, call: &Call) -> Kind {
+    fn node(&mut self, own: NodeId, call: &Call) -> Kind {
         let (mut fields, mut parts) = (Vec::new(), Vec::new());
         for (role, id) in Self::listed(call) {
             match call.definition.field(role).map(|field| field.kind) {
                 Some(FieldKind::Tensors) => parts.push(self.operand(id)),
+                _ if id == own => fields.push((role, weight(&self.ir[id]))),
                 _ => fields.push((role, self.operand(id))),
             }
         }

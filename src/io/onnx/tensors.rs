@@ -10,16 +10,13 @@ use prost::encoding::decode_varint;
 use super::proto::{self, Pair, damaged};
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::io::atomic::folder_of;
-use crate::tensor::{DType, MappedFile, Tensor, Wide, checked_len};
+use crate::tensor::{DType, MappedFile, Tensor, checked_len};
 
 /// An element type, by its number in onnx.proto.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Element(pub i32);
 
 impl Element {
-    const INT64: Self = Self(7);
-    const DOUBLE: Self = Self(11);
-
     /// Its name, its bits, and the dtype that holds it.
     fn facts(self) -> Option<(&'static str, usize, DType)> {
         Some(match self.0 {
@@ -29,10 +26,10 @@ impl Element {
             4 => ("U16", 16, DType::I32),
             5 => ("I16", 16, DType::I16),
             6 => ("I32", 32, DType::I32),
-            7 => ("I64", 64, DType::I32),
+            7 => ("I64", 64, DType::I64),
             9 => ("Bool", 8, DType::Bool),
             10 => ("F16", 16, DType::F16),
-            11 => ("F64", 64, DType::F32),
+            11 => ("F64", 64, DType::F64),
             16 => ("BF16", 16, DType::BF16),
             21 => ("U4", 4, DType::U8),
             22 => ("I4", 4, DType::I8),
@@ -64,10 +61,6 @@ impl Element {
             .filter(|facts| !matches!(facts.0, "U16" | "U4" | "I4"))
             .map(|facts| facts.2)
             .ok_or_else(|| self.refusal())
-    }
-
-    pub fn wide(self) -> Option<Wide> {
-        [(Self::INT64, Wide::I64), (Self::DOUBLE, Wide::F64)].into_iter().find(|own| own.0 == self).map(|own| own.1)
     }
 }
 
@@ -173,11 +166,7 @@ impl StoredTensor {
             ));
         }
         let nibble = |index: usize| bytes[index / 2] >> (index % 2 * 4) << 4;
-        let word = |index: usize| bytemuck::pod_read_unaligned::<u64>(&bytes[8 * index..][..8]);
         match name {
-            // Only a slice's open ends are beyond I32, so these saturate.
-            "I64" => Tensor::from_fn(dtype, &self.shape, |index| word(index) as i64 as f64),
-            "F64" => Tensor::from_fn(dtype, &self.shape, |index| f64::from_bits(word(index))),
             "U16" => Tensor::from_fn(dtype, &self.shape, |index| {
                 u16::from_le_bytes([bytes[2 * index], bytes[2 * index + 1]]).into()
             }),

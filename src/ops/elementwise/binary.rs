@@ -2,7 +2,8 @@
 
 use super::{Map, broadcast};
 use crate::kernel::Term;
-use crate::ops::args::{common_dtype, holds};
+use crate::ops::args::{common_dtype, exact_dtype, holds};
+use crate::ops::cases::Sample;
 use crate::ops::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,7 +56,7 @@ fn arithmetic(args: &Args, function: Binary) -> Result<Typed> {
     let arithmetic = match common_dtype(operands) {
         dtype if dtype.is_float() => dtype,
         _ if matches!(function, Binary::Div | Binary::Pow | Binary::Atan2) => DType::F32,
-        _ => DType::I32,
+        _ => exact_dtype(operands).unwrap_or(DType::I32),
     };
     let dtype = if function.gives_truth() { DType::Bool } else { arithmetic };
     typed(Map::Binary(function, Scalar::of(arithmetic)), dtype, broadcast(&operands)?)
@@ -64,18 +65,22 @@ fn arithmetic(args: &Args, function: Binary) -> Result<Typed> {
 fn bitwise(args: &Args, function: Binary) -> Result<Typed> {
     let operands = [args.integers_in("a")?, args.integers_in("b")?];
     let common = common_dtype(operands);
+    let exact =
+        exact_dtype(operands).ok_or_else(|| invalid!("a number here must fit I32, unless its tensor is I64"))?;
     let fits = common.is_integer() && operands.iter().filter_map(|arg| arg.number).all(|number| holds(common, number));
-    typed(Map::Binary(function, Scalar::Int), if fits { common } else { DType::I32 }, broadcast(&operands)?)
+    typed(Map::Binary(function, Scalar::of(exact)), if fits { common } else { exact }, broadcast(&operands)?)
 }
 
 fn arithmetic_cases(cases: &mut Cases) {
     let operands = [sample("a", &[3, 5, 8]), sample("b", &[5, 1])];
     cases.sweep("", &[DType::F16], &operands);
     cases.dense("", &[DType::F32, DType::BF16, DType::I32, DType::U8, DType::Bool], &operands);
+    cases.dense("", &[DType::I64], &operands.map(Sample::large));
     cases.dense("", &[DType::F32], &[sample("a", &[21, 1]).awkward(), sample("b", &[21]).awkward()]);
 }
 
 fn bitwise_cases(cases: &mut Cases) {
+    cases.dense("", &[DType::I64], &[sample("a", &[3, 5, 8]).large(), sample("b", &[5, 8]).between(-2.0, 67.0)]);
     cases.dense(
         "",
         INTEGERS,

@@ -63,6 +63,15 @@ fn batch_norm(args: &Args) -> Result<Typed> {
 }
 
 fn copy_cases(cases: &mut Cases) {
+    for &other in FLOATS.iter().chain(INTEGERS) {
+        cases.dense("dtype: I64", &[other], &[sample("x", &[3, 21]).awkward()]);
+        cases.dense(&format!("dtype: {other}"), &[DType::I64], &[sample("x", &[3, 21]).large()]);
+    }
+    cases.sweep("", &[DType::I64], &[sample("x", &[70, 3, 40]).large()]);
+    for &other in FLOATS {
+        cases.dense("dtype: F64", &[other], &[sample("x", &[3, 21]).awkward()]);
+        cases.dense(&format!("dtype: {other}"), &[DType::F64], &[sample("x", &[3, 21]).awkward()]);
+    }
     let all = || FLOATS.iter().chain(INTEGERS).chain(BLOCKS).copied();
     for (from, to) in all().flat_map(|from| all().map(move |to| (from, to))) {
         let fields = format!("dtype: {to}");
@@ -78,6 +87,8 @@ fn copy_cases(cases: &mut Cases) {
 }
 
 fn select_cases(cases: &mut Cases) {
+    let cond = sample("cond", &[5, 8]).of(DType::I64).large();
+    cases.dense("", &[DType::I64, DType::I32], &[sample("a", &[3, 5, 8]).large(), sample("b", &[8]), cond]);
     cases.sweep("", PLAIN, &[sample("a", &[3, 5, 8]), sample("b", &[8]), sample("cond", &[5, 8]).of(DType::Bool)]);
 }
 
@@ -94,8 +105,8 @@ impl Operation for Map {
     fn properties(&self) -> Properties<'_> {
         let is_exact = match *self {
             Self::Cpy(_) | Self::Where(_) => true,
-            Self::Unary(function, scalar) => scalar == Scalar::Int || function.is_exact(),
-            Self::Binary(function, scalar) => scalar == Scalar::Int || function.is_exact(),
+            Self::Unary(function, scalar) => scalar.is_integer() || function.is_exact(),
+            Self::Binary(function, scalar) => scalar.is_integer() || function.is_exact(),
             Self::BatchNorm { .. } => false,
         };
         let gives_truth = match *self {
@@ -152,7 +163,10 @@ impl Map {
             Self::Cpy(_) => terms[0],
             Self::Unary(function, scalar) => function.express(formula, scalar, terms[0]),
             Self::Binary(function, scalar) => function.express(formula, scalar, terms[0], terms[1]),
-            Self::Where(scalar) => formula.apply("choose", scalar, &terms),
+            Self::Where(scalar) => {
+                let condition = formula.condition(terms[0]);
+                formula.apply("choose", scalar, &[condition, terms[1], terms[2]])
+            }
             Self::BatchNorm { eps } => {
                 let term = |role| operands.iter().find(|operand| operand.0 == role).map(|operand| operand.1);
                 let eps = formula.number(eps, Scalar::Float);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Map, X};
 use crate::kernel::Term;
-use crate::ops::args::is_i32;
+use crate::ops::args::{exact_dtype, holds};
 use crate::ops::prelude::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +75,10 @@ pub const DEFINITIONS: &[Definition] = &[
     plain!(Tanh, ANY), plain!(Asinh, ANY), plain!(Acosh, POSITIVE), plain!(Atanh, UNIT),
     plain!(Erf, ANY), plain!(Sigmoid, ANY), plain!(Relu, ANY), plain!(Silu, ANY),
     plain!(Mish, ANY), plain!(HardSwish, ANY), plain!(Softplus, ANY),
-    op("BitNot", &[X, DTYPE], bit_not, |cases| cases.dense("", INTEGERS, &[sample("x", &[3, 5, 8])])),
+    op("BitNot", &[X, DTYPE], bit_not, |cases| {
+        cases.dense("", INTEGERS, &[sample("x", &[3, 5, 8])]);
+        cases.dense("", &[DType::I64], &[sample("x", &[21]).large()]);
+    }),
     op("Gelu", &[X, attribute("tanh"), DTYPE], gelu, |cases| {
         sweep(cases, "", ANY);
         sweep(cases, "tanh: true", ANY);
@@ -90,7 +93,7 @@ pub const DEFINITIONS: &[Definition] = &[
 fn bit_not(args: &Args) -> Result<Typed> {
     let x = args.integers_in("x")?;
     let function = if x.dtype == DType::Bool { Unary::Not } else { Unary::BitNot };
-    typed(Map::Unary(function, Scalar::Int), x.dtype, x.shape.clone())
+    typed(Map::Unary(function, x.scalar()), x.dtype, x.shape.clone())
 }
 
 fn gelu(args: &Args) -> Result<Typed> {
@@ -120,13 +123,13 @@ fn scale(args: &Args) -> Result<Typed> {
 
 fn unary(args: &Args, function: Unary) -> Result<Typed> {
     let x = args.get("x");
-    let keeps_integers = match function {
-        Unary::Clamp { min, max } => min.into_iter().chain(max).all(is_i32),
-        Unary::Scale { by, plus } => is_i32(by) && is_i32(plus),
+    let keeps_integers = |&exact: &DType| match function {
+        Unary::Clamp { min, max } => min.into_iter().chain(max).all(|bound| holds(exact, bound)),
+        Unary::Scale { by, plus } => holds(exact, by) && holds(exact, plus),
         Unary::IsNaN | Unary::IsInf => false,
         _ => function.is_exact(),
     };
-    let arithmetic = if keeps_integers && x.is_integer() { DType::I32 } else { x.float_dtype() };
+    let arithmetic = exact_dtype([x]).filter(keeps_integers).unwrap_or(x.float_dtype());
     let dtype = if function.gives_truth() { DType::Bool } else { arithmetic };
     typed(Map::Unary(function, Scalar::of(arithmetic)), dtype, x.shape.clone())
 }
@@ -135,6 +138,7 @@ fn sweep(cases: &mut Cases, fields: &str, range: Range<f32>) {
     let x = sample("x", &[3, 5, 8]).between(range.start, range.end);
     // Every elementwise op reads its operands in the same way, which `Cpy` and `Where` sweep in full.
     cases.dense(fields, &[DType::F32, DType::BF16, DType::I32, DType::U8], &[x]);
+    cases.dense(fields, &[DType::I64], &[sample("x", &[21]).large()]);
     cases.dense(fields, &[DType::F32, DType::F16], &[sample("x", &[21]).awkward()]);
 }
 
@@ -186,7 +190,7 @@ impl Unary {
             Self::Expm1 => "exp_minus_one",
             Self::Log => "logarithm",
             Self::Log1p => "log_one_plus",
-            Self::Sqrt => "sqrt",
+            Self::Sqrt => "square_root",
             Self::Rsqrt => "inversesqrt",
             Self::Sin => "sine",
             Self::Cos => "cosine",

@@ -22,7 +22,8 @@ pub fn find(graph: &Matcher, id: NodeId) -> Outcome {
         return None;
     }
     Some(Ok(Patch::new(sum, vec![id], move |writer| {
-        let mut biased = Node { dtype: writer.root.dtype, ..writer.new[writer.renamed(id)].clone() };
+        let (dtype, precision) = (writer.root.dtype, writer.root.precision.clone());
+        let mut biased = Node { dtype, precision, ..writer.new[writer.renamed(id)].clone() };
         biased.set_input("bias", writer.vector(bias));
         writer.new.push(biased)
     })))

@@ -1,4 +1,4 @@
-//! Rewrites of particular patterns, one to a file. They are the only part of the planner that names ops.
+//! Rewrites of particular patterns, one to a file. With `precision`, they are the only part of the planner that names ops.
 
 mod attention;
 pub mod batch_norm;
@@ -7,8 +7,8 @@ pub mod encode;
 mod gated;
 mod gelu;
 mod group_norm;
-mod matching;
-mod norm;
+pub mod matching;
+pub mod norm;
 pub mod norm_in_matvec;
 pub mod padded_depth;
 mod patch;

@@ -51,8 +51,12 @@ impl Writer<'_> {
 
     /// Adds the op that replaces the pattern, with the root's name and dtype.
     pub fn op(&mut self, kind: &'static str, work: Work, inputs: Vec<(Role, NodeId)>, shape: &[usize]) -> NodeId {
-        let Node { name, dtype, origin, .. } = self.root;
-        self.new.push(Node { inputs, ..Node::new(name, kind, work, *dtype, shape, origin) })
+        let Node { name, dtype, precision, origin, .. } = self.root;
+        self.new.push(Node {
+            inputs,
+            precision: precision.clone(),
+            ..Node::new(name, kind, work, *dtype, shape, origin)
+        })
     }
 
     /// Adds work on an operand of that op, unless another patch has added the same.

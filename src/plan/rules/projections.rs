@@ -148,5 +148,6 @@ fn write(ir: &mut Ir, Found { op, outputs, .. }: Found, product: Node, last: Nod
     if matches!(op, Projection::Heads(Some(_))) {
         inputs.extend(&last.inputs[1..]);
     }
-    ir.push(Node { inputs, ..Node::new(&last.name, "Linear", op.into(), last.dtype, last.shape(), &last.origin) })
+    let projection = Node::new(&last.name, "Linear", op.into(), last.dtype, last.shape(), &last.origin);
+    ir.push(Node { inputs, precision: last.precision, ..projection })
 }

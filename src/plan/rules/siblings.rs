@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
-use crate::ir::{Ir, Node, NodeId, Rule};
+use crate::ir::{Ir, Node, NodeId, Precision, Rule};
 use crate::kernel::check_size;
 use crate::ops::concat::Concat;
 use crate::ops::matmul::ProductKind;
@@ -101,6 +101,10 @@ fn join_family(new: &mut Ir, members: &[&Node], x: NodeId, renamed: &HashMap<Nod
         ..first.clone()
     };
     product.inputs[0].1 = x;
+    let narrowed = Vec::from_iter(members.iter().filter_map(|member| member.narrowed()).flatten().cloned());
+    if !narrowed.is_empty() {
+        product.precision = Precision::Narrowed(narrowed.into());
+    }
     for (index, input) in product.inputs.iter_mut().enumerate().skip(1) {
         let parts: Vec<_> = members.iter().map(|member| ("xs", renamed[&member.inputs[index].1])).collect();
         let (part, axis) = (&new[parts[0].1], if index == 1 { output_axis(first) } else { 0 });

@@ -64,7 +64,16 @@ fn element(dtype: DType, block: &[u8], i: usize) -> f32 {
             let scale = (field(4, 1, 4, i / 32) | field(2, 1, 2, i / 32) << 4) - 32;
             half(0) * scale as f32 * grid(field(8, 16, 4, i))
         }
-        DType::F32 | DType::F16 | DType::BF16 | DType::I32 | DType::I16 | DType::I8 | DType::U8 | DType::Bool => {
+        DType::F32
+        | DType::F16
+        | DType::BF16
+        | DType::F64
+        | DType::I64
+        | DType::I32
+        | DType::I16
+        | DType::I8
+        | DType::U8
+        | DType::Bool => {
             unreachable!("{dtype} has no blocks")
         }
     }

@@ -3,9 +3,9 @@
 use super::prelude::*;
 
 pub const OPS: Family = &[
-    ("Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Erf Floor Log Log1p Neg Round Sign Sin Sqrt Tanh", One(same_name)),
-    ("Cosh Exp Expm1 Sinh Tan", One(|cx| op!(cx, [cx.node.op](x: cx.input(0)?, dtype: cx.model_type(cx.input(0)?))))),
-    ("Reciprocal", One(|cx| op!(cx, Div(a: 1.0, b: cx.input(0)?, dtype: cx.model_type(cx.input(0)?))))),
+    ("Abs Ceil Erf Exp Expm1 Floor Log Log1p Neg Round Sign Sqrt", One(same_name)),
+    ("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh", One(same_name)),
+    ("Reciprocal", One(|cx| op!(cx, Div(a: 1.0, b: cx.input(0)?, dtype: cx.dtype(cx.input(0)?))))),
     ("Not IsNaN", One(|cx| op!(cx, [cx.node.op](x: cx.input(0)?)))),
     ("BitwiseNot", One(|cx| op!(cx, BitNot(x: cx.input(0)?)))),
     ("IsInf", One(is_inf)),
@@ -27,7 +27,7 @@ pub const OPS: Family = &[
     ("Where", One(|cx| op!(cx, Where(cond: cx.input(0)?, a: cx.input(1)?, b: cx.input(2)?)))),
     ("Clip", One(clip)),
     ("Cast", One(|cx| cx.cast(cx.input(0)?, needed(cx.element("to")?, "the attribute to")?))),
-    ("CastLike", One(|cx| cx.cast(cx.input(0)?, cx.model_type(cx.input(1)?)))),
+    ("CastLike", One(|cx| cx.cast(cx.input(0)?, cx.dtype(cx.input(1)?)))),
     ("BitCast", One(bit_cast)),
 ];
 
@@ -50,14 +50,7 @@ fn arithmetic(cx: &mut Importer, op: &str) -> Result<Value> {
     // Before opset 7, this aligned the operands in another way.
     cx.refuse(&["axis"])?;
     let [a, b] = cx.inputs()?;
-    let dtype = if op == "Mul" && a == b {
-        Some(cx.model_type(a))
-    } else if cx.ends_layer(op, a, b) || cx.ends_layer(op, b, a) {
-        cx.builder.half()
-    } else {
-        cx.integer_type(a)
-    };
-    op!(cx, [op](a: a, b: b, dtype: dtype))
+    op!(cx, [op](a: a, b: b, dtype: cx.integer_type(a)))
 }
 
 fn compare(cx: &mut Importer, op: &str) -> Result<Value> {
@@ -68,23 +61,37 @@ fn compare(cx: &mut Importer, op: &str) -> Result<Value> {
 fn pow(cx: &mut Importer) -> Result<Value> {
     cx.refuse(&["axis"])?;
     let [base, exponent] = cx.inputs()?;
-    let dtype = cx.model_type(base);
+    let dtype = cx.dtype(base);
     if !dtype.is_integer() {
         return op!(cx, Pow(a: base, b: exponent, dtype: dtype));
     }
-    if cx.dtype(exponent).is_float() {
-        // A whole power that comes out a last place too small must not be truncated to the number below.
-        return op!(cx, Mul(a: op!(cx, Pow(a: base, b: exponent))?, b: 1.0 + 2.0 * f64::from(f32::EPSILON), dtype: dtype));
+    let whole = if cx.dtype(exponent).is_integer() { exponent } else { cx.cast(exponent, DType::I32)? };
+    let exact = integer_power(cx, base, whole)?;
+    let is_whole = cx.dtype(exponent).is_integer() || cx.scalar(exponent)?.is_some_and(|number| number.fract() == 0.0);
+    if is_whole {
+        return cx.cast(exact, dtype);
     }
-    // By squaring, which is exact. Any exponent above 31 overflows, unless the base is 0 or ±1.
-    let (mut square, mut power) = (base, cx.filled(DType::I32, &[], 1.0)?);
-    let parity = op!(cx, BitAnd(a: exponent, b: 1, dtype: DType::I32))?;
-    let bits = op!(cx, Min(a: op!(cx, Abs(x: exponent))?, b: op!(cx, Add(a: parity, b: 30))?))?;
-    for bit in 0..5 {
-        power = op!(cx, Where(cond: op!(cx, BitAnd(a: bits, b: 1 << bit))?, a: op!(cx, Mul(a: power, b: square))?, b: power))?;
+    // A whole result that comes out a last place too small must not be truncated to the number below.
+    let rough = op!(cx, Mul(a: op!(cx, Pow(a: base, b: exponent))?, b: 1.0 + f64::from(f32::EPSILON), dtype: dtype))?;
+    op!(cx, Where(cond: op!(cx, Eq(a: op!(cx, Floor(x: exponent))?, b: exponent))?, a: exact, b: rough, dtype: dtype))
+}
+
+/// By squaring, which is exact.
+fn integer_power(cx: &mut Importer, base: Value, exponent: Value) -> Result<Value> {
+    /// A larger exponent overflows, unless the base is 0 or ±1, for which only its parity counts.
+    const BITS: u32 = 6;
+    let parity = op!(cx, BitAnd(a: exponent, b: 1))?;
+    let bits = op!(cx, Min(a: op!(cx, Abs(x: exponent))?, b: op!(cx, Add(a: parity, b: (1 << BITS) - 2))?))?;
+    let rounds = cx.scalar(bits)?.map_or(BITS, |bits| u32::BITS - (bits as u32).leading_zeros()).max(1);
+    let (mut square, mut power) = (base, cx.filled(cx.dtype(base), &[], 1.0)?);
+    for bit in 0..rounds {
+        let is_set = op!(cx, BitAnd(a: bits, b: 1 << bit))?;
+        power = op!(cx, Where(cond: is_set, a: op!(cx, Mul(a: power, b: square))?, b: power))?;
         square = op!(cx, Mul(a: square, b: square))?;
     }
-    op!(cx, Where(cond: op!(cx, Lt(a: exponent, b: 0))?, a: op!(cx, TruncDiv(a: 1, b: power))?, b: power, dtype: dtype))
+    let is_unit = op!(cx, Eq(a: op!(cx, Abs(x: base))?, b: 1))?;
+    let is_fraction = op!(cx, And(a: op!(cx, Lt(a: exponent, b: 0))?, b: op!(cx, Not(x: is_unit))?))?;
+    op!(cx, Where(cond: is_fraction, a: 0, b: power))
 }
 
 fn across(cx: &mut Importer, op: &str) -> Result<Value> {
@@ -113,10 +120,9 @@ fn clip(cx: &mut Importer) -> Result<Value> {
 }
 
 fn bit_cast(cx: &mut Importer) -> Result<Value> {
-    let (x, to) = (cx.widened(cx.input(0)?)?, needed(cx.element("to")?, "the attribute to")?);
-    let is_wide = crate::io::onnx::Element(cx.int("to", 0)? as i32).wide().is_some();
-    if is_wide || to.block_bytes() != cx.dtype(x).block_bytes() {
-        return Err(unsupported!("only types of the same size, of up to 32 bits, are supported"));
+    let (x, to) = (cx.input(0)?, needed(cx.element("to")?, "the attribute to")?);
+    if to.block_bytes() != cx.dtype(x).block_bytes() {
+        return Err(unsupported!("only types of the same size are supported"));
     }
     if [to, cx.dtype(x)].contains(&DType::Bool) { cx.cast(x, to) } else { op!(cx, BitCast(x: x, to: to.name())) }
 }

@@ -39,8 +39,8 @@ fn gather_nd(cx: &mut Importer) -> Result<Value> {
 fn scatter(cx: &mut Importer, op: &str, axis: Option<i64>) -> Result<Value> {
     let [x, indices, updates] = cx.inputs()?;
     let reductions = [("none", "Replace"), ("add", "Add"), ("mul", "Mul"), ("min", "Min"), ("max", "Max")];
-    let (x, updates) = (cx.widened(x)?, cx.widened(updates)?);
-    op!(cx, [op](x: x, indices: indices, updates: updates, axis: axis, reduce: cx.choice("reduction", &reductions)?, negative: true))
+    let (reduce, dtype) = (cx.choice("reduction", &reductions)?, cx.integer_type(x));
+    op!(cx, [op](x: x, indices: indices, updates: updates, axis: axis, reduce: reduce, negative: true, dtype: dtype))
 }
 
 /// `cache` with `update` written along `axis`, from each sequence's own place in `starts`.
@@ -79,7 +79,7 @@ fn one_hot(cx: &mut Importer) -> Result<Value> {
     let [indices, _, values] = cx.inputs()?;
     let (depth, rank) = (cx.count_at(1, "depth")?, cx.rank(indices) + 1);
     let axis = axis_of(cx.int("axis", -1)?, rank)?;
-    let indices = cx.cast(indices, DType::I32)?;
+    let indices = cx.int64(indices)?;
     let indices =
         op!(cx, Where(cond: op!(cx, Lt(a: indices, b: 0))?, a: op!(cx, Add(a: indices, b: depth))?, b: indices))?;
     let is_hot = op!(cx, Eq(a: cx.unsqueeze(indices, axis)?, b: cx.iota(depth, rank - axis - 1)?))?;

@@ -1,5 +1,6 @@
 //! The ops that copy elements to places that are known beforehand.
 
+use super::super::known::is_exact;
 use super::prelude::*;
 use super::shapes::{axes_at, diagonals};
 
@@ -55,9 +56,6 @@ fn pad_or_crop(
     if before.iter().chain(&after).all(|&count| count == 0) {
         return Ok(x);
     }
-    if !super::super::narrowing::is_moderate(value) {
-        x = cx.widened(x)?;
-    }
     op!(cx, Pad(x: x, before: before, after: after, mode: mode, value: Some(value).filter(|_| mode == "Constant")))
 }
 
@@ -70,7 +68,13 @@ fn pad(cx: &mut Importer) -> Result<Value> {
     let mode =
         cx.choice("mode", &[("constant", "Constant"), ("reflect", "Reflect"), ("edge", "Edge"), ("wrap", "Wrap")])?;
     let ends = Vec::from_iter((0..axes.len()).map(|index| [pads[index], pads[axes.len() + index]]));
-    pad_or_crop(cx, x, &axes, &ends, mode, value)
+    if mode != "Constant" || is_exact(cx.dtype(x), value) {
+        return pad_or_crop(cx, x, &axes, &ends, mode, value);
+    }
+    // No number can hold the value.
+    let (ones, value) = (cx.filled(DType::Bool, &cx.shape(x), 1.0)?, cx.reshape(cx.input(2)?, &[])?);
+    let is_inside = pad_or_crop(cx, ones, &axes, &ends, mode, 0.0)?;
+    op!(cx, Where(cond: is_inside, a: pad_or_crop(cx, x, &axes, &ends, mode, 0.0)?, b: value))
 }
 
 fn center_crop_pad(cx: &mut Importer) -> Result<Value> {

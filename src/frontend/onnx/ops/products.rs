@@ -10,25 +10,17 @@ pub const OPS: Family = &[
 
 /// `x` times `w`, which is `[out, in]`.
 pub fn linear(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> Result<Value> {
-    let dtype = cx.narrow_type(w).unwrap_or(cx.dtype(w));
-    let is_ready = dtype == cx.dtype(w) && cx.builder.ir()[w].layout.is_contiguous();
-    let w = if is_ready { w } else { op!(cx, Cpy(x: w, dtype: dtype))? };
-    op!(cx, Linear(x: cx.narrowed(x)?, w: w, bias: bias))
+    let w = if cx.builder.ir()[w].layout.is_contiguous() { w } else { op!(cx, Cpy(x: w))? };
+    op!(cx, Linear(x: x, w: w, bias: bias))
 }
 
 /// Weights are transposed at load, since `Linear` takes a bias and can be joined with its siblings.
 pub fn matmul(cx: &mut Importer, a: Value, b: Value) -> Result<Value> {
-    if cx.is_constant(a) && cx.is_constant(b) {
-        op!(cx, MatMul(a: a, b: b))
-    } else if cx.is_constant(b) && cx.rank(b) == 2 {
+    if cx.is_constant(b) && cx.rank(b) == 2 && !cx.is_constant(a) {
         let w = op!(cx, Transpose(x: b))?;
-        linear(cx, a, w, None)
-    } else if cx.size(a, -1)? == 1 {
-        // This is how rotary angles are made of positions, and matrix units would gain nothing.
-        op!(cx, MatMul(a: a, b: b))
-    } else {
-        op!(cx, MatMul(a: cx.narrowed(a)?, b: cx.narrowed(b)?))
+        return linear(cx, a, w, None);
     }
+    op!(cx, MatMul(a: a, b: b))
 }
 
 /// `x`, transposed if the attribute `flag` is set.
@@ -55,7 +47,7 @@ fn grouped_matmul(cx: &mut Importer) -> Result<Value> {
     let [x, w, indices] = cx.inputs()?;
     let w = if cx.flag("transB")? { w } else { op!(cx, Transpose(x: w))? };
     let x = cx.unsqueeze(x, 1)?;
-    let y = op!(cx, IndexedLinear(x: cx.narrowed(x)?, w: cx.narrowed(w)?, indices: indices))?;
+    let y = op!(cx, IndexedLinear(x: x, w: w, indices: indices))?;
     let bias = cx.optional(3).map(|bias| op!(cx, Gather(x: bias, indices: indices))).transpose()?;
     cx.biased(y, bias)
 }

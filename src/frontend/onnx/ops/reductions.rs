@@ -5,7 +5,7 @@ use super::shapes::{as_matrix, axes_at};
 
 pub const OPS: Family = &[
     ("ReduceSum", One(|cx| reduce(cx, |cx, x, over| over.apply(cx, "Sum", x)))),
-    ("ReduceMean", One(|cx| reduce(cx, |cx, x, over| over.apply(cx, "Mean", x)))),
+    ("ReduceMean", One(|cx| reduce(cx, |cx, x, over| over.mean(cx, x)))),
     ("ReduceProd", One(|cx| reduce(cx, |cx, x, over| over.apply(cx, "Prod", x)))),
     ("ReduceMax", One(|cx| reduce(cx, |cx, x, over| over.extreme(cx, "Amax", x)))),
     ("ReduceMin", One(|cx| reduce(cx, |cx, x, over| over.extreme(cx, "Amin", x)))),
@@ -28,14 +28,16 @@ pub struct Over {
 }
 
 impl Over {
-    /// Floats give f32, so that a composition rounds only once.
     pub fn apply(&self, cx: &mut Importer, op: &str, x: Value) -> Result<Value> {
-        let dtype = cx.dtype(x).is_half().then_some(DType::F32);
-        if self.axes.is_empty() {
-            Ok(x)
-        } else {
-            op!(cx, [op](x: x, axes: &self.axes[..], keep: self.keep, dtype: dtype))
+        if self.axes.is_empty() { Ok(x) } else { op!(cx, [op](x: x, axes: &self.axes[..], keep: self.keep)) }
+    }
+
+    fn mean(&self, cx: &mut Importer, x: Value) -> Result<Value> {
+        if !cx.dtype(x).is_integer() {
+            return self.apply(cx, "Mean", x);
         }
+        let (count, x) = (self.axes.iter().map(|&axis| cx.shape(x)[axis]).product::<usize>(), cx.int64(x)?);
+        op!(cx, TruncDiv(a: self.apply(cx, "Sum", x)?, b: count))
     }
 
     fn extreme(&self, cx: &mut Importer, op: &str, x: Value) -> Result<Value> {
@@ -48,11 +50,16 @@ impl Over {
     }
 
     fn sum_of_squares(&self, cx: &mut Importer, x: Value) -> Result<Value> {
-        let squares = op!(cx, Mul(a: x, b: x, dtype: cx.dtype(x).is_half().then_some(DType::F32)))?;
+        let squares = op!(cx, Mul(a: x, b: x))?;
         self.apply(cx, "Sum", squares)
     }
 
     pub fn norm(&self, cx: &mut Importer, x: Value, p: f64) -> Result<Value> {
+        if p == 2.0 && cx.dtype(x).is_integer() {
+            let x = cx.int64(x)?;
+            let squares = self.sum_of_squares(cx, x)?;
+            return integer_root(cx, squares);
+        }
         if p == 2.0 {
             return op!(cx, Sqrt(x: self.sum_of_squares(cx, x)?));
         }
@@ -60,9 +67,16 @@ impl Over {
         if p == 1.0 {
             return self.apply(cx, "Sum", sizes);
         }
-        let powers = op!(cx, Pow(a: sizes, b: p, dtype: DType::F32))?;
+        let powers = op!(cx, Pow(a: sizes, b: p))?;
         op!(cx, Pow(a: self.apply(cx, "Sum", powers)?, b: 1.0 / p))
     }
+}
+
+/// The square root of `x`, rounded down. One step of Newton's method takes the root in f32 to that, or to one more.
+fn integer_root(cx: &mut Importer, x: Value) -> Result<Value> {
+    let guess = op!(cx, Sqrt(x: x, dtype: DType::I64))?;
+    let root = op!(cx, TruncDiv(a: op!(cx, Add(a: guess, b: op!(cx, TruncDiv(a: x, b: guess))?))?, b: 2))?;
+    op!(cx, Sub(a: root, b: op!(cx, Gt(a: root, b: op!(cx, TruncDiv(a: x, b: root))?))?))
 }
 
 fn reduce(cx: &mut Importer, rule: fn(&mut Importer, Value, &Over) -> Result<Value>) -> Result<Value> {
@@ -73,8 +87,10 @@ fn reduce(cx: &mut Importer, rule: fn(&mut Importer, Value, &Over) -> Result<Val
         true => Vec::new(),
         false => (0..cx.rank(x)).collect(),
     };
-    let reduced = rule(cx, x, &Over { axes, keep: cx.int("keepdims", 1)? != 0 })?;
-    cx.cast(reduced, cx.model_type(x))
+    // The planner widens the parts of the rest, but a small constant is worked out before it comes.
+    let operand = if cx.is_constant(x) && cx.dtype(x).is_half() { cx.in_f32(x)? } else { x };
+    let reduced = rule(cx, operand, &Over { axes, keep: cx.int("keepdims", 1)? != 0 })?;
+    cx.cast(reduced, cx.dtype(x))
 }
 
 fn log_sum_exp(cx: &mut Importer, x: Value, over: &Over) -> Result<Value> {
@@ -88,7 +104,7 @@ fn log_sum_exp(cx: &mut Importer, x: Value, over: &Over) -> Result<Value> {
 
 fn cum_sum(cx: &mut Importer) -> Result<Value> {
     let (x, axis) = (cx.input(0)?, needed(cx.int_at(1, "axis")?, "an axis")?);
-    op!(cx, CumSum(x: x, axis: axis, exclusive: cx.flag("exclusive")?, reverse: cx.flag("reverse")?, dtype: cx.model_type(x)))
+    op!(cx, CumSum(x: x, axis: axis, exclusive: cx.flag("exclusive")?, reverse: cx.flag("reverse")?, dtype: cx.dtype(x)))
 }
 
 /// The running `combine` along `axis`, in rounds that double the distance. It starts from `identity`.
@@ -105,7 +121,7 @@ fn running(
         let rest = cx.slice(x, axis, start, start + size - by)?;
         cx.pad(rest, axis, ends, identity)
     };
-    let mut x = cx.cast(input, if cx.dtype(input).is_integer() { DType::I32 } else { DType::F32 })?;
+    let mut x = if cx.dtype(input).is_integer() { input } else { cx.in_f32(input)? };
     if cx.flag("exclusive")? && size > 0 {
         x = shifted(cx, x, 1)?;
     }
@@ -113,7 +129,7 @@ fn running(
         let earlier = shifted(cx, x, distance)?;
         x = combine(cx, x, earlier)?;
     }
-    cx.cast(x, cx.model_type(input))
+    cx.cast(x, cx.dtype(input))
 }
 
 fn cum_prod(cx: &mut Importer) -> Result<Value> {

@@ -16,14 +16,17 @@ fn arg_extreme(cx: &mut Importer) -> Result<Value> {
     let x = cx.input(0)?;
     let (axis, keep) = (cx.axis(x, 0)?, cx.int("keepdims", 1)? != 0);
     if !cx.flag("select_last_index")? {
-        return op!(cx, [cx.node.op](x: x, axis: axis, keep: keep));
+        let places = op!(cx, [cx.node.op](x: x, axis: axis, keep: keep))?;
+        return cx.int64(places);
     }
     let from_end = op!(cx, [cx.node.op](x: op!(cx, Slice(x: x, axis: axis, step: -1))?, axis: axis, keep: keep))?;
-    op!(cx, Sub(a: cx.shape(x)[axis] as i64 - 1, b: from_end))
+    op!(cx, Sub(a: cx.shape(x)[axis] as i64 - 1, b: from_end, dtype: DType::I64))
 }
 
 fn top_k(cx: &mut Importer) -> Result<Vec<Value>> {
-    results!(cx, TopK(x: cx.input(0)?, k: cx.count_at(1, "k")?, axis: cx.int("axis", -1)?, smallest: cx.int("largest", 1)? == 0))
+    let (x, k, is_smallest) = (cx.input(0)?, cx.count_at(1, "k")?, cx.int("largest", 1)? == 0);
+    let top = results!(cx, TopK(x: x, k: k, axis: cx.int("axis", -1)?, smallest: is_smallest))?;
+    Ok(vec![top[0], cx.int64(top[1])?])
 }
 
 /// The row-major position of each element of `x` that is not 0, in order.
@@ -31,7 +34,7 @@ fn positions(cx: &mut Importer, x: Value) -> Result<Value> {
     let chosen = op!(cx, Ne(a: cx.flat(x)?, b: 0, dtype: DType::I32))?;
     let count = op!(cx, Sum(x: chosen))?;
     match cx.values_of(count, "number of results")?[0] as usize {
-        0 => cx.list(&[]),
+        0 => cx.filled(DType::I32, &[0], 0.0),
         // The sort is stable.
         count => Ok(results!(cx, TopK(x: chosen, k: count))?[1]),
     }
@@ -62,7 +65,7 @@ fn suppress(cx: &mut Importer) -> Result<Value> {
     let slots = (cx.int_at(2, "max_output_boxes_per_class")?.unwrap_or(0).max(0) as usize).min(count);
     let (iou, min_score) = (cx.float_at(3, "iou_threshold")?.unwrap_or(0.0), cx.float_at(4, "score_threshold")?);
     if slots * images * classes == 0 {
-        return cx.filled(DType::I32, &[0, 3], 0.0);
+        return cx.filled(DType::I64, &[0, 3], 0.0);
     }
     let boxes = cx.in_f32(boxes)?;
     let (first, second) = (cx.slice(boxes, 2, 0, 2)?, cx.slice(boxes, 2, 2, 4)?);
@@ -117,5 +120,6 @@ fn unique(cx: &mut Importer) -> Result<Vec<Value>> {
         (firsts, counts) = (by_first[0], op!(cx, Gather(x: counts, indices: by_first[1]))?);
         inverse = op!(cx, Gather(x: results!(cx, Sort(x: by_first[1]))?[1], indices: inverse))?;
     }
-    Ok(vec![op!(cx, Gather(x: x, indices: firsts, axis: axis))?, firsts, inverse, counts])
+    let values = op!(cx, Gather(x: x, indices: firsts, axis: axis))?;
+    Ok(vec![values, cx.int64(firsts)?, cx.int64(inverse)?, cx.int64(counts)?])
 }

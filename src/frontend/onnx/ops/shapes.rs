@@ -1,5 +1,6 @@
 //! Constants, shapes, and the ops that are views.
 
+use super::super::known::is_exact;
 use super::prelude::*;
 use crate::io::onnx::Attribute;
 
@@ -10,7 +11,7 @@ pub const OPS: Family = &[
     ("Range", One(range)),
     ("EyeLike", One(eye_like)),
     ("Shape", One(shape)),
-    ("Size", One(|cx| cx.filled(DType::I32, &[], cx.len(cx.input(0)?) as f64))),
+    ("Size", One(|cx| cx.filled(DType::I64, &[], cx.len(cx.input(0)?) as f64))),
     ("Reshape", One(reshape)),
     ("Flatten", One(flatten)),
     ("Squeeze", One(squeeze)),
@@ -23,33 +24,45 @@ pub const OPS: Family = &[
 
 fn constant(cx: &mut Importer) -> Result<Value> {
     let (name, attribute) = needed(cx.node.attributes.first().copied(), "a value")?;
-    let dtype = match attribute {
-        Attribute::Tensor(tensor) => return cx.stored(tensor),
-        Attribute::Ints(_) => DType::I32,
-        Attribute::Floats(_) => DType::F32,
-        _ => return Err(unsupported!("its attribute {name} is not supported")),
-    };
-    let values = cx.floats(name)?.unwrap_or_default();
-    let shape = if name.ends_with('s') || values.len() != 1 { vec![values.len()] } else { Vec::new() };
-    cx.constant(dtype, &shape, Data::Values(values.into()))
+    let shape = |len: usize| if name.ends_with('s') || len != 1 { vec![len] } else { Vec::new() };
+    match attribute {
+        Attribute::Tensor(tensor) => cx.stored(tensor),
+        Attribute::Ints(values) => cx.integers(&shape(values.len()), values),
+        Attribute::Floats(values) => cx.constant(DType::F32, &shape(values.len()), Data::Values(values[..].into())),
+        _ => Err(unsupported!("its attribute {name} is not supported")),
+    }
 }
 
 fn constant_of_shape(cx: &mut Importer) -> Result<Value> {
     let shape = cx.counts_at(0, "shape")?;
     let Some(Attribute::Tensor(value)) = cx.attribute("value") else { return cx.filled(DType::F32, &shape, 0.0) };
     let value = cx.stored(value)?;
-    let number = needed(cx.scalar(value)?, "a value of one element")?;
-    cx.filled(cx.dtype(value), &shape, number)
+    let element = cx.reshape(value, &[])?;
+    cx.expand(element, &shape)
 }
 
 fn range(cx: &mut Importer) -> Result<Value> {
-    let mut number = |index: usize, name: &str| needed(cx.float_at(index, name)?, name);
-    let (start, limit, step) = (number(0, "start")?, number(1, "limit")?, number(2, "delta")?);
-    let count = ((limit - start) / step).ceil().max(0.0);
+    let (inputs, names) = (cx.inputs::<3>()?, ["start", "limit", "delta"]);
+    let dtype = cx.dtype(inputs[0]);
+    let mut number = |index: usize| needed(cx.float_at(index, names[index])?, names[index]);
+    let (start, limit, step) = (number(0)?, number(1)?, number(2)?);
+    let is_exact = [start, limit, step, limit - start].into_iter().all(|number| is_exact(dtype, number));
+    let count = if is_exact {
+        // As in ONNX Runtime, the difference of floats is rounded to their type.
+        let span = if dtype == DType::F32 { f64::from((limit - start) as f32) } else { limit - start };
+        (span / step).ceil()
+    } else {
+        let mut integer = |index: usize| cx.integers_of(inputs[index], names[index]).map(|own| i128::from(own[0]));
+        let (start, limit, step) = (integer(0)?, integer(1)?, integer(2)?);
+        (limit - start + step - step.signum()).checked_div(step).unwrap_or(0) as f64
+    };
     if step == 0.0 || count > crate::limits::RUN_ELEMENTS as f64 {
         return Err(invalid!("from {start} to {limit} by {step} is above the limit of 2^31 elements"));
     }
-    cx.constant(cx.model_type(cx.input(0)?), &[count as usize], Data::Range { start, step })
+    if is_exact {
+        return cx.constant(dtype, &[count as usize], Data::Range { start, step });
+    }
+    op!(cx, Add(a: op!(cx, Mul(a: cx.iota(count as usize, 0)?, b: inputs[2]))?, b: inputs[0]))
 }
 
 /// For each element of a matrix, how far it lies to the right of the main diagonal.
@@ -59,7 +72,7 @@ pub fn diagonals(cx: &mut Importer, rows: usize, columns: usize) -> Result<Value
 
 fn eye_like(cx: &mut Importer) -> Result<Value> {
     let x = cx.input(0)?;
-    let ([rows, columns], dtype) = (cx.sizes(x)?, cx.element("dtype")?.unwrap_or(cx.model_type(x)));
+    let ([rows, columns], dtype) = (cx.sizes(x)?, cx.element("dtype")?.unwrap_or(cx.dtype(x)));
     op!(cx, Eq(a: diagonals(cx, rows, columns)?, b: cx.int("k", 0)?, dtype: dtype))
 }
 
@@ -107,9 +120,9 @@ pub fn axes_at(cx: &mut Importer, index: usize, rank: usize) -> Result<Vec<usize
 
 fn squeeze(cx: &mut Importer) -> Result<Value> {
     let x = cx.input(0)?;
-    let (shape, is_listed) = (cx.shape(x), cx.optional(1).is_some() || cx.attribute("axes").is_some());
+    let (shape, is_listed) = (cx.shape(x), cx.ints_at(1, "axes")?.is_some_and(|axes| !axes.is_empty()));
     let axes = axes_at(cx, 1, shape.len())?;
-    let stays = |axis: &usize| !axes.contains(axis) || (!is_listed && shape[*axis] != 1);
+    let stays = |axis: &usize| if is_listed { !axes.contains(axis) } else { shape[*axis] != 1 };
     cx.reshape(x, &Vec::from_iter((0..shape.len()).filter(stays).map(|axis| shape[axis])))
 }
 
@@ -146,6 +159,8 @@ fn slice(cx: &mut Importer) -> Result<Value> {
     }
     for (index, (start, end)) in starts.into_iter().zip(ends).enumerate() {
         let step = Some(steps[index]).filter(|&step| step != 1);
+        // Going backwards from before the axis, ONNX starts at its first element, where Python takes none.
+        let start = if steps[index] < 0 { start.max(-(cx.size(x, axes[index] as i64)? as i64)) } else { start };
         let sliced = op!(cx, Slice(x: x, axis: axes[index], start: start, end: end, step: step))?;
         if step.is_some() || cx.len(sliced) != cx.len(x) || cx.len(x) == 0 {
             x = sliced;
