@@ -31,6 +31,10 @@ fn suppress(args: &Args) -> Result<Typed> {
         args.integers_in("classes")?;
         args.expect_shape("classes", scores)?;
     }
+    let is_wide = |role: &Role| args.optional(role).is_some_and(|arg| arg.dtype == DType::I64);
+    if let Some(role) = ["scores", "classes"].into_iter().find(is_wide) {
+        return Err(args.error(role, "cannot be I64").help("Cpy it to a type of 32 bits first"));
+    }
     let op = Suppress { most_overlap: args.number("iou")?.unwrap_or(0.5), min_score: args.number("min_score")? };
     let slots = args.required("slots", args.count("slots", 0)?)?;
     Ok(typed(op, DType::I32, [rows, &[slots]].concat())?.and(DType::I32, rows))

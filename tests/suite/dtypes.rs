@@ -17,15 +17,80 @@ fn a_concat_of_different_integer_types_is_f32() {
 }
 
 #[test]
-fn a_gather_from_an_integer_weight_is_float() {
-    let nodes =
-        r#""y": Gather(x: "model:ids", indices: "at"), "exact": Gather(x: "model:ids", indices: "at", dtype: I32)"#;
-    let mut graph = graph_with(r#"weights: { "model": "" },"#, &["at: I32 [2] = Range()"], nodes, &["y", "exact"]);
-    let weights = Tensors::new().with("ids", Tensor::from_i32(&[2], &[7, LARGE]).unwrap());
-    graph.set_weight_tensors("model", weights).unwrap().set_float(DType::BF16).unwrap();
+fn a_gather_from_an_integer_weight_stays_exact() {
+    let nodes = r#""y": Gather(x: "model:ids", indices: "at")"#;
+    let mut graph = graph_with(r#"weights: { "model": "" },"#, &["at: I32 [2] = Range()"], nodes, &["y"]);
+    // A weight of I64 is read as I32 unless it needs more.
+    for (largest, dtype) in [(i64::from(LARGE), DType::I32), (i64::MAX - 1, DType::I64)] {
+        let weights = Tensors::new().with("ids", Tensor::from_slice(&[2], &[7, largest]).unwrap());
+        graph.set_weight_tensors("model", weights).unwrap().set_float(DType::BF16).unwrap();
+        for (label, outputs) in results(&graph, &Tensors::new()) {
+            assert_eq!((outputs["y"].dtype(), outputs["y"].to_i64()), (dtype, vec![7, largest]), "{label}");
+        }
+    }
+}
+
+#[test]
+fn arithmetic_beside_an_i64_has_64_bits() {
+    let nodes = r#""product": Mul(a: "a", b: "b"), "shifted": Add(a: "product", b: 5e9), "total": Sum(x: "shifted"),
+        "joined": Concat(xs: ["b", "a"], axis: 0), "sorted": Sort(x: "joined")"#;
+    let graph = graph(&["a: I64 [2]", "b: I32 [2] = Values([3, -2])"], nodes, &["shifted", "total", "sorted"]);
+    let a = [(1 << 60) + 1, (1 << 60) - 1];
+    let shifted = [3 * a[0] + 5_000_000_000, -2 * a[1] + 5_000_000_000];
+    for (label, outputs) in results(&graph, &Tensors::new().with("a", Tensor::from_slice(&[2], &a).unwrap())) {
+        assert_eq!(outputs["shifted"].to_i64(), shifted, "{label}");
+        assert_eq!(outputs["total"].to_i64(), [shifted[0] + shifted[1]], "{label}");
+        assert_eq!(outputs["sorted"].to_i64(), [-2, 3, a[1], a[0]], "{label}");
+    }
+}
+
+#[test]
+fn i64_data_that_a_number_may_have_rounded_is_refused() {
+    let graph = graph(&["a: I64 [1] = Fill(9007199254740993)"], "", &["a"]);
+    fails(graph.reference(&Tensors::new()), ErrorKind::Invalid, &["beyond 2^53", "from a file"]);
+}
+
+#[test]
+fn an_index_of_64_bits_does_not_wrap_into_range() {
+    let graph = graph(
+        &["x: F32 [2] = Range()", "at: I64 [1] = Fill(4294967297)"],
+        r#""y": Gather(x: "x", indices: "at")"#,
+        &["y"],
+    );
+    fails(graph.reference(&Tensors::new()), ErrorKind::Failed, &["out of range"]);
+    #[cfg(feature = "runtime")]
+    for (_, target) in crate::support::run_targets() {
+        fails(crate::support::session(&graph, &target).run(&Tensors::new()), ErrorKind::Failed, &["out of range"]);
+    }
+}
+
+#[test]
+fn doubles_round_to_the_nearest_f32_and_widen_exactly() {
+    let halfway = 1.0 + f64::from(f32::EPSILON) / 2.0;
+    let doubles = [0.1, halfway, halfway + f64::EPSILON, 1e-40, 7.1e-46, -1e-300, 3.4028235e38, 3.4028236e38, f64::MAX];
+    let graph = graph(
+        &["x: F64 [9]"],
+        r#""near": Cpy(x: "x", dtype: F32), "back": Cpy(x: "near", dtype: F64)"#,
+        &["near", "back"],
+    );
+    let nearest = doubles.map(|double| double as f32);
+    for (label, outputs) in results(&graph, &Tensors::new().with("x", Tensor::from_slice(&[9], &doubles).unwrap())) {
+        assert_eq!(outputs["near"], Tensor::from_f32(&[9], &nearest).unwrap(), "{label}");
+        assert_eq!(outputs["back"], Tensor::from_slice(&[9], &nearest.map(f64::from)).unwrap(), "{label}");
+    }
+}
+
+#[test]
+fn powers_and_roots_that_are_whole_come_out_whole() {
+    let nodes = r#""twos": Pow(a: 2, b: "n", dtype: I64), "threes": Pow(a: 3, b: "n", dtype: I64),
+        "squares": Mul(a: "n", b: "n"), "roots": Sqrt(x: "squares", dtype: I64), "halves": Pow(a: "squares", b: 0.5, dtype: I64)"#;
+    let graph = graph(&["n: F32 [63] = Range()"], nodes, &["twos", "threes", "roots", "halves"]);
     for (label, outputs) in results(&graph, &Tensors::new()) {
-        assert_eq!((outputs["y"].dtype(), outputs["y"].to_f32()[0]), (DType::BF16, 7.0), "{label}");
-        assert_eq!(outputs["exact"].to_i32(), [7, LARGE], "{label}");
+        assert_eq!(outputs["twos"].to_i64(), Vec::from_iter((0..63).map(|n| 1i64 << n)), "{label}");
+        assert_eq!(outputs["threes"].to_i64()[..16], Vec::from_iter((0..16).map(|n| 3i64.pow(n))), "{label}");
+        for name in ["roots", "halves"] {
+            assert_eq!(outputs[name].to_i64(), Vec::from_iter(0..63), "{name} on {label}");
+        }
     }
 }
 

@@ -43,7 +43,7 @@ proptest! {
             places.iter().flat_map(|place| (0..size as isize).map(move |index| place + index * step)).collect()
         });
         let (bytes, strides) = (Vec::from_iter((0..64i64).flat_map(i64::to_le_bytes)), Vec::from_iter(steps.iter().map(|step| 8 * step)));
-        let found = TensorRef::strided("I64", &shape, &strides, &bytes, 8 * first as usize).and_then(|tensor| tensor.to_tensor());
+        let found = TensorRef::strided(DType::I64, &shape, &strides, &bytes, 8 * first as usize).and_then(|tensor| tensor.to_tensor());
         let expected = places.iter().all(|place| (0..64).contains(place)).then(|| Vec::from_iter(places.iter().map(|&place| place as i32)));
         prop_assert_eq!(found.ok().map(|tensor| tensor.to_i32()), expected);
     }

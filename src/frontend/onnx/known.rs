@@ -91,7 +91,7 @@ impl Importer<'_, '_> {
         let is_cheap = |id: Value| match ir[id].is_constant {
             true => self.len(id) <= MOST_ON_HOST && !ir[id].dtype.is_quantised(),
             false if ir[id].dtype == DType::F64 => self.len(id) <= MOST_AWAITED,
-            false => self.known.has(id) || (self.len(id) <= crate::limits::RANK && ir[id].dtype.is_integer()),
+            false => self.known.has(id) || self.is_few_integers(id),
         };
         let (mut sources, mut seen, mut open) = (BTreeSet::new(), HashSet::new(), vec![value]);
         while let Some(id) = open.pop() {
@@ -133,6 +133,26 @@ impl Importer<'_, '_> {
             read_by(&scope.graph.nodes[scope.position..], &mut names);
             live.extend(names.into_iter().filter_map(|name| Some(scope.values.get(name)?.value)));
         }
+        live.retain(|&value| !self.follows_doubles(value));
         live
+    }
+
+    /// Whether `value` is a double, or a few integers that are made of one. A stage could not leave those on the device.
+    fn follows_doubles(&self, value: Value) -> bool {
+        let ir = self.builder.ir();
+        let (mut seen, mut open) = (HashSet::new(), vec![value]);
+        while let Some(id) = open.pop() {
+            if ir[id].dtype == DType::F64 {
+                return true;
+            }
+            if self.is_few_integers(id) && !ir[id].is_constant && seen.insert(id) {
+                open.extend(ir[id].inputs.iter().map(|input| input.1));
+            }
+        }
+        false
+    }
+
+    fn is_few_integers(&self, value: Value) -> bool {
+        self.len(value) <= crate::limits::RANK && self.dtype(value).is_integer()
     }
 }

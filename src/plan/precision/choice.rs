@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use wildmatch::WildMatch;
 
 use super::Options;
-use super::needs::{Need, Needs};
+use super::needs::{KEPT, Need, Needs};
 use super::traits::{self, is_matmul};
 use crate::ir::{Ir, Node, NodeId};
 use crate::ops::elementwise::{Binary, Map, Unary};
@@ -17,8 +17,6 @@ use crate::ops::{Op, Work};
 use crate::plan::rules::matching::Matcher;
 use crate::plan::rules::norm;
 use crate::tensor::DType;
-
-const KEPT: &str = "a pattern names them";
 
 pub struct Choice {
     pub dtype: DType,
@@ -52,10 +50,12 @@ pub fn is_named(node: &Node, pattern: &WildMatch) -> bool {
 pub fn choose(ir: &Ir, options: &Options) -> Vec<Choice> {
     let graph = Matcher::new(ir);
     let spelled_norms = Vec::from_iter(ir.dag.node_indices().filter_map(|id| norm::find(&graph, id)?.ok()));
+    let is_kept = Vec::from_iter(ir.nodes().map(|(_, node)| options.kept.iter().any(|own| is_named(node, own))));
     let mut chooser = Chooser {
         graph,
-        options,
-        needs: Needs::of(ir),
+        float: options.float,
+        needs: Needs::of(ir, &is_kept),
+        is_kept,
         norm_results: spelled_norms.iter().map(|norm| norm.root).collect(),
         norm_parts: spelled_norms.iter().flat_map(|norm| norm.inner.clone()).collect(),
         choices: Vec::with_capacity(ir.len()),
@@ -69,7 +69,8 @@ pub fn choose(ir: &Ir, options: &Options) -> Vec<Choice> {
 
 struct Chooser<'a> {
     graph: Matcher<'a>,
-    options: &'a Options<'a>,
+    float: Option<DType>,
+    is_kept: Vec<bool>,
     needs: Needs,
     /// The last node of each norm that is spelled out, and the others.
     norm_results: HashSet<NodeId>,
@@ -85,12 +86,12 @@ impl Chooser<'_> {
 
     /// The 16-bit type for a value that the model holds as `declared`, if there is one.
     fn half(&self, declared: DType) -> Option<DType> {
-        Some(self.options.float.unwrap_or(declared)).filter(|dtype| dtype.is_half())
+        Some(self.float.unwrap_or(declared)).filter(|dtype| dtype.is_half())
     }
 
     fn choose(&self, id: NodeId) -> Choice {
         let node = &self.graph[id];
-        let is_kept = self.options.kept.iter().any(|pattern| is_named(node, pattern));
+        let is_kept = self.is_kept[id.index()];
         let mut choice = match node.work {
             Work::Source(_) => Choice::of(node.dtype),
             _ if !traits::is_open(node) => Choice::as_written(&self.graph, node),

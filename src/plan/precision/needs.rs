@@ -6,10 +6,12 @@ use crate::ops::elementwise::{Binary, Unary};
 use crate::ops::{Op, Role};
 use crate::tensor::DType;
 
+pub const KEPT: &str = "a pattern keeps them";
+
 /// Each with its reason. The later asks more.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
-    /// It must not round to 0.
+    /// It must not round to 0 or to infinity.
     Range(&'static str),
     /// Its small values and its last digits count as much as any.
     Digits(&'static str),
@@ -33,9 +35,12 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn of(ir: &Ir) -> Self {
+    pub fn of(ir: &Ir, is_kept: &[bool]) -> Self {
         let mut all = Self { needs: vec![None; ir.len()], is_in_network: in_network(ir) };
         for (id, node) in ir.nodes().rev().filter(|(_, node)| traits::is_open(node)) {
+            // What makes a kept node may be as large as that is.
+            let kept = is_kept[id.index()].then_some(Need::Range(KEPT));
+            all.needs[id.index()] = all.needs[id.index()].max(kept);
             let is_layer = is_matmul(node) || traits::is_norm(node) || matches!(node.op(), Some(Op::Recurrent(_)));
             let passed = match all.needs[id.index()] {
                 _ if is_layer => all.of_operands(id),

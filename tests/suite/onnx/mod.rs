@@ -3,5 +3,7 @@
 mod files;
 mod fuzz;
 mod graphs;
+mod precision;
 mod stages;
+mod wide_types;
 mod writer;
