@@ -83,13 +83,44 @@ pub(crate) struct Span {
 pub(crate) struct SourceText {
     pub name: String,
     pub text: String,
+    /// The files that it includes. Spans count on through each of them, after the end of its own text.
+    included: Vec<Arc<SourceText>>,
 }
 
 impl SourceText {
+    pub fn new(name: String, text: String) -> Self {
+        Self { name, text, included: Vec::new() }
+    }
+
+    /// Adds the text of a file that it includes, and gives the place at which the spans in that start.
+    pub fn include(&mut self, included: Arc<Self>) -> u32 {
+        let start = self.files().map(|file| file.text.len() as u32).sum();
+        self.included.push(included);
+        start
+    }
+
     /// The name and the line of `span`, as in `net.ron:12`.
     pub fn place(&self, span: Span) -> String {
-        let before = self.text.bytes().take(span.start as usize);
-        format!("{}:{}", self.name, 1 + before.filter(|&byte| byte == b'\n').count())
+        let (file, span) = self.locate(span);
+        let before = file.text.bytes().take(span.start as usize);
+        format!("{}:{}", file.name, 1 + before.filter(|&byte| byte == b'\n').count())
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.included.iter().map(Arc::as_ref))
+    }
+
+    /// The file that holds `span`, and the span within that.
+    fn locate(&self, span: Span) -> (&Self, Span) {
+        let mut within = span;
+        for file in self.files() {
+            let length = file.text.len() as u32;
+            if within.start < length {
+                return (file, within);
+            }
+            within = Span { start: within.start - length, end: within.end - length };
+        }
+        (self, span)
     }
 }
 
@@ -228,6 +259,7 @@ impl Error {
         let Details { message, span, source, notes, help, .. } = &*self.0;
         let mut group = Group::with_title(Level::ERROR.primary_title(text::printable(message)));
         if let (Some(span), Some(source)) = (span, source) {
+            let (source, span) = source.locate(*span);
             let text = &source.text;
             let start = text.floor_char_boundary(span.start as usize);
             let spanned = &text[start..text.floor_char_boundary(span.end as usize).max(start)];

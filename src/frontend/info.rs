@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::error::Error;
+use crate::io::MetadataValue;
 use crate::ir::{Ir, Node};
 use crate::tensor::DType;
 
@@ -177,6 +178,7 @@ impl TensorInfo {
 pub struct ParamInfo {
     pub(super) name: String,
     pub(super) value: Option<f64>,
+    pub(super) data: Option<MetadataValue>,
 }
 
 impl ParamInfo {
@@ -185,8 +187,13 @@ impl ParamInfo {
         &self.name
     }
 
-    /// Its value, if known. True is 1, and false is 0.
+    /// Its value, if that is known and is a number. True is 1, and false is 0.
     pub fn value(&self) -> Option<f64> {
         self.value
+    }
+
+    /// Its value, if known, whether that is a number, a text or a list.
+    pub fn data(&self) -> Option<&MetadataValue> {
+        self.data.as_ref()
     }
 }

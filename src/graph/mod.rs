@@ -82,7 +82,7 @@ impl Graph {
         if text.len() > limits::TEXT_BYTES {
             return Err(invalid!("the graph is larger than the limit of {}", text::bytes(limits::TEXT_BYTES as u64)));
         }
-        let source = SourceText { name: "<graph>".to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() };
+        let source = SourceText::new("<graph>".to_owned(), text.trim_start_matches('\u{feff}').to_owned());
         Document::parse(source, Path::new(""), &mut Loader::default()).map(Self::new)
     }
 

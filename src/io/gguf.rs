@@ -92,13 +92,8 @@ impl Metadata {
         str::from_utf8(&self.0.get(key).filter(|value| value.kind == STRING)?.bytes[8..]).ok()
     }
 
-    /// The value of `key`. An array comes back empty, since it may be long.
-    pub fn shallow(&self, key: &str) -> Result<Option<MetadataValue>> {
-        match self.0.get(key) {
-            None => Ok(None),
-            Some(Encoded { kind: ARRAY, .. }) => Ok(Some(MetadataValue::List(Vec::new()))),
-            Some(Encoded { kind, bytes }) => Reader { bytes, at: 0 }.value(*kind, &mut 0).map(Some),
-        }
+    pub fn value(&self, key: &str) -> Result<Option<MetadataValue>> {
+        self.0.get(key).map(|Encoded { kind, bytes }| Reader { bytes, at: 0 }.value(*kind, &mut 0)).transpose()
     }
 
     /// Every key and its value.

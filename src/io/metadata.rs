@@ -1,63 +1,65 @@
 //! What a tensor file or a model folder says besides its tensors.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 
 use serde_json::Value;
 
 use super::value::MetadataValue;
 use super::{gguf, in_file, json};
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result};
 
 #[derive(Debug)]
 pub enum Metadata {
     None,
     Gguf(gguf::Metadata),
-    Safetensors(Value),
-    /// A folder's `config.json`. It is read when first asked for, since the tensors do not need it to be sound.
-    Config(PathBuf, OnceLock<Result<Value>>),
+    /// What its header has, and the config beside the file.
+    Safetensors(Option<Value>, Config),
+    Folder(Config),
 }
 
 impl Metadata {
-    pub fn of_folder(folder: &Path) -> Self {
-        let path = folder.join("config.json");
-        // A broken link is an error to report, and not a folder without a config.
-        if path.symlink_metadata().is_ok() { Self::Config(path, OnceLock::new()) } else { Self::None }
-    }
-
-    /// Every key and value. `owner` is the file or folder, for errors.
+    /// Every key and value. `owner` is the file or folder.
     pub fn all(&self, owner: &Path) -> Result<Vec<(String, MetadataValue)>> {
-        if let Self::Gguf(metadata) = self {
-            return metadata.decoded().map_err(|error| in_file(error, owner));
-        }
-        let pairs = self.json()?.and_then(Value::as_object).into_iter().flatten();
+        let json = match self {
+            Self::None => None,
+            Self::Gguf(metadata) => return metadata.decoded().map_err(|error| in_file(error, owner)),
+            Self::Safetensors(header, _) => header.as_ref(),
+            Self::Folder(config) => config.of(owner)?,
+        };
+        let pairs = json.and_then(Value::as_object).into_iter().flatten();
         Ok(pairs.map(|(key, value)| (key.clone(), MetadataValue::of_json(value))).collect())
     }
 
-    /// The value of `key`, with a boolean as 1 or 0. Null counts as absent.
-    pub fn number(&self, key: &str, owner: &Path) -> Result<Option<f64>> {
-        let value = match self {
-            Self::Gguf(metadata) => metadata.shallow(key)?,
-            _ => self.json()?.and_then(|json| nested(json, key)).map(MetadataValue::of_json),
-        };
-        let found = match value {
-            None | Some(MetadataValue::Null) => return Ok(None),
-            Some(MetadataValue::Bool(truth)) => return Ok(Some(f64::from(truth))),
-            Some(MetadataValue::Integer(integer)) => return Ok(Some(integer as f64)),
-            Some(MetadataValue::Float(number)) => return Ok(Some(number)),
-            Some(MetadataValue::Text(_)) => "text",
-            Some(MetadataValue::List(_)) => "a list",
-            Some(MetadataValue::Map(_)) => "an object",
-        };
-        Err(invalid!("{key:?} in the metadata of {} is {found}, and not a number or a boolean", owner.display()))
-    }
-
-    fn json(&self) -> Result<Option<&Value>> {
+    /// The value of `key`. Null counts as absent.
+    pub fn value(&self, key: &str, owner: &Path) -> Result<Option<MetadataValue>> {
+        let find =
+            |json: Option<&Value>| nested(json?, key).filter(|value| !value.is_null()).map(MetadataValue::of_json);
         match self {
-            Self::None | Self::Gguf(_) => Ok(None),
-            Self::Safetensors(json) => Ok(Some(json)),
-            Self::Config(path, json) => json.get_or_init(|| read_config(path)).as_ref().map(Some).map_err(Error::clone),
+            Self::None => Ok(None),
+            Self::Gguf(metadata) => metadata.value(key).map_err(|error| in_file(error, owner)),
+            // Naming a model's file in place of its folder must not put a graph's defaults in place of its config.
+            Self::Safetensors(header, config) => match find(header.as_ref()) {
+                None => config.of(owner.parent().unwrap_or(owner)).map(find),
+                found => Ok(found),
+            },
+            Self::Folder(config) => config.of(owner).map(find),
         }
+    }
+}
+
+/// A folder's `config.json`. It is read when first asked for, since the tensors do not need it to be sound.
+#[derive(Debug, Default)]
+pub struct Config(OnceLock<Result<Option<Value>>>);
+
+impl Config {
+    fn of(&self, folder: &Path) -> Result<Option<&Value>> {
+        let read = || {
+            let path = folder.join("config.json");
+            // A broken link is an error to report, and not a folder without a config.
+            path.symlink_metadata().is_ok().then(|| read_config(&path)).transpose()
+        };
+        self.0.get_or_init(read).as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 }
 

@@ -77,7 +77,7 @@ impl TensorFile {
         }
         let files = if path.is_dir() { folder::shards(path)? } else { vec![path.to_owned()] };
         let mut entries = IndexMap::new();
-        let mut metadata = path.is_dir().then(|| Metadata::of_folder(path));
+        let mut metadata = path.is_dir().then(|| Metadata::Folder(Default::default()));
         for file in files {
             let mapped = Arc::new(MappedFile::open_with(&file, access)?);
             let (own_entries, own_metadata) = read_header(&mapped).map_err(|error| in_file(error, &file))?;
@@ -120,9 +120,9 @@ impl TensorFile {
         self.metadata.all(&self.path)
     }
 
-    /// The number or boolean that the metadata has under `key`, in which dots reach into nested objects.
-    pub(crate) fn metadata_number(&self, key: &str) -> Result<Option<f64>> {
-        self.metadata.number(key, &self.path)
+    /// The value that the metadata has under `key`, in which dots reach into nested objects.
+    pub(crate) fn metadata_value(&self, key: &str) -> Result<Option<MetadataValue>> {
+        self.metadata.value(key, &self.path)
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -165,7 +165,7 @@ fn read_header(file: &Arc<MappedFile>) -> Result<(Vec<(String, Entry)>, Metadata
     Ok(match sniff::tensor_file(file.bytes())? {
         FileKind::Safetensors => {
             let header = safetensors::read(file)?;
-            (header.entries, header.metadata.map_or(Metadata::None, Metadata::Safetensors))
+            (header.entries, Metadata::Safetensors(header.metadata, Default::default()))
         }
         FileKind::Gguf => {
             let header = split::read(file)?;

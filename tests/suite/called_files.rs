@@ -118,16 +118,21 @@ fn with_weights(weights: &str) -> (TempDir, Graph) {
 }
 
 #[test]
-fn weights_of_one_name_are_kept_apart_unless_a_caller_declares_that_name() {
-    let cases: [(&str, Option<&str>, [f32; 3]); 8] = [
+fn a_called_file_has_its_own_weights_unless_it_is_given_others() {
+    const SHARED: &str = r#""model": "w.safetensors", "a.model": SameAs("model"), "b.model": SameAs("model")"#;
+    const ONE_FILE: &str = r#""model": "b/../a/w.safetensors", "b.model": "b/w.safetensors""#;
+    let cases: [(&str, Option<&str>, [f32; 3]); 11] = [
         ("", None, [1.0, 2.0, 1.0]),
         ("", Some("b.model"), [1.0, 9.0, 1.0]),
         ("", Some("c.net.model"), [1.0, 2.0, 9.0]),
-        (r#""model": "w.safetensors""#, None, [3.0, 3.0, 1.0]),
-        (r#""model": "w.safetensors""#, Some("model"), [9.0, 9.0, 1.0]),
-        (r#""model": "w.safetensors""#, Some("a.model"), [9.0, 3.0, 1.0]),
-        (r#""model": "w.safetensors", "a.model": "b/w.safetensors""#, None, [2.0, 3.0, 1.0]),
+        (SHARED, None, [3.0, 3.0, 1.0]),
+        (SHARED, Some("model"), [9.0, 9.0, 1.0]),
+        (SHARED, Some("a.model"), [9.0, 3.0, 1.0]),
+        (ONE_FILE, None, [1.0, 2.0, 1.0]),
+        (ONE_FILE, Some("model"), [9.0, 2.0, 1.0]),
+        (r#""model": "w.safetensors", "a.model": "b/w.safetensors""#, Some("b.model"), [2.0, 9.0, 1.0]),
         (r#""c.net.model": "w.safetensors""#, None, [1.0, 2.0, 3.0]),
+        (r#""base": "w.safetensors", "c.net.model": SameAs("base")"#, Some("base"), [1.0, 2.0, 9.0]),
     ];
     for (weights, replaced, [a, b, c]) in cases {
         println!("{weights}, replacing {replaced:?}");
@@ -140,6 +145,34 @@ fn weights_of_one_name_are_kept_apart_unless_a_caller_declares_that_name() {
 }
 
 #[test]
+fn one_name_for_two_files_of_weights_is_refused_with_the_ways_out() {
+    let (folder, mut graph) = with_weights(r#""model": "w.safetensors""#);
+    let words = ["both have weights named \"model\"", "a/net.ron:1", r#""a.model": SameAs("model")"#, "another name"];
+    let error = fails(plan(&folder), ErrorKind::Invalid, &words);
+    assert_eq!(error.remedy(), Some(&Remedy::ReplaceWeights("a.model".to_owned())));
+    graph.set_weight_tensors("model", scalars(&[("w", 1.0)])).unwrap();
+    fails(graph.plan(&Target::portable()), ErrorKind::Invalid, &words);
+
+    for entry in [r#"SameAs("modle")"#, r#"SameAs("own")"#] {
+        let text = format!(r#"(version: 1, weights: {{ "model": "", "own": {entry} }}, outputs: [])"#);
+        fails(Graph::parse(&text), ErrorKind::Invalid, &["have a path here", "model"]);
+    }
+}
+
+#[test]
+fn one_name_is_no_clash_for_weights_that_are_not_read_or_are_yet_to_be_downloaded_to_one_place() {
+    let (sections, call) = (r#"weights: { "model": "models/m" },"#, r#""y": Call(block: "net")"#);
+    let main = caller("lib/net.ron", sections, call, &["y"]);
+    let mut graph =
+        load(&folder_of(&[("main.ron", &*main), ("lib/net.ron", &WEIGHTED.replace("w.safetensors", "../models/m"))]))
+            .unwrap();
+    expect(graph.set_weight_tensors("model", scalars(&[("w", 4.0)])).unwrap(), 0.0, &[("y", &[-4.0])]);
+
+    let unread = WEIGHTED.replace(r#"Neg(x: "model:w")"#, "Add(a: 1, b: 2)");
+    expect(&load(&folder_of(&[("main.ron", &*main), ("lib/net.ron", &unread)])).unwrap(), 0.0, &[("y", &[3.0])]);
+}
+
+#[test]
 fn missing_weights_are_reported_where_their_path_is_written() {
     let (folder, mut graph) = with_weights("");
     fails(graph.set_weights("model", "x"), ErrorKind::Invalid, &["a.model"]);
@@ -147,7 +180,7 @@ fn missing_weights_are_reported_where_their_path_is_written() {
     let error = fails(plan(&folder), ErrorKind::Invalid, &["b/net.ron:1", r#""model": "w.safetensors""#]);
     assert_eq!(error.remedy(), Some(&Remedy::ReplaceWeights("b.model".to_owned())));
 
-    let (folder, _) = with_weights(r#""model": "absent""#);
+    let (folder, _) = with_weights(r#""model": "absent", "a.model": SameAs("model")"#);
     let error = fails(plan(&folder), ErrorKind::Invalid, &["main.ron:1:", r#""model": "absent""#]);
     assert_eq!(error.remedy(), Some(&Remedy::ReplaceWeights("model".to_owned())));
 }

@@ -25,6 +25,7 @@ mod faults;
 mod files;
 mod fusion;
 mod fuzz;
+mod includes;
 mod info;
 mod limits;
 mod messages;

@@ -3,7 +3,7 @@
 use graphrun::{Dimension, GraphInfo, InputInfo, ParamInfo, TensorInfo};
 use serde_json::{Value, json};
 
-use super::{is_integer, listed, number, section};
+use super::{listed, section, tensors};
 use crate::cli::output::{note, out};
 use crate::cli::{Failure, Outcome};
 
@@ -11,7 +11,7 @@ pub fn print(info: &GraphInfo, as_json: bool) -> Outcome {
     if as_json {
         out!("{:#}", to_json(info));
     } else {
-        let value = |param: &ParamInfo| param.value().map_or("?".to_owned(), number);
+        let value = |param: &ParamInfo| param.data().map_or("?".to_owned(), tensors::describe);
         section("inputs", info.inputs().iter().map(|input| (input.name(), describe_input(input))));
         section("outputs", info.outputs().iter().map(|output| (output.name(), describe(output))));
         section("params", info.params().iter().map(|param| (param.name(), value(param))));
@@ -48,8 +48,7 @@ fn to_json(info: &GraphInfo) -> Value {
         json!({ "name": input.name(), "dtype": dtype, "shape": shape, "has_default": input.has_default() })
     };
     let tensor = |tensor: &TensorInfo| json!({ "name": tensor.name(), "dtype": tensor.dtype().map(|dtype| dtype.to_string()), "shape": tensor.shape() });
-    let value = |value: f64| if is_integer(value) { json!(value as i64) } else { json!(value) };
-    let param = |param: &ParamInfo| json!({ "name": param.name(), "value": param.value().map(value) });
+    let param = |param: &ParamInfo| json!({ "name": param.name(), "value": param.data().map(tensors::to_json) });
     json!({
         "inputs": Value::from_iter(info.inputs().iter().map(input)),
         "outputs": Value::from_iter(info.outputs().iter().map(tensor)),

@@ -35,13 +35,14 @@ fn add_rows(prefix: &str, pairs: &[(String, MetadataValue)], rows: &mut Vec<(Str
         let key = shortened(&format!("{prefix}{key}"));
         match value {
             MetadataValue::Map(inner) if !inner.is_empty() => add_rows(&format!("{key}."), inner, rows),
-            MetadataValue::List(items) => rows.push((key, list(items))),
-            _ => rows.push((key, brief(value))),
+            _ => rows.push((key, describe(value))),
         }
     }
 }
 
-fn list(items: &[MetadataValue]) -> String {
+/// A value on one line, with the first items of a list.
+pub fn describe(value: &MetadataValue) -> String {
+    let MetadataValue::List(items) = value else { return brief(value) };
     let first = Vec::from_iter(items.iter().take(MOST_ITEMS).map(brief)).join(", ");
     if items.len() > MOST_ITEMS { format!("[{first}, … {} in all]", items.len()) } else { format!("[{first}]") }
 }
@@ -69,7 +70,7 @@ fn object(pairs: &[(String, MetadataValue)]) -> Value {
     Value::Object(pairs.iter().map(|(key, value)| (key.clone(), to_json(value))).collect())
 }
 
-fn to_json(value: &MetadataValue) -> Value {
+pub fn to_json(value: &MetadataValue) -> Value {
     match value {
         MetadataValue::Bool(truth) => json!(truth),
         MetadataValue::Integer(integer) => serde_json::Number::from_i128(*integer).into(),

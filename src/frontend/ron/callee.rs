@@ -86,6 +86,7 @@ pub struct Loader {
     /// By [`identity`]. A file that is still being read has no callee yet.
     callees: HashMap<PathBuf, Option<Arc<Callee>>>,
     access: FileAccess,
+    included_files: usize,
     depth: usize,
     bytes: usize,
     commas: usize,
@@ -97,13 +98,32 @@ impl Loader {
     }
 
     pub fn document(&mut self, path: &Path) -> Result<Document> {
-        let text = io::read_text(path, limits::TEXT_BYTES as u64)?;
-        self.bytes += text.len();
-        if self.depth > 0 && self.bytes > limits::TEXT_BYTES {
-            let limit = text::bytes(limits::TEXT_BYTES as u64);
-            return Err(invalid!("with the files that it calls, the graph is larger than the limit of {limit}"));
+        Document::parse(self.text(path)?, path.parent().unwrap_or(path), self)
+    }
+
+    /// The text of a file that a graph includes.
+    pub(super) fn included(&mut self, path: &Path) -> Result<SourceText> {
+        self.included_files += 1;
+        if self.included_files > limits::CALLED_FILES {
+            return Err(invalid!("the graph includes more than the limit of {} files", limits::CALLED_FILES));
         }
-        Document::parse(SourceText { name: path.display().to_string(), text }, path.parent().unwrap_or(path), self)
+        check_regular(path)?;
+        let source = self.text(path)?;
+        self.count(&source.text)?;
+        Ok(source)
+    }
+
+    fn text(&mut self, path: &Path) -> Result<SourceText> {
+        let text = io::read_text(path, limits::TEXT_BYTES as u64)?;
+        let is_first = self.bytes == 0;
+        self.bytes += text.len();
+        if !is_first && self.bytes > limits::TEXT_BYTES {
+            let limit = text::bytes(limits::TEXT_BYTES as u64);
+            return Err(invalid!(
+                "with the files that it calls or includes, the graph is larger than the limit of {limit}"
+            ));
+        }
+        Ok(SourceText::new(path.display().to_string(), text))
     }
 
     /// Counts the items of a text before it is parsed.
@@ -161,11 +181,13 @@ impl Loader {
 
 /// One path for every spelling of `path`. A link to a file is not followed, since its paths start from its own folder.
 fn identity(path: &Path) -> Result<PathBuf> {
-    let unreadable = |cause| Error::reading(path, cause);
-    // Checked before opening, because opening a named pipe waits for a writer.
-    if !path.metadata().map_err(unreadable)?.is_file() {
-        return Err(Error::reading(path, "it is not a regular file"));
-    }
-    let folder = io::atomic::folder_of(path).canonicalize().map_err(unreadable)?;
+    check_regular(path)?;
+    let folder = io::atomic::folder_of(path).canonicalize().map_err(|cause| Error::reading(path, cause))?;
     Ok(folder.join(path.file_name().unwrap_or_default()))
+}
+
+/// Comes before opening a file, because opening a named pipe waits for a writer.
+fn check_regular(path: &Path) -> Result<()> {
+    let is_regular = path.metadata().map_err(|cause| Error::reading(path, cause))?.is_file();
+    if is_regular { Ok(()) } else { Err(Error::reading(path, "it is not a regular file")) }
 }

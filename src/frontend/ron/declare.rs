@@ -2,10 +2,12 @@
 
 use super::params::Params;
 use super::sources::Sources;
+use super::syntax::Name;
 use super::tensors::{DataDecl, TensorDecl};
+use super::weight::{Prefix, Weight};
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::ops::{Source, TensorType};
-use crate::tensor::{DType, Data, Given, check_given, checked_len, given_as};
+use crate::tensor::{DType, Data, Given, Tensor, check_given, checked_len, given_as};
 
 /// What the builder takes for a source.
 pub type Declared = (Source, TensorType);
@@ -14,6 +16,7 @@ pub type Declared = (Source, TensorType);
 pub struct Declarer<'a> {
     pub params: &'a Params<'a>,
     pub sources: &'a Sources<'a>,
+    pub prefix: Option<&'a Prefix<'a>>,
     pub float: DType,
     /// The path of calls that leads to the body, such as `all[3].`.
     pub path: &'a str,
@@ -78,19 +81,24 @@ impl Declarer<'_> {
     fn data(&self, data: &DataDecl, tensor: &TensorDecl, (dtype, shape): Given) -> Result<Data> {
         let number = |expr| self.params.number(expr);
         let seed = |expr| self.params.count(expr, "a seed").map(|seed| seed as u64);
-        if !dtype.has_encoder() && !matches!(data, DataDecl::Zeros | DataDecl::File(_)) {
+        let weight = |name| Weight::find(name, self.params, self.sources, self.prefix);
+        let stored = |tensor: Result<Tensor>, name: &Name| {
+            tensor.and_then(|tensor| stored_as(tensor, (dtype, shape))).map_err(|error| error.at(name.span))
+        };
+        let may_be_stored = matches!(data, DataDecl::File(_) | DataDecl::Weight(_) | DataDecl::FirstOf(..));
+        if !dtype.has_encoder() && !may_be_stored && !matches!(data, DataDecl::Zeros) {
             return Err(unsupported!("{dtype} data can only be Zeros or come from a file"));
         }
         Ok(match data {
             DataDecl::Zeros => Data::Zeros,
             DataDecl::Fill(value) => Data::Fill(number(value)?),
             DataDecl::Values(values, span) => {
-                let needed: usize = shape.iter().product();
+                let (values, needed) = (self.params.numbers(values)?, shape.iter().product::<usize>());
                 if values.len() != needed {
                     return Err(invalid!("{shape:?} needs {needed} values, and {} are listed", values.len()).at(*span));
                 }
                 self.params.spend(8 * needed)?;
-                Data::Values(values.iter().map(number).collect::<Result<_>>()?)
+                Data::Values(values.into())
             }
             DataDecl::Range { start, step } => Data::Range { start: number(start)?, step: number(step)? },
             DataDecl::Normal { seed: s, mean, std } => {
@@ -99,16 +107,28 @@ impl Declarer<'_> {
             DataDecl::Uniform { seed: s, low, high } => {
                 Data::Uniform { seed: seed(s)?, low: number(low)?, high: number(high)? }
             }
-            DataDecl::File(path) => {
-                let stored = self.sources.data(path, &tensor.name.text)?;
-                let checked = match dtype.is_integer() {
-                    true => given_as(&stored, dtype, shape),
-                    false => check_given((stored.dtype(), stored.shape()), (dtype, shape)).map(|()| stored),
-                };
-                Data::Stored(checked.map_err(|error| error.at(path.span))?)
+            DataDecl::File(path) => stored(self.sources.data(path, &tensor.name.text), path)?,
+            DataDecl::Weight(name) => stored(weight(name)?.read(), name)?,
+            DataDecl::FirstOf(preferred, last) => {
+                for name in preferred {
+                    let weight = weight(name)?;
+                    if weight.exists().map_err(|error| error.at(name.span))? {
+                        return stored(weight.read(), name);
+                    }
+                }
+                self.data(last, tensor, (dtype, shape))?
             }
         })
     }
+}
+
+/// A tensor from a file, as the data of one that is declared with this type.
+fn stored_as(stored: Tensor, (dtype, shape): Given) -> Result<Data> {
+    let checked = match dtype.is_integer() {
+        true => given_as(&stored, dtype, shape),
+        false => check_given((stored.dtype(), stored.shape()), (dtype, shape)).map(|()| stored),
+    };
+    checked.map(Data::Stored)
 }
 
 /// Whether the integer type `wide` has every value of the integer type `narrow`.

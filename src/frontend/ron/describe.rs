@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::Settings;
-use super::expr::Expr;
+use super::expr::{Expr, ParamValue};
 use super::params::{Choices, Fuel, Params};
 use super::schema::Document;
 use super::sources::Sources;
@@ -28,7 +28,11 @@ pub fn describe(
         shape: tensor.shape.iter().map(|size| dimension(size, &params)).collect(),
         has_default: default.is_some(),
     });
-    let param = |name: &String| ParamInfo { name: name.clone(), value: params.get(name).map(|param| param.value) };
+    let param = |name: &String| {
+        let value = params.get(name).map(|param| param.value);
+        let number = value.as_ref().and_then(|value| value.number().ok());
+        ParamInfo { name: name.clone(), value: number, data: value.as_ref().map(ParamValue::to_metadata) }
+    };
     (inputs.collect(), document.body.params.keys().map(param).collect())
 }
 

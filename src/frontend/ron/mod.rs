@@ -1,11 +1,13 @@
 //! The graph file: text to a syntax tree, the tree to a [`Document`], and that to the typed IR.
 
+mod asserts;
 mod callee;
 mod declare;
 mod describe;
 mod export;
 mod expr;
 mod files;
+mod include;
 mod inline;
 mod metadata;
 mod node;
@@ -19,6 +21,7 @@ pub mod syntax;
 mod template;
 mod tensors;
 mod unused;
+mod weight;
 pub mod write;
 
 use indexmap::{IndexMap, IndexSet};

@@ -37,7 +37,7 @@ pub struct OpDecl {
 pub enum AttributeDecl {
     Bool(bool),
     Word(String),
-    Number(Expr),
+    Expr(Expr),
     List(Vec<Expr>),
 }
 
@@ -132,7 +132,7 @@ impl AttributeDecl {
             Kind::Bool(truth) => Ok(Self::Bool(truth)),
             Kind::Tagged(tagged) if tagged.1.is_none() => Ok(Self::Word(tagged.0.text)),
             Kind::List(_) => value.into_list(Value::into_expr).map(Self::List),
-            _ => value.into_expr().map(Self::Number),
+            _ => value.into_expr().map(Self::Expr),
         }
     }
 }

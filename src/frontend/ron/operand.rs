@@ -67,16 +67,23 @@ impl OperandDecl {
         if !value.is_tagged("FirstOf") {
             return Ok(Self { preferred: Vec::new(), last: Entry::parse(value)?, span });
         }
-        let form = |_| invalid!(r#"FirstOf takes one list, as in FirstOf(["model:a", "model:b"])"#).at(span);
-        let list = value.into_tagged("FirstOf")?.1.into_only();
-        let mut entries = list.and_then(|list| list.into_list(Ok)).map_err(form)?;
-        let last = match entries.pop() {
-            Some(Value { kind: Kind::None, .. }) if !entries.is_empty() => Entry::None,
-            Some(last) => Entry::parse(last)?,
-            None => return Err(invalid!("FirstOf needs at least one name").at(span)),
+        let (preferred, last) = first_of(value)?;
+        let last = match last.kind {
+            Kind::None if !preferred.is_empty() => Entry::None,
+            _ => Entry::parse(last)?,
         };
-        Ok(Self { preferred: entries.into_iter().map(weight_name).collect::<Result<_>>()?, last, span })
+        Ok(Self { preferred, last, span })
     }
+}
+
+/// The weights that a `FirstOf` prefers, and its last entry.
+pub fn first_of(value: Value) -> Result<(Vec<Name>, Value)> {
+    let span = value.span;
+    let form = |_| invalid!(r#"FirstOf takes one list, as in FirstOf(["model:a", "model:b"])"#).at(span);
+    let list = value.into_tagged("FirstOf")?.1.into_only();
+    let mut entries = list.and_then(|list| list.into_list(Ok)).map_err(form)?;
+    let last = entries.pop().ok_or_else(|| invalid!("FirstOf needs at least one name").at(span))?;
+    Ok((entries.into_iter().map(weight_name).collect::<Result<_>>()?, last))
 }
 
 impl Entry {

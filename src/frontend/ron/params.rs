@@ -4,25 +4,30 @@ use std::cell::Cell;
 
 use indexmap::IndexMap;
 
-use super::expr::Expr;
-use super::metadata::ParamDecl;
+use super::asserts::AssertDecl;
+use super::expr::{Expr, ParamValue};
+use super::metadata::{MetadataDecl, ParamDecl};
 use super::order::dependencies_first;
 use super::schema::Document;
 use super::sources::Sources;
-use crate::error::{Error, Remedy, Result, invalid};
+use crate::error::{Remedy, Result, invalid};
 use crate::limits;
 use crate::ops::whole;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Param {
-    pub value: f64,
+    pub value: ParamValue,
     /// Whether it follows from the shape of an input, and so may differ in the next run.
     pub is_bound: bool,
 }
 
 impl Param {
     pub fn fixed(value: f64) -> Self {
-        Self { value, is_bound: false }
+        Self { value: ParamValue::Number(value), is_bound: false }
+    }
+
+    fn bound(value: f64) -> Self {
+        Self { value: ParamValue::Number(value), is_bound: true }
     }
 }
 
@@ -54,6 +59,13 @@ pub struct Choices<'a, 's> {
 
 type Declared<'a> = IndexMap<&'a str, &'a ParamDecl>;
 
+/// One step in giving a scope its params.
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    Evaluate(&'a str, &'a ParamDecl),
+    Check(&'a AssertDecl),
+}
+
 /// The params that one body sees: its own, then those of the scope outside it.
 pub struct Params<'a> {
     own: IndexMap<&'a str, Param>,
@@ -83,15 +95,16 @@ impl<'a> Params<'a> {
             };
             return Err(error.at(tensor.name.span));
         }
-        params.declare(declared, sources)?;
+        params.declare(declared, &sources.document.body.asserts, sources)?;
         Ok(params)
     }
 
     /// The same scope, without the params that cannot be worked out.
     pub fn known_of_file(sources: &Sources<'a>, choices: Choices<'a, '_>, fuel: &'a Fuel) -> Self {
         let (mut params, declared) = Self::bound(sources.document, &choices, fuel);
-        for (name, param) in params.in_order(declared).unwrap_or_default() {
-            if param.names().all(|used| params.get(used).is_some())
+        for step in params.in_order(declared, &[]).unwrap_or_default() {
+            if let Step::Evaluate(name, param) = step
+                && param.names().all(|used| params.get(used).is_some())
                 && let Ok(value) = params.value_of(name, param, sources)
             {
                 params.own.insert(name, value);
@@ -116,67 +129,93 @@ impl<'a> Params<'a> {
             let given = choices.shapes.get(input.as_str()).filter(|shape| shape.len() == tensor.shape.len());
             for (dimension, &size) in tensor.shape.iter().zip(given.into_iter().flatten()) {
                 if let Some(name) = dimension.as_name().filter(|name| default(name).is_some()) {
-                    params.own.entry(name).or_insert(Param { value: size as f64, is_bound: true });
+                    params.own.entry(name).or_insert(Param::bound(size as f64));
                 }
             }
         }
         for (name, _) in document.named_dimensions() {
             if let Some(Some(value)) = default(name) {
-                params.own.entry(name).or_insert(Param { value, is_bound: true });
+                params.own.entry(name).or_insert(Param::bound(value));
             }
         }
         (params, declared)
     }
 
-    /// Works out those of `declared` that have no value in this scope yet.
+    /// Works out those of `declared` that have no value in this scope yet, and checks the `asserts`.
     pub fn declare(
         &mut self,
         declared: impl IntoIterator<Item = (&'a str, &'a ParamDecl)>,
+        asserts: &'a [AssertDecl],
         sources: &Sources,
     ) -> Result<()> {
-        for (name, param) in self.in_order(declared)? {
-            self.fuel.spend(32 + name.len())?;
-            let value = self.value_of(name, param, sources)?;
-            self.own.insert(name, value);
+        for step in self.in_order(declared, asserts)? {
+            match step {
+                Step::Check(assert) => self.fuel.spend(32).and_then(|()| assert.check(self))?,
+                Step::Evaluate(name, param) => {
+                    self.fuel.spend(32 + name.len())?;
+                    let value = self.value_of(name, param, sources)?;
+                    self.own.insert(name, value);
+                }
+            }
         }
         Ok(())
     }
 
-    /// Those of `declared` that have no value in this scope yet, each after those that it uses.
+    /// The `asserts`, and then those of `declared` that have no value in this scope yet, each after the params that it
+    /// uses. A graph's own refusal thus comes before the complaints of params that it does not need.
     fn in_order(
         &self,
         declared: impl IntoIterator<Item = (&'a str, &'a ParamDecl)>,
-    ) -> Result<Vec<(&'a str, &'a ParamDecl)>> {
+        asserts: &'a [AssertDecl],
+    ) -> Result<Vec<Step<'a>>> {
         let open: Declared = declared.into_iter().filter(|(name, _)| !self.own.contains_key(name)).collect();
-        let names: Vec<&str> = open.keys().copied().collect();
+        let params = open.iter().map(|(name, param)| Step::Evaluate(name, param));
+        let steps = Vec::from_iter(asserts.iter().map(Step::Check).chain(params));
+        let step_of = |name: &str| Some(asserts.len() + open.get_index_of(name)?);
         // In a block, a param that mentions itself means the graph's param of that name.
         let is_inner = self.outer.is_some();
-        let uses = |param: usize| {
-            let used = open[param].names().filter_map(|name| open.get_index_of(name));
-            used.filter(move |&used| !(is_inner && used == param))
+        let uses = |step: usize| match steps[step] {
+            Step::Check(assert) => Vec::from_iter(assert.names().filter_map(step_of)),
+            Step::Evaluate(_, param) => {
+                param.names().filter_map(step_of).filter(|&used| !(is_inner && used == step)).collect()
+            }
         };
-        let order = dependencies_first(open.len(), uses, "params", |param| (names[param], open[param].span()))?;
-        Ok(order.into_iter().map(|param| (names[param], open[param])).collect())
+        let describe = |step: usize| match steps[step] {
+            Step::Check(assert) => ("an assert", assert.condition.span),
+            Step::Evaluate(name, param) => (name, param.span()),
+        };
+        let order = dependencies_first(steps.len(), uses, "params", describe)?;
+        Ok(order.into_iter().map(|step| steps[step]).collect())
     }
 
     /// The value that `param` gives to `name`, with metadata from `sources`.
     pub fn value_of(&self, name: &str, param: &ParamDecl, sources: &Sources) -> Result<Param> {
-        let metadata = match param {
-            ParamDecl::Expr(expr) => return self.evaluate(expr),
-            ParamDecl::Metadata(metadata) => metadata,
+        match param {
+            ParamDecl::Expr(expr) => self.evaluate(expr),
+            ParamDecl::Metadata(metadata) => {
+                metadata.default.iter().try_for_each(|default| self.check_names(default))?;
+                let value = self.stored_or_default(name, metadata, sources);
+                value.map_err(|error| error.at(metadata.span).context(format_args!("param {name:?}")))
+            }
+        }
+    }
+
+    fn stored_or_default(&self, name: &str, metadata: &MetadataDecl, sources: &Sources) -> Result<Param> {
+        let is_bound = metadata.names_in_keys().any(|used| self.get(used).is_some_and(|used| used.is_bound));
+        let param = match (metadata.read(self, sources)?, &metadata.default) {
+            (Some(value), _) => Param { value, is_bound: false },
+            (None, Some(default)) => self.evaluate(default)?,
+            (None, None) => {
+                let absence = metadata.absence(self, sources)?;
+                let is_settable = self.outer.is_none() && !sources.is_called();
+                return Err(if is_settable {
+                    absence.remedied_by(Remedy::OverrideParam(name.to_owned()))
+                } else {
+                    absence
+                });
+            }
         };
-        self.fuel.spend(metadata.size())?;
-        // A slip in the default is found even with a file that does not need it.
-        let default = metadata.default.as_ref().map(|default| self.evaluate(default)).transpose()?;
-        let is_settable = self.outer.is_none() && !sources.is_called();
-        let missing = |error: Error| match is_settable {
-            true => error.remedied_by(Remedy::OverrideParam(name.to_owned())),
-            false => error,
-        };
-        let value = metadata
-            .read(sources)
-            .and_then(|stored| stored.map(Param::fixed).or(default).ok_or_else(|| missing(metadata.absence(sources))));
-        value.map_err(|error| error.at(metadata.span).context(format_args!("param {name:?}")))
+        Ok(Param { is_bound: is_bound || param.is_bound, ..param })
     }
 
     pub fn spend(&self, bytes: usize) -> Result<()> {
@@ -185,10 +224,15 @@ impl<'a> Params<'a> {
 
     pub fn get(&self, name: &str) -> Option<Param> {
         match (self.own.get(name), self.outer) {
-            (Some(&param), _) => Some(param),
+            (Some(param), _) => Some(param.clone()),
             (None, Some(outer)) => outer.get(name),
-            // These are not reserved words, so a param may have either name.
-            (None, None) => name.parse::<bool>().ok().map(|truth| Param::fixed(f64::from(truth))),
+            // These are not reserved words, so a param may have any of their names.
+            (None, None) => match name {
+                "false" => Some(Param::fixed(0.0)),
+                "true" => Some(Param::fixed(1.0)),
+                "pi" => Some(Param::fixed(std::f64::consts::PI)),
+                _ => None,
+            },
         }
     }
 
@@ -197,13 +241,22 @@ impl<'a> Params<'a> {
         std::iter::successors(Some(self), |scope| scope.outer).flat_map(|scope| scope.own.keys().copied())
     }
 
+    fn named(&self, name: &str) -> Result<Param> {
+        self.get(name).ok_or_else(|| invalid!("there is no param named {name:?}").suggest(name, self.names()))
+    }
+
+    /// Finds a misspelt name in an expression whose value is not needed this time.
+    pub fn check_names(&self, expr: &Expr) -> Result<()> {
+        self.fuel.spend(expr.size())?;
+        expr.names().try_for_each(|name| self.named(name).map(drop)).map_err(|error| error.at(expr.span))
+    }
+
     pub fn evaluate(&self, expr: &Expr) -> Result<Param> {
         self.fuel.spend(expr.size())?;
         let mut is_bound = false;
-        let value = expr.evaluate(|name| {
-            let param = self
-                .get(name)
-                .ok_or_else(|| invalid!("there is no param named {name:?}").suggest(name, self.names()))?;
+        let value = expr.value(|name| {
+            let param = self.named(name)?;
+            self.fuel.spend(param.value.size())?;
             is_bound |= param.is_bound;
             Ok(param.value)
         })?;
@@ -211,7 +264,12 @@ impl<'a> Params<'a> {
     }
 
     pub fn number(&self, expr: &Expr) -> Result<f64> {
-        self.evaluate(expr).map(|param| param.value)
+        self.evaluate(expr)?.value.number().map_err(|error| error.at(expr.span))
+    }
+
+    /// The numbers of an expression that comes to a list.
+    pub fn numbers(&self, expr: &Expr) -> Result<Vec<f64>> {
+        self.evaluate(expr)?.value.numbers().map_err(|error| error.at(expr.span))
     }
 
     /// A whole number that is not negative; `what` names it in the error.

@@ -6,16 +6,21 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::asserts::AssertDecl;
 use super::callee::{Callee, Loader, Signature};
+use super::include::add_included;
 use super::metadata::ParamDecl;
 use super::node::NodeDecl;
 use super::order::dependencies_first;
 use super::shapes::{Fields, check_name};
+use super::sources::WeightsDecl;
 use super::syntax::{self, Kind, Name, Value};
 use super::tensors::{DataDecl, TensorDecl};
 use crate::error::{Result, SourceText, Span, invalid};
 
 const VERSION: f64 = 1.0;
+const SECTIONS: [&str; 11] =
+    ["version", "include", "params", "asserts", "inputs", "consts", "weights", "state", "blocks", "nodes", "outputs"];
 
 #[derive(Debug)]
 pub struct Document {
@@ -23,8 +28,7 @@ pub struct Document {
     /// The folder from which its paths start.
     pub folder: PathBuf,
     pub inputs: IndexMap<String, (TensorDecl, Option<DataDecl>)>,
-    /// Each name's path.
-    pub weights: IndexMap<String, Name>,
+    pub weights: IndexMap<String, WeightsDecl>,
     pub blocks: IndexMap<String, Block>,
     pub body: Body,
 }
@@ -58,6 +62,7 @@ pub struct Body {
     pub span: Span,
     pub inputs: Vec<Name>,
     pub params: IndexMap<String, ParamDecl>,
+    pub asserts: Vec<AssertDecl>,
     pub consts: IndexMap<String, (TensorDecl, DataDecl)>,
     pub state: IndexMap<String, TensorDecl>,
     /// Each after the nodes that it reads.
@@ -66,38 +71,34 @@ pub struct Body {
 }
 
 impl Document {
-    /// The document of a text whose paths start from `folder`. The files that it calls are read too, by `loader`.
-    pub fn parse(source: SourceText, folder: &Path, loader: &mut Loader) -> Result<Self> {
+    /// The document of a text whose paths start from `folder`. `loader` reads the files that it includes or calls.
+    pub fn parse(mut source: SourceText, folder: &Path, loader: &mut Loader) -> Result<Self> {
         loader.count(&source.text)?;
-        let (source, mut version) = (Arc::new(source), None);
-        let root = syntax::parse(&source.text, &mut version);
-        // A newer file may not even parse.
-        let root = root.map_err(|error| version.and_then(|version| check_number(&version).err()).unwrap_or(error));
+        let root = sections_of(&source.text)
+            .and_then(|mut root| add_included(&mut root, &mut source, folder, loader).map(|()| root));
+        let source = Arc::new(source);
         root.and_then(|root| Self::read(root, &source, folder, loader)).map_err(|error| error.in_source(&source))
     }
 
     /// The document of a tree that was built and not parsed. Its text is only written for people to read.
     pub fn from_tree(mut root: Value) -> Result<Self> {
-        let source =
-            Arc::new(SourceText { name: "<graph>".to_owned(), text: super::write::write(&mut root, 2) + "\n" });
-        Self::read(root, &source, Path::new(""), &mut Loader::default()).map_err(|error| error.in_source(&source))
+        let source = Arc::new(SourceText::new("<graph>".to_owned(), super::write::write(&mut root, 2) + "\n"));
+        let document =
+            unwrapped(root).and_then(|root| Self::read(root, &source, Path::new(""), &mut Loader::default()));
+        document.map_err(|error| error.in_source(&source))
     }
 
-    fn read(mut root: Value, source: &Arc<SourceText>, folder: &Path, loader: &mut Loader) -> Result<Self> {
-        if root.is_tagged("Graph") {
-            root = root.into_tagged("a graph")?.1;
-        }
-        check_version(&root)?;
+    fn read(root: Value, source: &Arc<SourceText>, folder: &Path, loader: &mut Loader) -> Result<Self> {
         let span = Span { start: root.span.start, end: root.span.start + 1 };
-        let sections = ["version", "params", "inputs", "consts", "weights", "state", "blocks", "nodes", "outputs"];
-        let mut fields = root.into_fields("a graph", &sections)?;
+        let mut fields = root.into_fields("a graph", &SECTIONS)?;
         let mut input_names = Vec::new();
         let inputs = fields.map("inputs", |name, value| {
             input_names.push(name.clone());
             let mut fields = value.into_fields("an input", &["dtype", "shape", "default"])?;
             Ok((TensorDecl::parse(name, &mut fields)?, fields.optional("default").map(DataDecl::parse).transpose()?))
         })?;
-        let weights = fields.map("weights", |_, path| path.into_text())?;
+        let weights = fields.map("weights", |_, value| WeightsDecl::parse(value))?;
+        WeightsDecl::check(&weights)?;
         let blocks = fields.map("blocks", |name, value| parse_block(name, value, folder, loader))?;
         let document = Self {
             source: source.clone(),
@@ -148,6 +149,21 @@ impl Document {
     }
 }
 
+/// The record of sections that `text` holds, if its version is one that can be read.
+pub fn sections_of(text: &str) -> Result<Value> {
+    let mut version = None;
+    let root = syntax::parse(text, &mut version);
+    // A newer file may not even parse.
+    unwrapped(root.map_err(|error| version.and_then(|version| check_number(&version).err()).unwrap_or(error))?)
+}
+
+fn unwrapped(mut root: Value) -> Result<Value> {
+    if root.is_tagged("Graph") {
+        root = root.into_tagged("a graph")?.1;
+    }
+    check_version(&root).map(|()| root)
+}
+
 /// Comes before every other check, since a newer file may hold anything.
 fn check_version(root: &Value) -> Result<()> {
     let Kind::Record(fields) = &root.kind else { return Err(root.unexpected("Graph(version: 1, …)")) };
@@ -177,8 +193,9 @@ fn parse_block(name: &Name, value: Value, folder: &Path, loader: &mut Loader) ->
         let path = value.into_tagged("a file")?.1.into_only()?.into_text()?;
         return loader.load(&folder.join(&path.text)).map(Block::File).map_err(|error| error.at(path.span));
     }
-    let mut fields = value.into_fields("a block", &["inputs", "params", "consts", "state", "nodes", "outputs"])?;
-    let inputs = fields.optional("inputs").map_or(Ok(Vec::new()), |list| list.into_list(Value::into_text))?;
+    let mut fields =
+        value.into_fields("a block", &["inputs", "params", "asserts", "consts", "state", "nodes", "outputs"])?;
+    let inputs = fields.list("inputs", Value::into_text)?;
     inputs.iter().try_for_each(check_name)?;
     let body = Body::parse(name.span, inputs, &mut fields)?;
     let signature = Signature::of_block(&body);
@@ -188,6 +205,7 @@ fn parse_block(name: &Name, value: Value, folder: &Path, loader: &mut Loader) ->
 impl Body {
     fn parse(span: Span, inputs: Vec<Name>, fields: &mut Fields) -> Result<Self> {
         let params = fields.map("params", |_, value| ParamDecl::parse(value))?;
+        let asserts = fields.list("asserts", AssertDecl::parse)?;
         let consts = fields.map("consts", |name, value| {
             let mut fields = value.into_fields("a const", &["dtype", "shape", "data"])?;
             Ok((TensorDecl::parse(name, &mut fields)?, DataDecl::parse(fields.required("data")?)?))
@@ -203,7 +221,7 @@ impl Body {
         check_distinct(sources.iter().copied().chain(nodes.values().map(|node| &node.name)), "declared")?;
         check_distinct(outputs.iter(), "listed as an output")?;
         let nodes = sorted(nodes, &sources.iter().map(|name| name.text.as_str()).collect())?;
-        Ok(Self { span, inputs, params, consts, state, nodes, outputs })
+        Ok(Self { span, inputs, params, asserts, consts, state, nodes, outputs })
     }
 }
 

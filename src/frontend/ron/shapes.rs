@@ -29,6 +29,15 @@ impl Value {
         }
     }
 
+    /// What a param may be: an expression, a boolean, or a list of those.
+    pub fn into_expr_or_list(self) -> Result<Expr> {
+        let span = self.span;
+        match self.kind {
+            Kind::List(_) => Ok(Expr::list(self.into_list(Self::into_expr_or_bool)?, span)),
+            _ => self.into_expr_or_bool(),
+        }
+    }
+
     /// An expression, or a boolean as 1 or 0.
     pub fn into_expr_or_bool(self) -> Result<Expr> {
         match self.kind {
@@ -75,9 +84,17 @@ impl Value {
         }
     }
 
+    /// The keys and values of a map.
+    pub fn into_pairs(self) -> Result<Vec<(Name, Value)>> {
+        match self.kind {
+            Kind::Map(pairs) => Ok(pairs),
+            _ => Err(self.unexpected(r#"a map such as { "name": … }"#)),
+        }
+    }
+
     /// A map whose keys declare names: each appears once and holds no colon.
     pub fn into_map<T>(self, mut item: impl FnMut(&Name, Value) -> Result<T>) -> Result<IndexMap<String, T>> {
-        let Kind::Map(pairs) = self.kind else { return Err(self.unexpected(r#"a map such as { "name": … }"#)) };
+        let pairs = self.into_pairs()?;
         let mut map = IndexMap::with_capacity(pairs.len());
         for (name, value) in pairs {
             check_name(&name)?;
@@ -142,6 +159,11 @@ impl Fields {
 
     pub fn expr_or(&mut self, field: &str, default: f64) -> Result<Expr> {
         self.optional(field).map_or(Ok(Expr::number(default, self.span)), Value::into_expr)
+    }
+
+    /// A field that holds a list, and is empty if absent.
+    pub fn list<T>(&mut self, field: &str, item: impl FnMut(Value) -> Result<T>) -> Result<Vec<T>> {
+        self.optional(field).map_or(Ok(Vec::new()), |value| value.into_list(item))
     }
 
     /// A field that holds a map of declarations, and is empty if absent.

@@ -4,16 +4,49 @@
 //! replaces it by that name, and its tensors' nodes are named after it, so no two sources are taken for each other.
 
 use std::fmt;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
 use super::files::{Files, Opened, Weights};
 use super::schema::{Block, Document};
-use super::syntax::Name;
+use super::syntax::{Name, Value};
 use super::tensors::DataDecl;
-use crate::error::{Remedy, Result, invalid};
+use crate::error::{Error, Remedy, Result, invalid};
+use crate::io::MetadataValue;
 use crate::tensor::{Tensor, Tensors};
+
+/// An entry of a document's `weights`.
+#[derive(Debug)]
+pub enum WeightsDecl {
+    Path(Name),
+    /// The name of another entry, which is a path.
+    SameAs(Name),
+}
+
+impl WeightsDecl {
+    pub fn parse(value: Value) -> Result<Self> {
+        if value.is_tagged("SameAs") {
+            return value.into_tagged("SameAs")?.1.into_only()?.into_text().map(Self::SameAs);
+        }
+        value.into_text().map(Self::Path)
+    }
+
+    /// Checks that each `SameAs` among `entries` names one that is a path.
+    pub fn check(entries: &IndexMap<String, Self>) -> Result<()> {
+        let is_path = |name: &&str| matches!(entries.get(*name), Some(Self::Path(_)));
+        for entry in entries.values() {
+            if let Self::SameAs(Name { text, span }) = entry
+                && !is_path(&text.as_str())
+            {
+                let known = entries.keys().map(String::as_str).filter(is_path);
+                return Err(invalid!("no weights named {text:?} have a path here").at(*span).suggest(text, known));
+            }
+        }
+        Ok(())
+    }
+}
 
 /// The files that one use of a document can read.
 pub struct Sources<'a> {
@@ -33,6 +66,8 @@ pub struct WeightsSource<'a> {
     document: &'a Document,
     path: &'a Name,
     files: &'a Files,
+    /// Set if a caller has other weights of the same name, and has not said which of the two are meant.
+    ambiguity: Option<Error>,
 }
 
 pub enum OpenWeights<'a> {
@@ -42,16 +77,9 @@ pub enum OpenWeights<'a> {
 
 impl<'a> Sources<'a> {
     pub fn of_graph(document: &'a Document, files: &'a Files) -> Self {
-        let source = |(name, path): (&'a String, &'a Name)| {
-            (name.as_str(), WeightsSource { full_name: name.clone(), document, path, files })
-        };
-        Self {
-            document,
-            files,
-            path: String::new(),
-            caller: None,
-            weights: document.weights.iter().map(source).collect(),
-        }
+        let mut sources = Self { document, files, path: String::new(), caller: None, weights: IndexMap::new() };
+        sources.weights = document.weights.keys().map(|name| (name.as_str(), sources.resolve(name))).collect();
+        sources
     }
 
     /// The sources of `document`, which is this one's `block`. `spend` is told of the bytes that their names take.
@@ -61,26 +89,68 @@ impl<'a> Sources<'a> {
         document: &'a Document,
         spend: impl Fn(usize) -> Result<()>,
     ) -> Result<Self> {
-        let (files, path) = (self.files, format!("{}{block}.", self.path));
+        let path = format!("{}{block}.", self.path);
         spend(path.len())?;
-        let mut weights = IndexMap::new();
-        for (name, own_path) in &document.weights {
-            let own = WeightsSource { full_name: format!("{path}{name}"), document, path: own_path, files };
-            spend(32 + own.full_name.len())?;
-            let source = self.replacement(name, &own.full_name).cloned().unwrap_or(own);
-            weights.insert(name.as_str(), source);
+        let mut callee = Self { document, files: self.files, path, caller: Some(self), weights: IndexMap::new() };
+        for (name, declared) in &document.weights {
+            let target = if let WeightsDecl::SameAs(other) = declared { &other.text } else { name };
+            spend(32 + callee.path.len() + name.len().max(target.len()))?;
+            if self.weights.contains_key(target.as_str()) {
+                // Their paths are compared, in the file system.
+                spend(256 + self.document.weights_path(target).text.len() + document.weights_path(target).text.len())?;
+            }
+            callee.weights.insert(name.as_str(), callee.resolve(name));
         }
-        Ok(Self { document, files, path, caller: Some(self), weights })
+        Ok(callee)
     }
 
-    /// The source of a caller that stands in for the one that a callee of this document calls `name`.
-    fn replacement(&self, name: &str, full_name: &str) -> Option<&WeightsSource<'a>> {
-        if self.files.replaced.contains_key(full_name) {
-            return None;
+    /// The source at the path that the document writes for `name`.
+    fn own(&self, name: &str) -> WeightsSource<'a> {
+        let Self { document, files, .. } = *self;
+        let path = document.weights_path(name);
+        WeightsSource { full_name: format!("{}{name}", self.path), document, path, files, ambiguity: None }
+    }
+
+    /// What the user has put in the place of `name`, or else the outermost caller that names it by its blocks.
+    fn replacement(&self, name: &str) -> Option<WeightsSource<'a>> {
+        let own = self.own(name);
+        if self.files.replaced.contains_key(&own.full_name) {
+            return Some(own);
         }
-        let callers = std::iter::successors(Some(self), |sources| sources.caller);
-        let outermost_by_path = callers.filter_map(|caller| caller.weights.get(&full_name[caller.path.len()..])).last();
-        outermost_by_path.or(self.weights.get(name))
+        let callers = std::iter::successors(self.caller, |sources| sources.caller);
+        callers.filter_map(|caller| caller.weights.get(&own.full_name[caller.path.len()..])).last().cloned()
+    }
+
+    /// The source that `name` stands for.
+    fn resolve(&self, name: &str) -> WeightsSource<'a> {
+        if let Some(replacement) = self.replacement(name) {
+            return replacement;
+        }
+        if let WeightsDecl::SameAs(other) = &self.document.weights[name] {
+            return self.resolve(&other.text);
+        }
+        let own = self.own(name);
+        let Some(caller) = self.caller.filter(|caller| caller.weights.contains_key(name)) else { return own };
+        // One name for one file is one model, which the user then replaces in both at once.
+        if is_same_file(&own.location(), &caller.own(name).location()) {
+            return caller.weights[name].clone();
+        }
+        WeightsSource { ambiguity: Some(self.ambiguity(name, caller)), ..own }
+    }
+
+    fn ambiguity(&self, name: &str, caller: &Self) -> Error {
+        let (own, other) = (self.own(name), caller.own(name));
+        let (key, caller_file) = (&own.full_name[caller.path.len()..], &caller.document.source.name);
+        let own_path = own.location().display().to_string();
+        invalid!("a called file and its caller both have weights named {name:?}, with different paths")
+            .at(own.path.span)
+            .in_source(&self.document.source)
+            .note(format!("in {caller_file}, they are {:?}", other.path.text))
+            .help(format!(
+                "to share the caller's, add {key:?}: SameAs({name:?}) to its weights; \
+                 to keep {own_path} for the called file, give the caller's another name"
+            ))
+            .remedied_by(Remedy::ReplaceWeights(own.full_name))
     }
 
     /// Whether the document is a block of another.
@@ -117,18 +187,42 @@ impl<'a> Sources<'a> {
 }
 
 impl WeightsSource<'_> {
+    /// The path that is written for it.
+    fn location(&self) -> PathBuf {
+        self.document.folder.join(&self.path.text)
+    }
+
     pub fn open(&self) -> Result<OpenWeights<'_>> {
+        self.ambiguity.clone().map_or(Ok(()), Err)?;
         match self.files.replaced.get(&self.full_name) {
             Some(Weights::Path(path, opened)) => opened.open(path, self.files.access).map(OpenWeights::File),
             Some(Weights::Tensors(tensors)) => Ok(OpenWeights::Memory { full_name: &self.full_name, tensors }),
-            None => {
-                self.files.open(&self.document.folder.join(&self.path.text)).map(OpenWeights::File).map_err(|error| {
-                    let remedy = Remedy::ReplaceWeights(self.full_name.clone());
-                    error.at(self.path.span).in_source(&self.document.source).remedied_by(remedy)
-                })
-            }
+            None => self.files.open(&self.location()).map(OpenWeights::File).map_err(|error| {
+                let remedy = Remedy::ReplaceWeights(self.full_name.clone());
+                error.at(self.path.span).in_source(&self.document.source).remedied_by(remedy)
+            }),
         }
     }
+}
+
+/// Paths of files that are yet to be downloaded can be compared only as they are spelt.
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    match (one.canonicalize(), other.canonicalize()) {
+        (Ok(one), Ok(other)) => one == other,
+        _ => normalised(one) == normalised(other),
+    }
+}
+
+/// `path` from the root, with no `..` in it.
+fn normalised(path: &Path) -> PathBuf {
+    let mut normalised = PathBuf::new();
+    for component in std::path::absolute(path).unwrap_or_default().components() {
+        match component {
+            Component::ParentDir => _ = normalised.pop(),
+            _ => normalised.push(component),
+        }
+    }
+    normalised
 }
 
 impl OpenWeights<'_> {
@@ -149,9 +243,9 @@ impl OpenWeights<'_> {
         }
     }
 
-    pub fn metadata_number(&self, key: &str) -> Result<Option<f64>> {
+    pub fn metadata_value(&self, key: &str) -> Result<Option<MetadataValue>> {
         match self {
-            Self::File(opened) => opened.file.metadata_number(key),
+            Self::File(opened) => opened.file.metadata_value(key),
             Self::Memory { .. } => Ok(None),
         }
     }
@@ -167,6 +261,14 @@ impl fmt::Display for OpenWeights<'_> {
 }
 
 impl Document {
+    /// The path that it writes for its weights `name`.
+    fn weights_path(&self, name: &str) -> &Name {
+        match &self.weights[name] {
+            WeightsDecl::Path(path) => path,
+            WeightsDecl::SameAs(other) => self.weights_path(&other.text),
+        }
+    }
+
     /// Checks that `name` is the full name of a source, in this document or in a file that it calls.
     pub fn check_weights_name(&self, name: &str) -> Result<()> {
         const MOST_SUGGESTED: usize = 1000;

@@ -1,17 +1,18 @@
-//! A weight's name or prefix with expressions in braces, such as `"model:layers.{i}."`.
+//! Text with expressions in braces: a weight's name such as `"model:layers.{i}."`, a key of metadata, or a message.
 
-use super::expr::Expr;
+use super::expr::{Expr, ParamValue};
+use super::params::Params;
 use super::syntax::Name;
 use crate::error::{Result, invalid};
 use crate::ops::whole;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Template(Vec<Part>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Part {
     Text(String),
-    Number(Expr),
+    Expr(Expr),
 }
 
 impl Template {
@@ -20,23 +21,36 @@ impl Template {
         while let Some((before, after)) = rest.split_once('{') {
             let (expression, after) =
                 after.split_once('}').ok_or_else(|| invalid!("a brace is not closed").at(*span))?;
-            parts.extend([Part::Text(before.to_owned()), Part::Number(Expr::parse(expression, *span)?)]);
+            parts.extend([Part::Text(before.to_owned()), Part::Expr(Expr::parse(expression, *span)?)]);
             rest = after;
         }
         parts.push(Part::Text(rest.to_owned()));
         Ok(Self(parts))
     }
 
-    /// The text, with each expression replaced by what `evaluate` makes of it.
-    pub fn spell(&self, evaluate: impl Fn(&Expr) -> Result<f64>) -> Result<String> {
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        self.0.iter().filter_map(|part| if let Part::Expr(expr) = part { Some(expr) } else { None })
+    }
+
+    /// As a name or a key, in which each expression must come to a whole number or a text.
+    pub fn name(&self, params: &Params) -> Result<String> {
+        self.spell(params, |value| match value {
+            ParamValue::Number(number) => whole(*number)
+                .map(|number| number.to_string())
+                .ok_or_else(|| invalid!("a number in a name must be whole, and this is {number}")),
+            ParamValue::Text(text) => Ok(text.to_string()),
+            ParamValue::List(_) => Err(value.unexpected("a whole number or a text")),
+        })
+    }
+
+    pub fn message(&self, params: &Params) -> Result<String> {
+        self.spell(params, |value| Ok(value.to_string()))
+    }
+
+    fn spell(&self, params: &Params, show: impl Fn(&ParamValue) -> Result<String>) -> Result<String> {
         let spell_part = |part: &Part| match part {
             Part::Text(text) => Ok(text.clone()),
-            Part::Number(expr) => {
-                let value = evaluate(expr)?;
-                let fractional =
-                    || invalid!("a number in a weight's name must be whole, and this is {value}").at(expr.span);
-                whole(value).map(|value| value.to_string()).ok_or_else(fractional)
-            }
+            Part::Expr(expr) => show(&params.evaluate(expr)?.value).map_err(|error| error.at(expr.span)),
         };
         self.0.iter().map(spell_part).collect()
     }

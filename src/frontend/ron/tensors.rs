@@ -1,6 +1,7 @@
 //! Declared tensors: a dtype, a shape and perhaps data.
 
 use super::expr::Expr;
+use super::operand::first_of;
 use super::shapes::Fields;
 use super::syntax::{Kind, Name, Value};
 use crate::error::{Result, Span, invalid};
@@ -51,21 +52,43 @@ impl TensorDecl {
 pub enum DataDecl {
     Zeros,
     Fill(Expr),
-    Values(Vec<Expr>, Span),
-    Range { start: Expr, step: Expr },
-    Normal { seed: Expr, mean: Expr, std: Expr },
-    Uniform { seed: Expr, low: Expr, high: Expr },
+    /// It comes to a list.
+    Values(Expr, Span),
+    Range {
+        start: Expr,
+        step: Expr,
+    },
+    Normal {
+        seed: Expr,
+        mean: Expr,
+        std: Expr,
+    },
+    Uniform {
+        seed: Expr,
+        low: Expr,
+        high: Expr,
+    },
     File(Name),
+    Weight(Name),
+    /// The first of these weights that exists, or else the other data.
+    FirstOf(Vec<Name>, Box<DataDecl>),
 }
 
 impl DataDecl {
     pub fn parse(value: Value) -> Result<Self> {
+        if value.is_tagged("FirstOf") {
+            let (preferred, last) = first_of(value)?;
+            return Ok(Self::FirstOf(preferred, Box::new(Self::parse(last)?)));
+        }
+        if matches!(&value.kind, Kind::Text(text) if text.contains(':')) {
+            return value.into_text().map(Self::Weight);
+        }
         let (Name { text, span }, arguments) = value.into_tagged("data such as Zeros or Normal(seed: 1)")?;
         Ok(match text.as_str() {
             "Zeros" if matches!(&arguments.kind, Kind::List(items) if items.is_empty()) => Self::Zeros,
             "Zeros" => return Err(invalid!("Zeros takes no arguments").at(span)),
             "Fill" => Self::Fill(arguments.into_only()?.into_expr()?),
-            "Values" => Self::Values(arguments.into_only()?.into_list(Value::into_expr_or_bool)?, span),
+            "Values" => Self::Values(arguments.into_only()?.into_expr_or_list()?, span),
             "File" => Self::File(arguments.into_only()?.into_text()?),
             "Range" => {
                 let mut fields = arguments.into_fields("Range", &["start", "step"])?;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::file::FileCall;
-use super::{Inliner, Prefix, Scope, in_node};
+use super::{Inliner, Scope, in_node};
 use crate::error::{Result, invalid};
 use crate::frontend::ron::node::{CallDecl, NodeDecl, Repeat};
 use crate::frontend::ron::params::{Param, Params};
 use crate::frontend::ron::schema::{Block, Body};
+use crate::frontend::ron::weight::Prefix;
 use crate::ir::NodeId;
 use crate::limits;
 use crate::ops::FieldKind;
@@ -153,7 +154,7 @@ impl Inliner<'_> {
             params.push((name.as_str(), at_call.value_of(name, param, caller.sources)?));
         }
         let prefix = match &call.weights {
-            Some(template) => Some(caller.continued(&template.spell(|expr| at_call.number(expr))?)?),
+            Some(template) => Some(Prefix::of(&template.name(&at_call)?, caller.sources, caller.prefix.as_ref())?),
             None => caller.prefix.clone(),
         };
         caller.params.spend(prefix.as_ref().map_or(0, |prefix| prefix.text.len()))?;
@@ -175,7 +176,7 @@ impl Inliner<'_> {
         let outside = caller.globals.inner(count.map(counter));
         let mut params = outside.inner(entered.params);
         let declared = body.params.iter().map(|(name, param)| (name.as_str(), param));
-        params.declare(declared, caller.sources).map_err(|error| in_node(error, node, caller))?;
+        params.declare(declared, &body.asserts, caller.sources).map_err(|error| in_node(error, node, caller))?;
         let mut scope = Scope {
             globals: caller.globals,
             path: entered.path,

@@ -11,12 +11,14 @@ use indexmap::IndexMap;
 
 use super::Settings;
 use super::declare::{Declared, Declarer};
+use super::expr::ParamValue;
 use super::node::{AttributeDecl, NodeDecl, OpDecl, Work};
 use super::operand::is_optional;
 use super::params::{Choices, Fuel, Params};
 use super::schema::{Body, Document};
 use super::sources::Sources;
 use super::syntax::Name;
+use super::weight::Prefix;
 use crate::error::{Error, Result, Span, invalid};
 use crate::ir::{Builder, Call, NodeId, Origin};
 use crate::ops::Attribute;
@@ -91,14 +93,6 @@ struct Scope<'a> {
     absent: HashSet<String>,
 }
 
-/// A weight's name, or the start of one.
-#[derive(Clone)]
-struct Prefix<'a> {
-    /// Those of the file that wrote its first word, which may be a caller of the file that writes the rest.
-    sources: &'a Sources<'a>,
-    text: String,
-}
-
 impl<'a> Scope<'a> {
     /// The scope of a file's own body, when nothing calls it.
     fn of_file(sources: &'a Sources<'a>, params: &'a Params<'a>) -> Self {
@@ -109,21 +103,12 @@ impl<'a> Scope<'a> {
     fn origin(&self, span: Span) -> Arc<Origin> {
         Arc::new(Origin { block: self.block.clone(), text: Some((self.sources.document.source.clone(), span)) })
     }
-
-    /// A weight's name or prefix in full, with a leading colon replaced by this scope's prefix.
-    fn continued(&self, name: &str) -> Result<Prefix<'a>> {
-        match (name.strip_prefix(':'), &self.prefix) {
-            (None, _) => Ok(Prefix { sources: self.sources, text: name.to_owned() }),
-            (Some(rest), Some(Prefix { sources, text })) => Ok(Prefix { sources, text: format!("{text}{rest}") }),
-            (Some(_), None) => Err(invalid!("{name:?} continues a weights prefix, but no call has set one")
-                .help(r#"give the Call or Repeat a field such as weights: "model:""#)),
-        }
-    }
 }
 
 impl Inliner<'_> {
     fn declarer<'s>(&self, scope: &'s Scope) -> Declarer<'s> {
-        Declarer { params: scope.params, sources: scope.sources, float: self.builder.float(), path: &scope.path }
+        let Scope { params, sources, prefix, path, .. } = scope;
+        Declarer { params, sources, prefix: prefix.as_ref(), float: self.builder.float(), path }
     }
 
     /// Calls count as nodes, since a block with none could otherwise be called without end.
@@ -225,7 +210,11 @@ fn evaluate(attribute: &AttributeDecl, params: &Params) -> Result<Attribute> {
     Ok(match attribute {
         AttributeDecl::Bool(truth) => Attribute::Bool(*truth),
         AttributeDecl::Word(word) => Attribute::Word(word.clone()),
-        AttributeDecl::Number(expr) => Attribute::Number(params.number(expr)?),
+        AttributeDecl::Expr(expr) => match params.evaluate(expr)?.value {
+            ParamValue::Number(number) => Attribute::Number(number),
+            ParamValue::Text(word) => Attribute::Word(word.to_string()),
+            list @ ParamValue::List(_) => Attribute::List(list.numbers().map_err(|error| error.at(expr.span))?),
+        },
         AttributeDecl::List(exprs) => {
             Attribute::List(exprs.iter().map(|expr| params.number(expr)).collect::<Result<_>>()?)
         }

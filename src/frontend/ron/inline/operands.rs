@@ -1,32 +1,15 @@
 //! What a name in an operand stands for: a tensor, a weight, a fallback or a number.
 
-use super::{Inliner, Prefix, Scope};
+use super::{Inliner, Scope};
 use crate::error::{Error, Result, Span, invalid};
 use crate::frontend::ron::expr::Expr;
 use crate::frontend::ron::operand::{Entry, OperandDecl};
 use crate::frontend::ron::params::Params;
-use crate::frontend::ron::sources::WeightsSource;
 use crate::frontend::ron::syntax::Name;
-use crate::frontend::ron::template::Template;
+use crate::frontend::ron::weight::Weight;
 use crate::ir::NodeId;
 use crate::ops::FieldKind;
 use crate::text;
-
-/// A weight's name, taken apart. Its file may not have it.
-struct Weight<'a> {
-    source: &'a WeightsSource<'a>,
-    tensor: String,
-}
-
-impl Weight<'_> {
-    fn exists(&self) -> Result<bool> {
-        Ok(self.source.open()?.has(&self.tensor))
-    }
-
-    fn full_name(&self) -> String {
-        format!("{}:{}", self.source.full_name, self.tensor)
-    }
-}
 
 impl Inliner<'_> {
     /// The node of an operand in a field of this `kind`, unless it comes to `None`. `params` are those in its sight.
@@ -92,36 +75,15 @@ impl Inliner<'_> {
             return Ok(id);
         }
         scope.params.spend(name.len())?;
-        let tensor = weight.source.open().and_then(|weights| weights.tensor(&weight.tensor));
-        let id = tensor.and_then(|tensor| self.builder.weight(&name, &scope.origin(span), tensor));
+        let id = weight.read().and_then(|tensor| self.builder.weight(&name, &scope.origin(span), tensor));
         let id = id.map_err(|error| error.at(span))?;
         self.weights.insert(name, id);
         Ok(id)
     }
 }
 
-/// The weight that `name` means: with its braces worked out, unless a stored name holds those very braces.
 fn find_weight<'a>(name: &Name, params: &Params, scope: &Scope<'a>) -> Result<Weight<'a>> {
-    let take_apart = |Prefix { sources, text }: Prefix<'a>| {
-        let (source, tensor) = text.split_once(':').unwrap_or_default();
-        Ok(Weight { source: sources.get(source)?, tensor: tensor.to_owned() })
-    };
-    let find = || {
-        params.spend(16 + name.text.len())?;
-        let literal = scope.continued(&name.text)?;
-        if !name.text.contains('{') {
-            return take_apart(literal);
-        }
-        let (source, tensor) = literal.text.split_once(':').unwrap_or_default();
-        if let Some(source) = literal.sources.find(source)
-            && source.open()?.has(tensor)
-        {
-            return take_apart(literal);
-        }
-        let spelt = Template::parse(name)?.spell(|expr| params.number(expr))?;
-        take_apart(scope.continued(&spelt)?)
-    };
-    find().map_err(|error: Error| error.at(name.span))
+    Weight::find(name, params, scope.sources, scope.prefix.as_ref())
 }
 
 /// The value of a string that names no tensor. If it has none, the error is about whichever it more likely is.

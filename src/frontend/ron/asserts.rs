@@ -1,0 +1,33 @@
+//! What a graph demands of its params, and its own message for when they fall short.
+
+use super::expr::Expr;
+use super::params::Params;
+use super::syntax::Value;
+use super::template::Template;
+use crate::error::{Result, invalid};
+
+#[derive(Debug)]
+pub struct AssertDecl {
+    pub condition: Expr,
+    message: Template,
+}
+
+impl AssertDecl {
+    pub fn parse(value: Value) -> Result<Self> {
+        let mut fields = value.into_fields("an assert", &["that", "message"])?;
+        let condition = fields.required("that")?.into_expr_or_bool()?;
+        Ok(Self { condition, message: Template::parse(&fields.required("message")?.into_text()?)? })
+    }
+
+    /// The params that it uses.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.message.exprs().chain([&self.condition]).flat_map(Expr::names)
+    }
+
+    pub fn check(&self, params: &Params) -> Result<()> {
+        if params.number(&self.condition)? == 0.0 {
+            return Err(invalid!("{}", self.message.message(params)?).at(self.condition.span));
+        }
+        self.message.exprs().try_for_each(|expr| params.check_names(expr))
+    }
+}

@@ -1,0 +1,208 @@
+//! From the text of an expression to its terms.
+
+use super::{ParamValue, Term};
+use crate::error::{Error, Result, invalid};
+use crate::limits;
+
+type Operator = (&'static str, Term);
+
+const COMPARISONS: &[Operator] = &[
+    ("==", Term::Relation(ParamValue::equals)),
+    ("!=", Term::Relation(|a, b| Ok(!a.equals(b)?))),
+    ("in", Term::Relation(|item, list| list.contains(item))),
+    ("<=", Term::Binary(|a, b| f64::from(a <= b))),
+    ("<", Term::Binary(|a, b| f64::from(a < b))),
+    (">=", Term::Binary(|a, b| f64::from(a >= b))),
+    (">", Term::Binary(|a, b| f64::from(a > b))),
+];
+/// The place of [`COMPARISONS`] in [`PRECEDENCE`].
+const COMPARISON_LEVEL: usize = 2;
+
+/// From the loosest to the tightest. An operator stands before any that is its prefix, as `//` does before `/`.
+const PRECEDENCE: [&[Operator]; 5] = [
+    &[("||", Term::Or)],
+    &[("&&", Term::And)],
+    COMPARISONS,
+    &[("+", Term::Binary(|a, b| a + b)), ("-", Term::Binary(|a, b| a - b))],
+    &[
+        ("*", Term::Binary(|a, b| a * b)),
+        ("//", Term::Binary(|a, b| (a / b).floor())),
+        ("/", Term::Binary(|a, b| a / b)),
+        ("%", Term::Binary(|a, b| a - b * (a / b).floor())),
+    ],
+];
+
+/// A binary one takes any number of arguments.
+const FUNCTIONS: &[Operator] = &[
+    ("min", Term::Binary(f64::min)),
+    ("max", Term::Binary(f64::max)),
+    ("sqrt", Term::Unary(f64::sqrt)),
+    // The same on every platform, which `f64::ln` is not.
+    ("log", Term::Unary(libm::log)),
+    ("floor", Term::Unary(f64::floor)),
+    ("ceil", Term::Unary(f64::ceil)),
+    ("len", Term::Length),
+    ("if", Term::Choice),
+];
+
+/// The terms of `text`, in postfix order.
+pub fn terms(text: &str) -> Result<Vec<Term>> {
+    let mut parser = Parser { rest: text, terms: Vec::new(), depth: 0 };
+    parser.operation(0)?;
+    if parser.rest.trim_start().is_empty() { Ok(parser.terms) } else { Err(parser.expected("an operator")) }
+}
+
+fn is_in_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+struct Parser<'a> {
+    rest: &'a str,
+    terms: Vec<Term>,
+    depth: usize,
+}
+
+impl<'a> Parser<'a> {
+    /// Takes `token`, if it comes next and is not just the start of a word.
+    fn eat(&mut self, token: &str) -> bool {
+        let is_whole = |rest: &&str| !(token.ends_with(is_in_word) && rest.starts_with(is_in_word));
+        self.rest.trim_start().strip_prefix(token).filter(is_whole).inspect(|rest| self.rest = rest).is_some()
+    }
+
+    fn expected(&self, wanted: &str) -> Error {
+        match self.rest.trim_start() {
+            "" => invalid!("the expression ends where {wanted} should follow"),
+            rest => invalid!("the expression needs {wanted} at {:?}", &rest[..rest.floor_char_boundary(20)]),
+        }
+    }
+
+    fn close_parenthesis(&mut self) -> Result<()> {
+        if self.eat(")") { Ok(()) } else { Err(self.expected("a closing parenthesis")) }
+    }
+
+    fn close_bracket(&mut self) -> Result<()> {
+        if self.eat("]") { Ok(()) } else { Err(self.expected("a closing bracket")) }
+    }
+
+    fn operation(&mut self, level: usize) -> Result<()> {
+        let Some(operators) = PRECEDENCE.get(level) else { return self.operand() };
+        self.operation(level + 1)?;
+        let mut is_chained = false;
+        while let Some((_, operator)) = operators.iter().find(|(token, _)| self.eat(token)) {
+            // Python and C disagree on what `a < b < c` means.
+            if is_chained && level == COMPARISON_LEVEL {
+                return Err(invalid!("comparisons cannot be chained").help("join them with &&, as in a < b && b < c"));
+            }
+            self.operation(level + 1)?;
+            self.terms.push(operator.clone());
+            is_chained = true;
+        }
+        Ok(())
+    }
+
+    fn operand(&mut self) -> Result<()> {
+        if self.depth > limits::NESTING {
+            return Err(invalid!("the expression nests deeper than the limit of {}", limits::NESTING));
+        }
+        self.depth += 1;
+        if self.eat("-") {
+            self.operand()?;
+            self.terms.push(Term::Unary(|value| -value));
+        } else if self.eat("!") {
+            self.operand()?;
+            self.terms.push(Term::Unary(|value| f64::from(value == 0.0)));
+        } else if self.eat("+") {
+            self.operand()?;
+        } else {
+            self.primary()?;
+            if self.eat("[") {
+                self.operation(0)?;
+                self.close_bracket()?;
+                self.terms.push(Term::Index);
+            }
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    fn primary(&mut self) -> Result<()> {
+        if self.eat("(") {
+            self.operation(0)?;
+            self.close_parenthesis()
+        } else if self.eat("[") {
+            self.list()
+        } else if self.eat("'") {
+            let (text, rest) = self.rest.split_once('\'').ok_or_else(|| invalid!("a quote is not closed"))?;
+            self.terms.push(Term::Literal(ParamValue::Text(text.into())));
+            self.rest = rest;
+            Ok(())
+        } else {
+            self.word()
+        }
+    }
+
+    fn list(&mut self) -> Result<()> {
+        let mut length = 0;
+        while !self.eat("]") {
+            self.operation(0)?;
+            length += 1;
+            if !self.eat(",") {
+                self.close_bracket()?;
+                break;
+            }
+        }
+        self.terms.push(Term::List(length));
+        Ok(())
+    }
+
+    /// A number, a param or a call.
+    fn word(&mut self) -> Result<()> {
+        let text: &'a str = self.rest.trim_start();
+        let is_number = text.starts_with(|c: char| c.is_ascii_digit() || c == '.');
+        let continues = |&(at, c): &(usize, char)| {
+            let is_exponent_sign = matches!(c, '+' | '-') && text[..at].ends_with(['e', 'E']);
+            is_in_word(c) || (is_number && (c == '.' || is_exponent_sign))
+        };
+        let (word, rest) = text.split_at(text.char_indices().find(|c| !continues(c)).map_or(text.len(), |(at, _)| at));
+        if word.is_empty() {
+            return Err(self.expected("a number or a param"));
+        }
+        self.rest = rest;
+        if is_number || word == "inf" || word == "NaN" {
+            let number = word.replace('_', "").parse().map_err(|_| invalid!("{word:?} is not a number"))?;
+            self.terms.push(Term::Literal(ParamValue::Number(number)));
+        } else if self.eat("(") {
+            self.call(word)?;
+        } else {
+            self.terms.push(Term::Name(word.into()));
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, name: &str) -> Result<()> {
+        let Some((_, function)) = FUNCTIONS.iter().find(|function| function.0 == name) else {
+            let known = FUNCTIONS.iter().map(|function| function.0);
+            return Err(invalid!("there is no function named {name:?}").suggest(name, known));
+        };
+        self.operation(0)?;
+        match function {
+            Term::Binary(_) => {
+                while self.eat(",") {
+                    self.operation(0)?;
+                    self.terms.push(function.clone());
+                }
+            }
+            Term::Choice => {
+                for _branch in 0..2 {
+                    if !self.eat(",") {
+                        return Err(self.expected("a comma").help("write if(cond, a, b)"));
+                    }
+                    self.operation(0)?;
+                }
+                self.terms.push(Term::Choice);
+            }
+            _ => self.terms.push(function.clone()),
+        }
+        self.close_parenthesis()
+    }
+}

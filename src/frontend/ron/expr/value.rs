@@ -1,0 +1,144 @@
+//! What a param or an expression comes to: a number, a text, or a list of those.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::{Error, Result, invalid};
+use crate::io::MetadataValue;
+use crate::ops::whole;
+
+/// A chat template or a vocabulary would otherwise fill a message.
+const MAX_SHOWN_BYTES: usize = 100;
+const MAX_SHOWN_ITEMS: usize = 8;
+
+#[derive(Clone, Debug)]
+pub enum ParamValue {
+    Number(f64),
+    Text(Arc<str>),
+    /// No item is a list, so nothing that goes through a value recurses far.
+    List(Arc<[ParamValue]>),
+}
+
+impl ParamValue {
+    pub fn truth(truth: bool) -> Self {
+        Self::Number(f64::from(truth))
+    }
+
+    pub fn list(items: impl IntoIterator<Item = Result<Self>>) -> Result<Self> {
+        let flat = |item: Result<Self>| match item? {
+            Self::List(_) => Err(invalid!("a list cannot hold another list")),
+            item => Ok(item),
+        };
+        items.into_iter().map(flat).collect::<Result<_>>().map(Self::List)
+    }
+
+    pub fn of_metadata(value: MetadataValue) -> Result<Self> {
+        match value {
+            MetadataValue::Bool(truth) => Ok(Self::truth(truth)),
+            MetadataValue::Integer(integer) => Ok(Self::Number(integer as f64)),
+            MetadataValue::Float(number) => Ok(Self::Number(number)),
+            MetadataValue::Text(text) => Ok(Self::Text(text.into())),
+            MetadataValue::List(items) => Self::list(items.into_iter().map(Self::of_metadata)),
+            MetadataValue::Null => Err(invalid!("a param cannot hold null")),
+            MetadataValue::Map(_) => Err(invalid!("a param cannot hold an object")),
+        }
+    }
+
+    pub fn to_metadata(&self) -> MetadataValue {
+        match self {
+            Self::Number(number) => {
+                let integer = whole(*number).filter(|&integer| integer as f64 == *number);
+                integer.map_or(MetadataValue::Float(*number), |integer| MetadataValue::Integer(integer.into()))
+            }
+            Self::Text(text) => MetadataValue::Text(text.to_string()),
+            Self::List(items) => MetadataValue::List(items.iter().map(Self::to_metadata).collect()),
+        }
+    }
+
+    /// A measure of the work in going through it, beyond that for one number.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Number(_) => 0,
+            Self::Text(text) => text.len(),
+            Self::List(items) => items.iter().map(|item| 8 + item.size()).sum(),
+        }
+    }
+
+    pub fn number(&self) -> Result<f64> {
+        match self {
+            Self::Number(number) => Ok(*number),
+            _ => Err(self.unexpected("a number")),
+        }
+    }
+
+    pub fn is_true(&self) -> Result<bool> {
+        Ok(self.number()? != 0.0)
+    }
+
+    pub fn items(&self) -> Result<&[Self]> {
+        match self {
+            Self::List(items) => Ok(items),
+            _ => Err(self.unexpected("a list")),
+        }
+    }
+
+    /// The items of a list of numbers.
+    pub fn numbers(&self) -> Result<Vec<f64>> {
+        self.items()?.iter().map(Self::number).collect()
+    }
+
+    /// Any other value than a list is each of its own items, since a file gives one value where all its layers agree.
+    pub fn item(&self, index: f64) -> Result<Self> {
+        let place = whole(index).and_then(|place| usize::try_from(place).ok());
+        let place = place.ok_or_else(|| invalid!("an index must be a whole number from 0 up, and this is {index}"))?;
+        let Self::List(items) = self else { return Ok(self.clone()) };
+        items.get(place).cloned().ok_or_else(|| invalid!("there is no item {place} in a list of {}", items.len()))
+    }
+
+    /// Values of different kinds are an error and not merely unequal, so that a slip cannot choose a branch.
+    pub fn equals(&self, other: &Self) -> Result<bool> {
+        match (self, other) {
+            (Self::Number(own), Self::Number(other)) => Ok(own == other),
+            (Self::Text(own), Self::Text(other)) => Ok(own == other),
+            (Self::List(own), Self::List(other)) => {
+                let mut pairs = own.iter().zip(other.iter());
+                pairs.try_fold(own.len() == other.len(), |are_equal, (own, other)| Ok(are_equal && own.equals(other)?))
+            }
+            _ => Err(invalid!("{} cannot be compared with {}", self.described(), other.described())),
+        }
+    }
+
+    pub fn contains(&self, wanted: &Self) -> Result<bool> {
+        self.items()?.iter().try_fold(false, |is_found, item| Ok(is_found || wanted.equals(item)?))
+    }
+
+    pub fn unexpected(&self, wanted: &str) -> Error {
+        invalid!("expected {wanted}, found {}", self.described())
+    }
+
+    fn described(&self) -> String {
+        match self {
+            Self::Number(_) => format!("the number {self}"),
+            Self::Text(_) => format!("the text '{self}'"),
+            Self::List(_) => format!("the list {self}"),
+        }
+    }
+}
+
+/// For a message, so what is long is cut short.
+impl fmt::Display for ParamValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ellipsis = |is_cut: bool| if is_cut { "…" } else { "" };
+        match self {
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Text(text) => {
+                let shown = &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)];
+                write!(f, "{shown}{}", ellipsis(shown.len() < text.len()))
+            }
+            Self::List(items) => {
+                let shown = Vec::from_iter(items.iter().take(MAX_SHOWN_ITEMS).map(Self::to_string));
+                write!(f, "[{}{}]", shown.join(", "), ellipsis(shown.len() < items.len()))
+            }
+        }
+    }
+}
