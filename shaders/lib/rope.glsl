@@ -17,7 +17,7 @@ uint64_t frequency(uint pair) {
 }
 #endif
 
-// The cosine and sine for a pair of the token `at`.
+// The cosine and sine for a pair of the token `at`, times the rope's scale.
 vec2 rotation_of(uvec3 at, int position, uint pair) {
 #ifdef load_cos_address
     float cosine[1] = float[](0.0), sine[1] = float[](0.0);
@@ -30,10 +30,14 @@ vec2 rotation_of(uvec3 at, int position, uint pair) {
 #endif
     load_cos(uvec3(at.xy, pair), cosine);
     load_sin(uvec3(at.xy, pair), sine);
-    return vec2(cosine[0], sine[0]);
+    vec2 turn = vec2(cosine[0], sine[0]);
 #else
-    return rotation(uint(frequency(pair) * uint64_t(int64_t(position)) >> 32));
+    vec2 turn = rotation(uint(frequency(pair) * uint64_t(int64_t(position)) >> 32));
 #endif
+#ifdef ROTATION_SCALE
+    turn *= ROTATION_SCALE;
+#endif
+    return turn;
 }
 
 int position_of(uvec3 at) {

@@ -7,6 +7,8 @@ use crate::tensor::{Data, Layout};
 #[derive(Clone, Debug)]
 pub struct Rope {
     pub theta: f64,
+    /// Multiplies the cosine and the sine.
+    pub scale: f64,
     pub is_interleaved: bool,
     /// How many of a head's first elements are rotated.
     pub width: usize,
@@ -16,7 +18,7 @@ pub struct Rope {
 
 impl Rope {
     pub fn with_full_tables(width: usize) -> Self {
-        Self { theta: 0.0, is_interleaved: false, width, has_full_tables: true }
+        Self { theta: 0.0, scale: 1.0, is_interleaved: false, width, has_full_tables: true }
     }
 
     /// Whether it turns all of a head of `depth`, with one angle for both elements of each pair.
@@ -27,6 +29,9 @@ impl Rope {
     /// Declares what shaders/lib/rope.glsl needs. `space` ends in the task's last axis, and has its tokens before that.
     pub(super) fn attach_angles(&self, cx: &mut Lowering, kernel: &mut Kernel, task: &Task, space: &Space) {
         kernel.uint("PAIRS", self.width / 2);
+        if self.scale != 1.0 {
+            kernel.float("ROTATION_SCALE", self.scale);
+        }
         let positions = task.optional("pos");
         if let Some(positions) = positions {
             kernel.reader("load_position", &by_token(positions, false, task.shape, space), Scalar::Int, 2, 1);
@@ -59,7 +64,7 @@ impl Rope {
 #[rustfmt::skip]
 const FIELDS: &[Field] = &[
     tensor("x"), optional(tensor("pos")), optional(tensor("frequencies")), optional(tensor("cos")), optional(tensor("sin")),
-    attribute("theta"), attribute("interleaved"), attribute("width"), DTYPE,
+    attribute("theta"), attribute("scale"), attribute("interleaved"), attribute("width"), DTYPE,
 ];
 
 fn rope(args: &Args) -> Result<Typed> {
@@ -107,7 +112,8 @@ fn rope(args: &Args) -> Result<Typed> {
         }
     }
     let (theta, is_interleaved) = (theta.unwrap_or(10000.0), args.flag("interleaved")?);
-    let rope = Rope { theta, is_interleaved, width, has_full_tables: false };
+    let scale = args.number("scale")?.unwrap_or(1.0);
+    let rope = Rope { theta, scale, is_interleaved, width, has_full_tables: false };
     typed(rope, x.float_dtype(), x.shape.clone())
 }
 
@@ -115,7 +121,7 @@ fn cases(cases: &mut Cases) {
     let (x, positions) = (sample("x", &[2, 3, 5, 16]), sample("pos", &[5]).indices(131_072));
     cases.sweep("", PLAIN, &[x.clone(), positions.clone()]);
     cases.sweep("interleaved: true", FLOATS, &[sample("x", &[3, 5, 6]), positions.clone()]);
-    cases.sweep("width: 8", &[DType::F16], &[x.clone(), sample("pos", &[2, 5]).indices(4096)]);
+    cases.sweep("width: 8, scale: 1.25", &[DType::F16], &[x.clone(), sample("pos", &[2, 5]).indices(4096)]);
     cases.dense("interleaved: true", FLOATS, &[x.clone(), positions, sample("frequencies", &[3])]);
     cases.sweep("", &[DType::F32], &[x.clone(), sample("cos", &[2, 5, 8]), sample("sin", &[2, 5, 8])]);
     cases.dense(

@@ -158,6 +158,10 @@ impl Evaluate for Rope {
             let places = if self.is_interleaved { [2 * pair, 2 * pair + 1] } else { [pair, pair + half] };
             let ([first, second], [cos, sin]) =
                 (places.map(|place| x.at_changed(at, |at| at[last] = place)), rotation(at, pair));
+            let scaled = |factor: Real| {
+                if self.scale == 1.0 { factor } else { factor * Real::new(self.scale, self.scale.abs() * ELEMENTARY) }
+            };
+            let (cos, sin) = (scaled(cos), scaled(sin));
             if at[last] == places[0] { first * cos - second * sin } else { second * cos + first * sin }
         })])
     }

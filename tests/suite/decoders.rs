@@ -1,8 +1,24 @@
 //! graphs/llama.ron, qwen3_moe.ron and sample.ron.
 
-use graphrun::{DType, Graph, Tensor, Tensors};
+use graphrun::{DType, ErrorKind, Graph, Target, Tensor, TensorFile, Tensors};
 
-use crate::support::h200;
+use crate::samples::gguf_with;
+use crate::support::{fails, folder_of, h200, kernels, results};
+
+/// The shipped graph for one of the files that tests/fixtures/make_scaled.py writes.
+fn scaled(name: &str) -> Graph {
+    let mut graph =
+        Graph::load(if name.starts_with("llama") { "graphs/llama.ron" } else { "graphs/qwen3_moe.ron" }).unwrap();
+    graph.set_weights("model", format!("tests/fixtures/decoders/scaled/{name}.gguf")).unwrap();
+    graph.set("context", 256).unwrap().clone()
+}
+
+#[track_caller]
+fn assert_close(got: &Tensor, wanted: &Tensor, tolerance: f32, label: &str) {
+    let (got, wanted) = (got.to_f32(), wanted.to_f32());
+    let is_close = got.len() == wanted.len() && got.iter().zip(&wanted).all(|(a, b)| (a - b).abs() < tolerance);
+    assert!(is_close, "{label} gives {got:?}, not {wanted:?}");
+}
 
 #[test]
 #[cfg(feature = "runtime")]
@@ -12,19 +28,78 @@ fn two_sequences_of_different_lengths_get_the_logits_of_transformers() {
     let prompt = Tensors::new().with("ids", ints(&[2, 11], &ids)).with("lengths", ints(&[2], &[11, 4]));
     let next = Tensors::new().with("ids", ints(&[2, 1], &[11, 25])).with("offsets", ints(&[2], &[11, 4]));
     for name in ["llama", "qwen3_moe"] {
-        let answers = graphrun::TensorFile::open(format!("tests/fixtures/decoders/{name}.safetensors")).unwrap();
+        let answers = TensorFile::open(format!("tests/fixtures/decoders/{name}.safetensors")).unwrap();
         let mut graph = crate::models::load(name);
         graph.set("batch", 2).unwrap().set("context", 16).unwrap();
         let mut session = graphrun::Session::new(&crate::common::device(), &graph).unwrap();
         for (step, inputs) in [("prompt", &prompt), ("next", &next)] {
-            let (got, wanted) =
-                (session.run(inputs).unwrap()["logits"].to_f32(), answers.tensor(step).unwrap().to_f32());
-            let error = got.iter().zip(&wanted).map(|(got, wanted)| (got - wanted).abs()).fold(0.0, f32::max);
-            assert!(
-                got.len() == wanted.len() && got.iter().all(|logit| logit.is_finite()) && error < 2e-5,
-                "{name}, {step}: {error}"
-            );
+            let got = session.run(inputs).unwrap();
+            assert_close(&got["logits"], &answers.tensor(step).unwrap(), 2e-5, &format!("{name}, {step}"));
         }
+    }
+}
+
+#[test]
+fn each_kind_of_rope_scaling_gets_the_logits_of_llama_cpp() {
+    let ids = Vec::from_iter((0..100).map(|position| (7 * position + position / 5) % 16));
+    let tokens = |positions: std::ops::Range<i32>| {
+        let (ids, positions) = (&ids[positions.start as usize..positions.end as usize], Vec::from_iter(positions));
+        let ids = Tensor::from_i32(&[1, ids.len()], ids).unwrap();
+        Tensors::new().with("ids", ids).with("pos", Tensor::from_i32(&[positions.len()], &positions).unwrap())
+    };
+    let answers = TensorFile::open("tests/fixtures/decoders/scaled/logits.safetensors").unwrap().tensors().unwrap();
+    assert!(answers.iter().count() > 10);
+    for (name, wanted) in answers.iter() {
+        let graph = scaled(name);
+        assert_close(&graph.reference(&tokens(0..100)).unwrap().outputs()["logits"], wanted, 1e-4, name);
+        // A prompt's rope is a kernel of its own, and in Llama a token's is part of a matvec.
+        #[cfg(feature = "runtime")]
+        {
+            let target = crate::common::device().target();
+            let mut session = crate::support::session(&graph, &target);
+            session.run(&tokens(0..99)).unwrap();
+            assert_close(&session.run(&tokens(99..100)).unwrap()["logits"], wanted, 1e-4, name);
+            assert_eq!(kernels(&graph.plan(&target).unwrap()).contains(&"rope"), name.starts_with("qwen"));
+        }
+    }
+}
+
+#[test]
+fn scaling_adds_no_step_to_a_token() {
+    let plan = |name| scaled(name).set_float(DType::F16).unwrap().plan(&h200()).unwrap();
+    let plain = plan("llama_factor_0");
+    assert!(!kernels(&plain).contains(&"rope"));
+    for name in ["llama_yarn_freqs", "llama_longrope_long"] {
+        assert_eq!(kernels(&plan(name)), kernels(&plain), "{name}");
+    }
+    assert_eq!(kernels(&plan("qwen3moe_yarn")), kernels(&plan("qwen3moe_linear")));
+}
+
+#[test]
+fn a_narrow_float_leaves_the_frequencies_as_they_are() {
+    let mut graph = scaled("llama_longrope_long");
+    let exact = graph.add_output("frequencies").reference(&Tensors::new()).unwrap().outputs()["frequencies"].clone();
+    for (label, outputs) in results(graph.set_float(DType::BF16).unwrap(), &Tensors::new()) {
+        assert_close(&outputs["frequencies"], &exact, 1e-7, label);
+    }
+}
+
+#[test]
+fn a_file_that_a_graph_cannot_run_is_refused_by_name_and_with_no_hint_to_set_a_param() {
+    let text = |text: &str| [&(text.len() as u64).to_le_bytes()[..], text.as_bytes()].concat();
+    for (graph, architecture, (key, kind, value), words) in [
+        ("llama", "qwen2", ("qwen2.block_count", 0, vec![2]), "the weights are of 'qwen2'"),
+        ("qwen3_moe", "llama", ("llama.block_count", 0, vec![2]), "the weights are of 'llama'"),
+        ("llama", "llama", ("llama.expert_count", 0, vec![8]), "8 experts"),
+        ("llama", "llama", ("llama.rope.scaling.type", 8, text("dynamic")), "'dynamic' is not supported"),
+        ("llama", "llama", ("llama.rope.scale_linear", 1, vec![0xff]), "cannot be -1"),
+        ("qwen3_moe", "qwen3moe", ("qwen3moe.rope.scaling.type", 8, text("yarn")), "original context length"),
+    ] {
+        let file = gguf_with(&[("general.architecture", 8, &text(architecture)), (key, kind, &value)], &[]);
+        let folder = folder_of(&[("m.gguf", file)]);
+        let mut graph = Graph::load(format!("graphs/{graph}.ron")).unwrap();
+        graph.set_weights("model", folder.path().join("m.gguf")).unwrap();
+        assert_eq!(fails(graph.plan(&Target::portable()), ErrorKind::Invalid, &[words]).remedy(), None);
     }
 }
 
