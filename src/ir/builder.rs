@@ -260,6 +260,7 @@ impl Builder {
     /// The stage that follows the answers, given how the front end ended.
     pub fn finish(mut self, outcome: Result<()>) -> Result<Ir> {
         let pending = if self.is_waiting() { self.waits.pop() } else { outcome.map(|()| None)? };
+        self.ir.assign_seeds();
         self.ir.last_stage(&self.waits, pending)
     }
 }

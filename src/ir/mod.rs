@@ -2,6 +2,7 @@
 
 mod builder;
 mod node;
+mod seeds;
 mod stages;
 pub mod verify;
 

@@ -6,6 +6,8 @@ use super::prelude::*;
 #[derive(Clone, Copy, Debug)]
 pub struct Random {
     pub seed: u64,
+    /// Whether the graph gave the seed. If not, `ir/seeds.rs` chooses it once all the others are known.
+    pub is_seeded: bool,
     pub is_normal: bool,
 }
 
@@ -16,8 +18,9 @@ fn random(args: &Args, is_normal: bool) -> Result<Typed> {
     if args.integers_in("count")?.shape.iter().any(|&size| size != 1) {
         return Err(args.error("count", "must have one element"));
     }
-    let seed = args.count("seed", 0)?.unwrap_or(0) as u64;
-    typed(Random { seed, is_normal }, DType::F32, args.required("shape", args.counts("shape", 0)?)?)
+    let seed = args.count("seed", 0)?;
+    let random = Random { seed: seed.unwrap_or(0) as u64, is_seeded: seed.is_some(), is_normal };
+    typed(random, DType::F32, args.required("shape", args.counts("shape", 0)?)?)
 }
 
 fn cases(cases: &mut Cases) {

@@ -41,6 +41,7 @@ mod plans;
 mod projections;
 #[cfg(feature = "runtime")]
 mod quantised;
+mod random;
 mod samples;
 #[cfg(feature = "runtime")]
 mod sessions;

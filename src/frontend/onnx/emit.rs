@@ -1,6 +1,6 @@
 //! Adding ops to the graph. Equal ones are shared, and those of a few constants are worked out at once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::walk::{Importer, Value};
 use crate::error::Result;
@@ -71,6 +71,8 @@ pub struct Shared {
     /// By their bits.
     numbers: HashMap<u64, Value>,
     pub constants: HashMap<String, Value>,
+    /// The hash of each random node's label.
+    pub draws: HashSet<u64>,
     /// The items of each sequence, by the empty constant that stands for it.
     pub sequences: HashMap<Value, Vec<Value>>,
 }

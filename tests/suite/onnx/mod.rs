@@ -4,6 +4,7 @@ mod files;
 mod fuzz;
 mod graphs;
 mod precision;
+mod random;
 mod stages;
 mod wide_types;
 mod writer;

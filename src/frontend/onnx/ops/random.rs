@@ -22,8 +22,12 @@ fn draw(cx: &mut Importer, op: &str) -> Result<Value> {
         Some(like) => cx.shape(like),
         None => counts(&needed(cx.ints("shape")?, "a shape")?)?,
     };
-    // The name gives each node its own sequence.
-    let seed = xxh3_64_with_seed(cx.node.label.as_bytes(), cx.float("seed", 0.0)?.to_bits()) >> 32;
+    // A node's label gives it its own sequence and names its count of runs. Two branches may use the same label.
+    let hash = |label: &str, seed: f64| xxh3_64_with_seed(label.as_bytes(), seed.to_bits()) >> 32;
+    while !cx.shared.draws.insert(hash(&cx.node.label, 0.0)) {
+        cx.node.label = format!("{}#{}", cx.node.label, cx.shared.draws.len());
+    }
+    let seed = hash(&cx.node.label, cx.float("seed", 0.0)?);
     op!(cx, [op](shape: shape, seed: seed as usize))
 }
 
