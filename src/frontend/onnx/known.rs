@@ -100,23 +100,17 @@ impl Importer<'_, '_> {
                 continue;
             }
             let is_given = matches!(node.work, Work::Source(Source::Input(_) | Source::State));
-            let is_on_host =
-                node.dtype == DType::F64 && node.inputs.iter().all(|input| self.len(input.1) <= MOST_AWAITED);
-            if is_given {
-                sources.insert(id);
-            } else if is_on_host {
-                let (near, far): (Vec<Value>, Vec<Value>) =
-                    node.inputs.iter().map(|input| input.1).partition(|&own| is_cheap(own));
-                open.extend(near);
-                sources.extend(far);
-            } else if !node.inputs.iter().all(|input| is_cheap(input.1)) {
+            let is_on_host = |input: &(_, Value)| {
+                is_cheap(input.1) || (node.dtype == DType::F64 && self.len(input.1) <= MOST_AWAITED)
+            };
+            if is_given || !node.inputs.iter().all(is_on_host) {
                 sources.insert(id);
             } else {
                 open.extend(node.inputs.iter().map(|input| input.1));
             }
         }
         let stages = sources.iter().filter(|&&source| !self.is_input(source)).count();
-        if stages > 1 { BTreeSet::from([value]) } else { sources }
+        if stages > 1 && !self.follows_doubles(value) { BTreeSet::from([value]) } else { sources }
     }
 
     /// The values that the nodes from the current one on will read.
