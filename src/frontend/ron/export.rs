@@ -6,6 +6,7 @@ use super::syntax::{Kind, Name, Value};
 use super::write::write;
 use crate::error::Span;
 use crate::ir::{Call, Ir, Node, NodeId};
+use crate::ops::view::View;
 use crate::ops::{Attribute, FieldKind, Source, Work};
 use crate::tensor::{DType, Data};
 
@@ -105,6 +106,10 @@ fn current_calls(ir: &Ir, written: HashMap<NodeId, Call>) -> HashMap<NodeId, Cal
         }
     }
     for (id, node) in ir.nodes() {
+        if let (Some(View::Reshape), false) = (node.view(), calls.contains_key(&id)) {
+            let shape = Attribute::List(node.shape().iter().map(|&size| size as f64).collect());
+            calls.insert(id, Call::of("Reshape", [("x", node.first())]).with("shape", shape));
+        }
         let operand = match node.work {
             _ if node.kind == "Cpy" => node.first(),
             // A graph file reads these in 32 bits where it can.

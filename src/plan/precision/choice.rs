@@ -13,7 +13,7 @@ use super::traits::{self, is_matmul};
 use crate::ir::{Ir, Node, NodeId};
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::ops::norm::Norm;
-use crate::ops::{Op, Work};
+use crate::ops::{Accuracy, Op, Work};
 use crate::plan::rules::matching::Matcher;
 use crate::plan::rules::norm;
 use crate::tensor::DType;
@@ -179,6 +179,9 @@ impl Chooser<'_> {
     fn result(&self, id: NodeId, natural: DType, reason: Option<&'static str>) -> Choice {
         let (ir, node) = (&*self.graph, &self.graph[id]);
         let is_cast = traits::is_copy(node) && ir[node.first()].dtype != node.dtype;
+        // A number that the model itself has in this type loses nothing by being picked.
+        let only_picks =
+            natural == node.dtype && node.op().is_some_and(|op| op.properties().accuracy == Accuracy::Exact);
         let reason = if !natural.is_half() || (is_cast && reason.is_none()) {
             None
         } else if reason.is_some() {
@@ -187,7 +190,7 @@ impl Chooser<'_> {
             Some("they are sums")
         } else if traits::is_power(ir, node) {
             Some("they are powers")
-        } else if traits::has_extreme_number(ir, node) {
+        } else if traits::has_extreme_number(ir, node) && !only_picks {
             Some("they have a very large or small number")
         } else if self.is_residual_stream(id) {
             Some("they add up the layers between norms")

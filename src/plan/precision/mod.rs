@@ -17,6 +17,7 @@ use wildmatch::WildMatch;
 
 use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::ir::{Ir, Node, NodeId, Precision, Rule};
+use crate::ops::view::View;
 use crate::ops::{Accuracy, Op, Source, Work};
 use crate::tensor::DType;
 use choice::Choice;
@@ -61,7 +62,16 @@ fn retyped(ir: &Ir, choices: &[Choice]) -> Ir {
             let operand = node.inputs[place].1;
             if new[operand].dtype != dtype {
                 let reason = format!("{} takes {dtype}", node.kind);
-                let copy = || converted(new, operand, dtype, reason, choice.is_open);
+                let old = &ir[ir[id].inputs[place].1];
+                // Ahead of a reshape, the copy joins the kernel that makes its operand.
+                let goes_first = matches!(old.view(), Some(View::Reshape)) && ir.sole_reader(old.first()).is_some();
+                let copy = || {
+                    if !goes_first {
+                        return converted(new, operand, dtype, reason, choice.is_open);
+                    }
+                    let copy = converted(new, new[operand].first(), dtype, reason, choice.is_open);
+                    new.reshape(copy, old.shape())
+                };
                 node.inputs[place].1 = *copies.entry((operand, dtype)).or_insert_with(copy);
             }
         }
