@@ -66,6 +66,9 @@ mod tests;
 mod text;
 #[cfg(feature = "runtime")]
 mod vulkan;
+// Only the command starts it.
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+mod watch;
 
 /// The version of `ash` whose types [`Device::from_raw`] takes.
 #[cfg(feature = "runtime")]
@@ -75,7 +78,7 @@ pub use frontend::info::{Dimension, GraphInfo, InputInfo, ParamInfo, TensorInfo}
 pub use graph::{Graph, GraphBuilder, Op, Value};
 /// The version of `half` whose types are [`Element`]s.
 pub use half;
-pub use io::atomic::write_file;
+pub use io::atomic::{check_writable, write_file};
 pub use io::{MetadataValue, TensorFile};
 #[cfg(feature = "runtime")]
 pub use merge::{Merge, MergePlan, MergeSummary};

@@ -7,6 +7,7 @@ use clap::Args;
 use graphrun::{Plan, Step, Timing};
 use serde_json::{Value, json};
 
+use super::destination::check_destination;
 use super::inputs::make_up_inputs;
 use super::options::{GraphArgs, SessionArgs};
 use super::output::out;
@@ -36,6 +37,7 @@ pub fn bench(args: BenchArgs) -> Outcome {
     let (graph, mut inputs) = args.graph.load()?;
     make_up_inputs(&graph, &mut inputs)?;
     let (device, target) = args.session.device.open()?;
+    args.trace.iter().try_for_each(|path| check_destination(path, &graph, &inputs))?;
     let opened = Instant::now();
     let mut session = args.session.session(&device, &graph, &target)?;
     session.plan(&inputs)?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use graphrun::{DType, Graph, Tensor, TensorFile, Tensors};
+use graphrun::{DType, Graph, Tensor, TensorFile, TensorRef, Tensors};
 
 use super::named::{NamedFile, has_extension};
 use super::output::note;
@@ -98,16 +98,8 @@ fn note_conversion(name: &str, tensor: &Tensor, stored: &str, wanted: DType) -> 
         return Ok(());
     }
     note!("note: the input {name:?} is {stored} in its file, and is read as {wanted}");
-    if matches!(wanted, DType::F16 | DType::BF16) {
-        let (before, after) = (tensor.to_f32(), tensor.convert(wanted)?.to_f32());
-        let mut overflows =
-            before.iter().zip(after).filter(|(before, after)| before.is_finite() && after.is_infinite());
-        if let Some((first, _)) = overflows.next() {
-            let count = 1 + overflows.count();
-            note!(
-                "warning: in the input {name:?}, {count} of the values become infinite in {wanted}; the first is {first}"
-            );
-        }
+    if let Some(warning) = TensorRef::from(tensor).overflow_warning(wanted)? {
+        note!("warning: in the input {name:?}, {warning}");
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
-//! Arguments and printing. Everything else is done through the crate's public API.
+//! Arguments and printing. Everything else is done through the crate's public API, but for the watch on its files.
 
 mod bench;
+mod destination;
 mod devices;
 mod import;
 mod info;
@@ -25,6 +26,8 @@ use clap::error::ContextKind;
 use clap::error::ErrorKind::{ArgumentConflict, UnknownArgument};
 use clap::{CommandFactory, Parser, Subcommand};
 use graphrun::{ErrorKind, Remedy};
+
+use crate::watch;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -129,6 +132,7 @@ fn explained(error: clap::Error) -> clap::Error {
 /// The exit status for a command line. It is public only for the binary and the Python package.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| explained(error).exit());
+    watch::start();
     let outcome = match cli.command {
         None => run::run(cli.run),
         Some(Command::Info(args)) => info::info(args),
@@ -146,6 +150,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             Ok(())
         }
     };
+    // A file that has changed is the real cause of any other failure.
+    let outcome = watch::check_unchanged().map_err(Failure::from).and(outcome);
     match outcome.and_then(|()| output::finish()) {
         Ok(()) => 0,
         Err(Failure { status, message }) => {

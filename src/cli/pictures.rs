@@ -10,6 +10,7 @@ use image::{DynamicImage, ExtendedColorType, GenericImageView, ImageDecoder, Ima
 
 use super::output::note;
 use super::{Failure, Outcome};
+use crate::watch;
 
 /// A header can claim any size, so this is checked before anything is decoded. docs/limits.md lists both.
 const MOST_PIXELS: u64 = 1 << 28;
@@ -71,6 +72,7 @@ fn decode(path: &Path) -> Result<DynamicImage, Box<dyn std::error::Error>> {
     if path.metadata()?.len() > MOST_FILE_BYTES {
         return Err(format!("it is larger than the limit of {} GiB for a picture", MOST_FILE_BYTES >> 30).into());
     }
+    watch::note_read(path);
     let bytes = std::fs::read(path)?;
     let format = image::guess_format(&bytes)?;
     if !matches!(format, ImageFormat::Png | ImageFormat::Jpeg) {

@@ -6,6 +6,7 @@ use clap::Args;
 use graphrun::{Comparison, Graph, TensorFile, Tensors};
 use serde_json::{Value, json};
 
+use super::destination::check_destination;
 use super::named::{NamedFile, has_extension};
 use super::options::{GraphArgs, SessionArgs, warn_of_slips};
 use super::output::{self, out};
@@ -23,7 +24,7 @@ pub struct RunArgs {
     /// Start from the state in this .safetensors or .gguf file if it exists, and keep the new state there
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
-    /// Judge every step against the CPU reference
+    /// Judge every step against the CPU reference, and find where NaN or infinity comes from
     #[arg(long)]
     check: bool,
     /// Compare outputs, or any other tensors, with those in this file
@@ -69,6 +70,7 @@ pub fn run(args: RunArgs) -> Outcome {
     let state = state.transpose()?;
 
     let (device, target) = args.session.device.open()?;
+    output.iter().try_for_each(|output| check_destination(output.path, &graph, &inputs))?;
     let mut session = args.session.session(&device, &graph, &target)?;
     if let Some(state) = &state {
         state.restore(&mut session, &inputs)?;
@@ -108,7 +110,7 @@ fn print_json(mut report: Value, outputs: &Tensors, verdicts: &[Verdicts]) -> Ou
     let entry = |verdict: &Comparison| {
         json!({
             "name": verdict.name(), "passes": verdict.passes(), "error": verdict.error(),
-            "tolerance": verdict.tolerance(), "node": verdict.node(),
+            "tolerance": verdict.tolerance(), "node": verdict.node(), "matches": verdict.matches(),
         })
     };
     for (flag, comparisons) in verdicts {
@@ -122,6 +124,7 @@ fn conclude(verdicts: &[Verdicts]) -> Outcome {
     let complaint = |(flag, comparisons): &Verdicts| {
         let first = comparisons.iter().find(|comparison| !comparison.passes())?;
         Some(match first.node() {
+            Some(node) if first.matches() => format!("--{flag}: NaN or infinity first appears in {node:?}"),
             Some(node) => format!("--{flag}: the first node that does not match the reference is {node:?}"),
             None => format!("--{flag}: the first tensor that does not match is {:?}", first.name()),
         })

@@ -101,7 +101,7 @@ fn on_each_tier(case: &SelfTest, device: &Device, target: &Target) -> Vec<(&'sta
                 Verdict::Unsupported(refusal.causes().first().unwrap_or(&refusal).message().to_owned())
             }
             _ => match Session::with_target(device, &graph, target).and_then(|mut session| session.check(&inputs)) {
-                Ok(checked) => match checked.iter().find(|verdict| !verdict.passes()) {
+                Ok(checked) => match checked.iter().find(|verdict| !verdict.matches()) {
                     Some(mismatch) => Verdict::Fail(format!("{kernels}: {mismatch}")),
                     None => Verdict::Ok(kernels),
                 },

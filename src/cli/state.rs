@@ -7,6 +7,7 @@ use graphrun::{DType, Graph, Session, TensorFile, TensorInfo, Tensors};
 
 use super::named::has_extension;
 use super::{Failure, Outcome};
+use crate::watch;
 
 pub struct StateFile<'a> {
     path: &'a Path,
@@ -25,11 +26,13 @@ impl<'a> StateFile<'a> {
         if output.is_some_and(|output| is_same_file(output, path)) {
             return Err(refusal("the outputs are written there".to_owned()));
         }
-        check_place(path).and_then(|()| check_format(path, info.states())).map_err(refusal)?;
+        graphrun::check_writable(path)?;
+        check_format(path, info.states()).map_err(refusal)?;
         if !path.exists() {
             return Ok(Self { path, saved: Tensors::new() });
         }
         let file = TensorFile::open(path)?;
+        watch::allow_update(path);
         check_fit(&file, info.states()).map_err(|reason| {
             let advice = "it is left as it is; to start from zeros, remove it or name another file";
             Failure::usage(format!("{} does not hold this graph's state: {reason}\nhint: {advice}", path.display()))
@@ -59,16 +62,6 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
         path.canonicalize().ok().or_else(in_real_folder)
     };
     resolved(a).is_some_and(|a| Some(a) == resolved(b))
-}
-
-fn check_place(path: &Path) -> Result<(), String> {
-    if path.symlink_metadata().is_ok() && !path.is_file() {
-        return Err("it exists, and is not a regular file".to_owned());
-    }
-    if !absolute(path).is_ok_and(|path| path.parent().is_some_and(Path::is_dir)) {
-        return Err("its folder does not exist".to_owned());
-    }
-    Ok(())
 }
 
 /// Checks that the format that `path` names holds each state exactly, which NumPy's formats do not.

@@ -7,6 +7,7 @@ use clap::Args;
 use graphrun::{KernelTrial, Tuning};
 use serde_json::json;
 
+use super::destination::check_destination;
 use super::inputs::make_up_inputs;
 use super::options::{DeviceArgs, GraphArgs};
 use super::output::{counting_bar, note, out};
@@ -36,6 +37,7 @@ pub fn tune(args: TuneArgs) -> Outcome {
     if args.output.is_none() && target != device.target() {
         return Err(Failure::usage("later runs would not have this target, so name a file for its profile with -o"));
     }
+    args.output.iter().try_for_each(|path| check_destination(path, &graph, &inputs))?;
     let (bar, budget) = (counting_bar("trying kernels"), Duration::from_secs(args.seconds.into()));
     let tuning = device.tune(&graph, &target, &inputs, budget, |done, total| {
         bar.set_length(total as u64);

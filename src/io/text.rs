@@ -8,10 +8,11 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::sniff;
 use crate::error::{Error, Result};
-use crate::text;
+use crate::{text, watch};
 
 /// Reads UTF-8 or UTF-16, with or without a byte-order mark, of at most `limit` bytes. Every line end becomes LF.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    watch::note_read(path);
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
     read.map_err(|cause| Error::reading(path, cause))?;

@@ -5,6 +5,7 @@ use std::fmt;
 use rayon::prelude::*;
 
 use super::array::point;
+use super::non_finite::NonFinite;
 use crate::text;
 
 /// One element beside what it should be.
@@ -42,10 +43,11 @@ pub struct Comparison {
     pub(super) node: Option<String>,
     error: f64,
     tolerance: f64,
-    /// What is wrong, if anything is.
+    /// How it differs from what was expected, if it does.
     pub(super) complaint: Option<String>,
     /// How many values were too ill-conditioned to judge.
     pub(super) unjudged: usize,
+    pub(super) non_finite: Option<NonFinite>,
 }
 
 /// A number in no more digits than it has.
@@ -57,7 +59,15 @@ fn shown(value: f64) -> String {
 impl Comparison {
     /// The verdict on a tensor that is just what was expected.
     pub(super) fn equal(name: &str, tolerance: f64) -> Self {
-        Self { name: name.to_owned(), node: None, error: 0.0, tolerance, complaint: None, unjudged: 0 }
+        Self {
+            name: name.to_owned(),
+            node: None,
+            error: 0.0,
+            tolerance,
+            complaint: None,
+            unjudged: 0,
+            non_finite: None,
+        }
     }
 
     /// The verdict on a tensor whose elements cannot even be compared.
@@ -98,7 +108,7 @@ impl Comparison {
     }
 
     pub(super) fn severity(&self) -> (bool, f64) {
-        severity(self.passes(), self.error, self.tolerance)
+        severity(self.matches(), self.error, self.tolerance)
     }
 
     /// The name of the output, or the path of the state.
@@ -108,12 +118,21 @@ impl Comparison {
 
     /// In a check of each step: the first node at fault on the way to this tensor, if there is one.
     pub fn node(&self) -> Option<&str> {
-        self.node.as_deref().filter(|_| !self.passes())
+        if self.matches() { self.non_finite_fault().map(|fault| &*fault.node) } else { self.node.as_deref() }
     }
 
-    /// Whether every element is close enough.
+    /// Whether it [matches](Self::matches) and, in a check of each step, holds no NaN or infinity that a node made.
     pub fn passes(&self) -> bool {
+        self.matches() && self.non_finite_fault().is_none()
+    }
+
+    /// Whether every element is close enough, where NaN matches NaN. This judges the device, and not the graph.
+    pub fn matches(&self) -> bool {
         self.complaint.is_none()
+    }
+
+    fn non_finite_fault(&self) -> Option<&NonFinite> {
+        self.non_finite.as_ref().filter(|found| found.is_fault)
     }
 
     /// The relative error of the element that is the worst for its tolerance.
@@ -129,13 +148,20 @@ impl Comparison {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", text::printable(&self.name), if self.passes() { "ok" } else { "MISMATCH" })?;
+        let name = text::printable(&self.name);
+        if let Some(fault) = self.non_finite_fault().filter(|_| self.matches()) {
+            return write!(f, "{name}: NOT FINITE, {fault}");
+        }
+        write!(f, "{name}: {}", if self.matches() { "ok" } else { "MISMATCH" })?;
         if let Some(node) = self.node() {
             write!(f, " in {}", text::printable(node))?;
         }
         write!(f, ", error {:.1e}, tolerance {:.1e}", self.error, self.tolerance)?;
         if let Some(complaint) = &self.complaint {
             write!(f, " ({})", text::printable(complaint))?;
+        }
+        if let Some(found) = &self.non_finite {
+            write!(f, "; {found}")?;
         }
         if self.unjudged > 0 {
             write!(f, "; the graph has {} too ill-conditioned to judge", text::counted(self.unjudged, "value"))?;

@@ -12,6 +12,7 @@ mod indexing;
 mod interpolation;
 mod known;
 mod moves;
+pub(crate) mod non_finite;
 mod operands;
 mod pointwise;
 mod products;

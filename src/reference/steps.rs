@@ -10,6 +10,7 @@ pub use super::array::Array;
 use super::comparison::{Comparison, Element};
 use super::convert::{Conversion, quantised};
 use super::evaluate::{Policy, walk};
+use super::non_finite::Tracer;
 use super::real::{Real, SMALLEST_NORMAL};
 use crate::error::Result;
 use crate::ir::{Ir, NodeId};
@@ -54,8 +55,8 @@ pub struct Run<'a> {
     pub new_state: &'a Tensors,
 }
 
-/// The verdict on each output of `run`, and on each state at fault.
-pub fn judge(ir: &Ir, run: &Run, observer: &mut impl Observer) -> Result<Vec<Comparison>> {
+/// The verdict on each output of `run`, and on each state at fault. One `tracer` serves all the stages of a run.
+pub fn judge(ir: &Ir, run: &Run, observer: &mut impl Observer, tracer: &mut Tracer) -> Result<Vec<Comparison>> {
     let mut wholes = HashMap::<NodeId, Vec<&Tensor>>::new();
     let stores = || ir.nodes().filter_map(|(id, node)| Some((&ir[node.overwritten()?].name, id)));
     for (name, id) in &ir.outputs {
@@ -64,22 +65,26 @@ pub fn judge(ir: &Ir, run: &Run, observer: &mut impl Observer) -> Result<Vec<Com
     for (path, id) in stores() {
         wholes.entry(id).or_default().extend(run.new_state.get(path));
     }
-    let mut judge = Judge { ir, observer, wholes, verdicts: vec![None; ir.len()] };
+    let mut judge = Judge { ir, observer, tracer, wholes, verdicts: vec![None; ir.len()] };
     walk(ir, run.inputs, run.old_state, &mut judge)?;
 
     let (worst, unjudged) = (judge.worst_on_the_way(), judge.verdicts.iter().flatten().map(|own| own.unjudged).sum());
     let verdict = |name: &str, id: NodeId| {
         let mut verdict = worst[id.index()].map_or_else(|| Comparison::equal(name, 0.0), |(_, worst)| worst.clone());
         (verdict.name, verdict.unjudged) = (name.to_owned(), unjudged);
+        verdict.non_finite = judge.tracer.finding(id);
         verdict
     };
     let faulty_states = stores().map(|(path, id)| verdict(path, id)).filter(|verdict| !verdict.passes());
-    Ok(ir.outputs.iter().map(|(name, id)| verdict(name, *id)).chain(faulty_states).collect())
+    let verdicts = ir.outputs.iter().map(|(name, id)| verdict(name, *id)).chain(faulty_states).collect();
+    tracer.end_stage(ir);
+    Ok(verdicts)
 }
 
 struct Judge<'a, O> {
     ir: &'a Ir,
     observer: &'a mut O,
+    tracer: &'a mut Tracer,
     /// What the whole run gave for the nodes that are outputs or states.
     wholes: HashMap<NodeId, Vec<&'a Tensor>>,
     /// For each node that has been judged.
@@ -175,7 +180,12 @@ impl<O: Observer> Policy for Judge<'_, O> {
 
     /// What the whole run gave must be what its steps gave one at a time, and what the views of those show.
     fn finish(&mut self, id: NodeId, value: &Array) -> Result<()> {
-        for whole in self.wholes.remove(&id).unwrap_or_default() {
+        let wholes = self.wholes.remove(&id).unwrap_or_default();
+        match wholes.first() {
+            Some(whole) => self.tracer.visit(self.ir, id, &whole.to_f64()),
+            None => self.tracer.visit(self.ir, id, &value.values),
+        }
+        for whole in wholes {
             let unchanged = Conversion { from: Scalar::of(whole.dtype()), to: whole.dtype() };
             let mut verdict = compare(&self.ir[id].name, &Array::of(whole), value, unchanged);
             verdict.complaint = verdict.complaint.map(|complaint| format!("at the end of a whole run, {complaint}"));

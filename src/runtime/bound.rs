@@ -108,6 +108,7 @@ impl BoundRun {
 
     /// Submits it, once its own last submission has finished.
     pub fn submit(&mut self) -> Result<()> {
+        self.loaded.check_states()?;
         self.commands.submit()
     }
 
@@ -122,6 +123,7 @@ impl BoundRun {
         waits: &[(vk::Semaphore, u64)],
         signals: &[(vk::Semaphore, u64)],
     ) -> Result<()> {
+        self.loaded.check_states()?;
         // SAFETY: the caller makes the same promises.
         unsafe { self.commands.submit_with_semaphores(waits, signals) }
     }
@@ -135,6 +137,7 @@ impl BoundRun {
     /// was given. `self` must outlive its execution, and [`finish`](Self::finish) may not be called during that.
     #[allow(unsafe_code)]
     pub unsafe fn record(&self, command_buffer: vk::CommandBuffer) -> Result<()> {
+        self.loaded.check_states()?;
         // SAFETY: the caller makes the same promises, and nothing but recording is done with it.
         let mut commands = unsafe { Commands::borrowed(&self.loaded.engine.context, command_buffer) }?;
         record(&self.loaded, &self.copies, &mut commands);
@@ -147,8 +150,9 @@ impl BoundRun {
     }
 
     /// Waits for its last submission, and reports an index that was out of range in any run since the last call.
+    /// The session's state is then refused until it is reset or written.
     pub fn finish(&mut self) -> Result<()> {
-        self.commands.wait()?;
+        self.commands.wait().inspect_err(|error| self.loaded.spoil_states(error))?;
         self.loaded.take_status()
     }
 }

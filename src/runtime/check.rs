@@ -11,8 +11,10 @@ use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::{BufferId, Operand};
 use crate::plan::{Fate, Placement, Plan};
 use crate::reference::Comparison;
+use crate::reference::non_finite::Tracer;
 use crate::reference::steps::{self, Array, Interest, Observation, Observer, Run};
 use crate::tensor::{Tensor, Tensors};
+use crate::watch;
 
 /// A stage to check, and what it is given.
 pub struct Stage<'a> {
@@ -30,6 +32,7 @@ pub fn run_and_judge(
     replay: &mut Replay,
     constants: &mut Constants,
     states: &States,
+    tracer: &mut Tracer,
     budget: Option<u64>,
 ) -> Result<Vec<Comparison>> {
     let old_state = states.download()?;
@@ -38,13 +41,16 @@ pub fn run_and_judge(
     replay.run()?;
     let (outputs, new_state) = (replay.read_outputs()?, states.download()?);
 
-    old_state.iter().try_for_each(|(path, tensor)| states.write(path, tensor))?;
-    replay.loaded.poison_arena()?;
-    let mut stepper = Stepper::new(&replay.loaded, ir, only, constants, budget)?;
     let run = Run { inputs: values, old_state: &old_state, outputs: &outputs, new_state: &new_state };
-    let verdicts = steps::judge(ir, &run, &mut stepper);
-    stepper.finish()?;
-    verdicts
+    let mut step_through = || {
+        old_state.iter().try_for_each(|(path, tensor)| states.write(path, tensor))?;
+        replay.loaded.poison_arena()?;
+        let mut stepper = Stepper::new(&replay.loaded, ir, only, constants, budget)?;
+        let verdicts = steps::judge(ir, &run, &mut stepper, tracer)?;
+        stepper.finish().map(|()| verdicts)
+    };
+    let verdicts = step_through().inspect_err(|error| replay.loaded.spoil_states(error))?;
+    watch::check_unchanged().map(|()| verdicts)
 }
 
 /// Whether a check looks at the device's value of `node`. A copy that `Float` or a reshape asked for has one right
@@ -170,6 +176,7 @@ impl Observer for Stepper<'_> {
     }
 
     fn observe(&mut self, id: NodeId) -> Result<Observation> {
+        self.loaded.engine.check_cancellation()?;
         Ok(match &self.loaded.plan.fates[id.index()] {
             Fate::Stored(operand) if self.is_judged[id.index()] => {
                 let stored = Array::of(&self.contents(operand.buffer)?);

@@ -137,6 +137,7 @@ impl Loader<'_> {
         if self.loaded.contains_key(&id) {
             return Ok(());
         }
+        self.engine.check_cancellation()?;
         let planned = &self.plan.buffers[id.0];
         let buffer = self.ahead.take(id).map_or_else(|| Buffer::on_device(&self.engine.context, planned.bytes), Ok)?;
         match &planned.placement {

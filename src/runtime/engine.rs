@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use super::staging::Stager;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::vulkan::{Buffer, Context, Pipelines, lock};
 
 #[derive(Clone)]
@@ -17,6 +18,8 @@ pub struct Engine {
     pub constants: Arc<Mutex<HashMap<u128, Weak<Buffer>>>>,
     /// Staging memory that no thread is using.
     stagers: Arc<Mutex<Vec<Stager>>>,
+    /// This alone is not shared: each session has its own.
+    pub cancellation: Arc<AtomicBool>,
 }
 
 impl Engine {
@@ -26,7 +29,15 @@ impl Engine {
             context,
             constants: Arc::default(),
             stagers: Arc::default(),
+            cancellation: Arc::default(),
         }
+    }
+
+    pub fn check_cancellation(&self) -> Result<()> {
+        if self.cancellation.load(Ordering::Relaxed) {
+            return Err(Error::new(ErrorKind::Failed, "the session's work was cancelled"));
+        }
+        Ok(())
     }
 
     /// Does the transfers and loads that `work` records, and waits for them.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::constants::{Constants, upload_bytes};
 use super::engine::Engine;
-use super::state::States;
+use super::state::{Spoiled, States};
 use super::tensor::Place;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kernel::BufferId;
 use crate::plan::{Placement, Plan, Port, submissions};
 use crate::vulkan::{Buffer, Commands, HostBuffer, Launch, encode};
@@ -24,6 +24,7 @@ pub struct LoadedPlan {
     /// The words by which kernels report a bad index, and their buffers in the plan.
     status_words: HostBuffer,
     statuses: Vec<BufferId>,
+    spoiled: Spoiled,
 }
 
 impl LoadedPlan {
@@ -91,7 +92,8 @@ impl LoadedPlan {
             Ok(Launch::new(engine.pipelines.get(&step.dispatch.program)?, &step.dispatch, address, spill))
         });
         let launches = launches.collect::<Result<_>>()?;
-        Ok(Self { plan, engine: engine.clone(), launches, places, arenas, _spill: spill, status_words, statuses })
+        let (engine, spoiled) = (engine.clone(), states.spoiled.clone());
+        Ok(Self { plan, engine, launches, places, arenas, _spill: spill, status_words, statuses, spoiled })
     }
 
     pub fn place(&self, port: &Port) -> (&Arc<Buffer>, u64) {
@@ -130,8 +132,25 @@ impl LoadedPlan {
         let reported = words.iter().position(|&byte| byte != 0).map(|byte| self.statuses[byte / 4]);
         words.fill(0);
         match reported.map(|status| &self.plan.buffers[status.0].placement) {
-            Some(Placement::Status(error)) => Err(error.clone()),
+            Some(Placement::Status(error)) => {
+                self.spoil_states(error);
+                Err(error.clone())
+            }
             _ => Ok(()),
+        }
+    }
+
+    /// Refuses to start a run from a state that is half written.
+    pub fn check_states(&self) -> Result<()> {
+        self.spoiled.check(self.plan.states.iter().map(|state| state.name.as_str()))
+    }
+
+    /// Marks the states that it stores into as half written, because a run that had started has failed.
+    pub fn spoil_states(&self, cause: &Error) {
+        for buffer in &self.plan.buffers {
+            let Placement::Updated(updated) = buffer.placement else { continue };
+            let states = self.plan.states.iter().filter(|state| state.buffer == updated);
+            states.for_each(|state| self.spoiled.add(&state.name, cause));
         }
     }
 

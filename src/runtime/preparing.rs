@@ -13,16 +13,13 @@ use crate::error::{ErrorKind, Remedy, Result, invalid};
 use crate::kernel::BufferId;
 use crate::plan::{self, Placement, Plan};
 use crate::tensor::{Tensor, Tensors, given_as};
-use crate::text;
+use crate::{text, watch};
 
 impl Session {
     pub(super) fn start_run(&mut self, inputs: Inputs) -> Result<()> {
         self.has_outputs = false;
-        // A run that was submitted and never waited for still has the staging memory. What it reports is of no interest.
-        if let Some(replay) = self.stages.last_replay() {
-            replay.fence().map_or(Ok(()), |fence| fence.wait())?;
-            let _abandoned = replay.loaded.take_status();
-        }
+        // A run that was submitted and never waited for still has the staging memory.
+        self.wait_idle()?;
         self.stages.start_run();
         let is_foreign = |input: &Input| matches!(input, Input::Device(tensor) if !tensor.place.0.belongs_to(&self.device.engine.context));
         match inputs.iter().find(|input| is_foreign(&input.1)) {
@@ -38,6 +35,8 @@ impl Session {
         loop {
             let replay = self.next_replay(inputs, &mut answers)?;
             replay.write_inputs(inputs, owned)?;
+            // The weights and the inputs have been read by now.
+            watch::check_unchanged()?;
             if replay.plan().awaited.is_none() {
                 return Ok(self.stages.last_replay().expect("it has just been prepared"));
             }

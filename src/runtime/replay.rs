@@ -179,11 +179,17 @@ impl Replay {
     /// Submits a run, which also `downloads` the large outputs if asked to.
     pub fn start(&mut self, downloads: bool) -> Result<()> {
         let (loaded, small) = (&self.loaded, &self.small_outputs);
+        loaded.engine.check_cancellation()?;
+        loaded.check_states()?;
         self.has_downloaded = downloads && (0..loaded.plan.outputs.len()).any(|index| !small.has(index));
         if self.has_downloaded && self.large_outputs.is_none() {
             self.large_outputs = Some(Transfer::new(loaded, Direction::Down, |index, _| !small.has(index))?);
         }
-        let uploads = std::mem::take(&mut self.uploads);
+        self.submit().inspect_err(|error| self.loaded.spoil_states(error))
+    }
+
+    fn submit(&mut self) -> Result<()> {
+        let (loaded, uploads) = (&self.loaded, std::mem::take(&mut self.uploads));
         let uploads = self.large_inputs.as_ref().filter(|_| uploads).and_then(Transfer::commands);
         let mut before = [uploads, self.resident.as_mut().map(|copies| copies.commands(loaded)).transpose()?];
         let after = self.large_outputs.as_ref().filter(|_| self.has_downloaded).and_then(Transfer::commands);
@@ -203,8 +209,12 @@ impl Replay {
         self.submissions.last_mut().map(|commands| &mut commands.fence)
     }
 
+    pub fn wait(&mut self) -> Result<()> {
+        self.fence().map_or(Ok(()), Fence::wait).inspect_err(|error| self.loaded.spoil_states(error))
+    }
+
     pub fn finish(&mut self) -> Result<()> {
-        self.fence().map_or(Ok(()), Fence::wait)?;
+        self.wait()?;
         self.loaded.take_status()
     }
 

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::vulkan::Fence;
 
 /// A run that has been [submitted](Session::submit). Poll it, wait for it or `await` it, and then read the session's
-/// outputs. Dropping it does not wait, and leaves the session with no outputs.
+/// outputs. Dropping it does not wait, and leaves the session with no outputs. The run still changes the state.
 #[must_use = "the outputs can be read only after waiting"]
 #[derive(Debug)]
 pub struct Run<'a> {

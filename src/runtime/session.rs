@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::check;
@@ -16,6 +18,7 @@ use super::timing::{self, Timing};
 use crate::error::{Result, invalid};
 use crate::graph::Graph;
 use crate::plan::{self, Plan};
+use crate::reference::non_finite::Tracer;
 use crate::reference::{self, Comparison};
 use crate::target::Target;
 use crate::tensor::{DType, Element, Tensor, Tensors};
@@ -61,7 +64,8 @@ impl Session {
 
     /// A session that uses only what both `device` and `target` can do.
     pub fn with_target(device: &Device, graph: &Graph, target: &Target) -> Result<Self> {
-        let target = target.narrowed(&device.caps);
+        let (target, mut device) = (target.narrowed(&device.caps), device.clone());
+        device.engine.cancellation = Arc::default();
         Ok(Self {
             stages: Stages::default(),
             has_outputs: false,
@@ -72,7 +76,7 @@ impl Session {
             plan_limit: DEFAULT_PLAN_LIMIT,
             submission_budget: None,
             downloads_outputs: true,
-            device: device.clone(),
+            device,
         })
     }
 
@@ -116,6 +120,30 @@ impl Session {
         self.graph.set_weights(name, path)?;
         self.stages.outdate();
         Ok(self)
+    }
+
+    /// A flag with which another thread can cut its work short. While that is set, the session fails before the next
+    /// weight that it would load, the next run or replay, and the next step that it would check.
+    ///
+    /// ```
+    /// use graphrun::{Device, Graph, Session, Tensors};
+    /// let mut session = Session::new(&Device::open()?, &Graph::load("graphs/lora_merge.ron")?)?;
+    /// session.cancellation().store(true, std::sync::atomic::Ordering::Relaxed);
+    /// assert!(session.bench(&Tensors::new(), std::time::Duration::from_secs(3600)).is_err());
+    /// session.wait_idle()?;
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn cancellation(&self) -> Arc<AtomicBool> {
+        self.device.engine.cancellation.clone()
+    }
+
+    /// Waits for a run that was [submitted](Self::submit) and dropped, if the device is still working on one.
+    pub fn wait_idle(&mut self) -> Result<()> {
+        if let Some(replay) = self.stages.last_replay() {
+            replay.wait()?;
+            let _spoils_the_state = replay.loaded.take_status();
+        }
+        Ok(())
     }
 
     /// The graph that it runs.
@@ -190,7 +218,8 @@ impl Session {
 
     /// Runs the graph once, and judges each of its steps against the CPU reference, on that step's own inputs.
     ///
-    /// It gives a verdict on each output, and on each state at fault. The outputs can be read afterwards.
+    /// It gives a verdict on each output, and on each state at fault. One also fails if it holds NaN or an infinity
+    /// that a node has made. The outputs can be read afterwards.
     ///
     /// ```
     /// use graphrun::{Device, Graph, Session, Tensors};
@@ -207,7 +236,8 @@ impl Session {
 
     /// Those of `problems` whose kernels do not match the reference.
     pub(crate) fn wrong_kernels(&mut self, inputs: &Tensors, problems: &[String]) -> Result<Vec<String>> {
-        let mut passes = |problems| Result::Ok(self.check_only(inputs, Some(problems))?.iter().all(Comparison::passes));
+        let mut passes =
+            |problems| Result::Ok(self.check_only(inputs, Some(problems))?.iter().all(Comparison::matches));
         let mut wrong = Vec::new();
         if !passes(problems)? {
             for problem in problems {
@@ -221,7 +251,7 @@ impl Session {
 
     fn check_only(&mut self, inputs: &Tensors, only: Option<&[String]>) -> Result<Vec<Comparison>> {
         let (listed, mut values) = (input::listed(inputs, &[]), inputs.clone());
-        let (mut answers, mut verdicts) = (Vec::new(), Vec::new());
+        let (mut answers, mut verdicts, mut tracer) = (Vec::new(), Vec::new(), Tracer::default());
         self.start_run(&listed)?;
         loop {
             let ir = self.graph.next_stage(inputs, &mut answers.clone())?;
@@ -232,12 +262,14 @@ impl Session {
             self.next_replay(&listed, &mut answers)?;
             let replay = self.stages.last_replay().expect("a replay has just been prepared");
             let stage = check::Stage { ir: &ir, inputs, values: &values, only };
-            let own = check::run_and_judge(stage, replay, &mut self.constants, &self.states, self.submission_budget)?;
+            let budget = self.submission_budget;
+            let own = check::run_and_judge(stage, replay, &mut self.constants, &self.states, &mut tracer, budget)?;
             if ir.awaited.is_none() {
                 self.has_outputs = true;
                 return Ok([verdicts, own].concat());
             }
-            verdicts.extend(own.into_iter().filter(|verdict| !verdict.passes()));
+            // An infinity that a stage hands on may never reach an output.
+            verdicts.extend(own.into_iter().filter(|verdict| !verdict.matches()));
             answers.push(replay.read_output(0)?);
             replay.read_outputs()?.iter().skip(1).for_each(|(name, tensor)| drop(values.insert(name, tensor.clone())));
         }
@@ -273,18 +305,21 @@ impl Session {
         Ok(self.declared_states()?.paths().map(str::to_owned).collect())
     }
 
-    /// A copy of one state.
+    /// A copy of one state. Like a run, it refuses one that a failed run has left half written.
     pub fn read_state(&mut self, path: &str) -> Result<Tensor> {
-        self.declared_states()?.get(path)?.download()
+        self.wait_idle()?;
+        self.declared_states()?.read(path)
     }
 
-    /// Replaces the whole of one state. A float tensor is converted to the state's dtype.
+    /// Replaces the whole of one state, after any run in flight. A float tensor is converted to the state's dtype.
     pub fn write_state(&mut self, path: &str, tensor: &Tensor) -> Result<()> {
+        self.wait_idle()?;
         self.declared_states()?.write(path, tensor)
     }
 
-    /// Sets every state to zero.
+    /// Sets every state to zero, after any run in flight.
     pub fn reset_state(&mut self) -> Result<()> {
+        self.wait_idle()?;
         self.states.reset(&self.device.engine)
     }
 

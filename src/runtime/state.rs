@@ -1,41 +1,68 @@
 //! A session's states, which stay on the device and are shared by all of its plans.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 
 use super::engine::Engine;
 use super::tensor::DeviceTensor;
-use crate::error::{Result, invalid};
+use crate::error::{Error, Result, invalid};
 use crate::kernel::check_size;
 use crate::tensor::{DType, Tensor, Tensors, given_as};
-use crate::vulkan::Buffer;
+use crate::vulkan::{Buffer, lock};
 
 #[derive(Default)]
-pub struct States(IndexMap<String, DeviceTensor>);
+pub struct States {
+    tensors: IndexMap<String, DeviceTensor>,
+    pub spoiled: Spoiled,
+}
+
+/// The states that a failed run may have half written, each with that run's error. A session's plans share the list.
+#[derive(Clone, Default)]
+pub struct Spoiled(Arc<Mutex<IndexMap<String, Error>>>);
+
+impl Spoiled {
+    pub fn add(&self, path: &str, cause: &Error) {
+        lock(&self.0).entry(path.to_owned()).or_insert_with(|| cause.clone());
+    }
+
+    /// Refuses the first of `paths` that is spoiled.
+    pub fn check<'a>(&self, mut paths: impl Iterator<Item = &'a str>) -> Result<()> {
+        let spoiled = lock(&self.0);
+        let Some((path, cause)) = paths.find_map(|path| spoiled.get_key_value(path)) else { return Ok(()) };
+        let error =
+            cause.clone().context(format_args!("the state {path:?} is half written, since an earlier run failed"));
+        Err(error.help("reset the state, or write each state that the graph stores into"))
+    }
+}
 
 impl States {
     /// The buffer of a state, which is made and zeroed if it is new.
     pub fn declare(&mut self, engine: &Engine, path: &str, dtype: DType, shape: &[usize]) -> Result<Arc<Buffer>> {
-        if !self.0.contains_key(path) {
+        if !self.tensors.contains_key(path) {
             check_size(engine.context.caps(), dtype, shape.iter().product())
                 .map_err(|error| error.context(format_args!("state {path:?}")))?;
             let state = DeviceTensor::uninitialised(engine, dtype, shape)?;
             engine.stage(|stager| stager.commands(&[&state.place.0]).map(|commands| commands.clear(&state.place.0)))?;
-            self.0.insert(path.to_owned(), state);
+            self.tensors.insert(path.to_owned(), state);
         }
-        match &self.0[path] {
+        match &self.tensors[path] {
             state if (state.dtype(), state.shape()) == (dtype, shape) => Ok(state.place.0.clone()),
             state => Err(invalid!("the state {path:?} is {state:?}, but these inputs would make it {dtype} {shape:?}")),
         }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.tensors.keys().map(String::as_str)
     }
 
-    pub fn get(&self, path: &str) -> Result<&DeviceTensor> {
-        self.0.get(path).ok_or_else(|| invalid!("there is no state named {path:?}").suggest(path, self.paths()))
+    fn get(&self, path: &str) -> Result<&DeviceTensor> {
+        self.tensors.get(path).ok_or_else(|| invalid!("there is no state named {path:?}").suggest(path, self.paths()))
+    }
+
+    pub fn read(&self, path: &str) -> Result<Tensor> {
+        self.spoiled.check([path].into_iter())?;
+        self.get(path)?.download()
     }
 
     /// Replaces the whole of one state, converting a float tensor to its dtype.
@@ -43,17 +70,26 @@ impl States {
         let state = self.get(path)?;
         let tensor = given_as(tensor, state.dtype(), state.shape());
         let tensor = tensor.map_err(|error| error.context(format_args!("state {path:?}")))?;
-        state.engine.stage(|stager| stager.upload(&state.place.0, &tensor, drop))
+        state.engine.stage(|stager| {
+            // The host writes an integrated GPU's memory in place. This makes it wait for the work in the queue, such
+            // as a bound run, as a copy on the device would.
+            stager.commands(&[&state.place.0])?;
+            stager.upload(&state.place.0, &tensor, drop)
+        })?;
+        lock(&self.spoiled.0).shift_remove(path);
+        Ok(())
     }
 
     pub fn download(&self) -> Result<Tensors> {
-        self.0.iter().map(|(path, state)| Ok((path, state.download()?))).collect()
+        self.tensors.iter().map(|(path, state)| Ok((path, state.download()?))).collect()
     }
 
     pub fn reset(&self, engine: &Engine) -> Result<()> {
-        let buffers: Vec<_> = self.0.values().map(|state| &state.place.0).collect();
+        let buffers: Vec<_> = self.tensors.values().map(|state| &state.place.0).collect();
         engine.stage(|stager| {
             stager.commands(&buffers).map(|commands| buffers.iter().for_each(|buffer| commands.clear(buffer)))
-        })
+        })?;
+        lock(&self.spoiled.0).clear();
+        Ok(())
     }
 }

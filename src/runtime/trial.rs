@@ -52,8 +52,8 @@ fn mismatch(engine: &Engine, graph: &Graph, target: &Target, plan: Plan) -> Resu
     replay.record(None, None)?;
     let ir = plan::needed(&ir, target);
     let stage = check::Stage { ir: &ir, inputs: &Tensors::new(), values: &Tensors::new(), only: None };
-    let verdicts = check::run_and_judge(stage, &mut replay, &mut constants, &states, None)?;
-    Ok(verdicts.iter().find(|verdict| !verdict.passes()).map(ToString::to_string))
+    let verdicts = check::run_and_judge(stage, &mut replay, &mut constants, &states, &mut Default::default(), None)?;
+    Ok(verdicts.iter().find(|verdict| !verdict.matches()).map(ToString::to_string))
 }
 
 fn first_mismatch(engine: &Engine) -> Result<Option<String>> {

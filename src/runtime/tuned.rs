@@ -7,6 +7,7 @@ use super::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::io::atomic::write_file;
 use crate::target::{Caps, Target};
+use crate::watch;
 
 fn path(engine: &Engine) -> Option<PathBuf> {
     Some(engine.pipelines.cache.folder()?.join("tuned").join(format!("{:032x}.ron", engine.context.driver_key())))
@@ -25,6 +26,7 @@ pub fn keep(engine: &Engine, caps: &Caps) -> Result<PathBuf> {
         std::fs::create_dir_all(folder).map_err(failed)?;
     }
     let choices = load(engine).into_iter().chain(caps.choices.clone()).collect();
+    watch::allow_update(&path);
     write_file(&path, Target::new(Caps { choices, ..caps.clone() }).to_ron())?;
     Ok(path)
 }

@@ -1,4 +1,4 @@
-//! Files in memory: the only `unsafe` outside `vulkan/` that asks nothing of its caller.
+//! Files in memory.
 #![allow(unsafe_code)]
 
 use std::fs::{File, Metadata};
@@ -11,6 +11,7 @@ use memmap2::{Mmap, MmapMut};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::error::{Error, Result};
+use crate::watch;
 
 /// How the files of weights are held in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,13 +68,19 @@ impl MappedFile {
         let metadata = file.metadata().map_err(unreadable)?;
         let map = match access {
             // SAFETY: the mapping is read-only, and graphrun replaces files by renaming, never in place.
-            // That no other program truncates a file in use is a documented condition (docs/limits.md).
+            // That no other program truncates a file in use is a documented condition (docs/limits.md), which
+            // the command watches over.
             FileAccess::Mapped => unsafe { Mmap::map(&file) },
             FileAccess::Copied => MmapMut::map_anon(metadata.len() as usize)
                 .and_then(|mut copy| file.read_exact(&mut copy).and_then(|()| copy.make_read_only())),
         };
+        let map = map.map_err(unreadable)?;
         let identity = identity(path, &metadata).unwrap_or_else(unique_identity);
-        Ok(Self { path: path.to_owned(), map: map.map_err(unreadable)?, access, identity })
+        watch::note_read(path);
+        if access == FileAccess::Mapped {
+            watch::note_mapped(path, &map, metadata);
+        }
+        Ok(Self { path: path.to_owned(), map, access, identity })
     }
 
     /// Another file that goes with this one, held in the same way.
@@ -105,5 +112,11 @@ impl MappedFile {
             // come back with the same contents, so no live reference sees a change.
             let _only_advice = unsafe { self.map.unchecked_advise_range(advice, range.start, range.len()) };
         }
+    }
+}
+
+impl Drop for MappedFile {
+    fn drop(&mut self) {
+        watch::note_unmapped(&self.map);
     }
 }

@@ -9,6 +9,7 @@ mod given;
 mod layout;
 mod mapped;
 mod named;
+mod overflow;
 
 use std::fmt;
 use std::ops::Range;

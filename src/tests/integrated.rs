@@ -33,3 +33,23 @@ fn a_run_on_a_large_input_is_one_submission() {
         assert_eq!(device.statistics().submissions - before, 1);
     }
 }
+
+#[test]
+fn a_state_is_written_only_after_the_run_in_flight() {
+    // The store comes at the end of work that takes far longer than the host's write.
+    let text = r#"Graph(
+        version: 1,
+        inputs: { "x": (dtype: F32, shape: [512, 512], default: Fill(1)) },
+        state: { "s": (dtype: F32, shape: [1, 1]) },
+        nodes: { "p": MatMul(a: "x", b: "x"), "y": Amax(x: "p", keep: true), "kept": Store(into: "s", x: "y", axis: 0, at: 0) },
+        outputs: ["y"],
+    )"#;
+    let mut session = Session::new(&Device::open_as_integrated().unwrap(), &Graph::parse(text).unwrap()).unwrap();
+    let (mut bound, seven) = (session.bind(&[], &[]).unwrap(), Tensor::from_f32(&[1, 1], &[7.0]).unwrap());
+    drop(session.submit(&[]).unwrap());
+    session.write_state("s", &seven).unwrap();
+    assert_eq!(session.read_state("s").unwrap().to_f32(), [7.0]);
+    bound.submit().unwrap();
+    session.write_state("s", &seven).unwrap();
+    assert_eq!(session.read_state("s").unwrap().to_f32(), [7.0]);
+}

@@ -38,13 +38,13 @@ fn agree(device: &Device, graph: &Graph, targets: &[Target]) -> TestCaseResult {
         let mut verdicts = session.check(&nothing)?;
         let outputs = graph.output_names().map(|name| Ok((name, session.output(name)?))).collect::<Result<_>>()?;
         let run = Run { inputs: &nothing, old_state: &nothing, outputs: &outputs, new_state: &nothing };
-        verdicts.extend(steps::judge(&ir, &run, &mut EndToEnd)?);
+        verdicts.extend(steps::judge(&ir, &run, &mut EndToEnd, &mut Default::default())?);
         // Only from the second run on does an old value differ from zero.
         if !session.state_paths()?.is_empty() {
             verdicts.extend(session.check(&nothing)?);
         }
         for verdict in verdicts {
-            prop_assert!(verdict.passes(), "{verdict}\n{}", session.plan(&nothing)?);
+            prop_assert!(verdict.matches(), "{verdict}\n{}", session.plan(&nothing)?);
         }
     }
     Ok(())

@@ -104,3 +104,15 @@ fn inputs_as_numpy_saves_them() {
     archive.finish().unwrap();
     folder.run("neg.ron -i mixed.npz", 0);
 }
+
+#[test]
+fn a_check_fails_an_output_of_nan_and_names_its_cause() {
+    let (folder, nodes) = (Folder::new(), r#""root": Sqrt(x: "x"), "y": Softmax(x: "root")"#);
+    folder.write("nan.ron", graph(&["x: F32 [4] = Range(start: -1)"], nodes, &["y"]).text());
+    let (printed, error) = folder.run("nan.ron --check", 1);
+    assert!(printed.contains("check y: NOT FINITE, NaN or infinity in 4 of 4 values, from root"), "{printed}");
+    assert!(error.contains(r#"NaN or infinity first appears in "root""#), "{error}");
+    let report: serde_json::Value = serde_json::from_str(&folder.run("nan.ron --check --json", 1).0).unwrap();
+    let verdict = &report["check"][0];
+    assert!(verdict["passes"] == false && verdict["matches"] == true && verdict["node"] == "root", "{report}");
+}

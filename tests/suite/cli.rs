@@ -43,7 +43,7 @@ impl Folder {
         self.0.path().join(name)
     }
 
-    fn command(&self, line: &str) -> Command {
+    pub fn command(&self, line: &str) -> Command {
         let mut command = command(&line.split_whitespace().collect::<Vec<_>>());
         command.current_dir(&self.0);
         command

@@ -21,8 +21,12 @@ mod dtypes;
 #[cfg(feature = "runtime")]
 mod embedding;
 #[cfg(feature = "runtime")]
+mod failed_runs;
+#[cfg(feature = "runtime")]
 mod faults;
 mod files;
+#[cfg(feature = "cli")]
+mod files_in_use;
 mod fusion;
 mod fuzz;
 mod includes;
@@ -30,6 +34,8 @@ mod info;
 mod limits;
 mod messages;
 mod models;
+#[cfg(feature = "runtime")]
+mod non_finite;
 mod onnx;
 mod params;
 mod patterns;

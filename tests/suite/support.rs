@@ -90,7 +90,7 @@ fn head(values: &[f32]) -> &[f32] {
 pub fn matches_reference(graph: &Graph) {
     for (label, target) in run_targets() {
         for verdict in session(graph, &target).check(&Tensors::new()).unwrap() {
-            assert!(verdict.passes(), "on {label}, {verdict}");
+            assert!(verdict.matches(), "on {label}, {verdict}");
         }
     }
 }
