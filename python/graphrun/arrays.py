@@ -1,6 +1,8 @@
 """Users' arrays as memory that the native module can read and write, without copying it."""
 
+import contextlib
 import math
+import sys
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from .dlpack import from_dlpack
 from .errors import InvalidError
 
 Array = NDArray[Any]
@@ -41,16 +44,21 @@ def lend(value: object) -> Lent:
 
 
 def as_array(value: Any) -> Array:
-    if type(value).__module__.partition(".")[0] != "torch":
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
-    import torch
-
-    if value.device.type != "cpu":
-        raise InvalidError(f"a PyTorch tensor must be on the CPU, and this one is on {value.device}")
-    tensor = value.detach().resolve_neg()
-    if tensor.dtype == torch.bfloat16:
-        return np.from_dlpack(tensor.view(torch.int16)).view(DTYPES["BF16"])
-    return np.from_dlpack(tensor)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        # PyTorch exports no tensor that has a gradient, and would forget a negation that it has put off.
+        value = value.detach().resolve_neg()
+    try:
+        return from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        refusal = error
+    # Some arrays that DLPack cannot describe, such as those spread over several devices, can still be copied.
+    if hasattr(value, "__array__"):
+        with contextlib.suppress(RuntimeError, TypeError):
+            return np.asarray(value)
+    raise InvalidError(f"this {type(value).__name__} cannot be read on the host: {refusal}") from refusal
 
 
 def converted(array: Array) -> Array:
@@ -58,8 +66,9 @@ def converted(array: Array) -> Array:
     if array.dtype.kind in "fi" and not array.dtype.isnative:
         return array.astype(array.dtype.newbyteorder())
     if array.dtype.kind == "u":
-        # What is beyond int64 stays too large for any input.
-        return np.asarray(np.minimum(array, np.uint64(2**63 - 1)), np.int64)
+        if (largest := int(array.max(initial=0))) > np.iinfo(np.int64).max:
+            raise InvalidError(f"an array holds {largest}, which does not fit I64")
+        return array.astype(np.int64)
     raise InvalidError(f"an array of {array.dtype} cannot be a tensor")
 
 

@@ -4,8 +4,11 @@ import threading
 import warnings
 from dataclasses import dataclass
 
+from numpy.typing import DTypeLike
+
 from . import _native
 from .arrays import Array, from_parts, lend
+from .errors import InvalidError
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,12 @@ class DeviceTensor:
         """A copy in the host's memory."""
         return from_parts(*self._native.download())
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise InvalidError("a device tensor can become an array only by a copy")
+        array = self.numpy()
+        return array if dtype is None else array.astype(dtype, copy=False)
+
     def __repr__(self) -> str:
         return f"DeviceTensor({self.dtype} {list(self.shape)})"
 
@@ -59,7 +68,10 @@ class Device:
 
     def upload(self, array: object, dtype: str | None = None) -> DeviceTensor:
         """A copy of `array` on the device, converted if a dtype such as "f16" is given."""
-        return DeviceTensor(self._native.upload(lend(array), dtype))
+        lent = lend(array)
+        if dtype and (warning := _native.overflow_warning(lent, dtype)):
+            warnings.warn(f"in the upload, {warning}", RuntimeWarning, stacklevel=2)
+        return DeviceTensor(self._native.upload(lent, dtype))
 
     def __repr__(self) -> str:
         return f"Device({self.name!r})"
@@ -71,6 +83,7 @@ _opening = threading.Lock()
 
 def shared(device: Device | int | str | None) -> Device:
     """The one device that the process has for a selector, so that its sessions share pipelines and weights."""
+    _native.claim_process()
     if isinstance(device, Device):
         return device
     with _opening:

@@ -14,7 +14,7 @@ class UnsupportedError(Error):
 
 
 class NoDeviceError(Error):
-    """There is no Vulkan driver, or no usable device."""
+    """There is no Vulkan driver, or no device that this process can use."""
 
 
 class OutOfMemoryError(Error, MemoryError):

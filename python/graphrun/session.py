@@ -1,7 +1,9 @@
 """A graph on a device."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -12,11 +14,11 @@ import numpy as np
 from . import _native
 from .arrays import DTYPES, Array, Lent, Recycler, from_parts, lend
 from .device import Device, DeviceTensor, shared
-from .errors import InvalidError
-from .waiting import interruptibly
+from .errors import Error, InvalidError
+from .waiting import T, interruptibly, start
 
 Path = str | os.PathLike[str]
-# NumPy arrays, PyTorch's CPU tensors, device tensors, or anything that NumPy makes an array of.
+# NumPy arrays, device tensors, any tensor with `__dlpack__`, or anything that NumPy makes an array of.
 Inputs = Mapping[str, object] | None
 Number = float
 
@@ -89,6 +91,7 @@ class Session:
         self._recycler = Recycler()
         self.device: Device = shared(device)
         self._native = interruptibly(lambda: _native.Session(path, self.device._native, options))
+        self._float_inputs = dict(self._native.float_inputs())
 
     @property
     def inputs(self) -> dict[str, Port]:
@@ -105,7 +108,7 @@ class Session:
 
     def run(self, inputs: Inputs = None, *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Runs the graph. An output goes into its array in `out`, if it has one, and otherwise into a new one."""
-        results = self._run(inputs, partial(self._array_in, out) if out else self._recycler.array_for)
+        results = self._run(self._named(inputs), partial(self._array_in, out) if out else self._recycler.array_for)
         if out and (unknown := out.keys() - results.keys()):
             raise InvalidError(f"the graph has no output named {min(unknown)!r}")
         return results
@@ -120,27 +123,54 @@ class Session:
 
     def run_on_device(self, inputs: Inputs = None) -> dict[str, DeviceTensor]:
         """The same, with the outputs left on the device."""
-        return {name: DeviceTensor(tensor) for name, tensor in self._run(inputs, None).items()}
+        return {name: DeviceTensor(tensor) for name, tensor in self._run(self._named(inputs), None).items()}
 
-    def _run(self, inputs: Inputs, array_for: "_native.ArrayFor | None") -> dict[str, Any]:
-        given = named(inputs)
-        results = self._native.run(given, array_for, False)
-        if results is None:
-            interruptibly(lambda: self._native.plan(given))
-            results = self._native.run(given, array_for, True)
+    def _run(self, given: "_native.Named", array_for: "_native.ArrayFor | None") -> dict[str, Any]:
+        try:
+            results = self._native.run(given, array_for, False)
+            if results is None:
+                self._interruptibly(partial(self._native.plan, given))
+                results = self._native.run(given, array_for, True)
+        except Error:
+            raise
+        except BaseException:
+            # A signal ends only the wait. The device goes on with the run, which an exit must not cut off.
+            start(self._native.wait_idle, Future())
+            raise
         return dict(results or ())
+
+    def _named(self, inputs: Inputs) -> "_native.Named":
+        """The inputs as the native module takes them. A warning points at whoever called the caller."""
+        named: _native.Named = []
+        for name, value in (inputs or {}).items():
+            if isinstance(value, DeviceTensor):
+                named.append((name, value._native))
+                continue
+            lent = lend(value)
+            given_type = lent[0]
+            wanted_type = self._float_inputs.get(name, given_type)
+            if wanted_type != given_type and (warning := _native.overflow_warning(lent, wanted_type)):
+                warnings.warn(f'in the input "{name}", {warning}', RuntimeWarning, stacklevel=3)
+            named.append((name, lent))
+        return named
+
+    def _interruptibly(self, work: Callable[[], T]) -> T:
+        return interruptibly(work, cancel_at_exit=self._native.cancel)
 
     def plan(self, inputs: Inputs = None) -> _native.Plan:
         """What a run on inputs like these will do. It prints as text, and a notebook draws it."""
-        return interruptibly(lambda: self._native.plan(named(inputs)))
+        return self._interruptibly(partial(self._native.plan, self._named(inputs)))
 
     def bench(self, inputs: Inputs = None, seconds: float = 1.2) -> Timing:
         """Times replays, with the inputs already on the device."""
-        return Timing(*interruptibly(lambda: self._native.bench(named(inputs), timedelta(seconds=seconds))))
+        return Timing(
+            *self._interruptibly(partial(self._native.bench, self._named(inputs), timedelta(seconds=seconds)))
+        )
 
     def check(self, inputs: Inputs = None) -> list[Verdict]:
-        """Runs once, and judges every step against the reference on the CPU."""
-        return [Verdict(*verdict) for verdict in interruptibly(lambda: self._native.check(named(inputs)))]
+        """Runs once, judges every step against the reference on the CPU, and finds the cause of NaN or infinity."""
+        verdicts = self._interruptibly(partial(self._native.check, self._named(inputs)))
+        return [Verdict(*verdict) for verdict in verdicts]
 
     def set_weights(self, name: str, path: Path) -> None:
         """Takes the weights `name` from another file. The state and the other weights stay on the device."""
@@ -158,10 +188,6 @@ class Session:
     def reset_state(self) -> None:
         """Sets every state to zero."""
         self._native.reset_state()
-
-
-def named(inputs: Inputs) -> "_native.Named":
-    return [(name, own._native if isinstance(own, DeviceTensor) else lend(own)) for name, own in (inputs or {}).items()]
 
 
 def ports(listed: "Sequence[_native.Port]") -> dict[str, Port]:

@@ -11,6 +11,10 @@ use pyo3::types::PyBytes;
 
 use crate::device::DeviceTensor;
 use crate::errors::OrRaise;
+use crate::process::claim_process;
+
+/// A smaller copy is over sooner than another thread could be given the interpreter and hand it back.
+pub const LEAST_DETACHED_BYTES: usize = 1 << 20;
 
 /// An array that is lent to us, as `graphrun.arrays.lend` gives it: the name of its type, its rank and its memory.
 pub struct Array {
@@ -86,6 +90,15 @@ impl Array {
     }
 }
 
+/// What to tell the user if any finite value of `array` becomes infinite as `dtype`.
+#[pyfunction]
+pub fn overflow_warning(py: Python, array: Array, dtype: &str) -> PyResult<Option<String>> {
+    claim_process()?;
+    let (tensor, dtype) = (array.tensor()?, dtype.parse().or_raise()?);
+    let look = || tensor.overflow_warning(dtype).or_raise();
+    if array.bytes() < LEAST_DETACHED_BYTES { look() } else { py.detach(look) }
+}
+
 #[derive(FromPyObject)]
 pub enum Given {
     Host(Array),
@@ -99,7 +112,7 @@ pub fn inputs(named: &Named) -> PyResult<Vec<(&str, Input<'_>)>> {
     for (name, given) in named {
         inputs.push(match given {
             Given::Host(array) => (&**name, array.tensor()?.into()),
-            Given::Device(tensor) => (&**name, (&tensor.0).into()),
+            Given::Device(tensor) => (&**name, (&*tensor.0).into()),
         });
     }
     Ok(inputs)
@@ -107,6 +120,7 @@ pub fn inputs(named: &Named) -> PyResult<Vec<(&str, Input<'_>)>> {
 
 /// Copies on the host.
 pub fn tensors(named: &Named) -> PyResult<Tensors> {
+    claim_process()?;
     let copy = |given: &Given| match given {
         Given::Host(array) => array.tensor()?.to_tensor().or_raise(),
         Given::Device(tensor) => tensor.0.download().or_raise(),

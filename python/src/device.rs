@@ -5,21 +5,24 @@ use pyo3::prelude::*;
 
 use crate::arrays::{self, Array, Parts};
 use crate::errors::OrRaise;
+use crate::process::{Owned, claim_process};
 
 #[pyclass(frozen)]
-pub struct Device(pub graphrun::Device);
+pub struct Device(pub Owned<graphrun::Device>);
 
 #[pymethods]
 impl Device {
     #[new]
     fn new(py: Python, selector: Option<&str>, memory_limit: Option<u64>) -> PyResult<Self> {
+        claim_process()?;
         let options = selector.into_iter().fold(DeviceOptions::new(), DeviceOptions::select);
         let options = memory_limit.into_iter().fold(options, DeviceOptions::memory_limit);
-        py.detach(|| graphrun::Device::open_with(&options)).map(Self).or_raise()
+        Ok(Self(py.detach(|| graphrun::Device::open_with(&options)).or_raise()?.into()))
     }
 
-    fn describe(&self) -> (&str, bool, u64) {
-        (self.0.name(), self.0.is_cpu(), self.0.statistics().allocated_bytes)
+    fn describe(&self) -> PyResult<(&str, bool, u64)> {
+        claim_process()?;
+        Ok((self.0.name(), self.0.is_cpu(), self.0.statistics().allocated_bytes))
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -27,10 +30,11 @@ impl Device {
     }
 
     fn upload(&self, py: Python, array: Array, dtype: Option<&str>) -> PyResult<DeviceTensor> {
+        claim_process()?;
         let tensor = array.tensor()?;
         let dtype: DType = dtype.map_or(Ok(tensor.dtype()), str::parse).or_raise()?;
         py.detach(|| graphrun::DeviceTensor::upload(&self.0, &tensor.to_tensor()?.convert(dtype)?))
-            .map(DeviceTensor)
+            .map(|uploaded| DeviceTensor(uploaded.into()))
             .or_raise()
     }
 }
@@ -38,13 +42,14 @@ impl Device {
 /// The name and the kind of each.
 #[pyfunction]
 pub fn devices(py: Python) -> PyResult<Vec<(String, String)>> {
+    claim_process()?;
     let devices = py.detach(graphrun::Device::list).or_raise()?;
     Ok(devices.iter().map(|device| (device.name().to_owned(), device.kind().to_owned())).collect())
 }
 
 #[pyclass(frozen, from_py_object)]
 #[derive(Clone)]
-pub struct DeviceTensor(pub graphrun::DeviceTensor);
+pub struct DeviceTensor(pub Owned<graphrun::DeviceTensor>);
 
 #[pymethods]
 impl DeviceTensor {
@@ -53,6 +58,7 @@ impl DeviceTensor {
     }
 
     fn download<'py>(&self, py: Python<'py>) -> PyResult<Parts<'py>> {
+        claim_process()?;
         arrays::parts(py, &py.detach(|| self.0.download()).or_raise()?)
     }
 }

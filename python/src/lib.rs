@@ -5,6 +5,7 @@ mod device;
 mod errors;
 mod merge;
 mod plan;
+mod process;
 mod session;
 
 use std::ffi::OsString;
@@ -13,8 +14,9 @@ use pyo3::prelude::*;
 
 /// Runs the `graphrun` command, and gives its exit status.
 #[pyfunction]
-fn command(py: Python, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| graphrun::cli::main(arguments))
+fn command(py: Python, arguments: Vec<OsString>) -> PyResult<u8> {
+    process::claim_process()?;
+    Ok(py.detach(|| graphrun::cli::main(arguments)))
 }
 
 #[pymodule]
@@ -25,6 +27,9 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<plan::Plan>()?;
     module.add_class::<session::Session>()?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_function(wrap_pyfunction!(arrays::overflow_warning, module)?)?;
     module.add_function(wrap_pyfunction!(device::devices, module)?)?;
+    module.add_function(wrap_pyfunction!(process::claim_process, module)?)?;
+    module.add_function(wrap_pyfunction!(process::is_forked, module)?)?;
     module.add_function(wrap_pyfunction!(merge::merge, module)?)
 }

@@ -1,22 +1,22 @@
 //! A graph on a device.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use graphrun::{DType, Element, FileAccess, Graph};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
-use crate::arrays::{self, Array, Named, Parts, Source};
+use crate::arrays::{self, Array, LEAST_DETACHED_BYTES, Named, Parts, Source};
 use crate::device::{Device, DeviceTensor};
 use crate::errors::OrRaise;
 use crate::plan::Plan;
+use crate::process::{Owned, claim_process};
 
 /// How often a wait looks for Ctrl-C.
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
-/// A smaller copy is over sooner than another thread could be given the interpreter and hand it back.
-const LEAST_DETACHED_BYTES: usize = 1 << 20;
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -38,7 +38,8 @@ type Verdict = (String, bool, f64, f64, Option<String>, String);
 
 #[pyclass(frozen)]
 pub struct Session {
-    inner: Mutex<graphrun::Session>,
+    inner: Owned<Mutex<graphrun::Session>>,
+    cancellation: Arc<AtomicBool>,
     outputs: Vec<String>,
 }
 
@@ -55,8 +56,9 @@ fn type_name(graph: &Graph, name: &str, dtype: DType) -> String {
 }
 
 impl Session {
-    fn lock(&self, py: Python) -> MutexGuard<'_, graphrun::Session> {
-        self.inner.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self, py: Python) -> PyResult<MutexGuard<'_, graphrun::Session>> {
+        claim_process()?;
+        Ok(self.inner.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner))
     }
 
     fn detached<T: Send>(
@@ -64,7 +66,7 @@ impl Session {
         py: Python,
         work: impl FnOnce(&mut graphrun::Session) -> graphrun::Result<T> + Send,
     ) -> PyResult<T> {
-        let session = &mut *self.lock(py);
+        let session = &mut *self.lock(py)?;
         py.detach(|| work(session)).or_raise()
     }
 }
@@ -81,9 +83,29 @@ impl Session {
             options.outputs.iter().for_each(|path| _ = graph.add_output(path));
             let mut session = graphrun::Session::new(&device.0, &graph)?;
             session.keep_weights(options.keep_weights).split_submissions(options.split);
-            Ok(Self { inner: Mutex::new(session), outputs: graph.output_names().map(str::to_owned).collect() })
+            let outputs = graph.output_names().map(str::to_owned).collect();
+            Ok(Self { cancellation: session.cancellation(), inner: Mutex::new(session).into(), outputs })
         };
         py.detach(open).or_raise()
+    }
+
+    /// The type that each float input is converted to.
+    fn float_inputs(&self, py: Python) -> PyResult<Vec<(String, String)>> {
+        self.detached(py, |session| {
+            let graph = session.graph();
+            let typed = graph.input_names().filter_map(|name| Some((name, graph.input_dtype(name)?)));
+            let floats = typed.filter(|(_, dtype)| dtype.is_float());
+            Ok(floats.map(|(name, dtype)| (name.to_owned(), dtype.to_string())).collect())
+        })
+    }
+
+    /// Makes the call that is under way fail soon, and any later one that would run the graph.
+    fn cancel(&self) {
+        self.cancellation.store(true, Ordering::Relaxed);
+    }
+
+    fn wait_idle(&self, py: Python) -> PyResult<()> {
+        self.detached(py, graphrun::Session::wait_idle)
     }
 
     /// Its inputs, outputs and params.
@@ -116,7 +138,7 @@ impl Session {
         array_for: Option<Bound<'py, PyAny>>,
         may_plan: bool,
     ) -> PyResult<Option<Vec<(&str, Object<'py>)>>> {
-        let (inputs, session) = (arrays::inputs(&named)?, &mut *self.lock(py));
+        let (inputs, session) = (arrays::inputs(&named)?, &mut *self.lock(py)?);
         if !may_plan && !session.has_plan(&inputs) {
             return Ok(None);
         }
@@ -131,7 +153,7 @@ impl Session {
         let mut outputs = Vec::new();
         for name in &self.outputs {
             let Some(array_for) = &array_for else {
-                let tensor = DeviceTensor(py.detach(|| session.device_output(name)).or_raise()?);
+                let tensor = DeviceTensor(py.detach(|| session.device_output(name)).or_raise()?.into());
                 outputs.push((name.as_str(), Bound::new(py, tensor)?.into_any()));
                 continue;
             };

@@ -82,3 +82,68 @@ def test_the_memory_of_a_large_output_is_used_again_only_when_no_view_of_it_is_l
     address = negation.run({"x": 2 * x})["y"].ctypes.data
     assert negation.run({"x": 3 * x})["y"].ctypes.data == address != corner.ctypes.data
     assert (corner == -1).all()
+
+
+class OnlyDLPack:
+    """A tensor of some other library. It gives the host its values only if it is asked to, unless it is there."""
+
+    def __init__(self, tensor, device_kind=1):
+        self.tensor, self.device_kind = tensor, device_kind
+
+    def __dlpack_device__(self):
+        return self.device_kind, 0
+
+    def __dlpack__(self, *, dl_device=None, **options):
+        assert self.device_kind == 1 or dl_device == (1, 0)
+        return self.tensor.__dlpack__(**options)
+
+
+class OldDLPack:
+    """From before the protocol had versions."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __dlpack__(self, stream=None):
+        return self.tensor.__dlpack__()
+
+
+@pytest.mark.parametrize("wrap", [OnlyDLPack, OldDLPack, lambda tensor: OnlyDLPack(tensor, device_kind=2)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_any_object_with_dlpack_is_an_input(negation, wrap, dtype):
+    tensor = torch.tensor(CUBE, dtype=dtype).permute(2, 0, 1)
+    np.testing.assert_array_equal(negation.run({"x": wrap(tensor)})["y"], -CUBE.transpose(2, 0, 1))
+
+
+def test_a_tensor_that_cannot_be_exported_is_refused(negation):
+    for given in [torch.empty(1, 1, 1, device="meta"), OnlyDLPack(np.array([[["a"]]]))]:
+        with pytest.raises(graphrun.InvalidError, match="cannot be read"):
+            negation.run({"x": given})
+
+
+def test_an_unsigned_value_beyond_int64_is_refused(negation):
+    with pytest.raises(graphrun.InvalidError, match=str(2**63)):
+        negation.device.upload(np.uint64(2**63))
+
+
+def test_numpy_makes_an_array_of_a_device_tensors_values(negation):
+    tensor = negation.device.upload(CUBE)
+    np.testing.assert_array_equal(np.asarray(tensor), CUBE, strict=True)
+    np.testing.assert_array_equal(np.array(tensor, np.float64), CUBE.astype(np.float64), strict=True)
+    with pytest.raises(ValueError, match="copy"):
+        np.asarray(tensor, copy=False)
+
+
+@pytest.mark.filterwarnings("error:in the input")
+@pytest.mark.parametrize(("dtype", "largest", "beyond"), [("F16", 65519.0, -65520.0), ("F32", 3.4e38, 1e300)])
+def test_a_finite_input_that_becomes_infinite_gets_the_commands_warning(tmp_path, dtype, largest, beyond):
+    session = session_of(tmp_path, {"x": f'{dtype}, shape: ["n"]'}, '"y": Neg(x: "x")')
+    session.run({"x": [largest, np.inf, np.nan]})
+    x = np.array([beyond, 0, np.inf, 0, beyond, *[0] * 5000])[::-2]
+    words = f"2 of the values become infinite in {dtype}; the first is"
+    for call in [session.run, session.run_on_device, session.check]:
+        with pytest.warns(RuntimeWarning, match=f'in the input "x", {words}') as caught:
+            call({"x": x})
+        assert [warning.filename for warning in caught] == [__file__]
+    with pytest.warns(RuntimeWarning, match=words):
+        session.device.upload(x, dtype)

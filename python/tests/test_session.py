@@ -134,3 +134,31 @@ def test_the_shipped_example_normalises_a_photo_around_a_model_and_ranks_its_res
     chances = np.exp([*row, *-row]) / np.exp([*row, *-row]).sum()
     np.testing.assert_array_equal(found["best.indices"], [[0, 4, 2, 5, 1]])
     np.testing.assert_allclose(found["best.values"][0], np.sort(chances)[:0:-1], rtol=1e-4)
+
+
+def test_a_failed_run_leaves_a_state_that_is_refused_until_it_is_written(tmp_path):
+    nodes, sections = '"y": Store(into: "s", x: "x", axis: 0, at: "at")', 'state: { "s": (dtype: F32, shape: [2]) },'
+    session = session_of(
+        tmp_path, {"x": "F32, shape: [1], default: Fill(1)", "at": "I32, shape: []"}, nodes, ["y"], sections
+    )
+    saved = session.read_state()
+    with pytest.raises(graphrun.FailedError):
+        session.run({"at": 2})
+    for call in [session.read_state, lambda: session.run({"at": 0})]:
+        with pytest.raises(graphrun.FailedError, match="half written"):
+            call()
+    session.write_state(saved)
+    assert session.run({"at": 1})["y"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("last", "culprit"), [("Neg", "logs"), ("Exp", None)])
+def test_a_check_follows_an_infinity_from_one_stage_into_the_next(tmp_path, last, culprit):
+    text = f"""<ir_version: 10, opset_import: ["": 18]> staged (float[3] x, bool[3] keeps) => (float[] y) {{
+        logs = Log (x)
+        drops = Not (keeps)
+        kept = Compress (logs, drops)
+        y = {last} (kept)
+    }}"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    (verdict,) = graphrun.Session(tmp_path / "model.onnx").check({"x": [0.0, 1.0, 2.0], "keeps": [False, True, False]})
+    assert (verdict.passes, verdict.node) == (culprit is None, culprit)
