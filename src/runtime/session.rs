@@ -275,10 +275,23 @@ impl Session {
         }
     }
 
-    /// Replays the graph on `inputs` for about `duration`, and times that. Every replay runs its `Store`s.
-    /// The times of several [stages](Self::stages) are added up.
+    /// Replays the graph on `inputs` for about `duration`, and times that. Every replay runs its `Store`s, but the state
+    /// is left as after one run. The times of several [stages](Self::stages) are added up.
     pub fn bench(&mut self, inputs: &Tensors, duration: Duration) -> Result<Timing> {
         self.execute(inputs, &[])?;
+        let state = self.states.download()?;
+        let timing = self.time_replays(duration)?;
+        state.iter().try_for_each(|(path, tensor)| self.states.write(path, tensor))?;
+        Ok(timing)
+    }
+
+    /// The same, for a session whose state is of no use and may be too large to copy each time.
+    pub(super) fn bench_losing_state(&mut self, inputs: &Tensors, duration: Duration) -> Result<Timing> {
+        self.execute(inputs, &[])?;
+        self.time_replays(duration)
+    }
+
+    fn time_replays(&mut self, duration: Duration) -> Result<Timing> {
         let share = duration / self.stages().count() as u32;
         let replays = self.stages.current_mut().iter_mut().filter_map(Stage::replay_mut);
         let timings =

@@ -126,7 +126,7 @@ impl Device {
 impl Tuner {
     fn new(mut first: Session, inputs: &Tensors) -> Result<Self> {
         let inputs = with_defaults(first.plan(inputs)?, inputs)?;
-        let step_us = first.bench(&inputs, WARM_UP)?.step_us;
+        let step_us = first.bench_losing_state(&inputs, WARM_UP)?.step_us;
         let nodes = first.stages().flat_map(Plan::steps).map(|step| step.node().to_owned()).collect();
         let trials = trials_of(&first, &step_us, &nodes);
         Ok(Self { first, inputs, nodes, trials })
@@ -164,14 +164,14 @@ impl Tuner {
         let programs = plans.iter().flat_map(Plan::steps).map(|step| &step.dispatch.program);
         self.first.device.engine.pipelines.build_all(programs)?;
         if !self.first.device.is_cpu() {
-            self.first.bench(&self.inputs, WARM_UP)?;
+            self.first.bench_losing_state(&self.inputs, WARM_UP)?;
         }
         Ok(())
     }
 
     fn try_out(&mut self, table: &Table) -> Result<()> {
         let mut session = self.session_with(table)?;
-        let timing = match session.bench(&self.inputs, SAMPLE) {
+        let timing = match session.bench_losing_state(&self.inputs, SAMPLE) {
             // A kernel may want more scratch than there is room for.
             Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::OutOfMemory) => return Ok(()),
             timing => timing?,
@@ -215,12 +215,12 @@ impl Tuner {
         const TURNS: usize = 3;
         let mut table = self.checked_winners()?;
         let mut tuned = self.session_with(&table)?;
-        let mut before_us = self.first.bench(&self.inputs, WARM_UP)?.gpu_us;
+        let mut before_us = self.first.bench_losing_state(&self.inputs, WARM_UP)?.gpu_us;
         let mut after_us = before_us;
         for _ in 0..TURNS {
             if !table.is_empty() {
-                after_us = tuned.bench(&self.inputs, 4 * SAMPLE)?.gpu_us;
-                before_us = self.first.bench(&self.inputs, 4 * SAMPLE)?.gpu_us;
+                after_us = tuned.bench_losing_state(&self.inputs, 4 * SAMPLE)?.gpu_us;
+                before_us = self.first.bench_losing_state(&self.inputs, 4 * SAMPLE)?.gpu_us;
             }
             if after_us > GRAPH_GAIN * before_us {
                 (table, after_us) = (Table::new(), before_us);

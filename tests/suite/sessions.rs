@@ -126,6 +126,13 @@ fn state_is_shared_between_shapes_and_can_be_read_written_and_reset() {
 }
 
 #[test]
+fn a_benchmark_moves_the_state_on_by_one_run_however_often_it_replays() {
+    let mut session = session(&accumulator(), &device().target());
+    assert!(session.bench(&filled(2, 1.0), std::time::Duration::ZERO).unwrap().runs > 1);
+    assert_eq!(session.read_state("all[0].total").unwrap().to_f32(), [1.0, 1.0]);
+}
+
+#[test]
 fn an_index_out_of_range_fails_that_run_by_its_nodes_name() {
     let nodes = r#""picked": Gather(x: "x", indices: "index"), "kept": Store(into: "s", x: "picked", axis: 0, at: "at"),
                    "mixed": Attention(q: "q", k: "q", v: "q", causal: true, at: "from")"#;
