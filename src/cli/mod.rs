@@ -133,16 +133,18 @@ fn explained(error: clap::Error) -> clap::Error {
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| explained(error).exit());
     watch::start();
+    // A command that is not followed by this asks before it writes, after which a change to its files does no harm.
+    let check_files = || watch::check_unchanged().map_err(Failure::from);
     let outcome = match cli.command {
         None => run::run(cli.run),
-        Some(Command::Info(args)) => info::info(args),
-        Some(Command::Plan(args)) => plan::plan(args),
+        Some(Command::Info(args)) => info::info(args).and_then(|()| check_files()),
+        Some(Command::Plan(args)) => plan::plan(args).and_then(|()| check_files()),
         Some(Command::Bench(args)) => bench::bench(args),
         Some(Command::Tune(args)) => tune::tune(args),
         Some(Command::Import(args)) => import::import(args),
         Some(Command::Devices(args)) => devices::devices(args),
         Some(Command::Selftest(args)) => selftest::selftest(args),
-        Some(Command::Merge(args)) => merge::merge(args),
+        Some(Command::Merge(args)) => merge::merge(args).and_then(|()| check_files()),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "graphrun", &mut script);
@@ -151,7 +153,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     // A file that has changed is the real cause of any other failure.
-    let outcome = watch::check_unchanged().map_err(Failure::from).and(outcome);
+    let outcome = outcome.or_else(|failure| check_files().and(Err(failure)));
     match outcome.and_then(|()| output::finish()) {
         Ok(()) => 0,
         Err(Failure { status, message }) => {

@@ -13,6 +13,7 @@ use super::output::{self, out};
 use super::state::StateFile;
 use super::summary::Summary;
 use super::{Failure, Outcome, pictures};
+use crate::watch;
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -80,13 +81,14 @@ pub fn run(args: RunArgs) -> Outcome {
     let all =
         graph.output_names().map(|name| Ok((name, session.output(name)?))).collect::<graphrun::Result<Tensors>>()?;
     let outputs: Tensors = shown.iter().map(|name| (name, all[name].clone())).collect();
+    let verdicts = [("expect", expected.map(|expected| expected.compare(&all))), ("check", checked)];
+    let verdicts: Vec<Verdicts> = verdicts.into_iter().filter_map(|(flag, verdicts)| Some((flag, verdicts?))).collect();
+    watch::check_unchanged()?;
     match output {
         Some(picture) if has_extension(picture.path, &["png"]) => pictures::write(&all[&shown[0]], picture.path)?,
         Some(output) => outputs.save(output.path)?,
         None => {}
     }
-    let verdicts = [("expect", expected.map(|expected| expected.compare(&all))), ("check", checked)];
-    let verdicts: Vec<Verdicts> = verdicts.into_iter().filter_map(|(flag, verdicts)| Some((flag, verdicts?))).collect();
 
     if args.json {
         print_json(json!({ "device": device.name(), "target": target.name() }), &all, &verdicts)?;
