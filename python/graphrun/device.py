@@ -67,8 +67,9 @@ class Device:
         return self._native.describe()[2]
 
     def upload(self, array: object, dtype: str | None = None) -> DeviceTensor:
-        """A copy of `array` on the device, converted if a dtype such as "f16" is given."""
+        """A copy of `array` on the device, converted if a dtype such as "f16" is given. float64 is otherwise F32."""
         lent = lend(array)
+        dtype = dtype or ("F32" if lent[0] == "F64" else None)
         if dtype and (warning := _native.overflow_warning(lent, dtype)):
             warnings.warn(f"in the upload, {warning}", RuntimeWarning, stacklevel=2)
         return DeviceTensor(self._native.upload(lent, dtype))

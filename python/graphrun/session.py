@@ -67,6 +67,7 @@ class Session:
         path: Path,
         *,
         float: str | None = None,
+        keep_f32: Iterable[str] = (),
         weights: Mapping[str, Path] | None = None,
         params: Mapping[str, Number | str] | None = None,
         outputs: Iterable[str] = (),
@@ -81,6 +82,7 @@ class Session:
         ]
         options = {
             "float": float,
+            "keep_f32": [keep_f32] if isinstance(keep_f32, str) else list(keep_f32),
             "params": values,
             "weights": list((weights or {}).items()),
             "outputs": [outputs] if isinstance(outputs, str) else list(outputs),
@@ -103,7 +105,7 @@ class Session:
         return ports(self._native.info()[1])
 
     @property
-    def params(self) -> dict[str, float | None]:
+    def params(self) -> dict[str, Number | str | list[Number | str] | None]:
         return dict(self._native.info()[2])
 
     def run(self, inputs: Inputs = None, *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:

@@ -54,7 +54,8 @@ impl Array {
             // the buffer keeps alive. That no other thread writes an input during a call is a documented condition.
             _ => unsafe { std::slice::from_raw_parts(self.buffer.buf_ptr().cast::<u8>().sub(before), length) },
         };
-        TensorRef::strided(&self.dtype, &shape[..self.rank], &strides[..self.rank], bytes, before).or_raise()
+        let dtype = self.dtype.parse().or_raise()?;
+        TensorRef::strided(dtype, &shape[..self.rank], &strides[..self.rank], bytes, before).or_raise()
     }
 
     pub fn bytes(&self) -> usize {

@@ -4,7 +4,7 @@ use graphrun::{DType, DeviceOptions};
 use pyo3::prelude::*;
 
 use crate::arrays::{self, Array, Parts};
-use crate::errors::OrRaise;
+use crate::errors::{InvalidError, OrRaise};
 use crate::process::{Owned, claim_process};
 
 #[pyclass(frozen)]
@@ -33,9 +33,16 @@ impl Device {
         claim_process()?;
         let tensor = array.tensor()?;
         let dtype: DType = dtype.map_or(Ok(tensor.dtype()), str::parse).or_raise()?;
-        py.detach(|| graphrun::DeviceTensor::upload(&self.0, &tensor.to_tensor()?.convert(dtype)?))
-            .map(|uploaded| DeviceTensor(uploaded.into()))
-            .or_raise()
+        let upload = || {
+            let tensor = tensor.to_tensor().or_raise()?;
+            let converted = tensor.convert(dtype).or_raise()?;
+            let are_integers = [tensor.dtype(), dtype].iter().all(|own| !own.is_float() && !own.is_quantised());
+            if are_integers && dtype != tensor.dtype() && converted.to_i64() != tensor.to_i64() {
+                return Err(InvalidError::new_err(format!("the array has values that do not fit {dtype}")));
+            }
+            graphrun::DeviceTensor::upload(&self.0, &converted).or_raise()
+        };
+        Ok(DeviceTensor(py.detach(upload)?.into()))
     }
 }
 

@@ -27,6 +27,8 @@ fn exception(error: &graphrun::Error) -> PyErr {
         }
         Some(Remedy::ReplaceWeights(name)) => format!("\nhint: weights={{{name:?}: path}} takes them from elsewhere"),
         Some(Remedy::NarrowerFloat) => "\nhint: float=\"f16\" chooses that type".to_owned(),
+        Some(Remedy::ChooseFloat) => "\nhint: float=\"f32\" does that".to_owned(),
+        Some(Remedy::WiderFloat(names)) => format!("\nhint: pass float=\"bf16\", or keep_f32={names:?}"),
         Some(Remedy::SplitSubmissions) => "\nhint: split=20e9 does that".to_owned(),
         _ => String::new(),
     };

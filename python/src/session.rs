@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use graphrun::{DType, Element, FileAccess, Graph};
+use graphrun::{DType, Element, FileAccess, Graph, MetadataValue};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
@@ -22,6 +23,7 @@ const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
 #[pyo3(from_item_all)]
 pub struct Options {
     float: Option<String>,
+    keep_f32: Vec<String>,
     params: Vec<(String, String)>,
     weights: Vec<(String, PathBuf)>,
     outputs: Vec<String>,
@@ -51,8 +53,20 @@ impl Source for Output<'_> {
     }
 }
 
-fn type_name(graph: &Graph, name: &str, dtype: DType) -> String {
-    graph.wide_dtype(name).map_or_else(|| arrays::plain_type(dtype).to_string(), str::to_owned)
+fn type_name(dtype: DType) -> String {
+    arrays::plain_type(dtype).to_string()
+}
+
+/// A number, a text, or a list of those.
+fn param_value<'py>(py: Python<'py>, value: &MetadataValue) -> PyResult<Object<'py>> {
+    match value {
+        MetadataValue::Float(number) => number.into_bound_py_any(py),
+        MetadataValue::Text(text) => text.into_bound_py_any(py),
+        MetadataValue::Array(items) => {
+            items.iter().map(|item| param_value(py, item)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
+        }
+        _ => py.None().into_bound_py_any(py),
+    }
 }
 
 impl Session {
@@ -80,6 +94,7 @@ impl Session {
             options.params.iter().try_for_each(|(name, value)| graph.set(name, value).map(drop))?;
             options.weights.iter().try_for_each(|(name, path)| graph.set_weights(name, path).map(drop))?;
             options.float.iter().try_for_each(|float| graph.set_float(float.parse()?).map(drop))?;
+            options.keep_f32.iter().for_each(|pattern| _ = graph.keep_in_f32(pattern));
             options.outputs.iter().for_each(|path| _ = graph.add_output(path));
             let mut session = graphrun::Session::new(&device.0, &graph)?;
             session.keep_weights(options.keep_weights).split_submissions(options.split);
@@ -110,23 +125,22 @@ impl Session {
 
     /// Its inputs, outputs and params.
     #[allow(clippy::type_complexity)]
-    fn info(&self, py: Python) -> PyResult<(Vec<Port>, Vec<Port>, Vec<(String, Option<f64>)>)> {
-        self.detached(py, |session| {
-            let (graph, info) = (session.graph(), session.graph().info());
-            let inputs = info.inputs().iter().map(|input| {
-                let shape = input
-                    .shape()
-                    .iter()
-                    .map(|own| (own.name().map(str::to_owned), own.size().filter(|_| own.is_fixed())));
-                (input.name().to_owned(), Some(type_name(graph, input.name(), input.dtype())), Some(shape.collect()))
-            });
-            let outputs = info.outputs().iter().map(|output| {
-                let shape = output.shape().map(|shape| shape.iter().map(|&size| (None, Some(size))).collect());
-                (output.name().to_owned(), output.dtype().map(|dtype| type_name(graph, output.name(), dtype)), shape)
-            });
-            let params = info.params().iter().map(|param| (param.name().to_owned(), param.value()));
-            Ok((inputs.collect(), outputs.collect(), params.collect()))
-        })
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<(Vec<Port>, Vec<Port>, Vec<(String, Option<Object<'py>>)>)> {
+        let info = self.detached(py, |session| Ok(session.graph().info()))?;
+        let inputs = info.inputs().iter().map(|input| {
+            let shape =
+                input.shape().iter().map(|own| (own.name().map(str::to_owned), own.size().filter(|_| own.is_fixed())));
+            (input.name().to_owned(), Some(type_name(input.dtype())), Some(shape.collect()))
+        });
+        let outputs = info.outputs().iter().map(|output| {
+            let shape = output.shape().map(|shape| shape.iter().map(|&size| (None, Some(size))).collect());
+            (output.name().to_owned(), output.dtype().map(type_name), shape)
+        });
+        let params = info
+            .params()
+            .iter()
+            .map(|param| Ok((param.name().to_owned(), param.data().map(|value| param_value(py, value)).transpose()?)));
+        Ok((inputs.collect(), outputs.collect(), params.collect::<PyResult<_>>()?))
     }
 
     /// Runs, and gives for each output a device tensor or else what `array_for` returns for its name, type and shape,
@@ -158,11 +172,7 @@ impl Session {
                 continue;
             };
             let dtype = session.output_dtype(name).or_raise()?;
-            let made = array_for.call1((
-                name,
-                type_name(session.graph(), name, dtype),
-                session.output_shape(name).or_raise()?,
-            ))?;
+            let made = array_for.call1((name, type_name(dtype), session.output_shape(name).or_raise()?))?;
             let ((result, mut array), mut source) = (made.extract::<(Bound<PyAny>, Array)>()?, Output(session, name));
             if array.bytes() < LEAST_DETACHED_BYTES {
                 array.fill(&mut source)

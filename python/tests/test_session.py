@@ -162,3 +162,29 @@ def test_a_check_follows_an_infinity_from_one_stage_into_the_next(tmp_path, last
     onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
     (verdict,) = graphrun.Session(tmp_path / "model.onnx").check({"x": [0.0, 1.0, 2.0], "keeps": [False, True, False]})
     assert (verdict.passes, verdict.node) == (culprit is None, culprit)
+
+
+def test_an_overflow_in_f16_names_its_node_and_the_ways_out(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 18]> large (float[8, 8] x) => (float[8, 8] y) {
+        squared = MatMul (x, x)
+        y = MatMul (squared, x)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "model.onnx")
+    inputs = {"x": np.full((8, 8), 128, np.float32)}
+    with pytest.raises(graphrun.FailedError, match=r'(?s)node "squared".*float="bf16".*keep_f32=\["squared"\]'):
+        graphrun.Session(path, float="f16").run(inputs)
+    for options in [{"float": "bf16"}, {"float": "f16", "keep_f32": "squ*"}]:
+        assert (graphrun.Session(path, **options).run(inputs)["y"] == 2**27).all()
+
+
+def test_int64_stays_exact_on_the_device_and_is_not_narrowed_in_silence(tmp_path):
+    session, large = session_of(tmp_path, {"x": "I64, shape: [1]"}, '"y": Neg(x: "x")'), np.array([2**62 + 1])
+    assert session.run({"x": session.device.upload(large)})["y"].tolist() == [-(2**62) - 1]
+    with pytest.raises(graphrun.InvalidError, match="do not fit I32"):
+        session.device.upload(large, "i32")
+
+
+def test_params_may_be_text_and_lists(tmp_path):
+    sections = """params: { "n": 2, "kind": "'plain'", "sizes": [1, 2] },"""
+    session = session_of(tmp_path, {"x": "F32, shape: [1]"}, '"y": Neg(x: "x")', sections=sections)
+    assert session.params == {"n": 2, "kind": "plain", "sizes": [1, 2]}
