@@ -61,8 +61,9 @@ fn type_name(dtype: DType) -> String {
 fn param_value<'py>(py: Python<'py>, value: &MetadataValue) -> PyResult<Object<'py>> {
     match value {
         MetadataValue::Float(number) => number.into_bound_py_any(py),
+        MetadataValue::Integer(integer) => (*integer as f64).into_bound_py_any(py),
         MetadataValue::Text(text) => text.into_bound_py_any(py),
-        MetadataValue::Array(items) => {
+        MetadataValue::List(items) => {
             items.iter().map(|item| param_value(py, item)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
         }
         _ => py.None().into_bound_py_any(py),
