@@ -25,7 +25,9 @@ def merge(
     adapters: Path | Iterable[Path] | Mapping[str, float] | Mapping[os.PathLike[str], float],
     output: Path,
     *,
+    alpha: float | Mapping[str, float] | Mapping[os.PathLike[str], float] | None = None,
     dtype: str | None = None,
+    keep_dtype: bool = False,
     convert_all: bool = False,
     rename: Mapping[str, str] | None = None,
     skip: Iterable[str] = (),
@@ -35,14 +37,19 @@ def merge(
 ) -> MergeSummary:
     """Writes `output`, whole or not at all, as `graphrun merge` does.
 
-    `adapters` is a path, several, or a scale for each. `progress` is told the bytes that are done and those in all.
+    `adapters` is a path, several, or a scale for each. `alpha` is for adapters whose files have none: one number,
+    or one for each path. `progress` is told the bytes that are done and those in all.
     """
     paths = [adapters] if isinstance(adapters, str | os.PathLike) else adapters
+    scales = list(paths.items()) if isinstance(paths, Mapping) else [(path, 1.0) for path in paths]
+    alphas = list(alpha.items()) if isinstance(alpha, Mapping) else [(path, alpha) for path, _ in scales]
     request = {
         "base": base,
         "output": output,
-        "adapters": list(paths.items()) if isinstance(paths, Mapping) else [(path, 1.0) for path in paths],
+        "adapters": scales,
+        "alphas": [] if alpha is None else alphas,
         "dtype": dtype,
+        "keep_dtype": keep_dtype,
         "convert_all": convert_all,
         "rename": list((rename or {}).items()),
         "skip": [skip] if isinstance(skip, str) else list(skip),

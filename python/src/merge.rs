@@ -15,7 +15,9 @@ pub struct Request {
     base: PathBuf,
     output: PathBuf,
     adapters: Vec<(PathBuf, f64)>,
+    alphas: Vec<(PathBuf, f64)>,
     dtype: Option<String>,
+    keep_dtype: bool,
     convert_all: bool,
     rename: Vec<(String, String)>,
     skip: Vec<String>,
@@ -30,12 +32,13 @@ type Summary = (Vec<String>, usize, usize, u64, Vec<String>);
 pub fn merge(py: Python, request: Request, device: &Device, goes_on: Py<PyAny>) -> PyResult<Summary> {
     let mut merge = Merge::new(&request.base, &request.output);
     request.adapters.iter().for_each(|(path, scale)| _ = merge.adapter(path, *scale));
+    request.alphas.iter().for_each(|(path, alpha)| _ = merge.alpha(path, *alpha));
     request.rename.iter().for_each(|(from, to)| _ = merge.rename(from, to));
     request.skip.iter().for_each(|pattern| _ = merge.skip(pattern));
     if let Some(dtype) = &request.dtype {
         merge.dtype(dtype.parse().or_raise()?);
     }
-    merge.convert_all(request.convert_all).trust_layout(request.trust_layout);
+    merge.keep_dtype(request.keep_dtype).convert_all(request.convert_all).trust_layout(request.trust_layout);
 
     let mut answer = Ok(true);
     let summary = py.detach(|| {

@@ -15,10 +15,11 @@ use super::{Failure, Outcome};
 static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Advice that the library gives, and the flags with which a user takes it.
-const HINTS: [(&str, &str); 5] = [
+const HINTS: [(&str, &str); 6] = [
     ("rename such keys", "rename such keys with --rename FROM=TO"),
     (", or skip them", ", or skip them with --skip PATTERN"),
     ("or vouch that", "or vouch with --trust-layout that"),
+    ("or state its alpha", "or state its alpha with --alpha N"),
     ("choose a dtype", "choose a --dtype"),
     ("a finer dtype", "a finer --dtype"),
 ];
@@ -30,12 +31,18 @@ pub struct MergeArgs {
     /// An adapter's folder or file, and its strength (1 by default); repeat to apply several in order
     #[arg(long = "adapter", value_name = "PATH[:SCALE]", required = true, value_parser = parse_adapter)]
     adapters: Vec<(PathBuf, f64)>,
+    /// The alpha of an adapter whose files have none, such as PEFT's weights without their config; with no PATH, of all
+    #[arg(long = "alpha", value_name = "[PATH=]N", value_parser = parse_alpha)]
+    alphas: Vec<(Option<PathBuf>, f64)>,
     /// Where to write the result, which has the format of BASE
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// Store the tensors that change in this type instead of their own
+    /// Store the tensors that change in this type [default: their own, or a wider one that keeps the change]
     #[arg(long, value_name = "T", value_parser = parse_dtype)]
     dtype: Option<DType>,
+    /// Keep every tensor's type, even where that rounds its change away
+    #[arg(long, conflicts_with = "dtype")]
+    keep_dtype: bool,
     /// Apply --dtype to the other weights too
     #[arg(long, requires = "dtype")]
     convert_all: bool,
@@ -68,6 +75,11 @@ fn parse_adapter(text: &str) -> Result<(PathBuf, f64), String> {
     }
 }
 
+fn parse_alpha(text: &str) -> Result<(Option<PathBuf>, f64), String> {
+    let (path, alpha) = text.rsplit_once('=').map_or((None, text), |(path, alpha)| (Some(path.into()), alpha));
+    Ok((path, alpha.parse().map_err(|_| format!("the alpha must be a number, not {alpha:?}"))?))
+}
+
 fn parse_rename(text: &str) -> Result<(String, String), String> {
     let (from, to) = text.split_once('=').ok_or("a rename needs `=` between the old text and the new")?;
     Ok((from.to_owned(), to.to_owned()))
@@ -82,6 +94,14 @@ pub fn merge(args: MergeArgs) -> Outcome {
     let mut merge = Merge::new(&args.base, &args.output);
     for (path, scale) in &args.adapters {
         merge.adapter(path, *scale);
+        if let Some((_, alpha)) = args.alphas.iter().rfind(|(named, _)| named.is_none()) {
+            merge.alpha(path, *alpha);
+        }
+    }
+    for (path, alpha) in &args.alphas {
+        if let Some(path) = path {
+            merge.alpha(path, *alpha);
+        }
     }
     if let Some(dtype) = args.dtype {
         merge.dtype(dtype).convert_all(args.convert_all);
@@ -92,10 +112,10 @@ pub fn merge(args: MergeArgs) -> Outcome {
     for pattern in &args.skips {
         merge.skip(pattern);
     }
-    merge.trust_layout(args.trust_layout);
+    merge.keep_dtype(args.keep_dtype).trust_layout(args.trust_layout);
     let output = args.output.display();
     if args.dry_run {
-        let plan = plan(&merge)?;
+        let plan = merge.plan().map_err(advised)?;
         print_graphs(&args, &plan);
         plan.check(&args.device.planning_target()?)?;
         report(&args, plan.summary(), &format!("dry run: {output} was not written"));
@@ -105,7 +125,7 @@ pub fn merge(args: MergeArgs) -> Outcome {
 
     // Opening a device can take longer than reading every header, so neither waits for the other.
     let (plan, opened) = thread::scope(|scope| {
-        let planning = scope.spawn(|| plan(&merge));
+        let planning = scope.spawn(|| merge.plan().map_err(advised));
         let opened = args.device.open();
         (planning.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), opened)
     });
@@ -124,26 +144,27 @@ pub fn merge(args: MergeArgs) -> Outcome {
         if IS_INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     bar.finish_and_clear();
-    let summary = summary?;
+    let summary = summary.map_err(advised)?;
     report(
         &args,
         &summary,
         &format!("wrote {output} in {:.1} s on {}", started.elapsed().as_secs_f64(), device.name()),
     );
-    warn(&summary.warnings()[early_warnings.len()..]);
+    warn(summary.warnings().iter().filter(|warning| !early_warnings.contains(warning)));
     Ok(())
 }
 
-fn plan(merge: &Merge) -> Result<MergePlan, Failure> {
-    merge.plan().map_err(Failure::from).map_err(|failure| Failure { message: with_flags(&failure.message), ..failure })
+fn advised(error: graphrun::Error) -> Failure {
+    let failure = Failure::from(error);
+    Failure { message: with_flags(&failure.message), ..failure }
 }
 
 fn with_flags(text: &str) -> String {
     HINTS.iter().fold(text.to_owned(), |text, (advice, hint)| text.replace(advice, hint))
 }
 
-fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| note!("warning: {}", with_flags(warning)));
+fn warn<'a>(warnings: impl IntoIterator<Item = &'a String>) {
+    warnings.into_iter().for_each(|warning| note!("warning: {}", with_flags(warning)));
 }
 
 fn print_graphs(args: &MergeArgs, plan: &MergePlan) {

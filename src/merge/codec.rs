@@ -18,7 +18,8 @@ impl Codec<'_> {
         let mut values = match self.element {
             Element::Fp8(format) => format.decode(bytes),
             Element::Native(dtype) => {
-                Tensor::new(dtype, &[bytes.len() / dtype.block_bytes()], bytes.to_vec())?.to_f32()
+                let count = bytes.len() / dtype.block_bytes() * dtype.block_len();
+                Tensor::new(dtype, &[count], bytes.to_vec())?.to_f32()
             }
         };
         if let Some(scales) = self.scales {
@@ -27,12 +28,22 @@ impl Codec<'_> {
         Ok(values)
     }
 
+    /// The bytes, and the blocks in which a value does not fit. With no scales, all the values are one block.
     pub fn encode(self, mut values: Vec<f32>) -> Result<(Vec<u8>, Overflows)> {
-        let overflows = self.scales.map(|scales| scales.divide(self.first_row, &mut values, self.element.largest()));
+        let limit = self.element.limit();
+        let overflows = match self.scales {
+            Some(scales) => scales.divide(self.first_row, &mut values, limit),
+            None => {
+                let peak = values.iter().fold(0.0, |peak, value| value.abs().max(peak));
+                // Only FP8 has to clip an infinity.
+                let is_clipped = peak > limit && (peak.is_finite() || matches!(self.element, Element::Fp8(_)));
+                is_clipped.then_some((0, peak)).into_iter().collect()
+            }
+        };
         let bytes = match self.element {
             Element::Fp8(format) => values.into_iter().map(|value| format.encode(value)).collect(),
             Element::Native(dtype) => Tensor::from_f32(&[values.len()], &values)?.convert(dtype)?.bytes().to_vec(),
         };
-        Ok((bytes, overflows.unwrap_or_default()))
+        Ok((bytes, overflows))
     }
 }

@@ -47,7 +47,7 @@ pub fn choose(base: &Base, recipes: &mut Recipes, dtype: Option<DType>, converts
 }
 
 /// ggml's programs need norms, biases, routers and bare parameters in the type that they have.
-fn may_change_in_gguf(name: &str, shape: &[usize]) -> bool {
+pub fn may_change_in_gguf(name: &str, shape: &[usize]) -> bool {
     shape.len() > 1
         && name.ends_with("weight")
         && !["ffn_gate_inp", "ssm_conv1d"].iter().any(|kept| name.contains(kept))

@@ -48,6 +48,16 @@ impl Element {
             Self::Fp8(format) => format.largest(),
         }
     }
+
+    /// The size above which a value does not fit.
+    pub fn limit(self) -> f32 {
+        /// Clipping by less than this is within the rounding of either FP8 type.
+        const TOLERATED_EXCESS: f32 = 1.03;
+        match self {
+            Self::Native(_) => self.largest(),
+            Self::Fp8(_) => self.largest() * TOLERATED_EXCESS,
+        }
+    }
 }
 
 impl fmt::Display for Element {

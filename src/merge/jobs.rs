@@ -94,12 +94,11 @@ impl Jobs {
         // Raising a scale changes every row under it.
         let can_copy = recipe.keeps_its_type() && recipe.gain == 1.0 && recipe.scales().is_none();
         for section in recipe.sections().iter().filter(|_| columns > 0) {
-            if !section.rows.start.is_multiple_of(rows_in_whole_blocks(recipe)) {
+            if !section.rows.start.is_multiple_of(recipe.rows_in_whole_blocks()) {
                 return Err(invalid!("an adapter's rows start or end inside one of its blocks"));
             }
-            let is_edited = section.replacement.is_some() || !section.updates.is_empty();
             match &recipe.source {
-                Some(source) if can_copy && !is_edited => {
+                Some(source) if can_copy && !section.is_edited() => {
                     let bytes = recipe.source_bytes(source, &section.rows);
                     let place = place.plus(recipe.element.bytes(section.rows.start * columns));
                     self.copy(source.entry.file.path(), bytes.start as u64..bytes.end as u64, place);
@@ -115,7 +114,7 @@ impl Jobs {
         // Pieces of one size share a graph, so a number that divides the rows is worth a few more pieces.
         let least = if section.is_row_wise() { (count * columns).div_ceil(PIECE_ELEMENTS) } else { 1 };
         let pieces = (least..2 * least).find(|&pieces| count.is_multiple_of(pieces)).unwrap_or(least);
-        let step = count.div_ceil(pieces).next_multiple_of(rows_in_whole_blocks(recipe));
+        let step = count.div_ceil(pieces).next_multiple_of(recipe.rows_in_whole_blocks());
         let mut wired = HashMap::new();
         for start in section.rows.clone().step_by(step) {
             let rows = start..section.rows.end.min(start + step);
@@ -135,17 +134,10 @@ impl Jobs {
                 tensor,
                 rows,
                 feeds,
-                is_measured: section.is_only_updated(),
+                is_measured: recipe.is_measured(section),
                 place,
             });
         }
         Ok(())
     }
-}
-
-/// The fewest rows that are whole blocks, in the base and in the output: 1 unless the file has reshaped the tensor.
-fn rows_in_whole_blocks(recipe: &Recipe) -> usize {
-    let block = recipe.element.block_len().max(recipe.source.as_ref().map_or(1, |source| source.element.block_len()));
-    let columns = recipe.matrix()[1];
-    (1..block).find(|rows| (rows * columns).is_multiple_of(block)).unwrap_or(block)
 }

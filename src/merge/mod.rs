@@ -1,8 +1,9 @@
 //! Merging adapters into a checkpoint.
 //!
-//! Planning reads headers: `adapter` turns keys into edits, `names` finds their tensors in the `base`, `matching`
-//! gathers them into a `recipe` for each, and `output` and `jobs` say where every byte of the result comes from.
-//! `stream` then runs the graphs that `wiring` made, into files that are renamed at the end.
+//! In planning, `adapter` turns keys into edits, `names` finds their tensors in the `base`, `matching`
+//! gathers them into a `recipe` for each, `widening` finds from a `sample` of its rows a type that keeps its change,
+//! and `output` and `jobs` say where every byte of the result comes from. `stream` then runs the graphs that `wiring`
+//! made, into files that are renamed at the end.
 
 mod adapter;
 mod base;
@@ -20,13 +21,17 @@ mod output;
 mod placement;
 mod planning;
 mod recipe;
+mod rounding;
+mod sample;
 mod scales;
+mod schedule;
 mod stream;
 mod summary;
 mod tied;
+mod widening;
 mod wiring;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -34,12 +39,12 @@ use std::path::{Path, PathBuf};
 pub use summary::MergeSummary;
 
 use crate::error::Result;
-use crate::{DType, Device, Graph, Plan, Target};
-use jobs::{Batch, Jobs};
-use matching::Recipes;
-use output::layout::OutputFile;
-use output::staging::{Destination, Staging};
-use stream::Stream;
+use crate::{DType, Device, Graph, Target};
+use output::staging::Staging;
+use planning::Inputs;
+use schedule::Schedule;
+use stream::{Progress, Stream};
+use widening::Misses;
 
 /// A request to merge adapters into a safetensors file, a Hugging Face model or pipeline folder, or a GGUF file.
 ///
@@ -63,7 +68,9 @@ pub struct Merge {
     base: PathBuf,
     output: PathBuf,
     adapters: Vec<(PathBuf, f64)>,
+    alphas: BTreeMap<PathBuf, f64>,
     dtype: Option<DType>,
+    keeps_dtype: bool,
     converts_all: bool,
     renames: Vec<(String, String)>,
     skips: Vec<String>,
@@ -78,7 +85,9 @@ impl Merge {
             base,
             output,
             adapters: Vec::new(),
+            alphas: BTreeMap::new(),
             dtype: None,
+            keeps_dtype: false,
             converts_all: false,
             renames: Vec::new(),
             skips: Vec::new(),
@@ -92,9 +101,25 @@ impl Merge {
         self
     }
 
-    /// Stores the tensors that adapters change as `dtype`, instead of in the types that they had.
+    /// States the alpha of `adapter`, for those of its modules that have none. Their scale is alpha over their rank.
+    ///
+    /// PEFT's weights need this when their config is lost. The path is the one given to [`adapter`](Self::adapter).
+    pub fn alpha(&mut self, adapter: impl AsRef<Path>, alpha: f64) -> &mut Self {
+        self.alphas.insert(adapter.as_ref().to_owned(), alpha);
+        self
+    }
+
+    /// Stores the tensors that adapters change as `dtype`.
+    ///
+    /// By default each keeps its type, unless that would round much of its change away or clip it.
     pub fn dtype(&mut self, dtype: DType) -> &mut Self {
         self.dtype = Some(dtype);
+        self
+    }
+
+    /// Whether, with no [`dtype`](Self::dtype), a tensor keeps its type even where that rounds its change away.
+    pub fn keep_dtype(&mut self, keeps_dtype: bool) -> &mut Self {
+        self.keeps_dtype = keeps_dtype;
         self
     }
 
@@ -124,9 +149,14 @@ impl Merge {
         self
     }
 
-    /// Matches every key and checks every shape. This needs no device, and writes nothing.
+    /// Matches every key, checks every shape and chooses every type. This needs no device, and writes nothing.
     pub fn plan(&self) -> Result<MergePlan> {
-        planning::plan(self)
+        let inputs = Inputs::open(self)?;
+        Ok(MergePlan { schedule: inputs.schedule(&Misses::new())?, inputs })
+    }
+
+    fn may_widen(&self) -> bool {
+        self.dtype.is_none() && !self.keeps_dtype
     }
 }
 
@@ -152,32 +182,29 @@ impl Merge {
 /// # Ok::<(), graphrun::Error>(())
 /// ```
 pub struct MergePlan {
-    destination: Destination,
-    files: Vec<OutputFile>,
-    recipes: Recipes,
-    jobs: Jobs,
-    summary: MergeSummary,
+    inputs: Inputs,
+    schedule: Schedule,
 }
 
 impl MergePlan {
     /// What a run will change.
     pub fn summary(&self) -> &MergeSummary {
-        &self.summary
+        &self.schedule.summary
     }
 
     /// Each distinct graph, with the names of the tensors that it makes. A large tensor takes several runs.
     pub fn graphs(&self) -> impl Iterator<Item = (&Graph, Vec<&str>)> {
-        self.jobs.batches.values().map(|batch| (&batch.graph, self.tensors(batch)))
+        self.schedule.jobs.batches.values().map(|batch| (&batch.graph, self.schedule.tensors(batch)))
     }
 
     /// Plans every graph for `target`, as a run does before it writes anything.
     pub fn check(&self, target: &Target) -> Result<()> {
-        self.plans(target).map(drop)
+        self.schedule.plans(target).map(drop)
     }
 
-    /// Writes the output: whole, or not at all. An existing file of that name is replaced.
+    /// Writes the output and syncs it to the disk: whole, or not at all. An existing file of that name is replaced.
     ///
-    /// Only an output that replaces a file is synced to the disk first. The system writes a new one back in its own time.
+    /// If a tensor needs a wider type than the plan foresaw, the output is made again, and the summary says so.
     pub fn run(&self, device: &Device) -> Result<MergeSummary> {
         self.run_with(device, &device.target(), |_| ControlFlow::Continue(()))
     }
@@ -189,33 +216,54 @@ impl MergePlan {
         target: &Target,
         mut progress: impl FnMut(u64) -> ControlFlow<()> + Send,
     ) -> Result<MergeSummary> {
-        let plans = self.plans(target)?;
-        let staging = Staging::create(&self.destination, &self.files)?;
-        let start_bytes = self.files.iter().map(|file| file.start.len() as u64).sum();
-        let measurements =
-            Stream::new(&self.recipes, &staging, &mut progress).run(&self.jobs, &plans, device, target, start_bytes)?;
-        staging.finish()?;
-        Ok(self.summary.clone().measured(&self.recipes, measurements))
-    }
-
-    fn tensors(&self, batch: &Batch) -> Vec<&str> {
-        let tensors: BTreeSet<_> = batch.pieces.iter().map(|piece| piece.tensor).collect();
-        tensors.into_iter().filter_map(|tensor| Some(self.recipes.get_index(tensor)?.0.as_str())).collect()
-    }
-
-    fn plans(&self, target: &Target) -> Result<Vec<Plan>> {
-        let plan = |batch: &Batch| {
-            batch
-                .graph
-                .plan(target)
-                .map_err(|error| error.context(format_args!("cannot merge {:?}", self.tensors(batch)[0])))
+        let (mut misses, planned_bytes) = (Misses::new(), self.summary().bytes());
+        let mut attempt = self.attempt(&self.schedule, device, target, &mut progress)?;
+        // Each round widens some tensor, and none can be widened more than three times.
+        let (staging, summary) = loop {
+            match attempt {
+                Attempt::Done(staging, summary) => break (staging, summary),
+                Attempt::Missed(more) => misses.extend(more),
+            }
+            // Progress has reached its total, and never goes back.
+            attempt =
+                self.attempt(&self.inputs.schedule(&misses)?, device, target, &mut |_| progress(planned_bytes))?;
         };
-        self.jobs.batches.values().map(plan).collect()
+        staging.sync()?;
+        // A disk may take longer than the merge did, and the user may have given up meanwhile.
+        stream::proceed(progress(planned_bytes))?;
+        staging.finish()?;
+        Ok(summary)
     }
+
+    fn attempt(
+        &self,
+        schedule: &Schedule,
+        device: &Device,
+        target: &Target,
+        progress: Progress,
+    ) -> Result<Attempt<'_>> {
+        let Schedule { files, recipes, jobs, summary } = schedule;
+        let plans = schedule.plans(target)?;
+        let staging = Staging::create(&self.inputs.destination, files)?;
+        let start_bytes = files.iter().map(|file| file.start.len() as u64).sum();
+        let measurements = Stream::new(recipes, &staging, progress).run(jobs, &plans, device, target, start_bytes)?;
+        let misses = widening::misses(recipes, &measurements.tensors);
+        if self.inputs.request.may_widen() && !misses.is_empty() {
+            return Ok(Attempt::Missed(misses));
+        }
+        schedule.check_ranges(&measurements)?;
+        Ok(Attempt::Done(staging, summary.clone().measured(recipes, measurements)))
+    }
+}
+
+/// How one go at writing the output ended.
+enum Attempt<'a> {
+    Done(Staging<'a>, MergeSummary),
+    Missed(Misses),
 }
 
 impl fmt::Debug for MergePlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MergePlan").field("output", &self.destination.path).finish_non_exhaustive()
+        f.debug_struct("MergePlan").field("output", &self.inputs.destination.path).finish_non_exhaustive()
     }
 }

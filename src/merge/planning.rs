@@ -2,19 +2,33 @@
 
 use std::path::Path;
 
+use super::adapter::Adapter;
 use super::adapter::selection::Selection;
-use super::adapter::{ADAPTER_CONFIG, Adapter};
-use super::base::{Base, pipeline};
+use super::base::Base;
+use super::base::pipeline::{self, Copies};
 use super::jobs::Jobs;
 use super::matching::{self, Recipes};
 use super::output::config;
 use super::output::folder::{self, Merged};
 use super::output::layout::{self, OutputFile};
 use super::output::staging::Destination;
-use super::{Merge, MergePlan, MergeSummary, dtypes, summary, tied};
+use super::schedule::Schedule;
+use super::widening::{self, Misses};
+use super::{Merge, MergeSummary, dtypes, summary, tied};
 use crate::error::{Result, invalid};
+use crate::text;
 
-/// A plan as far as it has been made.
+/// A request, with the files that it names opened.
+pub struct Inputs {
+    pub request: Merge,
+    pub destination: Destination,
+    copies: Copies,
+    adapters: Vec<Adapter>,
+    skipped: usize,
+    warnings: Vec<String>,
+}
+
+/// A schedule as far as it has been made.
 #[derive(Default)]
 struct Draft {
     files: Vec<OutputFile>,
@@ -34,50 +48,84 @@ struct Edits {
     is_untied: bool,
 }
 
-pub fn plan(request: &Merge) -> Result<MergePlan> {
-    if request.adapters.is_empty() {
-        return Err(invalid!("a merge needs at least one adapter"));
-    }
-    let copies = pipeline::open(&request.base)?;
-    let adapter_paths = request.adapters.iter().map(|adapter| adapter.0.as_path());
-    let destination = Destination::new(&request.output, &copies.variants[0].1, adapter_paths)?;
-    let mut selection = Selection::new(&request.renames, &request.skips)?;
-    let adapters = request.adapters.iter().map(|(path, strength)| Adapter::open(path, *strength, &mut selection));
-    let adapters = adapters.collect::<Result<Vec<_>>>()?;
-
-    let mut draft = Draft::default();
-    for path in adapters.iter().filter(|adapter| adapter.has_lost_its_scale()).map(|adapter| adapter.path.display()) {
-        draft
-            .warnings
-            .push(format!("{path} has PEFT's keys but no {ADAPTER_CONFIG}, so its alpha / rank is taken to be 1"));
-    }
-    draft.warnings.extend(selection.warnings());
-    for (index, (variant, base)) in copies.variants.iter().enumerate() {
-        let label = if index == 0 { String::new() } else { format!("{variant}:") };
-        draft.add(base, &label, edits(request, base, &adapters)?)?;
-    }
-    for path in &copies.single_files {
-        // One that the adapters do not fit may be another model, or this one under unknown names. It is left out.
-        if let Some((base, edits)) = fitting(request, path, &adapters) {
-            draft.add(&base, &format!("{}:", base.shards[0].name.display()), edits)?;
+impl Inputs {
+    pub fn open(request: &Merge) -> Result<Self> {
+        if request.adapters.is_empty() {
+            return Err(invalid!("a merge needs at least one adapter"));
         }
-    }
-    if !draft.recipes.values().any(|recipe| recipe.is_edited()) {
-        draft.warnings.push("the adapters change no tensor".to_owned());
-    }
-    if request.base.is_dir() {
-        let left_out = folder::carry_over(&request.base, &draft.merged, &mut draft.files, &mut draft.jobs)?;
-        if !left_out.is_empty() {
-            let names = left_out.join(", ");
-            draft.warnings.push(format!("not carried over, as they would not match the merged model: {names}"));
+        let is_an_adapter = |path: &Path| request.adapters.iter().any(|adapter| adapter.0 == path);
+        if let Some(path) = request.alphas.keys().find(|path| !is_an_adapter(path)) {
+            let error = invalid!("an alpha is stated for {}, which is not one of the adapters", path.display());
+            return Err(error.help("spell the path as it is spelled for the adapter"));
         }
-    }
-    draft.warnings.extend(destination.leftovers());
+        let copies = pipeline::open(&request.base)?;
+        let mut selection = Selection::new(&request.renames, &request.skips)?;
+        let adapters = request
+            .adapters
+            .iter()
+            .map(|(path, strength)| Adapter::open(path, *strength, request.alphas.get(path).copied(), &mut selection));
+        let adapters = adapters.collect::<Result<Vec<_>>>()?;
+        let destination = Destination::new(&request.output, &copies.variants[0].1, &adapters)?;
 
-    let Draft { files, recipes, jobs, changes, copied, padding, warnings, .. } = draft;
-    let bytes = files.iter().map(|file| file.bytes).sum::<u64>() - padding;
-    let summary = MergeSummary::new(changes, copied, selection.skipped, bytes, warnings);
-    Ok(MergePlan { destination, files, recipes, jobs, summary })
+        let ignoring = adapters.iter().filter(|adapter| adapter.ignores_stated_alpha);
+        let warnings = ignoring
+            .map(|adapter| {
+                format!("{} has a scale of its own, so the stated alpha is not used", adapter.path.display())
+            })
+            .chain(selection.warnings())
+            .collect();
+        Ok(Self { request: request.clone(), destination, copies, adapters, skipped: selection.skipped, warnings })
+    }
+
+    /// `misses` are the tensors whose types an earlier run found too narrow.
+    pub fn schedule(&self, misses: &Misses) -> Result<Schedule> {
+        let Self { request, copies, adapters, .. } = self;
+        let mut draft = Draft { warnings: self.warnings.clone(), ..Draft::default() };
+        let mut add = |base: &Base, label: &str, mut edits: Edits| {
+            if request.may_widen() {
+                widening::widen(base, &mut edits.recipes, draft.recipes.len(), misses)?;
+            }
+            draft.add(base, label, edits)
+        };
+        for (index, (variant, base)) in copies.variants.iter().enumerate() {
+            let label = if index == 0 { String::new() } else { format!("{variant}:") };
+            add(base, &label, edits(request, base, adapters)?)?;
+        }
+        for path in &copies.single_files {
+            // One that the adapters do not fit may be another model, or this one under unknown names. It is left out.
+            if let Some((base, edits)) = fitting(request, path, adapters) {
+                add(&base, &format!("{}:", base.shards[0].name.display()), edits)?;
+            }
+        }
+        if !draft.recipes.values().any(|recipe| recipe.is_edited()) {
+            draft.warnings.push("the adapters change no tensor".to_owned());
+        }
+        if request.base.is_dir() {
+            let left_out = folder::carry_over(&request.base, &draft.merged, &mut draft.files, &mut draft.jobs)?;
+            if !left_out.is_empty() {
+                let names = left_out.join(", ");
+                draft.warnings.push(format!("not carried over, as they would not match the merged model: {names}"));
+            }
+        }
+        draft.warnings.extend(widening_warning(&draft.recipes));
+        draft.warnings.extend(self.destination.leftovers());
+
+        let Draft { files, recipes, jobs, changes, copied, padding, warnings, .. } = draft;
+        let bytes = files.iter().map(|file| file.bytes).sum::<u64>() - padding;
+        let summary = MergeSummary::new(changes, copied, self.skipped, bytes, warnings);
+        Ok(Schedule { files, recipes, jobs, summary })
+    }
+}
+
+fn widening_warning(recipes: &Recipes) -> Option<String> {
+    let mut widened = recipes.iter().filter(|(_, recipe)| recipe.is_widened);
+    let (name, recipe) = widened.next()?;
+    Some(format!(
+        "to keep the adapters' change, {} got a wider type, such as {} for {name:?}; \
+         a program that narrows weights as it loads them will lose that change again",
+        text::counted(1 + widened.count(), "tensor"),
+        recipe.element,
+    ))
 }
 
 fn edits(request: &Merge, base: &Base, adapters: &[Adapter]) -> Result<Edits> {
@@ -107,7 +155,7 @@ impl Draft {
         self.files.extend(config::updated_indexes(base, &slots)?);
         // Variants share one config.
         if label.is_empty() {
-            self.files.extend(config::updated_config(base, &slots, is_untied, &mut self.warnings));
+            self.files.extend(config::updated_config(base, &slots, &recipes, is_untied, &mut self.warnings));
         }
         self.merged.indexes.extend(base.shards.iter().filter_map(|shard| shard.index.clone()));
         for slot in &slots {

@@ -21,7 +21,6 @@ pub struct Source {
     /// Its shape in the model, which may not be the one that its file lists.
     pub shape: Vec<usize>,
     pub element: Element,
-    /// The result is stored under these too.
     pub scales: Option<Scales>,
 }
 
@@ -33,6 +32,8 @@ pub struct Recipe {
     /// Whether its first axis counts experts, whose rows then follow one another.
     pub is_stacked: bool,
     pub element: Element,
+    /// Whether `element` was chosen because the tensor's own type would not keep its change.
+    pub is_widened: bool,
     /// They come before every update, so that one adapter's saved copy of a layer cannot undo another's work.
     pub replacements: Vec<Replacement>,
     pub updates: Vec<Update>,
@@ -48,9 +49,8 @@ pub struct Section<'a> {
 }
 
 impl Section<'_> {
-    /// Whether it starts on the grid of the base's type, from which rounding may take a small update back.
-    pub fn is_only_updated(&self) -> bool {
-        self.replacement.is_none() && !self.updates.is_empty()
+    pub fn is_edited(&self) -> bool {
+        self.replacement.is_some() || !self.updates.is_empty()
     }
 
     /// Whether each row of the result depends on that row alone.
@@ -90,7 +90,16 @@ impl Recipe {
     /// A recipe for a tensor that owes nothing to the base.
     pub fn adding(shape: &[usize], element: Element) -> Self {
         let (replacements, updates) = (Vec::new(), Vec::new());
-        Self { source: None, shape: shape.to_vec(), is_stacked: false, element, replacements, updates, gain: 1.0 }
+        Self {
+            source: None,
+            shape: shape.to_vec(),
+            is_stacked: false,
+            element,
+            is_widened: false,
+            replacements,
+            updates,
+            gain: 1.0,
+        }
     }
 
     pub fn is_edited(&self) -> bool {
@@ -138,6 +147,29 @@ impl Recipe {
         self.source.as_ref()?.scales.as_ref()
     }
 
+    /// The scales under which the result is stored.
+    ///
+    /// Some loaders ignore the scales of a weight that is not FP8, so a widened one holds its true values.
+    pub fn output_scales(&self) -> Option<&Scales> {
+        self.scales().filter(|_| !self.is_widened)
+    }
+
+    /// The fewest rows that are whole blocks, in the base and in the output: 1 unless the file has reshaped the tensor.
+    pub fn rows_in_whole_blocks(&self) -> usize {
+        let block = self.element.block_len().max(self.source.as_ref().map_or(1, |source| source.element.block_len()));
+        let columns = self.matrix()[1];
+        (1..block).find(|rows| (rows * columns).is_multiple_of(block)).unwrap_or(block)
+    }
+
+    /// Whether a run checks what storing does to a section: it may round a change away, or overflow in `F16`.
+    pub fn is_measured(&self, section: &Section) -> bool {
+        match self.element {
+            Element::Native(DType::F32) => false,
+            Element::Native(DType::F16) => true,
+            _ => section.is_edited(),
+        }
+    }
+
     /// The type in which a graph takes or gives values that are stored as `element`, unless the host must convert them.
     pub fn graph_dtype(&self, element: Element) -> Option<DType> {
         match element {
@@ -152,17 +184,31 @@ impl Recipe {
         offset(rows.start)..offset(rows.end.min(self.source_rows()))
     }
 
-    /// The source's part of these rows, as a graph takes it.
-    pub fn load(&self, rows: &Range<usize>, shape: &[usize]) -> Result<Tensor> {
+    /// The source's part of these ranges of rows, one after another, as a graph takes it.
+    pub fn load(&self, ranges: &[Range<usize>], shape: &[usize]) -> Result<Tensor> {
         let source = self.source.as_ref().ok_or_else(|| invalid!("a new tensor has no base"))?;
-        let (file, bytes) = (&source.entry.file, self.source_bytes(source, rows));
-        if let Some(dtype) = self.graph_dtype(source.element) {
-            return Tensor::mapped(dtype, shape, file, bytes);
+        let (file, dtype) = (&source.entry.file, self.graph_dtype(source.element));
+        if let (Some(dtype), [rows]) = (dtype, ranges) {
+            return Tensor::mapped(dtype, shape, file, self.source_bytes(source, rows));
         }
-        let codec = Codec { element: source.element, scales: self.scales(), first_row: rows.start };
-        let values = codec.decode(&file.bytes()[bytes.clone()])?;
-        file.release(bytes);
-        Tensor::from_f32(shape, &values)
+        let mut loaded = Vec::new();
+        for rows in ranges {
+            let stored = &file.bytes()[self.source_bytes(source, rows)];
+            if dtype.is_some() {
+                loaded.extend_from_slice(stored);
+            } else {
+                let codec = Codec { element: source.element, scales: self.scales(), first_row: rows.start };
+                loaded.extend_from_slice(bytemuck::cast_slice(&codec.decode(stored)?));
+            }
+        }
+        // The system maps the pages around each one that is read.
+        file.release(source.entry.range.clone());
+        Tensor::new(dtype.unwrap_or(DType::F32), shape, loaded)
+    }
+
+    /// What rows that were loaded as `base` would become if no adapter changed them.
+    pub fn without_edits(&self, base: &Tensor) -> Vec<f32> {
+        base.to_f32().into_iter().map(|value| value * self.gain as f32).collect()
     }
 
     pub fn replace(&mut self, name: &str, new: Replacement, may_grow: bool) -> Result<()> {

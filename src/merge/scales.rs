@@ -12,8 +12,6 @@ use crate::tensor::{DType, Tensor};
 const ENDINGS: [&str; 7] = ["_scale", "_scale_2", "_scale_inv", "scales", "scale_weight", "scale_input", "scaled_fp8"];
 /// The side of a block, unless the config or the shapes say otherwise.
 const USUAL_BLOCK: usize = 128;
-/// Clipping by less than this is within the rounding of either FP8 type.
-const TOLERATED_EXCESS: f32 = 1.03;
 
 /// Whether `name` scales another tensor, and so would spoil all its values by being rounded.
 pub fn is_scale(base: &Base, name: &str) -> bool {
@@ -47,14 +45,15 @@ impl Scales {
         }
         let found = names.into_iter().find_map(|name| Some((base.entries.get(&name)?, name)));
         let Some((entry, name)) = found.filter(|_| base.architecture().is_none()) else { return Ok(None) };
-        // Some files keep such a scale for a later quantisation, and their loaders do not apply it.
-        if !is_fp8 && name.ends_with("_scale") {
-            return Err(invalid!("{weight:?} is {element} and has a {name:?}, which may or may not apply to it"));
-        }
         let dtype = match Element::of(&entry.stored) {
             Some(Element::Native(dtype)) if dtype.is_float() => dtype,
             _ => return Err(invalid!("{name:?} is {}, and graphrun applies only float scales", entry.stored.name())),
         };
+        let values = entry.tensor()?.to_f32();
+        // Some files keep such a scale for a later quantisation, and their loaders do not apply it.
+        if !is_fp8 && name.ends_with("_scale") && values.iter().any(|&scale| scale != 1.0) {
+            return Err(invalid!("{weight:?} is {element} and has a {name:?}, which may or may not apply to it"));
+        }
         let [rows, columns] = matrix_shape(shape);
         let stated = base.config().map(|config| &config["quantization_config"]["weight_block_size"]);
         let side = |axis: usize, length: usize, count: usize| {
@@ -73,7 +72,7 @@ impl Scales {
         };
         let block = block
             .ok_or_else(|| invalid!("{name:?} {:?} does not divide {weight:?} {shape:?} into blocks", entry.shape))?;
-        Ok(Some(Self { dtype, values: entry.tensor()?.to_f32(), block: block.into(), columns, name }))
+        Ok(Some(Self { dtype, values, block: block.into(), columns, name }))
     }
 
     /// Calls `visit` on each run of `values` that has one scale, with the index of that scale. They are whole rows.
@@ -92,13 +91,13 @@ impl Scales {
         });
     }
 
-    /// Turns true values into those to store, and says which are too large for a type that ends at `largest`.
-    pub fn divide(&self, first_row: usize, values: &mut [f32], largest: f32) -> Overflows {
+    /// Turns true values into those to store, and says which are too large for a type that ends at `limit`.
+    pub fn divide(&self, first_row: usize, values: &mut [f32], limit: f32) -> Overflows {
         let mut overflows = Overflows::new();
         self.for_each_run(first_row, values, |block, run| {
             let scale = self.values[block];
             let peak = run.iter().fold(0.0, |peak, value| value.abs().max(peak));
-            if peak.is_finite() && peak > scale.abs() * largest * TOLERATED_EXCESS {
+            if peak.is_finite() && peak > scale.abs() * limit {
                 add_overflow(&mut overflows, block, peak);
             }
             // A block of zeros may have a scale of zero.
@@ -115,6 +114,11 @@ impl Scales {
             raised.values[block] = old * (peak / largest / old.abs()).log2().ceil().exp2();
         }
         raised
+    }
+
+    /// As many scales, which change nothing.
+    pub fn ones(&self) -> Self {
+        Self { values: vec![1.0; self.values.len()], ..self.clone() }
     }
 
     pub fn tensor(&self) -> Result<Tensor> {

@@ -9,15 +9,14 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
 use super::codec::Codec;
-use super::element::Element;
 use super::jobs::{Batch, Jobs, Piece, Transfer};
 use super::matching::Recipes;
 use super::output::staging::Staging;
+use super::rounding::{Measurement, Measurements, Projection};
 use super::scales::{Overflows, Scales, add_overflow};
-use super::summary::{Measurements, Projection};
 use super::wiring::{BASE, INTENDED, KEPT, MERGED};
 use crate::error::{Error, ErrorKind, Result};
-use crate::{Device, Plan, Session, Target, Tensors};
+use crate::{Device, Plan, Session, Target, Tensor, Tensors};
 
 const MOST_WORKERS: usize = 8;
 const COPIERS: usize = 2;
@@ -39,15 +38,15 @@ struct Tally<'a> {
     bytes: u64,
     progress: Progress<'a>,
     /// For each recipe.
-    projections: Vec<Projection>,
+    measurements: Vec<Measurement>,
     /// By the index of the recipe.
     overflows: HashMap<usize, Overflows>,
 }
 
 impl<'a> Stream<'a> {
     pub fn new(recipes: &'a Recipes, staging: &'a Staging<'a>, progress: Progress<'a>) -> Self {
-        let projections = vec![Projection::default(); recipes.len()];
-        let tally = Mutex::new(Tally { bytes: 0, progress, projections, overflows: HashMap::new() });
+        let measurements = vec![Measurement::default(); recipes.len()];
+        let tally = Mutex::new(Tally { bytes: 0, progress, measurements, overflows: HashMap::new() });
         Self { recipes, staging, tally, failure: OnceLock::new() }
     }
 
@@ -65,7 +64,8 @@ impl<'a> Stream<'a> {
         let pass = |raised: Option<&HashMap<usize, Scales>>| {
             let is_wanted = |piece: &&Piece| raised.is_none_or(|raised| raised.contains_key(&piece.tensor));
             let work = |session: &mut Session, piece: &&Piece| {
-                let scales = raised.map_or(self.recipes[piece.tensor].scales(), |raised| raised.get(&piece.tensor));
+                let scales =
+                    raised.map_or(self.recipes[piece.tensor].output_scales(), |raised| raised.get(&piece.tensor));
                 let bytes = self.merge(session, piece, scales)?;
                 self.advance(if raised.is_none() { bytes } else { 0 })
             };
@@ -79,27 +79,30 @@ impl<'a> Stream<'a> {
             scope.spawn(|| self.share(&jobs.transfers, COPIERS, || Ok(()), |(), transfer| self.transfer(transfer)));
             pass(None);
         });
-        let raised = self.raise_scales(jobs)?;
+        let raised = self.update_scales(jobs)?;
         pass(Some(&raised));
-        let projections = std::mem::take(&mut self.tally().projections);
-        self.failure.into_inner().map_or(Ok(Measurements { projections, raised_scales: raised.len() }), Err)
+        let tensors = std::mem::take(&mut self.tally().measurements);
+        self.failure.into_inner().map_or(Ok(Measurements { tensors, raised_scales: raised.len() }), Err)
     }
 
     fn tally(&self) -> MutexGuard<'_, Tally<'a>> {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Writes larger scales for each recipe that overflowed, and returns them by its index.
-    fn raise_scales(&self, jobs: &Jobs) -> Result<HashMap<usize, Scales>> {
+    /// Writes the scales that change, and returns by its index those of each recipe that overflowed.
+    fn update_scales(&self, jobs: &Jobs) -> Result<HashMap<usize, Scales>> {
         let (mut raised, tally) = (HashMap::new(), &mut *self.tally());
         for (&tensor, &place) in &jobs.scales {
             let recipe = &self.recipes[tensor];
-            let Some((scales, overflows)) = recipe.scales().zip(tally.overflows.get(&tensor)) else { continue };
-            let scales = scales.raised(overflows, recipe.element.largest());
-            let stored = scales.tensor()?;
+            let stored = match (recipe.scales(), tally.overflows.get(&tensor)) {
+                (Some(scales), _) if recipe.is_widened => scales.ones().tensor()?,
+                (Some(scales), Some(overflows)) => {
+                    tally.measurements[tensor] = Measurement::default();
+                    raised.entry(tensor).or_insert(scales.raised(overflows, recipe.element.largest())).tensor()?
+                }
+                _ => continue,
+            };
             self.staging.write_at(place, |file| file.write_all(stored.bytes()))?;
-            tally.projections[tensor] = Projection::default();
-            raised.insert(tensor, scales);
         }
         Ok(raised)
     }
@@ -140,13 +143,12 @@ impl<'a> Stream<'a> {
     /// Writes a piece, under these `scales` if it has any, and returns its size in bytes.
     fn merge(&self, session: &mut Session, piece: &Piece, scales: Option<&Scales>) -> Result<u64> {
         let recipe = &self.recipes[piece.tensor];
-        let inputs = piece.feeds.load(recipe, &piece.rows)?;
+        let inputs = piece.feeds.load(recipe, std::slice::from_ref(&piece.rows))?;
         let outputs = session.run(&inputs)?;
         inputs.iter().for_each(|(_, input)| input.release(0..input.bytes().len()));
         let bytes = if recipe.graph_dtype(recipe.element).is_some() {
-            let [kept, intended] =
-                [KEPT, INTENDED].map(|name| outputs.get(name).map_or(0.0, |rows| rows.to_f64().iter().sum()));
-            self.tally().projections[piece.tensor].add(Projection { kept, intended });
+            let [kept, intended] = [KEPT, INTENDED].map(|name| outputs.get(name).map_or(Vec::new(), Tensor::to_f64));
+            self.record(piece, kept.into_iter().zip(intended).map(|(kept, intended)| Projection { kept, intended }));
             outputs[MERGED].bytes()
         } else {
             &self.encode(
@@ -164,28 +166,43 @@ impl<'a> Stream<'a> {
     fn encode(&self, piece: &Piece, codec: Codec, inputs: &Tensors, outputs: &Tensors) -> Result<Vec<u8>> {
         let merged = outputs[MERGED].to_f32();
         let (bytes, overflows) = codec.encode(merged.clone())?;
-        let projection = match (codec.element, inputs.get(BASE)) {
-            (Element::Fp8(_), Some(base)) if piece.is_measured => {
-                Projection::of(&base.to_f32(), &merged, &codec.decode(&bytes)?)
-            }
-            _ => Projection::default(),
-        };
+        if let Some(base) = inputs.get(BASE).filter(|_| piece.is_measured) {
+            let recipe = &self.recipes[piece.tensor];
+            let (before, stored, columns) = (recipe.without_edits(base), codec.decode(&bytes)?, recipe.matrix()[1]);
+            let rows = before.chunks(columns).zip(merged.chunks(columns)).zip(stored.chunks(columns));
+            // Worked out before the lock is taken.
+            let rows: Vec<_> = rows.map(|((before, merged), stored)| Projection::of(before, merged, stored)).collect();
+            self.record(piece, rows.into_iter());
+        }
         let mut tally = self.tally();
-        tally.projections[piece.tensor].add(projection);
-        for (block, peak) in overflows {
-            add_overflow(tally.overflows.entry(piece.tensor).or_default(), block, peak);
+        if codec.scales.is_none() {
+            tally.measurements[piece.tensor].is_out_of_range |= !overflows.is_empty();
+        } else {
+            for (block, peak) in overflows {
+                add_overflow(tally.overflows.entry(piece.tensor).or_default(), block, peak);
+            }
         }
         Ok(bytes)
+    }
+
+    fn record(&self, piece: &Piece, rows: impl Iterator<Item = Projection>) {
+        let measurement = &mut self.tally().measurements[piece.tensor];
+        piece.rows.clone().zip(rows).for_each(|(row, projection)| measurement.add_row(row, projection));
     }
 
     fn advance(&self, bytes: u64) -> Result<()> {
         let tally = &mut *self.tally();
         tally.bytes += bytes;
-        match (tally.progress)(tally.bytes) {
-            ControlFlow::Continue(()) => Ok(()),
-            ControlFlow::Break(()) => {
-                Err(Error::new(ErrorKind::Failed, "the merge was cancelled, and nothing was written"))
-            }
+        proceed((tally.progress)(tally.bytes))
+    }
+}
+
+/// Fails if the user's answer to a report of progress is to stop.
+pub fn proceed(answer: ControlFlow<()>) -> Result<()> {
+    match answer {
+        ControlFlow::Continue(()) => Ok(()),
+        ControlFlow::Break(()) => {
+            Err(Error::new(ErrorKind::Failed, "the merge was cancelled, and nothing was written"))
         }
     }
 }

@@ -1,51 +1,14 @@
-//! What a merge changes, and how much of that is left after quantising.
+//! What a merge changes, and how much of that is left after rounding.
 
 use std::fmt;
 
 use indexmap::IndexMap;
 
-use super::element::Element;
 use super::matching::Recipes;
 use super::recipe::Recipe;
-use crate::{DType, text};
-
-/// A tensor that keeps less than this share of its change earns a warning.
-const LOW_SHARE: f64 = 0.8;
-
-/// The stored change, projected on the intended one: the latter's dot products with the former, and with itself.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Projection {
-    pub kept: f64,
-    pub intended: f64,
-}
-
-/// What only a run can tell.
-pub struct Measurements {
-    /// For each recipe.
-    pub projections: Vec<Projection>,
-    /// How many tensors outgrew their scales.
-    pub raised_scales: usize,
-}
-
-impl Projection {
-    pub fn of(before: &[f32], intended: &[f32], stored: &[f32]) -> Self {
-        let mut total = Self::default();
-        for ((before, intended), stored) in before.iter().zip(intended).zip(stored) {
-            let (wanted, actual) = (f64::from(intended - before), f64::from(stored - before));
-            total.add(Self { kept: wanted * actual, intended: wanted * wanted });
-        }
-        total
-    }
-
-    pub fn add(&mut self, other: Self) {
-        self.kept += other.kept;
-        self.intended += other.intended;
-    }
-
-    fn share(self) -> Option<f64> {
-        (self.intended > 0.0).then(|| self.kept / self.intended)
-    }
-}
+use super::rounding::{LOW_SHARE, Measurements, Projection};
+use super::widening;
+use crate::text;
 
 /// What a merge changes. `Display` gives a table of it, without the warnings.
 ///
@@ -85,26 +48,17 @@ impl MergeSummary {
     }
 
     /// Adds what a run measured.
-    pub(super) fn measured(
-        mut self,
-        recipes: &Recipes,
-        Measurements { projections, raised_scales }: Measurements,
-    ) -> Self {
+    pub(super) fn measured(mut self, recipes: &Recipes, Measurements { tensors, raised_scales }: Measurements) -> Self {
         let mut total = Projection::default();
-        projections.iter().for_each(|&tensor| total.add(tensor));
-        let shares = projections.iter().zip(recipes).filter_map(|(tensor, recipe)| Some((tensor.share()?, recipe)));
+        tensors.iter().for_each(|tensor| total.add(tensor.projection));
+        let shares =
+            tensors.iter().zip(recipes).filter_map(|(tensor, recipe)| Some((tensor.projection.share()?, recipe)));
         let low: Vec<_> = shares.filter(|tensor| tensor.0 < LOW_SHARE).collect();
-        if let Some((share, (name, _))) = low.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
-            let is_in = |wanted: fn(Element) -> bool| low.iter().any(|(_, (_, recipe))| wanted(recipe.element));
-            let finer = if is_in(|element| matches!(element, Element::Fp8(_))) {
-                DType::BF16
-            } else if is_in(|element| element == Element::Native(DType::Q8_0)) {
-                DType::F16
-            } else {
-                DType::Q8_0
-            };
+        let next_types = low.iter().filter_map(|(_, (_, recipe))| widening::wider_types(recipe.element).first());
+        let finer = next_types.max_by_key(|dtype| dtype.bytes(1 << 10));
+        if let Some(((share, (name, _)), finer)) = low.iter().min_by(|a, b| a.0.total_cmp(&b.0)).zip(finer) {
             self.warnings.push(format!(
-                "requantising erased much of the adapter in {}: {name} kept only {:.0}% of its change; \
+                "rounding erased much of the adapter in {}: {name} kept only {:.0}% of its change; \
                  a finer dtype, such as {finer}, keeps more",
                 text::counted(low.len(), "tensor"),
                 100.0 * share.max(0.0),
@@ -140,7 +94,7 @@ impl MergeSummary {
         self.bytes
     }
 
-    /// After a run that quantised merged tensors, the share of the adapters' change that they still hold.
+    /// After a run that stored merged tensors in types narrower than `F32`, the share of their change that they hold.
     pub fn kept_share(&self) -> Option<f64> {
         self.kept_share
     }
@@ -194,7 +148,7 @@ impl fmt::Display for MergeSummary {
         }
         match self.kept_share {
             Some(share) => {
-                write!(f, "\nthe quantised tensors kept {:.0}% of the adapters' change", 100.0 * share.max(0.0))
+                write!(f, "\nrounding kept {:.0}% of the adapters' change", 100.0 * share.max(0.0))
             }
             None => Ok(()),
         }

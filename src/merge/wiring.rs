@@ -41,14 +41,15 @@ enum Feed {
 pub struct Feeds(Vec<(String, Feed)>);
 
 impl Feeds {
-    /// The inputs for these rows of the recipe's tensor.
-    pub fn load(&self, recipe: &Recipe, rows: &Range<usize>) -> Result<Tensors> {
+    /// The inputs for these ranges of rows of the recipe's tensor, one after another.
+    pub fn load(&self, recipe: &Recipe, ranges: &[Range<usize>]) -> Result<Tensors> {
+        let rows: Vec<_> = ranges.iter().cloned().flatten().collect();
         let load = |feed: &Feed| match feed {
-            Feed::Base(shape) => recipe.load(rows, shape),
+            Feed::Base(shape) => recipe.load(ranges, shape),
             Feed::Number(value) => Tensor::from_f32(&[], &[*value as f32]),
             Feed::Whole(factor) => factor.pick(0..factor.shape()[0]),
             Feed::Rows(factor, pick, placement) => {
-                factor.pick(rows.clone().map(|row| placement.trained_row(row)).map(|row| match *pick {
+                factor.pick(rows.iter().map(|&row| placement.trained_row(row)).map(|row| match *pick {
                     Pick::Same => row,
                     Pick::Quotient(size) => row / size,
                     Pick::Remainder(size) => row % size,
@@ -74,31 +75,35 @@ struct Wiring {
 pub fn wire(recipe: &Recipe, section: &Section, rows: usize, source_rows: usize) -> Result<(Graph, Feeds)> {
     let (columns, suffix, placement) = (recipe.matrix()[1], String::new(), Placement::default());
     let mut wiring = Wiring { graph: Graph::builder(), feeds: Vec::new(), rows, columns, suffix, placement };
-    let is_base_read = source_rows > 0 && section.replacement.is_none_or(|new| new.strength != 1.0);
+    let is_measured = recipe.is_measured(section);
+    let is_base_read = source_rows > 0 && (is_measured || section.replacement.is_none_or(|new| new.strength != 1.0));
     let base = recipe.source.as_ref().filter(|_| is_base_read).map(|source| {
         let dtype = recipe.graph_dtype(source.element).unwrap_or(DType::F32);
         let shape = wiring.stored_shape(source_rows, dtype);
         let base = wiring.input(BASE, dtype, &shape, Feed::Base(shape));
         wiring.decoded(base, dtype, source_rows)
     });
-    let start = match (section.replacement, base) {
+    let (mut before, mut weight) = match (section.replacement, base) {
         (Some(new), base) => wiring.replacement(new, base, source_rows),
-        (None, base) => base.unwrap_or_default(),
+        (None, base) => (base.clone().unwrap_or_default(), base.unwrap_or_default()),
     };
-    let mut weight = start.clone();
     for (index, update) in section.updates.iter().enumerate() {
         wiring.suffix = if section.updates.len() > 1 { format!("_{}", index + 1) } else { String::new() };
         weight = wiring.update(&weight, update);
     }
     wiring.suffix.clear();
+    let graph_dtype = recipe.graph_dtype(recipe.element);
+    let measured_dtype = graph_dtype.filter(|_| is_measured);
     if recipe.gain != 1.0 {
         let gain = wiring.number("gain", recipe.gain);
-        weight = wiring.binary("rescaled", "Mul", &weight, gain);
+        weight = wiring.binary("rescaled", "Mul", &weight, &gain);
+        if measured_dtype.is_some() {
+            before = wiring.binary("base_rescaled", "Mul", &before, gain);
+        }
     }
-    let dtype = recipe.graph_dtype(recipe.element).unwrap_or(DType::F32);
-    wiring.output(&weight, dtype);
-    if dtype.is_quantised() && section.is_only_updated() {
-        wiring.measure(&start, &weight, dtype);
+    wiring.output(&weight, graph_dtype.unwrap_or(DType::F32));
+    if let Some(dtype) = measured_dtype {
+        wiring.measure(&before, &weight, dtype);
     }
     Ok((wiring.graph.build()?, Feeds(wiring.feeds)))
 }
@@ -192,7 +197,8 @@ impl Wiring {
         self.binary(name, "Add", old, step)
     }
 
-    fn replacement(&mut self, new: &Replacement, base: Option<String>, source_rows: usize) -> String {
+    /// The rows before the replacement, and after it.
+    fn replacement(&mut self, new: &Replacement, base: Option<String>, source_rows: usize) -> (String, String) {
         self.placement = new.placement.clone();
         let values = self.picked("saved", &new.values, Pick::Same);
         let values = self.widened(values, new.values.dtype());
@@ -200,14 +206,15 @@ impl Wiring {
         if new.placement.conversion.adds_one {
             values = self.binary("saved_plus_one", "Add", &values, 1.0);
         }
-        let Some(mut base) = base else { return values };
+        let Some(mut base) = base else { return (values.clone(), values) };
         if source_rows < self.rows {
             // Added rows have nothing to be blended with but themselves.
             let added =
                 self.node("added_rows", Op::new("Slice").with("x", &values).with("axis", 0).with("start", source_rows));
             base = self.node("grown", Op::new("Concat").with("xs", [base, added]).with("axis", 0));
         }
-        self.blend(&base, &values, new.strength, "replaced")
+        let replaced = if new.strength == 1.0 { values } else { self.blend(&base, &values, new.strength, "replaced") };
+        (base, replaced)
     }
 
     fn update(&mut self, weight: &str, update: &Update) -> String {

@@ -70,6 +70,9 @@ fn bad_usage_exits_with_2_and_harms_nothing() {
         ("--adapter lora.safetensors -o out.safetensors --rename l.0", "needs `=`"),
         ("--adapter lora.safetensors -o out.safetensors --rename =l.", "no text to replace"),
         ("--adapter lora.safetensors -o out.safetensors --skip (", "not a regular expression"),
+        ("--adapter lora.safetensors -o out.safetensors --alpha high", "must be a number"),
+        ("--adapter lora.safetensors -o out.safetensors --alpha other.safetensors=4", "not one of the adapters"),
+        ("--adapter lora.safetensors -o out.safetensors --keep-dtype --dtype F16", "--keep-dtype"),
     ];
     for (arguments, words) in cases {
         let (status, _, errors) = graphrun(&work, arguments);
@@ -176,7 +179,7 @@ fn the_librarys_advice_comes_with_its_flag() {
     let cases = [
         (&w, "", 2, "vouch with --trust-layout"),
         (&unwritable, " --trust-layout", 2, "choose a --dtype"),
-        (&w.convert(DType::Q4_0).unwrap(), " --trust-layout", 0, "a finer --dtype"),
+        (&w.convert(DType::Q4_0).unwrap(), " --trust-layout --keep-dtype", 0, "a finer --dtype"),
     ];
     for (weight, options, expected, hint) in cases {
         gguf(&work, "novel", &[("fc.weight", weight)]);
@@ -184,6 +187,38 @@ fn the_librarys_advice_comes_with_its_flag() {
             merge_in(&work.path(""), &format!("base.gguf --adapter lora.safetensors:0.001 -o out.gguf{options}"));
         assert!(status == expected && errors.contains(hint), "{errors}");
     }
+}
+
+#[test]
+fn alpha_is_stated_for_all_adapters_or_for_one() {
+    let (work, w, _) = two_layers();
+    let (a, b) = (random(&[2, 10]), random(&[6, 2]));
+    for file in ["one.safetensors", "two.safetensors"] {
+        work.save(file, &[("base_model.model.l.0.lora_A.weight", &a), ("base_model.model.l.0.lora_B.weight", &b)]);
+    }
+    let merge = |options: &str| {
+        graphrun(&work, &format!("--adapter one.safetensors --adapter two.safetensors -o out.safetensors{options}"))
+    };
+    let (status, _, errors) = merge("");
+    assert!(status == 2 && errors.contains("--alpha N") && !work.path("out.safetensors").exists(), "{errors}");
+    for (options, scale) in [(" --alpha 4", 4.0), (" --alpha two.safetensors=1 --alpha 4", 2.5)] {
+        let (status, _, errors) = merge(options);
+        assert_eq!(status, 0, "{errors}");
+        let merged = TensorFile::open(work.path("out.safetensors")).unwrap().tensor("l.0.weight").unwrap();
+        assert_close(&merged, &plus(&w, scale, &product(&b, &a)));
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_that_is_replaced_keeps_its_mode() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let (work, ..) = two_layers();
+    let output = work.write("out.safetensors", "old");
+    fs::set_permissions(&output, fs::Permissions::from_mode(0o600)).unwrap();
+    assert_eq!(graphrun(&work, "--adapter lora.safetensors -o out.safetensors").0, 0);
+    assert_eq!(output.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
 
 /// A mount point cannot be replaced, and a shell would be left in the folder that was.

@@ -112,10 +112,50 @@ fn converting_all_leaves_scales_as_they_are() {
 }
 
 #[test]
-fn an_erased_adapter_is_reported() {
-    let work = Workspace::new();
-    let summary = run(&files(&work, ("F8_E4M3", &E4M3), &[], &floats(&[2, 2], &[0.01; 4])).1);
-    assert!(summary.kept_share() == Some(0.0) && summary.warnings()[0].contains("such as BF16"), "{summary}");
+fn a_change_that_would_round_away_gets_a_wider_type_unless_the_type_is_kept() {
+    for (change, expected) in [(0.0625, DType::BF16), (0.0001, DType::F32)] {
+        let work = Workspace::new();
+        let (out, mut request) = files(&work, ("F8_E4M3", &E4M3), &[], &floats(&[2, 2], &[change; 4]));
+        run(&request);
+        let merged = tensor(&out, "fc.weight");
+        assert_eq!((merged.dtype(), merged.to_f32()), (expected, [1.0, 2.0, 4.0, -8.0].map(|w| w + change).to_vec()));
+
+        let summary = run(request.keep_dtype(true));
+        assert!(summary.kept_share() == Some(0.0) && summary.warnings()[0].contains("such as BF16"), "{summary}");
+        assert_eq!(last_bytes(&out, 4), E4M3);
+    }
+}
+
+#[test]
+fn a_widened_weight_holds_its_true_values_and_can_be_merged_into_again() {
+    let (work, diff) = (Workspace::new(), floats(&[2, 2], &[0.015625; 4]));
+    let (out, request) =
+        files(&work, ("F8_E4M3", &E4M3), &[("fc.weight_scale", &floats(&[2, 1], &[0.5, 0.25]))], &diff);
+    run(&request);
+    let expected = floats(&[2, 2], &[0.515625, 1.015625, 1.015625, -1.984375]);
+    assert_eq!(tensor(&out, "fc.weight"), expected.convert(DType::BF16).unwrap());
+    assert_eq!(tensor(&out, "fc.weight_scale").to_f32(), [1.0; 2]);
+
+    let again = work.path("again.safetensors");
+    run(Merge::new(&out, &again).adapter(work.path("adapter.safetensors"), -1.0));
+    assert_eq!(tensor(&again, "fc.weight").to_f32(), [0.5, 1.0, 1.0, -2.0]);
+}
+
+#[test]
+fn with_no_scale_to_raise_a_value_is_never_clipped() {
+    // The run finds the one large value of the tall tensor, and the sample that of the short one.
+    for (dtype, one, large) in [("F8_E4M3", E4M3[0], 511.0), ("F8_E5M2", E5M2[0], 65535.0)] {
+        for height in [2, 4096] {
+            let work = Workspace::new();
+            let diff = matrix(&[height, 64], |row, column| if (row, column) == (height - 1, 5) { large } else { 1.0 });
+            let (out, mut request) = files(&work, (dtype, &vec![one; height * 64]), &[], &diff);
+            assert!(run(&request).warnings()[0].contains("BF16 for \"fc.weight\""));
+            assert_eq!(tensor(&out, "fc.weight").to_f32(), diff.to_f32().iter().map(|d| d + 1.0).collect::<Vec<_>>());
+
+            let error = request.keep_dtype(true).plan().unwrap().run(&DEVICE).unwrap_err();
+            assert!(error.message().contains(&format!("too large for {dtype}")), "{error}");
+        }
+    }
 }
 
 #[test]

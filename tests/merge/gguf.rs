@@ -99,7 +99,7 @@ fn an_erased_adapter_is_reported_and_a_finer_dtype_keeps_it() {
     let base = gguf(&work, "llama", &[("blk.0.ffn_up.weight", &w)]);
     let adapter = work.save("adapter.safetensors", &[("model.layers.0.mlp.up_proj.diff", &random(&[64, 256]))]);
     let mut request = work.request(&base, &[(&adapter, 0.02)]);
-    let (_, summary) = work.run(&base, &request);
+    let (_, summary) = work.run(&base, request.keep_dtype(true));
     assert!(summary.kept_share().unwrap() < 0.2 && summary.warnings()[0].contains("blk.0.ffn_up.weight"), "{summary}");
 
     let (_, summary) = work.run(&base, request.dtype(DType::Q8_0));
@@ -138,7 +138,7 @@ fn the_advice_about_an_erased_adapter_names_a_finer_type_than_the_one_in_use() {
         let work = Workspace::new();
         let base = gguf(&work, "llama", &[("blk.0.ffn_up.weight", &quantised(&[8, 256], dtype))]);
         let adapter = work.save("adapter.safetensors", &[("model.layers.0.mlp.up_proj.diff", &random(&[8, 256]))]);
-        let (_, summary) = work.run(&base, &work.request(&base, &[(&adapter, 0.001)]));
+        let (_, summary) = work.run(&base, work.request(&base, &[(&adapter, 0.001)]).keep_dtype(true));
         assert!(summary.warnings()[0].contains(advised), "{:?}", summary.warnings());
     }
 }

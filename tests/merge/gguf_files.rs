@@ -40,6 +40,14 @@ fn the_first_part_stands_for_all_and_the_merge_is_one_file() {
 }
 
 #[test]
+fn no_part_of_a_split_adapter_is_overwritten() {
+    let (work, w) = (Workspace::new(), random(&[2, 4]));
+    let [first, _, third] = split(&work, &w);
+    let base = work.write("whole.gguf", gguf_bytes(&[], &NAMES.map(|name| (name, &w))));
+    assert_refused(Merge::new(base, third).adapter(first, 1.0), &["part of an adapter"]);
+}
+
+#[test]
 fn a_part_that_is_missing_or_misnamed_is_named() {
     let work = Workspace::new();
     let [first, second, third] = split(&work, &random(&[2, 4]));

@@ -78,8 +78,8 @@ fn every_key_style_finds_its_tensor() {
     ];
     let (w, a, b) = (random(&[6, 10]), random(&[2, 10]), random(&[6, 2]));
     for (name, module, down, up) in styles {
-        let out =
-            merge_files(&[(name, &w)], &[(&format!("{module}.{down}"), &a), (&format!("{module}.{up}"), &b)], 1.0);
+        let [down, up, alpha] = [down, up, "alpha"].map(|suffix| format!("{module}.{suffix}"));
+        let out = merge_files(&[(name, &w)], &[(&down, &a), (&up, &b), (&alpha, &scalar(2.0))], 1.0);
         assert_close(&out[name], &plus(&w, 1.0, &product(&b, &a)));
     }
 }
@@ -110,7 +110,7 @@ fn patterns_match_whole_words_and_the_first_wins() {
 }
 
 #[test]
-fn peft_weights_use_the_config_beside_them_or_warn() {
+fn peft_weights_use_the_config_beside_them_or_are_refused() {
     let (work, w, a, b) = (Workspace::new(), random(&[6, 10]), random(&[2, 10]), random(&[6, 2]));
     let base = work.save("base.safetensors", &[("fc.weight", &w)]);
     let folder = work.peft("adapter", json!({}), &[("fc.lora_A.weight", &a), ("fc.lora_B.weight", &b)]);
@@ -118,9 +118,7 @@ fn peft_weights_use_the_config_beside_them_or_warn() {
     assert_close(&work.run(&base, &request).0["fc.weight"], &plus(&w, 2.0, &product(&b, &a)));
 
     std::fs::remove_file(folder.join("adapter_config.json")).unwrap();
-    let (out, summary) = work.run(&base, &request);
-    assert_close(&out["fc.weight"], &plus(&w, 1.0, &product(&b, &a)));
-    assert!(summary.warnings()[0].contains("adapter_config.json"));
+    assert_refused(&request, &["no alpha", "adapter_config.json", "state its alpha"]);
 }
 
 #[test]

@@ -16,4 +16,5 @@ mod pipelines;
 mod refusals;
 mod scales;
 mod support;
+mod widening;
 mod writers;

@@ -139,3 +139,20 @@ fn outputs_that_an_input_links_to() {
     symlink("absent", work.path("dangling")).unwrap();
     assert_refused(Merge::new(&base, work.path("dangling")).adapter(&adapter, 1.0), &["not a regular file"]);
 }
+
+#[test]
+fn outputs_that_are_hard_links_of_an_input() {
+    let (work, w) = (Workspace::new(), random(&[2, 2]));
+    let base = work.save("base.safetensors", &[("fc.weight", &w)]);
+    let adapter = work.peft("adapter", json!({}), &[("fc.lora_A.weight", &w), ("fc.lora_B.weight", &w)]);
+    let cases = [
+        (base.clone(), "never changes its base"),
+        (adapter.join("adapter_model.safetensors"), "part of an adapter"),
+        (adapter.join("adapter_config.json"), "part of an adapter"),
+    ];
+    for (index, (input, words)) in cases.into_iter().enumerate() {
+        let link = work.path(&format!("link-{index}"));
+        std::fs::hard_link(input, &link).unwrap();
+        assert_refused(Merge::new(&base, link).adapter(&adapter, 1.0), &[words]);
+    }
+}

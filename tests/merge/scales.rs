@@ -104,3 +104,53 @@ fn mlx_dora_has_a_length_for_each_output() {
     let norm = |row| (0..4).map(|column| v(row, column).powi(2)).sum::<f32>().sqrt();
     assert_close(&out["fc.weight"], &matrix(&[4, 4], |row, column| v(row, column) * length(row, 0) / norm(row)));
 }
+
+#[test]
+fn a_stated_alpha_is_for_the_modules_of_one_adapter_that_have_none() {
+    let (work, w, a, b) = (Workspace::new(), random(&[6, 5]), random(&[4, 5]), random(&[6, 4]));
+    let base = work.save("base.safetensors", &[("fc.weight", &w), ("own.weight", &w)]);
+    let keys = [
+        ("base_model.model.fc.lora_A.weight", &a),
+        ("base_model.model.fc.lora_B.weight", &b),
+        ("base_model.model.own.lora_A.weight", &a),
+        ("base_model.model.own.lora_B.weight", &b),
+        ("base_model.model.own.alpha", &scalar(2.0)),
+    ];
+    let peft = work.save("peft.safetensors", &keys);
+    let plain = work.save("plain.safetensors", &[("fc.lora_A.weight", &a), ("fc.lora_B.weight", &b)]);
+    let mut request = work.request(&base, &[(&peft, 0.5), (&plain, 1.0)]);
+    assert_refused(&request, &["peft.safetensors", "\"fc\"", "no alpha"]);
+
+    let (out, summary) = work.run(&base, request.alpha(&peft, 16.0));
+    assert_close(&out["fc.weight"], &plus(&w, 0.5 * 4.0 + 1.0, &product(&b, &a)));
+    assert_close(&out["own.weight"], &plus(&w, 0.5 * 0.5, &product(&b, &a)));
+    assert_eq!(summary.warnings(), [""; 0]);
+
+    for alpha in [0.0, -1.0, f64::NAN, 1e60] {
+        assert_refused(request.clone().alpha(&peft, alpha), &["positive"]);
+    }
+    assert_refused(request.alpha("typo", 1.0), &["typo", "not one of the adapters"]);
+}
+
+#[test]
+fn a_config_wins_over_a_stated_alpha_and_says_so() {
+    let (work, w, a, b) = (Workspace::new(), random(&[6, 5]), random(&[2, 5]), random(&[6, 2]));
+    let base = work.save("base.safetensors", &[("fc.weight", &w)]);
+    let folder = work.peft("adapter", json!({}), &[("fc.lora_A.weight", &a), ("fc.lora_B.weight", &b)]);
+    let (out, summary) = work.run(&base, work.request(&base, &[(&folder, 1.0)]).alpha(&folder, 64.0));
+    assert_close(&out["fc.weight"], &plus(&w, 2.0, &product(&b, &a)));
+    assert!(summary.warnings()[0].contains("the stated alpha is not used"));
+}
+
+#[test]
+fn peft_keys_that_no_config_covers_are_refused() {
+    let (work, w, half) = (Workspace::new(), random(&[4, 4]), random(&[2, 2]));
+    let base = work.save("base.safetensors", &[("fc.weight", &w)]);
+    let lora = [("base_model.model.fc.lora_A.weight", &w), ("base_model.model.fc.lora_B.weight", &w)];
+    let for_another = with_metadata(&work, embedded(json!({ "text_encoder.lora_alpha": 2 })), &lora);
+    assert_refused(&work.request(&base, &[(&for_another, 1.0)]), &["no alpha"]);
+
+    let lokr = [("base_model.model.fc.lokr_w1", &half), ("base_model.model.fc.lokr_w2", &half)];
+    let lokr = work.save("lokr.safetensors", &lokr);
+    assert_refused(work.request(&base, &[(&lokr, 1.0)]).alpha(&lokr, 8.0), &["rank", "adapter_config.json"]);
+}

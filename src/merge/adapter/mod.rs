@@ -1,5 +1,6 @@
 //! Reading an adapter's tensors, and grouping them by module.
 
+mod alpha;
 pub mod experts;
 pub mod keys;
 mod layouts;
@@ -8,6 +9,7 @@ pub mod peft;
 pub mod selection;
 pub mod settings;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -36,14 +38,18 @@ pub const RENAME_OR_SKIP: &str =
 
 pub struct Adapter {
     pub path: PathBuf,
+    /// Those that hold its tensors: more than one if it is a split GGUF file.
+    pub files: BTreeSet<PathBuf>,
     /// The user's scale.
     pub strength: f64,
     pub settings: Settings,
     pub modules: Vec<Module>,
+    /// Whether the user stated an alpha that none of its modules needs.
+    pub ignores_stated_alpha: bool,
 }
 
 impl Adapter {
-    pub fn open(path: &Path, strength: f64, selection: &mut Selection) -> Result<Self> {
+    pub fn open(path: &Path, strength: f64, stated_alpha: Option<f64>, selection: &mut Selection) -> Result<Self> {
         if !(strength as f32).is_finite() {
             return Err(invalid!("the scale of {} is {strength}, and must be a finite f32", path.display()));
         }
@@ -56,15 +62,13 @@ impl Adapter {
                 .into_iter()
                 .map(|module| layouts::in_peft_layout(module, &settings))
                 .collect::<Result<Vec<_>>>()?;
-            Ok(Self { path: path.to_owned(), strength, settings, modules: modules.concat() })
+            let mut modules = modules.concat();
+            let ignores_stated_alpha =
+                !alpha::fill_in(&mut modules, &settings, stated_alpha)? && stated_alpha.is_some();
+            let files = file.entries.values().map(|entry| entry.file.path().to_owned()).collect();
+            Ok(Self { path: path.to_owned(), files, strength, settings, modules, ignores_stated_alpha })
         };
         read().map_err(|error: Error| error.context(path.display()))
-    }
-
-    /// Whether PEFT wrote it and it has no config, which is where PEFT keeps the scale.
-    pub fn has_lost_its_scale(&self) -> bool {
-        let is_unscaled = |module: &Module| module.is_peft && module.has_factors() && !module.has(Part::Alpha);
-        matches!(self.settings, Settings::None) && self.modules.iter().any(is_unscaled)
     }
 }
 

@@ -10,7 +10,10 @@ use crate::error::Result;
 use crate::io::json;
 use crate::merge::base::vocabulary::{CONFIG_SECTIONS, TIE_FLAG, Tie};
 use crate::merge::base::{Base, CONFIG};
+use crate::merge::element::Element;
 use crate::merge::heads;
+use crate::merge::matching::Recipes;
+use crate::merge::recipe::Recipe;
 use crate::tensor::DType;
 
 /// The number of labels that transformers assumes.
@@ -31,7 +34,13 @@ fn set(config: &mut Value, key: &str, value: &Value) {
 }
 
 /// A new `config.json`, if the base's no longer describes the output.
-pub fn updated_config(base: &Base, slots: &[Slot], is_untied: bool, warnings: &mut Vec<String>) -> Option<OutputFile> {
+pub fn updated_config(
+    base: &Base,
+    slots: &[Slot],
+    recipes: &Recipes,
+    is_untied: bool,
+    warnings: &mut Vec<String>,
+) -> Option<OutputFile> {
     let old = base.config()?;
     let mut config = old.clone();
     if is_untied {
@@ -43,12 +52,21 @@ pub fn updated_config(base: &Base, slots: &[Slot], is_untied: bool, warnings: &m
     }
     warnings.extend(update_labels(&mut config, base, slots));
     let names = [(DType::F32, "float32"), (DType::F16, "float16"), (DType::BF16, "bfloat16")];
-    let main_type = layout::new_main_type(base, slots);
+    // A loader casts every weight to the config's type, which would round the change away again.
+    let main_type = if mostly_needs_f32(recipes) { Some(DType::F32) } else { layout::new_main_type(base, slots) };
     if let Some((_, name)) = names.into_iter().find(|known| Some(known.0) == main_type) {
         set(&mut config, "dtype", &json!(name));
         set(&mut config, "torch_dtype", &json!(name));
     }
     (config != *old).then(|| file(CONFIG.into(), &config))
+}
+
+/// Whether most of the values that the adapters change had to be widened to `F32`.
+fn mostly_needs_f32(recipes: &Recipes) -> bool {
+    let values = |recipe: &Recipe| recipe.shape.iter().product::<usize>();
+    let edited = || recipes.values().filter(|recipe| recipe.is_edited());
+    let widened = edited().filter(|recipe| recipe.is_widened && recipe.element == Element::Native(DType::F32));
+    2 * widened.map(values).sum::<usize>() > edited().map(values).sum()
 }
 
 /// Returns a warning if the vocabulary has changed.

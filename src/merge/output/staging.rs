@@ -5,12 +5,13 @@ use std::fs::{self, DirEntry, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use same_file::is_same_file;
 use tempfile::TempDir;
 
 use super::layout::{OutputFile, Place};
 use crate::error::{Error, Result, invalid};
 use crate::io::atomic::folder_of;
-use crate::merge::adapter::ADAPTER_CONFIG;
+use crate::merge::adapter::{ADAPTER_CONFIG, Adapter};
 use crate::merge::base::{Base, Format};
 
 /// Starts the name of the folder in which an output is built.
@@ -27,7 +28,7 @@ pub struct Destination {
 
 impl Destination {
     /// Refuses a path that would harm an input, or that does not suit the base's format.
-    pub fn new<'a>(path: &Path, base: &'a Base, adapters: impl Iterator<Item = &'a Path>) -> Result<Self> {
+    pub fn new(path: &Path, base: &Base, adapters: &[Adapter]) -> Result<Self> {
         let refusal = |why: &str| invalid!("cannot write {}: {why}", path.display());
         let resolved = path.canonicalize().or_else(|_| {
             let parent = folder_of(path).canonicalize().ok().filter(|parent| parent.is_dir());
@@ -36,13 +37,17 @@ impl Destination {
                 .map(|(parent, name)| parent.join(name))
                 .ok_or_else(|| refusal("its folder does not exist"))
         })?;
-        let is_within = |input: &Path| input.canonicalize().is_ok_and(|input| resolved.starts_with(input));
+        let is_within = |input: &Path| {
+            // A hard link or a second mount gives a file a path that no resolving reveals.
+            let is_same = input.is_file() && resolved.is_file() && is_same_file(input, &resolved).unwrap_or(false);
+            is_same || input.canonicalize().is_ok_and(|input| resolved.starts_with(input))
+        };
         let parts: BTreeSet<_> = base.entries.values().map(|entry| entry.file.path()).collect();
         let is_a_part = base.architecture().is_some() && parts.into_iter().any(is_within);
         if is_within(&base.path) || is_a_part {
             return Err(refusal("it is the base, or inside it, and a merge never changes its base"));
         }
-        if resolved.exists() && adapters.flat_map(adapter_paths).any(|path| is_within(&path)) {
+        if resolved.exists() && adapters.iter().flat_map(adapter_paths).any(|path| is_within(&path)) {
             return Err(refusal("it is part of an adapter"));
         }
 
@@ -106,12 +111,17 @@ fn is_vacant(folder: &Path) -> bool {
 }
 
 /// An adapter and its files. In a download cache those are links that lead out of its folder.
-fn adapter_paths(adapter: &Path) -> Vec<PathBuf> {
-    let files = match adapter.read_dir() {
+fn adapter_paths(adapter: &Adapter) -> Vec<PathBuf> {
+    let companions = match adapter.path.read_dir() {
         Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
-        Err(_) => vec![adapter.with_file_name(ADAPTER_CONFIG)],
+        Err(_) => vec![adapter.path.with_file_name(ADAPTER_CONFIG)],
     };
-    [vec![adapter.to_owned()], files].concat()
+    adapter.files.iter().chain([&adapter.path]).cloned().chain(companions).collect()
+}
+
+/// Puts on the disk the names that `folder` holds. Only Unix can, and needs to.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
 pub struct Staging<'a> {
@@ -151,20 +161,37 @@ impl<'a> Staging<'a> {
         written.map_err(|cause| self.destination.failure(cause))
     }
 
+    /// Waits until the disk has every file, so that no crash can leave a part of the output under its name.
+    pub fn sync(&self) -> Result<()> {
+        let sync = || {
+            self.paths.iter().try_for_each(|path| File::options().write(true).open(path)?.sync_all())?;
+            let holders = self.paths.iter().flat_map(|path| path.ancestors().skip(1));
+            let folders: BTreeSet<_> = holders.filter(|folder| folder.starts_with(self.contents())).collect();
+            folders.into_iter().try_for_each(sync_folder)
+        };
+        sync().map_err(|cause| self.destination.failure(cause))
+    }
+
+    /// Gives the output its name, and syncs that too.
     pub fn finish(self) -> Result<()> {
         let Destination { resolved, is_folder, .. } = self.destination;
-        let renamed = match is_folder {
-            true if self.destination.is_filled() => self.fill(resolved),
-            true => fs::rename(self.contents(), resolved),
-            // A crash must not cost the user the file that was there. A new output is not waited for, since it can
-            // be made again, and a disk may take several times as long as the merge.
-            false if resolved.exists() => {
-                let synced = File::options().write(true).open(&self.paths[0]).and_then(|file| file.sync_all());
-                synced.and_then(|()| fs::rename(&self.paths[0], resolved))
+        let finish = || {
+            if self.destination.is_filled() {
+                self.fill(resolved)?;
+                return sync_folder(resolved);
             }
-            false => fs::rename(&self.paths[0], resolved),
+            if *is_folder {
+                fs::rename(self.contents(), resolved)?;
+            } else {
+                // A private file stays private.
+                if let Ok(replaced) = resolved.metadata() {
+                    fs::set_permissions(&self.paths[0], replaced.permissions())?;
+                }
+                fs::rename(&self.paths[0], resolved)?;
+            }
+            sync_folder(self.destination.parent())
         };
-        renamed.map_err(|cause| self.destination.failure(cause))
+        finish().map_err(|cause| self.destination.failure(cause))
     }
 
     /// Moves everything into `folder`, or else nothing.
