@@ -106,11 +106,15 @@ impl Delta {
         })
     }
 
-    pub fn factors(&self) -> Vec<&Factor> {
+    pub fn matrices(&self) -> &[Matrix] {
         match self {
-            Self::Plain(matrix) => matrix.factors(),
-            Self::Hadamard(pair) | Self::Kronecker(pair, _) => pair.iter().flat_map(Matrix::factors).collect(),
+            Self::Plain(matrix) => std::slice::from_ref(matrix),
+            Self::Hadamard(pair) | Self::Kronecker(pair, _) => pair,
         }
+    }
+
+    pub fn factors(&self) -> Vec<&Factor> {
+        self.matrices().iter().flat_map(Matrix::factors).collect()
     }
 }
 

@@ -40,6 +40,11 @@ impl Element {
         }
     }
 
+    /// Whether it is FP8 or one of GGUF's block types.
+    pub fn is_quantised(self) -> bool {
+        !matches!(self, Self::Native(dtype) if dtype.is_float())
+    }
+
     /// The largest finite value, for a type in which a scaled weight could come near it.
     pub fn largest(self) -> f32 {
         match self {

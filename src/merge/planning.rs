@@ -82,9 +82,7 @@ impl Inputs {
         let Self { request, copies, adapters, .. } = self;
         let mut draft = Draft { warnings: self.warnings.clone(), ..Draft::default() };
         let mut add = |base: &Base, label: &str, mut edits: Edits| {
-            if request.may_widen() {
-                widening::widen(base, &mut edits.recipes, draft.recipes.len(), misses)?;
-            }
+            widening::settle_types(base, &mut edits.recipes, request.may_widen(), draft.recipes.len(), misses)?;
             draft.add(base, label, edits)
         };
         for (index, (variant, base)) in copies.variants.iter().enumerate() {

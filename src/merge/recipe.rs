@@ -34,6 +34,8 @@ pub struct Recipe {
     pub element: Element,
     /// Whether `element` was chosen because the tensor's own type would not keep its change.
     pub is_widened: bool,
+    /// Whether `element` was seen to keep the change in a sample of its rows.
+    pub is_sample_kept: bool,
     /// They come before every update, so that one adapter's saved copy of a layer cannot undo another's work.
     pub replacements: Vec<Replacement>,
     pub updates: Vec<Update>,
@@ -96,6 +98,7 @@ impl Recipe {
             is_stacked: false,
             element,
             is_widened: false,
+            is_sample_kept: false,
             replacements,
             updates,
             gain: 1.0,
@@ -161,13 +164,12 @@ impl Recipe {
         (1..block).find(|rows| (rows * columns).is_multiple_of(block)).unwrap_or(block)
     }
 
-    /// Whether a run checks what storing does to a section: it may round a change away, or overflow in `F16`.
+    /// Whether a run works out how much of a section's change is stored.
+    ///
+    /// That costs several times as much as a merge into 16 bits, so there a sample may stand for it.
     pub fn is_measured(&self, section: &Section) -> bool {
-        match self.element {
-            Element::Native(DType::F32) => false,
-            Element::Native(DType::F16) => true,
-            _ => section.is_edited(),
-        }
+        let is_exact = self.element == Element::Native(DType::F32);
+        section.is_edited() && !is_exact && (self.element.is_quantised() || !self.is_sample_kept)
     }
 
     /// The type in which a graph takes or gives values that are stored as `element`, unless the host must convert them.
@@ -184,31 +186,17 @@ impl Recipe {
         offset(rows.start)..offset(rows.end.min(self.source_rows()))
     }
 
-    /// The source's part of these ranges of rows, one after another, as a graph takes it.
-    pub fn load(&self, ranges: &[Range<usize>], shape: &[usize]) -> Result<Tensor> {
+    /// The source's part of these rows, as a graph takes it.
+    pub fn load(&self, rows: &Range<usize>, shape: &[usize]) -> Result<Tensor> {
         let source = self.source.as_ref().ok_or_else(|| invalid!("a new tensor has no base"))?;
-        let (file, dtype) = (&source.entry.file, self.graph_dtype(source.element));
-        if let (Some(dtype), [rows]) = (dtype, ranges) {
-            return Tensor::mapped(dtype, shape, file, self.source_bytes(source, rows));
+        let (file, bytes) = (&source.entry.file, self.source_bytes(source, rows));
+        if let Some(dtype) = self.graph_dtype(source.element) {
+            return Tensor::mapped(dtype, shape, file, bytes);
         }
-        let mut loaded = Vec::new();
-        for rows in ranges {
-            let stored = &file.bytes()[self.source_bytes(source, rows)];
-            if dtype.is_some() {
-                loaded.extend_from_slice(stored);
-            } else {
-                let codec = Codec { element: source.element, scales: self.scales(), first_row: rows.start };
-                loaded.extend_from_slice(bytemuck::cast_slice(&codec.decode(stored)?));
-            }
-        }
-        // The system maps the pages around each one that is read.
-        file.release(source.entry.range.clone());
-        Tensor::new(dtype.unwrap_or(DType::F32), shape, loaded)
-    }
-
-    /// What rows that were loaded as `base` would become if no adapter changed them.
-    pub fn without_edits(&self, base: &Tensor) -> Vec<f32> {
-        base.to_f32().into_iter().map(|value| value * self.gain as f32).collect()
+        let codec = Codec { element: source.element, scales: self.scales(), first_row: rows.start };
+        let values = codec.decode(&file.bytes()[bytes.clone()])?;
+        file.release(bytes);
+        Tensor::from_f32(shape, &values)
     }
 
     pub fn replace(&mut self, name: &str, new: Replacement, may_grow: bool) -> Result<()> {

@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
+use half::f16;
+
 use super::codec::Codec;
 use super::jobs::{Batch, Jobs, Piece, Transfer};
 use super::matching::Recipes;
@@ -16,7 +18,7 @@ use super::rounding::{Measurement, Measurements, Projection};
 use super::scales::{Overflows, Scales, add_overflow};
 use super::wiring::{BASE, INTENDED, KEPT, MERGED};
 use crate::error::{Error, ErrorKind, Result};
-use crate::{Device, Plan, Session, Target, Tensor, Tensors};
+use crate::{DType, Device, Plan, Session, Target, Tensor, Tensors};
 
 const MOST_WORKERS: usize = 8;
 const COPIERS: usize = 2;
@@ -143,12 +145,15 @@ impl<'a> Stream<'a> {
     /// Writes a piece, under these `scales` if it has any, and returns its size in bytes.
     fn merge(&self, session: &mut Session, piece: &Piece, scales: Option<&Scales>) -> Result<u64> {
         let recipe = &self.recipes[piece.tensor];
-        let inputs = piece.feeds.load(recipe, std::slice::from_ref(&piece.rows))?;
+        let inputs = piece.feeds.load(recipe, &piece.rows)?;
         let outputs = session.run(&inputs)?;
         inputs.iter().for_each(|(_, input)| input.release(0..input.bytes().len()));
         let bytes = if recipe.graph_dtype(recipe.element).is_some() {
             let [kept, intended] = [KEPT, INTENDED].map(|name| outputs.get(name).map_or(Vec::new(), Tensor::to_f64));
             self.record(piece, kept.into_iter().zip(intended).map(|(kept, intended)| Projection { kept, intended }));
+            if has_overflowed(&outputs[MERGED], &inputs) {
+                self.tally().measurements[piece.tensor].is_out_of_range = true;
+            }
             outputs[MERGED].bytes()
         } else {
             &self.encode(
@@ -168,7 +173,8 @@ impl<'a> Stream<'a> {
         let (bytes, overflows) = codec.encode(merged.clone())?;
         if let Some(base) = inputs.get(BASE).filter(|_| piece.is_measured) {
             let recipe = &self.recipes[piece.tensor];
-            let (before, stored, columns) = (recipe.without_edits(base), codec.decode(&bytes)?, recipe.matrix()[1]);
+            let before: Vec<_> = base.to_f32().into_iter().map(|value| value * recipe.gain as f32).collect();
+            let (stored, columns) = (codec.decode(&bytes)?, recipe.matrix()[1]);
             let rows = before.chunks(columns).zip(merged.chunks(columns)).zip(stored.chunks(columns));
             // Worked out before the lock is taken.
             let rows: Vec<_> = rows.map(|((before, merged), stored)| Projection::of(before, merged, stored)).collect();
@@ -195,6 +201,17 @@ impl<'a> Stream<'a> {
         tally.bytes += bytes;
         proceed((tally.progress)(tally.bytes))
     }
+}
+
+/// Whether an `F16` result has more infinities than the `inputs` that it was made from, such as a mask, can explain.
+fn has_overflowed(merged: &Tensor, inputs: &Tensors) -> bool {
+    if merged.dtype() != DType::F16 {
+        return false;
+    }
+    let (values, _) = merged.bytes().as_chunks();
+    let infinities = values.iter().filter(|&&bytes| f16::from_le_bytes(bytes).is_infinite()).count();
+    let given = || inputs.iter().flat_map(|(_, input)| input.to_f32()).filter(|value| value.is_infinite()).count();
+    infinities > 0 && infinities > given()
 }
 
 /// Fails if the user's answer to a report of progress is to stop.

@@ -50,7 +50,8 @@ impl MergeSummary {
     /// Adds what a run measured.
     pub(super) fn measured(mut self, recipes: &Recipes, Measurements { tensors, raised_scales }: Measurements) -> Self {
         let mut total = Projection::default();
-        tensors.iter().for_each(|tensor| total.add(tensor.projection));
+        let quantised = tensors.iter().zip(recipes.values()).filter(|(_, recipe)| recipe.element.is_quantised());
+        quantised.for_each(|(tensor, _)| total.add(tensor.projection));
         let shares =
             tensors.iter().zip(recipes).filter_map(|(tensor, recipe)| Some((tensor.projection.share()?, recipe)));
         let low: Vec<_> = shares.filter(|tensor| tensor.0 < LOW_SHARE).collect();
@@ -94,7 +95,7 @@ impl MergeSummary {
         self.bytes
     }
 
-    /// After a run that stored merged tensors in types narrower than `F32`, the share of their change that they hold.
+    /// After a run that quantised merged tensors, the share of the adapters' change that they still hold.
     pub fn kept_share(&self) -> Option<f64> {
         self.kept_share
     }
@@ -148,7 +149,7 @@ impl fmt::Display for MergeSummary {
         }
         match self.kept_share {
             Some(share) => {
-                write!(f, "\nrounding kept {:.0}% of the adapters' change", 100.0 * share.max(0.0))
+                write!(f, "\nthe quantised tensors kept {:.0}% of the adapters' change", 100.0 * share.max(0.0))
             }
             None => Ok(()),
         }

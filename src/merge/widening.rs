@@ -1,6 +1,6 @@
 //! Giving a wider type to a tensor whose own would not keep its change.
 //!
-//! A sample decides as the merge is planned. The run then measures every row, and reports what the sample missed.
+//! A sample decides as the merge is planned. The run measures what a sample cannot vouch for, and reports its misses.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use super::element::Element;
 use super::matching::Recipes;
 use super::recipe::Recipe;
 use super::rounding::{LOW_SHARE, Measurement};
-use super::sample::Sample;
+use super::sample::{Forecast, Sample};
 use crate::error::Result;
 use crate::tensor::DType::{self, *};
 
@@ -47,47 +47,60 @@ pub fn wider_types(element: Element) -> &'static [DType] {
     }
 }
 
-/// Widens each of `recipes` that needs it. `first` is the index that the first of them has in the whole merge.
-pub fn widen(base: &Base, recipes: &mut Recipes, first: usize, misses: &Misses) -> Result<()> {
-    let choose = |index: usize| {
-        let Some((name, recipe)) = recipes.get_index(index) else { return Ok(None) };
-        wider_type(base, name, recipe, misses.get(&(first + index)))
-            .map_err(|error| error.context(format_args!("cannot merge {name:?}")))
-    };
-    let choices = (0..recipes.len()).into_par_iter().map(choose).collect::<Result<Vec<_>>>()?;
-    for (recipe, choice) in recipes.values_mut().zip(choices) {
-        if let Some(dtype) = choice {
-            recipe.element = Element::Native(dtype);
-            recipe.is_widened = true;
-        }
+/// The type in which a tensor is stored, and whether its sample was seen to keep its change there.
+#[derive(Clone, Copy)]
+struct Choice {
+    element: Element,
+    is_sample_kept: bool,
+}
+
+/// Samples each of `recipes`, and widens those that need it if it `may_widen`.
+///
+/// `first` is the index that the first of them has in the whole merge.
+pub fn settle_types(base: &Base, recipes: &mut Recipes, may_widen: bool, first: usize, misses: &Misses) -> Result<()> {
+    let named = Vec::from_iter(recipes.iter());
+    let choices = named.par_iter().enumerate().map(|(index, &(name, recipe))| {
+        let miss = misses.get(&(first + index));
+        let wider: &[DType] = match wider_types(miss.map_or(recipe.element, |miss| miss.element)) {
+            _ if !may_widen => &[],
+            // What ggml does not multiply as a matrix, it can always read as F32.
+            [_, ..] if base.architecture().is_some() && !dtypes::may_change_in_gguf(name, recipe.listed_shape()) => {
+                &[F32]
+            }
+            all => all,
+        };
+        choose(recipe, wider, miss).map_err(|error| error.context(format_args!("cannot merge {name:?}")))
+    });
+    let choices = choices.collect::<Result<Vec<_>>>()?;
+    for (recipe, Choice { element, is_sample_kept }) in recipes.values_mut().zip(choices) {
+        recipe.is_widened = element != recipe.element;
+        (recipe.element, recipe.is_sample_kept) = (element, is_sample_kept);
     }
     Ok(())
 }
 
-/// The smallest wider type that keeps the tensor's change, unless its own does.
-fn wider_type(base: &Base, name: &str, recipe: &Recipe, miss: Option<&Miss>) -> Result<Option<DType>> {
-    let candidates = wider_types(miss.map_or(recipe.element, |miss| miss.element));
-    if candidates.is_empty() || !recipe.is_edited() {
-        return Ok(None);
+/// The recipe's own type if that keeps its change, and otherwise the first of the `wider` that does.
+fn choose(recipe: &Recipe, wider: &[DType], miss: Option<&Miss>) -> Result<Choice> {
+    let mut choice = Choice { element: recipe.element, is_sample_kept: false };
+    if !recipe.is_edited() || recipe.element == Element::Native(F32) {
+        return Ok(choice);
     }
     let sample = Sample::take(recipe, miss.map(|miss| miss.row))?;
     if miss.is_none() {
-        let own = sample.forecast(recipe.element, recipe.scales())?;
+        let Some(own) = sample.forecast(recipe.element, recipe.scales())? else { return Ok(choice) };
         if own.kept_share >= LOW_SHARE && own.relative_error <= MAX_OWN_ERROR {
-            return Ok(None);
+            return Ok(Choice { is_sample_kept: true, ..choice });
         }
     }
-    // What ggml does not multiply as a matrix, it can always read as F32.
-    if base.architecture().is_some() && !dtypes::may_change_in_gguf(name, recipe.listed_shape()) {
-        return Ok(Some(F32));
-    }
-    for &dtype in candidates {
-        let wider = sample.forecast(Element::Native(dtype), None)?;
-        if wider.kept_share >= MIN_WIDER_SHARE && wider.relative_error <= MAX_WIDER_ERROR {
-            return Ok(Some(dtype));
+    let is_good = |wider: &Forecast| wider.kept_share >= MIN_WIDER_SHARE && wider.relative_error <= MAX_WIDER_ERROR;
+    for &dtype in wider {
+        let forecast = sample.forecast(Element::Native(dtype), None)?;
+        choice = Choice { element: Element::Native(dtype), is_sample_kept: forecast.is_some() };
+        if forecast.as_ref().is_none_or(is_good) {
+            break;
         }
     }
-    Ok(Some(F32))
+    Ok(choice)
 }
 
 /// The tensors that a run clipped, or in which it lost most of the change.

@@ -41,15 +41,14 @@ enum Feed {
 pub struct Feeds(Vec<(String, Feed)>);
 
 impl Feeds {
-    /// The inputs for these ranges of rows of the recipe's tensor, one after another.
-    pub fn load(&self, recipe: &Recipe, ranges: &[Range<usize>]) -> Result<Tensors> {
-        let rows: Vec<_> = ranges.iter().cloned().flatten().collect();
+    /// The inputs for these rows of the recipe's tensor.
+    pub fn load(&self, recipe: &Recipe, rows: &Range<usize>) -> Result<Tensors> {
         let load = |feed: &Feed| match feed {
-            Feed::Base(shape) => recipe.load(ranges, shape),
+            Feed::Base(shape) => recipe.load(rows, shape),
             Feed::Number(value) => Tensor::from_f32(&[], &[*value as f32]),
             Feed::Whole(factor) => factor.pick(0..factor.shape()[0]),
             Feed::Rows(factor, pick, placement) => {
-                factor.pick(rows.iter().map(|&row| placement.trained_row(row)).map(|row| match *pick {
+                factor.pick(rows.clone().map(|row| placement.trained_row(row)).map(|row| match *pick {
                     Pick::Same => row,
                     Pick::Quotient(size) => row / size,
                     Pick::Remainder(size) => row % size,

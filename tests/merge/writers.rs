@@ -59,7 +59,8 @@ pub fn raw_gguf_bytes(pairs: &[Vec<u8>], tensors: &[Raw<u32>]) -> Vec<u8> {
 }
 
 pub fn gguf_bytes(pairs: &[Vec<u8>], tensors: &Named) -> Vec<u8> {
-    let ids = [(DType::F32, 0), (DType::Q4_0, 2), (DType::Q8_0, 8), (DType::Q2_K, 10), (DType::Q6_K, 14)];
+    let ids =
+        [(DType::F32, 0), (DType::Q4_0, 2), (DType::Q8_0, 8), (DType::Q2_K, 10), (DType::Q6_K, 14), (DType::BF16, 30)];
     let id = |tensor: &Tensor| ids.iter().find(|id| id.0 == tensor.dtype()).unwrap().1;
     let raw: Vec<_> =
         tensors.iter().map(|&(name, tensor)| (name, id(tensor), tensor.shape(), tensor.bytes())).collect();
