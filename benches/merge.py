@@ -112,6 +112,8 @@ def merge_with_peft(folder: Path, device: str) -> None:
     model = LlamaForCausalLM.from_pretrained(folder / "base", dtype=torch.bfloat16, device_map=device)
     adapted = PeftModel.from_pretrained(model, folder / "adapter", torch_device=device)
     adapted.merge_and_unload().save_pretrained(folder / "peft")
+    # graphrun waits for the disk too.
+    os.sync()
     print(time.perf_counter() - started)
 
 
