@@ -144,7 +144,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Some(Command::Import(args)) => import::import(args),
         Some(Command::Devices(args)) => devices::devices(args),
         Some(Command::Selftest(args)) => selftest::selftest(args),
-        Some(Command::Merge(args)) => merge::merge(args).and_then(|()| check_files()),
+        Some(Command::Merge(args)) => merge::merge(args),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "graphrun", &mut script);

@@ -13,8 +13,9 @@ use crate::tensor::DType::{self, *};
 pub fn choose(base: &Base, recipes: &mut Recipes, dtype: Option<DType>, converts_all: bool) -> Result<()> {
     let is_gguf = base.architecture().is_some();
     if let Some(dtype) = dtype {
-        if dtype.is_integer() || !dtype.has_encoder() {
-            let usable = DType::ALL.into_iter().filter(|dtype| !dtype.is_integer() && dtype.has_encoder());
+        let holds_weights = |dtype: DType| !dtype.is_integer() && dtype != DType::F64;
+        if !holds_weights(dtype) || !dtype.has_encoder() {
+            let usable = DType::ALL.into_iter().filter(|&dtype| holds_weights(dtype) && dtype.has_encoder());
             let usable: Vec<_> = usable.map(DType::name).collect();
             return Err(invalid!("merged tensors cannot be stored as {dtype}")
                 .help(format!("the choices are {}", usable.join(", "))));
@@ -24,7 +25,7 @@ pub fn choose(base: &Base, recipes: &mut Recipes, dtype: Option<DType>, converts
         }
         for (name, entry) in base.entries.iter().filter(|_| converts_all) {
             let is_weight =
-                matches!(entry.stored, Stored::Native(own) if !own.is_integer()) && !scales::is_scale(base, name);
+                matches!(entry.stored, Stored::Native(own) if holds_weights(own)) && !scales::is_scale(base, name);
             if is_weight && !recipes.contains_key(name) && (!is_gguf || may_change_in_gguf(name, &entry.shape)) {
                 recipes.insert(name.clone(), Recipe::converting(base, name)?);
             }

@@ -14,6 +14,8 @@ pub enum Element {
 impl Element {
     pub fn of(stored: &Stored) -> Option<Self> {
         match stored {
+            // A merge computes in f32, which would round the base.
+            Stored::Native(DType::F64) => None,
             Stored::Native(dtype) => Some(Self::Native(*dtype)),
             _ => [Fp8::E4M3, Fp8::E5M2].into_iter().find(|format| format.name() == stored.name()).map(Self::Fp8),
         }

@@ -27,6 +27,7 @@ impl Factor {
         if !tensor.dtype().is_float() {
             return Err(invalid!("{key:?} is {}, where a float type is needed", tensor.dtype()));
         }
+        let tensor = if tensor.dtype() == DType::F64 { tensor.convert(DType::F32)? } else { tensor };
         if tensor.bytes().is_empty() {
             return Err(invalid!("{key:?} is empty: its shape is {:?}", tensor.shape()));
         }

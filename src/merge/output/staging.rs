@@ -13,6 +13,7 @@ use crate::error::{Error, Result, invalid};
 use crate::io::atomic::folder_of;
 use crate::merge::adapter::{ADAPTER_CONFIG, Adapter};
 use crate::merge::base::{Base, Format};
+use crate::watch;
 
 /// Starts the name of the folder in which an output is built.
 const SCRATCH_PREFIX: &str = ".graphrun-merge-";
@@ -137,6 +138,9 @@ impl<'a> Staging<'a> {
 
     /// Makes every file at its full size, with its first bytes written.
     pub fn create(destination: &'a Destination, files: &[OutputFile]) -> Result<Self> {
+        if let Some(read) = watch::read_as(&destination.resolved) {
+            return Err(invalid!("cannot write {}: it is read as {}", destination.path.display(), read.display()));
+        }
         let create = || {
             let holder = if destination.is_filled() { &destination.resolved } else { destination.parent() };
             let scratch = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir_in(holder)?;
@@ -174,6 +178,7 @@ impl<'a> Staging<'a> {
 
     /// Gives the output its name, and syncs that too.
     pub fn finish(self) -> Result<()> {
+        watch::check_unchanged()?;
         let Destination { resolved, is_folder, .. } = self.destination;
         let finish = || {
             if self.destination.is_filled() {
