@@ -9,6 +9,12 @@ shared float sums[SLICES][CHUNKS * WIDTH];
 const uint OWN = (HIDDEN + THREADS - 1) / THREADS, SLICE = (HIDDEN + SLICES * UNROLL - 1) / (SLICES * UNROLL) * UNROLL;
 #define EACH_UNIT(body) EACH(own, OWN) { uint unit = own * THREADS + thread_index(); if (unit < HIDDEN) { body } }
 
+float softsign(float x) { return x / (1.0 + abs(x)); }
+float thresholded_relu(float x, float alpha) { return x > alpha ? x : 0.0; }
+float affine(float x, float alpha, float beta) { return alpha * x + beta; }
+float hard_sigmoid(float x, float alpha, float beta) { return smaller(larger(alpha * x + beta, 0.0), 1.0); }
+float scaled_tanh(float x, float alpha, float beta) { return alpha * hyperbolic_tangent(beta * x); }
+
 // Leaves the products of `state` in `sums`.
 void multiply_state(float state[OWN]) {
     EACH_UNIT(factors[unit] = state[own];)
@@ -52,18 +58,18 @@ void take_step(uint time, inout float h[OWN], inout float c[OWN]) {
 #define GATE(gate) (inputs[own][gate] + from_state(gate, unit))
 #if defined(LSTM)
     EACH_UNIT(
-        c[own] = sigmoid(GATE(1)) * c[own] + sigmoid(GATE(0)) * hyperbolic_tangent(GATE(2));
-        h[own] = sigmoid(GATE(3)) * hyperbolic_tangent(c[own]);
+        c[own] = GATE_ACTIVATION(GATE(1)) * c[own] + GATE_ACTIVATION(GATE(0)) * ACTIVATION(GATE(2));
+        h[own] = GATE_ACTIVATION(GATE(3)) * CELL_ACTIVATION(c[own]);
     )
 #elif defined(GRU)
     float reset[OWN], kept[OWN];
-    EACH_UNIT(reset[own] = sigmoid(GATE(0)); kept[own] = sigmoid(GATE(1));)
+    EACH_UNIT(reset[own] = GATE_ACTIVATION(GATE(0)); kept[own] = GATE_ACTIVATION(GATE(1));)
 #if RESETS_FIRST
     EACH_UNIT(reset[own] *= h[own];)
     multiply_state(reset);
     EACH_UNIT(reset[own] = 1.0;)
 #endif
-    EACH_UNIT(h[own] = (1.0 - kept[own]) * hyperbolic_tangent(inputs[own][2] + reset[own] * from_state(2, unit)) + kept[own] * h[own];)
+    EACH_UNIT(h[own] = (1.0 - kept[own]) * ACTIVATION(inputs[own][2] + reset[own] * from_state(2, unit)) + kept[own] * h[own];)
 #else
     EACH_UNIT(h[own] = ACTIVATION(GATE(0));)
 #endif

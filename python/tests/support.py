@@ -19,7 +19,7 @@ def session_of(folder, inputs, nodes, outputs=("y",), sections="", **options):
     return graphrun.Session(path, **options)
 
 
-def single(op, inputs, outputs, constants=(), domain="com.microsoft", **attributes):
+def single(op, inputs, outputs, constants=(), domain="com.microsoft", version=21, **attributes):
     """A model of one node, and its inputs. `inputs` may hold None, and those at `constants` become initializers."""
     names = ["" if array is None else f"in{index}" for index, array in enumerate(inputs)]
     stored = [numpy_helper.from_array(inputs[index], names[index]) for index in constants]
@@ -29,5 +29,5 @@ def single(op, inputs, outputs, constants=(), domain="com.microsoft", **attribut
     ]
     node = helper.make_node(op, names, outputs, domain=domain, **attributes)
     graph = helper.make_graph([node], op, ports, [onnx.ValueInfoProto(name=name) for name in outputs if name], stored)
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", version), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), given

@@ -18,10 +18,14 @@ pub fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Resu
     // `numpy.savez` names an array itself unless it is told a name.
     let is_npz = has_extension(path, &["npz"]);
     // Pairs of the graph's name for a tensor and the file's.
+    let by_name =
+        Vec::from_iter(stored.iter().filter(|name| graph.input_dtype(name).is_some()).map(|&name| (name, name)));
     let pairs = match named.single(&file, &declared, "input", "-i")? {
         Some(pair) => vec![pair],
-        None if is_npz && stored.len() == 1 && declared.len() == 1 => vec![(declared[0], stored[0])],
-        None => declared.iter().filter(|name| stored.contains(name)).map(|&name| (name, name)).collect(),
+        None if is_npz && by_name.is_empty() && stored.len() == 1 && declared.len() == 1 => {
+            vec![(declared[0], stored[0])]
+        }
+        None => by_name,
     };
     if pairs.is_empty() {
         let (path, stored) = (path.display(), &stored[..stored.len().min(8)]);

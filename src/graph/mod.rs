@@ -215,7 +215,7 @@ impl Graph {
         self.document().map_or("", |document| &document.source.text)
     }
 
-    /// The names of the inputs, as declared.
+    /// The names of the inputs, as declared. Those of an ONNX model that have an initializer are left out, but can be given.
     pub fn input_names(&self) -> impl Iterator<Item = &str> {
         let declared = self.document().into_iter().flat_map(|document| document.inputs.keys().map(String::as_str));
         declared.chain(self.model().into_iter().flat_map(Onnx::input_names))
@@ -226,7 +226,7 @@ impl Graph {
         let float = self.settings.float.unwrap_or(DType::F32);
         match &self.file {
             File::Ron(document) => document.inputs.get(name).map(|(tensor, _)| tensor.dtype.or_float(float)),
-            File::Onnx(model) => model.dtype(name).filter(|_| model.input_names().any(|input| input == name)),
+            File::Onnx(model) => model.dtype(name).filter(|_| model.takes(name)),
         }
     }
 

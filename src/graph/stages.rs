@@ -77,6 +77,29 @@ impl Graph {
         graph.inline(&IndexMap::new(), &[])
     }
 
+    /// Refuses an ONNX model for what is not supported, as far as that shows before any input is given.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn check_supported(&self) -> Result<()> {
+        let File::Onnx(model) = &self.file else { return Ok(()) };
+        model.refusal().cloned().map_or(Ok(()), Err)?;
+        // Only a rule can tell which attributes it takes, so the model is tried with stand-ins for its open dimensions.
+        let error_at = |size: usize| {
+            let mut graph = self.clone();
+            model.dimensions().for_each(|name| _ = graph.sizes.entry(name.to_owned()).or_insert(size));
+            graph.inline(&IndexMap::new(), &[]).err()
+        };
+        // The larger is for networks that halve an image five times.
+        for size in [1, 32] {
+            let Some(error) = error_at(size) else { break };
+            // A refusal that changes with the size may be the stand-in's fault.
+            let is_same = |other: crate::Error| other.to_string() == error.to_string();
+            if error.kind() == crate::ErrorKind::Unsupported && error_at(2 * size).is_some_and(is_same) {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
     /// An ONNX model as a graph file, for the shapes of `inputs` and the dimensions that are set.
     ///
     /// Its weights stay in the model, and `model_path` is the path by which the file will find that.

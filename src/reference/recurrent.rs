@@ -8,7 +8,7 @@ use super::operands::{Evaluate, Operands};
 use super::real::{ELEMENTARY, Real};
 use super::sums::dot;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ops::recurrent::{Cell, Recurrent};
+use crate::ops::recurrent::{Activation, Cell, Function, Recurrent};
 use crate::tensor::uniform;
 
 /// h, and then c.
@@ -20,6 +20,25 @@ fn tanh(x: Real) -> Real {
 
 fn sigmoid(x: Real) -> Real {
     x.through(|x| 1.0 / (1.0 + (-x).exp())).give_or_take(2.0 * ELEMENTARY)
+}
+
+fn activate(Activation { function, alpha, beta }: Activation, x: Real) -> Real {
+    let [alpha, beta] = [alpha, beta].map(|number| Real::from(f64::from(number as f32)));
+    let smooth =
+        |function: &dyn Fn(f64) -> f64| x.through(function).computed(4.0 * ELEMENTARY).give_or_take(ELEMENTARY);
+    match function {
+        Function::Sigmoid => sigmoid(x),
+        Function::Tanh => tanh(x),
+        Function::Relu => x.larger(Real::ZERO),
+        Function::Softsign => smooth(&|x| x / (1.0 + x.abs())),
+        Function::Softplus => smooth(&|x| x.max(0.0) + (-x.abs()).exp().ln_1p()),
+        Function::Elu => smooth(&|x| if x > 0.0 { x } else { alpha.value * x.exp_m1() }),
+        Function::LeakyRelu => smooth(&|x| if x < 0.0 { alpha.value * x } else { x }),
+        Function::ThresholdedRelu => x.through(|x| if x > alpha.value { x } else { 0.0 }),
+        Function::Affine => alpha * x + beta,
+        Function::HardSigmoid => (alpha * x + beta).through(|x| x.clamp(0.0, 1.0)),
+        Function::ScaledTanh => alpha * tanh(beta * x),
+    }
 }
 
 /// `w` · `vector` + `bias`, for the operands of those roles.
@@ -35,25 +54,26 @@ impl Recurrent {
         let (hidden, products) = (h.len(), of_state(h.iter().copied().collect()));
         let gate = |gate: usize, unit: usize| inputs[gate * hidden + unit] + products[gate * hidden + unit];
         let each = |unit: &dyn Fn(usize) -> Real| Vec::from_iter((0..hidden).map(unit));
+        let [of_gate, of_value, of_cell] = self.activations.map(|activation| move |x| activate(activation, x));
         match self.cell {
             Cell::Lstm => {
-                let c = each(&|unit| sigmoid(gate(1, unit)) * c[unit] + sigmoid(gate(0, unit)) * tanh(gate(2, unit)));
-                [each(&|unit| sigmoid(gate(3, unit)) * tanh(c[unit])), c]
+                let c =
+                    each(&|unit| of_gate(gate(1, unit)) * c[unit] + of_gate(gate(0, unit)) * of_value(gate(2, unit)));
+                [each(&|unit| of_gate(gate(3, unit)) * of_cell(c[unit])), c]
             }
             Cell::Gru { resets_first } => {
-                let reset = each(&|unit| sigmoid(gate(0, unit)));
+                let reset = each(&|unit| of_gate(gate(0, unit)));
                 let recalled = match resets_first {
                     true => of_state((0..hidden).map(|unit| reset[unit] * h[unit]).collect()).split_off(2 * hidden),
                     false => each(&|unit| reset[unit] * products[2 * hidden + unit]),
                 };
                 let updated = |unit: usize| {
-                    let kept = sigmoid(gate(1, unit));
-                    (Real::from(1.0) - kept) * tanh(inputs[2 * hidden + unit] + recalled[unit]) + kept * h[unit]
+                    let kept = of_gate(gate(1, unit));
+                    (Real::from(1.0) - kept) * of_value(inputs[2 * hidden + unit] + recalled[unit]) + kept * h[unit]
                 };
                 [each(&updated), c.clone()]
             }
-            Cell::Rnn { is_relu: true } => [each(&|unit| gate(0, unit).larger(Real::ZERO)), c.clone()],
-            Cell::Rnn { is_relu: false } => [each(&|unit| tanh(gate(0, unit))), c.clone()],
+            Cell::Rnn => [each(&|unit| of_value(gate(0, unit))), c.clone()],
         }
     }
 

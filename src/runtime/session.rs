@@ -64,6 +64,7 @@ impl Session {
 
     /// A session that uses only what both `device` and `target` can do.
     pub fn with_target(device: &Device, graph: &Graph, target: &Target) -> Result<Self> {
+        graph.check_supported()?;
         let (target, mut device) = (target.narrowed(&device.caps), device.clone());
         device.engine.cancellation = Arc::default();
         Ok(Self {

@@ -25,6 +25,16 @@ impl Onnx {
         self.model.graph.inputs.iter().flat_map(named).map(|(_, name)| name)
     }
 
+    /// The inputs that have an initializer. Each is a constant unless it is given.
+    pub fn optional_input_names(&self) -> impl Iterator<Item = &str> {
+        self.model.graph.optional_inputs.iter().map(|input| input.name.as_str())
+    }
+
+    /// Whether a tensor can be given for `name`.
+    pub fn takes(&self, name: &str) -> bool {
+        self.input_names().chain(self.optional_input_names()).any(|own| own == name)
+    }
+
     /// What is `set`, and otherwise the size in the first given input that has the name.
     fn bound(&self, set: &Sizes, given: &IndexMap<&str, Given>) -> Sizes {
         let mut sizes = set.clone();
@@ -37,8 +47,9 @@ impl Onnx {
         sizes
     }
 
-    pub fn input_types(&self, set: &Sizes, given: &IndexMap<&str, Given>) -> Result<Vec<TensorType>> {
-        if let Some(name) = given.keys().find(|name| self.input_names().all(|own| own != **name)) {
+    /// The name and the type of each input, with those of the optional ones that are `given`.
+    pub fn input_types(&self, set: &Sizes, given: &IndexMap<&str, Given>) -> Result<Vec<(&str, TensorType)>> {
+        if let Some(name) = given.keys().find(|name| !self.takes(name)) {
             return Err(invalid!("the model has no input named {name:?}").suggest(name, self.input_names()));
         }
         let bound = self.bound(set, given);
@@ -49,7 +60,8 @@ impl Onnx {
             };
             form.map_err(|error| error.context(format_args!("input {:?}", port.name)))
         };
-        self.model.graph.inputs.iter().map(typed).collect()
+        let overridden = self.model.graph.optional_inputs.iter().filter(|port| given.contains_key(port.name.as_str()));
+        self.model.graph.inputs.iter().chain(overridden).map(|port| Ok((port.name.as_str(), typed(port)?))).collect()
     }
 
     pub fn describe(&self, set: &Sizes, given: &IndexMap<&str, Given>) -> Vec<InputInfo> {

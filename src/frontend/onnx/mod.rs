@@ -56,6 +56,12 @@ impl Onnx {
         Ok(Self { refusal: support::check(&model).err(), model, path: path.to_owned() })
     }
 
+    /// What no input could make it run with.
+    #[cfg(feature = "runtime")]
+    pub fn refusal(&self) -> Option<&Error> {
+        self.refusal.as_ref()
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -71,7 +77,7 @@ impl Onnx {
     /// The declared type of an input or an output.
     fn element(&self, name: &str) -> Option<Element> {
         let graph = &self.model.graph;
-        graph.inputs.iter().chain(&graph.outputs).find(|port| port.name == name)?.element
+        graph.inputs.iter().chain(&graph.outputs).chain(&graph.optional_inputs).find(|port| port.name == name)?.element
     }
 
     pub fn dtype(&self, name: &str) -> Option<DType> {
@@ -83,8 +89,8 @@ impl Onnx {
         self.refusal.clone().map_or(Ok(()), Err)?;
         let origin = Arc::new(Origin { block: "".into(), text: None });
         let mut inputs = Vec::new();
-        for (port, form) in self.model.graph.inputs.iter().zip(self.input_types(choices.sizes, given)?) {
-            inputs.push(builder.source(&port.name, &origin, Source::Input(None), &form)?);
+        for (name, form) in self.input_types(choices.sizes, given)? {
+            inputs.push((name, builder.source(name, &origin, Source::Input(None), &form)?));
         }
         let site = Site { path: "", origin: &origin };
         let (outputs, mut extras) = self.inline(builder, site, &inputs, choices.extra_outputs)?;
@@ -109,15 +115,12 @@ impl Onnx {
         let given =
             passed.iter().map(|(&name, &id)| (name, (builder.ir()[id].dtype, builder.ir()[id].shape()))).collect();
         let (forms, mut inputs) = (self.input_types(&Sizes::new(), &given)?, Vec::new());
-        for (name, form) in self.input_names().zip(forms) {
+        for (name, form) in forms {
             let id = passed[name];
             let copy = Call { dtype: Some(form.dtype), ..Call::of("Cpy", [("x", id)]) };
             let is_ready = builder.ir()[id].dtype == form.dtype;
-            inputs.push(if is_ready {
-                id
-            } else {
-                builder.node(&format!("{}{name}", site.path), site.origin, copy)?[0]
-            });
+            let id = if is_ready { id } else { builder.node(&format!("{}{name}", site.path), site.origin, copy)?[0] };
+            inputs.push((name, id));
         }
         self.inline(builder, site, &inputs, wanted)
     }
@@ -131,7 +134,7 @@ impl Onnx {
         &self,
         builder: &mut Builder,
         site: Site,
-        inputs: &[NodeId],
+        inputs: &[(&str, NodeId)],
         wanted: &IndexSet<String>,
     ) -> Result<Results> {
         let has_open_shapes = self.dimensions().next().is_some()

@@ -1,4 +1,9 @@
 //! The inputs and attributes of the node that is being imported.
+//!
+//! Each read is noted, and a node with anything left unread is refused. So no rule can overlook what changes a result.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
 
 use super::walk::{Importer, Value};
 use crate::error::{Error, Result, invalid, unsupported};
@@ -19,6 +24,31 @@ pub struct Current<'a> {
     pub outputs: &'a [String],
     /// How many nodes it has become so far.
     pub emitted: usize,
+    pub reads: RefCell<Reads>,
+}
+
+/// The positions of what a rule has read.
+#[derive(Default)]
+pub struct Reads {
+    attributes: HashSet<usize>,
+    inputs: HashSet<usize>,
+}
+
+impl Current<'_> {
+    /// Refuses the node if it has an attribute or an input that its rule has neither read nor ignored.
+    pub fn check_all_read(&self) -> Result<()> {
+        let reads = self.reads.borrow();
+        for (index, (name, _)) in self.attributes.iter().enumerate() {
+            // ONNX keeps such names for the notes of tools.
+            if !reads.attributes.contains(&index) && !name.starts_with("__") {
+                return Err(unsupported!("its attribute {name} is not supported"));
+            }
+        }
+        match (0..self.inputs.len()).find(|index| self.inputs[*index].is_some() && !reads.inputs.contains(index)) {
+            Some(index) => Err(unsupported!("its input at position {index} is not supported")),
+            None => Ok(()),
+        }
+    }
 }
 
 /// An integer of the model as one of 32 bits, so that sums and products of a few cannot overflow.
@@ -46,6 +76,7 @@ pub fn counts(values: &[i64]) -> Result<Vec<usize>> {
 
 impl<'a> Importer<'a, '_> {
     pub fn optional(&self, index: usize) -> Option<Value> {
+        self.node.reads.borrow_mut().inputs.insert(index);
         self.node.inputs.get(index).copied().flatten()
     }
 
@@ -70,7 +101,29 @@ impl<'a> Importer<'a, '_> {
     }
 
     pub fn attribute(&self, name: &str) -> Option<&'a Attribute> {
-        self.node.attributes.iter().find(|own| own.0 == name).map(|own| own.1)
+        let index = self.node.attributes.iter().position(|own| own.0 == name)?;
+        self.node.reads.borrow_mut().attributes.insert(index);
+        Some(self.node.attributes[index].1)
+    }
+
+    /// States that the attributes `names` cannot change the result of this node.
+    pub fn ignore(&self, names: &[&str]) {
+        names.iter().for_each(|name| _ = self.attribute(name));
+    }
+
+    /// The same, for the inputs at `indices`.
+    pub fn ignore_inputs(&self, indices: &[usize]) {
+        indices.iter().for_each(|&index| _ = self.optional(index));
+    }
+
+    /// Checks an attribute that only repeats the `sizes` of an operand.
+    pub fn check_sizes(&self, name: &str, sizes: &[usize]) -> Result<()> {
+        match self.ints(name)?.filter(|stated| !stated.is_empty()) {
+            Some(stated) if counts(&stated)? != sizes => {
+                Err(invalid!("its attribute {name} is {stated:?}, but its operands have {sizes:?}"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {

@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use indexmap::IndexSet;
 
+use super::Site;
 use super::emit::Shared;
 use super::node::{Attributes, Current};
-use super::ops::{self, Rule};
-use super::{Site, support};
-use crate::error::{Error, ErrorKind, Result, invalid, unsupported};
+use super::ops;
+use super::support::{self, Faults};
+use crate::error::{ErrorKind, Result, invalid, unsupported};
 use crate::io::onnx::{Attribute, Graph, Model, Node, Opsets, Port};
 use crate::ir::{Builder, NodeId};
 use crate::limits;
@@ -29,7 +30,7 @@ pub struct Importer<'a, 'b> {
     has_open_shapes: bool,
     imported_nodes: usize,
     /// What is not supported. The nodes that do not depend on it are still tried.
-    faults: Vec<Error>,
+    faults: Faults,
 }
 
 /// One use of a graph.
@@ -60,11 +61,12 @@ impl<'a, 'b> Importer<'a, 'b> {
         Self { model, builder, site, scopes, node, shared, known, has_open_shapes, imported_nodes: 0, faults }
     }
 
-    pub fn model(mut self, inputs: &[Value], wanted: &IndexSet<String>) -> Result<super::Results> {
+    pub fn model(mut self, inputs: &[(&'a str, Value)], wanted: &IndexSet<String>) -> Result<super::Results> {
         let (graph, path) = (&self.model.graph, self.site.path.to_owned());
-        self.enter(graph, inputs, path, &self.model.opsets, Rc::default(), true)?;
+        self.enter(graph, &[], path, &self.model.opsets, Rc::default(), true)?;
+        self.bind(inputs.iter().copied());
         let outcome = self.nodes();
-        support::all_at_once(std::mem::take(&mut self.faults)).inspect_err(|_| self.builder.stop_waiting())?;
+        std::mem::take(&mut self.faults).report().inspect_err(|_| self.builder.stop_waiting())?;
         outcome?;
         let outputs = graph.outputs.iter().map(|port| self.output(port)).collect::<Result<_>>()?;
         let found = wanted.iter().filter_map(|name| Some((name.clone(), self.lookup(name).ok()?.value)));
@@ -112,10 +114,15 @@ impl<'a, 'b> Importer<'a, 'b> {
             return Err(invalid!("its graph has {} inputs, and gets {}", graph.inputs.len(), inputs.len()));
         }
         self.count(1 + inputs.len() + graph.outputs.len() + path.len() / 64)?;
-        let named = |(port, &value): (&'a Port, &Value)| (port.name.as_str(), Named { value, follows_shapes: false });
-        let values = graph.inputs.iter().zip(inputs).map(named).collect();
-        self.scopes.push(Scope { graph, values, position: 0, path, opsets, attributes, is_function });
+        self.scopes.push(Scope { graph, values: HashMap::new(), position: 0, path, opsets, attributes, is_function });
+        self.bind(graph.inputs.iter().zip(inputs).map(|(port, &value)| (port.name.as_str(), value)));
         Ok(())
+    }
+
+    /// Gives values to inputs of the innermost scope. They hide its initializers of the same names.
+    fn bind(&mut self, inputs: impl Iterator<Item = (&'a str, Value)>) {
+        let scope = self.scopes.last_mut().expect("a graph has been entered");
+        scope.values.extend(inputs.map(|(name, value)| (name, Named { value, follows_shapes: false })));
     }
 
     pub fn count(&mut self, nodes: usize) -> Result<()> {
@@ -144,12 +151,13 @@ impl<'a, 'b> Importer<'a, 'b> {
         let (graph, opsets) = (*graph, *opsets);
         for (position, node) in graph.nodes.iter().enumerate() {
             self.scopes[depth].position = position;
-            match self.import(node).map_err(|error| support::blame(error, node, opsets)) {
-                Ok(()) => {}
-                Err(error) if depth > 0 || self.builder.is_waiting() => return Err(error),
-                Err(error) if error.kind() == ErrorKind::Unsupported => self.faults.push(error),
-                Err(error) if self.faults.is_empty() => return Err(error),
-                Err(_for_want_of_an_unsupported_value) => {}
+            let Err(error) = self.import(node) else { continue };
+            let can_go_on = depth == 0 && !self.builder.is_waiting();
+            if can_go_on && error.kind() == ErrorKind::Unsupported {
+                self.faults.add_node(error, node, opsets);
+            } else if !can_go_on || self.faults.is_empty() {
+                // After a fault, other errors come from the want of its outputs.
+                return Err(support::blame(error, node, opsets));
             }
         }
         Ok(())
@@ -173,19 +181,19 @@ impl<'a, 'b> Importer<'a, 'b> {
             attributes: node.attributes.iter().filter_map(resolved).collect(),
             inputs: inputs.iter().map(|input| input.map(|input| input.value)).collect(),
             outputs: &node.outputs,
-            emitted: 0,
+            ..Current::default()
         };
         let has_sequence = inputs.iter().flatten().any(|input| self.is_sequence(input.value));
-        let results = match ops::find(node) {
+        let rule = ops::find(node);
+        let results = match rule {
             Some(_) if has_sequence && !ops::takes_sequences(self.node.op) => {
                 return Err(invalid!("it takes no sequence"));
             }
-            Some(Rule::One(rule)) => vec![rule(self)?],
-            Some(Rule::Many(rule)) => rule(self)?,
+            Some(rule) => rule.apply(self)?,
             None => self.call_function(node)?,
         };
-        if let Some(missing) = node.outputs.iter().skip(results.len()).find(|name| !name.is_empty()) {
-            return Err(unsupported!("its output {missing:?} is not supported"));
+        if let Some(missing) = (results.len()..node.outputs.len()).find(|&index| self.wants(index)) {
+            return Err(unsupported!("its output at position {missing} is not supported"));
         }
         let reads_shape = self.has_open_shapes && matches!(self.node.op, "Shape" | "Size");
         let follows_shapes = reads_shape || inputs.iter().flatten().any(|input| input.follows_shapes);
@@ -200,7 +208,8 @@ impl<'a, 'b> Importer<'a, 'b> {
                 self.builder.rename(value, &format!("{}{name}", scope.path));
             }
         }
-        Ok(())
+        // This comes last, so that the nodes after a refused one are tried too. A function's body is all that it means.
+        if rule.is_some() { self.node.check_all_read() } else { Ok(()) }
     }
 
     fn call_function(&mut self, node: &'a Node) -> Result<Vec<Value>> {
@@ -208,10 +217,8 @@ impl<'a, 'b> Importer<'a, 'b> {
         let defaults = function.defaults.iter().map(|(name, attribute)| (name.as_str(), attribute));
         let attributes = self.node.attributes.iter().copied().chain(defaults).collect();
         self.enter(&function.body, &[], format!("{}.", self.node.label), &function.opsets, Rc::new(attributes), true)?;
-        let given = function.body.inputs.iter().zip(&self.node.inputs);
-        let values = given
-            .filter_map(|(port, value)| Some((port.name.as_str(), Named { value: (*value)?, follows_shapes: false })));
-        self.scopes.last_mut().expect("it has just been entered").values.extend(values);
+        let given = function.body.inputs.iter().zip(self.node.inputs.clone());
+        self.bind(given.filter_map(|(port, value)| Some((port.name.as_str(), value?))));
         self.nodes_and_outputs()
     }
 

@@ -37,7 +37,7 @@ impl Signature {
         let inputs = || model.input_names().map(str::to_owned);
         let outputs: IndexSet<String> = model.output_names().map(str::to_owned).collect();
         Self {
-            inputs: inputs().collect(),
+            inputs: inputs().chain(model.optional_input_names().map(str::to_owned)).collect(),
             required: inputs().collect(),
             params: IndexSet::new(),
             outputs: outputs.into_iter().collect(),

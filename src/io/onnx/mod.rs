@@ -1,5 +1,6 @@
 //! An ONNX file as it is written: graphs, nodes, attributes and tensors. `frontend/onnx` gives them their meaning.
 
+mod order;
 mod proto;
 mod read;
 mod tensors;
@@ -30,11 +31,16 @@ pub struct Model {
 
 #[derive(Debug, Default)]
 pub struct Graph {
+    /// Each comes after those whose outputs it reads.
     pub nodes: Vec<Node>,
     pub initializers: HashMap<String, Arc<StoredTensor>>,
     /// Without those that are initializers too.
     pub inputs: Vec<Port>,
+    /// The inputs that have an initializer, which is their value unless one is given.
+    pub optional_inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    /// The names that it reads from the graphs around it.
+    captures: Vec<String>,
 }
 
 #[derive(Debug)]

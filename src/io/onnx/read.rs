@@ -71,8 +71,9 @@ impl Reader {
         let function: proto::Function = self.decoder.decode(bytes)?;
         let ports = |names: Vec<String>| names.into_iter().map(|name| Port { name, ..Port::default() }).collect();
         let nodes = function.nodes.into_iter().map(|bytes| self.node(bytes)).collect::<Result<_>>()?;
-        let body =
+        let mut body =
             Graph { nodes, inputs: ports(function.inputs), outputs: ports(function.outputs), ..Graph::default() };
+        body.sort()?;
         check_name(&function.name)?;
         let (opsets, defaults) = (self.opsets(function.opsets)?, self.attributes(function.defaults, &function.name)?);
         Ok((callee(function.domain, function.name, &function.overload), Function { body, opsets, defaults }))
@@ -92,9 +93,11 @@ impl Reader {
             graph.initializers.insert(tensor.name.clone(), self.tensor(&tensor.name, &tensor)?);
         }
         graph.nodes = message.nodes.into_iter().map(|bytes| self.node(bytes)).collect::<Result<_>>()?;
-        graph.inputs = message.inputs.into_iter().map(|bytes| self.port(bytes)).collect::<Result<_>>()?;
-        graph.inputs.retain(|input| !graph.initializers.contains_key(&input.name));
+        let inputs = message.inputs.into_iter().map(|bytes| self.port(bytes)).collect::<Result<Vec<_>>>()?;
+        (graph.optional_inputs, graph.inputs) =
+            inputs.into_iter().partition(|input| graph.initializers.contains_key(&input.name));
         graph.outputs = message.outputs.into_iter().map(|bytes| self.port(bytes)).collect::<Result<_>>()?;
+        graph.sort()?;
         self.depth -= 1;
         Ok(graph)
     }
@@ -117,6 +120,7 @@ impl Reader {
         }
         let (text, mut attributes) = (|bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned(), Vec::new());
         for own in self.decoder.all::<proto::Attribute>(messages)? {
+            check_name(&own.name)?;
             let value = match own.kind {
                 _ if !own.reference.is_empty() => Attribute::Reference(own.reference),
                 1 => Attribute::Floats(vec![own.float.into()]),

@@ -95,7 +95,9 @@ impl Files {
         let shape =
             tensor.shape.iter().map(|&size| usize::try_from(size).map_err(damaged)).collect::<Result<Vec<_>>>()?;
         checked_len(DType::U8, &shape).map_err(|error| error.context(format_args!("the tensor {name:?}")))?;
-        let data = if tensor.location == 1 { self.external_data(external) } else { Ok(self.own_data(tensor)) };
+        let bits = Element(tensor.element).facts().map_or(0, |facts| facts.1);
+        let bytes = shape.iter().fold(bits, |bits, &size| bits.saturating_mul(size)).div_ceil(8);
+        let data = if tensor.location == 1 { self.external_data(external, bytes) } else { Ok(self.own_data(tensor)) };
         Ok(StoredTensor { name, element: Element(tensor.element), shape, data, decoded: OnceLock::new() })
     }
 
@@ -111,15 +113,16 @@ impl Files {
         Data { file: self.own.clone(), range, is_varints }
     }
 
-    fn external_data(&mut self, pairs: &[Pair]) -> Result<Data> {
+    /// Where no length is stated, it is the `bytes` that the tensor needs, since other tensors may follow in the file.
+    fn external_data(&mut self, pairs: &[Pair], bytes: usize) -> Result<Data> {
         let field = |key: &str| pairs.iter().find(|pair| pair.key == key).map(|pair| pair.value.as_str());
         let number = |key: &str| field(key).map(|text| text.parse::<usize>().map_err(damaged)).transpose();
         let location = field("location").unwrap_or_default();
         let open = || self.own.open_companion(&external_path(self.own.path(), location)?).map(Arc::new);
         let file = self.external.entry(location.to_owned()).or_insert_with(open).clone()?;
         let (start, size) = (number("offset")?.unwrap_or(0), file.bytes().len());
-        match number("length")?.map_or(Some(size), |length| start.checked_add(length)) {
-            Some(end) if start <= end && end <= size => Ok(Data { file, range: start..end, is_varints: false }),
+        match start.checked_add(number("length")?.unwrap_or(bytes)) {
+            Some(end) if end <= size => Ok(Data { file, range: start..end, is_varints: false }),
             _ => Err(invalid!("its data lies past the end of {location:?}, which may be truncated")),
         }
     }

@@ -41,6 +41,17 @@ fn external_data_is_read_past_4_gib_and_only_within_the_folder() {
 }
 
 #[test]
+fn external_data_with_no_length_is_as_long_as_its_tensor() {
+    let place = [field(13, [field(1, "location"), field(2, "data")].concat()), number(14, 1)].concat();
+    let negated =
+        |size| model(&[initializer("w", F32, &[size], place.clone()), node("y = Neg w", &[]), output("y", F32)]);
+    let folder =
+        folder_of(&[("data", f32_bytes(&[1.0, 2.0, 3.0])), ("two.onnx", negated(2)), ("four.onnx", negated(4))]);
+    assert_eq!(y(&folder.path().join("two.onnx")).unwrap(), [-1.0, -2.0]);
+    fails(y(&folder.path().join("four.onnx")), ErrorKind::Invalid, &["truncated"]);
+}
+
+#[test]
 #[cfg(unix)]
 fn links_work_as_in_a_snapshot_but_lead_nowhere_else() {
     use std::os::unix::fs::symlink;
@@ -73,6 +84,7 @@ fn a_damaged_or_boundless_model_is_refused() {
         (model(&[weight("y", &[1 << 40, 1 << 40], &[]), output("y", F32)]), "too large"),
         (model(&[weight("y", &[3], &[1.0]), output("y", F32)]), "4 bytes"),
         (model(&[node("y = Relu nothing", &[]), output("y", F32)]), "nothing"),
+        (model(&[node("y = Relu z", &[]), node("z = Relu y", &[]), output("y", F32)]), "its own output"),
     ] {
         let error = load(&bytes).and_then(|graph| graph.plan(&Target::portable())).unwrap_err();
         assert!(error.to_string().contains(words), "{words}: {error}");

@@ -52,18 +52,62 @@ fn in_16_bits_the_ports_keep_their_types_and_a_mask_stays_finite() {
 }
 
 #[test]
-fn all_that_is_unsupported_is_listed_at_once() {
-    let unknown = [node("a = Det x", &[]), node("b = Relu a", &[]), node("y = StringSplit b", &[])];
-    let graph = load(&model(&[input("x", F32, "2 2"), unknown.concat(), output("y", F32)])).unwrap();
-    let error =
-        fails(graph.plan(&Target::portable()), ErrorKind::Unsupported, &[r#""a" (Det, opset 18)"#, "StringSplit"]);
-    assert_eq!(error.causes().len(), 2);
+fn nodes_run_in_any_order_in_graphs_branches_and_functions() {
+    // Each branch reads `sum`, which the graph makes last. One also has a value of its own that is named as a later one.
+    let then_branch = [node("own = Neg y", &[]), node("y = Relu sum", &[]), output("own", F32)];
+    let branches = [subgraph("then_branch", &then_branch), subgraph("else_branch", &[output("sum", F32)])];
+    let call = |op: &str, from: &str, to: &str| field(7, [field(1, from), field(2, to), field(4, op)].concat());
+    let body = [call("Neg", "size", "out"), call("Abs", "in", "size")].concat();
+    let function = [field(1, "Below"), field(4, "in"), field(5, "out"), field(9, number(2, 18)), body].concat();
+    let graph = model(&[
+        input("x", F32, "2 2"),
+        initializer("yes", BOOL, &[], field(9, [1])),
+        node("y = Below chosen", &[]),
+        node("chosen = If yes", &branches),
+        node("sum = Add x x", &[]),
+        output("y", F32),
+    ]);
+    for (label, outputs) in results(&load(&[graph, field(25, function)].concat()).unwrap(), &inputs()) {
+        assert_eq!(outputs["y"].to_f32(), [-2.0, -4.0, -6.0, -8.0], "{label}");
+    }
+}
 
-    let training = |name: &str| node(&format!("{name} = BatchNormalization x x x x x"), &[ints("training_mode", &[1])]);
-    let parts = [input("x", F32, "2"), training("a"), training("b"), node("y = Add a b", &[]), output("y", F32)];
-    let error =
-        fails(load(&model(&parts)).unwrap().plan(&Target::portable()), ErrorKind::Unsupported, &["training_mode"]);
-    assert_eq!(error.causes().len(), 2);
+/// x · w, reshaped. `w` and `shape` are both inputs and initializers.
+fn with_defaults() -> Message {
+    model(&[
+        input("x", F32, "2 2"),
+        input("w", F32, "2"),
+        input("shape", I64, "2"),
+        weight("w", &[2], &[1.0, -1.0]),
+        integers("shape", &[2], &[4, 1]),
+        node("product = Mul x w", &[]),
+        node("y = Reshape product shape", &[]),
+        output("y", F32),
+    ])
+}
+
+#[test]
+fn an_input_with_an_initializer_is_a_constant_unless_it_is_given() {
+    let graph = load(&with_defaults()).unwrap();
+    assert_eq!((Vec::from_iter(graph.input_names()), graph.input_dtype("w")), (vec!["x"], Some(DType::F32)));
+    for (label, outputs) in results(&graph, &inputs()) {
+        assert_eq!((outputs["y"].shape(), outputs["y"].to_f32()), (&[4, 1][..], vec![1.0, -2.0, 3.0, -4.0]), "{label}");
+    }
+    let shape = graphrun::Tensor::from_i32(&[2], &[1, 4]).unwrap();
+    for (label, outputs) in results(&graph, &inputs().with("w", floats(&[2], &[0.0, 2.0])).with("shape", shape)) {
+        assert_eq!((outputs["y"].shape(), outputs["y"].to_f32()), (&[1, 4][..], vec![0.0, 4.0, 0.0, 8.0]), "{label}");
+    }
+}
+
+#[test]
+fn a_graph_file_may_pass_an_input_that_has_an_initializer() {
+    let caller = r#"(version: 1, inputs: { "x": (dtype: F32, shape: [2, 2]) }, blocks: { "net": File("net.onnx") },
+        consts: { "w": (dtype: F32, shape: [2], data: Zeros) },
+        nodes: { "y": Call(block: "net", inputs: { "x": "x", "w": "w" }) }, outputs: ["y"])"#;
+    let folder = folder_of(&[("net.onnx", with_defaults()), ("caller.ron", caller.into())]);
+    for (label, outputs) in results(&Graph::load(folder.path().join("caller.ron")).unwrap(), &inputs()) {
+        assert_eq!(outputs["y"].to_f32(), [0.0; 4], "{label}");
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod fuzz;
 mod graphs;
 mod precision;
 mod random;
+mod refusals;
 mod stages;
 mod wide_types;
 mod writer;

@@ -74,7 +74,12 @@ pub fn node(text: &str, attributes: &[Message]) -> Message {
 }
 
 pub fn model(parts: &[Message]) -> Message {
-    [number(1, 10), field(8, number(2, 18)), field(7, parts.concat())].concat()
+    model_of_opset(Some(18), parts)
+}
+
+pub fn model_of_opset(opset: Option<i64>, parts: &[Message]) -> Message {
+    let import = opset.map_or_else(Vec::new, |opset| field(8, number(2, opset)));
+    [number(1, 10), import, field(7, parts.concat())].concat()
 }
 
 pub fn load(bytes: &[u8]) -> Result<Graph> {

@@ -18,7 +18,11 @@ pub fn split_heads(cx: &mut Importer, x: Value, heads: usize) -> Result<Value> {
 
 /// The same, where the attribute `heads` is needed only for three axes.
 fn with_heads(cx: &mut Importer, x: Value, heads: &str) -> Result<Value> {
-    if cx.rank(x) == 4 { Ok(x) } else { split_heads(cx, x, cx.positive(heads)?) }
+    if cx.rank(x) == 4 {
+        cx.ignore(&[heads]);
+        return Ok(x);
+    }
+    split_heads(cx, x, cx.positive(heads)?)
 }
 
 pub fn join_heads(cx: &mut Importer, x: Value) -> Result<Value> {
@@ -34,7 +38,7 @@ pub fn appended(cx: &mut Importer, past: Option<Value>, new: Value) -> Result<Va
 }
 
 /// A mask that lets through only what `mask` does and `allowed` is true for.
-fn restricted(cx: &mut Importer, mask: Option<Value>, allowed: Value) -> Result<Value> {
+pub fn restricted(cx: &mut Importer, mask: Option<Value>, allowed: Value) -> Result<Value> {
     match mask {
         None => Ok(allowed),
         Some(mask) if cx.dtype(mask) == DType::Bool => op!(cx, And(a: mask, b: allowed)),
@@ -75,6 +79,10 @@ fn given_mask(cx: &mut Importer, keys: usize) -> Result<Option<Value>> {
     let Some(mask) = cx.optional(3) else { return Ok(None) };
     let is_bool = cx.dtype(mask) == DType::Bool;
     let mask = if is_bool || cx.dtype(mask).is_float() { mask } else { cx.in_f32(mask)? };
+    // Opset 24 made a short mask hide the keys that it lacks. Before that, it could only be broadcast.
+    if cx.rank(mask) == 0 || (cx.node.opset < 24 && cx.size(mask, -1)? == 1) {
+        return Ok(Some(mask));
+    }
     let missing = keys.saturating_sub(cx.size(mask, -1)?);
     cx.pad(mask, cx.rank(mask) - 1, [0, missing], if is_bool { 0.0 } else { f64::NEG_INFINITY }).map(Some)
 }
@@ -88,8 +96,8 @@ fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let past = keys - cx.size(new_k, 2)?;
     let (scale, soft_cap) = (cx.optional_float("scale")?, cx.optional_float("softcap")?.filter(|&cap| cap > 0.0));
     let window = |name: &str| cx.int(name, -1).map(|size| usize::try_from(size).ok());
-    let right = if cx.flag("is_causal")? { Some(0) } else { window("right_window_size")? };
-    let reach = Reach { left: window("left_window_size")?, right };
+    let (left, right) = (window("left_window_size")?, window("right_window_size")?);
+    let reach = Reach { left, right: if cx.flag("is_causal")? { Some(0) } else { right } };
 
     let (mut mask, mut first) = (given_mask(cx, keys)?, cx.filled(DType::I32, &[], past as f64)?);
     if let Some(lengths) = cx.optional(6) {
@@ -113,6 +121,8 @@ fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let mut outputs = vec![if is_joined { join_heads(cx, y)? } else { y }, k, v];
     if cx.wants(3) {
         outputs.push(shown_scores(cx, q, k, whole_mask, soft_cap)?);
+    } else {
+        cx.ignore(&["qk_matmul_output_mode"]);
     }
     Ok(outputs)
 }
@@ -181,6 +191,6 @@ pub fn rotary_tables(cx: &mut Importer, index: usize) -> Result<[Value; 2]> {
 
 fn rotary_embedding(cx: &mut Importer) -> Result<Value> {
     let (x, tables) = (cx.input(0)?, rotary_tables(cx, 1)?);
-    let heads = if cx.rank(x) == 4 { 1 } else { cx.positive("num_heads")? };
-    rotate(cx, x, heads, tables, cx.optional(3), cx.flag("interleaved")?)
+    let by_head = with_heads(cx, x, "num_heads")?;
+    rotate(cx, x, cx.size(by_head, 1)?, tables, cx.optional(3), cx.flag("interleaved")?)
 }

@@ -10,8 +10,9 @@ fn is_true(cx: &mut Importer, condition: Value) -> Result<bool> {
 }
 
 fn branch(cx: &mut Importer) -> Result<Vec<Value>> {
-    let taken = if is_true(cx, cx.input(0)?)? { "then_branch" } else { "else_branch" };
-    cx.subgraph(cx.graph(taken)?, &[], None)
+    let (then_branch, else_branch) = (cx.graph("then_branch")?, cx.graph("else_branch")?);
+    let taken = if is_true(cx, cx.input(0)?)? { then_branch } else { else_branch };
+    cx.subgraph(taken, &[], None)
 }
 
 /// What each round gave for the output `port`, along a new axis. With no rounds, only the declared type is known.

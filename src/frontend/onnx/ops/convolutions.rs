@@ -14,24 +14,48 @@ pub const OPS: Family = &[
 
 /// The current node's convolution, of these operands.
 pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> Result<Value> {
-    let window = Window::over(cx, x, sides(cx, w)?)?;
+    let (window, groups) = (Window::over(cx, x, kernel(cx, w)?)?, cx.int("group", 1)?);
+    if cx.len(x) == 0 {
+        let side = |(axis, size): (usize, usize)| {
+            let room = (size + window.total_pad(axis)).checked_sub(window.reach(axis));
+            Ok(needed(room, "an image that holds its kernel")? / window.stride[axis] + 1)
+        };
+        let sides = sides(cx, x)?.into_iter().enumerate().take(window.kernel.len()).map(side).collect::<Result<_>>()?;
+        return only_bias(cx, x, bias, cx.size(w, 0)?, sides);
+    }
     let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
-    op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: cx.int("group", 1)?))
+    op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: groups))
+}
+
+fn kernel(cx: &Importer, w: Value) -> Result<Vec<usize>> {
+    let kernel = sides(cx, w)?;
+    cx.check_sizes("kernel_shape", &kernel)?;
+    Ok(kernel)
+}
+
+/// The result of a convolution of an empty `x`, which has nothing to sum.
+fn only_bias(cx: &mut Importer, x: Value, bias: Option<Value>, channels: usize, sides: Vec<usize>) -> Result<Value> {
+    let bias = bias.map(|bias| cx.reshape(bias, &[vec![channels], vec![1; sides.len()]].concat())).transpose()?;
+    let zeros = cx.filled(cx.dtype(x), &[vec![cx.size(x, 0)?, channels], sides].concat(), 0.0)?;
+    cx.biased(zeros, bias)
 }
 
 fn narrowed_operands(cx: &mut Importer) -> Result<[Value; 2]> {
     Ok([cx.narrowed(cx.input(0)?)?, cx.narrowed(cx.input(1)?)?])
 }
 
-fn conv(cx: &mut Importer) -> Result<Value> {
+pub fn conv(cx: &mut Importer) -> Result<Value> {
     let [x, w] = narrowed_operands(cx)?;
     convolve(cx, x, w, cx.optional(2))
 }
 
 fn conv_transpose(cx: &mut Importer) -> Result<Value> {
     let [x, w] = narrowed_operands(cx)?;
-    let (mut window, sides) = (Window::listed(cx, sides(cx, w)?)?, sides(cx, x)?);
+    let (mut window, sides) = (Window::unless_valid(cx, kernel(cx, w)?)?, sides(cx, x)?);
     let rank = window.kernel.len();
+    if sides.len() != rank {
+        return Err(invalid!("its image has {} sides, and its kernel {rank}", sides.len()));
+    }
     let mut output_pad = for_each_side(cx, "output_padding", rank, 0)?;
     let wanted = match cx.ints("output_shape")? {
         Some(shape) => counts(&shape[shape.len().saturating_sub(rank)..])?,
@@ -40,15 +64,20 @@ fn conv_transpose(cx: &mut Importer) -> Result<Value> {
         }
         None => Vec::new(),
     };
-    for (axis, (wanted, size)) in wanted.into_iter().zip(sides).enumerate() {
-        let whole = window.stride[axis]
-            .saturating_mul(size.saturating_sub(1))
-            .saturating_add(window.reach(axis) + output_pad[axis]);
+    for (axis, (wanted, &size)) in wanted.into_iter().zip(&sides).enumerate() {
+        let whole = window.spread(axis, size).saturating_add(output_pad[axis]);
         window.share_pad(cx, axis, whole.saturating_sub(wanted))?;
         output_pad[axis] += wanted.saturating_sub(whole);
     }
-    let (op, Window { stride, pad, dilation, .. }) = (window.op("ConvTranspose")?, window);
     let (bias, groups) = (cx.optional(2), cx.int("group", 1)?);
+    if cx.len(x) == 0 {
+        let side = |(axis, (size, extra))| {
+            window.spread(axis, size).saturating_add(extra).saturating_sub(window.total_pad(axis))
+        };
+        let channels = cx.size(w, 1)?.saturating_mul(groups.max(1) as usize);
+        return only_bias(cx, x, bias, channels, sides.into_iter().zip(output_pad).enumerate().map(side).collect());
+    }
+    let (op, Window { stride, pad, dilation, .. }) = (window.op("ConvTranspose")?, window);
     op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, output_pad: output_pad, dilation: dilation, groups: groups))
 }
 
@@ -57,12 +86,14 @@ fn deform_conv(cx: &mut Importer) -> Result<Value> {
     if cx.rank(x) != 4 {
         return Err(unsupported!("only images of two sides are supported"));
     }
-    let (Window { stride, pad, dilation, .. }, groups) = (Window::listed(cx, sides(cx, w)?)?, cx.int("group", 1)?);
+    let (Window { stride, pad, dilation, .. }, groups) = (Window::listed(cx, kernel(cx, w)?)?, cx.int("group", 1)?);
+    let offsets_in_a_group = 2 * cx.size(w, 2)? * cx.size(w, -1)?;
+    cx.check_sizes("offset_group", &[cx.size(offset, 1)? / offsets_in_a_group])?;
     op!(cx, DeformConv2d(x: x, offset: offset, mask: mask, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: groups))
 }
 
 fn causal_conv(cx: &mut Importer) -> Result<Vec<Value>> {
-    let [x, w] = cx.inputs()?;
+    let ([x, w], bias) = (cx.inputs()?, cx.optional(2));
     let ([_, channels, length], dilation) = (cx.sizes(x)?, cx.int("dilation", 1)?.max(1) as usize);
     let history = cx.size(w, 2)?.saturating_sub(1).saturating_mul(dilation);
     let all = match cx.optional(3) {
@@ -71,7 +102,7 @@ fn causal_conv(cx: &mut Importer) -> Result<Vec<Value>> {
     };
     let mut y = x;
     if length > 0 {
-        y = op!(cx, Conv1d(x: all, w: w, bias: cx.optional(2), dilation: dilation, groups: channels))?;
+        y = op!(cx, Conv1d(x: all, w: w, bias: bias, dilation: dilation, groups: channels))?;
     }
     if cx.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
         y = op!(cx, Silu(x: y))?;

@@ -1,5 +1,7 @@
 //! `Einsum`, as sums and products of two operands at a time.
 
+use std::collections::HashMap;
+
 use super::prelude::*;
 use super::products::matmul;
 use crate::limits;
@@ -51,6 +53,7 @@ fn einsum(cx: &mut Importer) -> Result<Value> {
     };
 
     let mut terms = terms.into_iter().map(|term| term.without_repeats(cx)).collect::<Result<Vec<_>>>()?;
+    drop_broadcast_axes(cx, &mut terms)?;
     let mut result = terms.remove(0);
     while !terms.is_empty() {
         let next = terms.remove(0);
@@ -59,6 +62,25 @@ fn einsum(cx: &mut Importer) -> Result<Value> {
     }
     let result = result.summed(cx, &wanted)?.arranged(cx, &wanted)?;
     cx.integer_type(inputs[0]).map_or(Ok(result), |dtype| cx.cast(result, dtype))
+}
+
+/// Takes from each term the axes of length 1 whose label has another length elsewhere. It is constant along those.
+fn drop_broadcast_axes(cx: &mut Importer, terms: &mut [Term]) -> Result<()> {
+    let mut lengths = HashMap::new();
+    for term in &*terms {
+        for (&label, length) in term.labels.iter().zip(cx.shape(term.value)).filter(|(_, length)| *length != 1) {
+            if let Some(other) = lengths.insert(label, length).filter(|&other| other != length) {
+                return Err(invalid!("its operands give one axis the lengths {other} and {length}"));
+            }
+        }
+    }
+    for term in terms {
+        let axes = term.labels.iter().copied().zip(cx.shape(term.value));
+        let (labels, shape): (_, Vec<_>) =
+            axes.filter(|(label, length)| *length != 1 || !lengths.contains_key(label)).unzip();
+        *term = Term { value: cx.reshape(term.value, &shape)?, labels };
+    }
+    Ok(())
 }
 
 impl Term {
@@ -84,6 +106,9 @@ impl Term {
             let moved = cx.move_axis(self.value, second, last)?;
             let moved = cx.move_axis(moved, first, last)?;
             let shape = cx.shape(moved);
+            if shape[last - 1] != shape[last] {
+                return Err(invalid!("a diagonal needs axes of one length, and has {:?}", &shape[last - 1..]));
+            }
             let merged = cx.reshape(moved, &[&shape[..last - 1], &[shape[last] * shape[last]]].concat())?;
             self.value = op!(cx, Slice(x: merged, axis: -1, step: shape[last] + 1))?;
             self.labels.remove(first);

@@ -1,8 +1,11 @@
 //! The fusions and quantised products of ONNX Runtime's optimisers.
 
-use super::activations::swish;
+use super::activations::{activate, swish};
+use super::convolutions::conv;
+use super::norms::{group_norm, statistics};
+use super::pools::pool;
 use super::prelude::*;
-use super::products::{matmul, transposed_if};
+use super::products::{gemm, matmul, transposed_if};
 use super::quantised::{self, centred, integer_product, quantise_by_range, spread};
 
 pub const OPS: Family = &[
@@ -11,7 +14,11 @@ pub const OPS: Family = &[
     ("SkipLayerNormalization", Many(|cx| skip_norm(cx, "LayerNorm", cx.optional(3), cx.optional(4)))),
     ("SkipSimplifiedLayerNormalization", Many(|cx| skip_norm(cx, "RmsNorm", None, cx.optional(3)))),
     ("EmbedLayerNormalization", Many(embed_norm)),
+    ("GroupNorm", One(activated_group_norm)),
+    ("FusedConv", One(fused_conv)),
+    ("FusedGemm", One(fused_gemm)),
     ("FusedMatMul", One(fused_matmul)),
+    ("NhwcMaxPool", One(|cx| on_image(cx, cx.input(0)?, true, |cx, x| Ok(pool(cx, "MaxPool", x, None)?[0])))),
     ("MatMulNBits", One(matmul_n_bits)),
     ("GatherBlockQuantized", One(gather_block_quantized)),
     ("DynamicQuantizeMatMul", One(dynamic_quantize_matmul)),
@@ -26,31 +33,88 @@ fn gelu(cx: &mut Importer) -> Result<Value> {
 
 fn skip_norm(cx: &mut Importer, op: &str, norm_bias: Option<Value>, bias: Option<Value>) -> Result<Vec<Value>> {
     let [x, skip, w] = cx.inputs()?;
-    if cx.wants(1) || cx.wants(2) {
-        return Err(unsupported!("its statistics, which are for training, are not supported"));
-    }
+    let eps = cx.float("epsilon", 1e-12)?;
     let sum = op!(cx, Add(a: cx.biased(x, bias)?, b: skip))?;
-    let y = op!(cx, [op](x: sum, w: w, bias: norm_bias, eps: cx.float("epsilon", 1e-12)?, dtype: cx.narrow_type(sum)))?;
-    Ok(vec![y, sum, sum, sum])
+    let y = op!(cx, [op](x: sum, w: w, bias: norm_bias, eps: eps, dtype: cx.narrow_type(sum)))?;
+    // Outputs with no name are dropped, so any value can hold their places.
+    let [mean, inverse_deviation] =
+        if cx.wants(1) || cx.wants(2) { statistics(cx, op, sum, axis_of(-1, cx.rank(sum))?, eps)? } else { [sum; 2] };
+    Ok(vec![y, mean, inverse_deviation, sum])
 }
 
 fn embed_norm(cx: &mut Importer) -> Result<Vec<Value>> {
-    let (ids, words, positions, w) = (cx.input(0)?, cx.input(2)?, cx.input(3)?, cx.input(5)?);
+    embed_and_normalise(cx, [2, 3, 4, 5, 6].map(|index| cx.optional(index)), cx.optional(8))
+}
+
+/// `weights` are the tables of words, positions and segments, and the scale and the bias of the norm.
+pub fn embed_and_normalise(
+    cx: &mut Importer,
+    weights: [Option<Value>; 5],
+    places: Option<Value>,
+) -> Result<Vec<Value>> {
+    // ONNX Runtime gives lengths whatever it says.
+    cx.ignore(&["mask_index_type"]);
+    let (ids, [words, positions, segments, w, bias]) = (cx.input(0)?, weights);
+    let (words, positions) = needed(words.zip(positions), "tables of words and of positions")?;
     let [batch, tokens] = cx.sizes(ids)?;
-    let places = match cx.optional(8) {
+    let places = match places {
         Some(places) => op!(cx, Gather(x: positions, indices: places))?,
         None => cx.slice(positions, 0, 0, tokens)?,
     };
     let mut sum = op!(cx, Add(a: op!(cx, Gather(x: words, indices: ids))?, b: places))?;
-    if let (Some(ids), Some(segments)) = (cx.optional(1), cx.optional(4)) {
+    if let (Some(ids), Some(segments)) = (cx.optional(1), segments) {
         sum = op!(cx, Add(a: sum, b: op!(cx, Gather(x: segments, indices: ids))?))?;
     }
-    let y = op!(cx, LayerNorm(x: sum, w: w, bias: cx.optional(6), eps: cx.float("epsilon", 1e-12)?, dtype: cx.narrow_type(sum)))?;
+    let y = op!(cx, LayerNorm(x: sum, w: w, bias: bias, eps: cx.float("epsilon", 1e-12)?, dtype: cx.narrow_type(sum)))?;
     let lengths = match cx.optional(7) {
         Some(mask) => op!(cx, Sum(x: mask, axes: 1))?,
         None => cx.filled(DType::I32, &[batch], 0.0)?,
     };
     Ok(vec![y, lengths, sum])
+}
+
+/// `rule`, which takes and gives its channels on axis 1, for an image `x` that may have them last.
+pub fn on_image(
+    cx: &mut Importer,
+    x: Value,
+    is_channels_last: bool,
+    rule: impl FnOnce(&mut Importer, Value) -> Result<Value>,
+) -> Result<Value> {
+    let channels = axis_of(if is_channels_last { -1 } else { 1 }, cx.rank(x))?;
+    let image = cx.move_axis(x, channels, 1)?;
+    let y = rule(cx, image)?;
+    cx.move_axis(y, 1, channels)
+}
+
+fn activated_group_norm(cx: &mut Importer) -> Result<Value> {
+    let (groups, is_channels_last) = (cx.positive("groups")?, cx.int("channels_last", 1)? != 0);
+    let y = on_image(cx, cx.input(0)?, is_channels_last, |cx, x| group_norm(cx, x, groups))?;
+    match cx.int("activation", 0)? {
+        0 => Ok(y),
+        1 => op!(cx, Silu(x: y)),
+        other => Err(unsupported!("activation = {other} is not supported")),
+    }
+}
+
+/// `x` through the node's `activation`, if it has one.
+fn activated(cx: &mut Importer, x: Value, parameters: &[Option<f64>]) -> Result<Value> {
+    match cx.text("activation", "")? {
+        "" => Ok(x),
+        activation => activate(cx, activation, x, parameters),
+    }
+}
+
+fn fused_conv(cx: &mut Importer) -> Result<Value> {
+    let y = conv(cx)?;
+    let y = cx.biased(y, cx.optional(3))?;
+    let parameters = Vec::from_iter(cx.floats("activation_params")?.into_iter().flatten().map(Some));
+    activated(cx, y, &parameters)
+}
+
+fn fused_gemm(cx: &mut Importer) -> Result<Value> {
+    let y = gemm(cx)?;
+    let second = cx.optional_float("activation_beta")?.or(cx.optional_float("activation_gamma")?);
+    activated(cx, y, &[cx.optional_float("activation_alpha")?, second])
 }
 
 fn fused_matmul(cx: &mut Importer) -> Result<Value> {
@@ -80,6 +144,7 @@ fn unpacked(cx: &mut Importer, packed: Value, bits: usize) -> Result<Value> {
 }
 
 fn matmul_n_bits(cx: &mut Importer) -> Result<Value> {
+    cx.refuse(&["weight_prepacked"])?;
     cx.refuse_input(4, "g_idx")?;
     let ([x, packed, scales], bits) = (cx.inputs()?, cx.int("bits", 4)?.max(1) as usize);
     let (rows, width, block) = (cx.positive("N")?, cx.positive("K")?, cx.positive("block_size")?);

@@ -1,10 +1,11 @@
 //! The attention ops of ONNX Runtime's optimisers.
 
-use super::attention::{appended, join_heads, rotary_tables, rotate, split_heads};
+use super::attention::{appended, join_heads, restricted, rotary_tables, rotate, split_heads};
 use super::indexing::write_at;
 use super::microsoft::scaled_product;
 use super::prelude::*;
 use super::products::linear;
+use super::shapes::diagonals;
 
 pub const OPS: Family = &[
     ("Attention", Many(attention)),
@@ -36,19 +37,36 @@ fn padding_mask(cx: &mut Importer, padding: Value, batch: usize, keys: usize) ->
         }
         [batch, keys] => cx.reshape(padding, &[batch, 1, 1, keys])?,
         [_, _, _] => cx.unsqueeze(padding, 1)?,
-        ref shape => return Err(unsupported!("a mask of {shape:?} is not supported")),
+        [count] => return Err(invalid!("its mask has {count} lengths for a batch of {batch}")),
+        ref shape => return Err(unsupported!("a mask of {} axes is not supported", shape.len())),
     };
     op!(cx, Where(cond: is_seen, a: 0, b: cx.float("mask_filter_value", -10000.0)?, dtype: DType::F32))
 }
 
-/// Attention over operands that have their heads, with the heads joined again.
-fn attend(cx: &mut Importer, [q, k, v]: [Value; 3], padding: Option<Value>, bias: Option<Value>) -> Result<Value> {
+/// Attention over operands that have their heads, with the heads joined again. The first `past` keys are from the cache.
+fn attend(
+    cx: &mut Importer,
+    [q, k, v]: [Value; 3],
+    past: usize,
+    padding: Option<Value>,
+    bias: Option<Value>,
+) -> Result<Value> {
     let (batch, queries, keys) = (cx.size(q, 0)?, cx.size(q, 2)?, cx.size(k, 2)?);
-    let mask = match padding.map(|padding| padding_mask(cx, padding, batch, keys)).transpose()? {
+    let mut mask = match padding.map(|padding| padding_mask(cx, padding, batch, keys)).transpose()? {
         Some(mask) => Some(cx.biased(mask, bias)?),
-        None => bias,
+        None => {
+            cx.ignore(&["mask_filter_value"]);
+            bias
+        }
     };
-    let at = cx.flag("unidirectional")?.then_some(keys.saturating_sub(queries));
+    let mut at = cx.flag("unidirectional")?.then_some(past);
+    if at.is_some() && past + queries != keys {
+        // ONNX Runtime counts from the first new key, and hides nothing from the last query.
+        let is_earlier = op!(cx, Le(a: diagonals(cx, queries, keys)?, b: past))?;
+        let is_last = op!(cx, Eq(a: cx.iota(queries, 1)?, b: queries.saturating_sub(1)))?;
+        let allowed = op!(cx, Or(a: is_earlier, b: is_last))?;
+        (mask, at) = (Some(restricted(cx, mask, allowed)?), None);
+    }
     let (q, k, v) = (cx.narrowed(q)?, cx.narrowed(k)?, cx.narrowed(v)?);
     let y = op!(cx, Attention(q: q, k: k, v: v, mask: mask, scale: scale(cx)?, causal: at.map(|_| true), at: at))?;
     join_heads(cx, y)
@@ -63,6 +81,7 @@ fn attend_packed(
     bias: Option<Value>,
 ) -> Result<Vec<Value>> {
     cx.refuse(&["do_rotary", "past_present_share_buffer"])?;
+    cx.ignore(&["rotary_embedding_dim"]);
     let (heads, third) = (cx.positive("num_heads")?, cx.size(qkv, -1)? / 3);
     let widths = cx.ints("qkv_hidden_sizes")?.map_or(Ok(vec![third; 3]), |widths| counts(&widths))?;
     let mut parts = split(cx, qkv, needed(widths.try_into().ok(), "three qkv_hidden_sizes")?)?;
@@ -71,11 +90,13 @@ fn attend_packed(
         let new = split_heads(cx, *part, heads)?;
         *part = appended(cx, past, new)?;
     }
-    let y = attend(cx, parts, padding, bias)?;
+    let y = attend(cx, parts, past.map_or(Ok(0), |past| cx.size(past, 3))?, padding, bias)?;
     Ok(if cx.wants(1) { vec![y, cx.stack(&parts[1..], 0)?] } else { vec![y] })
 }
 
 fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
+    // The length of the past matters only in a shared buffer, which is refused.
+    cx.ignore_inputs(&[6]);
     let w = op!(cx, Transpose(x: cx.input(1)?))?;
     let qkv = linear(cx, cx.input(0)?, w, cx.optional(2))?;
     attend_packed(cx, qkv, cx.optional(3), cx.optional(4), cx.optional(5))
@@ -103,7 +124,8 @@ fn multi_head_attention(cx: &mut Importer) -> Result<Vec<Value>> {
         let new = split_heads(cx, biased, heads)?;
         *part = appended(cx, cx.optional(5 + index).filter(|_| index > 0), new)?;
     }
-    Ok(vec![attend(cx, parts, cx.optional(4), cx.optional(5))?, parts[1], parts[2]])
+    let past = cx.optional(6).map_or(Ok(0), |past| cx.size(past, 2))?;
+    Ok(vec![attend(cx, parts, past, cx.optional(4), cx.optional(5))?, parts[1], parts[2]])
 }
 
 /// One of the operands in `packed`, which is `[batch, tokens, heads, operands, d]`.
@@ -114,8 +136,10 @@ fn unpack(cx: &mut Importer, packed: Value, index: usize) -> Result<Value> {
 }
 
 fn group_query_attention(cx: &mut Importer) -> Result<Vec<Value>> {
-    cx.refuse(&["qk_output", "kv_cache_bit_width"])?;
-    (11..cx.node.inputs.len()).try_for_each(|index| cx.refuse_input(index, &format!("at position {index}")))?;
+    cx.refuse(&["qk_output", "kv_cache_bit_width", "sliding_window_cache"])?;
+    ["k_quant_type", "v_quant_type"].into_iter().try_for_each(|name| cx.choice(name, &[("NONE", ())]))?;
+    // The weights of these norms are inputs that are not read, and so are refused.
+    cx.ignore(&["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]);
     if cx.int("smooth_softmax", -1)? == 1 {
         return Err(unsupported!("its attribute smooth_softmax is not supported"));
     }
@@ -130,23 +154,50 @@ fn group_query_attention(cx: &mut Importer) -> Result<Vec<Value>> {
 
     // A first prompt is padded on the right, and starts at 0 whatever its length.
     let (total, last_keys) = (cx.count_at(6, "total_sequence_length")?, cx.flat(cx.input(5)?)?);
-    let at = if total == tokens { cx.list(&[0])? } else { op!(cx, Add(a: last_keys, b: 1 - tokens as i64))? };
+    let is_prompt = total == tokens;
+    let at = if is_prompt { cx.list(&[0])? } else { op!(cx, Add(a: last_keys, b: 1 - tokens as i64))? };
     if cx.flag("do_rotary")? {
-        let counted = op!(cx, Add(a: cx.unsqueeze(at, 1)?, b: cx.iota(tokens, 0)?))?;
-        let pos = cx.expand(cx.optional(9).unwrap_or(counted), &[cx.size(q, 0)?, tokens])?;
+        let pos = positions(cx, at, tokens, is_prompt)?;
+        let pos = cx.expand(pos, &[cx.size(q, 0)?, tokens])?;
         let (tables, interleaved) = (rotary_tables(cx, 7)?, cx.flag("rotary_interleaved")?);
         q = rotate(cx, q, heads, tables, Some(pos), interleaved)?;
         k = rotate(cx, k, kv_heads, tables, Some(pos), interleaved)?;
+    } else {
+        cx.ignore(&["rotary_interleaved"]);
+        cx.ignore_inputs(&[7, 8, 9]);
     }
     let (k, v) = (cached(cx, cx.optional(3), k, at, total)?, cached(cx, cx.optional(4), v, at, total)?);
     let keys = cx.size(k, 2)?;
-    let mask =
+    let mut mask =
         cx.optional(10).map(|bias| cx.pad(bias, 3, [0, keys.saturating_sub(cx.size(bias, 3)?)], 0.0)).transpose()?;
+    let (is_causal, window) = (cx.int("causal", 1)? != 0, cx.int("local_window_size", -1)?);
+    if window == 0 || (window > 0 && !is_causal) {
+        return Err(unsupported!("its local_window_size must be -1, or above 0 where it is causal, and is {window}"));
+    }
+    if !is_causal {
+        let last_keys = cx.reshape(last_keys, &[cx.len(last_keys), 1, 1, 1])?;
+        let is_filled = op!(cx, Le(a: cx.iota(keys, 0)?, b: last_keys))?;
+        mask = Some(restricted(cx, mask, is_filled)?);
+    }
     let y = op!(cx, Attention(
-        q: cx.narrowed(q)?, k: cx.narrowed(k)?, v: cx.narrowed(v)?, mask: mask, causal: true, at: at, scale: scale(cx)?,
-        window: cx.int("local_window_size", 0)?.max(0), soft_cap: cx.optional_float("softcap")?,
+        q: cx.narrowed(q)?, k: cx.narrowed(k)?, v: cx.narrowed(v)?, mask: mask, scale: scale(cx)?,
+        causal: is_causal, at: is_causal.then_some(at), window: window.max(0), soft_cap: cx.optional_float("softcap")?,
     ))?;
     Ok(vec![join_heads(cx, y)?, k, v])
+}
+
+/// The rotary position of each token, where the first ones are `at` these places in the cache.
+fn positions(cx: &mut Importer, at: Value, tokens: usize, is_prompt: bool) -> Result<Value> {
+    let first = match cx.optional(9) {
+        Some(given) if !is_prompt => return Ok(given),
+        // Of a prompt's positions, only the very first counts.
+        Some(given) => {
+            let all = cx.flat(given)?;
+            cx.slice(all, 0, 0, 1)?
+        }
+        None => at,
+    };
+    op!(cx, Add(a: cx.unsqueeze(first, 1)?, b: cx.iota(tokens, 0)?))
 }
 
 /// The `past`, made long enough for `total` tokens, with the `new` ones at each sequence's own place.
@@ -158,6 +209,8 @@ fn cached(cx: &mut Importer, past: Option<Value>, new: Value, at: Value, total: 
 
 fn rotary_embedding(cx: &mut Importer) -> Result<Value> {
     cx.refuse(&["is_packed_batching"])?;
+    // ONNX Runtime declares it, and makes no use of it.
+    cx.ignore(&["scale"]);
     let ([x, mut pos], tables) = (cx.inputs()?, rotary_tables(cx, 2)?);
     let tokens = cx.size(x, if cx.rank(x) == 4 { 2 } else { 1 })?;
     if cx.rank(pos) < 2 {

@@ -10,6 +10,7 @@ mod indexing;
 mod losses;
 mod microsoft;
 mod microsoft_attention;
+mod microsoft_quantised;
 mod moves;
 mod norms;
 mod pools;
@@ -18,6 +19,8 @@ mod quantised;
 mod random;
 mod recurrent;
 mod reductions;
+mod resize;
+mod resize_tables;
 mod sampling;
 mod selection;
 mod sequences;
@@ -51,6 +54,35 @@ pub enum Rule {
     Many(fn(&mut Importer) -> Result<Vec<Value>>),
 }
 
+/// Ops, and the attributes that can never change their results.
+const INERT_ATTRIBUTES: &[(&[&str], &[&str])] = &[
+    // They apply only to floats of 8 bits or fewer.
+    (&["Cast", "CastLike", "QuantizeLinear"], &["saturate", "round_mode"]),
+    // They name a type for intermediate values, which are in f32 whatever the operands are.
+    (&["LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"], &["stash_type"]),
+    (&["GroupNormalization", "Range"], &["stash_type"]),
+    (&["Attention", "FlexAttention"], &["softmax_precision"]),
+    // They allow a faster way, and do not ask for it.
+    (&["TopK"], &["sorted"]),
+    (&["MatMulNBits"], &["accuracy_level"]),
+    (&["LinearAttention"], &["chunk_size"]),
+    // They repeat what the outputs and the items tell.
+    (&["Split"], &["num_outputs"]),
+    (&["SequenceEmpty"], &["dtype"]),
+];
+
+impl Rule {
+    pub fn apply(self, cx: &mut Importer) -> Result<Vec<Value>> {
+        for (_, attributes) in INERT_ATTRIBUTES.iter().filter(|(ops, _)| ops.contains(&cx.node.op)) {
+            cx.ignore(attributes);
+        }
+        match self {
+            One(rule) => Ok(vec![rule(cx)?]),
+            Many(rule) => rule(cx),
+        }
+    }
+}
+
 /// Each rule, with the names of its ops between spaces.
 pub type Family = &'static [(&'static str, Rule)];
 
@@ -59,10 +91,10 @@ const DOMAINS: &[(&str, &[Family])] = &[
     ("", &[
         activations::OPS, arithmetic::OPS, attention::OPS, control::OPS, convolutions::OPS, einsum::OPS, indexing::OPS,
         losses::OPS, moves::OPS, norms::OPS, pools::OPS, products::OPS, quantised::OPS, random::OPS, recurrent::OPS,
-        reductions::OPS, sampling::OPS, selection::OPS, sequences::OPS, shapes::OPS, signal::OPS,
+        reductions::OPS, resize::OPS, sampling::OPS, selection::OPS, sequences::OPS, shapes::OPS, signal::OPS,
     ]),
     ("ai.onnx.preview", &[attention::PREVIEW_OPS]),
-    ("com.microsoft", &[microsoft::OPS, microsoft_attention::OPS]),
+    ("com.microsoft", &[microsoft::OPS, microsoft_attention::OPS, microsoft_quantised::OPS]),
 ];
 
 /// By domain and op.

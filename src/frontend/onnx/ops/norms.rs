@@ -4,9 +4,9 @@ use super::prelude::*;
 use super::reductions::Over;
 
 pub const OPS: Family = &[
-    ("BatchNormalization", One(batch_norm)),
-    ("InstanceNormalization", One(|cx| group_norm(cx, cx.size(cx.input(0)?, 1)?))),
-    ("GroupNormalization", One(|cx| group_norm(cx, cx.positive("num_groups")?))),
+    ("BatchNormalization", Many(batch_norm)),
+    ("InstanceNormalization", One(|cx| group_norm(cx, cx.input(0)?, cx.size(cx.input(0)?, 1)?))),
+    ("GroupNormalization", One(|cx| group_norm(cx, cx.input(0)?, cx.positive("num_groups")?))),
     ("LayerNormalization", Many(|cx| layer_norm(cx, "LayerNorm"))),
     ("RMSNormalization SimplifiedLayerNormalization", Many(|cx| layer_norm(cx, "RmsNorm"))),
     ("LpNormalization", One(lp_norm)),
@@ -14,14 +14,30 @@ pub const OPS: Family = &[
     ("LRN", One(local_response_norm)),
 ];
 
-fn batch_norm(cx: &mut Importer) -> Result<Value> {
-    cx.refuse(&["training_mode"])?;
-    let [x, w, bias, mean, var] = cx.inputs()?;
-    op!(cx, BatchNorm(x: x, mean: mean, var: var, w: w, bias: bias, eps: cx.float("epsilon", 1e-5)?))
+fn batch_norm(cx: &mut Importer) -> Result<Vec<Value>> {
+    let ([x, w, bias, mean, var], eps) = (cx.inputs()?, cx.float("epsilon", 1e-5)?);
+    let (momentum, shape) = (cx.float("momentum", 0.9)?, cx.shape(x));
+    if cx.int("spatial", 1)? == 0 && cx.rank(w) > 1 {
+        // Each element of a sample has statistics of its own.
+        let rows = cx.reshape(x, &[cx.size(x, 0)?, cx.len(w)])?;
+        let y = op!(cx, BatchNorm(x: rows, mean: cx.flat(mean)?, var: cx.flat(var)?, w: cx.flat(w)?, bias: cx.flat(bias)?, eps: eps))?;
+        return Ok(vec![cx.reshape(y, &shape)?]);
+    }
+    if !cx.flag("training_mode")? {
+        return results!(cx, BatchNorm(x: x, mean: mean, var: var, w: w, bias: bias, eps: eps));
+    }
+    let (batch_mean, _, batch_var) = moments(cx, x, (0..shape.len()).filter(|&axis| axis != 1).collect())?;
+    let (batch_mean, batch_var) = (cx.flat(batch_mean)?, cx.flat(batch_var)?);
+    let mut outputs = results!(cx, BatchNorm(x: x, mean: batch_mean, var: batch_var, w: w, bias: bias, eps: eps))?;
+    for (running, of_batch) in [(mean, batch_mean), (var, batch_var)] {
+        let (kept, added) = (cx.scaled(running, momentum)?, cx.scaled(of_batch, 1.0 - momentum)?);
+        outputs.push(op!(cx, Add(a: kept, b: added, dtype: cx.dtype(running)))?);
+    }
+    Ok(outputs)
 }
 
-fn group_norm(cx: &mut Importer, groups: usize) -> Result<Value> {
-    let [x, w, bias] = cx.inputs()?;
+pub fn group_norm(cx: &mut Importer, x: Value, groups: usize) -> Result<Value> {
+    let [_, w, bias] = cx.inputs()?;
     let channels = cx.size(x, 1)?;
     // Opset 18 has one scale and one bias for each group.
     let mut by_channel = |own: Value| cx.repeat_each(own, 0, channels / cx.size(own, 0)?.max(1));
@@ -30,7 +46,7 @@ fn group_norm(cx: &mut Importer, groups: usize) -> Result<Value> {
 }
 
 fn layer_norm(cx: &mut Importer, op: &str) -> Result<Vec<Value>> {
-    let ([x, w], bias) = (cx.inputs()?, cx.optional(2));
+    let ([x, w], bias) = (cx.inputs()?, if op == "LayerNorm" { cx.optional(2) } else { None });
     let (axis, shape, eps) = (cx.axis(x, -1)?, cx.shape(x), cx.float("epsilon", 1e-5)?);
     let width: usize = shape[axis..].iter().product();
     let rows = cx.reshape(x, &[&shape[..axis], &[width]].concat())?;
@@ -45,11 +61,25 @@ fn layer_norm(cx: &mut Importer, op: &str) -> Result<Vec<Value>> {
         let y = op!(cx, Mul(a: cx.reshape(y, &shape)?, b: w))?;
         cx.biased(y, bias)?
     };
-    if op == "RmsNorm" || !(cx.wants(1) || cx.wants(2)) {
+    if !(cx.wants(1) || cx.wants(2)) {
         return Ok(vec![y]);
     }
-    let (mean, _, variance) = moments(cx, x, (axis..shape.len()).collect())?;
-    Ok(vec![y, mean, op!(cx, Rsqrt(x: op!(cx, Add(a: variance, b: eps))?))?])
+    let [mean, inverse_deviation] = statistics(cx, op, x, axis, eps)?;
+    Ok(if op == "RmsNorm" { vec![y, inverse_deviation] } else { vec![y, mean, inverse_deviation] })
+}
+
+/// What the norm `op` takes from `x` and then multiplies it by, over the axes from `axis` on.
+pub fn statistics(cx: &mut Importer, op: &str, x: Value, axis: usize, eps: f64) -> Result<[Value; 2]> {
+    let axes = Vec::from_iter(axis..cx.rank(x));
+    let (mean, variance) = if op == "RmsNorm" {
+        let squares = op!(cx, Mul(a: x, b: x, dtype: DType::F32))?;
+        let mean_square = Over { axes, keep: true }.apply(cx, "Mean", squares)?;
+        (cx.filled(DType::F32, &cx.shape(mean_square), 0.0)?, mean_square)
+    } else {
+        let (mean, _, variance) = moments(cx, x, axes)?;
+        (mean, variance)
+    };
+    Ok([mean, op!(cx, Rsqrt(x: op!(cx, Add(a: variance, b: eps))?))?])
 }
 
 /// The mean of `x` over `axes`, `x` without it, and the variance.
@@ -69,8 +99,14 @@ fn lp_norm(cx: &mut Importer) -> Result<Value> {
 
 fn mean_variance_norm(cx: &mut Importer) -> Result<Value> {
     let x = cx.input(0)?;
-    let axes = cx.ints("axes")?.unwrap_or(vec![0, 2, 3]).into_iter().map(|axis| axis_of(axis, cx.rank(x)));
+    // Before opset 9 it was experimental, with attributes of its own.
+    let is_old = cx.node.opset < 9;
+    let usual = if is_old && cx.flag("across_channels")? { vec![0, 1, 2, 3] } else { vec![0, 2, 3] };
+    let axes = cx.ints("axes")?.unwrap_or(usual).into_iter().map(|axis| axis_of(axis, cx.rank(x)));
     let (_, centred, variance) = moments(cx, x, axes.collect::<Result<_>>()?)?;
+    if is_old && cx.int("normalize_variance", 1)? == 0 {
+        return cx.cast(centred, cx.dtype(x));
+    }
     let deviation = op!(cx, Add(a: op!(cx, Sqrt(x: variance))?, b: cx.float("epsilon", 1e-9)?))?;
     op!(cx, Div(a: centred, b: deviation, dtype: cx.dtype(x)))
 }

@@ -6,10 +6,10 @@ use super::window::{Window, for_each_side, sides};
 
 pub const OPS: Family = &[
     ("MaxPool", Many(max_pool)),
-    ("AveragePool", One(average_pool)),
+    ("AveragePool", One(|cx| average_pool(cx, cx.input(0)?))),
     ("LpPool", One(lp_pool)),
-    ("GlobalAveragePool", One(|cx| global(cx, "Mean"))),
-    ("GlobalMaxPool", One(|cx| global(cx, "Amax"))),
+    ("GlobalAveragePool", One(|cx| global(cx, "Mean", cx.input(0)?))),
+    ("GlobalMaxPool", One(|cx| global(cx, "Amax", cx.input(0)?))),
     ("GlobalLpPool", One(global_lp_pool)),
     ("MaxUnpool", One(max_unpool)),
 ];
@@ -19,31 +19,31 @@ fn window(cx: &Importer, x: Value) -> Result<Window> {
     Window::over(cx, x, for_each_side(cx, "kernel_shape", sides(cx, x)?.len(), 1)?)
 }
 
-fn pool(cx: &mut Importer, family: &str, exclude_pad: Option<bool>) -> Result<Vec<Value>> {
-    let x = cx.input(0)?;
+pub fn pool(cx: &mut Importer, family: &str, x: Value, exclude_pad: Option<bool>) -> Result<Vec<Value>> {
     let (window, ceil_mode) = (window(cx, x)?, cx.flag("ceil_mode")?);
     let (op, Window { kernel, stride, pad, dilation }) = (window.op(family)?, window);
     results!(cx, [&op](x: x, kernel: kernel, stride: stride, pad: pad, dilation: dilation, ceil_mode: ceil_mode, exclude_pad: exclude_pad))
 }
 
-fn average_pool(cx: &mut Importer) -> Result<Value> {
-    let (counts_pad, dilation) = (cx.flag("count_include_pad")?, window(cx, cx.input(0)?)?.dilation);
+pub fn average_pool(cx: &mut Importer, x: Value) -> Result<Value> {
+    let (counts_pad, dilation) = (cx.flag("count_include_pad")?, window(cx, x)?.dilation);
     if counts_pad && cx.flag("ceil_mode")? && dilation.iter().any(|&step| step > 1) {
         let error = unsupported!("dilations with both ceil_mode and count_include_pad are not supported");
         return Err(error.note("ONNX and ONNX Runtime differ on the divisor of a window that overhangs"));
     }
-    Ok(pool(cx, "AvgPool", Some(!counts_pad))?[0])
+    Ok(pool(cx, "AvgPool", x, Some(!counts_pad))?[0])
 }
 
 fn max_pool(cx: &mut Importer) -> Result<Vec<Value>> {
-    let (x, pooled) = (cx.input(0)?, pool(cx, "MaxPool", None)?);
+    let (x, is_column_major) = (cx.input(0)?, cx.flag("storage_order")?);
+    let pooled = pool(cx, "MaxPool", x, None)?;
     if !cx.wants(1) {
         return Ok(pooled);
     }
     // ONNX counts through the whole tensor, and not through one channel.
     let (sides, shape, mut indices) = (sides(cx, x)?, cx.shape(x), pooled[1]);
     let pixels: usize = sides.iter().product();
-    if cx.flag("storage_order")? {
+    if is_column_major {
         let (places, reversed) = (cx.iota(pixels, 0)?, Vec::from_iter(sides.iter().rev().copied()));
         let places = cx.reshape(places, &reversed)?;
         let places = cx.permute(places, &Vec::from_iter((0..sides.len()).rev()))?;
@@ -58,7 +58,8 @@ fn max_pool(cx: &mut Importer) -> Result<Vec<Value>> {
 fn lp_pool(cx: &mut Importer) -> Result<Value> {
     let (x, p) = (cx.input(0)?, cx.float("p", 2.0)?);
     let (mut window, channels, sides) = (window(cx, x)?, cx.size(x, 1)?, sides(cx, x)?);
-    for (axis, &size) in sides.iter().enumerate().filter(|_| cx.flag("ceil_mode").is_ok_and(|is_set| is_set)) {
+    let ceil_mode = cx.flag("ceil_mode")?;
+    for (axis, &size) in sides.iter().enumerate().filter(|_| ceil_mode) {
         let room = (size + window.total_pad(axis)).saturating_sub(window.reach(axis));
         let last_start = room.next_multiple_of(window.stride[axis]);
         if last_start < size + window.pad[axis] {
@@ -72,8 +73,7 @@ fn lp_pool(cx: &mut Importer) -> Result<Value> {
     op!(cx, Pow(a: sums, b: 1.0 / p, dtype: cx.dtype(x)))
 }
 
-fn global(cx: &mut Importer, op: &str) -> Result<Value> {
-    let x = cx.input(0)?;
+pub fn global(cx: &mut Importer, op: &str, x: Value) -> Result<Value> {
     if cx.rank(x) <= 2 { Ok(x) } else { op!(cx, [op](x: x, axes: Vec::from_iter(2..cx.rank(x)), keep: true)) }
 }
 

@@ -28,7 +28,7 @@ pub fn transposed_if(cx: &mut Importer, x: Value, flag: &str) -> Result<Value> {
     if cx.flag(flag)? && cx.rank(x) > 1 { op!(cx, Transpose(x: x)) } else { Ok(x) }
 }
 
-fn gemm(cx: &mut Importer) -> Result<Value> {
+pub fn gemm(cx: &mut Importer) -> Result<Value> {
     let ([a, b], c) = (cx.inputs()?, cx.optional(2));
     let (a, b) = (transposed_if(cx, a, "transA")?, transposed_if(cx, b, "transB")?);
     let (alpha, beta, [_, columns]) = (cx.float("alpha", 1.0)?, cx.float("beta", 1.0)?, cx.sizes(b)?);

@@ -1,7 +1,10 @@
 //! Integers that stand for floats by a scale and a zero point.
 
+use std::ops::RangeInclusive;
+
 use super::convolutions::convolve;
 use super::prelude::*;
+use crate::io::onnx::Element;
 
 pub const OPS: Family = &[
     ("QuantizeLinear", One(quantize_linear)),
@@ -9,14 +12,9 @@ pub const OPS: Family = &[
     ("DequantizePacked", One(dequantize_packed)),
     ("DynamicQuantizeLinear", Many(|cx| Ok(quantise_by_range(cx, cx.input(0)?)?.to_vec()))),
     ("MatMulInteger", One(|cx| integer_product(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)]))),
-    (
-        "ConvInteger",
-        One(
-            |cx| op!(cx, Round(x: integer_conv(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)], None)?, dtype: DType::I32)),
-        ),
-    ),
+    ("ConvInteger", One(conv_integer)),
     ("QLinearMatMul", One(qlinear_matmul)),
-    ("QLinearConv", One(qlinear_conv)),
+    ("QLinearConv", One(|cx| qlinear_conv(cx, cx.input(0)?))),
 ];
 
 /// A scale or a zero point, made to broadcast with `x`. It is for all of it, for each index along `axis`, or for blocks.
@@ -51,26 +49,54 @@ pub fn centred(cx: &mut Importer, x: Value, zero: Option<Value>) -> Result<Value
 }
 
 /// The nearest code to `steps` above the `zero` point.
-fn encode(cx: &mut Importer, steps: Value, zero: Option<Value>, dtype: DType) -> Result<Value> {
+pub fn encode(cx: &mut Importer, steps: Value, zero: Option<Value>, dtype: DType) -> Result<Value> {
+    encode_within(cx, steps, zero, dtype, dtype.integer_range())
+}
+
+fn encode_within(
+    cx: &mut Importer,
+    steps: Value,
+    zero: Option<Value>,
+    dtype: DType,
+    range: RangeInclusive<f64>,
+) -> Result<Value> {
     let rounded = op!(cx, Round(x: steps, dtype: DType::F32))?;
-    let (shifted, range) = (cx.biased(rounded, zero)?, dtype.integer_range());
+    let shifted = cx.biased(rounded, zero)?;
     op!(cx, Clamp(x: shifted, min: *range.start(), max: *range.end(), dtype: dtype))
 }
 
+/// The dtype that holds the codes of a `QuantizeLinear`, and their range.
+fn code_type(cx: &Importer) -> Result<(DType, RangeInclusive<f64>)> {
+    const UINT16: Element = Element(4);
+    let (stated, zero) = (cx.optional_int("output_dtype")?.filter(|&code| code != 0), cx.optional(2));
+    let element = stated.map(|code| Element(code as i32)).or(zero.and_then(|zero| cx.stored_element(zero)));
+    let dtype = match (element, zero.map(|zero| cx.dtype(zero))) {
+        // uint16 is held in I32, which the standard op does not give.
+        (Some(UINT16), _) | (None, Some(DType::I32)) => return Ok((DType::I32, 0.0..=u16::MAX.into())),
+        (Some(element), _) => element.dtype()?,
+        (None, of_zero) => of_zero.unwrap_or(DType::U8),
+    };
+    Ok((dtype, dtype.integer_range()))
+}
+
 pub fn quantize_linear(cx: &mut Importer) -> Result<Value> {
-    let (scale, zero) = scale_and_zero(cx)?;
-    let dtype = cx.element("output_dtype")?.or(zero.map(|zero| cx.dtype(zero))).unwrap_or(DType::U8);
-    if let Some(element) = cx.optional(2).and_then(|zero| cx.stored_element(zero)) {
-        element.dtype()?;
+    let ((mut scale, zero), (dtype, range), mut x) = (scale_and_zero(cx)?, code_type(cx)?, cx.input(0)?);
+    if let Some(precision) = cx.element("precision")? {
+        (x, scale) = (cx.cast(x, precision)?, cx.cast(scale, precision)?);
     }
-    let steps = op!(cx, Div(a: cx.input(0)?, b: scale))?;
-    encode(cx, steps, zero, dtype)
+    let steps = op!(cx, Div(a: x, b: scale))?;
+    encode_within(cx, steps, zero, dtype, range)
 }
 
 pub fn dequantize_linear(cx: &mut Importer) -> Result<Value> {
     let (scale, zero) = scale_and_zero(cx)?;
     let dtype = cx.element("output_dtype")?.unwrap_or(cx.model_type(scale));
-    let steps = centred(cx, cx.input(0)?, zero)?;
+    decode(cx, cx.input(0)?, scale, zero, dtype)
+}
+
+/// The floats that `codes` stand for.
+pub fn decode(cx: &mut Importer, codes: Value, scale: Value, zero: Option<Value>, dtype: DType) -> Result<Value> {
+    let steps = centred(cx, codes, zero)?;
     op!(cx, Mul(a: cx.in_f32(steps)?, b: scale, dtype: dtype))
 }
 
@@ -87,8 +113,9 @@ fn dequantize_packed(cx: &mut Importer) -> Result<Value> {
 /// `x` as bytes that span its range and 0, with their scale and their zero point.
 pub fn quantise_by_range(cx: &mut Importer, x: Value) -> Result<[Value; 3]> {
     let x = cx.in_f32(x)?;
-    let low = op!(cx, Min(a: op!(cx, Amin(x: x))?, b: 0))?;
-    let range = op!(cx, Sub(a: op!(cx, Max(a: op!(cx, Amax(x: x))?, b: 0))?, b: low))?;
+    let spanned = if cx.len(x) == 0 { cx.filled(DType::F32, &[1], 0.0)? } else { x };
+    let low = op!(cx, Min(a: op!(cx, Amin(x: spanned))?, b: 0))?;
+    let range = op!(cx, Sub(a: op!(cx, Max(a: op!(cx, Amax(x: spanned))?, b: 0))?, b: low))?;
     let scale = op!(cx, Where(cond: op!(cx, Eq(a: range, b: 0))?, a: 1, b: op!(cx, Div(a: range, b: 255))?))?;
     let steps_to_zero = op!(cx, Neg(x: op!(cx, Div(a: low, b: scale))?))?;
     let zero = encode(cx, steps_to_zero, None, DType::U8)?;
@@ -109,17 +136,32 @@ pub fn integer_product(cx: &mut Importer, [a, b]: [Value; 2], [a_zero, b_zero]: 
     op!(cx, Sub(a: product, b: op!(cx, Mul(a: sums, b: spread(cx, b_zero, b, -1, 0)?))?))
 }
 
-/// In f32, which is exact for sums of up to 2²⁴.
-fn integer_conv(
-    cx: &mut Importer,
-    [x, w]: [Value; 2],
-    [x_zero, w_zero]: [Option<Value>; 2],
-    bias: Option<Value>,
-) -> Result<Value> {
+/// The codes of a convolution less their zero points, in f32.
+fn conv_operands(cx: &mut Importer, [x, w]: [Value; 2], [x_zero, w_zero]: [Option<Value>; 2]) -> Result<[Value; 2]> {
     let w_zero = w_zero.map(|zero| spread(cx, zero, w, 0, 0)).transpose()?;
     let (x, w) = (centred(cx, x, x_zero)?, centred(cx, w, w_zero)?);
-    let (x, w) = (cx.in_f32(x)?, cx.in_f32(w)?);
-    convolve(cx, x, w, bias)
+    Ok([cx.in_f32(x)?, cx.in_f32(w)?])
+}
+
+/// Convolutions sum in f32. Where a sum could be too large to be exact in that, the weights go a digit at a time.
+fn conv_integer(cx: &mut Importer) -> Result<Value> {
+    const MAX_CODE: usize = 255;
+    const MAX_EXACT_SUM: usize = 1 << f32::MANTISSA_DIGITS;
+    let [x, w] = conv_operands(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)])?;
+    let terms = (cx.len(w) / cx.size(w, 0)?.max(1)).max(1);
+    let max_digit = MAX_EXACT_SUM / MAX_CODE / terms;
+    if max_digit == 0 {
+        return Err(unsupported!("its sums have {terms} terms, and the limit is {}", MAX_EXACT_SUM / MAX_CODE));
+    }
+    let (base, mut place, mut total) = (1usize << (max_digit + 1).ilog2(), 1usize, None);
+    while place <= MAX_CODE {
+        let digits = op!(cx, Fmod(a: op!(cx, TruncDiv(a: w, b: place))?, b: base))?;
+        let sums = op!(cx, Round(x: convolve(cx, x, digits, None)?, dtype: DType::I32))?;
+        let weighted = cx.scaled(sums, place as f64)?;
+        total = Some(cx.biased(weighted, total)?);
+        place *= base;
+    }
+    Ok(total.expect("a code has a digit"))
 }
 
 /// Sums of codes with the `scales` of their operands, as codes with the inputs 6 and 7 for a scale and a zero point.
@@ -136,9 +178,11 @@ fn qlinear_matmul(cx: &mut Importer) -> Result<Value> {
     requantise(cx, sums, [a_scale, b_scale])
 }
 
-fn qlinear_conv(cx: &mut Importer) -> Result<Value> {
-    let [x, x_scale, x_zero, w, w_scale, w_zero] = cx.inputs()?;
-    let sums = integer_conv(cx, [x, w], [Some(x_zero), Some(w_zero)], cx.optional(8))?;
+/// Its sums are scaled in f32, so they need be no more exact than that.
+pub fn qlinear_conv(cx: &mut Importer, x: Value) -> Result<Value> {
+    let [_, x_scale, x_zero, w, w_scale, w_zero] = cx.inputs()?;
+    let [x, w] = conv_operands(cx, [x, w], [Some(x_zero), Some(w_zero)])?;
+    let sums = convolve(cx, x, w, cx.optional(8))?;
     let w_scale = spread(cx, w_scale, sums, 1, 0)?;
     requantise(cx, sums, [x_scale, w_scale])
 }

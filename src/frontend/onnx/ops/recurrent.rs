@@ -2,13 +2,69 @@
 
 use super::attention::{join_heads, split_heads};
 use super::prelude::*;
+use crate::ops::recurrent::Function;
 
 pub const OPS: Family = &[
-    ("LSTM", Many(|cx| recurrent(cx, "Lstm", &[0, 2, 3, 1], &["sigmoid", "tanh", "tanh"]))),
-    ("GRU", Many(|cx| recurrent(cx, "Gru", &[1, 0, 2], &["sigmoid", "tanh"]))),
-    ("RNN", Many(|cx| recurrent(cx, "Rnn", &[0], &["tanh"]))),
+    ("LSTM", Many(|cx| recurrent(cx, &LSTM, cx.inputs()?))),
+    ("GRU", Many(|cx| recurrent(cx, &GRU, cx.inputs()?))),
+    ("RNN", Many(|cx| recurrent(cx, &RNN, cx.inputs()?))),
     ("LinearAttention", Many(linear_attention)),
 ];
+
+pub struct Cell {
+    op: &'static str,
+    /// For each of our gates, its place among ONNX's.
+    gates: &'static [usize],
+    /// Which of our op's three activations ONNX lists for each direction.
+    activations: std::ops::Range<usize>,
+}
+
+pub const LSTM: Cell = Cell { op: "Lstm", gates: &[0, 2, 3, 1], activations: 0..3 };
+const GRU: Cell = Cell { op: "Gru", gates: &[1, 0, 2], activations: 0..2 };
+const RNN: Cell = Cell { op: "Rnn", gates: &[0], activations: 1..2 };
+
+/// The fields that state one direction's activations: of the gates, of the new value and of the cell.
+#[derive(Clone, Default)]
+struct Activations {
+    names: [Option<&'static str>; 3],
+    alpha: Option<Vec<f64>>,
+    beta: Option<Vec<f64>>,
+}
+
+/// For each direction. Only the functions that take an alpha or a beta use one up from its list.
+fn activations(cx: &Importer, cell: &Cell, directions: usize) -> Result<Vec<Activations>> {
+    let mut alphas = cx.floats("activation_alpha")?.unwrap_or_default().into_iter();
+    let mut betas = cx.floats("activation_beta")?.unwrap_or_default().into_iter();
+    let (listed, mut all) = (cx.texts("activations")?, vec![Activations::default(); directions]);
+    if !listed.len().is_multiple_of(cell.activations.len()) {
+        return Err(invalid!(
+            "it lists {} activations, and needs {} for each direction",
+            listed.len(),
+            cell.activations.len()
+        ));
+    }
+    let slots = (0..directions).flat_map(|direction| cell.activations.clone().map(move |slot| (direction, slot)));
+    for ((direction, slot), listed) in slots.zip(listed.iter().cycle()) {
+        let found = Function::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(listed));
+        let &(name, function) = found.ok_or_else(|| unsupported!("the activation {listed:?} is not supported"))?;
+        // For the others, ONNX and ONNX Runtime have different defaults.
+        let (usual_alpha, usual_beta) = match function {
+            Function::Elu => (Some(1.0), None),
+            Function::LeakyRelu => (Some(0.01), None),
+            Function::HardSigmoid => (Some(0.2), Some(0.5)),
+            _ => (None, None),
+        };
+        let own = &mut all[direction];
+        own.names[slot] = Some(name);
+        if function.parameters() > 0 {
+            own.alpha.get_or_insert(vec![0.0; 3])[slot] = needed(alphas.next().or(usual_alpha), "an activation_alpha")?;
+        }
+        if function.parameters() > 1 {
+            own.beta.get_or_insert(vec![0.0; 3])[slot] = needed(betas.next().or(usual_beta), "an activation_beta")?;
+        }
+    }
+    Ok(all)
+}
 
 /// `x`, whose first axis goes through ONNX's gates, with those at `gates` in turn.
 fn in_our_order(cx: &mut Importer, x: Value, gates: &[usize]) -> Result<Value> {
@@ -17,36 +73,40 @@ fn in_our_order(cx: &mut Importer, x: Value, gates: &[usize]) -> Result<Value> {
     cx.concat(parts, 0)
 }
 
-fn recurrent(cx: &mut Importer, op: &str, gates: &[usize], usual: &[&str]) -> Result<Vec<Value>> {
+pub fn recurrent(cx: &mut Importer, cell: &Cell, [x, w, w_hidden]: [Value; 3]) -> Result<Vec<Value>> {
+    let Cell { op, gates, .. } = *cell;
     cx.refuse(&["clip", "input_forget"])?;
     cx.refuse_input(7, "P")?;
-    let given = cx.texts("activations")?;
-    let are =
-        |names: &[&str]| given.iter().zip(names.iter().cycle()).all(|(given, name)| given.eq_ignore_ascii_case(name));
-    let relu = (op == "Rnn" && !given.is_empty() && are(&["relu"])).then_some(true);
-    if relu.is_none() && !are(usual) {
-        return Err(unsupported!("the activations {given:?} are not supported"));
-    }
+    cx.check_sizes("hidden_size", &[cx.size(w_hidden, -1)?])?;
     let reset_first = (op == "Gru").then_some(!cx.flag("linear_before_reset")?);
     let directions =
         cx.choice("direction", &[("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])])?;
     let batch_first = usize::from(cx.flag("layout")?);
-    let x = cx.move_axis(cx.input(0)?, batch_first, 0)?;
+    let x = cx.move_axis(x, batch_first, 0)?;
+    let (activations, lengths) = (activations(cx, cell, directions.len())?, cx.optional(4));
+    let (biases, h, c) = (cx.optional(3), cx.optional(5), if op == "Lstm" { cx.optional(6) } else { None });
 
     let mut results = vec![Vec::new(); 3];
-    for (index, &reverse) in directions.iter().enumerate() {
-        let mut own = |input: usize, axis: usize| cx.optional(input).map(|all| cx.select(all, axis, index)).transpose();
+    for (index, (&reverse, Activations { names, alpha, beta })) in directions.iter().zip(activations).enumerate() {
+        let mut own = |all: Option<Value>, axis: usize| all.map(|all| cx.select(all, axis, index)).transpose();
         let (w, w_hidden, biases, h, c) =
-            (own(1, 0)?, own(2, 0)?, own(3, 0)?, own(5, batch_first)?, own(6, batch_first)?);
+            (own(Some(w), 0)?, own(Some(w_hidden), 0)?, own(biases, 0)?, own(h, batch_first)?, own(c, batch_first)?);
         let half = biases.map_or(0, |biases| cx.len(biases) / 2);
         let mut bias = |start: usize| biases.map(|biases| cx.slice(biases, 0, start, start + half)).transpose();
         let (bias, bias_hidden) = (bias(0)?, bias(half)?);
         let [w, w_hidden, bias, bias_hidden] =
             [w, w_hidden, bias, bias_hidden].map(|own| own.map(|own| in_our_order(cx, own, gates)).transpose());
-        let own = results!(cx, [op](
-            x: x, w: w?, w_hidden: w_hidden?, bias: bias?, bias_hidden: bias_hidden?, h: h, c: c.filter(|_| op == "Lstm"),
-            lengths: cx.optional(4), reverse: reverse, reset_first: reset_first, relu: relu,
+        let mut own = results!(cx, [op](
+            x: x, w: w?, w_hidden: w_hidden?, bias: bias?, bias_hidden: bias_hidden?, h: h, c: c,
+            lengths: lengths, reverse: reverse, reset_first: reset_first,
+            gate_activation: names[0], activation: names[1], cell_activation: names[2], alpha: alpha, beta: beta,
         ))?;
+        // ONNX Runtime ends a sequence of no steps in zeros, and not in the state that it started from.
+        if let Some(lengths) = lengths.filter(|_| h.or(c).is_some()) {
+            for state in &mut own[1..] {
+                *state = op!(cx, Where(cond: cx.unsqueeze(lengths, 1)?, a: *state, b: 0))?;
+            }
+        }
         results.iter_mut().zip(own).for_each(|(all, own)| all.push(own));
     }
     let y = cx.stack(&results[0], 1)?;
@@ -69,8 +129,11 @@ fn linear_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     };
     let (q, k, v) =
         (by_head(cx, query, q_heads, heads)?, by_head(cx, key, k_heads, heads)?, by_head(cx, value, heads, heads)?);
-    let decay = cx.optional(4).map(|decay| op!(cx, Exp(x: by_head(cx, decay, heads, heads)?))).transpose()?;
-    let beta = cx.optional(5).map(|beta| by_head(cx, beta, cx.size(beta, 2)?.max(1), 1)).transpose()?;
+    let rule = cx.choice("update_rule", &["gated_delta", "gated", "delta", "linear"].map(|rule| (rule, rule)))?;
+    let decay = rule.contains("gated").then(|| cx.input(4)).transpose()?;
+    let beta = rule.contains("delta").then(|| cx.input(5)).transpose()?;
+    let decay = decay.map(|decay| op!(cx, Exp(x: by_head(cx, decay, heads, heads)?))).transpose()?;
+    let beta = beta.map(|beta| by_head(cx, beta, cx.size(beta, 2)?.max(1), 1)).transpose()?;
     let ([batch, out_heads, tokens, dk], dv) = (cx.sizes(q)?, cx.size(v, 3)?);
     let scale = cx.optional_float("scale")?.filter(|&scale| scale != 0.0).unwrap_or((dk as f64).sqrt().recip());
 

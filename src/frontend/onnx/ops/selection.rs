@@ -65,6 +65,7 @@ fn suppress(cx: &mut Importer) -> Result<Value> {
     let slots = (cx.int_at(2, "max_output_boxes_per_class")?.unwrap_or(0).max(0) as usize).min(count);
     let (iou, min_score) = (cx.float_at(3, "iou_threshold")?.unwrap_or(0.0), cx.float_at(4, "score_threshold")?);
     if slots * images * classes == 0 {
+        cx.ignore(&["center_point_box"]);
         return cx.filled(DType::I64, &[0, 3], 0.0);
     }
     let boxes = cx.in_f32(boxes)?;
@@ -95,6 +96,7 @@ fn unique(cx: &mut Importer) -> Result<Vec<Value>> {
     let rows = as_matrix(cx, rows, 1)?;
     let [count, width] = cx.sizes(rows)?;
     if count == 0 {
+        cx.ignore(&["sorted"]);
         return Ok([vec![x], vec![cx.list(&[])?; 3]].concat());
     }
     // Stable sorts from the last column to the first put the rows in dictionary order.

@@ -29,7 +29,7 @@ fn split(cx: &mut Importer) -> Result<Value> {
         _ if lengths.iter().sum::<usize>() == size => lengths,
         _ => return Err(invalid!("{lengths:?} does not add up to {size}")),
     };
-    let (drops_axis, mut start, mut items) = (given.is_none() && cx.int("keepdims", 1)? == 0, 0, Vec::new());
+    let (drops_axis, mut start, mut items) = (cx.int("keepdims", 1)? == 0 && given.is_none(), 0, Vec::new());
     for length in lengths {
         items.push(if drops_axis { cx.select(x, axis, start) } else { cx.slice(x, axis, start, start + length) }?);
         start += length;

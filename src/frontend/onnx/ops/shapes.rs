@@ -23,9 +23,9 @@ pub const OPS: Family = &[
 ];
 
 fn constant(cx: &mut Importer) -> Result<Value> {
-    let (name, attribute) = needed(cx.node.attributes.first().copied(), "a value")?;
+    let (name, _) = needed(cx.node.attributes.first().copied(), "a value")?;
     let shape = |len: usize| if name.ends_with('s') || len != 1 { vec![len] } else { Vec::new() };
-    match attribute {
+    match needed(cx.attribute(name), "a value")? {
         Attribute::Tensor(tensor) => cx.stored(tensor),
         Attribute::Ints(values) => cx.integers(&shape(values.len()), values),
         Attribute::Floats(values) => cx.constant(DType::F32, &shape(values.len()), Data::Values(values[..].into())),

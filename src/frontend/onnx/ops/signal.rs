@@ -24,7 +24,10 @@ fn circle(period: usize) -> impl Iterator<Item = f64> {
 
 /// For each of `bins`, the sum of x[j] · e^(sign · 2πi · j · bin / period). `x` is `[…, j, 1 or 2]`.
 fn transform(cx: &mut Importer, x: Value, period: usize, bins: usize, sign: f64) -> Result<Value> {
-    if !(1..=LONGEST).contains(&period) {
+    if period == 0 {
+        return Err(invalid!("its transform has no points"));
+    }
+    if period > LONGEST {
         return Err(unsupported!("a transform has from 1 to {LONGEST} points, and this has {period}"));
     }
     let (count, parts, mut shape) = (cx.size(x, -2)?, cx.size(x, -1)?, cx.shape(x));

@@ -39,9 +39,18 @@ impl Window {
         Ok(Self { kernel, stride, dilation, pad: for_each_side(cx, "pads", 2 * rank, 0)? })
     }
 
+    /// The same, but with none if `auto_pad` is VALID.
+    pub fn unless_valid(cx: &Importer, kernel: Vec<usize>) -> Result<Self> {
+        let mut window = Self::listed(cx, kernel)?;
+        if cx.text("auto_pad", "")? == "VALID" {
+            window.pad.fill(0);
+        }
+        Ok(window)
+    }
+
     /// With the padding that `auto_pad` gives for `x`.
     pub fn over(cx: &Importer, x: Value, kernel: Vec<usize>) -> Result<Self> {
-        let mut window = Self::listed(cx, kernel)?;
+        let mut window = Self::unless_valid(cx, kernel)?;
         if is_same(cx)? {
             for (axis, size) in sides(cx, x)?.into_iter().enumerate().take(window.kernel.len()) {
                 let last_start = size.saturating_sub(1) / window.stride[axis] * window.stride[axis];
@@ -54,6 +63,11 @@ impl Window {
     /// From the first tap to the last.
     pub fn reach(&self, axis: usize) -> usize {
         (self.kernel[axis] - 1) * self.dilation[axis] + 1
+    }
+
+    /// The length that a transposed convolution spreads `size` pixels over, before its padding is cut off.
+    pub fn spread(&self, axis: usize, size: usize) -> usize {
+        self.stride[axis].saturating_mul(size).saturating_add(self.reach(axis)).saturating_sub(self.stride[axis])
     }
 
     pub fn total_pad(&self, axis: usize) -> usize {

@@ -1,5 +1,9 @@
 //! `Lstm`, `Gru` and `Rnn`. One product takes in the whole sequence, and one kernel then steps through it.
 
+mod activation;
+
+pub use activation::{Activation, Function};
+
 use super::matmul::Product;
 use super::prelude::*;
 use crate::kernel::{BufferId, power_of_two};
@@ -12,15 +16,15 @@ pub enum Cell {
     Gru {
         resets_first: bool,
     },
-    Rnn {
-        is_relu: bool,
-    },
+    Rnn,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Recurrent {
     pub cell: Cell,
     pub is_reversed: bool,
+    /// Of the gates, of the new value, and of an `Lstm`'s cell.
+    pub activations: [Activation; 3],
 }
 
 impl Cell {
@@ -28,14 +32,14 @@ impl Cell {
         match self {
             Self::Lstm => 4,
             Self::Gru { .. } => 3,
-            Self::Rnn { .. } => 1,
+            Self::Rnn => 1,
         }
     }
 }
 
-/// The fields that they all have, and one more.
+/// The fields that they all have, and their own.
 macro_rules! fields {
-    ($own:expr) => {
+    ($($own:expr),*) => {
         &[
             tensor("x"),
             tensor("w"),
@@ -44,7 +48,10 @@ macro_rules! fields {
             optional(tensor("bias_hidden")),
             optional(tensor("h")),
             optional(tensor("lengths")),
-            $own,
+            $($own,)*
+            attribute("activation"),
+            attribute("alpha"),
+            attribute("beta"),
             attribute("reverse"),
             DTYPE,
         ]
@@ -70,8 +77,10 @@ fn recurrent(args: &Args, cell: Cell) -> Result<Typed> {
         args.integers_in("lengths")?;
     }
     let dtype = args.get("x").float_dtype();
-    let typed = typed(Recurrent { cell, is_reversed: args.flag("reverse")? }, dtype, [steps, batch, hidden])?
-        .and(dtype, [batch, hidden]);
+    let activations = Activation::all(args, if args.flag("relu")? { Function::Relu } else { Function::Tanh })?;
+    let typed =
+        typed(Recurrent { cell, is_reversed: args.flag("reverse")?, activations }, dtype, [steps, batch, hidden])?
+            .and(dtype, [batch, hidden]);
     Ok(if cell == Cell::Lstm { typed.and(dtype, [batch, hidden]) } else { typed })
 }
 
@@ -80,10 +89,10 @@ fn gru(args: &Args) -> Result<Typed> {
 }
 
 fn rnn(args: &Args) -> Result<Typed> {
-    recurrent(args, Cell::Rnn { is_relu: args.flag("relu")? })
+    recurrent(args, Cell::Rnn)
 }
 
-fn sweep(cases: &mut Cases, cell: Cell, variant: &str) {
+fn sweep(cases: &mut Cases, cell: Cell, variant: &str, activations: &[&str]) {
     let operands = |[steps, batch, inputs, hidden]: [usize; 4]| {
         let (rows, bound) = (cell.gates() * hidden, 1.0 / (hidden as f32).sqrt());
         let weights =
@@ -98,6 +107,9 @@ fn sweep(cases: &mut Cases, cell: Cell, variant: &str) {
         [operands([9, 4, 5, 32]), vec![sample("h", &[4, 32]), sample("lengths", &[4]).indices(10)]].concat();
     started.extend((cell == Cell::Lstm).then(|| sample("c", &[4, 32])));
     cases.dense(&format!("reverse: true, {variant}"), &[DType::F32], &started);
+    for fields in activations {
+        cases.dense(&format!("{fields}, alpha: [0.2, 0.7, 0.1], beta: 0.5"), &[DType::F32], &operands([5, 2, 6, 9]));
+    }
 }
 
 /// The product of `x` and `w` for every step at once, into `gates`.
@@ -129,8 +141,11 @@ impl Recurrent {
         match self.cell {
             Cell::Lstm => kernel.define("LSTM", 1),
             Cell::Gru { resets_first } => kernel.define("GRU", 1).flag("RESETS_FIRST", resets_first),
-            Cell::Rnn { is_relu } => kernel.define("ACTIVATION", if is_relu { "relu" } else { "hyperbolic_tangent" }),
+            Cell::Rnn => &mut kernel,
         };
+        for (activation, name) in self.activations.iter().zip(["GATE_ACTIVATION", "ACTIVATION", "CELL_ACTIVATION"]) {
+            activation.attach(&mut kernel, name);
+        }
         kernel
             .define("GATES", self.cell.gates())
             .define("HIDDEN", hidden)
@@ -164,17 +179,36 @@ impl Operation for Recurrent {
     const DEFINITIONS: &'static [Definition] = &[
         op(
             "Lstm",
-            fields!(optional(tensor("c"))),
+            fields!(optional(tensor("c")), attribute("gate_activation"), attribute("cell_activation")),
             |args| recurrent(args, Cell::Lstm),
-            |cases| sweep(cases, Cell::Lstm, ""),
+            |cases| {
+                sweep(
+                    cases,
+                    Cell::Lstm,
+                    "",
+                    &["gate_activation: HardSigmoid, activation: ScaledTanh, cell_activation: Softsign"],
+                )
+            },
         )
         .giving(&["y", "h", "c"]),
-        op("Gru", fields!(attribute("reset_first")), gru, |cases| {
-            sweep(cases, Cell::Gru { resets_first: true }, "reset_first: true")
+        op("Gru", fields!(attribute("reset_first"), attribute("gate_activation")), gru, |cases| {
+            sweep(
+                cases,
+                Cell::Gru { resets_first: true },
+                "reset_first: true",
+                &["gate_activation: Affine, activation: Elu"],
+            )
         })
         .giving(&["y", "h"]),
-        op("Rnn", fields!(attribute("relu")), rnn, |cases| sweep(cases, Cell::Rnn { is_relu: true }, "relu: true"))
-            .giving(&["y", "h"]),
+        op("Rnn", fields!(attribute("relu")), rnn, |cases| {
+            sweep(
+                cases,
+                Cell::Rnn,
+                "relu: true",
+                &["activation: LeakyRelu", "activation: Softplus", "activation: ThresholdedRelu"],
+            )
+        })
+        .giving(&["y", "h"]),
     ];
 
     fn properties(&self) -> Properties<'_> {
