@@ -3,7 +3,6 @@
 mod emit;
 mod inputs;
 mod known;
-mod narrowing;
 mod node;
 mod ops;
 mod support;

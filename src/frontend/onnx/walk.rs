@@ -82,7 +82,7 @@ impl<'a, 'b> Importer<'a, 'b> {
         self.node = Current { label: format!("{}{}:output", self.site.path, port.name), ..Current::default() };
         match port.element {
             Some(element) => self.cast(value, element.dtype()?),
-            None => self.widened(value),
+            None => Ok(value),
         }
     }
 

@@ -35,8 +35,8 @@ fn a_model_plans_with_no_driver_and_leaves_no_step_for_its_shapes() {
 #[test]
 fn in_16_bits_the_ports_keep_their_types_and_a_mask_stays_finite() {
     let masked = model(&[
-        input("x", F32, "1 2"),
-        weight("w", &[2, 2], &[1.0, 0.0, 0.0, 1.0]),
+        input("x", F32, "1 8"),
+        weight("w", &[8, 2], &[0.0, 0.125].repeat(8)),
         weight("lowest", &[], &[f32::MIN]),
         node("h = MatMul x w", &[]),
         node("y = Mul h lowest", &[]),
@@ -44,11 +44,11 @@ fn in_16_bits_the_ports_keep_their_types_and_a_mask_stays_finite() {
         output("h", F32),
     ]);
     let mut graph = load(&masked).unwrap();
-    let inputs = Tensors::new().with("x", floats(&[1, 2], &[0.0, 1.0]));
+    let inputs = Tensors::new().with("x", floats(&[1, 8], &[1.0; 8]));
     for (label, outputs) in results(graph.set_float(DType::F16).unwrap(), &inputs) {
         assert_eq!((outputs["y"].to_f32(), outputs["h"].dtype()), (vec![0.0, f32::MIN], DType::F32), "{label}");
     }
-    assert!(graph.plan(&Target::portable()).unwrap().to_string().contains("F16 [1, 2]"));
+    assert!(graph.plan(&Target::portable()).unwrap().to_string().contains("F16 [1, 8]"));
 }
 
 #[test]

@@ -85,6 +85,18 @@ fn a_slice_backwards_from_before_its_axis_takes_the_first_element() {
 }
 
 #[test]
+fn compress_ignores_a_condition_beyond_its_axis() {
+    let parts = [input("x", F32, "n"), input("keeps", BOOL, "3"), node("y = Compress x keeps", &[]), output("y", F32)];
+    let keeps = Tensor::new(DType::Bool, &[3], vec![0, 1, 1]).unwrap();
+    for (x, y) in [(&[4.0, 5.0][..], &[5.0][..]), (&[], &[])] {
+        let inputs = Tensors::new().with("x", floats(&[x.len()], x)).with("keeps", keeps.clone());
+        for (label, outputs) in results(&load(&model(&parts)).unwrap(), &inputs) {
+            assert_eq!(outputs["y"].to_f32(), y, "{label}");
+        }
+    }
+}
+
+#[test]
 fn squeeze_with_no_axes_listed_takes_every_unit_axis() {
     let parts =
         [input("x", F32, "1 2 1"), integers("axes", &[0], &[]), node("y = Squeeze x axes", &[]), output("y", F32)];

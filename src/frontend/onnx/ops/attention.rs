@@ -109,10 +109,9 @@ fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
         }
     }
     let whole_mask = reach.mask(cx, mask, [queries, keys], first)?;
-    let operands = [cx.narrowed(q)?, cx.narrowed(k)?, cx.narrowed(v)?];
     let is_causal = reach.right == Some(0) && cx.is_constant(first) && past + queries <= keys;
     let y = op!(cx, Attention(
-        q: operands[0], k: operands[1], v: operands[2], scale: scale, soft_cap: soft_cap,
+        q: q, k: k, v: v, scale: scale, soft_cap: soft_cap,
         mask: if is_causal { mask } else { whole_mask },
         causal: is_causal.then_some(true),
         at: is_causal.then_some(past),
@@ -152,7 +151,7 @@ fn shown_scores(cx: &mut Importer, q: Value, k: Value, mask: Option<Value>, soft
     if mode == 3 {
         scores = op!(cx, Softmax(x: scores))?;
     }
-    cx.cast(scores, cx.model_type(q))
+    cx.cast(scores, cx.dtype(q))
 }
 
 fn flex_attention(cx: &mut Importer) -> Result<Value> {

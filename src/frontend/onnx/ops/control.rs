@@ -37,7 +37,7 @@ fn unroll_loop(cx: &mut Importer) -> Result<Vec<Value>> {
         if (has_condition || most_rounds.is_none()) && !is_true(cx, carried[0])? {
             break;
         }
-        let inputs = [&[cx.filled(DType::I32, &[], round as f64)?], &carried[..]].concat();
+        let inputs = [&[cx.filled(DType::I64, &[], round as f64)?], &carried[..]].concat();
         let mut outputs = cx.subgraph(body, &inputs, Some(round as usize))?;
         scans.iter_mut().zip(outputs.split_off(carried.len())).for_each(|(scan, value)| scan.push(value));
         carried = outputs;

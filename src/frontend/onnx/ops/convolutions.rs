@@ -40,17 +40,13 @@ fn only_bias(cx: &mut Importer, x: Value, bias: Option<Value>, channels: usize, 
     cx.biased(zeros, bias)
 }
 
-fn narrowed_operands(cx: &mut Importer) -> Result<[Value; 2]> {
-    Ok([cx.narrowed(cx.input(0)?)?, cx.narrowed(cx.input(1)?)?])
-}
-
-pub fn conv(cx: &mut Importer) -> Result<Value> {
-    let [x, w] = narrowed_operands(cx)?;
+fn conv(cx: &mut Importer) -> Result<Value> {
+    let [x, w] = cx.inputs()?;
     convolve(cx, x, w, cx.optional(2))
 }
 
 fn conv_transpose(cx: &mut Importer) -> Result<Value> {
-    let [x, w] = narrowed_operands(cx)?;
+    let [x, w] = cx.inputs()?;
     let (mut window, sides) = (Window::unless_valid(cx, kernel(cx, w)?)?, sides(cx, x)?);
     let rank = window.kernel.len();
     if sides.len() != rank {
@@ -82,7 +78,7 @@ fn conv_transpose(cx: &mut Importer) -> Result<Value> {
 }
 
 fn deform_conv(cx: &mut Importer) -> Result<Value> {
-    let ([x, w], offset, bias, mask) = (narrowed_operands(cx)?, cx.input(2)?, cx.optional(3), cx.optional(4));
+    let ([x, w], offset, bias, mask) = (cx.inputs()?, cx.input(2)?, cx.optional(3), cx.optional(4));
     if cx.rank(x) != 4 {
         return Err(unsupported!("only images of two sides are supported"));
     }
@@ -128,5 +124,6 @@ fn col2im(cx: &mut Importer) -> Result<Value> {
     let (w, Window { stride, pad, dilation, .. }) =
         (cx.reshape(identity, &[&[taps, 1], &window.kernel[..]].concat())?, window);
     let y = op!(cx, [&op](x: blocks, w: w, stride: stride, pad: pad, output_pad: output_pad, dilation: dilation, dtype: cx.dtype(x)))?;
+    let y = cx.exact(y);
     cx.reshape(y, &[&[n, rows / taps], &image[..]].concat())
 }

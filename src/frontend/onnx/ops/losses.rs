@@ -33,5 +33,5 @@ fn negative_log_likelihood(cx: &mut Importer, x: Value) -> Result<Value> {
         "sum" => op!(cx, Sum(x: losses))?,
         _ => losses,
     };
-    cx.cast(loss, cx.model_type(x))
+    cx.cast(loss, cx.dtype(x))
 }

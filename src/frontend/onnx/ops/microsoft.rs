@@ -35,7 +35,7 @@ fn skip_norm(cx: &mut Importer, op: &str, norm_bias: Option<Value>, bias: Option
     let [x, skip, w] = cx.inputs()?;
     let eps = cx.float("epsilon", 1e-12)?;
     let sum = op!(cx, Add(a: cx.biased(x, bias)?, b: skip))?;
-    let y = op!(cx, [op](x: sum, w: w, bias: norm_bias, eps: eps, dtype: cx.narrow_type(sum)))?;
+    let y = op!(cx, [op](x: sum, w: w, bias: norm_bias, eps: eps))?;
     // Outputs with no name are dropped, so any value can hold their places.
     let [mean, inverse_deviation] =
         if cx.wants(1) || cx.wants(2) { statistics(cx, op, sum, axis_of(-1, cx.rank(sum))?, eps)? } else { [sum; 2] };
@@ -65,7 +65,7 @@ pub fn embed_and_normalise(
     if let (Some(ids), Some(segments)) = (cx.optional(1), segments) {
         sum = op!(cx, Add(a: sum, b: op!(cx, Gather(x: segments, indices: ids))?))?;
     }
-    let y = op!(cx, LayerNorm(x: sum, w: w, bias: bias, eps: cx.float("epsilon", 1e-12)?, dtype: cx.narrow_type(sum)))?;
+    let y = op!(cx, LayerNorm(x: sum, w: w, bias: bias, eps: cx.float("epsilon", 1e-12)?))?;
     let lengths = match cx.optional(7) {
         Some(mask) => op!(cx, Sum(x: mask, axes: 1))?,
         None => cx.filled(DType::I32, &[batch], 0.0)?,
@@ -159,7 +159,6 @@ fn matmul_n_bits(cx: &mut Importer) -> Result<Value> {
         }
         None => cx.filled(DType::F32, &[], f64::from(1 << (bits - 1)))?,
     };
-    let x = cx.narrowed(x)?;
     let w = if bits <= 4 && block.is_multiple_of(32) {
         let minimums = op!(cx, Neg(x: op!(cx, Mul(a: scales, b: zeros))?))?;
         as_blocks(cx, codes, [scales, minimums])?

@@ -67,7 +67,6 @@ fn attend(
         let allowed = op!(cx, Or(a: is_earlier, b: is_last))?;
         (mask, at) = (Some(restricted(cx, mask, allowed)?), None);
     }
-    let (q, k, v) = (cx.narrowed(q)?, cx.narrowed(k)?, cx.narrowed(v)?);
     let y = op!(cx, Attention(q: q, k: k, v: v, mask: mask, scale: scale(cx)?, causal: at.map(|_| true), at: at))?;
     join_heads(cx, y)
 }
@@ -180,7 +179,7 @@ fn group_query_attention(cx: &mut Importer) -> Result<Vec<Value>> {
         mask = Some(restricted(cx, mask, is_filled)?);
     }
     let y = op!(cx, Attention(
-        q: cx.narrowed(q)?, k: cx.narrowed(k)?, v: cx.narrowed(v)?, mask: mask, scale: scale(cx)?,
+        q: q, k: k, v: v, mask: mask, scale: scale(cx)?,
         causal: is_causal, at: is_causal.then_some(at), window: window.max(0), soft_cap: cx.optional_float("softcap")?,
     ))?;
     Ok(vec![join_heads(cx, y)?, k, v])

@@ -50,7 +50,7 @@ fn max_pool(cx: &mut Importer) -> Result<Vec<Value>> {
         indices = op!(cx, Gather(x: cx.flat(places)?, indices: indices))?;
     }
     let starts = Data::Range { start: 0.0, step: pixels as f64 };
-    let starts = cx.constant(DType::I32, &[&shape[..2], &vec![1; sides.len()]].concat(), starts)?;
+    let starts = cx.constant(DType::I64, &[&shape[..2], &vec![1; sides.len()]].concat(), starts)?;
     Ok(vec![pooled[0], op!(cx, Add(a: indices, b: starts))?])
 }
 
@@ -70,7 +70,7 @@ fn lp_pool(cx: &mut Importer) -> Result<Value> {
     let ones = cx.filled(DType::F32, &[&[channels, 1], &window.kernel[..]].concat(), 1.0)?;
     let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
     let sums = op!(cx, [&op](x: powers, w: ones, stride: stride, pad: pad, dilation: dilation, groups: channels))?;
-    op!(cx, Pow(a: sums, b: 1.0 / p, dtype: cx.dtype(x)))
+    op!(cx, Pow(a: cx.exact(sums), b: 1.0 / p, dtype: cx.dtype(x)))
 }
 
 pub fn global(cx: &mut Importer, op: &str, x: Value) -> Result<Value> {
@@ -80,7 +80,7 @@ pub fn global(cx: &mut Importer, op: &str, x: Value) -> Result<Value> {
 fn global_lp_pool(cx: &mut Importer) -> Result<Value> {
     let x = cx.input(0)?;
     let norm = Over { axes: (2..cx.rank(x)).collect(), keep: true }.norm(cx, x, cx.float("p", 2.0)?)?;
-    cx.cast(norm, cx.model_type(x))
+    cx.cast(norm, cx.dtype(x))
 }
 
 fn max_unpool(cx: &mut Importer) -> Result<Value> {

@@ -90,7 +90,7 @@ pub fn quantize_linear(cx: &mut Importer) -> Result<Value> {
 
 pub fn dequantize_linear(cx: &mut Importer) -> Result<Value> {
     let (scale, zero) = scale_and_zero(cx)?;
-    let dtype = cx.element("output_dtype")?.unwrap_or(cx.model_type(scale));
+    let dtype = cx.element("output_dtype")?.unwrap_or(cx.dtype(scale));
     decode(cx, cx.input(0)?, scale, zero, dtype)
 }
 
@@ -156,7 +156,8 @@ fn conv_integer(cx: &mut Importer) -> Result<Value> {
     let (base, mut place, mut total) = (1usize << (max_digit + 1).ilog2(), 1usize, None);
     while place <= MAX_CODE {
         let digits = op!(cx, Fmod(a: op!(cx, TruncDiv(a: w, b: place))?, b: base))?;
-        let sums = op!(cx, Round(x: convolve(cx, x, digits, None)?, dtype: DType::I32))?;
+        let sums = convolve(cx, x, digits, None)?;
+        let sums = op!(cx, Round(x: cx.exact(sums), dtype: DType::I32))?;
         let weighted = cx.scaled(sums, place as f64)?;
         total = Some(cx.biased(weighted, total)?);
         place *= base;
@@ -183,6 +184,6 @@ pub fn qlinear_conv(cx: &mut Importer, x: Value) -> Result<Value> {
     let [_, x_scale, x_zero, w, w_scale, w_zero] = cx.inputs()?;
     let [x, w] = conv_operands(cx, [x, w], [Some(x_zero), Some(w_zero)])?;
     let sums = convolve(cx, x, w, cx.optional(8))?;
-    let w_scale = spread(cx, w_scale, sums, 1, 0)?;
+    let (sums, w_scale) = (cx.exact(sums), spread(cx, w_scale, sums, 1, 0)?);
     requantise(cx, sums, [x_scale, w_scale])
 }

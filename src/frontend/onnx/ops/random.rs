@@ -14,7 +14,7 @@ pub const OPS: Family = &[
 ];
 
 fn dtype(cx: &Importer) -> Result<DType> {
-    Ok(cx.element("dtype")?.or(cx.optional(0).map(|like| cx.model_type(like))).unwrap_or(DType::F32))
+    Ok(cx.element("dtype")?.or(cx.optional(0).map(|like| cx.dtype(like))).unwrap_or(DType::F32))
 }
 
 fn draw(cx: &mut Importer, op: &str) -> Result<Value> {

@@ -147,15 +147,16 @@ fn linear_attention(cx: &mut Importer) -> Result<Vec<Value>> {
             state = op!(cx, Mul(a: state, b: op!(cx, Transpose(x: row(cx, decay)?))?))?;
         }
         if let Some(beta) = beta {
-            update =
-                op!(cx, Mul(a: row(cx, beta)?, b: op!(cx, Sub(a: update, b: op!(cx, MatMul(a: key, b: state))?))?))?;
+            let recalled = op!(cx, MatMul(a: key, b: state))?;
+            update = op!(cx, Mul(a: row(cx, beta)?, b: op!(cx, Sub(a: update, b: cx.exact(recalled)))?))?;
         }
         state = op!(cx, Add(a: state, b: op!(cx, Mul(a: op!(cx, Transpose(x: key))?, b: update))?))?;
-        outputs.push(op!(cx, MatMul(a: row(cx, q)?, b: cx.repeat_each(state, 1, out_heads / heads)?))?);
+        let output = op!(cx, MatMul(a: row(cx, q)?, b: cx.repeat_each(state, 1, out_heads / heads)?))?;
+        outputs.push(cx.exact(output));
         states.push(cx.unsqueeze(state, 1)?);
     }
     let (y, states) = (cx.concat(outputs, 2)?, cx.concat(states, 1)?);
-    let (y, state_type) = (join_heads(cx, y)?, cx.model_type(past.unwrap_or(query)));
+    let (y, state_type) = (join_heads(cx, y)?, cx.dtype(past.unwrap_or(query)));
     Ok(vec![
         op!(cx, Mul(a: y, b: scale, dtype: cx.dtype(query)))?,
         cx.cast(state, state_type)?,

@@ -38,7 +38,7 @@ fn affine_grid(cx: &mut Importer) -> Result<Value> {
             cx.constant(DType::F32, &[vec![side], vec![1; index + 1]].concat(), Data::Range { start, step })?;
         grid = op!(cx, Add(a: grid, b: op!(cx, Mul(a: places, b: column(cx, index)?))?))?;
     }
-    cx.cast(grid, cx.model_type(theta))
+    cx.cast(grid, cx.dtype(theta))
 }
 
 fn roi_align(cx: &mut Importer) -> Result<Value> {

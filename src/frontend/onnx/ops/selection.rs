@@ -56,7 +56,10 @@ fn non_zero(cx: &mut Importer) -> Result<Value> {
 fn compress(cx: &mut Importer) -> Result<Value> {
     let [x, condition] = cx.inputs()?;
     let x = if cx.attribute("axis").is_some() { x } else { cx.flat(x)? };
-    op!(cx, Gather(x: x, indices: positions(cx, condition)?, axis: cx.axis(x, 0)?))
+    // ONNX Runtime ignores what the condition has beyond the axis.
+    let axis = cx.axis(x, 0)?;
+    let condition = cx.slice(condition, 0, 0, cx.shape(x)[axis])?;
+    op!(cx, Gather(x: x, indices: positions(cx, condition)?, axis: axis))
 }
 
 fn suppress(cx: &mut Importer) -> Result<Value> {

@@ -5,7 +5,7 @@ use super::prelude::*;
 pub const OPS: Family = &[
     ("SequenceEmpty SequenceConstruct", One(|cx| cx.sequence(cx.inputs_from(0)?))),
     ("SplitToSequence", One(split)),
-    ("SequenceLength", One(|cx| cx.filled(DType::I32, &[], cx.items(cx.input(0)?)?.len() as f64))),
+    ("SequenceLength", One(|cx| cx.filled(DType::I64, &[], cx.items(cx.input(0)?)?.len() as f64))),
     ("SequenceAt", One(at)),
     ("SequenceInsert", One(insert)),
     ("SequenceErase", One(erase)),

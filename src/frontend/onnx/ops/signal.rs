@@ -43,6 +43,7 @@ fn transform(cx: &mut Importer, x: Value, period: usize, bins: usize, sign: f64)
     let w = cx.reshape(w, &[2 * bins, count * parts])?;
     shape.truncate(shape.len() - 2);
     let y = op!(cx, Linear(x: cx.reshape(x, &[&shape[..], &[count * parts]].concat())?, w: w, dtype: DType::F32))?;
+    let y = cx.exact(y);
     cx.reshape(y, &[&shape[..], &[bins, 2]].concat())
 }
 
@@ -65,7 +66,7 @@ fn dft(cx: &mut Importer) -> Result<Value> {
     let y = cx.scaled(y, if is_inverse { 1.0 / period as f64 } else { 1.0 })?;
     let y = cx.slice(y, points_axis + 1, 0, if gives_reals { 1 } else { 2 })?;
     let y = cx.move_axis(y, points_axis, axis)?;
-    cx.cast(y, cx.model_type(x))
+    cx.cast(y, cx.dtype(x))
 }
 
 fn stft(cx: &mut Importer) -> Result<Value> {
@@ -89,7 +90,7 @@ fn stft(cx: &mut Importer) -> Result<Value> {
     // Exporters spell a phase as Atan(imaginary / real), turned by the sign of the imaginary part. For exact zeros
     // that gives NaN and −π, where the model was trained with 0 and π.
     let off_zero = cx.constant(DType::F32, &[2], Data::Values([1e-30, 1e-36].into()))?;
-    op!(cx, Add(a: y, b: off_zero, dtype: cx.model_type(input)))
+    op!(cx, Add(a: y, b: off_zero, dtype: cx.dtype(input)))
 }
 
 fn hamming_window(cx: &mut Importer) -> Result<Value> {
