@@ -40,7 +40,7 @@ fn only_bias(cx: &mut Importer, x: Value, bias: Option<Value>, channels: usize, 
     cx.biased(zeros, bias)
 }
 
-fn conv(cx: &mut Importer) -> Result<Value> {
+pub fn conv(cx: &mut Importer) -> Result<Value> {
     let [x, w] = cx.inputs()?;
     convolve(cx, x, w, cx.optional(2))
 }
