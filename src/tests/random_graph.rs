@@ -284,7 +284,9 @@ fn the_graphs_reach_every_op_and_dtype() {
         seen.lock().unwrap().extend(ir.nodes().flat_map(|(_, node)| [node.kind, node.dtype.name()]));
         Ok(())
     });
-    let wanted = crate::ops::definitions().map(|op| op.name).chain(DType::ALL.map(DType::name));
+    // No op computes in doubles.
+    let dtypes = DType::ALL.into_iter().filter(|&dtype| dtype != DType::F64);
+    let wanted = crate::ops::definitions().map(|op| op.name).chain(dtypes.map(DType::name));
     let missed: Vec<&str> = wanted.filter(|name| !seen.lock().unwrap().contains(name)).collect();
     assert!(missed.is_empty(), "{missed:?}");
 }

@@ -56,9 +56,9 @@ fn npy_is_read_in_any_order_and_width() {
     let cases: [(&str, &str, Vec<u8>, DType); 7] = [
         ("<f4", "True", f32_bytes(&[1.0, 3.0, 2.0, 4.0]), DType::F32),
         (">f4", "False", values.map(|value| f32::from(value).to_be_bytes()).concat(), DType::F32),
-        ("<f8", "False", values.map(|value| f64::from(value).to_le_bytes()).concat(), DType::F32),
+        ("<f8", "False", values.map(|value| f64::from(value).to_le_bytes()).concat(), DType::F64),
         (">f2", "False", [0x3c, 0x40, 0x42, 0x44].map(|high| [high, 0]).concat(), DType::F16),
-        ("<i8", "False", values.map(|value| i64::from(value).to_le_bytes()).concat(), DType::I32),
+        ("<i8", "False", values.map(|value| i64::from(value).to_le_bytes()).concat(), DType::I64),
         (">u2", "True", [1u16, 3, 2, 4].map(u16::to_be_bytes).concat(), DType::I32),
         ("|u1", "False", values.into(), DType::U8),
     ];
@@ -71,7 +71,7 @@ fn npy_is_read_in_any_order_and_width() {
     }
     assert_eq!(read(&npy("<i2", "False", "()", &(-5i16).to_le_bytes())).unwrap()[""].to_i32(), [-5]);
     let large = npy("<i8", "False", "(1,)", &(1i64 << 31).to_le_bytes());
-    fails(read(&large), ErrorKind::Invalid, &["2147483648", "does not fit I32"]);
+    assert_eq!(read(&large).unwrap()[""].to_i64(), [1 << 31]);
 }
 
 #[test]

@@ -147,15 +147,23 @@ fn an_overflow_fails_the_run_and_each_way_out_works() {
 
     use crate::support::{fails, run_targets, session};
 
-    // In a result, in an input, and in a weight.
-    for (weights, x, culprit) in [(1e3, 1e3, "active"), (1e-2, 1e5, "x"), (1e5, 1e-2, "h:")] {
+    // In a result, in an input, and in a weight, whose layer's result then overflows too.
+    for (weights, x, culprit, next) in
+        [(1e3, 1e3, "active", None), (1e-2, 1e5, "x", None), (1e5, 1e-2, "h:", Some("active"))]
+    {
         let (bytes, inputs) = (two_layers(weights), rows(x));
         let (mut graph, exact) = (narrowed(&bytes, DType::F16), load(&bytes).unwrap().reference(&inputs).unwrap());
         let errors = run_targets().map(|(_, target)| {
             fails(session(&graph, &target).run(&inputs), ErrorKind::Failed, &[&format!("node \"{culprit}"), "BF16"])
         });
         let Some(Remedy::WiderFloat(names)) = errors[0].remedy() else { panic!("{}", errors[0]) };
-        is_near(graph.keep_in_f32(&names[0]), &inputs, &exact.outputs()["y"]);
+        graph.keep_in_f32(&names[0]);
+        if let Some(next) = next {
+            let [(_, target), ..] = run_targets();
+            fails(session(&graph, &target).run(&inputs), ErrorKind::Failed, &[&format!("node \"{next}")]);
+            graph.keep_in_f32(next);
+        }
+        is_near(&graph, &inputs, &exact.outputs()["y"]);
         is_near(&narrowed(&bytes, DType::BF16), &inputs, &exact.outputs()["y"]);
     }
 }
