@@ -103,7 +103,10 @@ impl Importer<'_, '_> {
             let is_on_host = |input: &(_, Value)| {
                 is_cheap(input.1) || (node.dtype == DType::F64 && self.len(input.1) <= MOST_AWAITED)
             };
-            if is_given || !node.inputs.iter().all(is_on_host) {
+            // A wait for an op brings only its first result.
+            let needs_device = matches!(node.work, Work::Result(_))
+                && !(node.is_constant && ir[node.first()].inputs.iter().all(is_on_host));
+            if is_given || needs_device || !node.inputs.iter().all(is_on_host) {
                 sources.insert(id);
             } else {
                 open.extend(node.inputs.iter().map(|input| input.1));

@@ -91,6 +91,8 @@ fn own_need(node: &Node, role: Role) -> Option<Need> {
         Some(Need::Digits("they make angles"))
     } else if rounds || makes_integers {
         Some(Need::Digits("they make whole numbers"))
+    } else if matches!(binary, Some(Binary::Eq | Binary::Ne)) {
+        Some(Need::Digits("they are tested for equality"))
     } else if matches!(role, "grid" | "boxes") {
         Some(Need::Digits("they make coordinates"))
     } else if matches!(unary, Some(Rsqrt)) || (binary == Some(Binary::Div) && role == "b") {

@@ -87,6 +87,12 @@ fn angles_keep_their_positions() {
 }
 
 #[test]
+fn values_that_only_f16_would_confuse_are_not_equal() {
+    let lines = nodes(&["h = MatMul x up", "near = Mul h factor", "same = Equal h near", "y = Where same x h"]);
+    survives(&[matrix("up", 1.0), scalar("factor", 1.0001), lines], &rows(1.0), "equality");
+}
+
+#[test]
 fn a_matmul_of_squares_stays_in_f32() {
     let lines = nodes(&["h = MatMul x up", "active = Relu h", "squared = Pow active two", "y = MatMul squared down"]);
     let parts = [matrix("up", 300.0), matrix("down", 1e-3), scalar("two", 2.0), lines];

@@ -97,6 +97,24 @@ fn compress_ignores_a_condition_beyond_its_axis() {
 }
 
 #[test]
+fn a_shape_may_depend_on_the_indices_of_a_few_top_integers() {
+    let steps = [node("top places = TopK x k", &[]), node("y = Unique places", &[])].concat();
+    let parts = [input("x", I64, "2 9"), integers("k", &[1], &[2]), steps, output("y", I64)];
+    let x = Tensor::from_slice(&[2, 9], &[0i64, 9, 0, 8, 0, 0, 0, 0, 0, 0, 0, 0, 7, 0, 0, 0, 0, 6]).unwrap();
+    for (label, outputs) in results(&load(&model(&parts)).unwrap(), &Tensors::new().with("x", x)) {
+        assert_eq!(outputs["y"].to_i64(), [1, 3, 8], "{label}");
+    }
+}
+
+#[test]
+fn an_instance_norm_takes_no_channels() {
+    let inputs = [input("x", F32, "2 0 3"), input("w", F32, "0")].concat();
+    let graph = load(&model(&[inputs, node("y = InstanceNormalization x w w", &[]), output("y", F32)])).unwrap();
+    let inputs = Tensors::new().with("x", floats(&[2, 0, 3], &[])).with("w", floats(&[0], &[]));
+    results(&graph, &inputs).iter().for_each(|(_, outputs)| assert_eq!(outputs["y"].shape(), [2, 0, 3]));
+}
+
+#[test]
 fn squeeze_with_no_axes_listed_takes_every_unit_axis() {
     let parts =
         [input("x", F32, "1 2 1"), integers("axes", &[0], &[]), node("y = Squeeze x axes", &[]), output("y", F32)];

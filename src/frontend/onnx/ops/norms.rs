@@ -5,7 +5,7 @@ use super::reductions::Over;
 
 pub const OPS: Family = &[
     ("BatchNormalization", Many(batch_norm)),
-    ("InstanceNormalization", One(|cx| group_norm(cx, cx.input(0)?, cx.size(cx.input(0)?, 1)?))),
+    ("InstanceNormalization", One(|cx| group_norm(cx, cx.input(0)?, cx.size(cx.input(0)?, 1)?.max(1)))),
     ("GroupNormalization", One(|cx| group_norm(cx, cx.input(0)?, cx.positive("num_groups")?))),
     ("LayerNormalization", Many(|cx| layer_norm(cx, "LayerNorm"))),
     ("RMSNormalization SimplifiedLayerNormalization", Many(|cx| layer_norm(cx, "RmsNorm"))),
