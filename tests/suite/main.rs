@@ -32,6 +32,7 @@ mod fuzz;
 mod includes;
 mod info;
 mod limits;
+mod loop_rounds;
 mod messages;
 mod models;
 #[cfg(feature = "runtime")]

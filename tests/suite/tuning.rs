@@ -1,5 +1,7 @@
 //! `graphrun tune`, and the table that it makes.
 
+use std::sync::LazyLock;
+
 use graphrun::Target;
 use serde_json::Value;
 
@@ -11,9 +13,11 @@ fn product() -> graphrun::Graph {
     graph(&inputs, r#""y": Linear(x: "x", w: "w")"#, &["y"])
 }
 
+/// Its matmul has so few rows that a large tile takes many times as long as the best kernel, even on a busy machine.
 fn folder() -> Folder {
+    let inputs = ["x: F16 [5, 512] = Normal(seed: 1)", "w: F16 [512, 512] = Normal(seed: 2)"];
     let folder = Folder::new();
-    folder.write("product.ron", product().text());
+    folder.write("product.ron", graph(&inputs, r#""y": Linear(x: "x", w: "w")"#, &["y"]).text());
     folder
 }
 
@@ -24,18 +28,32 @@ fn with_choice(target: &Target, problem: &str, kernel: &str) -> Target {
     Target::parse(&format!("{fields} choices: {{ {problem:?}: {kernel:?} }})")).unwrap()
 }
 
-#[test]
-fn it_times_other_kernels_and_never_reports_a_slower_graph() {
-    let folder = folder();
-    let report = folder.json("tune product.ron --json --seconds 600 -o tuned.ron");
-    let trials = report["trials"].as_array().unwrap();
-    assert!(trials.len() > 3 && report["untried"] == 0, "{report}");
-    assert!(trials.iter().all(|trial| trial["wrong"] == false && trial["us"].as_f64() > Some(0.0)), "{report}");
-    assert!(report["after_us"].as_f64() <= report["before_us"].as_f64());
+/// Every kernel for the graph, as `tune` times it, with the slowest last.
+fn trials() -> &'static [Value] {
+    static TRIALS: LazyLock<Vec<Value>> = LazyLock::new(|| {
+        let report = folder().json("tune product.ron --json --seconds 600 -o unused.ron");
+        let mut trials = report["trials"].as_array().unwrap().clone();
+        assert!(trials.len() > 3 && report["untried"] == 0, "{report}");
+        assert!(trials.iter().all(|trial| trial["wrong"] == false && trial["us"].as_f64() > Some(0.0)), "{report}");
+        trials.sort_by(|a, b| a["us"].as_f64().partial_cmp(&b["us"].as_f64()).unwrap());
+        trials
+    });
+    &TRIALS
+}
 
-    let is_tuned = trials.iter().any(|trial| trial["chosen"] == true);
-    let (plan, _) = folder.run("plan product.ron --target tuned.ron", 0);
-    assert_eq!(plan.contains("table of tuned kernels"), is_tuned, "{plan}");
+#[test]
+fn it_replaces_a_slow_kernel_with_a_faster_one_that_is_right() {
+    let (folder, slowest) = (folder(), trials().last().unwrap());
+    let (problem, kernel) = (slowest["problem"].as_str().unwrap(), slowest["kernel"].as_str().unwrap());
+    folder.write("slow.ron", with_choice(&crate::common::device().target(), problem, kernel).to_ron());
+
+    let report = folder.json("tune product.ron --json --seconds 600 --target slow.ron -o tuned.ron");
+    let chosen = Vec::from_iter(report["trials"].as_array().unwrap().iter().filter(|trial| trial["chosen"] == true));
+    assert_eq!(report["trials"][0]["kernel"], kernel);
+    assert!(chosen.len() == 1 && chosen[0]["kernel"] != kernel, "{report}");
+
+    let steps = |profile| folder.json(&format!("plan product.ron --format json --target {profile}"))["steps"].clone();
+    assert_ne!(steps("tuned.ron"), steps("slow.ron"));
     folder.run("product.ron --target tuned.ron --check", 0);
 }
 
@@ -53,8 +71,7 @@ fn a_narrowed_target_is_not_kept_for_the_device() {
 #[test]
 fn a_kept_table_is_used_unasked_and_the_plan_says_so() {
     let (folder, cache) = (folder(), tempfile::tempdir().unwrap());
-    let report = folder.json("tune product.ron --json --seconds 600 -o unused.ron");
-    let last = report["trials"].as_array().unwrap().last().unwrap();
+    let last = trials().last().unwrap();
     let device = crate::common::fresh_device(graphrun::DeviceOptions::new().cache_dir(&cache));
     let tuned = with_choice(&device.target(), last["problem"].as_str().unwrap(), last["kernel"].as_str().unwrap());
     assert!(device.keep_tuning(&tuned.clone().without_fusion()).is_err());
