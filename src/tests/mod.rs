@@ -1,11 +1,9 @@
-//! Tests that need the whole crate's insides: random graphs, faults planted in kernels, other makers' compilers, and
-//! its own structure.
+//! Tests that need the whole crate's insides: random graphs, faults planted in kernels and other makers' compilers.
 
 #[cfg(feature = "runtime")]
 mod amd;
 #[cfg(feature = "runtime")]
 mod candidates;
-mod imports;
 #[cfg(feature = "runtime")]
 mod integrated;
 #[cfg(feature = "runtime")]

@@ -29,6 +29,7 @@ mod files;
 mod files_in_use;
 mod fusion;
 mod fuzz;
+mod imports;
 mod includes;
 mod info;
 mod limits;
