@@ -88,7 +88,7 @@ ROWS = [
         ggml=674,
     ),
     Row(
-        "chain f32, 500 products",
+        "chain f32, 500 matmuls",
         "benches/graphs/chain.ron",
         {"rounds": 500, "rows": 16, "width": 64},
         twin="chain",
