@@ -29,9 +29,11 @@ mod files;
 mod files_in_use;
 mod fusion;
 mod fuzz;
+mod imports;
 mod includes;
 mod info;
 mod limits;
+mod loop_rounds;
 mod messages;
 mod models;
 #[cfg(feature = "runtime")]
