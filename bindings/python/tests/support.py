@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 import graphrun
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def session_of(folder, inputs, nodes, outputs=("y",), sections="", **options):
