@@ -42,6 +42,7 @@ pub mod cli;
 mod error;
 mod frontend;
 mod graph;
+mod hash;
 mod host;
 mod io;
 mod ir;
@@ -88,9 +89,9 @@ pub use ndarray;
 pub use plan::{Plan, Step};
 pub use reference::{Comparison, Reference};
 #[cfg(feature = "runtime")]
-pub use runtime::{BoundRun, Device, DeviceOptions, DeviceTensor, Input, KernelTrial, Run, Session, Timing, Tuning};
+pub use runtime::{BoundRun, Device, DeviceTensor, Input, KernelTrial, Run, Session, Timing, Tuning};
 pub use selftest::SelfTest;
 pub use target::Target;
 pub use tensor::{DType, Element, FileAccess, Tensor, TensorRef, Tensors};
 #[cfg(feature = "runtime")]
-pub use vulkan::{DeviceInfo, Requirements, Statistics};
+pub use vulkan::{DeviceInfo, DeviceOptions, Requirements, Statistics};

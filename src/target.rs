@@ -13,7 +13,7 @@ const PROFILE_VERSION: u32 = 1;
 
 /// A device's limits and features. A stored profile is this struct in RON, so a field that is
 /// added later needs a `#[serde(default)]` that leaves older profiles' plans possible.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename = "Target", deny_unknown_fields)]
 pub(crate) struct Caps {
     pub version: u32,
@@ -83,7 +83,7 @@ impl MatrixType {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct MatrixShape {
     pub dtype: MatrixType,
@@ -92,7 +92,7 @@ pub(crate) struct MatrixShape {
     pub k: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WorkgroupMatrices {
     pub reserved_shared_bytes: u32,

@@ -49,7 +49,7 @@ pub fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Resu
 pub fn make_up_inputs(graph: &Graph, inputs: &mut Tensors) -> Outcome {
     /// Its multiples fall evenly between whole numbers.
     const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
-    const MOST_ELEMENTS: usize = 1 << 30;
+    const MAX_ELEMENTS: usize = 1 << 30;
     let info = graph.info_for(inputs);
     for input in info.inputs().iter().filter(|input| !input.has_default()) {
         let (name, dtype) = (input.name(), input.dtype());
@@ -60,7 +60,7 @@ pub fn make_up_inputs(graph: &Graph, inputs: &mut Tensors) -> Outcome {
         let count = shape
             .iter()
             .try_fold(1, |count: usize, &size| count.checked_mul(size))
-            .filter(|&count| count <= MOST_ELEMENTS);
+            .filter(|&count| count <= MAX_ELEMENTS);
         let count =
             count.ok_or_else(|| Failure::usage(format!("the input {name:?} is too large to make up: {shape:?}")))?;
         let is_float = dtype.is_float() || dtype.is_quantised();

@@ -8,7 +8,7 @@ use super::Failure;
 
 /// Whether `path` ends in a dot and one of `extensions`, in any letter case.
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|own| extensions.iter().any(|extension| own.eq_ignore_ascii_case(extension)))
+    path.extension().is_some_and(|found| extensions.iter().any(|extension| found.eq_ignore_ascii_case(extension)))
 }
 
 #[derive(Clone, Copy)]

@@ -49,11 +49,11 @@ impl GraphArgs {
 
     pub fn load(&self) -> Result<(Graph, Tensors), Failure> {
         let (graph, inputs) = self.load_quietly()?;
-        warn_of_slips(&graph);
+        print_warnings(&graph);
         Ok((graph, inputs))
     }
 
-    /// The same, for a caller that will add outputs before it calls [`warn_of_slips`].
+    /// The same, for a caller that will add outputs before it calls [`print_warnings`].
     pub fn load_quietly(&self) -> Result<(Graph, Tensors), Failure> {
         let mut graph = Graph::load(self.file())?;
         self.set.iter().try_for_each(|(name, value)| graph.set(name, value).map(drop))?;
@@ -66,12 +66,12 @@ impl GraphArgs {
     }
 }
 
-pub fn warn_of_slips(graph: &Graph) {
-    const MOST_SHOWN: usize = 8;
+pub fn print_warnings(graph: &Graph) {
+    const MAX_SHOWN: usize = 8;
     let warnings = graph.warnings();
-    warnings.iter().take(MOST_SHOWN).for_each(|warning| note!("warning: {warning}"));
-    if warnings.len() > MOST_SHOWN {
-        note!("warning: and {} more like those", warnings.len() - MOST_SHOWN);
+    warnings.iter().take(MAX_SHOWN).for_each(|warning| note!("warning: {warning}"));
+    if warnings.len() > MAX_SHOWN {
+        note!("warning: and {} more like those", warnings.len() - MAX_SHOWN);
     }
 }
 

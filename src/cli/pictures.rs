@@ -13,8 +13,8 @@ use super::{Failure, Outcome};
 use crate::watch;
 
 /// A header can claim any size, so this is checked before anything is decoded. docs/limits.md lists both.
-const MOST_PIXELS: u64 = 1 << 28;
-const MOST_FILE_BYTES: u64 = 1 << 30;
+const MAX_PIXELS: u64 = 1 << 28;
+const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// By the number of channels, from 1.
 const COLOURS: [(&str, ExtendedColorType); 4] = [
@@ -44,13 +44,13 @@ pub fn read(path: &Path, declared: Option<&InputInfo>) -> Result<Tensor, Failure
         )));
     }
     let picture = decode(path).map_err(|cause| Failure::usage(format!("cannot read {shown}: {cause}")))?;
-    let own = usize::from(picture.color().channel_count());
+    let stored = usize::from(picture.color().channel_count());
     let (channels, has_channel_axis) = match declared.map(InputInfo::shape) {
         Some([_, _]) => (1, false),
         Some([_, _, last]) if last.is_fixed() => {
-            (last.size().filter(|size| (1..=4).contains(size)).unwrap_or(own), true)
+            (last.size().filter(|size| (1..=4).contains(size)).unwrap_or(stored), true)
         }
-        _ => (own, true),
+        _ => (stored, true),
     };
     note_changes(path, &picture, channels);
     let shape = [picture.height() as usize, picture.width() as usize, channels];
@@ -69,8 +69,8 @@ fn takes_picture(input: &InputInfo) -> bool {
 }
 
 fn decode(path: &Path) -> Result<DynamicImage, Box<dyn std::error::Error>> {
-    if path.metadata()?.len() > MOST_FILE_BYTES {
-        return Err(format!("it is larger than the limit of {} GiB for a picture", MOST_FILE_BYTES >> 30).into());
+    if path.metadata()?.len() > MAX_FILE_BYTES {
+        return Err(format!("it is larger than the limit of {} GiB for a picture", MAX_FILE_BYTES >> 30).into());
     }
     watch::note_read(path);
     let bytes = std::fs::read(path)?;
@@ -84,8 +84,8 @@ fn decode(path: &Path) -> Result<DynamicImage, Box<dyn std::error::Error>> {
     }
     let mut decoder = ImageReader::with_format(Cursor::new(&bytes), format).into_decoder()?;
     let (width, height) = decoder.dimensions();
-    if u64::from(width) * u64::from(height) > MOST_PIXELS {
-        return Err(format!("it has {width} × {height} pixels, above the limit of {MOST_PIXELS}").into());
+    if u64::from(width) * u64::from(height) > MAX_PIXELS {
+        return Err(format!("it has {width} × {height} pixels, above the limit of {MAX_PIXELS}").into());
     }
     let orientation = decoder.orientation()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
@@ -111,12 +111,12 @@ fn has_jpeg_end(bytes: &[u8]) -> bool {
 
 fn note_changes(path: &Path, picture: &DynamicImage, channels: usize) {
     let (shown, colour) = (path.display(), picture.color());
-    let own = usize::from(colour.channel_count());
+    let stored = usize::from(colour.channel_count());
     if colour.bytes_per_pixel() > colour.channel_count() {
         note!("note: {shown} has 16 bits to a channel, and is read with 8");
     }
-    if own != channels {
-        note!("note: {shown} is {}, and is read as {}", COLOURS[own - 1].0, COLOURS[channels - 1].0);
+    if stored != channels {
+        note!("note: {shown} is {}, and is read as {}", COLOURS[stored - 1].0, COLOURS[channels - 1].0);
     }
     let drops_alpha = colour.has_alpha() && matches!(channels, 1 | 3);
     if drops_alpha && picture.pixels().any(|(_, _, pixel)| pixel[3] != u8::MAX) {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::destination::check_destination;
 use super::named::{NamedFile, has_extension};
-use super::options::{GraphArgs, SessionArgs, warn_of_slips};
+use super::options::{GraphArgs, SessionArgs, print_warnings};
 use super::output::{self, out};
 use super::state::StateFile;
 use super::summary::Summary;
@@ -54,13 +54,13 @@ pub fn run(args: RunArgs) -> Outcome {
         Some(name) => vec![name.to_owned()],
         None => graph.output_names().map(str::to_owned).collect(),
     };
-    // A slip in the name is found now, and not after a long run.
+    // A typo in the name is found now, and not after a long run.
     output.iter().try_for_each(|output| check_extension(output.path))?;
     let expected = args.expect.as_deref().map(|argument| expected(&graph, argument)).transpose()?;
     for name in shown.iter().map(String::as_str).chain(expected.iter().flat_map(Tensors::iter).map(|entry| entry.0)) {
         graph.add_output(name);
     }
-    warn_of_slips(&graph);
+    print_warnings(&graph);
     let expected = expected.map(|tensors| graph.expecting(&inputs, tensors)?.with_tolerance(args.rtol, args.atol));
     let expected = expected.transpose()?;
     if let Some(picture) = output.filter(|output| has_extension(output.path, &["png"])) {

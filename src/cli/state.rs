@@ -66,7 +66,7 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
 
 /// Checks that the format that `path` names holds each state exactly, which NumPy's formats do not.
 fn check_format(path: &Path, states: &[TensorInfo]) -> Result<(), String> {
-    const MOST_GGUF_AXES: usize = 4;
+    const MAX_GGUF_AXES: usize = 4;
     if states.is_empty() {
         return Err("the graph has no state".to_owned());
     }
@@ -80,7 +80,7 @@ fn check_format(path: &Path, states: &[TensorInfo]) -> Result<(), String> {
         if !is_gguf && dtype.is_quantised() {
             return Err(format!("{name:?} is {dtype}, which only a .gguf file can hold"));
         }
-        if is_gguf && (matches!(dtype, DType::U8 | DType::Bool) || shape.len() > MOST_GGUF_AXES) {
+        if is_gguf && (matches!(dtype, DType::U8 | DType::Bool) || shape.len() > MAX_GGUF_AXES) {
             return Err(format!("{name:?} is {dtype} {shape:?}, which a .gguf file cannot hold"));
         }
     }

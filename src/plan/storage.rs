@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::Xxh3;
-
 use crate::error::Error;
+use crate::hash;
 use crate::ir::Ir;
 use crate::kernel::BufferId;
 use crate::ops::{Source, Work};
@@ -54,19 +53,15 @@ pub fn buffers(ir: &Ir, is_inlined: &[bool]) -> Vec<Buffer> {
     let mut recipes = vec![0; ir.len()];
     let buffers = ir.nodes().map(|(id, node)| {
         if node.is_constant {
-            let mut hash = Xxh3::new();
-            hash.update(
-                format!("{:?} {} {:?} {}", node.work, node.dtype, node.layout, is_inlined[id.index()]).as_bytes(),
-            );
-            // A stored tensor shows only its type.
-            if let Work::Source(Source::Constant(Data::Stored(tensor))) = &node.work {
-                hash.update(format!("{:?}", tensor.identity()).as_bytes());
-            }
-            for (role, input) in &node.inputs {
-                hash.update(role.as_bytes());
-                hash.update(&u128::to_le_bytes(recipes[input.index()]));
-            }
-            recipes[id.index()] = hash.digest128();
+            // Ops hold floats, which have no `Hash`. Their text is exact, but for a stored tensor's, which is only its type.
+            let work = format!("{:?}", node.work);
+            let stored = match &node.work {
+                Work::Source(Source::Constant(Data::Stored(tensor))) => Some(tensor.identity()),
+                _ => None,
+            };
+            let inputs = Vec::from_iter(node.inputs.iter().map(|(role, input)| (role, recipes[input.index()])));
+            recipes[id.index()] =
+                hash::identity((work, stored, node.dtype, &node.layout, is_inlined[id.index()], inputs));
         }
         let recipe = recipes[id.index()];
         let placement = match (&node.work, node.overwritten()) {

@@ -12,7 +12,7 @@ use crate::vulkan::{Buffer, Context};
 /// Enough that filling them covers the wait for a new block of memory.
 const BUFFERS_AHEAD: usize = 4;
 /// Less than this needs few blocks, and is not worth a thread.
-const FEWEST_BYTES: u64 = 32 << 20;
+const MIN_BYTES: u64 = 32 << 20;
 
 pub struct AllocatedAhead {
     expected: VecDeque<BufferId>,
@@ -29,7 +29,7 @@ impl AllocatedAhead {
         all_bytes: u64,
     ) -> Result<Self> {
         let (sender, buffers) = sync_channel(BUFFERS_AHEAD);
-        let is_small = sizes.iter().map(|&(_, bytes)| bytes).sum::<u64>() < FEWEST_BYTES;
+        let is_small = sizes.iter().map(|&(_, bytes)| bytes).sum::<u64>() < MIN_BYTES;
         if is_small || all_bytes > context.available_bytes() {
             return Ok(Self { expected: VecDeque::new(), buffers });
         }
@@ -54,8 +54,8 @@ mod tests {
 
     #[test]
     fn a_buffer_out_of_turn_or_without_room_is_left_to_the_caller_and_the_rest_are_freed() {
-        let device = Device::open_with(&DeviceOptions::new().memory_limit(FEWEST_BYTES)).unwrap();
-        let sizes = (0..20).map(|id| (BufferId(id), if id == 1 { 2 * FEWEST_BYTES } else { 1024 })).collect();
+        let device = Device::open_with(&DeviceOptions::new().memory_limit(MIN_BYTES)).unwrap();
+        let sizes = (0..20).map(|id| (BufferId(id), if id == 1 { 2 * MIN_BYTES } else { 1024 })).collect();
         std::thread::scope(|scope| {
             // As if there had been room when it started.
             let mut ahead = AllocatedAhead::start(scope, &device.engine.context, sizes, 0).unwrap();

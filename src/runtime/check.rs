@@ -1,43 +1,61 @@
 //! Checking a plan: a whole run, then the same one step at a time, for the reference to look at what each stores.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::ControlFlow;
 
 use super::constants::{Constants, Loaded};
+use super::executor::Executor;
+use super::input;
 use super::loaded::LoadedPlan;
-use super::replay::Replay;
-use super::state::States;
+use super::replay::Staged;
 use crate::error::Result;
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::{BufferId, Operand};
-use crate::plan::{Fate, Placement, Plan};
-use crate::reference::Comparison;
+use crate::plan::{self, Fate, Placement, Plan};
 use crate::reference::non_finite::Tracer;
 use crate::reference::steps::{self, Array, Interest, Observation, Observer, Run};
+use crate::reference::{self, Comparison};
 use crate::tensor::{Tensor, Tensors};
 use crate::watch;
 
-/// A stage to check, and what it is given.
-pub struct Stage<'a> {
-    pub ir: &'a Ir,
-    pub inputs: &'a Tensors,
-    /// The `inputs`, and what earlier stages have left on the device.
-    pub values: &'a Tensors,
-    /// If not all of it is judged: the problems whose first nodes are.
-    pub only: Option<&'a [String]>,
+/// Runs the graph, and gives a verdict on each output. If not all of it is to be judged, `only` has the problems whose
+/// first nodes are.
+pub fn run(executor: &mut Executor, inputs: &Tensors, only: Option<&[String]>) -> Result<Vec<Comparison>> {
+    // What the reference has no room for is refused before any weight is loaded. The device's refusal says more.
+    let first = executor.graph.next_stage(inputs, &mut Vec::new())?;
+    reference::check_room(&plan::needed(&first, &executor.target))
+        .or_else(|error| plan::plan(&first, &executor.target).and(Err(error)))?;
+
+    let (listed, mut values) = (input::listed(inputs, &[]), inputs.clone());
+    let (mut verdicts, mut tracer) = (Vec::new(), Tracer::default());
+    executor.for_each_stage(&listed, Staged::default(), |executor, answers| {
+        let ir = plan::needed(&executor.graph.inline(&input::forms(&listed)?, answers)?, &executor.target);
+        reference::check_room(&ir)?;
+        executor.replay().write_inputs(&listed, inputs)?;
+        let found = run_and_judge(executor, &ir, &values, only, &mut tracer)?;
+        // An infinity that a stage hands on may never reach an output.
+        verdicts.extend(found.into_iter().filter(|verdict| ir.awaited.is_none() || !verdict.matches()));
+        if ir.awaited.is_some() {
+            for (name, tensor) in executor.replay().read_outputs()?.iter().skip(1) {
+                values.insert(name, tensor.clone());
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    executor.plans.has_outputs = true;
+    Ok(verdicts)
 }
 
-/// Runs `replay`, which was planned from the stage and is recorded, and gives a verdict on each output.
-pub fn run_and_judge(
-    Stage { ir, inputs, values, only }: Stage,
-    replay: &mut Replay,
-    constants: &mut Constants,
-    states: &States,
+/// Judges the stage that is ready, and was planned from `ir`. `values` has its inputs and what earlier stages have left.
+fn run_and_judge(
+    Executor { plans, constants, states, budget, .. }: &mut Executor,
+    ir: &Ir,
+    values: &Tensors,
+    only: Option<&[String]>,
     tracer: &mut Tracer,
-    budget: Option<u64>,
 ) -> Result<Vec<Comparison>> {
-    let old_state = states.download()?;
+    let (replay, old_state) = (plans.last_replay().expect("a stage is ready"), states.download()?);
     replay.loaded.poison_arena()?;
-    replay.write_inputs(&super::input::listed(inputs, &[]), Some(inputs))?;
     replay.run()?;
     let (outputs, new_state) = (replay.read_outputs()?, states.download()?);
 
@@ -45,7 +63,7 @@ pub fn run_and_judge(
     let mut step_through = || {
         old_state.iter().try_for_each(|(path, tensor)| states.write(path, tensor))?;
         replay.loaded.poison_arena()?;
-        let mut stepper = Stepper::new(&replay.loaded, ir, only, constants, budget)?;
+        let mut stepper = Stepper::new(&replay.loaded, ir, only, constants, *budget)?;
         let verdicts = steps::judge(ir, &run, &mut stepper, tracer)?;
         stepper.finish().map(|()| verdicts)
     };
@@ -90,8 +108,8 @@ struct Stepper<'a> {
     /// The constants among them, even those that runs do not read.
     constants: Loaded,
     next_step: usize,
-    /// For each buffer that is still to be looked at: how often, and the last step that writes it.
-    awaited: HashMap<BufferId, (usize, usize)>,
+    /// For each buffer that is still to be read: how often, and the last step that writes it.
+    pending: HashMap<BufferId, (usize, usize)>,
     /// Buffers as they were just after that step, before their memory could be reused.
     copies: HashMap<BufferId, Tensor>,
 }
@@ -112,17 +130,17 @@ impl<'a> Stepper<'a> {
         for (index, step) in plan.steps.iter().enumerate() {
             last_writers.extend(step.dispatch.writes.iter().map(|region| (region.buffer, index)));
         }
-        let (mut awaited, mut at_load) = (HashMap::new(), BTreeSet::new());
+        let (mut pending, mut at_load) = (HashMap::new(), BTreeSet::new());
         for index in (0..ir.len()).filter(|&index| is_judged[index] && interests[index] != Interest::None) {
             let Fate::Stored(Operand { buffer, .. }) = plan.fates[index] else { continue };
             if matches!(plan.buffers[buffer.0].placement, Placement::Constant { .. }) {
                 at_load.insert(buffer);
             } else if let Some(&last_writer) = last_writers.get(&buffer) {
-                awaited.entry(buffer).or_insert((0, last_writer)).0 += 1;
+                pending.entry(buffer).or_insert((0, last_writer)).0 += 1;
             }
         }
         let constants = constants.load_these(&loaded.engine, plan, at_load)?;
-        Ok(Self { interests, loaded, budget, is_judged, constants, next_step: 0, awaited, copies: HashMap::new() })
+        Ok(Self { interests, loaded, budget, is_judged, constants, next_step: 0, pending, copies: HashMap::new() })
     }
 
     fn download(&self, id: BufferId) -> Result<Tensor> {
@@ -130,7 +148,7 @@ impl<'a> Stepper<'a> {
         let constant = self.constants.get(&id).map(|buffer| (buffer, 0));
         let place = constant.or_else(|| self.loaded.locate(id).map(|(buffer, offset)| (buffer, *offset)));
         let ((buffer, offset), (dtype, shape)) = place.zip(planned.form.as_ref()).expect("a stored node has a place");
-        let bytes = self.loaded.engine.stage(|stager| stager.download(buffer, offset, planned.bytes))?;
+        let bytes = self.loaded.engine.transfer(|stager| stager.download(buffer, offset, planned.bytes))?;
         Tensor::new(*dtype, shape, bytes)
     }
 
@@ -139,7 +157,7 @@ impl<'a> Stepper<'a> {
         self.loaded.run_step(step, self.budget)?;
         self.next_step += 1;
         for region in &self.loaded.plan.steps[step].dispatch.writes {
-            if self.awaited.get(&region.buffer).is_some_and(|&(_, last_writer)| last_writer == step) {
+            if self.pending.get(&region.buffer).is_some_and(|&(_, last_writer)| last_writer == step) {
                 self.copies.insert(region.buffer, self.download(region.buffer)?);
             }
         }
@@ -148,13 +166,13 @@ impl<'a> Stepper<'a> {
 
     /// The contents of a buffer, once all its writers have run.
     fn contents(&mut self, id: BufferId) -> Result<Tensor> {
-        let Some(&(looks, last_writer)) = self.awaited.get(&id) else { return self.download(id) };
+        let Some(&(reads, last_writer)) = self.pending.get(&id) else { return self.download(id) };
         while self.next_step <= last_writer {
             self.advance()?;
         }
         let tensor = self.copies[&id].clone();
-        self.awaited.insert(id, (looks - 1, last_writer));
-        if looks == 1 {
+        self.pending.insert(id, (reads - 1, last_writer));
+        if reads == 1 {
             self.copies.remove(&id);
         }
         Ok(tensor)

@@ -8,12 +8,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 
 use indexmap::IndexSet;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::ahead::AllocatedAhead;
 use super::engine::Engine;
 use super::staging::Stager;
 use crate::error::Result;
+use crate::hash;
 use crate::kernel::{BufferId, Dispatch, Param};
 use crate::plan::{Placement, Plan, Step};
 use crate::target::Target;
@@ -24,7 +24,7 @@ use crate::vulkan::{Buffer, Launch, encode, lock};
 pub type Progress = Box<dyn FnMut(u64, u64) + Send>;
 
 /// Buffers that are done with are only freed once the device has caught up, so it is waited for this often.
-const MOST_RETIRED_BYTES: u64 = 64 << 20;
+const MAX_RETIRED_BYTES: u64 = 64 << 20;
 
 /// One session's way of loading.
 pub struct Constants {
@@ -52,8 +52,8 @@ fn has_data(plan: &Plan, id: BufferId) -> bool {
 impl Constants {
     pub fn new(target: &Target) -> Self {
         // A table of tuned kernels changes no more than the order of a sum.
-        let target = target.clone().without_tuning();
-        Self { target_hash: xxh3_128(format!("{target:?}").as_bytes()), progress: None, keeps_sources: false }
+        let Target { caps, fuses } = target.clone().without_tuning();
+        Self { target_hash: hash::identity((caps, fuses)), progress: None, keeps_sources: false }
     }
 
     fn recipe(&self, plan: &Plan, id: BufferId) -> Option<u128> {
@@ -101,7 +101,7 @@ impl Constants {
             let (ahead, progress) =
                 (AllocatedAhead::start(scope, &engine.context, sizes, all_bytes)?, &mut self.progress);
             let mut loader = Loader { engine, plan, loaded: &mut loaded, ahead, progress, done: 0, total, retired: 0 };
-            engine.stage(|stager| {
+            engine.transfer(|stager| {
                 steps.iter().rev().try_for_each(|(step, spent)| loader.run(stager, &step.dispatch, spent))?;
                 resident.iter().try_for_each(|&id| loader.provide(stager, id))
             })
@@ -147,7 +147,7 @@ impl Loader<'_> {
                     self.progress.iter_mut().for_each(|progress| progress(self.done, self.total));
                 })?
             }
-            Placement::Status(_) | Placement::Counters => stager.commands(&[&buffer])?.clear(&buffer),
+            Placement::Status(_) | Placement::Counters => stager.commands(&[&buffer])?.fill(&buffer, 0),
             _ => {}
         }
         self.loaded.insert(id, buffer);
@@ -180,7 +180,7 @@ impl Loader<'_> {
         }
         self.retired +=
             spent.iter().filter_map(|id| self.loaded.remove(id).map(|_| self.plan.buffers[id.0].bytes)).sum::<u64>();
-        if self.retired > MOST_RETIRED_BYTES {
+        if self.retired > MAX_RETIRED_BYTES {
             self.retired = 0;
             stager.finish()?;
         }

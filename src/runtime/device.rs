@@ -1,7 +1,6 @@
-//! [`Device`], how to open one, and how to put a tensor on it.
+//! [`Device`], and how to put a tensor on it.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ash::vk;
@@ -13,71 +12,7 @@ use crate::error::Result;
 use crate::kernel::check_size;
 use crate::target::{Caps, Target};
 use crate::tensor::{DType, Tensor, checked_len};
-use crate::vulkan::{self, Buffer, Context, DeviceInfo, Opening, Requirements, Statistics};
-
-/// How to open a device.
-///
-/// ```
-/// use graphrun::{Device, DeviceOptions};
-/// # let folder = tempfile::tempdir().unwrap();
-/// let options = DeviceOptions::new().select("0").validate(false).memory_limit(1 << 30).cache_dir(folder.path());
-/// assert!(Device::open_with(&options).is_ok());
-/// ```
-#[derive(Clone, Debug, Default)]
-pub struct DeviceOptions {
-    selector: Option<String>,
-    validates: bool,
-    shuns_matrices: bool,
-    memory_limit: Option<u64>,
-    cache_dir: Option<PathBuf>,
-}
-
-impl DeviceOptions {
-    /// The best device, with the user's cache.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Chooses a device by its index in [`Device::list`], or by part of its name in any letter case.
-    #[must_use]
-    pub fn select(self, index_or_name: &str) -> Self {
-        Self { selector: Some(index_or_name.to_owned()), ..self }
-    }
-
-    /// Runs under the Vulkan validation layers, and turns each of their messages into an error.
-    /// Setting `GRAPHRUN_VALIDATE=1` in the environment does the same.
-    #[must_use]
-    pub fn validate(self, validates: bool) -> Self {
-        Self { validates, ..self }
-    }
-
-    /// Neither asks the driver for cooperative matrices nor turns them on, for a driver that fails at either.
-    #[must_use]
-    pub fn without_matrix_units(self) -> Self {
-        Self { shuns_matrices: true, ..self }
-    }
-
-    /// Treats device memory as full once graphrun holds this much.
-    #[must_use]
-    pub fn memory_limit(self, bytes: u64) -> Self {
-        Self { memory_limit: Some(bytes), ..self }
-    }
-
-    /// Keeps compiled kernels here, and not in `GRAPHRUN_CACHE_DIR` or the user's cache folder.
-    #[must_use]
-    pub fn cache_dir(self, folder: impl AsRef<Path>) -> Self {
-        Self { cache_dir: Some(folder.as_ref().to_owned()), ..self }
-    }
-
-    fn opening(&self) -> Opening<'_> {
-        Opening {
-            selector: self.selector.as_deref(),
-            validates: self.validates || std::env::var_os("GRAPHRUN_VALIDATE").is_some_and(|value| value == "1"),
-            wants_matrices: !self.shuns_matrices,
-            memory_limit: self.memory_limit,
-        }
-    }
-}
+use crate::vulkan::{self, Buffer, Context, DeviceInfo, DeviceOptions, Requirements, Statistics};
 
 /// An open device. Clones share it, with its pipelines, and may be used on any thread.
 ///
@@ -105,16 +40,10 @@ impl Device {
 
     /// Opens a device as `options` say.
     pub fn open_with(options: &DeviceOptions) -> Result<Self> {
-        Ok(Self::new(vulkan::open(options.opening())?, options))
+        Ok(Self::new(vulkan::open(&options.with_environment())?, options))
     }
 
-    #[cfg(test)]
-    pub(crate) fn open_as_integrated() -> Result<Self> {
-        let options = DeviceOptions::new();
-        Ok(Self::new(vulkan::open_as_integrated(options.opening())?, &options))
-    }
-
-    /// Uses a device and a queue that the host application made. See [`Requirements`] for an example.
+    /// Uses a device and a queue that the host application made as the [`Requirements`] say.
     /// Of `options`, only the memory limit and the cache apply.
     ///
     /// # Safety
@@ -139,13 +68,13 @@ impl Device {
     fn new(context: Arc<Context>, options: &DeviceOptions) -> Self {
         let engine = Engine::new(context, options.cache_dir.clone());
         let mut caps = Caps { choices: tuned::load(&engine), ..engine.context.caps().clone() };
-        let mut doubt = None;
+        let mut warning = None;
         if caps.quad_matrices {
-            doubt = trial::doubt_about_fragments(&engine);
-            caps.quad_matrices = doubt.is_none();
+            warning = trial::doubt_about_fragments(&engine);
+            caps.quad_matrices = warning.is_none();
             engine.context.count(|counts| *counts = Statistics::default());
         }
-        Self { engine, caps: Arc::new(caps), warnings: doubt.into_iter().collect() }
+        Self { engine, caps: Arc::new(caps), warnings: warning.into_iter().collect() }
     }
 
     /// Every device that Vulkan lists, in the order of their indices.
@@ -189,7 +118,7 @@ impl DeviceTensor {
     pub fn upload(device: &Device, tensor: &Tensor) -> Result<Self> {
         check_size(&device.caps, tensor.dtype(), tensor.len())?;
         let copy = Self::uninitialised(&device.engine, tensor.dtype(), tensor.shape())?;
-        device.engine.stage(|stager| stager.upload(&copy.place.0, tensor, drop))?;
+        device.engine.transfer(|stager| stager.upload(&copy.place.0, tensor, drop))?;
         Ok(copy)
     }
 

@@ -41,7 +41,7 @@ impl Engine {
     }
 
     /// Does the transfers and loads that `work` records, and waits for them.
-    pub fn stage<T>(&self, work: impl FnOnce(&mut Stager) -> Result<T>) -> Result<T> {
+    pub fn transfer<T>(&self, work: impl FnOnce(&mut Stager) -> Result<T>) -> Result<T> {
         let idle = lock(&self.stagers).pop();
         let mut stager = idle.map_or_else(|| Stager::new(&self.context), Ok)?;
         let start = Instant::now();
@@ -51,5 +51,18 @@ impl Engine {
         // One that failed is dropped instead, with whatever it had half recorded.
         lock(&self.stagers).push(stager);
         Ok(result)
+    }
+
+    /// Sets every 32-bit word of `buffers`.
+    pub fn fill<'a>(&self, buffers: impl IntoIterator<Item = &'a Arc<Buffer>>, word: u32) -> Result<()> {
+        let buffers = Vec::from_iter(buffers);
+        if buffers.is_empty() {
+            return Ok(());
+        }
+        self.transfer(|stager| {
+            let commands = stager.commands(&buffers)?;
+            buffers.iter().for_each(|buffer| commands.fill(buffer, word));
+            Ok(())
+        })
     }
 }

@@ -7,18 +7,18 @@ use std::sync::Arc;
 use super::constants::{Constants, upload_bytes};
 use super::engine::Engine;
 use super::state::{Spoiled, States};
-use super::tensor::Place;
+use super::tensor::{BufferOffset, DeviceTensor};
 use crate::error::{Error, Result};
 use crate::kernel::BufferId;
 use crate::plan::{Placement, Plan, Port, submissions};
-use crate::vulkan::{Buffer, Commands, HostBuffer, Launch, encode};
+use crate::vulkan::{Buffer, BufferRef, Commands, HostBuffer, Launch, encode};
 
 pub struct LoadedPlan {
     pub plan: Plan,
     pub engine: Engine,
     launches: Vec<Launch>,
     /// For each of the plan's buffers that runs use: where it is.
-    places: HashMap<BufferId, Place>,
+    places: HashMap<BufferId, BufferOffset>,
     arenas: Vec<Arc<Buffer>>,
     _spill: Option<Arc<Buffer>>,
     /// The words by which kernels report a bad index, and their buffers in the plan.
@@ -34,7 +34,7 @@ impl LoadedPlan {
         plan: Plan,
         constants: &mut Constants,
         states: &mut States,
-        placed: HashMap<BufferId, Place>,
+        placed: HashMap<BufferId, BufferOffset>,
     ) -> Result<Self> {
         let (context, mut places) = (&engine.context, placed);
         places.extend(constants.load(engine, &plan)?.into_iter().map(|(id, buffer)| (id, (buffer, 0))));
@@ -47,7 +47,7 @@ impl LoadedPlan {
             }
             let buffer = Buffer::on_device(context, input.bytes())?;
             if let Placement::Input { default: Some(data) } = &plan.buffers[input.buffer.0].placement {
-                engine.stage(|stager| stager.upload(&buffer, &data.tensor(input.dtype, &input.shape)?, drop))?;
+                engine.transfer(|stager| stager.upload(&buffer, &data.tensor(input.dtype, &input.shape)?, drop))?;
             }
             places.insert(input.buffer, (buffer, 0));
         }
@@ -66,12 +66,8 @@ impl LoadedPlan {
                 _ => {}
             }
         }
-        if !counters.is_empty() {
-            engine.stage(|stager| {
-                counters.iter().try_for_each(|(_, own)| stager.commands(&[own]).map(|commands| commands.clear(own)))
-            })?;
-            places.extend(counters.into_iter().map(|(id, buffer)| (id, (buffer, 0))));
-        }
+        engine.fill(counters.iter().map(|(_, buffer)| buffer), 0)?;
+        places.extend(counters.into_iter().map(|(id, buffer)| (id, (buffer, 0))));
         let mut status_words = HostBuffer::new(context, 4 * statuses.len() as u64)?;
         status_words.bytes().fill(0);
 
@@ -86,7 +82,7 @@ impl LoadedPlan {
             spilled.resize(spilled.len().next_multiple_of(8), 0);
         }
         let spill =
-            if spilled.is_empty() { None } else { engine.stage(|stager| upload_bytes(engine, stager, spilled))? };
+            if spilled.is_empty() { None } else { engine.transfer(|stager| upload_bytes(engine, stager, spilled))? };
         let launches = plan.steps.iter().zip(spill_offsets).map(|(step, offset)| {
             let spill = spill.as_ref().map_or(0, |spill| spill.address + offset);
             Ok(Launch::new(engine.pipelines.get(&step.dispatch.program)?, &step.dispatch, address, spill))
@@ -102,18 +98,18 @@ impl LoadedPlan {
     }
 
     /// The same, as a copy takes it.
-    pub fn region(&self, port: &Port) -> (&Buffer, u64) {
+    pub fn buffer_ref(&self, port: &Port) -> BufferRef<'_> {
         let (buffer, offset) = self.place(port);
         (buffer, offset)
     }
 
     /// The device buffer that holds one of the plan's, and the offset there.
-    pub fn locate(&self, id: BufferId) -> Option<&Place> {
+    pub fn locate(&self, id: BufferId) -> Option<&BufferOffset> {
         self.places.get(&id)
     }
 
     /// The values that it leaves for later stages.
-    pub fn carried(&self) -> impl Iterator<Item = (&str, Place)> {
+    pub fn carried(&self) -> impl Iterator<Item = (&str, BufferOffset)> {
         let ports = self.plan.outputs.iter().skip(1).filter(|_| self.plan.awaited.is_some());
         ports.map(|port| (port.name.as_str(), (self.place(port).0.clone(), self.place(port).1)))
     }
@@ -156,11 +152,18 @@ impl LoadedPlan {
 
     /// Fills the arena with NaN, so that what a step fails to write cannot be right by chance.
     pub fn poison_arena(&self) -> Result<()> {
-        self.engine.stage(|stager| {
-            let commands = stager.commands(&Vec::from_iter(&self.arenas))?;
-            self.arenas.iter().for_each(|arena| commands.fill(arena, u32::MAX));
+        self.engine.fill(&self.arenas, u32::MAX)
+    }
+
+    pub fn copy_output(&self, index: usize) -> Result<DeviceTensor> {
+        let port = &self.plan.outputs[index];
+        let copy = DeviceTensor::uninitialised(&self.engine, port.dtype, &port.shape)?;
+        self.engine.transfer(|stager| {
+            let commands = stager.commands(&[self.place(port).0, &copy.place.0])?;
+            commands.copy(self.buffer_ref(port), (&copy.place.0, 0), port.bytes());
             Ok(())
-        })
+        })?;
+        Ok(copy)
     }
 
     /// Runs one step alone, on the inputs of the last whole run.
@@ -168,7 +171,7 @@ impl LoadedPlan {
         for piece in submissions::split(&self.plan.steps[step..=step], budget).into_iter().flatten() {
             let launch = &self.launches[step];
             self.engine
-                .stage(|stager| stager.commands(&[]).map(|commands| commands.dispatch(launch, piece.workgroups)))?;
+                .transfer(|stager| stager.commands(&[]).map(|commands| commands.dispatch(launch, piece.workgroups)))?;
         }
         Ok(())
     }

@@ -1,21 +1,24 @@
 //! A loaded plan, recorded once and submitted for each run.
-//!
-//! Small inputs and outputs travel inside that same command buffer, so that a decoder's step is one submission. Large
-//! ones go through the device's stager, which takes little memory, or else through memory of its own, which never waits.
-//! On an integrated GPU, large inputs are written in place.
 
 use super::input::{self, Input, Inputs};
 use super::loaded::LoadedPlan;
-use super::tensor::DeviceTensor;
-use super::transfers::{Direction, ResidentCopies, Staging, Transfer};
-use crate::error::{Result, invalid};
+use super::transfers::{DeviceCopies, Direction, Transfers};
+use crate::error::Result;
 use crate::plan::{Plan, Port, submissions};
-use crate::tensor::{Element, Tensor, TensorRef, Tensors, given_as, zeroed};
+use crate::tensor::{Element, Tensor, Tensors};
 use crate::vulkan::{Commands, Fence, Timestamps};
 
-const MOST_INLINE_INPUT_BYTES: u64 = 64 << 10;
+const MAX_SMALL_INPUT_BYTES: u64 = 64 << 10;
 /// Room for the f32 logits of a large vocabulary.
-const MOST_INLINE_OUTPUT_BYTES: u64 = 640 << 10;
+const MAX_SMALL_OUTPUT_BYTES: u64 = 640 << 10;
+
+/// Which tensors get staging memory of their own, and so travel with the run. Small ones always do, so that a decoder's
+/// step is one submission. Large ones otherwise take the device's stager, which keeps no memory for them but waits.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Staged {
+    pub large_inputs: bool,
+    pub large_outputs: bool,
+}
 
 /// Timestamps for a recording: at its start and end, or also after each step, which then runs alone.
 #[derive(Clone, Copy)]
@@ -34,18 +37,52 @@ impl Timed<'_> {
     }
 }
 
-pub struct Replay {
+/// The command buffers of a run, with the staging memory that they copy.
+struct Recording {
     /// First, since dropping them waits until the rest is out of use.
     submissions: Vec<Commands>,
-    small_inputs: Staging,
-    small_outputs: Staging,
-    /// Each is made when a run first asks for it.
-    large_inputs: Option<Transfer>,
-    large_outputs: Option<Transfer>,
-    resident: Option<ResidentCopies>,
-    /// Whether the next run takes `large_inputs` along, and whether the last one filled `large_outputs`.
-    uploads: bool,
-    has_downloaded: bool,
+    staged: Staged,
+    inputs: Transfers,
+    outputs: Transfers,
+}
+
+impl Recording {
+    /// One with no commands yet.
+    fn new(loaded: &LoadedPlan, given: Inputs, staged: Staged) -> Result<Self> {
+        let is_staged_input = |_, port: &Port| {
+            is_from_host(given, port)
+                && (port.bytes() <= MAX_SMALL_INPUT_BYTES || (staged.large_inputs && is_large_input(loaded, port)))
+        };
+        // All but the first output of an early stage are for later stages.
+        let is_staged_output = |index, port: &Port| {
+            (index == 0 || loaded.plan.awaited.is_none()) && (staged.large_outputs || !is_large_output(port))
+        };
+        let inputs = Transfers::new(loaded, Direction::Upload, is_staged_input)?;
+        let outputs = Transfers::new(loaded, Direction::Download, is_staged_output)?;
+        Ok(Self { submissions: Vec::new(), staged, inputs, outputs })
+    }
+}
+
+fn is_from_host(given: Inputs, port: &Port) -> bool {
+    matches!(input::find(given, &port.name), Some(Input::Host(_)))
+}
+
+/// An integrated GPU has no need to stage any, since the host writes them in place.
+fn is_large_input(loaded: &LoadedPlan, port: &Port) -> bool {
+    port.bytes() > MAX_SMALL_INPUT_BYTES && !loaded.place(port).0.is_shared()
+}
+
+fn is_large_output(port: &Port) -> bool {
+    port.bytes() > MAX_SMALL_OUTPUT_BYTES
+}
+
+pub struct Replay {
+    /// That of the latest run. It is first, since dropping it waits until the rest is out of use.
+    recording: Recording,
+    other_recordings: Vec<Recording>,
+    /// What there is to stage. With no large tensors, all runs share one recording.
+    stageable: Staged,
+    device_copies: DeviceCopies,
     pub loaded: LoadedPlan,
 }
 
@@ -53,60 +90,65 @@ impl Replay {
     /// For runs on inputs of the same form as these.
     pub fn new(loaded: LoadedPlan, inputs: Inputs) -> Result<Self> {
         let plan = &loaded.plan;
-        let small_input = |_, port: &Port| is_from_host(inputs, port) && port.bytes() <= MOST_INLINE_INPUT_BYTES;
-        let small_output =
-            |index, port: &Port| (index == 0 || plan.awaited.is_none()) && port.bytes() <= MOST_INLINE_OUTPUT_BYTES;
-        let has_resident = inputs.iter().any(|input| input.1.is_resident());
-        Ok(Self {
-            submissions: Vec::new(),
-            small_inputs: Staging::new(&loaded, &plan.inputs, small_input)?,
-            small_outputs: Staging::new(&loaded, &plan.outputs, small_output)?,
-            large_inputs: None,
-            large_outputs: None,
-            resident: has_resident.then(|| ResidentCopies::new(&loaded)).transpose()?,
-            uploads: false,
-            has_downloaded: false,
-            loaded,
-        })
+        let stageable = Staged {
+            large_inputs: plan.inputs.iter().any(|port| is_from_host(inputs, port) && is_large_input(&loaded, port)),
+            large_outputs: plan.awaited.is_none() && plan.outputs.iter().any(is_large_output),
+        };
+        let recording = Recording::new(&loaded, inputs, Staged::default())?;
+        let device_copies = DeviceCopies::new(&loaded)?;
+        Ok(Self { recording, other_recordings: Vec::new(), stageable, device_copies, loaded })
     }
 
     pub fn plan(&self) -> &Plan {
         &self.loaded.plan
     }
 
+    /// Finds the recording for the next run, or makes it.
+    pub fn choose_recording(&mut self, inputs: Inputs, wanted: Staged, budget: Option<u64>) -> Result<()> {
+        let staged = Staged {
+            large_inputs: wanted.large_inputs && self.stageable.large_inputs,
+            large_outputs: wanted.large_outputs && self.stageable.large_outputs,
+        };
+        if self.recording.staged != staged {
+            let found = match self.other_recordings.iter().position(|other| other.staged == staged) {
+                Some(index) => self.other_recordings.swap_remove(index),
+                None => Recording::new(&self.loaded, inputs, staged)?,
+            };
+            self.other_recordings.push(std::mem::replace(&mut self.recording, found));
+        }
+        if self.recording.submissions.is_empty() { self.record(budget, None) } else { Ok(()) }
+    }
+
     /// Records the run anew, as submissions of at most `budget` operations.
     pub fn record(&mut self, budget: Option<u64>, timed: Option<Timed>) -> Result<()> {
-        self.submissions.clear();
+        self.recording.submissions.clear();
         let (submissions, by_step) =
             (submissions::split(&self.plan().steps, budget), timed.filter(|timed| timed.each_step));
-        let mut recorded = Vec::new();
-        for (index, pieces) in submissions.iter().enumerate() {
-            let mut commands = Commands::new(&self.loaded.engine.context)?;
-            commands.begin()?;
-            if index == 0 {
-                self.record_start(&mut commands, timed);
-            }
-            for piece in pieces {
-                self.loaded.record_step(&mut commands, piece.step, piece.workgroups.clone(), by_step.is_some());
-                if let Some(Timed { timestamps, .. }) = by_step
-                    && piece.workgroups.end == self.plan().steps[piece.step].dispatch.workgroups
-                {
-                    commands.timestamp(timestamps, Timed::after(piece.step));
+        let recorded = submissions.iter().enumerate().map(|(index, pieces)| {
+            Commands::recorded(&self.loaded.engine.context, |commands| {
+                if index == 0 {
+                    self.record_start(commands, timed);
                 }
-            }
-            if index + 1 == submissions.len() {
-                self.record_end(&mut commands, timed);
-            }
-            commands.end()?;
-            recorded.push(commands);
-        }
-        self.submissions = recorded;
+                for piece in pieces {
+                    self.loaded.record_step(commands, piece.step, piece.workgroups.clone(), by_step.is_some());
+                    if let Some(Timed { timestamps, .. }) = by_step
+                        && piece.workgroups.end == self.plan().steps[piece.step].dispatch.workgroups
+                    {
+                        commands.timestamp(timestamps, Timed::after(piece.step));
+                    }
+                }
+                if index + 1 == submissions.len() {
+                    self.record_end(commands, timed);
+                }
+            })
+        });
+        self.recording.submissions = recorded.collect::<Result<_>>()?;
         Ok(())
     }
 
     fn record_start(&self, commands: &mut Commands, timed: Option<Timed>) {
-        if !self.small_inputs.is_empty() {
-            self.small_inputs.record_uploads(&self.loaded, commands);
+        if self.recording.inputs.has_inline_copies() {
+            self.recording.inputs.record_inline_copies(&self.loaded, commands);
             commands.transfer_barrier();
         }
         if let Some(Timed { timestamps, .. }) = timed {
@@ -119,94 +161,56 @@ impl Replay {
         if let Some(Timed { timestamps, .. }) = timed {
             commands.timestamp(timestamps, Timed::END);
         }
-        if !self.small_outputs.is_empty() {
+        if self.recording.outputs.has_inline_copies() {
             commands.transfer_barrier();
-            self.small_outputs.record_downloads(&self.loaded, commands);
+            self.recording.outputs.record_inline_copies(&self.loaded, commands);
         }
     }
 
-    /// How many command buffers a run submits, or 0 if none is recorded.
+    /// How many command buffers a run submits.
     pub fn command_buffers(&self) -> usize {
-        self.submissions.len()
+        self.recording.submissions.len()
     }
 
-    pub fn forget_recording(&mut self) {
-        self.submissions.clear();
+    /// Has the next run record anew. The outputs can still be read.
+    pub fn forget_commands(&mut self) {
+        self.recording.submissions.clear();
+        self.other_recordings.clear();
     }
 
-    /// Sets the inputs that the plan reads, converted to their dtypes. Large ones that are also in `owned` take the stager.
-    pub fn write_inputs(&mut self, inputs: Inputs, owned: Option<&Tensors>) -> Result<()> {
-        let (loaded, small) = (&self.loaded, &mut self.small_inputs);
-        let is_shared = |port: &Port| loaded.place(port).0.is_shared();
-        let is_large = |index: usize, port: &Port| is_from_host(inputs, port) && !small.has(index) && !is_shared(port);
-        self.uploads =
-            owned.is_none() && loaded.plan.inputs.iter().enumerate().any(|(index, port)| is_large(index, port));
-        if self.uploads && self.large_inputs.is_none() {
-            self.large_inputs = Some(Transfer::new(loaded, Direction::Up, is_large)?);
-        }
-        for (index, port) in loaded.plan.inputs.iter().enumerate() {
-            let written = match (input::find(inputs, &port.name), small.bytes(index)) {
-                (Some(Input::Device(tensor)), _) if tensor.dtype() != port.dtype => {
-                    return Err(invalid!(
-                        "the input {:?} must be {}, but {tensor:?} is on the device",
-                        port.name,
-                        port.dtype
-                    ));
-                }
-                (Some(Input::Device(tensor)), _) => {
-                    self.resident.iter_mut().for_each(|copies| copies.set(index, &tensor.place));
-                    Ok(())
-                }
-                (Some(Input::Host(tensor)), Some(slot)) => tensor.write_as(port.dtype, slot),
-                (Some(Input::Host(tensor)), None) if is_shared(port) => {
-                    let (buffer, start) = loaded.place(port);
-                    let bytes = start as usize..(start + port.bytes()) as usize;
-                    buffer.write_shared(bytes, |place| tensor.write_as(port.dtype, place))
-                }
-                (Some(Input::Host(tensor)), None) if self.uploads => {
-                    self.large_inputs.iter_mut().try_for_each(|large| large.send(index, port.dtype, tensor))
-                }
-                _ => owned.and_then(|owned| owned.get(&port.name)).map_or(Ok(()), |tensor| {
-                    let converted = given_as(tensor, port.dtype, &port.shape)?;
-                    loaded.engine.stage(|stager| stager.upload(loaded.place(port).0, &converted, drop))
-                }),
-            };
+    /// Sets the inputs that the plan reads. `owned` has those that the caller gave as whole tensors.
+    pub fn write_inputs(&mut self, inputs: Inputs, owned: &Tensors) -> Result<()> {
+        self.device_copies.update(&self.loaded, inputs)?;
+        for (index, port) in self.loaded.plan.inputs.iter().enumerate() {
+            let Some(Input::Host(tensor)) = input::find(inputs, &port.name) else { continue };
+            let written = self.recording.inputs.write(&self.loaded, index, tensor, owned);
             written.map_err(|error| error.context(format_args!("input {:?}", port.name)))?;
         }
         Ok(())
     }
 
-    /// Submits a run, which also `downloads` the large outputs if asked to.
-    pub fn start(&mut self, downloads: bool) -> Result<()> {
-        let (loaded, small) = (&self.loaded, &self.small_outputs);
-        loaded.engine.check_cancellation()?;
-        loaded.check_states()?;
-        self.has_downloaded = downloads && (0..loaded.plan.outputs.len()).any(|index| !small.has(index));
-        if self.has_downloaded && self.large_outputs.is_none() {
-            self.large_outputs = Some(Transfer::new(loaded, Direction::Down, |index, _| !small.has(index))?);
-        }
+    pub fn start(&mut self) -> Result<()> {
+        self.loaded.engine.check_cancellation()?;
+        self.loaded.check_states()?;
         self.submit().inspect_err(|error| self.loaded.spoil_states(error))
     }
 
     fn submit(&mut self) -> Result<()> {
-        let (loaded, uploads) = (&self.loaded, std::mem::take(&mut self.uploads));
-        let uploads = self.large_inputs.as_ref().filter(|_| uploads).and_then(Transfer::commands);
-        let mut before = [uploads, self.resident.as_mut().map(|copies| copies.commands(loaded)).transpose()?];
-        let after = self.large_outputs.as_ref().filter(|_| self.has_downloaded).and_then(Transfer::commands);
-        let Some((last, earlier)) = self.submissions.split_last_mut() else { return Ok(()) };
-        // Each is waited for before the next, which leaves the display a gap in which to draw.
-        for commands in earlier {
-            commands.submit_between(std::mem::take(&mut before), None)?;
-            commands.wait()?;
+        let (mut copies, mut submissions) = (self.device_copies.commands(), &mut self.recording.submissions[..]);
+        while let [commands, later @ ..] = submissions {
+            commands.submit_after(copies.take())?;
+            // Waiting for each before the next leaves the display a gap in which to draw.
+            if !later.is_empty() {
+                commands.wait()?;
+            }
+            submissions = later;
         }
-        last.submit_between(before, after)?;
-        let large_outputs = self.large_outputs.iter_mut().filter(|_| self.has_downloaded);
-        large_outputs.flat_map(|large| &mut large.pieces).try_for_each(|piece| piece.commands.submit())
+        self.recording.outputs.submit_chunks()
     }
 
     /// That of the run that was started last.
     pub fn fence(&mut self) -> Option<&mut Fence> {
-        self.submissions.last_mut().map(|commands| &mut commands.fence)
+        self.recording.submissions.last_mut().map(|commands| &mut commands.fence)
     }
 
     pub fn wait(&mut self) -> Result<()> {
@@ -219,7 +223,7 @@ impl Replay {
     }
 
     pub fn run(&mut self) -> Result<()> {
-        self.start(false)?;
+        self.start()?;
         self.finish()
     }
 
@@ -230,50 +234,10 @@ impl Replay {
     }
 
     pub fn read_output(&mut self, index: usize) -> Result<Tensor> {
-        let (port, large) =
-            (&self.loaded.plan.outputs[index], self.large_outputs.as_mut().filter(|_| self.has_downloaded));
-        let bytes = match (self.small_outputs.bytes(index), large) {
-            (Some(bytes), _) => bytes.to_vec(),
-            (None, Some(large)) => {
-                let mut all = zeroed(port.bytes())?;
-                large.receive(index, port.len(), |elements, bytes| {
-                    all[port.dtype.bytes(elements.start) as usize..][..bytes.len()].copy_from_slice(bytes);
-                    Ok(())
-                })?;
-                all
-            }
-            (None, None) => {
-                let (buffer, offset) = self.loaded.place(port);
-                self.loaded.engine.stage(|stager| stager.download(buffer, offset, port.bytes()))?
-            }
-        };
-        Tensor::new(port.dtype, &port.shape, bytes)
+        self.recording.outputs.read(&self.loaded, index)
     }
 
     pub fn read_output_into<T: Element>(&mut self, index: usize, values: &mut [T]) -> Result<()> {
-        let (port, large) =
-            (&self.loaded.plan.outputs[index], self.large_outputs.as_mut().filter(|_| self.has_downloaded));
-        match (self.small_outputs.bytes(index), large) {
-            (Some(bytes), _) => TensorRef::from_bytes(port.dtype, &port.shape, bytes)?.copy_to(values),
-            (None, Some(large)) if values.len() == port.len() => large.receive(index, port.len(), |elements, bytes| {
-                TensorRef::from_bytes(port.dtype, &[elements.len()], bytes)?.copy_to(&mut values[elements.clone()])
-            }),
-            _ => TensorRef::from(&self.read_output(index)?).copy_to(values),
-        }
+        self.recording.outputs.read_into(&self.loaded, index, values)
     }
-
-    pub fn copy_output(&self, index: usize) -> Result<DeviceTensor> {
-        let (engine, port) = (&self.loaded.engine, &self.plan().outputs[index]);
-        let copy = DeviceTensor::uninitialised(engine, port.dtype, &port.shape)?;
-        engine.stage(|stager| {
-            let commands = stager.commands(&[self.loaded.place(port).0, &copy.place.0])?;
-            commands.copy(self.loaded.region(port), (&copy.place.0, 0), port.bytes());
-            Ok(())
-        })?;
-        Ok(copy)
-    }
-}
-
-fn is_from_host(inputs: Inputs, port: &Port) -> bool {
-    matches!(input::find(inputs, &port.name), Some(Input::Host(_)))
 }

@@ -1,51 +1,24 @@
 //! [`Run`]: a run that the device is working on.
 
-use std::future::Future;
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::input::Input;
-use super::session::Session;
+use super::plans::Plans;
 use crate::error::Result;
 use crate::vulkan::Fence;
 
-/// A run that has been [submitted](Session::submit). Poll it, wait for it or `await` it, and then read the session's
+/// A run that has been [submitted](crate::Session::submit). Poll it, wait for it or `await` it, and then read the session's
 /// outputs. Dropping it does not wait, and leaves the session with no outputs. The run still changes the state.
 #[must_use = "the outputs can be read only after waiting"]
-#[derive(Debug)]
 pub struct Run<'a> {
-    session: &'a mut Session,
-}
-
-impl Session {
-    /// Starts a run, and returns once its inputs have been copied. After the first for their shapes, it allocates nothing.
-    ///
-    /// It waits only for all but the last of several stages or [submissions](Self::split_submissions).
-    ///
-    /// ```
-    /// use graphrun::{Device, Graph, Session, TensorRef};
-    /// let graph = Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: [2]) },
-    ///                              nodes: { "y": Neg(x: "x") }, outputs: ["y"])"#)?;
-    /// let (mut session, mut y) = (Session::new(&Device::open()?, &graph)?, [0.0f32; 2]);
-    /// let inputs = [("x", TensorRef::new(&[2], &[1.0f32, 2.0])?.into())];
-    /// let mut run = session.submit(&inputs)?;
-    /// while !run.is_done() && !run.wait_for(std::time::Duration::from_millis(1)) { /* other work */ }
-    /// run.wait()?;
-    /// session.output_into("y", &mut y)?;
-    /// assert!(y == [-1.0, -2.0] && session.output_shape("y")? == [2] && session.has_plan(&inputs));
-    /// # Ok::<(), graphrun::Error>(())
-    /// ```
-    pub fn submit(&mut self, inputs: &[(&str, Input)]) -> Result<Run<'_>> {
-        let downloads = self.downloads_outputs;
-        self.last_stage(inputs, None)?.start(downloads)?;
-        Ok(Run { session: self })
-    }
+    pub(super) plans: &'a mut Plans,
 }
 
 impl Run<'_> {
     fn fence(&mut self) -> Option<&mut Fence> {
-        self.session.stages.last_replay()?.fence()
+        self.plans.last_replay()?.fence()
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
@@ -64,8 +37,8 @@ impl Run<'_> {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.session.stages.last_replay().map_or(Ok(()), |replay| replay.finish())?;
-        self.session.has_outputs = true;
+        self.plans.last_replay().map_or(Ok(()), |replay| replay.finish())?;
+        self.plans.has_outputs = true;
         Ok(())
     }
 }
@@ -83,5 +56,11 @@ impl Future for Run<'_> {
             }
         }
         Poll::Ready(self.finish())
+    }
+}
+
+impl fmt::Debug for Run<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").finish_non_exhaustive()
     }
 }

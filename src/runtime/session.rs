@@ -1,29 +1,28 @@
 //! [`Session`]: one graph on one device, for inputs of any shapes.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use super::bound::BoundRun;
 use super::check;
-use super::constants::Constants;
 use super::device::Device;
+use super::executor::Executor;
 use super::input::{self, Input};
-use super::replay::Replay;
-use super::stages::{Stage, Stages};
+use super::replay::{Replay, Staged};
+use super::run::Run;
 use super::state::States;
 use super::tensor::DeviceTensor;
 use super::timing::{self, Timing};
 use crate::error::{Result, invalid};
 use crate::graph::Graph;
-use crate::plan::{self, Plan};
-use crate::reference::non_finite::Tracer;
-use crate::reference::{self, Comparison};
+use crate::plan::Plan;
+use crate::reference::Comparison;
 use crate::target::Target;
 use crate::tensor::{DType, Element, Tensor, Tensors};
-
-const DEFAULT_PLAN_LIMIT: usize = 8;
 
 /// A graph on a device. It plans once for each set of input shapes, and all its plans share weights and state.
 ///
@@ -43,17 +42,9 @@ const DEFAULT_PLAN_LIMIT: usize = 8;
 /// # Ok::<(), graphrun::Error>(())
 /// ```
 pub struct Session {
-    pub(super) stages: Stages,
-    /// Whether the latest of them holds the outputs of a run that succeeded.
-    pub(super) has_outputs: bool,
-    pub(super) constants: Constants,
-    pub(super) states: States,
-    pub(super) graph: Graph,
-    pub(super) target: Target,
-    pub(super) plan_limit: usize,
-    pub(super) submission_budget: Option<u64>,
-    pub(super) downloads_outputs: bool,
+    pub(super) executor: Executor,
     pub(super) device: Device,
+    downloads_outputs: bool,
 }
 
 impl Session {
@@ -65,40 +56,28 @@ impl Session {
     /// A session that uses only what both `device` and `target` can do.
     pub fn with_target(device: &Device, graph: &Graph, target: &Target) -> Result<Self> {
         graph.check_supported()?;
-        let (target, mut device) = (target.narrowed(&device.caps), device.clone());
-        device.engine.cancellation = Arc::default();
-        Ok(Self {
-            stages: Stages::default(),
-            has_outputs: false,
-            constants: Constants::new(&target),
-            states: States::default(),
-            graph: graph.clone(),
-            target,
-            plan_limit: DEFAULT_PLAN_LIMIT,
-            submission_budget: None,
-            downloads_outputs: true,
-            device,
-        })
+        let executor = Executor::new(&device.engine, graph, target.narrowed(&device.caps));
+        Ok(Self { executor, device: device.clone(), downloads_outputs: true })
     }
 
     /// Keeps at most this many plans, each with its own arena, dropping the least recently used. The default is 8.
     /// The stages of one run count as one.
     pub fn limit_plans(&mut self, count: usize) -> &mut Self {
-        self.plan_limit = count.max(1);
-        self.stages.limit(self.plan_limit);
+        self.executor.plans.limit = count.max(1);
+        self.executor.plans.evict(self.executor.plans.limit);
         self
     }
 
     /// Cuts each run into submissions of about this many operations, for a GPU that also drives a display.
     pub fn split_submissions(&mut self, operations: Option<u64>) -> &mut Self {
-        self.submission_budget = operations;
-        self.stages.replays().for_each(Replay::forget_recording);
+        self.executor.budget = operations;
+        self.executor.plans.all().for_each(Replay::forget_commands);
         self
     }
 
     /// Has `report` called, while weights are uploaded, with the bytes done and the bytes in all.
     pub fn on_progress(&mut self, report: impl FnMut(u64, u64) + Send + 'static) -> &mut Self {
-        self.constants.progress = Some(Box::new(report));
+        self.executor.constants.progress = Some(Box::new(report));
         self
     }
 
@@ -112,14 +91,14 @@ impl Session {
     /// Keeps on the device even the weights that only load steps read, such as those that a LoRA is added to at load.
     /// That takes their memory twice, and saves reading them again when [other weights change](Self::set_weights).
     pub fn keep_weights(&mut self, keeps: bool) -> &mut Self {
-        self.constants.keeps_sources = keeps;
+        self.executor.constants.keeps_sources = keeps;
         self
     }
 
     /// Takes the weights `name` from another file from now on. The state stays, as do the other weights on the device.
     pub fn set_weights(&mut self, name: &str, path: impl AsRef<Path>) -> Result<&mut Self> {
-        self.graph.set_weights(name, path)?;
-        self.stages.outdate();
+        self.executor.graph.set_weights(name, path)?;
+        self.executor.plans.outdate();
         Ok(self)
     }
 
@@ -135,26 +114,22 @@ impl Session {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn cancellation(&self) -> Arc<AtomicBool> {
-        self.device.engine.cancellation.clone()
+        self.executor.engine.cancellation.clone()
     }
 
     /// Waits for a run that was [submitted](Self::submit) and dropped, if the device is still working on one.
     pub fn wait_idle(&mut self) -> Result<()> {
-        if let Some(replay) = self.stages.last_replay() {
-            replay.wait()?;
-            let _spoils_the_state = replay.loaded.take_status();
-        }
-        Ok(())
+        self.executor.wait_idle()
     }
 
     /// The graph that it runs.
     pub fn graph(&self) -> &Graph {
-        &self.graph
+        &self.executor.graph
     }
 
     /// Whether it has a plan for inputs like these, so that a run would start at once.
     pub fn has_plan(&self, inputs: &[(&str, Input)]) -> bool {
-        self.stages.has_first(inputs)
+        self.executor.plans.has_first(inputs)
     }
 
     /// The plan for inputs like these, made ready to run: pipelines built, weights loaded, commands recorded.
@@ -165,13 +140,13 @@ impl Session {
 
     /// The same, for inputs as [`submit`](Self::submit) takes them.
     pub fn prepare(&mut self, inputs: &[(&str, Input)]) -> Result<&Plan> {
-        self.start_run(inputs)?;
-        self.next_replay(inputs, &mut Vec::new()).map(|replay| replay.plan())
+        self.executor.for_each_stage(inputs, Staged::default(), |_, _| Ok(ControlFlow::Break(())))?;
+        Ok(self.executor.replay().plan())
     }
 
     /// The plan of each stage that the latest run went through. There is one, unless shapes depend on data.
     pub fn stages(&self) -> impl Iterator<Item = &Plan> {
-        self.stages.current().iter().filter_map(Stage::replay).map(Replay::plan)
+        self.executor.plans.of_run().map(Replay::plan)
     }
 
     /// Runs the graph and returns all of its outputs.
@@ -181,40 +156,85 @@ impl Session {
     }
 
     /// Runs the graph on inputs from the host and from the device, and leaves the outputs where they are.
-    pub fn execute(&mut self, inputs: &Tensors, resident: &[(&str, &DeviceTensor)]) -> Result<()> {
-        self.last_stage(&input::listed(inputs, resident), Some(inputs))?.run()?;
-        self.has_outputs = true;
-        Ok(())
+    pub fn execute(&mut self, inputs: &Tensors, on_device: &[(&str, &DeviceTensor)]) -> Result<()> {
+        self.start(&input::listed(inputs, on_device), inputs, Staged::default())?.wait()
+    }
+
+    /// Starts a run, and returns once its inputs have been copied. After the first for their shapes, it allocates nothing.
+    ///
+    /// It waits only for all but the last of several stages or [submissions](Self::split_submissions).
+    ///
+    /// ```
+    /// use graphrun::{Device, Graph, Session, TensorRef};
+    /// let graph = Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: [2]) },
+    ///                              nodes: { "y": Neg(x: "x") }, outputs: ["y"])"#)?;
+    /// let (mut session, mut y) = (Session::new(&Device::open()?, &graph)?, [0.0f32; 2]);
+    /// let inputs = [("x", TensorRef::new(&[2], &[1.0f32, 2.0])?.into())];
+    /// let mut run = session.submit(&inputs)?;
+    /// while !run.is_done() && !run.wait_for(std::time::Duration::from_millis(1)) { /* other work */ }
+    /// run.wait()?;
+    /// session.output_into("y", &mut y)?;
+    /// assert!(y == [-1.0, -2.0] && session.output_shape("y")? == [2] && session.has_plan(&inputs));
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn submit(&mut self, inputs: &[(&str, Input)]) -> Result<Run<'_>> {
+        let staged = Staged { large_inputs: true, large_outputs: self.downloads_outputs };
+        self.start(inputs, &Tensors::new(), staged)
+    }
+
+    fn start(&mut self, inputs: &[(&str, Input)], owned: &Tensors, staged: Staged) -> Result<Run<'_>> {
+        self.executor.start(inputs, owned, staged)?;
+        Ok(Run { plans: &mut self.executor.plans })
+    }
+
+    /// Plans a run that reads `inputs` and writes `outputs` where they lie. Each must have exactly its dtype and shape,
+    /// and an output may not overlap any other of them.
+    ///
+    /// ```
+    /// use graphrun::{Device, DeviceTensor, Graph, Session, Tensor};
+    /// let device = Device::open()?;
+    /// let graph = Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: [2]) },
+    ///                              nodes: { "y": Neg(x: "x") }, outputs: ["y"])"#)?;
+    /// let x = DeviceTensor::upload(&device, &Tensor::from_f32(&[2], &[1.0, 2.0])?)?;
+    /// let y = DeviceTensor::upload(&device, &Tensor::from_f32(&[2], &[0.0; 2])?)?;
+    /// let mut bound = Session::new(&device, &graph)?.bind(&[("x", &x)], &[("y", &y)])?;
+    /// bound.submit()?;
+    /// bound.finish()?;
+    /// assert_eq!((y.download()?.to_f32(), bound.plan().steps().len()), (vec![-1.0, -2.0], 1));
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn bind(&mut self, inputs: &[(&str, &DeviceTensor)], outputs: &[(&str, &DeviceTensor)]) -> Result<BoundRun> {
+        BoundRun::new(&mut self.executor, inputs, outputs)
     }
 
     /// One output of the last run, copied to the host.
     pub fn output(&mut self, name: &str) -> Result<Tensor> {
-        let index = self.output_index(name)?;
+        let index = self.executor.output_index(name)?;
         self.finished()?.read_output(index)
     }
 
     /// Copies one output of the last run into `values`, as [`TensorRef::copy_to`](crate::TensorRef::copy_to) does.
     pub fn output_into<T: Element>(&mut self, name: &str, values: &mut [T]) -> Result<()> {
-        let index = self.output_index(name)?;
+        let index = self.executor.output_index(name)?;
         self.finished()?.read_output_into(index, values).map_err(|error| error.context(format_args!("output {name:?}")))
     }
 
     /// The shape of one output of the last run.
     pub fn output_shape(&mut self, name: &str) -> Result<&[usize]> {
-        let index = self.output_index(name)?;
+        let index = self.executor.output_index(name)?;
         Ok(&self.finished()?.plan().outputs[index].shape)
     }
 
     /// Its dtype.
     pub fn output_dtype(&mut self, name: &str) -> Result<DType> {
-        let index = self.output_index(name)?;
+        let index = self.executor.output_index(name)?;
         Ok(self.finished()?.plan().outputs[index].dtype)
     }
 
     /// One output of the last run, copied within the device so that later runs leave it alone.
     pub fn device_output(&mut self, name: &str) -> Result<DeviceTensor> {
-        let index = self.output_index(name)?;
-        self.finished()?.copy_output(index)
+        let index = self.executor.output_index(name)?;
+        self.finished()?.loaded.copy_output(index)
     }
 
     /// Runs the graph once, and judges each of its steps against the CPU reference, on that step's own inputs.
@@ -232,13 +252,14 @@ impl Session {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn check(&mut self, inputs: &Tensors) -> Result<Vec<Comparison>> {
-        self.check_only(inputs, None)
+        check::run(&mut self.executor, inputs, None)
     }
 
     /// Those of `problems` whose kernels do not match the reference.
     pub(crate) fn wrong_kernels(&mut self, inputs: &Tensors, problems: &[String]) -> Result<Vec<String>> {
-        let mut passes =
-            |problems| Result::Ok(self.check_only(inputs, Some(problems))?.iter().all(Comparison::matches));
+        let mut passes = |problems| {
+            Result::Ok(check::run(&mut self.executor, inputs, Some(problems))?.iter().all(Comparison::matches))
+        };
         let mut wrong = Vec::new();
         if !passes(problems)? {
             for problem in problems {
@@ -250,54 +271,20 @@ impl Session {
         Ok(wrong)
     }
 
-    fn check_only(&mut self, inputs: &Tensors, only: Option<&[String]>) -> Result<Vec<Comparison>> {
-        let (listed, mut values) = (input::listed(inputs, &[]), inputs.clone());
-        let (mut answers, mut verdicts, mut tracer) = (Vec::new(), Vec::new(), Tracer::default());
-        self.start_run(&listed)?;
-        loop {
-            let ir = self.graph.next_stage(inputs, &mut answers.clone())?;
-            // The device's refusal says more than the host's.
-            plan::plan(&ir, &self.target)?;
-            let ir = plan::needed(&ir, &self.target);
-            reference::check_room(&ir)?;
-            self.next_replay(&listed, &mut answers)?;
-            let replay = self.stages.last_replay().expect("a replay has just been prepared");
-            let stage = check::Stage { ir: &ir, inputs, values: &values, only };
-            let budget = self.submission_budget;
-            let own = check::run_and_judge(stage, replay, &mut self.constants, &self.states, &mut tracer, budget)?;
-            if ir.awaited.is_none() {
-                self.has_outputs = true;
-                return Ok([verdicts, own].concat());
-            }
-            // An infinity that a stage hands on may never reach an output.
-            verdicts.extend(own.into_iter().filter(|verdict| !verdict.matches()));
-            answers.push(replay.read_output(0)?);
-            replay.read_outputs()?.iter().skip(1).for_each(|(name, tensor)| drop(values.insert(name, tensor.clone())));
-        }
-    }
-
     /// Replays the graph on `inputs` for about `duration`, and times that. Every replay runs its `Store`s, but the state
     /// is left as after one run. The times of several [stages](Self::stages) are added up.
     pub fn bench(&mut self, inputs: &Tensors, duration: Duration) -> Result<Timing> {
         self.execute(inputs, &[])?;
-        let state = self.states.download()?;
-        let timing = self.time_replays(duration)?;
-        state.iter().try_for_each(|(path, tensor)| self.states.write(path, tensor))?;
+        let state = self.executor.states.download()?;
+        let timing = timing::measure(&mut self.executor, duration)?;
+        state.iter().try_for_each(|(path, tensor)| self.executor.states.write(path, tensor))?;
         Ok(timing)
     }
 
     /// The same, for a session whose state is of no use and may be too large to copy each time.
     pub(super) fn bench_losing_state(&mut self, inputs: &Tensors, duration: Duration) -> Result<Timing> {
         self.execute(inputs, &[])?;
-        self.time_replays(duration)
-    }
-
-    fn time_replays(&mut self, duration: Duration) -> Result<Timing> {
-        let share = duration / self.stages().count() as u32;
-        let replays = self.stages.current_mut().iter_mut().filter_map(Stage::replay_mut);
-        let timings =
-            replays.map(|replay| timing::measure(replay, self.submission_budget, share)).collect::<Result<Vec<_>>>()?;
-        Ok(timings.into_iter().reduce(Timing::followed_by).expect("a run has a stage"))
+        timing::measure(&mut self.executor, duration)
     }
 
     /// The path of each state, such as `all[3].keys`.
@@ -334,46 +321,37 @@ impl Session {
     /// Sets every state to zero, after any run in flight.
     pub fn reset_state(&mut self) -> Result<()> {
         self.wait_idle()?;
-        self.states.reset(&self.device.engine)
+        self.executor.states.reset(&self.executor.engine)
     }
 
     /// The states, which before any plan are found by trying the graph on its smallest inputs.
     fn declared_states(&mut self) -> Result<&States> {
-        if self.stages.replays().next().is_none() && self.states.paths().next().is_none() {
-            let ir = self
-                .graph
-                .smallest()
-                .map_err(|error| error.help("call Session::plan first, with inputs of the right shapes"))?;
+        let Executor { plans, states, graph, engine, .. } = &mut self.executor;
+        if plans.all().next().is_none() && states.paths().next().is_none() {
+            let advice = "call Session::plan first, with inputs of the right shapes";
+            let ir = graph.smallest().map_err(|error| error.help(advice))?;
             for (_, node) in ir.nodes().filter(|(_, node)| node.is_state()) {
-                self.states.declare(&self.device.engine, &node.name, node.dtype, node.shape())?;
+                states.declare(engine, &node.name, node.dtype, node.shape())?;
             }
         }
-        Ok(&self.states)
-    }
-
-    pub(super) fn output_index(&self, name: &str) -> Result<usize> {
-        let missing = || invalid!("the graph has no output named {name:?}").suggest(name, self.graph.output_names());
-        self.graph.output_names().position(|output| output == name).ok_or_else(missing)
+        Ok(states)
     }
 
     fn finished(&mut self) -> Result<&mut Replay> {
-        let last = self.stages.last_replay().filter(|_| self.has_outputs);
+        let has_outputs = self.executor.plans.has_outputs;
+        let last = self.executor.plans.last_replay().filter(|_| has_outputs);
         last.ok_or_else(|| invalid!("there are no outputs to read until a run has succeeded"))
     }
-}
 
-#[cfg(test)]
-impl Session {
-    /// Puts `plan` in the place of the last one, for tests that spoil it on purpose.
+    /// For tests that spoil a plan on purpose.
+    #[cfg(test)]
     pub(crate) fn replace_plan(&mut self, plan: Plan) -> Result<()> {
-        let replay = Replay::new(self.load(plan, &[], Default::default())?, &[])?;
-        self.stages.latest().work = super::stages::Work::Replay(Box::new(replay));
-        Ok(())
+        self.executor.use_plan(plan)
     }
 }
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Session").field("graph", &self.graph).field("device", &self.device).finish_non_exhaustive()
+        f.debug_struct("Session").field("graph", self.graph()).field("device", &self.device).finish_non_exhaustive()
     }
 }

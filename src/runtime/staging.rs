@@ -11,7 +11,7 @@ use crate::vulkan::{Buffer, Commands, Context, HostBuffer};
 
 const SLOT_BYTES: usize = 8 << 20;
 /// A slot is filled by several threads, each of which reads this much of a file, since one is far slower than the bus.
-const SHARE_BYTES: usize = 1 << 19;
+const TASK_BYTES: usize = 1 << 19;
 
 struct Slot {
     commands: Commands,
@@ -90,7 +90,7 @@ impl Stager {
                 buffer.write_shared(chunk.clone(), |place| fill(place, tensor, done));
                 chunk.len()
             } else {
-                self.stage_chunk(buffer, tensor, done)?
+                self.upload_chunk(buffer, tensor, done)?
             };
             done += copied;
             progress(copied as u64);
@@ -100,7 +100,7 @@ impl Stager {
     }
 
     /// Sends as many bytes of `tensor` from `start` on as the slot has room for, and says how many.
-    fn stage_chunk(&mut self, buffer: &Arc<Buffer>, tensor: &Tensor, start: usize) -> Result<usize> {
+    fn upload_chunk(&mut self, buffer: &Arc<Buffer>, tensor: &Tensor, start: usize) -> Result<usize> {
         let slot = self.slot(&[buffer])?;
         let len = (tensor.bytes().len() - start).min(SLOT_BYTES - slot.used);
         fill(&mut slot.staging.bytes()[slot.used..][..len], tensor, start);
@@ -143,10 +143,10 @@ impl Stager {
 /// Fills `place` with the bytes of `tensor` from `start` on. Releasing pages interrupts every thread, so those of the
 /// chunk before go in one call meanwhile.
 fn fill(place: &mut [u8], tensor: &Tensor, start: usize) {
-    let shares = place.par_chunks_mut(SHARE_BYTES).zip(tensor.bytes()[start..].par_chunks(SHARE_BYTES));
-    let copy = || shares.for_each(|(share, source)| share.copy_from_slice(&source[..share.len()]));
+    let tasks = place.par_chunks_mut(TASK_BYTES).zip(tensor.bytes()[start..].par_chunks(TASK_BYTES));
+    let copy = || tasks.for_each(|(target, source)| target.copy_from_slice(&source[..target.len()]));
     if start == 0 {
-        // A single share then stays on this thread, and does not wait for the pool.
+        // A single task then stays on this thread, and does not wait for the pool.
         return copy();
     }
     rayon::join(|| tensor.release(start.saturating_sub(SLOT_BYTES)..start), copy);

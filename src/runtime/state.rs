@@ -43,7 +43,7 @@ impl States {
             check_size(engine.context.caps(), dtype, shape.iter().product())
                 .map_err(|error| error.context(format_args!("state {path:?}")))?;
             let state = DeviceTensor::uninitialised(engine, dtype, shape)?;
-            engine.stage(|stager| stager.commands(&[&state.place.0]).map(|commands| commands.clear(&state.place.0)))?;
+            engine.fill([&state.place.0], 0)?;
             self.tensors.insert(path.to_owned(), state);
         }
         match &self.tensors[path] {
@@ -70,7 +70,7 @@ impl States {
         let state = self.get(path)?;
         let tensor = given_as(tensor, state.dtype(), state.shape());
         let tensor = tensor.map_err(|error| error.context(format_args!("state {path:?}")))?;
-        state.engine.stage(|stager| {
+        state.engine.transfer(|stager| {
             // The host writes an integrated GPU's memory in place. This makes it wait for the work in the queue, such
             // as a bound run, as a copy on the device would.
             stager.commands(&[&state.place.0])?;
@@ -85,10 +85,7 @@ impl States {
     }
 
     pub fn reset(&self, engine: &Engine) -> Result<()> {
-        let buffers: Vec<_> = self.tensors.values().map(|state| &state.place.0).collect();
-        engine.stage(|stager| {
-            stager.commands(&buffers).map(|commands| buffers.iter().for_each(|buffer| commands.clear(buffer)))
-        })?;
+        engine.fill(self.tensors.values().map(|state| &state.place.0), 0)?;
         lock(&self.spoiled.0).clear();
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::tensor::{DType, Tensor};
 use crate::vulkan::Buffer;
 
 /// A buffer, and an offset in it.
-pub type Place = (Arc<Buffer>, u64);
+pub type BufferOffset = (Arc<Buffer>, u64);
 
 /// A tensor in a device's memory, with which one session's output feeds another.
 ///
@@ -31,7 +31,7 @@ pub type Place = (Arc<Buffer>, u64);
 /// ```
 #[derive(Clone)]
 pub struct DeviceTensor {
-    pub(super) place: Place,
+    pub(super) place: BufferOffset,
     pub(super) engine: Engine,
     dtype: DType,
     shape: Vec<usize>,
@@ -43,7 +43,7 @@ impl DeviceTensor {
         Ok(Self::at((buffer, 0), engine, dtype, shape))
     }
 
-    pub(super) fn at(place: Place, engine: &Engine, dtype: DType, shape: &[usize]) -> Self {
+    pub(super) fn at(place: BufferOffset, engine: &Engine, dtype: DType, shape: &[usize]) -> Self {
         Self { place, engine: engine.clone(), dtype, shape: shape.to_vec() }
     }
 
@@ -52,8 +52,15 @@ impl DeviceTensor {
     }
 
     pub(super) fn overlaps(&self, other: &Self) -> bool {
-        let [own_start, other_start] = [self, other].map(|tensor| tensor.place.0.address + tensor.place.1);
-        own_start.max(other_start) < (own_start + self.bytes()).min(other_start + other.bytes())
+        let [start, other_start] = [self, other].map(|tensor| tensor.place.0.address + tensor.place.1);
+        start.max(other_start) < (start + self.bytes()).min(other_start + other.bytes())
+    }
+
+    pub(super) fn check_device(&self, name: &str, engine: &Engine) -> Result<()> {
+        if !Arc::ptr_eq(&self.engine.context, &engine.context) {
+            return Err(invalid!("the tensor for {name:?} is on another device"));
+        }
+        Ok(())
     }
 
     pub(super) fn check_form(&self, kind: &str, Port { name, dtype, shape, .. }: &Port) -> Result<()> {
@@ -75,7 +82,7 @@ impl DeviceTensor {
 
     /// A copy in host memory.
     pub fn download(&self) -> Result<Tensor> {
-        let bytes = self.engine.stage(|stager| stager.download(&self.place.0, self.place.1, self.bytes()))?;
+        let bytes = self.engine.transfer(|stager| stager.download(&self.place.0, self.place.1, self.bytes()))?;
         Tensor::new(self.dtype, &self.shape, bytes)
     }
 }

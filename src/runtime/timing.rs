@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::executor::Executor;
 use super::replay::{Replay, Timed};
 use crate::error::Result;
 use crate::vulkan::Timestamps;
@@ -32,7 +33,7 @@ pub struct Timing {
 }
 
 impl Timing {
-    pub(super) fn followed_by(self, next: Self) -> Self {
+    fn followed_by(self, next: Self) -> Self {
         Self {
             gpu_us: self.gpu_us + next.gpu_us,
             wall_us: self.wall_us + next.wall_us,
@@ -70,8 +71,14 @@ fn sample(replay: &mut Replay, budget: Option<u64>, timed: Timed, duration: Dura
     Ok(samples)
 }
 
-/// Replays for about `duration`, and leaves `replay` with no recording.
-pub fn measure(replay: &mut Replay, budget: Option<u64>, duration: Duration) -> Result<Timing> {
+/// Replays the stages of the latest run, for about `duration` in all.
+pub fn measure(Executor { plans, budget, .. }: &mut Executor, duration: Duration) -> Result<Timing> {
+    let each = duration / plans.of_run().count() as u32;
+    let timings = plans.of_run_mut().map(|replay| measure_stage(replay, *budget, each)).collect::<Result<Vec<_>>>()?;
+    Ok(timings.into_iter().reduce(Timing::followed_by).expect("a run has a stage"))
+}
+
+fn measure_stage(replay: &mut Replay, budget: Option<u64>, duration: Duration) -> Result<Timing> {
     let (steps, command_buffers) = (replay.plan().steps.len(), replay.command_buffers());
     let timestamps = &Timestamps::new(&replay.loaded.engine.context, Timed::after(steps))?;
     // An idle GPU runs at a fraction of its clock, and takes about half a second of work to speed up.
@@ -81,7 +88,7 @@ pub fn measure(replay: &mut Replay, budget: Option<u64>, duration: Duration) -> 
     }
     let by_step = sample(replay, budget, Timed { timestamps, each_step: true }, duration / 8);
     let whole = sample(replay, budget, Timed { timestamps, each_step: false }, duration / 4);
-    replay.forget_recording();
+    replay.forget_commands();
     let (by_step, whole) = (by_step?, whole?);
     let step_us = |step: usize| {
         let before = if step == 0 { Timed::START } else { Timed::after(step - 1) };

@@ -1,181 +1,227 @@
-//! The copies that bring a run its inputs and take away its outputs.
+//! How a run's inputs reach the device, and how its outputs leave it.
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::input::{self, Input, Inputs};
 use super::loaded::LoadedPlan;
-use super::tensor::Place;
-use crate::error::Result;
+use super::tensor::BufferOffset;
+use crate::error::{Result, invalid};
 use crate::plan::Port;
-use crate::tensor::{DType, TensorRef};
-use crate::vulkan::{Commands, HostBuffer};
+use crate::tensor::{Element, Tensor, TensorRef, Tensors, given_as, zeroed};
+use crate::vulkan::{BufferRef, Commands, HostBuffer};
 
-/// Host memory with room for some of a plan's inputs, or some of its outputs.
-pub struct Staging {
-    buffer: HostBuffer,
-    /// For each port: its bytes in the buffer, if it goes this way.
-    slots: Vec<Option<Range<usize>>>,
+/// A larger tensor travels in chunks, so that the host copies one while the bus carries another.
+const MAX_CHUNK_BYTES: u64 = 16 << 20;
+
+/// How one input or output travels.
+enum Route {
+    /// Through these bytes of the staging buffer, which the run's own command buffer copies.
+    Inline(Range<usize>),
+    Chunked(Vec<Chunk>),
+    /// With no memory of its own: through the device's stager, or into an integrated GPU's memory in place.
+    Unstaged,
 }
 
-impl Staging {
-    pub fn new(loaded: &LoadedPlan, ports: &[Port], takes: impl Fn(usize, &Port) -> bool) -> Result<Self> {
-        let mut end: usize = 0;
-        let mut reserve = |port: &Port| {
-            let start = end.next_multiple_of(64);
-            end = start + port.bytes() as usize;
-            start..end
-        };
-        let slots = ports.iter().enumerate().map(|(index, port)| takes(index, port).then(|| reserve(port))).collect();
-        Ok(Self { buffer: HostBuffer::new(&loaded.engine.context, end as u64)?, slots })
-    }
-
-    pub fn has(&self, port: usize) -> bool {
-        self.slots[port].is_some()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.slots.iter().all(Option::is_none)
-    }
-
-    pub fn bytes(&mut self, port: usize) -> Option<&mut [u8]> {
-        Some(&mut self.buffer.bytes()[self.slots[port].clone()?])
-    }
-
-    pub fn record_uploads(&self, loaded: &LoadedPlan, commands: &mut Commands) {
-        for (input, slot) in loaded.plan.inputs.iter().zip(&self.slots) {
-            let Some(slot) = slot else { continue };
-            commands.copy((self.buffer.buffer(), slot.start as u64), loaded.region(input), input.bytes());
-        }
-    }
-
-    pub fn record_downloads(&self, loaded: &LoadedPlan, commands: &mut Commands) {
-        for (output, slot) in loaded.plan.outputs.iter().zip(&self.slots) {
-            let Some(slot) = slot else { continue };
-            commands.copy(loaded.region(output), (self.buffer.buffer(), slot.start as u64), output.bytes());
-        }
-    }
-}
-
-/// A large tensor travels in pieces of up to this size, so that the host copies one while the bus carries another.
-const PIECE_BYTES: u64 = 16 << 20;
-
-/// Part of a port, with host memory and a submission of its own.
-pub struct Piece {
-    pub commands: Commands,
-    buffer: HostBuffer,
-    pub port: usize,
-    pub elements: Range<usize>,
-    bytes: usize,
-}
-
-impl Piece {
-    pub fn bytes(&mut self) -> &mut [u8] {
-        &mut self.buffer.bytes()[..self.bytes]
-    }
-}
-
-/// The copies of the ports that do not travel within the run's own command buffer.
-pub struct Transfer {
-    /// For those of at most one piece. It is submitted along with the run.
+/// Part of a tensor, with staging memory and a submission of its own.
+struct Chunk {
     commands: Commands,
-    pub staging: Staging,
-    pub pieces: Vec<Piece>,
+    staging: HostBuffer,
+    elements: Range<usize>,
+    bytes: Range<usize>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Direction {
-    Up,
-    Down,
+    Upload,
+    Download,
 }
 
-impl Transfer {
-    pub fn new(loaded: &LoadedPlan, direction: Direction, takes: impl Fn(usize, &Port) -> bool) -> Result<Self> {
-        let (context, is_up) = (&loaded.engine.context, direction == Direction::Up);
-        let ports = if is_up { &loaded.plan.inputs } else { &loaded.plan.outputs };
-        let staging = Staging::new(loaded, ports, |index, port| takes(index, port) && port.bytes() <= PIECE_BYTES)?;
-        let record = if is_up { Staging::record_uploads } else { Staging::record_downloads };
-        let commands = Commands::recorded(context, |commands| record(&staging, loaded, commands))?;
+impl Direction {
+    fn ports(self, loaded: &LoadedPlan) -> &[Port] {
+        match self {
+            Self::Upload => &loaded.plan.inputs,
+            Self::Download => &loaded.plan.outputs,
+        }
+    }
 
-        let mut pieces = Vec::new();
-        for (index, port) in ports.iter().enumerate().filter(|&(index, port)| takes(index, port) && !staging.has(index))
-        {
-            let (dtype, len, (device, offset)) = (port.dtype, port.len(), loaded.region(port));
-            // They are equal, since a short last one would be left to a single thread.
-            let count = port.bytes().div_ceil(PIECE_BYTES) as usize;
-            let step = len.div_ceil(count).next_multiple_of(dtype.block_len());
-            for elements in (0..len).step_by(step).map(|start| start..(start + step).min(len)) {
-                let (bytes, device) = (dtype.bytes(elements.len()), (device, offset + dtype.bytes(elements.start)));
-                let buffer = HostBuffer::new(context, bytes)?;
-                let (from, to) = if is_up { ((buffer.buffer(), 0), device) } else { (device, (buffer.buffer(), 0)) };
-                let commands = Commands::recorded(context, |commands| commands.copy(from, to, bytes))?;
-                pieces.push(Piece { commands, buffer, port: index, elements, bytes: bytes as usize });
+    fn copy(self, commands: &mut Commands, host: BufferRef, device: BufferRef, bytes: usize) {
+        match self {
+            Self::Upload => commands.copy(host, device, bytes as u64),
+            Self::Download => commands.copy(device, host, bytes as u64),
+        }
+    }
+}
+
+/// The route of each of a plan's inputs, or of each of its outputs.
+pub struct Transfers {
+    direction: Direction,
+    routes: Vec<Route>,
+    staging: HostBuffer,
+}
+
+impl Transfers {
+    pub fn new(loaded: &LoadedPlan, direction: Direction, is_staged: impl Fn(usize, &Port) -> bool) -> Result<Self> {
+        let (mut routes, mut end) = (Vec::new(), 0usize);
+        for (index, port) in direction.ports(loaded).iter().enumerate() {
+            routes.push(if !is_staged(index, port) {
+                Route::Unstaged
+            } else if port.bytes() > MAX_CHUNK_BYTES {
+                Route::Chunked(chunks(loaded, direction, port)?)
+            } else {
+                let start = end.next_multiple_of(64);
+                end = start + port.bytes() as usize;
+                Route::Inline(start..end)
+            });
+        }
+        Ok(Self { direction, routes, staging: HostBuffer::new(&loaded.engine.context, end as u64)? })
+    }
+
+    pub fn has_inline_copies(&self) -> bool {
+        self.routes.iter().any(|route| matches!(route, Route::Inline(_)))
+    }
+
+    pub fn record_inline_copies(&self, loaded: &LoadedPlan, commands: &mut Commands) {
+        for (port, route) in self.direction.ports(loaded).iter().zip(&self.routes) {
+            let Route::Inline(bytes) = route else { continue };
+            self.direction.copy(
+                commands,
+                (self.staging.buffer(), bytes.start as u64),
+                loaded.buffer_ref(port),
+                bytes.len(),
+            );
+        }
+    }
+
+    /// Queues the download of every chunk, behind the run.
+    pub fn submit_chunks(&mut self) -> Result<()> {
+        for route in &mut self.routes {
+            let Route::Chunked(chunks) = route else { continue };
+            chunks.iter_mut().try_for_each(|chunk| chunk.commands.submit())?;
+        }
+        Ok(())
+    }
+
+    /// Sets the input at `index`, converted to its dtype. If `owned` has the tensor too, the stager need not copy it.
+    pub fn write(&mut self, loaded: &LoadedPlan, index: usize, tensor: TensorRef, owned: &Tensors) -> Result<()> {
+        let port = &loaded.plan.inputs[index];
+        match &mut self.routes[index] {
+            Route::Inline(bytes) => tensor.write_as(port.dtype, &mut self.staging.bytes()[bytes.clone()]),
+            Route::Chunked(chunks) => chunks.iter_mut().try_for_each(|chunk| {
+                chunk.commands.wait()?;
+                tensor.write_from(chunk.elements.start, port.dtype, &mut chunk.staging.bytes()[..chunk.bytes.len()])?;
+                chunk.commands.submit()
+            }),
+            Route::Unstaged => {
+                let (buffer, start) = loaded.place(port);
+                if buffer.is_shared() {
+                    let bytes = start as usize..(start + port.bytes()) as usize;
+                    return buffer.write_shared(bytes, |place| tensor.write_as(port.dtype, place));
+                }
+                let tensor = owned.get(&port.name).cloned().map_or_else(|| tensor.to_tensor(), Ok)?;
+                let converted = given_as(&tensor, port.dtype, &port.shape)?;
+                loaded.engine.transfer(|stager| stager.upload(buffer, &converted, drop))
             }
         }
-        Ok(Self { commands, staging, pieces })
+    }
+
+    /// The output at `index`.
+    pub fn read(&mut self, loaded: &LoadedPlan, index: usize) -> Result<Tensor> {
+        let port = &loaded.plan.outputs[index];
+        let bytes = match &mut self.routes[index] {
+            Route::Inline(bytes) => self.staging.bytes()[bytes.clone()].to_vec(),
+            Route::Chunked(chunks) => {
+                let mut all = zeroed(port.bytes())?;
+                for chunk in chunks {
+                    all[chunk.bytes.clone()].copy_from_slice(chunk.receive()?);
+                }
+                all
+            }
+            Route::Unstaged => {
+                let (buffer, offset) = loaded.place(port);
+                loaded.engine.transfer(|stager| stager.download(buffer, offset, port.bytes()))?
+            }
+        };
+        Tensor::new(port.dtype, &port.shape, bytes)
+    }
+
+    /// The same into `values`, which allocates nothing if the output is staged.
+    pub fn read_into<T: Element>(&mut self, loaded: &LoadedPlan, index: usize, values: &mut [T]) -> Result<()> {
+        let port = &loaded.plan.outputs[index];
+        match &mut self.routes[index] {
+            Route::Inline(bytes) => {
+                TensorRef::from_bytes(port.dtype, &port.shape, &self.staging.bytes()[bytes.clone()])?.copy_to(values)
+            }
+            Route::Chunked(chunks) if values.len() == port.len() => chunks.iter_mut().try_for_each(|chunk| {
+                let part = &mut values[chunk.elements.clone()];
+                TensorRef::from_bytes(port.dtype, &[part.len()], chunk.receive()?)?.copy_to(part)
+            }),
+            _ => TensorRef::from(&self.read(loaded, index)?).copy_to(values),
+        }
+    }
+}
+
+impl Chunk {
+    fn receive(&mut self) -> Result<&[u8]> {
+        self.commands.wait()?;
+        Ok(&self.staging.bytes()[..self.bytes.len()])
+    }
+}
+
+fn chunks(loaded: &LoadedPlan, direction: Direction, port: &Port) -> Result<Vec<Chunk>> {
+    let (context, (buffer, offset)) = (&loaded.engine.context, loaded.buffer_ref(port));
+    // They are equal, since a short last one would be left to a single thread.
+    let count = port.bytes().div_ceil(MAX_CHUNK_BYTES) as usize;
+    let len = port.len().div_ceil(count).next_multiple_of(port.dtype.block_len());
+    let chunk = |start: usize| {
+        let elements = start..port.len().min(start + len);
+        let bytes = port.dtype.bytes(elements.start) as usize..port.dtype.bytes(elements.end) as usize;
+        let staging = HostBuffer::new(context, bytes.len() as u64)?;
+        let (host, device) = ((staging.buffer(), 0), (buffer, offset + bytes.start as u64));
+        let commands = Commands::recorded(context, |commands| direction.copy(commands, host, device, bytes.len()))?;
+        Ok(Chunk { commands, staging, elements, bytes })
+    };
+    (0..port.len()).step_by(len).map(chunk).collect()
+}
+
+/// Copies from device tensors into a plan's inputs. They have a command buffer of their own, since the tensors may be
+/// others in each run.
+pub struct DeviceCopies {
+    commands: Commands,
+    sources: Vec<BufferOffset>,
+}
+
+impl DeviceCopies {
+    pub fn new(loaded: &LoadedPlan) -> Result<Self> {
+        Ok(Self { commands: Commands::new(&loaded.engine.context)?, sources: Vec::new() })
+    }
+
+    /// Records them anew, unless the tensors are those of the last run.
+    pub fn update(&mut self, loaded: &LoadedPlan, inputs: Inputs) -> Result<()> {
+        let given = loaded.plan.inputs.iter().filter_map(|port| match input::find(inputs, &port.name)? {
+            Input::Device(tensor) => Some((port, tensor)),
+            Input::Host(_) => None,
+        });
+        let identity = |(buffer, offset): &BufferOffset| (Arc::as_ptr(buffer), *offset);
+        if given.clone().map(|(_, tensor)| identity(&tensor.place)).eq(self.sources.iter().map(identity)) {
+            return Ok(());
+        }
+        if let Some((Port { name, dtype, .. }, tensor)) =
+            given.clone().find(|(port, tensor)| tensor.dtype() != port.dtype)
+        {
+            return Err(invalid!("the input {name:?} must be {dtype}, but {tensor:?} is on the device"));
+        }
+        self.sources.clear();
+        self.commands.begin()?;
+        for (port, tensor) in given.clone() {
+            self.commands.copy((&tensor.place.0, tensor.place.1), loaded.buffer_ref(port), port.bytes());
+        }
+        self.commands.end()?;
+        self.sources.extend(given.map(|(_, tensor)| tensor.place.clone()));
+        Ok(())
     }
 
     pub fn commands(&self) -> Option<&Commands> {
-        (!self.staging.is_empty()).then_some(&self.commands)
-    }
-
-    /// Copies `tensor` for the input at `index`, and sends off each piece as it is ready.
-    pub fn send(&mut self, index: usize, dtype: DType, tensor: TensorRef) -> Result<()> {
-        for piece in self.pieces.iter_mut().filter(|piece| piece.port == index) {
-            piece.commands.wait()?;
-            tensor.write_from(piece.elements.start, dtype, piece.bytes())?;
-            piece.commands.submit()?;
-        }
-        self.staging.bytes(index).map_or(Ok(()), |bytes| tensor.write_as(dtype, bytes))
-    }
-
-    /// Hands `read` each part of the output at `index` as it arrives, with the elements that it holds.
-    pub fn receive(
-        &mut self,
-        index: usize,
-        len: usize,
-        mut read: impl FnMut(Range<usize>, &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        for piece in self.pieces.iter_mut().filter(|piece| piece.port == index) {
-            piece.commands.wait()?;
-            read(piece.elements.clone(), piece.bytes())?;
-        }
-        self.staging.bytes(index).map_or(Ok(()), |bytes| read(0..len, bytes))
-    }
-}
-
-/// Copies from device tensors into a plan's inputs, which are recorded anew only when the tensors change.
-pub struct ResidentCopies {
-    commands: Commands,
-    /// For each input.
-    sources: Vec<Option<Place>>,
-    is_recorded: bool,
-}
-
-impl ResidentCopies {
-    pub fn new(loaded: &LoadedPlan) -> Result<Self> {
-        Ok(Self {
-            commands: Commands::new(&loaded.engine.context)?,
-            sources: vec![None; loaded.plan.inputs.len()],
-            is_recorded: false,
-        })
-    }
-
-    pub fn set(&mut self, input: usize, source: &Place) {
-        if self.sources[input].as_ref().is_none_or(|old| !Arc::ptr_eq(&old.0, &source.0) || old.1 != source.1) {
-            (self.sources[input], self.is_recorded) = (Some(source.clone()), false);
-        }
-    }
-
-    pub fn commands(&mut self, loaded: &LoadedPlan) -> Result<&Commands> {
-        if !self.is_recorded {
-            self.commands.begin()?;
-            for (input, source) in loaded.plan.inputs.iter().zip(&self.sources) {
-                let Some((buffer, offset)) = source else { continue };
-                self.commands.copy((buffer, *offset), loaded.region(input), input.bytes());
-            }
-            self.commands.end()?;
-            self.is_recorded = true;
-        }
-        Ok(&self.commands)
+        (!self.sources.is_empty()).then_some(&self.commands)
     }
 }

@@ -1,20 +1,16 @@
 //! Trying out what Vulkan gives no way to ask: which thread holds which element of a cooperative matrix.
 
 use super::check;
-use super::constants::Constants;
 use super::engine::Engine;
-use super::loaded::LoadedPlan;
-use super::replay::Replay;
-use super::state::States;
+use super::executor::Executor;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::kernel::Choice;
 use crate::kernel::tiles::Tier;
-use crate::plan::{self, Plan};
+use crate::plan::Plan;
 use crate::target::{Caps, MatrixType, Target};
 use crate::tensor::{DType, Tensors};
 use crate::vulkan::cache_key;
-use indexmap::IndexMap;
 
 const PRODUCTS: &str = r#"Graph(
     version: 1,
@@ -46,13 +42,9 @@ fn trials(caps: &Caps) -> impl Iterator<Item = Result<(Graph, Target)>> {
 
 /// The first result that is wrong, if any.
 fn mismatch(engine: &Engine, graph: &Graph, target: &Target, plan: Plan) -> Result<Option<String>> {
-    let (ir, mut constants, mut states) =
-        (graph.inline(&IndexMap::new(), &[])?, Constants::new(target), States::default());
-    let mut replay = Replay::new(LoadedPlan::new(engine, plan, &mut constants, &mut states, Default::default())?, &[])?;
-    replay.record(None, None)?;
-    let ir = plan::needed(&ir, target);
-    let stage = check::Stage { ir: &ir, inputs: &Tensors::new(), values: &Tensors::new(), only: None };
-    let verdicts = check::run_and_judge(stage, &mut replay, &mut constants, &states, &mut Default::default(), None)?;
+    let mut executor = Executor::new(engine, graph, target.clone());
+    executor.use_plan(plan)?;
+    let verdicts = check::run(&mut executor, &Tensors::new(), None)?;
     Ok(verdicts.iter().find(|verdict| !verdict.matches()).map(ToString::to_string))
 }
 

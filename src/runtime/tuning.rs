@@ -138,7 +138,8 @@ impl Tuner {
         let chosen: IndexMap<&Problem, _> = chosen.map(|chosen| (&chosen.problem, chosen.choice)).collect();
         let mut rounds = Vec::<Table>::new();
         for (problem, own) in chosen {
-            let others = problem.worth_trying(&self.first.target.caps).into_iter().filter(|&other| other != own);
+            let others =
+                problem.worth_trying(&self.first.executor.target.caps).into_iter().filter(|&other| other != own);
             for (round, other) in others.enumerate() {
                 rounds.resize_with(rounds.len().max(round + 1), Table::new);
                 rounds[round].insert(problem.to_string(), other.to_string());
@@ -148,18 +149,18 @@ impl Tuner {
     }
 
     fn target_with(&self, table: &Table) -> Target {
-        let mut target = self.first.target.clone();
+        let mut target = self.first.executor.target.clone();
         target.caps.choices.extend(table.clone());
         target
     }
 
     fn session_with(&self, table: &Table) -> Result<Session> {
-        Session::with_target(&self.first.device, &self.first.graph, &self.target_with(table))
+        Session::with_target(&self.first.device, self.first.graph(), &self.target_with(table))
     }
 
     /// Builds the pipelines of these rounds, and then wakes the device.
     fn build(&mut self, tables: &[Table]) -> Result<()> {
-        let plan = |table| self.first.graph.plan_for(&self.target_with(table), &self.inputs).ok();
+        let plan = |table| self.first.graph().plan_for(&self.target_with(table), &self.inputs).ok();
         let plans = Vec::from_iter(tables.iter().filter_map(plan));
         let programs = plans.iter().flat_map(Plan::steps).map(|step| &step.dispatch.program);
         self.first.device.engine.pipelines.build_all(programs)?;

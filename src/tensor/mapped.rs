@@ -8,10 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use memmap2::{Mmap, MmapMut};
-use xxhash_rust::xxh3::xxh3_128;
 
 use crate::error::{Error, Result};
-use crate::watch;
+use crate::{hash, watch};
 
 /// How the files of weights are held in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,7 +48,7 @@ fn identity(path: &Path, metadata: &Metadata) -> Option<u128> {
         use std::os::unix::fs::MetadataExt;
         (modified, metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
     };
-    Some(xxh3_128(format!("{:?} {} {modified:?}", path.canonicalize().ok()?, metadata.len()).as_bytes()))
+    Some(hash::identity((path.canonicalize().ok()?, metadata.len(), modified)))
 }
 
 impl MappedFile {

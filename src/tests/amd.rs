@@ -3,13 +3,12 @@
 use super::programs;
 use crate::Target;
 use crate::target::Caps;
-use crate::vulkan::{self, Opening, Pipelines};
+use crate::vulkan::{self, DeviceOptions, Pipelines};
 
 /// Those of the chip that the driver's shim plays, and its target, which must be the stored one.
 fn open() -> (Pipelines, Target) {
     let stored = Target::load(format!("tests/targets/{}.ron", std::env::var("AMDGPU_GPU_ID").unwrap())).unwrap();
-    let context =
-        vulkan::open(Opening { selector: None, validates: false, wants_matrices: true, memory_limit: None }).unwrap();
+    let context = vulkan::open(&DeviceOptions::new()).unwrap();
     // An integrated GPU's share of memory may follow the host's.
     assert_eq!(Caps { memory_bytes: stored.caps.memory_bytes, ..context.caps().clone() }, stored.caps);
     (Pipelines::new(&context, None), stored)

@@ -1,8 +1,12 @@
 //! An integrated GPU's tensors are written in place. Lavapipe's memory is shared too, so it can stand in for one.
 
-use crate::{DType, Device, DeviceTensor, Graph, Session, Tensor, Tensors};
+use crate::{DType, Device, DeviceOptions, DeviceTensor, Graph, Session, Tensor, Tensors};
 
 const LEN: usize = 5 << 20;
+
+fn integrated() -> Device {
+    Device::open_with(&DeviceOptions { acts_as_integrated: true, ..DeviceOptions::new() }).unwrap()
+}
 
 fn ramp(step: usize) -> Tensor {
     Tensor::from_fn(DType::F32, &[LEN], |index| (index * step % 1021) as f64).unwrap()
@@ -10,7 +14,7 @@ fn ramp(step: usize) -> Tensor {
 
 #[test]
 fn an_upload_submits_nothing() {
-    let device = Device::open_as_integrated().unwrap();
+    let device = integrated();
     let uploaded = DeviceTensor::upload(&device, &ramp(1)).unwrap();
     assert_eq!(device.statistics().submissions, 0);
     assert!(uploaded.download().unwrap() == ramp(1));
@@ -24,7 +28,7 @@ fn a_run_on_a_large_input_is_one_submission() {
         nodes: { "end": Slice(x: "x", axis: 0, start: -2), "y": Neg(x: "end") },
         outputs: ["y"],
     )"#;
-    let device = Device::open_as_integrated().unwrap();
+    let device = integrated();
     let mut session = Session::new(&device, &Graph::parse(text).unwrap()).unwrap();
     for step in [1, 2, 3] {
         let (x, before) = (ramp(step), device.statistics().submissions);
@@ -44,7 +48,7 @@ fn a_state_is_written_only_after_the_run_in_flight() {
         nodes: { "p": MatMul(a: "x", b: "x"), "y": Amax(x: "p", keep: true), "kept": Store(into: "s", x: "y", axis: 0, at: 0) },
         outputs: ["y"],
     )"#;
-    let mut session = Session::new(&Device::open_as_integrated().unwrap(), &Graph::parse(text).unwrap()).unwrap();
+    let mut session = Session::new(&integrated(), &Graph::parse(text).unwrap()).unwrap();
     let (mut bound, seven) = (session.bind(&[], &[]).unwrap(), Tensor::from_f32(&[1, 1], &[7.0]).unwrap());
     drop(session.submit(&[]).unwrap());
     session.write_state("s", &seven).unwrap();

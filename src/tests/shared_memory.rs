@@ -2,39 +2,36 @@
 
 use std::collections::{HashMap, HashSet};
 
+use rspirv::dr::Operand::{IdRef, LiteralBit32, StorageClass};
+use rspirv::spirv::Op;
+use rspirv::spirv::StorageClass::Workgroup;
+
 use crate::target::Caps;
 use crate::{SelfTest, Target};
 
-/// The size of the variables of the Workgroup storage class. The numbers are SPIR-V's opcodes.
+/// The size of the variables of the Workgroup storage class.
 fn workgroup_bytes(spirv: &[u8]) -> u32 {
-    let words: Vec<u32> = spirv.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word)).collect();
     // By id: the size of a type or of what a pointer points to, and the value of a constant.
-    let (mut numbers, mut total, mut rest) = (HashMap::<u32, u32>::new(), 0, &words[5..]);
-    while let Some(head) = rest.first() {
-        let (instruction, after) = rest.split_at((head >> 16) as usize);
+    let (mut numbers, mut total) = (HashMap::<u32, u32>::new(), 0);
+    for instruction in rspirv::dr::load_bytes(spirv).unwrap().types_global_values {
         let of = |id: &u32| numbers.get(id).copied().unwrap_or(0);
-        let defined = match (head & 0xffff, &instruction[1..]) {
-            (21 | 22, [id, bits, ..]) => Some((*id, bits / 8)),
-            (23, [id, component, count]) => Some((*id, of(component) * count)),
-            (28, [id, element, length]) => Some((*id, of(element) * of(length))),
-            (30, [id, members @ ..]) => Some((
-                *id,
-                members
-                    .iter()
-                    .map(of)
-                    .sum::<u32>()
-                    .next_multiple_of(members.iter().map(of).max().unwrap_or(4).clamp(1, 16)),
-            )),
-            (32, [id, _, pointee]) => Some((*id, of(pointee))),
-            (43, [_, id, value]) => Some((*id, *value)),
-            (59, [pointer, _, 4, ..]) => {
-                total += of(pointer);
-                None
+        let number = match (instruction.class.opcode, &instruction.operands[..]) {
+            (Op::TypeInt | Op::TypeFloat, [LiteralBit32(bits), ..]) => bits / 8,
+            (Op::TypeVector, [IdRef(component), LiteralBit32(count)]) => of(component) * count,
+            (Op::TypeArray, [IdRef(element), IdRef(length)]) => of(element) * of(length),
+            (Op::TypeStruct, members) => {
+                let sizes = members.iter().map(|member| of(&member.unwrap_id_ref()));
+                sizes.clone().sum::<u32>().next_multiple_of(sizes.max().unwrap_or(4).clamp(1, 16))
             }
-            _ => None,
+            (Op::TypePointer, [_, IdRef(pointee)]) => of(pointee),
+            (Op::Constant, [LiteralBit32(value)]) => *value,
+            (Op::Variable, [StorageClass(Workgroup), ..]) => {
+                total += of(&instruction.result_type.unwrap());
+                continue;
+            }
+            _ => continue,
         };
-        numbers.extend(defined);
-        rest = after;
+        numbers.insert(instruction.result_id.unwrap(), number);
     }
     total
 }

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 use xxhash_rust::xxh3::Xxh3;
 
 /// No kernel comes near this, so a larger file is not one of ours.
-const MOST_FILE_BYTES: u64 = 64 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 /// Room for the kernels of a dozen large models.
 const DEFAULT_LIMIT_MIB: u64 = 64;
 
@@ -57,7 +57,7 @@ impl Cache {
 
     pub fn read(&self, key: u128) -> Option<Vec<u8>> {
         let (file, mut bytes) = (File::open(self.path(key)?).ok()?, Vec::new());
-        (&file).take(MOST_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+        (&file).take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
         let _only_delays_eviction = file.set_modified(SystemTime::now());
         let (stored, contents) = bytes.split_first_chunk()?;
         (*stored == checksum(key, contents)).then(|| contents.to_vec())

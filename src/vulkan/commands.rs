@@ -13,6 +13,9 @@ use super::{failed, lock};
 use crate::error::Result;
 use crate::kernel::{BufferId, Dispatch, Param};
 
+/// A buffer and an offset in it, as a copy takes them.
+pub type BufferRef<'a> = (&'a Buffer, u64);
+
 /// Its owner keeps every buffer that it records alive, and declares this field before them: dropping it waits.
 pub struct Commands {
     context: Arc<Context>,
@@ -153,16 +156,12 @@ impl Commands {
         };
     }
 
-    pub fn copy(&mut self, (source, from): (&Buffer, u64), (target, to): (&Buffer, u64), bytes: u64) {
+    pub fn copy(&mut self, (source, from): BufferRef, (target, to): BufferRef, bytes: u64) {
         if bytes > 0 {
             let region = vk::BufferCopy { src_offset: from, dst_offset: to, size: bytes };
             // SAFETY: the buffer is recording, and callers take both ranges from the sizes they allocated.
             unsafe { self.context.raw.cmd_copy_buffer(self.raw, source.raw, target.raw, &[region]) };
         }
-    }
-
-    pub fn clear(&mut self, buffer: &Buffer) {
-        self.fill(buffer, 0);
     }
 
     /// Sets every 32-bit word of `buffer`.
@@ -207,17 +206,13 @@ impl Commands {
     }
 
     pub fn submit(&mut self) -> Result<()> {
-        self.submit_between([None; 2], None)
+        self.submit_after(None)
     }
 
-    /// One submission of this and of others, which are in use until this one's fence says otherwise.
-    pub fn submit_between(&mut self, before: [Option<&Self>; 2], after: Option<&Self>) -> Result<()> {
-        let (mut buffers, mut count) = ([self.raw; 4], 0);
-        for commands in before.into_iter().chain([Some(&*self), after]).flatten() {
-            buffers[count] = commands.raw;
-            count += 1;
-        }
-        self.submit_as(vk::SubmitInfo::default().command_buffers(&buffers[..count]))
+    /// One submission of `first` and then this. Both are in use until this one's fence says otherwise.
+    pub fn submit_after(&mut self, first: Option<&Self>) -> Result<()> {
+        let buffers: &[_] = if let Some(first) = first { &[first.raw, self.raw] } else { &[self.raw] };
+        self.submit_as(vk::SubmitInfo::default().command_buffers(buffers))
     }
 
     /// # Safety

@@ -1,7 +1,9 @@
 //! GLSL to SPIR-V, with shaderc.
 
+use std::fmt::Display;
 use std::sync::LazyLock;
 
+use rspirv::binary::Assemble;
 use shaderc::{CompileOptions, Compiler, EnvVersion, ResolvedInclude, ShaderKind, TargetEnv};
 
 use super::cache;
@@ -34,20 +36,14 @@ fn start() -> Result<Compiler> {
 
 /// SPIR-V with no names. MoltenVK would pass them on to Metal, which reserves words that GLSL does not.
 pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
-    const HEADER_WORDS: usize = 5;
-    const OP_NAME: u32 = 5;
-    const OP_MEMBER_NAME: u32 = 6;
-    let words = compile_with_names(program, source)?;
-    let (header, mut rest) = words.split_at(HEADER_WORDS);
-    let mut kept = header.to_vec();
-    while let Some(head) = rest.first() {
-        let (instruction, after) = rest.split_at((head >> 16) as usize);
-        if ![OP_NAME, OP_MEMBER_NAME].contains(&(head & 0xffff)) {
-            kept.extend(instruction);
-        }
-        rest = after;
-    }
-    Ok(bytemuck::cast_slice(&kept).to_vec())
+    const GENERATOR_WORD: usize = 2;
+    let named = compile_with_names(program, source)?;
+    let mut module = rspirv::dr::load_words(&named).map_err(|cause| did_not_compile(program, cause))?;
+    module.debug_names.clear();
+    let mut stripped = module.assemble();
+    // Drivers choose workarounds by it, so it stays shaderc's.
+    stripped[GENERATOR_WORD] = named[GENERATOR_WORD];
+    Ok(bytemuck::cast_slice(&stripped).to_vec())
 }
 
 /// Compiles without optimising: every driver does that again, and better for its own hardware.
@@ -67,13 +63,12 @@ pub fn compile_with_names(program: &Program, source: &str) -> Result<Vec<u32>> {
         });
         compiler.compile_into_spirv(source, ShaderKind::Compute, program.shader.name, "main", Some(&options))
     };
-    attempt().map(|spirv| spirv.as_binary().to_vec()).map_err(|cause| {
-        let error = Error::new(
-            ErrorKind::Failed,
-            format!("the kernel {} did not compile, which is a bug in graphrun", program.label),
-        );
-        cause.to_string().lines().take(8).fold(error, |error, line| error.note(line))
-    })
+    attempt().map(|spirv| spirv.as_binary().to_vec()).map_err(|cause| did_not_compile(program, cause))
+}
+
+fn did_not_compile(program: &Program, cause: impl Display) -> Error {
+    let message = format!("the kernel {} did not compile, which is a bug in graphrun", program.label);
+    cause.to_string().lines().take(8).fold(Error::new(ErrorKind::Failed, message), |error, line| error.note(line))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use ash::vk;
 use super::context::{Context, Handle};
 use super::failed;
 use super::instance::Instance;
+use super::options::DeviceOptions;
 use super::probe::{self, Probe};
 use super::requirements::Requirements;
 use crate::error::{Error, ErrorKind, Result, invalid};
@@ -105,34 +106,12 @@ pub fn list() -> Result<Vec<DeviceInfo>> {
     describe(&Instance::new(false)?, true)
 }
 
-#[derive(Clone, Copy)]
-pub struct Opening<'a> {
-    pub selector: Option<&'a str>,
-    pub validates: bool,
-    pub wants_matrices: bool,
-    pub memory_limit: Option<u64>,
-}
-
-fn find(opening: Opening) -> Result<Requirements> {
-    let instance = Instance::new(opening.validates)?;
-    let probe = choose(&describe(&instance, opening.wants_matrices)?, opening.selector)?.clone();
-    Ok(Requirements { probe, instance })
-}
-
 /// Opens the best of the devices that the selector names.
-pub fn open(opening: Opening) -> Result<Arc<Context>> {
-    create(find(opening)?, opening.memory_limit)
-}
-
-/// The same, with its memory used as that of an integrated GPU is.
-#[cfg(test)]
-pub fn open_as_integrated(opening: Opening) -> Result<Arc<Context>> {
-    let mut needs = find(opening)?;
-    needs.probe.is_integrated = true;
-    create(needs, opening.memory_limit)
-}
-
-fn create(needs: Requirements, memory_limit: Option<u64>) -> Result<Arc<Context>> {
+pub fn open(options: &DeviceOptions) -> Result<Arc<Context>> {
+    let instance = Instance::new(options.validates)?;
+    let mut probe = choose(&describe(&instance, !options.avoids_matrix_units)?, options.selector.as_deref())?.clone();
+    probe.is_integrated |= options.acts_as_integrated;
+    let needs = Requirements { probe, instance };
     let extensions: Vec<_> = needs.extensions().iter().map(|name| name.as_ptr()).collect();
     let queues =
         [vk::DeviceQueueCreateInfo::default().queue_family_index(needs.queue_family()).queue_priorities(&[1.0])];
@@ -143,7 +122,7 @@ fn create(needs: Requirements, memory_limit: Option<u64>) -> Result<Arc<Context>
     let raw = raw.map_err(failed("opening the device"))?;
     // SAFETY: the device was made with this one queue.
     let queue = unsafe { raw.get_device_queue(needs.queue_family(), 0) };
-    share(needs.instance, needs.probe, Handle { raw, is_owned: true }, queue, memory_limit)
+    new_context(needs.instance, needs.probe, Handle { raw, is_owned: true }, queue, options.memory_limit)
 }
 
 /// Uses a device and a queue that the host application made.
@@ -161,10 +140,10 @@ pub unsafe fn adopt(
     let Requirements { instance, probe } = requirements;
     let instance = Instance::borrowed(instance.entry.clone(), instance.raw.clone(), instance.api_version);
     let handle = Handle { raw: device.clone(), is_owned: false };
-    share(instance, Probe { queue_family, ..probe.clone() }, handle, queue, memory_limit)
+    new_context(instance, Probe { queue_family, ..probe.clone() }, handle, queue, memory_limit)
 }
 
-fn share(
+fn new_context(
     instance: Instance,
     probe: Probe,
     handle: Handle,

@@ -33,7 +33,7 @@ impl<const TYPE: i32, T: Default> Default for Chained<TYPE, T> {
 /// Workgroup scope, flexible dimensions, reductions, conversions, per-element operations, tensor
 /// addressing and block loads.
 pub type Matrix2Features = Chained<1_000_593_000, [vk::Bool32; 7]>;
-/// The largest workgroup, the longest side, and the shared memory that is reserved.
+/// The largest workgroup, the largest dimension, and the shared memory that is reserved.
 pub type Matrix2Properties = Chained<1_000_593_002, [u32; 3]>;
 /// The type itself, dot products, and cooperative matrices of it.
 pub type Bfloat16Features = Chained<1_000_141_000, [vk::Bool32; 3]>;
@@ -43,7 +43,7 @@ pub type FlexibleDimensions = Chained<1_000_593_001, Granule>;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Granule {
     /// M, N and K.
-    pub sides: [u32; 3],
+    pub dimensions: [u32; 3],
     /// A, B, C and the result.
     pub types: [vk::ComponentTypeKHR; 4],
     pub saturates: vk::Bool32,

@@ -12,7 +12,7 @@ pub struct Hardware {
     pub vendor: u32,
     pub driver: vk::DriverId,
     pub is_cpu: bool,
-    /// The least and the most. A driver of Vulkan 1.2 names only one.
+    /// The minimum and the maximum. A driver of Vulkan 1.2 names only one.
     pub subgroup_sizes: (u32, u32),
     /// Whether a pipeline can ask for one of those.
     pub takes_subgroup_size: bool,
@@ -24,22 +24,22 @@ impl Hardware {
     /// Whether the cooperative matrices that its driver may list would run on units of their own. If not, the driver
     /// is never asked for them, since one of AMD's crashes in that query.
     pub fn has_matrix_units(&self) -> bool {
-        let (least, _) = self.subgroup_sizes;
+        let (min, _) = self.subgroup_sizes;
         match self.vendor {
             // Mesa emulates them from Skylake on. They pay from Xe2, the first with no subgroups of 8.
-            INTEL => least >= 16,
+            INTEL => min >= 16,
             // AMD's own drivers list them everywhere. They came with RDNA 3, as that dot product did.
-            AMD if self.driver != vk::DriverId::MESA_RADV => least == 32 && self.has_mixed_dot_product,
+            AMD if self.driver != vk::DriverId::MESA_RADV => min == 32 && self.has_mixed_dot_product,
             _ => true,
         }
     }
 
     /// The size that kernels can rely on: 32 where there is a choice, as the tiles were made for it.
     pub fn subgroup_size(&self) -> Option<u32> {
-        let (least, most) = self.subgroup_sizes;
+        let (min, max) = self.subgroup_sizes;
         // MoltenVK gives a range for the sake of other stages. Apple's GPUs always compute with 32.
-        let is_fixed = least == most || (self.vendor == APPLE && most == 32);
-        (self.takes_subgroup_size || is_fixed).then_some(32.max(least).min(most))
+        let is_fixed = min == max || (self.vendor == APPLE && max == 32);
+        (self.takes_subgroup_size || is_fixed).then_some(32.max(min).min(max))
     }
 
     /// See [`Caps::register_budget`](crate::target::Caps::register_budget).

@@ -65,15 +65,12 @@ impl Buffer {
                 address + offset
             ));
         }
-        Ok(Arc::new(Self {
-            context: context.clone(),
-            raw,
-            address,
-            allocation: Mutex::default(),
-            is_shared: false,
-            is_owned: false,
-            counted_bytes: 0,
-        }))
+        Ok(Arc::new(Self::around(context, raw, address, false)))
+    }
+
+    fn around(context: &Arc<Context>, raw: vk::Buffer, address: u64, is_owned: bool) -> Self {
+        let (context, allocation) = (context.clone(), Mutex::default());
+        Self { context, raw, address, allocation, is_shared: false, is_owned, counted_bytes: 0 }
     }
 
     fn new(context: &Arc<Context>, bytes: u64, location: MemoryLocation) -> Result<Self> {
@@ -101,15 +98,7 @@ impl Buffer {
         // SAFETY: the size is above zero, and the plan has checked it against the device's limit.
         let raw = unsafe { context.raw.create_buffer(&vk::BufferCreateInfo::default().size(size).usage(usage), None) };
         let raw = raw.map_err(failed("making a buffer"))?;
-        let mut buffer = Self {
-            context: context.clone(),
-            raw,
-            address: 0,
-            allocation: Mutex::default(),
-            is_shared: false,
-            is_owned: true,
-            counted_bytes: 0,
-        };
+        let mut buffer = Self::around(context, raw, 0, true);
         // SAFETY: the buffer was just made on this device.
         let mut requirements = unsafe { context.raw.get_buffer_memory_requirements(raw) };
         requirements.alignment = requirements.alignment.max(ALIGNMENT);
@@ -129,8 +118,8 @@ impl Buffer {
         };
         buffer.counted_bytes = counted_bytes;
         context.count(|counts| {
-            (counts.allocations, counts.allocated_bytes) =
-                (counts.allocations + 1, counts.allocated_bytes + counted_bytes)
+            counts.allocations += 1;
+            counts.allocated_bytes += counted_bytes;
         });
         Ok(buffer)
     }
@@ -143,10 +132,6 @@ impl Buffer {
     /// Has `write` fill some `bytes` of a [shared](Self::is_shared) buffer. No commands that use it may be pending.
     pub fn write_shared<T>(&self, bytes: Range<usize>, write: impl FnOnce(&mut [u8]) -> T) -> T {
         write(&mut lock(&self.allocation).mapped_slice_mut().unwrap_or_default()[bytes])
-    }
-
-    pub fn belongs_to(&self, context: &Arc<Context>) -> bool {
-        Arc::ptr_eq(&self.context, context)
     }
 }
 

@@ -16,21 +16,21 @@ mod heaps;
 mod instance;
 mod loader;
 mod memory;
+mod options;
 mod pipelines;
 mod probe;
 mod requirements;
 mod timestamps;
 
 pub use cache::key as cache_key;
-pub use commands::{Commands, Launch, encode};
+pub use commands::{BufferRef, Commands, Launch, encode};
 #[cfg(test)]
 pub use compiler::{compile, compile_with_names};
 pub use context::{Context, Statistics};
-#[cfg(test)]
-pub use devices::open_as_integrated;
-pub use devices::{DeviceInfo, Opening, adopt, list, open};
+pub use devices::{DeviceInfo, adopt, list, open};
 pub use fence::Fence;
 pub use memory::{Buffer, HostBuffer};
+pub use options::DeviceOptions;
 pub use pipelines::Pipelines;
 pub use requirements::Requirements;
 pub use timestamps::Timestamps;

@@ -41,6 +41,9 @@ impl Pipelines {
     }
 
     /// Builds those of `programs` that are new, on every core.
+    ///
+    /// The threads are not rayon's: a caller on one of those would take up other jobs while it waited, and deadlock on
+    /// any that wants the lock which it holds on a session.
     pub fn build_all<'a>(&self, programs: impl Iterator<Item = &'a Arc<Program>>) -> Result<()> {
         let new: indexmap::IndexSet<_> = {
             let slots = lock(&self.slots);
@@ -133,7 +136,7 @@ fn is_for_device(binary: &[u8], device: &vk::PhysicalDeviceProperties) -> bool {
 impl Drop for Pipelines {
     fn drop(&mut self) {
         for pipeline in lock(&self.slots).values().filter_map(|slot| *lock(slot)) {
-            // SAFETY: sessions hold the pipelines through their device, and no call returns with work in flight.
+            // SAFETY: a loaded plan holds the pipelines, and its command buffers wait before it is dropped.
             unsafe { self.context.raw.destroy_pipeline(pipeline, None) };
         }
     }

@@ -170,7 +170,7 @@ fn f16_modes(p12: &vk::PhysicalDeviceVulkan12Properties) -> (bool, bool) {
     (for_f16 && (for_f32 || !is_shared), is_shared)
 }
 
-/// A product's shape, if it multiplies two operands of one 16-bit type into f32 sums.
+/// A matmul's shape, if it has two operands of one 16-bit type and f32 accumulators.
 fn shape([m, n, k]: [u32; 3], [a, b, c, result]: [vk::ComponentTypeKHR; 4], has_bf16: bool) -> Option<MatrixShape> {
     let dtype = match a {
         vk::ComponentTypeKHR::FLOAT16 => MatrixType::F16,
@@ -263,7 +263,7 @@ impl Query<'_> {
         let in_workgroups =
             offered.iter().map(|offer| offer.fields).filter(|offer| offer.scope == vk::ScopeKHR::WORKGROUP);
         let granules = in_workgroups
-            .filter_map(|offer| Some((offer.threads, shape(offer.sides, offer.types, has_bf16)?)))
+            .filter_map(|offer| Some((offer.threads, shape(offer.dimensions, offer.types, has_bf16)?)))
             .collect();
         let [_, max_side, reserved_shared_bytes] = self.properties::<Matrix2Properties>().fields;
         Some(WorkgroupMatrices { reserved_shared_bytes, max_side, granules })

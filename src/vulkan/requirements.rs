@@ -12,30 +12,7 @@ use crate::target::MatrixType;
 
 /// What a host application must enable on the `ash::Device` that it hands to [`Device::from_raw`](crate::Device::from_raw).
 ///
-/// ```
-/// use graphrun::ash::{self, vk};
-/// use graphrun::{Device, DeviceOptions, Requirements};
-/// # fn main() -> Result<(), Box<dyn std::error::Error>> { unsafe {
-/// let entry = ash::Entry::load()?;
-/// let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_3);
-/// let instance = entry.create_instance(&vk::InstanceCreateInfo::default().application_info(&application), None)?;
-/// let physical = instance.enumerate_physical_devices()?[0];
-///
-/// let needs = Requirements::query(&entry, &instance, vk::API_VERSION_1_3, physical)?;
-/// assert!(needs.features().contains(&"bufferDeviceAddress"));
-/// let extensions: Vec<_> = needs.extensions().iter().map(|name| name.as_ptr()).collect();
-/// let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(needs.queue_family()).queue_priorities(&[1.0])];
-/// let info = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&extensions);
-/// let raw = needs.with_features(info, |info| instance.create_device(physical, info, None))?;
-///
-/// let queue = raw.get_device_queue(needs.queue_family(), 0);
-/// let device = Device::from_raw(&needs, &raw, needs.queue_family(), queue, &DeviceOptions::new())?;
-/// // Make sessions and run them, then drop them and `device` before destroying what they use.
-/// drop(device);
-/// raw.destroy_device(None);
-/// instance.destroy_instance(None);
-/// # Ok(()) } }
-/// ```
+/// docs/embedding.md has a whole program, under "Your own Vulkan device".
 pub struct Requirements {
     pub(super) instance: Instance,
     pub(super) probe: Probe,

@@ -73,6 +73,24 @@ fn runs_of_two_sessions_are_under_way_together_and_can_be_awaited() {
 }
 
 #[test]
+fn each_way_of_running_keeps_its_staging_memory_however_they_alternate() {
+    let device = Device::open().unwrap();
+    let mut session = Session::new(&device, &negation()).unwrap();
+    let mut round = |value: f32| {
+        let x = floats(&[200_000], &vec![value; 200_000]);
+        for downloads in [true, false] {
+            session.download_outputs(downloads).execute(&Tensors::new().with("x", x.clone()), &[]).unwrap();
+            assert_eq!(session.output("y").unwrap().to_f32()[199_999], -value);
+            let doubled = floats(&[200_000], &vec![2.0 * value; 200_000]);
+            session.submit(&[("x", (&doubled).into())]).unwrap().wait().unwrap();
+            assert_eq!(session.output("y").unwrap().to_f32()[199_999], -2.0 * value);
+        }
+        device.statistics().allocations
+    };
+    assert_eq!(round(1.0), round(3.0));
+}
+
+#[test]
 fn a_run_reports_its_own_error_and_none_of_one_that_was_dropped() {
     let graph = graph(&["x: F32 [2] = Range()", "at: I32 []"], r#""y": Gather(x: "x", indices: "at")"#, &["y"]);
     let mut session = Session::new(&device(), &graph).unwrap();
@@ -174,7 +192,7 @@ fn a_bound_run_shares_state_and_copies_only_the_outputs_that_no_step_makes() {
     (0..2).try_for_each(|_| bound.submit()).and_then(|()| bound.finish()).unwrap();
     let found = outputs.each_ref().map(|(_, tensor)| tensor.download().unwrap().to_f32());
     assert_eq!(found, [vec![4.0], vec![2.0, 4.0], vec![2.0, 4.0], vec![1.0, 2.0]]);
-    assert!(bound.is_done() && session.read_state("total").unwrap().to_f32() == [2.0, 4.0]);
+    assert_eq!(session.read_state("total").unwrap().to_f32(), [2.0, 4.0]);
 
     let narrow = DeviceTensor::upload(&device, &Tensor::new(DType::F16, &[2], vec![0; 4]).unwrap()).unwrap();
     fails(session.bind(&[("x", &narrow)], &[]), ErrorKind::Invalid, &["F32 [2]", "F16 [2]"]);

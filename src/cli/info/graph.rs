@@ -42,7 +42,7 @@ fn describe(tensor: &TensorInfo) -> String {
 }
 
 fn to_json(info: &GraphInfo) -> Value {
-    let dimension = |own: &Dimension| json!({ "name": own.name(), "size": own.size(), "fixed": own.is_fixed() });
+    let dimension = |axis: &Dimension| json!({ "name": axis.name(), "size": axis.size(), "fixed": axis.is_fixed() });
     let input = |input: &InputInfo| {
         let (dtype, shape) = (input.dtype().to_string(), Value::from_iter(input.shape().iter().map(dimension)));
         json!({ "name": input.name(), "dtype": dtype, "shape": shape, "has_default": input.has_default() })

@@ -45,10 +45,10 @@ pub fn listed(items: &[impl Display]) -> String {
 /// Prints a title, and under it each name with its description. A section of no rows is left out.
 fn section(title: &str, rows: impl Iterator<Item = (impl AsRef<str>, String)>) {
     /// One long name does not push every description aside.
-    const WIDEST_NAME: usize = 60;
+    const MAX_NAME_WIDTH: usize = 60;
     let rows: Vec<(String, String)> =
         rows.map(|(name, rest)| (name.as_ref().escape_debug().to_string(), rest)).collect();
-    let Some(width) = rows.iter().map(|(name, _)| name.chars().count().min(WIDEST_NAME)).max() else { return };
+    let Some(width) = rows.iter().map(|(name, _)| name.chars().count().min(MAX_NAME_WIDTH)).max() else { return };
     out!("{title}");
     for (name, description) in rows {
         out!("  {name:width$}  {description}");

@@ -8,8 +8,8 @@ use crate::cli::Outcome;
 use crate::cli::output::out;
 
 /// A vocabulary or a chat template would otherwise fill the terminal.
-const MOST_ITEMS: usize = 8;
-const MOST_CHARACTERS: usize = 120;
+const MAX_ITEMS: usize = 8;
+const MAX_CHARACTERS: usize = 120;
 
 pub fn print(file: &TensorFile, as_json: bool) -> Outcome {
     let metadata = file.metadata()?;
@@ -43,8 +43,8 @@ fn add_rows(prefix: &str, pairs: &[(String, MetadataValue)], rows: &mut Vec<(Str
 /// A value on one line, with the first items of a list.
 pub fn describe(value: &MetadataValue) -> String {
     let MetadataValue::List(items) = value else { return brief(value) };
-    let first = Vec::from_iter(items.iter().take(MOST_ITEMS).map(brief)).join(", ");
-    if items.len() > MOST_ITEMS { format!("[{first}, … {} in all]", items.len()) } else { format!("[{first}]") }
+    let first = Vec::from_iter(items.iter().take(MAX_ITEMS).map(brief)).join(", ");
+    if items.len() > MAX_ITEMS { format!("[{first}, … {} in all]", items.len()) } else { format!("[{first}]") }
 }
 
 fn brief(value: &MetadataValue) -> String {
@@ -60,7 +60,7 @@ fn brief(value: &MetadataValue) -> String {
 }
 
 fn shortened(text: &str) -> String {
-    match text.char_indices().nth(MOST_CHARACTERS) {
+    match text.char_indices().nth(MAX_CHARACTERS) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
