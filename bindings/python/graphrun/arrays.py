@@ -4,19 +4,22 @@ import contextlib
 import math
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from ._native import HostTensor
 from .dlpack import from_dlpack
 from .errors import InvalidError
 
 Array = NDArray[Any]
 # The name of an array's type, its rank, and its memory as an array of at least one axis.
 Lent = tuple[str, int, Array]
+# Gives the array for an output, by that output's name, type and shape.
+ArrayFor = Callable[[str, str, Sequence[int]], tuple[Array, Lent]]
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "F32": np.dtype(np.float32),
@@ -72,21 +75,21 @@ def converted(array: Array) -> Array:
     raise InvalidError(f"an array of {array.dtype} cannot be a tensor")
 
 
-def from_parts(name: str, shape: Sequence[int], data: bytes) -> Array:
-    return np.frombuffer(data, DTYPES[name]).reshape(shape).copy()
+def to_array(tensor: HostTensor) -> Array:
+    return np.frombuffer(tensor.data, DTYPES[tensor.dtype]).reshape(tensor.shape).copy()
 
 
 class Recycler:
     """Arrays for outputs. Touching new memory is slower than the bus, so that of a dropped one is used again."""
 
-    LEAST_BYTES = 1 << 20
+    MIN_BYTES = 1 << 20
 
     def __init__(self) -> None:
         self.spare: dict[str, Array] = {}
 
     def array_for(self, name: str, dtype: str, shape: Sequence[int]) -> tuple[Array, Lent]:
         size = math.prod(shape) * DTYPES[dtype].itemsize
-        if size < self.LEAST_BYTES:
+        if size < self.MIN_BYTES:
             array = np.empty(shape, DTYPES[dtype])
             return array, lend(array)
         memory = self.spare.pop(name, None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numpy.typing import DTypeLike
 
 from . import _native
-from .arrays import Array, from_parts, lend
+from .arrays import Array, lend, to_array
 from .errors import InvalidError
 
 
@@ -20,7 +20,7 @@ class DeviceInfo:
 
 def devices() -> list[DeviceInfo]:
     """Every device that Vulkan lists."""
-    return [DeviceInfo(index, name, kind) for index, (name, kind) in enumerate(_native.devices())]
+    return [DeviceInfo(**fields) for fields in _native.devices()]
 
 
 class DeviceTensor:
@@ -28,13 +28,12 @@ class DeviceTensor:
 
     def __init__(self, native: _native.DeviceTensor) -> None:
         self._native = native
-        dtype, shape = native.form()
-        self.dtype: str = dtype
-        self.shape: tuple[int, ...] = tuple(shape)
+        self.dtype: str = native.dtype
+        self.shape: tuple[int, ...] = tuple(native.shape)
 
     def numpy(self) -> Array:
         """A copy in the host's memory."""
-        return from_parts(*self._native.download())
+        return to_array(self._native.download())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -51,20 +50,19 @@ class Device:
 
     def __init__(self, selector: int | str | None = None, *, memory_limit: int | None = None) -> None:
         self._native = _native.Device(None if selector is None else str(selector), memory_limit)
-        name, is_cpu, _ = self._native.describe()
-        self.name: str = name
-        self.is_cpu: bool = is_cpu
-        for warning in self._native.warnings():
+        self.name: str = self._native.name
+        self.is_cpu: bool = self._native.is_cpu
+        for warning in self._native.warnings:
             warnings.warn(warning, RuntimeWarning, stacklevel=2)
-        if is_cpu and selector is None:
+        if self.is_cpu and selector is None:
             warnings.warn(
-                f"no GPU was found, so graphrun runs on the CPU, through {name}", RuntimeWarning, stacklevel=2
+                f"no GPU was found, so graphrun runs on the CPU, through {self.name}", RuntimeWarning, stacklevel=2
             )
 
     @property
     def allocated_bytes(self) -> int:
         """The device memory that graphrun holds now."""
-        return self._native.describe()[2]
+        return self._native.allocated_bytes
 
     def upload(self, array: object, dtype: str | None = None) -> DeviceTensor:
         """A copy of `array` on the device, converted if a dtype such as "f16" is given. float64 is otherwise F32."""

@@ -62,4 +62,4 @@ def merge(
             progress(done, total)
         return not cancelled.is_set()
 
-    return MergeSummary(*interruptibly(lambda: _native.merge(request, opened._native, goes_on), cancelled.set))
+    return MergeSummary(**interruptibly(lambda: _native.merge(request, opened._native, goes_on), cancelled.set))

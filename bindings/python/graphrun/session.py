@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from .arrays import DTYPES, Array, Lent, Recycler, from_parts, lend
+from .arrays import DTYPES, Array, ArrayFor, Lent, Recycler, lend, to_array
 from .device import Device, DeviceTensor, shared
 from .errors import Error, InvalidError
 from .waiting import T, interruptibly, start
@@ -20,6 +20,7 @@ from .waiting import T, interruptibly, start
 Path = str | os.PathLike[str]
 # NumPy arrays, device tensors, any tensor with `__dlpack__`, or anything that NumPy makes an array of.
 Inputs = Mapping[str, object] | None
+Named = list[tuple[str, Lent | _native.DeviceTensor]]
 Number = float
 
 
@@ -97,16 +98,16 @@ class Session:
 
     @property
     def inputs(self) -> dict[str, Port]:
-        return ports(self._native.info()[0])
+        return ports(self._native.inputs())
 
     @property
     def outputs(self) -> dict[str, Port]:
         """Their shapes are known if every dimension of the inputs has a value."""
-        return ports(self._native.info()[1])
+        return ports(self._native.outputs())
 
     @property
     def params(self) -> dict[str, Number | str | list[Number | str] | None]:
-        return dict(self._native.info()[2])
+        return dict(self._native.params())
 
     def run(self, inputs: Inputs = None, *, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Runs the graph. An output goes into its array in `out`, if it has one, and otherwise into a new one."""
@@ -127,7 +128,7 @@ class Session:
         """The same, with the outputs left on the device."""
         return {name: DeviceTensor(tensor) for name, tensor in self._run(self._named(inputs), None).items()}
 
-    def _run(self, given: "_native.Named", array_for: "_native.ArrayFor | None") -> dict[str, Any]:
+    def _run(self, given: Named, array_for: ArrayFor | None) -> dict[str, Any]:
         try:
             results = self._native.run(given, array_for, False)
             if results is None:
@@ -141,9 +142,9 @@ class Session:
             raise
         return dict(results or ())
 
-    def _named(self, inputs: Inputs) -> "_native.Named":
+    def _named(self, inputs: Inputs) -> Named:
         """The inputs as the native module takes them. A warning points at whoever called the caller."""
-        named: _native.Named = []
+        named: Named = []
         for name, value in (inputs or {}).items():
             if isinstance(value, DeviceTensor):
                 named.append((name, value._native))
@@ -165,14 +166,13 @@ class Session:
 
     def bench(self, inputs: Inputs = None, seconds: float = 1.2) -> Timing:
         """Times replays, with the inputs already on the device."""
-        return Timing(
-            *self._interruptibly(partial(self._native.bench, self._named(inputs), timedelta(seconds=seconds)))
-        )
+        work = partial(self._native.bench, self._named(inputs), timedelta(seconds=seconds))
+        return Timing(**self._interruptibly(work))
 
     def check(self, inputs: Inputs = None) -> list[Verdict]:
         """Runs once, judges every step against the reference on the CPU, and finds the cause of NaN or infinity."""
         verdicts = self._interruptibly(partial(self._native.check, self._named(inputs)))
-        return [Verdict(*verdict) for verdict in verdicts]
+        return [Verdict(**fields) for fields in verdicts]
 
     def set_weights(self, name: str, path: Path) -> None:
         """Takes the weights `name` from another file. The state and the other weights stay on the device."""
@@ -180,7 +180,7 @@ class Session:
 
     def read_state(self) -> dict[str, Array]:
         """A copy of each state, by its path."""
-        return {path: from_parts(*self._native.read_state(path)) for path in self._native.state_paths()}
+        return {path: to_array(self._native.read_state(path)) for path in self._native.state_paths()}
 
     def write_state(self, state: Mapping[str, object]) -> None:
         """Replaces the states that are named."""
@@ -192,11 +192,10 @@ class Session:
         self._native.reset_state()
 
 
-def ports(listed: "Sequence[_native.Port]") -> dict[str, Port]:
+def ports(listed: Sequence[_native.Port]) -> dict[str, Port]:
     return {
-        name: Port(
-            None if dtype is None else DTYPES[dtype],
-            None if shape is None else tuple(label if size is None else size for label, size in shape),
+        port.name: Port(
+            None if port.dtype is None else DTYPES[port.dtype], None if port.shape is None else tuple(port.shape)
         )
-        for name, dtype, shape in listed
+        for port in listed
     }

@@ -14,7 +14,7 @@ use crate::errors::OrRaise;
 use crate::process::claim_process;
 
 /// A smaller copy is over sooner than another thread could be given the interpreter and hand it back.
-pub const LEAST_DETACHED_BYTES: usize = 1 << 20;
+pub const MIN_DETACHED_BYTES: usize = 1 << 20;
 
 /// An array that is lent to us, as `graphrun.arrays.lend` gives it: the name of its type, its rank and its memory.
 pub struct Array {
@@ -97,7 +97,7 @@ pub fn overflow_warning(py: Python, array: Array, dtype: &str) -> PyResult<Optio
     claim_process()?;
     let (tensor, dtype) = (array.tensor()?, dtype.parse().or_raise()?);
     let look = || tensor.overflow_warning(dtype).or_raise();
-    if array.bytes() < LEAST_DETACHED_BYTES { look() } else { py.detach(look) }
+    if array.bytes() < MIN_DETACHED_BYTES { look() } else { py.detach(look) }
 }
 
 #[derive(FromPyObject)]
@@ -129,15 +129,27 @@ pub fn tensors(named: &Named) -> PyResult<Tensors> {
     named.iter().map(|(name, given)| Ok((&**name, copy(given)?))).collect()
 }
 
-/// A tensor as `graphrun.arrays.from_parts` takes it.
-pub type Parts<'py> = (String, Vec<usize>, Bound<'py, PyBytes>);
+/// A tensor's bytes, of which `graphrun.arrays.to_array` makes an array.
+#[pyclass(frozen, get_all)]
+pub struct HostTensor {
+    dtype: String,
+    shape: Vec<usize>,
+    data: Py<PyBytes>,
+}
 
-pub fn parts<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Parts<'py>> {
-    let plain = tensor.convert(plain_type(tensor.dtype())).or_raise()?;
-    Ok((plain.dtype().to_string(), plain.shape().to_vec(), PyBytes::new(py, plain.bytes())))
+impl HostTensor {
+    pub fn new(py: Python, tensor: &Tensor) -> PyResult<Self> {
+        let plain = tensor.convert(plain_type(tensor.dtype())).or_raise()?;
+        let data = PyBytes::new(py, plain.bytes()).unbind();
+        Ok(Self { dtype: plain.dtype().to_string(), shape: plain.shape().to_vec(), data })
+    }
 }
 
 /// NumPy has no blocks, so it gets the values that they decode to.
-pub fn plain_type(dtype: DType) -> DType {
+fn plain_type(dtype: DType) -> DType {
     if dtype.is_quantised() { DType::F32 } else { dtype }
+}
+
+pub fn type_name(dtype: DType) -> String {
+    plain_type(dtype).to_string()
 }

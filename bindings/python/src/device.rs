@@ -3,7 +3,7 @@
 use graphrun::{DType, DeviceOptions};
 use pyo3::prelude::*;
 
-use crate::arrays::{self, Array, Parts};
+use crate::arrays::{Array, HostTensor};
 use crate::errors::{InvalidError, OrRaise};
 use crate::process::{Owned, claim_process};
 
@@ -20,11 +20,23 @@ impl Device {
         Ok(Self(py.detach(|| graphrun::Device::open_with(&options)).or_raise()?.into()))
     }
 
-    fn describe(&self) -> PyResult<(&str, bool, u64)> {
-        claim_process()?;
-        Ok((self.0.name(), self.0.is_cpu(), self.0.statistics().allocated_bytes))
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.name()
     }
 
+    #[getter]
+    fn is_cpu(&self) -> bool {
+        self.0.is_cpu()
+    }
+
+    #[getter]
+    fn allocated_bytes(&self) -> PyResult<u64> {
+        claim_process()?;
+        Ok(self.0.statistics().allocated_bytes)
+    }
+
+    #[getter]
     fn warnings(&self) -> Vec<String> {
         self.0.warnings().to_vec()
     }
@@ -36,7 +48,7 @@ impl Device {
         let upload = || {
             let tensor = tensor.to_tensor().or_raise()?;
             let converted = tensor.convert(dtype).or_raise()?;
-            let are_integers = [tensor.dtype(), dtype].iter().all(|own| !own.is_float() && !own.is_quantised());
+            let are_integers = [tensor.dtype(), dtype].iter().all(|dtype| !dtype.is_float() && !dtype.is_quantised());
             if are_integers && dtype != tensor.dtype() && converted.to_i64() != tensor.to_i64() {
                 return Err(InvalidError::new_err(format!("the array has values that do not fit {dtype}")));
             }
@@ -46,12 +58,19 @@ impl Device {
     }
 }
 
-/// The name and the kind of each.
+/// The fields of `graphrun.DeviceInfo`.
+#[derive(IntoPyObject)]
+pub struct DeviceInfo {
+    index: usize,
+    name: String,
+    kind: String,
+}
+
 #[pyfunction]
-pub fn devices(py: Python) -> PyResult<Vec<(String, String)>> {
+pub fn devices(py: Python) -> PyResult<Vec<DeviceInfo>> {
     claim_process()?;
-    let devices = py.detach(graphrun::Device::list).or_raise()?;
-    Ok(devices.iter().map(|device| (device.name().to_owned(), device.kind().to_owned())).collect())
+    let devices = py.detach(graphrun::Device::list).or_raise()?.into_iter().enumerate();
+    Ok(devices.map(|(index, info)| DeviceInfo { index, name: info.name().into(), kind: info.kind().into() }).collect())
 }
 
 #[pyclass(frozen, from_py_object)]
@@ -60,12 +79,18 @@ pub struct DeviceTensor(pub Owned<graphrun::DeviceTensor>);
 
 #[pymethods]
 impl DeviceTensor {
-    fn form(&self) -> (String, Vec<usize>) {
-        (self.0.dtype().to_string(), self.0.shape().to_vec())
+    #[getter]
+    fn dtype(&self) -> String {
+        self.0.dtype().to_string()
     }
 
-    fn download<'py>(&self, py: Python<'py>) -> PyResult<Parts<'py>> {
+    #[getter]
+    fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    fn download(&self, py: Python) -> PyResult<HostTensor> {
         claim_process()?;
-        arrays::parts(py, &py.detach(|| self.0.download()).or_raise()?)
+        HostTensor::new(py, &py.detach(|| self.0.download()).or_raise()?)
     }
 }

@@ -3,6 +3,7 @@
 mod arrays;
 mod device;
 mod errors;
+mod info;
 mod merge;
 mod plan;
 mod process;
@@ -20,16 +21,20 @@ fn command(py: Python, arguments: Vec<OsString>) -> PyResult<u8> {
 }
 
 #[pymodule]
-fn _native(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    module.add_class::<device::Device>()?;
-    module.add_class::<device::DeviceTensor>()?;
-    module.add_class::<plan::Plan>()?;
-    module.add_class::<session::Session>()?;
-    module.add_function(wrap_pyfunction!(command, module)?)?;
-    module.add_function(wrap_pyfunction!(arrays::overflow_warning, module)?)?;
-    module.add_function(wrap_pyfunction!(device::devices, module)?)?;
-    module.add_function(wrap_pyfunction!(process::claim_process, module)?)?;
-    module.add_function(wrap_pyfunction!(process::is_forked, module)?)?;
-    module.add_function(wrap_pyfunction!(merge::merge, module)?)
+mod _native {
+    #[pymodule_export]
+    use super::{
+        arrays::{HostTensor, overflow_warning},
+        command,
+        device::{Device, DeviceTensor, devices},
+        info::Port,
+        merge::merge,
+        plan::Plan,
+        process::{claim_process, is_forked},
+        session::Session,
+    };
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
 }

@@ -24,8 +24,15 @@ pub struct Request {
     trust_layout: bool,
 }
 
-/// The changed tensors, the counts of copied tensors, skipped keys and bytes, and the warnings.
-type Summary = (Vec<String>, usize, usize, u64, Vec<String>);
+/// The fields of `graphrun.MergeSummary`.
+#[derive(IntoPyObject)]
+pub struct Summary {
+    changed: Vec<String>,
+    copied: usize,
+    skipped: usize,
+    bytes: u64,
+    warnings: Vec<String>,
+}
 
 /// `goes_on` is told the bytes that are done and those in all, and cancels by returning false or by raising.
 #[pyfunction]
@@ -51,6 +58,11 @@ pub fn merge(py: Python, request: Request, device: &Device, goes_on: Py<PyAny>) 
         })
     });
     let summary = answer.and(summary.or_raise())?;
-    let changed = summary.changed().map(str::to_owned).collect();
-    Ok((changed, summary.copied(), summary.skipped(), summary.bytes(), summary.warnings().to_vec()))
+    Ok(Summary {
+        changed: summary.changed().map(str::to_owned).collect(),
+        copied: summary.copied(),
+        skipped: summary.skipped(),
+        bytes: summary.bytes(),
+        warnings: summary.warnings().to_vec(),
+    })
 }

@@ -5,7 +5,7 @@ use layout::gv::{DotParser, GraphBuilder};
 use pyo3::prelude::*;
 
 /// More boxes take long to lay out, and are too small to read.
-const MOST_DRAWN_LINES: usize = 1500;
+const MAX_DRAWN_LINES: usize = 1500;
 
 /// Everything that a run will do.
 #[pyclass(frozen, module = "graphrun")]
@@ -36,7 +36,7 @@ impl Plan {
     fn _repr_svg_(&self, py: Python) -> Option<String> {
         py.detach(|| {
             let dot =
-                Some(self.0.to_dot()).filter(|dot| dot.lines().count() <= MOST_DRAWN_LINES && dot.contains("->"))?;
+                Some(self.0.to_dot()).filter(|dot| dot.lines().count() <= MAX_DRAWN_LINES && dot.contains("->"))?;
             let (mut builder, mut svg) = (GraphBuilder::new(), SVGWriter::new());
             // Graphviz reads entities in a label, and this parser does not.
             builder.visit_graph(&DotParser::new(&dot.replace("&amp;", "&")).process().ok()?);

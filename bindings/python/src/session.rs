@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use graphrun::{DType, Element, FileAccess, Graph, MetadataValue};
-use pyo3::IntoPyObjectExt;
+use graphrun::{Element, FileAccess, Graph, GraphInfo};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
-use crate::arrays::{self, Array, LEAST_DETACHED_BYTES, Named, Parts, Source};
+use crate::arrays::{self, Array, HostTensor, MIN_DETACHED_BYTES, Named, Source, type_name};
 use crate::device::{Device, DeviceTensor};
 use crate::errors::OrRaise;
+use crate::info::{Param, Port};
 use crate::plan::Plan;
 use crate::process::{Owned, claim_process};
 
@@ -33,10 +33,26 @@ pub struct Options {
 }
 
 type Object<'py> = Bound<'py, PyAny>;
-/// A name, the name of a type, and for each dimension its name and its size. What is not known is left out.
-type Port = (String, Option<String>, Option<Vec<(Option<String>, Option<usize>)>>);
-/// A name, whether it passes, its error, its tolerance, the first node at fault, and all that in words.
-type Verdict = (String, bool, f64, f64, Option<String>, String);
+
+/// The fields of `graphrun.Timing`.
+#[derive(IntoPyObject)]
+struct Timing {
+    gpu_us: f64,
+    wall_us: f64,
+    runs: usize,
+    steps: Vec<(String, f64)>,
+}
+
+/// The fields of `graphrun.Verdict`.
+#[derive(IntoPyObject)]
+struct Verdict {
+    name: String,
+    passes: bool,
+    error: f64,
+    tolerance: f64,
+    node: Option<String>,
+    report: String,
+}
 
 #[pyclass(frozen)]
 pub struct Session {
@@ -53,23 +69,6 @@ impl Source for Output<'_> {
     }
 }
 
-fn type_name(dtype: DType) -> String {
-    arrays::plain_type(dtype).to_string()
-}
-
-/// A number, a text, or a list of those.
-fn param_value<'py>(py: Python<'py>, value: &MetadataValue) -> PyResult<Object<'py>> {
-    match value {
-        MetadataValue::Float(number) => number.into_bound_py_any(py),
-        MetadataValue::Integer(integer) => (*integer as f64).into_bound_py_any(py),
-        MetadataValue::Text(text) => text.into_bound_py_any(py),
-        MetadataValue::List(items) => {
-            items.iter().map(|item| param_value(py, item)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
-        }
-        _ => py.None().into_bound_py_any(py),
-    }
-}
-
 impl Session {
     fn lock(&self, py: Python) -> PyResult<MutexGuard<'_, graphrun::Session>> {
         claim_process()?;
@@ -83,6 +82,10 @@ impl Session {
     ) -> PyResult<T> {
         let session = &mut *self.lock(py)?;
         py.detach(|| work(session)).or_raise()
+    }
+
+    fn info(&self, py: Python) -> PyResult<GraphInfo> {
+        self.detached(py, |session| Ok(session.graph().info()))
     }
 }
 
@@ -124,24 +127,17 @@ impl Session {
         self.detached(py, graphrun::Session::wait_idle)
     }
 
-    /// Its inputs, outputs and params.
-    #[allow(clippy::type_complexity)]
-    fn info<'py>(&self, py: Python<'py>) -> PyResult<(Vec<Port>, Vec<Port>, Vec<(String, Option<Object<'py>>)>)> {
-        let info = self.detached(py, |session| Ok(session.graph().info()))?;
-        let inputs = info.inputs().iter().map(|input| {
-            let shape =
-                input.shape().iter().map(|own| (own.name().map(str::to_owned), own.size().filter(|_| own.is_fixed())));
-            (input.name().to_owned(), Some(type_name(input.dtype())), Some(shape.collect()))
-        });
-        let outputs = info.outputs().iter().map(|output| {
-            let shape = output.shape().map(|shape| shape.iter().map(|&size| (None, Some(size))).collect());
-            (output.name().to_owned(), output.dtype().map(type_name), shape)
-        });
-        let params = info
-            .params()
-            .iter()
-            .map(|param| Ok((param.name().to_owned(), param.data().map(|value| param_value(py, value)).transpose()?)));
-        Ok((inputs.collect(), outputs.collect(), params.collect::<PyResult<_>>()?))
+    fn inputs(&self, py: Python) -> PyResult<Vec<Port>> {
+        Ok(self.info(py)?.inputs().iter().map(Port::from).collect())
+    }
+
+    fn outputs(&self, py: Python) -> PyResult<Vec<Port>> {
+        Ok(self.info(py)?.outputs().iter().map(Port::from).collect())
+    }
+
+    fn params(&self, py: Python) -> PyResult<Vec<(String, Option<Param>)>> {
+        let info = self.info(py)?;
+        Ok(info.params().iter().map(|param| (param.name().to_owned(), param.data().and_then(Param::of))).collect())
     }
 
     /// Runs, and gives for each output a device tensor or else what `array_for` returns for its name, type and shape,
@@ -175,7 +171,7 @@ impl Session {
             let dtype = session.output_dtype(name).or_raise()?;
             let made = array_for.call1((name, type_name(dtype), session.output_shape(name).or_raise()?))?;
             let ((result, mut array), mut source) = (made.extract::<(Bound<PyAny>, Array)>()?, Output(session, name));
-            if array.bytes() < LEAST_DETACHED_BYTES {
+            if array.bytes() < MIN_DETACHED_BYTES {
                 array.fill(&mut source)
             } else {
                 py.detach(|| array.fill(&mut source))
@@ -190,28 +186,24 @@ impl Session {
         self.detached(py, |session| session.prepare(&inputs).cloned().map(Plan))
     }
 
-    /// The microseconds on the device and by the host's clock, the count of runs, and each step's node and time.
-    #[allow(clippy::type_complexity)]
-    fn bench(&self, py: Python, named: Named, duration: Duration) -> PyResult<(f64, f64, usize, Vec<(String, f64)>)> {
+    fn bench(&self, py: Python, named: Named, duration: Duration) -> PyResult<Timing> {
         let inputs = arrays::tensors(&named)?;
         self.detached(py, |session| {
-            let timing = session.bench(&inputs, duration)?;
+            let graphrun::Timing { gpu_us, wall_us, runs, step_us, .. } = session.bench(&inputs, duration)?;
             let nodes = session.stages().flat_map(|plan| plan.steps()).map(|step| step.node().to_owned());
-            Ok((timing.gpu_us, timing.wall_us, timing.runs, nodes.zip(timing.step_us).collect()))
+            Ok(Timing { gpu_us, wall_us, runs, steps: nodes.zip(step_us).collect() })
         })
     }
 
     fn check(&self, py: Python, named: Named) -> PyResult<Vec<Verdict>> {
         let inputs = arrays::tensors(&named)?;
-        let verdict = |own: &graphrun::Comparison| {
-            (
-                own.name().to_owned(),
-                own.passes(),
-                own.error(),
-                own.tolerance(),
-                own.node().map(str::to_owned),
-                own.to_string(),
-            )
+        let verdict = |comparison: &graphrun::Comparison| Verdict {
+            name: comparison.name().to_owned(),
+            passes: comparison.passes(),
+            error: comparison.error(),
+            tolerance: comparison.tolerance(),
+            node: comparison.node().map(str::to_owned),
+            report: comparison.to_string(),
         };
         Ok(self.detached(py, |session| session.check(&inputs))?.iter().map(verdict).collect())
     }
@@ -224,8 +216,8 @@ impl Session {
         self.detached(py, graphrun::Session::state_paths)
     }
 
-    fn read_state<'py>(&self, py: Python<'py>, path: &str) -> PyResult<Parts<'py>> {
-        arrays::parts(py, &self.detached(py, |session| session.read_state(path))?)
+    fn read_state(&self, py: Python, path: &str) -> PyResult<HostTensor> {
+        HostTensor::new(py, &self.detached(py, |session| session.read_state(path))?)
     }
 
     fn write_state(&self, py: Python, path: &str, array: Array) -> PyResult<()> {
