@@ -5,7 +5,7 @@ use std::path::Path;
 use graphrun::{DType, Graph, Tensor, TensorFile, TensorRef, Tensors};
 
 use super::named::{NamedFile, has_extension};
-use super::output::note;
+use super::output::{listed, note};
 use super::{Failure, Outcome, pictures};
 
 pub fn read_inputs(graph: &Graph, argument: &Path, inputs: &mut Tensors) -> Result<(), Failure> {
@@ -68,11 +68,8 @@ pub fn make_up_inputs(graph: &Graph, inputs: &mut Tensors) -> Outcome {
             |index: usize| if is_float { (index as f64 * GOLDEN_RATIO).fract() as f32 * 2.0 - 1.0 } else { 1.0 };
         inputs.insert(name, Tensor::from_f32(&shape, &Vec::from_iter((0..count).map(value)))?.convert(dtype)?);
         let is_open = input.shape().iter().any(|dimension| dimension.size().is_none());
-        let advice = if is_open {
-            format!("; --set chooses the sizes of {}", super::info::listed(input.shape()))
-        } else {
-            String::new()
-        };
+        let advice =
+            if is_open { format!("; --set chooses the sizes of {}", listed(input.shape())) } else { String::new() };
         note!("note: the input {name:?} is made up, as {dtype} {shape:?}{advice}");
     }
     Ok(())

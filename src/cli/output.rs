@@ -1,5 +1,6 @@
 //! Printing that no name can turn into terminal commands, and that a closed pipe cannot upset.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 
@@ -50,6 +51,11 @@ pub fn write_note(prefix: &str, text: &str) {
 pub fn error(message: &str) {
     let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     write_note(if has_colour { "\x1b[1;31merror\x1b[0m: " } else { "error: " }, message);
+}
+
+/// Such as `[1, tokens, 64]`.
+pub fn listed(items: &[impl Display]) -> String {
+    format!("[{}]", Vec::from_iter(items.iter().map(|item| item.to_string().escape_debug().to_string())).join(", "))
 }
 
 /// Fails if results were lost, as on a full disk.

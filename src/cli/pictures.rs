@@ -8,7 +8,7 @@ use graphrun::{DType, GraphInfo, InputInfo, Tensor};
 use image::codecs::png::PngEncoder;
 use image::{DynamicImage, ExtendedColorType, GenericImageView, ImageDecoder, ImageEncoder, ImageFormat, ImageReader};
 
-use super::output::note;
+use super::output::{listed, note};
 use super::{Failure, Outcome};
 use crate::watch;
 
@@ -37,7 +37,7 @@ pub fn is_picture(path: &Path) -> bool {
 pub fn read(path: &Path, declared: Option<&InputInfo>) -> Result<Tensor, Failure> {
     let shown = path.display();
     if let Some(input) = declared.filter(|input| !takes_picture(input)) {
-        let (name, dtype, shape) = (input.name(), input.dtype(), super::info::listed(input.shape()));
+        let (name, dtype, shape) = (input.name(), input.dtype(), listed(input.shape()));
         return Err(Failure::usage(format!(
             "{shown} is a picture, which is read as U8 [h, w, c], but the input {name:?} is {dtype} {shape}\n\
              hint: declare such an input, and convert it in the graph"

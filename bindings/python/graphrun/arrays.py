@@ -11,7 +11,6 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ._native import HostTensor
 from .dlpack import from_dlpack
 from .errors import InvalidError
 
@@ -73,10 +72,6 @@ def converted(array: Array) -> Array:
             raise InvalidError(f"an array holds {largest}, which does not fit I64")
         return array.astype(np.int64)
     raise InvalidError(f"an array of {array.dtype} cannot be a tensor")
-
-
-def to_array(tensor: HostTensor) -> Array:
-    return np.frombuffer(tensor.data, DTYPES[tensor.dtype]).reshape(tensor.shape).copy()
 
 
 class Recycler:

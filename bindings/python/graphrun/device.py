@@ -4,10 +4,11 @@ import threading
 import warnings
 from dataclasses import dataclass
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native
-from .arrays import Array, lend, to_array
+from .arrays import DTYPES, Array, lend
 from .errors import InvalidError
 
 
@@ -21,6 +22,10 @@ class DeviceInfo:
 def devices() -> list[DeviceInfo]:
     """Every device that Vulkan lists."""
     return [DeviceInfo(**fields) for fields in _native.devices()]
+
+
+def to_array(tensor: _native.HostTensor) -> Array:
+    return np.frombuffer(tensor.data, DTYPES[tensor.dtype]).reshape(tensor.shape).copy()
 
 
 class DeviceTensor:

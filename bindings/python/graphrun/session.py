@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from .arrays import DTYPES, Array, ArrayFor, Lent, Recycler, lend, to_array
-from .device import Device, DeviceTensor, shared
+from .arrays import DTYPES, Array, ArrayFor, Lent, Recycler, lend
+from .device import Device, DeviceTensor, shared, to_array
 from .errors import Error, InvalidError
 from .waiting import T, interruptibly, start
 

@@ -2,14 +2,13 @@
 #![allow(unsafe_code)]
 
 use graphrun::half::{bf16, f16};
-use graphrun::{DType, Element, Input, Tensor, TensorRef, Tensors};
+use graphrun::{DType, Element, Tensor, TensorRef};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyBytes;
 
-use crate::device::DeviceTensor;
 use crate::errors::OrRaise;
 use crate::process::claim_process;
 
@@ -100,36 +99,7 @@ pub fn overflow_warning(py: Python, array: Array, dtype: &str) -> PyResult<Optio
     if array.bytes() < MIN_DETACHED_BYTES { look() } else { py.detach(look) }
 }
 
-#[derive(FromPyObject)]
-pub enum Given {
-    Host(Array),
-    Device(DeviceTensor),
-}
-
-pub type Named = Vec<(PyBackedStr, Given)>;
-
-pub fn inputs(named: &Named) -> PyResult<Vec<(&str, Input<'_>)>> {
-    let mut inputs = Vec::with_capacity(named.len());
-    for (name, given) in named {
-        inputs.push(match given {
-            Given::Host(array) => (&**name, array.tensor()?.into()),
-            Given::Device(tensor) => (&**name, (&*tensor.0).into()),
-        });
-    }
-    Ok(inputs)
-}
-
-/// Copies on the host.
-pub fn tensors(named: &Named) -> PyResult<Tensors> {
-    claim_process()?;
-    let copy = |given: &Given| match given {
-        Given::Host(array) => array.tensor()?.to_tensor().or_raise(),
-        Given::Device(tensor) => tensor.0.download().or_raise(),
-    };
-    named.iter().map(|(name, given)| Ok((&**name, copy(given)?))).collect()
-}
-
-/// A tensor's bytes, of which `graphrun.arrays.to_array` makes an array.
+/// A tensor's bytes, of which `graphrun.device.to_array` makes an array.
 #[pyclass(frozen, get_all)]
 pub struct HostTensor {
     dtype: String,

@@ -4,6 +4,7 @@ mod arrays;
 mod device;
 mod errors;
 mod info;
+mod inputs;
 mod merge;
 mod plan;
 mod process;

@@ -9,10 +9,11 @@ use graphrun::{Element, FileAccess, Graph, GraphInfo};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
-use crate::arrays::{self, Array, HostTensor, MIN_DETACHED_BYTES, Named, Source, type_name};
+use crate::arrays::{Array, HostTensor, MIN_DETACHED_BYTES, Source, type_name};
 use crate::device::{Device, DeviceTensor};
 use crate::errors::OrRaise;
 use crate::info::{Param, Port};
+use crate::inputs::{self, Named};
 use crate::plan::Plan;
 use crate::process::{Owned, claim_process};
 
@@ -149,7 +150,7 @@ impl Session {
         array_for: Option<Bound<'py, PyAny>>,
         may_plan: bool,
     ) -> PyResult<Option<Vec<(&str, Object<'py>)>>> {
-        let (inputs, session) = (arrays::inputs(&named)?, &mut *self.lock(py)?);
+        let (inputs, session) = (inputs::borrowed(&named)?, &mut *self.lock(py)?);
         if !may_plan && !session.has_plan(&inputs) {
             return Ok(None);
         }
@@ -182,12 +183,12 @@ impl Session {
     }
 
     fn plan(&self, py: Python, named: Named) -> PyResult<Plan> {
-        let inputs = arrays::inputs(&named)?;
+        let inputs = inputs::borrowed(&named)?;
         self.detached(py, |session| session.prepare(&inputs).cloned().map(Plan))
     }
 
     fn bench(&self, py: Python, named: Named, duration: Duration) -> PyResult<Timing> {
-        let inputs = arrays::tensors(&named)?;
+        let inputs = inputs::copied_to_host(&named)?;
         self.detached(py, |session| {
             let graphrun::Timing { gpu_us, wall_us, runs, step_us, .. } = session.bench(&inputs, duration)?;
             let nodes = session.stages().flat_map(|plan| plan.steps()).map(|step| step.node().to_owned());
@@ -196,7 +197,7 @@ impl Session {
     }
 
     fn check(&self, py: Python, named: Named) -> PyResult<Vec<Verdict>> {
-        let inputs = arrays::tensors(&named)?;
+        let inputs = inputs::copied_to_host(&named)?;
         let verdict = |comparison: &graphrun::Comparison| Verdict {
             name: comparison.name().to_owned(),
             passes: comparison.passes(),

@@ -3,8 +3,8 @@
 use graphrun::{Dimension, GraphInfo, InputInfo, ParamInfo, TensorInfo};
 use serde_json::{Value, json};
 
-use super::{listed, section, tensors};
-use crate::cli::output::{note, out};
+use super::{section, tensors};
+use crate::cli::output::{listed, note, out};
 use crate::cli::{Failure, Outcome};
 
 pub fn print(info: &GraphInfo, as_json: bool) -> Outcome {

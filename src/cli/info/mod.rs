@@ -3,8 +3,6 @@
 mod graph;
 mod tensors;
 
-use std::fmt::Display;
-
 use clap::Args;
 
 use super::named::has_extension;
@@ -35,11 +33,6 @@ pub fn info(args: InfoArgs) -> Outcome {
         )));
     }
     tensors::print(&graphrun::TensorFile::open(path)?, args.json)
-}
-
-/// Such as `[1, tokens, 64]`.
-pub fn listed(items: &[impl Display]) -> String {
-    format!("[{}]", Vec::from_iter(items.iter().map(|item| item.to_string().escape_debug().to_string())).join(", "))
 }
 
 /// Prints a title, and under it each name with its description. A section of no rows is left out.
