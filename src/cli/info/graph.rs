@@ -3,8 +3,8 @@
 use graphrun::{Dimension, GraphInfo, InputInfo, ParamInfo, TensorInfo};
 use serde_json::{Value, json};
 
-use super::{listed, section, tensors};
-use crate::cli::output::{note, out};
+use super::{section, tensors};
+use crate::cli::output::{listed, note, out};
 use crate::cli::{Failure, Outcome};
 
 pub fn print(info: &GraphInfo, as_json: bool) -> Outcome {
@@ -42,7 +42,7 @@ fn describe(tensor: &TensorInfo) -> String {
 }
 
 fn to_json(info: &GraphInfo) -> Value {
-    let dimension = |own: &Dimension| json!({ "name": own.name(), "size": own.size(), "fixed": own.is_fixed() });
+    let dimension = |axis: &Dimension| json!({ "name": axis.name(), "size": axis.size(), "fixed": axis.is_fixed() });
     let input = |input: &InputInfo| {
         let (dtype, shape) = (input.dtype().to_string(), Value::from_iter(input.shape().iter().map(dimension)));
         json!({ "name": input.name(), "dtype": dtype, "shape": shape, "has_default": input.has_default() })
