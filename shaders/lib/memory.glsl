@@ -3,6 +3,11 @@
 // An element is given by its tensor's address and its index, which must be a multiple of the count.
 // Tensors are smaller than 4 GiB, so offsets are worked out in 32 bits.
 
+#define Address uint64_t
+Address advance(Address base, uint bytes) { return base + bytes; }
+Address align_down(Address address, uint alignment) { return address & ~uint64_t(alignment - 1); }
+uint low_bits(Address address) { return uint(address); }
+
 #define REFERENCE(name, type, alignment) \
     layout(buffer_reference, std430, buffer_reference_align = alignment) restrict readonly buffer name##In { type value; }; \
     layout(buffer_reference, std430, buffer_reference_align = alignment) restrict writeonly buffer name##Out { type value; };

@@ -128,9 +128,9 @@ void encode() {
 #else
 // The scale that fits 16 of this thread's values best, found as above but with no minimum.
 float fit(uint first) {
-    float reach = inverse(extreme(first, 16)), best = 0.0, most = 0.0;
+    float per_extreme = inverse(extreme(first, 16)), best = 0.0, most = 0.0;
     for (uint attempt = 0; attempt < 16; attempt++) {
-        float factor = -(MIDDLE - 1.1 + 0.1 * float(attempt)) * reach, squares = 0.0, products = 0.0;
+        float factor = -(MIDDLE - 1.1 + 0.1 * float(attempt)) * per_extreme, squares = 0.0, products = 0.0;
         EACH(i, 16) {
             float code = nearest(x[first + i] * factor, -MIDDLE, MIDDLE - 1.0);
             squares += code * code;
@@ -176,7 +176,7 @@ void main() {
     uint first = 4 * workgroup() * WORDS;
     for (uint word = thread_index(); word < WORDS && first + 4 * word < BYTES; word += THREADS) {
         uint byte = first + 4 * word;
-        if (byte + 4 <= BYTES) WordOut(out_address + byte).value = assembled[word];
-        else HalfOut(out_address + byte).value = uint16_t(assembled[word]);
+        if (byte + 4 <= BYTES) WordOut(advance(out_address, byte)).value = assembled[word];
+        else HalfOut(advance(out_address, byte)).value = uint16_t(assembled[word]);
     }
 }

@@ -19,7 +19,7 @@ const DEFAULT_ALIGNMENT: usize = 32;
 const MAX_ALIGNMENT: u64 = 1 << 20;
 /// ggml's limit, past which llama.cpp rejects the whole file.
 const MAX_AXES: usize = 4;
-/// Starts the name of a tensor type that `TYPES` lacks. Its id follows.
+/// Starts the name of a tensor type that [`types`] lacks. Its id follows.
 const UNKNOWN_TYPE: &str = "GGUF type ";
 const U32: u32 = 4;
 const F32: u32 = 6;
@@ -29,17 +29,23 @@ const ARRAY: u32 = 9;
 const F64: u32 = 12;
 const SIGNED: [u32; 4] = [1, 3, 5, 11];
 
-/// ggml's tensor types: id, name, values in a block, bytes in a block.
+/// One of ggml's tensor types: id, name, values in a block, bytes in a block.
+type TensorType = (u32, &'static str, usize, usize);
+
+/// The plain types, and the block types that can only be copied. The others have a `BlockFormat`.
 #[rustfmt::skip]
-const TYPES: [(u32, &str, usize, usize); 32] = [
-    (0, "F32", 1, 4), (1, "F16", 1, 2), (2, "Q4_0", 32, 18), (3, "Q4_1", 32, 20), (6, "Q5_0", 32, 22),
-    (7, "Q5_1", 32, 24), (8, "Q8_0", 32, 34), (9, "Q8_1", 32, 36), (10, "Q2_K", 256, 84), (11, "Q3_K", 256, 110),
-    (12, "Q4_K", 256, 144), (13, "Q5_K", 256, 176), (14, "Q6_K", 256, 210), (15, "Q8_K", 256, 292),
-    (16, "IQ2_XXS", 256, 66), (17, "IQ2_XS", 256, 74), (18, "IQ3_XXS", 256, 98), (19, "IQ1_S", 256, 50),
-    (20, "IQ4_NL", 32, 18), (21, "IQ3_S", 256, 110), (22, "IQ2_S", 256, 82), (23, "IQ4_XS", 256, 136),
-    (24, "I8", 1, 1), (25, "I16", 1, 2), (26, "I32", 1, 4), (27, "I64", 1, 8), (28, "F64", 1, 8),
-    (29, "IQ1_M", 256, 56), (30, "BF16", 1, 2), (34, "TQ1_0", 256, 54), (35, "TQ2_0", 256, 66), (39, "MXFP4", 32, 17),
+const OTHER_TYPES: &[TensorType] = &[
+    (0, "F32", 1, 4), (1, "F16", 1, 2), (24, "I8", 1, 1), (25, "I16", 1, 2), (26, "I32", 1, 4), (27, "I64", 1, 8),
+    (28, "F64", 1, 8), (30, "BF16", 1, 2), (9, "Q8_1", 32, 36), (15, "Q8_K", 256, 292), (16, "IQ2_XXS", 256, 66),
+    (17, "IQ2_XS", 256, 74), (18, "IQ3_XXS", 256, 98), (19, "IQ1_S", 256, 50), (21, "IQ3_S", 256, 110),
+    (22, "IQ2_S", 256, 82), (29, "IQ1_M", 256, 56), (34, "TQ1_0", 256, 54), (35, "TQ2_0", 256, 66), (39, "MXFP4", 32, 17),
 ];
+
+fn types() -> impl Iterator<Item = TensorType> {
+    let row =
+        |dtype: &DType| Some((dtype.block_format()?.gguf_id?, dtype.name(), dtype.block_len(), dtype.block_bytes()));
+    DType::QUANTISED.iter().filter_map(row).chain(OTHER_TYPES.iter().copied())
+}
 
 /// A file's key-value pairs. Values stay encoded, so that writing them back changes no byte.
 #[derive(Clone, Debug, Default)]
@@ -228,17 +234,13 @@ impl<'a> Reader<'a> {
         let mut shape = sizes.collect::<Result<Vec<usize>>>()?;
         shape.reverse();
         let (id, offset, len) = (self.integer(4)? as u32, self.integer(8)?, checked_len(DType::U8, &shape)?);
-        let Some(&(_, name, block_len, block_bytes)) = TYPES.iter().find(|known| known.0 == id) else {
+        let Some((_, name, block_len, block_bytes)) = types().find(|known| known.0 == id) else {
             return Ok((Stored::Foreign(format!("{UNKNOWN_TYPE}{id}")), shape, offset, None));
         };
         if !shape.last().unwrap_or(&1).is_multiple_of(block_len) {
             return Err(invalid!("the rows of {shape:?} are not whole {name} blocks"));
         }
-        let stored = match (name.parse(), name) {
-            (Ok(dtype), _) => Stored::Native(dtype),
-            (_, "I8" | "I16") => Stored::Integer { signed: true, bytes: block_bytes },
-            _ => Stored::Foreign(name.to_owned()),
-        };
+        let stored = name.parse().map_or_else(|_| Stored::Foreign(name.to_owned()), Stored::Native);
         Ok((stored, shape, offset, Some((len / block_len) as u64 * block_bytes as u64)))
     }
 }
@@ -287,7 +289,7 @@ pub fn read(file: &Arc<MappedFile>) -> Result<Header> {
 fn type_id(stored: &Stored) -> Option<u32> {
     match stored.name().strip_prefix(UNKNOWN_TYPE) {
         Some(id) => id.parse().ok(),
-        None => TYPES.iter().find(|known| known.1 == stored.name()).map(|known| known.0),
+        None => types().find(|known| known.1 == stored.name()).map(|known| known.0),
     }
 }
 

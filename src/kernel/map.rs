@@ -80,17 +80,12 @@ fn lower_blocks(cx: &mut Lowering, sink: &Sink) -> Result<()> {
         let window = sink.window.clone().map(|window| Window { stride: dtype.bytes(window.stride) as usize, ..window });
         return lower_map(cx, &Sink { window, ..Sink::of(Formula::of(source), output) });
     }
-    let (bits, has_minimum) = match dtype {
-        DType::Q8_0 => (8, false),
-        DType::Q4_0 => (4, false),
-        DType::Q5_0 => (5, false),
-        DType::Q6_K => (6, false),
-        DType::Q4_1 | DType::Q4_K => (4, true),
-        DType::Q5_1 | DType::Q5_K => (5, true),
-        _ => {
-            let error = unsupported!("no kernel converts to {dtype}");
-            return Err(error.help("Cpy can make Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K and Q6_K"));
-        }
+    let Some((format, encoder)) = dtype.block_format().zip(dtype.block_encoder()) else {
+        let encodable =
+            Vec::from_iter(DType::QUANTISED.iter().filter(|dtype| dtype.has_encoder()).map(|dtype| dtype.name()));
+        return Err(
+            unsupported!("no kernel converts to {dtype}").help(format!("Cpy can make {}", encodable.join(", ")))
+        );
     };
     const THREADS: u32 = 128;
     let (lanes, space) = (dtype.block_len() as u32 / 32, Space::flat(output.layout.rank()));
@@ -98,8 +93,8 @@ fn lower_blocks(cx: &mut Lowering, sink: &Sink) -> Result<()> {
         Kernel::new(shader!("quant/encode.comp"), format!("encode_{}", dtype.name().to_lowercase()), THREADS);
     kernel
         .use_lanes(cx.caps, lanes)
-        .define("BITS", bits)
-        .flag("HAS_MINIMUM", has_minimum)
+        .define("BITS", format.code_bits)
+        .flag("HAS_MINIMUM", encoder.scheme.has_minimum())
         .define("BLOCK_BYTES", dtype.block_bytes());
     kernel.formula("load_x", &sink.formula, &space, Scalar::Float, 2, 8).address("out", output, true);
     kernel.uint("BYTES", output.bytes() as usize).shared_bytes += THREADS / lanes * dtype.block_bytes() as u32;

@@ -56,29 +56,18 @@ pub fn may_change_in_gguf(name: &str, shape: &[usize]) -> bool {
 
 /// `dtype`, or what llama.cpp uses in its place where a row is not whole blocks.
 fn fitting(dtype: DType, row: usize) -> DType {
-    match dtype {
-        _ if row.is_multiple_of(dtype.block_len()) => dtype,
-        Q4_K => fitting(Q5_0, row),
-        Q5_K => fitting(Q5_1, row),
-        Q6_K => fitting(Q8_0, row),
-        _ => F16,
+    match dtype.block_encoder() {
+        Some(encoder) if !row.is_multiple_of(dtype.block_len()) => fitting(encoder.fallback, row),
+        _ => dtype,
     }
 }
 
 /// GGUF's `general.file_type` for a file that is mostly of this type.
 pub fn file_type(dtype: DType) -> Option<u32> {
-    let known = [
-        (F32, 0),
-        (F16, 1),
-        (Q4_0, 2),
-        (Q4_1, 3),
-        (Q8_0, 7),
-        (Q5_0, 8),
-        (Q5_1, 9),
-        (Q4_K, 14),
-        (Q5_K, 16),
-        (Q6_K, 18),
-        (BF16, 32),
-    ];
-    known.into_iter().find(|known| known.0 == dtype).map(|known| known.1)
+    match dtype {
+        F32 => Some(0),
+        F16 => Some(1),
+        BF16 => Some(32),
+        _ => dtype.block_encoder().map(|encoder| encoder.gguf_file_type),
+    }
 }

@@ -42,7 +42,7 @@ pub fn wider_types(element: Element) -> &'static [DType] {
         Element::Fp8(_) => &[BF16, F32],
         Element::Native(F32) => &[],
         Element::Native(F16 | BF16) => &[F32],
-        Element::Native(Q8_0) => &[F16, F32],
+        Element::Native(dtype) if dtype.block_format().is_some_and(|format| format.has_whole_bytes()) => &[F16, F32],
         Element::Native(_) => &[Q8_0, F16, F32],
     }
 }

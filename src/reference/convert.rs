@@ -63,33 +63,18 @@ impl Conversion {
     }
 }
 
-/// The farthest that a sound encoder leaves a value from where it was, relative to the largest magnitude in its block.
-fn quantisation_error(dtype: DType) -> f64 {
-    match dtype {
-        // Half a step.
-        DType::Q8_0 => 0.5 / 127.0,
-        DType::Q4_1 => 1.0 / 15.0,
-        DType::Q5_1 => 1.0 / 31.0,
-        // A whole step, since the grid is one short on one side.
-        DType::Q4_0 => 1.0 / 8.0,
-        DType::Q5_0 => 1.0 / 16.0,
-        // These search for the least error in all, and may give up a step and a half at the end of a group.
-        DType::Q6_K => 1.5 / 32.0,
-        DType::Q5_K => 3.0 / 31.0,
-        _ => 3.0 / 15.0,
-    }
-}
-
 /// `array` with the errors that storing it as a quantised `dtype` may add. Equally good encoders differ anywhere.
 pub fn quantised(array: &Array, dtype: DType) -> Array {
+    // Blocks with no encoder can only have been moved.
+    let Some(encoder) = dtype.block_encoder() else { return array.clone() };
     // Scales are stored as f16, and multiply codes of up to this size.
-    let largest_code = if dtype.block_len() == 32 { 128.0 } else { 4096.0 };
+    let largest_code = if encoder.scheme.has_groups() { 4096.0 } else { 128.0 };
     let underflow = largest_code * f64::from(f16::MIN_POSITIVE_SUBNORMAL);
     Array::from_rows(&array.shape, dtype.block_len(), |index| {
         let block = array.row(index, dtype.block_len());
         let largest = block.iter().map(|real| Real::from(real.value.abs() + real.error)).fold(Real::ZERO, Real::larger);
         let error = if largest.value <= f16::MAX.into() {
-            largest.value * (quantisation_error(dtype) + 2.0 * DType::F16.last_place()) + underflow
+            largest.value * (encoder.max_error + 2.0 * DType::F16.last_place()) + underflow
         } else {
             f64::INFINITY
         };

@@ -6,7 +6,7 @@ use super::comparison::{Comparison, Element};
 use super::real::SMALLEST_NORMAL;
 use crate::ir::{Ir, Node};
 use crate::ops::Accuracy;
-use crate::tensor::{DType, Tensor, blocks};
+use crate::tensor::{DType, Tensor};
 
 /// Two sound programs differ by about this much in f32, since they sum in different orders.
 const F32_UNIT: f64 = 5e-5;
@@ -78,9 +78,9 @@ fn after(ir: &Ir, node: &Node, before: Roundings) -> Roundings {
     let keeps_dtype =
         node.inputs.iter().all(|&(_, input)| ir[input].dtype == node.dtype || ir[input].dtype.is_integer());
     if node.dtype.is_quantised() {
-        // Blocks of 32 have one right encoding.
-        let is_certain = (first == node.dtype && keeps_dtype) || (node.dtype.block_len() == 32 && before.is_exact());
-        let error = if is_certain { 0.0 } else { 5.0 * blocks::storage_error(node.dtype) };
+        let is_moved = first == node.dtype && keeps_dtype;
+        let inexact = node.dtype.block_encoder().filter(|encoder| encoder.scheme.has_groups() || !before.is_exact());
+        let error = inexact.filter(|_| !is_moved).map_or(0.0, |encoder| 5.0 * encoder.rms_error);
         return Roundings { quantisation: before.quantisation.max(error), ..before };
     }
     if accuracy == Accuracy::Exact && (before.is_exact() || keeps_dtype || node.dtype.is_integer()) {

@@ -1,9 +1,8 @@
 //! Element types.
 
-use std::fmt;
-use std::str::FromStr;
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, invalid};
 
 /// The type of a tensor's elements. The quantised ones are GGUF's, in blocks along the last axis.
 ///
@@ -14,7 +13,8 @@ use crate::error::{Error, Result, invalid};
 /// assert!(DType::F16.is_float() && DType::Q4_K.is_quantised());
 /// # Ok::<(), graphrun::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(ascii_case_insensitive, parse_err_ty = Error, parse_err_fn = unknown)]
 #[non_exhaustive]
 #[allow(non_camel_case_types)]
 pub enum DType {
@@ -26,10 +26,18 @@ pub enum DType {
     BF16,
     /// A signed 32-bit integer.
     I32,
+    /// A signed 16-bit integer.
+    I16,
+    /// A signed byte.
+    I8,
     /// An unsigned byte.
     U8,
     /// One byte, 0 or 1.
     Bool,
+    /// A signed 64-bit integer.
+    I64,
+    /// IEEE double precision. Devices convert to it and from it, but do not compute in it.
+    F64,
     /// 4 bits, with a scale for every 32 values.
     Q4_0,
     /// 4 bits, with a scale and a minimum for every 32 values.
@@ -54,67 +62,35 @@ pub enum DType {
     IQ4_NL,
     /// 4 bits on an uneven grid, in blocks of 256.
     IQ4_XS,
-    /// A signed byte.
-    I8,
-    /// A signed 16-bit integer.
-    I16,
     /// As `Q4_1`, with the scale and the minimum in f32. It is not one of GGUF's.
     Q4_F32,
-    /// A signed 64-bit integer.
-    I64,
-    /// IEEE double precision. Devices convert to it and from it, but do not compute in it.
-    F64,
 }
 
 use DType::*;
 
 impl DType {
-    pub(crate) const ALL: [DType; 23] = [
-        F32, F16, BF16, I32, I16, I8, U8, Bool, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL,
-        IQ4_XS, Q4_F32, I64, F64,
-    ];
+    pub(crate) const ALL: [DType; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().unwrap();
+    /// The block types, which are declared last.
+    pub(crate) const QUANTISED: &[DType] = Self::VARIANTS.split_at(Q4_0 as usize).1;
 
-    /// Name, values in a block, bytes in a block.
-    const fn facts(self) -> (&'static str, usize, usize) {
-        match self {
-            F64 => ("F64", 1, 8),
-            F32 => ("F32", 1, 4),
-            F16 => ("F16", 1, 2),
-            BF16 => ("BF16", 1, 2),
-            I64 => ("I64", 1, 8),
-            I32 => ("I32", 1, 4),
-            I16 => ("I16", 1, 2),
-            I8 => ("I8", 1, 1),
-            U8 => ("U8", 1, 1),
-            Bool => ("Bool", 1, 1),
-            Q4_0 => ("Q4_0", 32, 18),
-            Q4_1 => ("Q4_1", 32, 20),
-            Q4_F32 => ("Q4_F32", 32, 24),
-            Q5_0 => ("Q5_0", 32, 22),
-            Q5_1 => ("Q5_1", 32, 24),
-            Q8_0 => ("Q8_0", 32, 34),
-            Q2_K => ("Q2_K", 256, 84),
-            Q3_K => ("Q3_K", 256, 110),
-            Q4_K => ("Q4_K", 256, 144),
-            Q5_K => ("Q5_K", 256, 176),
-            Q6_K => ("Q6_K", 256, 210),
-            IQ4_NL => ("IQ4_NL", 32, 18),
-            IQ4_XS => ("IQ4_XS", 256, 136),
-        }
-    }
-
-    pub(crate) const fn name(self) -> &'static str {
-        self.facts().0
+    pub(crate) fn name(self) -> &'static str {
+        self.into()
     }
 
     /// How many values are stored together: 1 unless the type is quantised.
     pub const fn block_len(self) -> usize {
-        self.facts().1
+        if let Some(format) = self.block_format() { format.len } else { 1 }
     }
 
     /// The size in bytes of [`block_len`](Self::block_len) values.
     pub const fn block_bytes(self) -> usize {
-        self.facts().2
+        match self {
+            F64 | I64 => 8,
+            F32 | I32 => 4,
+            F16 | BF16 | I16 => 2,
+            I8 | U8 | Bool => 1,
+            quantised => quantised.block_format().expect("a type that is not plain has blocks").bytes,
+        }
     }
 
     /// Whether this is `F64`, `F32`, `F16` or `BF16`.
@@ -124,7 +100,7 @@ impl DType {
 
     /// Whether this is one of GGUF's block types.
     pub const fn is_quantised(self) -> bool {
-        self.block_len() > 1
+        self.block_format().is_some()
     }
 
     pub(crate) const fn is_integer(self) -> bool {
@@ -157,8 +133,8 @@ impl DType {
     }
 
     /// Whether values can be converted to this type, and not only from it.
-    pub(crate) const fn has_encoder(self) -> bool {
-        !matches!(self, Q2_K | Q3_K | IQ4_NL | IQ4_XS | Q4_F32)
+    pub(crate) fn has_encoder(self) -> bool {
+        self.block_format().is_none_or(|format| format.encoder.is_some())
     }
 
     /// The size of `elements` values, with a last block counted whole.
@@ -167,17 +143,6 @@ impl DType {
     }
 }
 
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl FromStr for DType {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let found = Self::ALL.into_iter().find(|dtype| dtype.name().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| invalid!("there is no dtype named {name:?}").suggest(name, Self::ALL.map(Self::name)))
-    }
+fn unknown(name: &str) -> Error {
+    invalid!("there is no dtype named {name:?}").suggest(name, DType::ALL.map(DType::name))
 }

@@ -1,6 +1,6 @@
 //! Dtypes, shapes, strided views and tensors in host memory.
 
-pub(crate) mod blocks;
+mod blocks;
 mod borrowed;
 mod data;
 mod dtype;

@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use crate::tensor::DType;
+use crate::tensor::DType::{self, *};
 
 /// The uneven grid of the IQ4 types.
 const IQ4_GRID: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
@@ -32,49 +32,38 @@ fn element(dtype: DType, block: &[u8], i: usize) -> f32 {
         group => (field(12, 4, 4, 4 * table + group - 4) | i32::from(block[4 * table + group] >> 6) << 4) as f32,
     };
     match dtype {
-        DType::Q4_0 => half(0) * (field(2, 16, 4, i) - 8) as f32,
-        DType::Q4_1 => half(0) * field(4, 16, 4, i) as f32 + half(2),
-        DType::Q4_F32 => {
+        Q4_0 => half(0) * (field(2, 16, 4, i) - 8) as f32,
+        Q4_1 => half(0) * field(4, 16, 4, i) as f32 + half(2),
+        Q4_F32 => {
             let [scale, minimum] = bytemuck::pod_read_unaligned::<[f32; 2]>(&block[..8]);
             // Without its last four bits the product is exact, so it does not matter whether a device fuses the sum.
             f32::from_bits(scale.to_bits() & !15) * field(8, 16, 4, i) as f32 + minimum
         }
-        DType::Q5_0 => half(0) * ((field(6, 16, 4, i) | field(2, 1, 1, i) << 4) - 16) as f32,
-        DType::Q5_1 => half(0) * (field(8, 16, 4, i) | field(4, 1, 1, i) << 4) as f32 + half(2),
-        DType::Q8_0 => half(0) * f32::from(block[2 + i] as i8),
-        DType::Q2_K => {
+        Q5_0 => half(0) * ((field(6, 16, 4, i) | field(2, 1, 1, i) << 4) - 16) as f32,
+        Q5_1 => half(0) * (field(8, 16, 4, i) | field(4, 1, 1, i) << 4) as f32 + half(2),
+        Q8_0 => half(0) * f32::from(block[2 + i] as i8),
+        Q2_K => {
             let (scale, minimum) = (block[i / 16] & 15, block[i / 16] >> 4);
             half(80) * f32::from(scale) * field(16, 32, 2, i) as f32 - half(82) * f32::from(minimum)
         }
-        DType::Q3_K => {
+        Q3_K => {
             let scale = (field(96, 8, 4, i / 16) | field(104, 4, 2, i / 16) << 4) - 32;
             half(108) * scale as f32 * ((field(32, 32, 2, i) | field(0, 32, 1, i) << 2) - 4) as f32
         }
-        DType::Q4_K => half(0) * six_bits(0) * field(16, 32, 4, i) as f32 - half(2) * six_bits(1),
-        DType::Q5_K => {
+        Q4_K => half(0) * six_bits(0) * field(16, 32, 4, i) as f32 - half(2) * six_bits(1),
+        Q5_K => {
             let code = field(48, 32, 4, i) | field(16, 32, 1, i) << 4;
             half(0) * six_bits(0) * code as f32 - half(2) * six_bits(1)
         }
-        DType::Q6_K => {
+        Q6_K => {
             let code = (field(0, 64, 4, i) | field(128, 32, 2, i) << 4) - 32;
             half(208) * f32::from(block[192 + i / 16] as i8) * code as f32
         }
-        DType::IQ4_NL => half(0) * grid(field(2, 16, 4, i)),
-        DType::IQ4_XS => {
+        IQ4_NL => half(0) * grid(field(2, 16, 4, i)),
+        IQ4_XS => {
             let scale = (field(4, 1, 4, i / 32) | field(2, 1, 2, i / 32) << 4) - 32;
             half(0) * scale as f32 * grid(field(8, 16, 4, i))
         }
-        DType::F32
-        | DType::F16
-        | DType::BF16
-        | DType::F64
-        | DType::I64
-        | DType::I32
-        | DType::I16
-        | DType::I8
-        | DType::U8
-        | DType::Bool => {
-            unreachable!("{dtype} has no blocks")
-        }
+        F32 | F16 | BF16 | I32 | I16 | I8 | U8 | Bool | I64 | F64 => unreachable!("{dtype} has no blocks"),
     }
 }

@@ -3,20 +3,22 @@
 
 use half::f16;
 
+use super::Scheme;
 use crate::tensor::DType;
 
 /// Encodes `values` into `bytes`, which must start out as zeros.
 pub fn encode(dtype: DType, values: &[f64], bytes: &mut [u8]) {
+    let scheme = dtype.block_encoder().expect("the caller has checked that it has an encoder").scheme;
+    let five_bits = dtype.block_format().is_some_and(|format| format.code_bits == 5);
     for (values, block) in values.chunks(dtype.block_len()).zip(bytes.chunks_mut(dtype.block_bytes())) {
         let values: Vec<f32> = values.iter().map(|&value| value as f32).collect();
         let mut block = Block(block);
-        match dtype {
-            DType::Q8_0 => block.bytes(&values),
-            DType::Q4_0 | DType::Q5_0 => block.symmetric(&values, dtype == DType::Q5_0),
-            DType::Q4_1 | DType::Q5_1 => block.offset(&values, dtype == DType::Q5_1),
-            DType::Q4_K | DType::Q5_K => block.offset_groups(&values, dtype == DType::Q5_K),
-            DType::Q6_K => block.symmetric_groups(&values),
-            _ => unreachable!("{dtype} has no block encoder"),
+        match scheme {
+            Scheme::Bytes => block.bytes(&values),
+            Scheme::Symmetric => block.symmetric(&values, five_bits),
+            Scheme::Offset => block.offset(&values, five_bits),
+            Scheme::OffsetGroups => block.offset_groups(&values, five_bits),
+            Scheme::SymmetricGroups => block.symmetric_groups(&values),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! GGUF's block types on the host, for the reference and for generated data. Kernels have their own.
+//! The block types: a table of all that is known of each, and their codecs on the host, which are the reference.
 
 mod decode;
 mod encode;
@@ -6,14 +6,154 @@ mod encode;
 pub use decode::decode;
 pub use encode::encode;
 
-use super::DType;
+use super::DType::{self, *};
+use Scheme::*;
 
-/// The root-mean-square error, relative to Gaussian values, of storing them as a quantised `dtype`.
-pub fn storage_error(dtype: DType) -> f64 {
-    match dtype {
-        DType::Q8_0 => 0.0054,
-        DType::Q6_K => 0.018,
-        DType::Q5_0 | DType::Q5_1 | DType::Q5_K => 0.043,
-        _ => 0.086,
+pub struct BlockFormat {
+    pub gguf_id: Option<u32>,
+    /// The values in a block.
+    pub len: usize,
+    pub bytes: usize,
+    pub code_bits: usize,
+    /// How many neighbouring values share a scale: a multiple of the eight in a kernel's chunk.
+    pub values_per_scale: usize,
+    /// Whether codes and scales lie in aligned runs of 16 bytes. Other types take several loads to align them.
+    pub is_aligned: bool,
+    /// The name and the text of the file in shaders/ that decodes it.
+    pub decoder: (&'static str, &'static str),
+    pub encoder: Option<Encoder>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Encoder {
+    pub scheme: Scheme,
+    /// The root-mean-square error, relative to Gaussian values.
+    pub rms_error: f64,
+    /// The farthest that a sound encoder moves a value, relative to the largest magnitude in its block. That is half a
+    /// step, or a whole one on a grid that is one short on one side, or one and a half where scales are searched for.
+    pub max_error: f64,
+    /// GGUF's `general.file_type` for a file that is mostly of this type.
+    pub gguf_file_type: u32,
+    /// What llama.cpp uses in its place where a row is not whole blocks.
+    pub fallback: DType,
+}
+
+/// How values become codes. `encode.rs` and shaders/quant/encode.comp have a function for each.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scheme {
+    Bytes,
+    Symmetric,
+    Offset,
+    OffsetGroups,
+    SymmetricGroups,
+}
+
+impl Scheme {
+    pub fn has_minimum(self) -> bool {
+        matches!(self, Offset | OffsetGroups)
+    }
+
+    /// Whether groups have small scales of their own. Without those, values have one right encoding.
+    pub fn has_groups(self) -> bool {
+        matches!(self, OffsetGroups | SymmetricGroups)
+    }
+}
+
+impl BlockFormat {
+    /// Whether it has a byte for each code, and so takes longer to load than to decode.
+    pub fn has_whole_bytes(&self) -> bool {
+        self.code_bits == 8
+    }
+
+    /// How many chunks of eight a matvec's lane takes in a row: those that share a scale, up to 16 bytes of codes.
+    pub fn span(&self) -> usize {
+        self.values_per_scale.min(if self.has_whole_bytes() { 16 } else { 32 }) / 8
+    }
+}
+
+macro_rules! decoder {
+    ($name:literal) => {
+        ($name, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name)))
+    };
+}
+
+impl DType {
+    pub(crate) fn block_encoder(self) -> Option<Encoder> {
+        self.block_format()?.encoder
+    }
+
+    #[rustfmt::skip]
+    pub(crate) const fn block_format(self) -> Option<&'static BlockFormat> {
+        Some(match self {
+            F32 | F16 | BF16 | I32 | I16 | I8 | U8 | Bool | I64 | F64 => return None,
+            Q4_0 => &BlockFormat {
+                gguf_id: Some(2), len: 32, bytes: 18, code_bits: 4, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/q4_q5.glsl"), encoder: Some(Encoder {
+                    scheme: Symmetric, rms_error: 0.086, max_error: 1.0 / 8.0, gguf_file_type: 2, fallback: F16,
+                }),
+            },
+            Q4_1 => &BlockFormat {
+                gguf_id: Some(3), len: 32, bytes: 20, code_bits: 4, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/q4_q5.glsl"), encoder: Some(Encoder {
+                    scheme: Offset, rms_error: 0.086, max_error: 1.0 / 15.0, gguf_file_type: 3, fallback: F16,
+                }),
+            },
+            Q5_0 => &BlockFormat {
+                gguf_id: Some(6), len: 32, bytes: 22, code_bits: 5, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/q4_q5.glsl"), encoder: Some(Encoder {
+                    scheme: Symmetric, rms_error: 0.043, max_error: 1.0 / 16.0, gguf_file_type: 8, fallback: F16,
+                }),
+            },
+            Q5_1 => &BlockFormat {
+                gguf_id: Some(7), len: 32, bytes: 24, code_bits: 5, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/q4_q5.glsl"), encoder: Some(Encoder {
+                    scheme: Offset, rms_error: 0.043, max_error: 1.0 / 31.0, gguf_file_type: 9, fallback: F16,
+                }),
+            },
+            Q8_0 => &BlockFormat {
+                gguf_id: Some(8), len: 32, bytes: 34, code_bits: 8, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/q8_0.glsl"), encoder: Some(Encoder {
+                    scheme: Bytes, rms_error: 0.0054, max_error: 0.5 / 127.0, gguf_file_type: 7, fallback: F16,
+                }),
+            },
+            Q2_K => &BlockFormat {
+                gguf_id: Some(10), len: 256, bytes: 84, code_bits: 2, values_per_scale: 16, is_aligned: false,
+                decoder: decoder!("quant/q2_q3_q6_k.glsl"), encoder: None,
+            },
+            Q3_K => &BlockFormat {
+                gguf_id: Some(11), len: 256, bytes: 110, code_bits: 3, values_per_scale: 16, is_aligned: false,
+                decoder: decoder!("quant/q2_q3_q6_k.glsl"), encoder: None,
+            },
+            Q4_K => &BlockFormat {
+                gguf_id: Some(12), len: 256, bytes: 144, code_bits: 4, values_per_scale: 32, is_aligned: true,
+                decoder: decoder!("quant/q4_q5_k.glsl"), encoder: Some(Encoder {
+                    scheme: OffsetGroups, rms_error: 0.086, max_error: 3.0 / 15.0, gguf_file_type: 14, fallback: Q5_0,
+                }),
+            },
+            Q5_K => &BlockFormat {
+                gguf_id: Some(13), len: 256, bytes: 176, code_bits: 5, values_per_scale: 32, is_aligned: true,
+                decoder: decoder!("quant/q4_q5_k.glsl"), encoder: Some(Encoder {
+                    scheme: OffsetGroups, rms_error: 0.043, max_error: 3.0 / 31.0, gguf_file_type: 16, fallback: Q5_1,
+                }),
+            },
+            Q6_K => &BlockFormat {
+                gguf_id: Some(14), len: 256, bytes: 210, code_bits: 6, values_per_scale: 16, is_aligned: false,
+                decoder: decoder!("quant/q2_q3_q6_k.glsl"), encoder: Some(Encoder {
+                    scheme: SymmetricGroups, rms_error: 0.018, max_error: 1.5 / 32.0, gguf_file_type: 18, fallback: Q8_0,
+                }),
+            },
+            IQ4_NL => &BlockFormat {
+                gguf_id: Some(20), len: 32, bytes: 18, code_bits: 4, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/iq4.glsl"), encoder: None,
+            },
+            IQ4_XS => &BlockFormat {
+                gguf_id: Some(23), len: 256, bytes: 136, code_bits: 4, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/iq4.glsl"), encoder: None,
+            },
+            Q4_F32 => &BlockFormat {
+                gguf_id: None, len: 32, bytes: 24, code_bits: 4, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/q4_q5.glsl"), encoder: None,
+            },
+        })
     }
 }
