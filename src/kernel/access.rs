@@ -205,7 +205,7 @@ impl Kernel {
         self.param(&format!("{name}_address"), "uint64_t", Param::Address(buffer, bytes.start));
         if is_written { &mut self.writes } else { &mut self.reads }.push(Region { buffer, bytes });
         self.bytes += operand.bytes();
-        self.reads_blocks |= dtype.is_quantised() && !is_written;
+        self.block_types.extend((dtype.is_quantised() && !is_written).then_some(dtype));
         self.has_64_bit_values |= matches!(dtype, DType::I64 | DType::F64);
         let suffix = dtype.name().to_lowercase();
         for verb in if is_written { &["store"][..] } else { &["load", "fetch", "decode", "codes"] } {

@@ -29,7 +29,7 @@ pub struct Kernel {
     pub(super) writes: Vec<Region>,
     /// The least it must move through memory.
     pub bytes: u64,
-    pub(super) reads_blocks: bool,
+    pub(super) block_types: super::decoders::BlockTypes,
     /// Whether it needs lib/wide.glsl.
     pub(super) has_64_bit_values: bool,
     uses_subgroups: bool,
@@ -52,7 +52,7 @@ impl Kernel {
             reads: Vec::new(),
             writes: Vec::new(),
             bytes: 0,
-            reads_blocks: false,
+            block_types: Default::default(),
             has_64_bit_values: false,
             uses_subgroups: false,
             shared_bytes: 0,
@@ -207,9 +207,7 @@ impl Kernel {
         if self.has_64_bit_values {
             prelude += "#include \"lib/wide.glsl\"\n";
         }
-        if self.reads_blocks {
-            prelude += "#include \"quant/decode.glsl\"\n";
-        }
+        prelude += &super::decoders::prelude(&self.block_types);
         prelude += &self.functions;
 
         let values = |params: &Params| params.iter().map(|param| param.2).collect();

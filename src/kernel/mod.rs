@@ -7,6 +7,7 @@ mod access;
 pub mod attention;
 mod builder;
 mod choice;
+mod decoders;
 pub mod experts;
 pub mod fold;
 mod formula;

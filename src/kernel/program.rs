@@ -93,6 +93,12 @@ impl Program {
         shader!("lib/rope.glsl"),
     ];
 
+    /// Those, and the decoder of each block type.
+    pub fn includes() -> impl Iterator<Item = Shader> {
+        let decoders = crate::tensor::DType::QUANTISED.iter().filter_map(|dtype| Some(dtype.block_format()?.decoder));
+        Self::INCLUDES.iter().copied().chain(decoders.map(|(name, embedded)| Shader { name, embedded }))
+    }
+
     pub fn source(&self) -> String {
         let parts = self.parts.iter().map(|(part, side)| part.text().replace("SIDE", side));
         format!("{}{}{}", self.prelude, parts.collect::<String>(), self.shader.text())

@@ -6,7 +6,7 @@ use crate::tensor::DType::{self, *};
 pub const FLOATS: &[DType] = &[F32, F16, BF16];
 pub const PLAIN: &[DType] = &[F32, F16, BF16, I32, U8, Bool];
 pub const INTEGERS: &[DType] = &[I32, I16, I8, U8, Bool];
-pub const BLOCKS: &[DType] = &[Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, Q4_F32];
+pub const BLOCKS: &[DType] = DType::QUANTISED;
 
 /// How an operand lies in memory.
 #[derive(Clone, Debug, PartialEq)]

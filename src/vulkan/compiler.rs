@@ -11,7 +11,7 @@ use crate::kernel::Program;
 /// What the SPIR-V of `source` depends on, hashed.
 pub fn key(source: &str) -> u128 {
     static SHARED: LazyLock<u128> = LazyLock::new(|| {
-        let includes: Vec<_> = Program::INCLUDES.iter().map(|include| include.text()).collect();
+        let includes: Vec<_> = Program::includes().map(|include| include.text()).collect();
         cache::key(includes.iter().map(|text| &**text).chain([env!("CARGO_PKG_VERSION")]).map(str::as_bytes))
     });
     cache::key([&SHARED.to_le_bytes()[..], source.as_bytes()])
@@ -61,8 +61,7 @@ pub fn compile_with_names(program: &Program, source: &str) -> Result<Vec<u32>> {
         let version = if program.subgroup_size.is_some() { EnvVersion::Vulkan1_3 } else { EnvVersion::Vulkan1_2 };
         options.set_target_env(TargetEnv::Vulkan, version as u32);
         options.set_include_callback(|name, _, _, _| {
-            let include =
-                Program::INCLUDES.iter().find(|include| include.name == name).ok_or("there is no such file")?;
+            let include = Program::includes().find(|include| include.name == name).ok_or("there is no such file")?;
             Ok(ResolvedInclude { resolved_name: name.to_owned(), content: include.text().into_owned() })
         });
         compiler.compile_into_spirv(source, ShaderKind::Compute, program.shader.name, "main", Some(&options))

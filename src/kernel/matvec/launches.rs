@@ -99,12 +99,7 @@ impl MatvecProblem {
 
     fn of(vectors: Side, size: ProductSize, vector_dtype: Option<DType>, matrix: &dyn Loader) -> Self {
         let blocks = matrix.stored().filter(|dtype| dtype.is_quantised() && matrix.is_along_depth());
-        // A lane takes the chunks that share a scale, but only 16 whole bytes.
-        let span = match blocks {
-            None => 1,
-            Some(DType::Q8_0 | DType::Q2_K | DType::Q3_K | DType::Q6_K) => 2,
-            Some(_) => 4,
-        };
+        let span = blocks.and_then(DType::block_format).map_or(1, |format| format.span());
         let step = if matrix.is_along_depth() { 8 } else { 1 };
         let has_half_vectors = vector_dtype.is_some_and(DType::is_half);
         Self { vectors, size, step, span, blocks, has_half_vectors, is_whole: false, is_paired: false }
@@ -116,7 +111,7 @@ impl MatvecProblem {
 
     /// Whether the matrix has a byte for each code, and so takes longer to load than to decode.
     fn has_whole_bytes(&self) -> bool {
-        self.blocks == Some(DType::Q8_0)
+        self.blocks.and_then(DType::block_format).is_some_and(|format| format.has_whole_bytes())
     }
 
     /// How many turns it takes one lane to cover the depth.
@@ -229,7 +224,7 @@ impl MatvecProblem {
     /// The launches that `caps` allows, with the one that should be fastest first.
     pub fn candidates(&self, caps: &Caps) -> Vec<MatvecLaunch> {
         // Other types take several loads to align their codes, which cost more from eight rows at once than along one.
-        let is_aligned = matches!(self.blocks, Some(DType::Q4_K | DType::Q5_K));
+        let is_aligned = self.blocks.and_then(DType::block_format).is_some_and(|format| format.is_aligned);
         let fills_device = self.size.n >= FRAGMENT_COLUMNS * caps.compute_units as usize;
         if is_aligned && fills_device {
             [self.in_fragments(caps), self.in_lanes(caps)].concat()
