@@ -34,6 +34,7 @@ impl Call {
     }
 }
 
+#[derive(Default)]
 pub struct Builder {
     ir: Ir,
     /// What `Float` means and weights are converted to, if the user has chosen that.
@@ -52,17 +53,7 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(float: Option<DType>, answers: &[Tensor]) -> Self {
-        let (ir, weights, overwritten, waits) = Default::default();
-        Self {
-            ir,
-            float,
-            weights,
-            overwritten,
-            answers: answers.to_vec(),
-            waits,
-            precision: Precision::Written,
-            calls: None,
-        }
+        Self { float, answers: answers.to_vec(), ..Self::default() }
     }
 
     pub fn ir(&self) -> &Ir {

@@ -13,7 +13,7 @@ use petgraph::Direction::Outgoing;
 use petgraph::graph::DiGraph;
 
 pub use builder::{Builder, Call};
-pub use node::{Inserted, Node, NodeId, Origin, Precision, Rule};
+pub use node::{Node, NodeId, Origin, Precision, Rule};
 pub use stages::Awaited;
 
 use crate::error::Error;
@@ -25,7 +25,7 @@ use crate::ops::{Blocks, Role, Source, Work};
 use crate::tensor::DType;
 
 /// A graph in which every node comes after its inputs, so that the order of ids is a valid order of work.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ir {
     /// An edge leads from a node to each of its readers.
     pub dag: DiGraph<Node, ()>,
@@ -36,7 +36,12 @@ pub struct Ir {
     pub awaited: Option<Awaited>,
     /// Why nodes have the float types that they do, for the plan to show.
     pub notes: Vec<String>,
+    /// The common subexpressions that the current pass has added.
+    shared: HashMap<Expression, NodeId>,
 }
+
+/// What decides a node's value: its work, inputs, dtype and shape. The work is text because ops hold floats.
+type Expression = (String, Vec<(Role, NodeId)>, DType, Vec<usize>);
 
 impl Index<NodeId> for Ir {
     type Output = Node;
@@ -95,18 +100,30 @@ impl Ir {
         id
     }
 
+    /// Adds `node`, unless this pass has shared an equal one. It cannot be a stored tensor, whose work does not show its values.
+    pub fn push_shared(&mut self, node: Node) -> NodeId {
+        let expression = (format!("{:?}", node.work), node.inputs.clone(), node.dtype, node.shape().to_vec());
+        if let Some(&id) = self.shared.get(&expression) {
+            return id;
+        }
+        let id = self.push(node);
+        self.shared.insert(expression, id);
+        id
+    }
+
     /// A node of the planner's own that does `work` on `source`, named after it with `suffix`.
     fn derive(&self, source: NodeId, suffix: &str, kind: &'static str, work: Work, shape: &[usize]) -> Node {
         let Node { name, dtype, origin, .. } = &self[source];
         Node { inputs: vec![("x", source)], ..Node::new(&format!("{name}{suffix}"), kind, work, *dtype, shape, origin) }
     }
 
-    pub fn insert(&mut self, node: Node, rule: Rule, reason: impl Into<String>) -> NodeId {
-        self.push(Node { inserted: Some(Inserted { rule, reason: reason.into() }), ..node })
-    }
-
     /// Adds a row-major copy of `source`.
     pub fn insert_copy(&mut self, source: NodeId, dtype: DType, rule: Rule, reason: impl Into<String>) -> NodeId {
+        self.push(self.copy_of(source, dtype, rule, reason))
+    }
+
+    /// That copy, before it is added.
+    pub fn copy_of(&self, source: NodeId, dtype: DType, rule: Rule, reason: impl Into<String>) -> Node {
         let suffix = match rule {
             _ if dtype != self[source].dtype => format!(":{}", dtype.name().to_lowercase()),
             Rule::Pack => ":packed".to_owned(),
@@ -114,7 +131,7 @@ impl Ir {
         };
         let copy =
             self.derive(source, &suffix, "Cpy", Map::Cpy(Scalar::of(self[source].dtype)).into(), self[source].shape());
-        self.insert(Node { dtype, ..copy }, rule, reason)
+        Node { dtype, ..copy }.inserted_by(rule, reason)
     }
 
     /// `source` as a row-major, aligned tensor whose last axes are padded with zeros to `sizes`.
@@ -124,21 +141,26 @@ impl Ir {
         if shape != layout.shape {
             let pad =
                 self.derive(source, suffix, "Pad", Pad::zeros_after(shape.len(), Scalar::of(*dtype)).into(), &shape);
-            self.insert(pad, Rule::Pack, reason)
+            self.push_shared(pad.inserted_by(Rule::Pack, reason))
         } else if layout.is_contiguous() && layout.offset.is_multiple_of(8) {
             source
         } else {
-            self.insert_copy(source, *dtype, Rule::Pack, reason)
+            self.push_shared(self.copy_of(source, *dtype, Rule::Pack, reason))
         }
     }
 
-    /// Adds a view of `source` that keeps its name.
+    /// A shared view of `source` that keeps its name.
     pub fn view(&mut self, source: NodeId, view: View, shape: &[usize]) -> NodeId {
-        self.push(self.derive(source, "", view.name(), Work::View(view), shape))
+        self.push_shared(self.derive(source, "", view.name(), Work::View(view), shape))
     }
 
     pub fn reshape(&mut self, source: NodeId, shape: &[usize]) -> NodeId {
         self.view(source, View::Reshape, shape)
+    }
+
+    /// `source` itself if it has `shape`, and otherwise its `Reshape` or `Expand` to that.
+    pub fn shaped(&mut self, source: NodeId, view: View, shape: &[usize]) -> NodeId {
+        if self[source].shape() == shape { source } else { self.view(source, view, shape) }
     }
 
     pub fn permute(&mut self, source: NodeId, axes: &[usize]) -> NodeId {
@@ -148,35 +170,13 @@ impl Ir {
 
     /// A new graph, made by handing each node to `rewrite` with its old id and with its inputs renamed.
     /// That adds what stands for the node, and returns it.
-    pub fn rewrite(&self, rewrite: impl FnMut(&mut Ir, NodeId, Node) -> NodeId) -> Ir {
-        self.rewrite_in_order(self.dag.node_indices(), rewrite)
+    pub fn rewrite(&self, mut rewrite: impl FnMut(&mut Ir, NodeId, Node) -> NodeId) -> Ir {
+        self.rewrite_in_order(self.dag.node_indices(), |new, _, id, node| rewrite(new, id, node))
     }
 
     /// The same for the nodes in `order`, where each must follow its inputs.
+    /// `rewrite` is also told what stands for each earlier node, by its old id.
     pub fn rewrite_in_order(
-        &self,
-        order: impl IntoIterator<Item = NodeId>,
-        mut rewrite: impl FnMut(&mut Ir, NodeId, Node) -> NodeId,
-    ) -> Ir {
-        self.rebuild(order, |new, _, id, node| rewrite(new, id, node))
-    }
-
-    /// This graph with what `write` adds in place of each node that has a replacement, less what is then unneeded.
-    /// `write` is also told what stands for each earlier node, by its old id.
-    pub fn replace<T>(
-        &self,
-        mut replacements: HashMap<NodeId, T>,
-        mut write: impl FnMut(&mut Ir, &[NodeId], T, Node) -> NodeId,
-    ) -> Ir {
-        let rewritten =
-            self.rebuild(self.dag.node_indices(), |new, renamed, id, node| match replacements.remove(&id) {
-                None => new.push(node),
-                Some(replacement) => write(new, renamed, replacement, node),
-            });
-        rewritten.pruned()
-    }
-
-    fn rebuild(
         &self,
         order: impl IntoIterator<Item = NodeId>,
         mut rewrite: impl FnMut(&mut Ir, &[NodeId], NodeId, Node) -> NodeId,
@@ -213,7 +213,9 @@ impl Ir {
                 node.inputs.iter().for_each(|input| is_needed[input.1.index()] = true);
             }
         }
-        self.rewrite_in_order(self.dag.node_indices().filter(|id| is_needed[id.index()]), |new, _, node| new.push(node))
+        self.rewrite_in_order(self.dag.node_indices().filter(|id| is_needed[id.index()]), |new, _, _, node| {
+            new.push(node)
+        })
     }
 
     /// The block type of an operand of `node`, if its op cannot read those.

@@ -7,7 +7,7 @@ use petgraph::graph::NodeIndex;
 use crate::error::{Error, SourceText, Span};
 use crate::ops::view::View;
 use crate::ops::{Fusion, Op, Role, Source, Work};
-use crate::tensor::{DType, Layout};
+use crate::tensor::{DType, Data, Layout};
 
 pub type NodeId = NodeIndex;
 
@@ -52,9 +52,10 @@ pub enum Rule {
 }
 
 /// Who chooses a node's float type.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub enum Precision {
     /// The graph has.
+    #[default]
     Written,
     /// The planner may, as for most nodes of an ONNX model.
     Open,
@@ -115,6 +116,14 @@ impl Node {
             inserted: None,
             origin: origin.clone(),
         }
+    }
+
+    pub fn constant(name: &str, data: Data, dtype: DType, shape: &[usize], origin: &Arc<Origin>) -> Self {
+        Self::new(name, "const", Work::Source(Source::Constant(data)), dtype, shape, origin)
+    }
+
+    pub fn inserted_by(self, rule: Rule, reason: impl Into<String>) -> Self {
+        Self { inserted: Some(Inserted { rule, reason: reason.into() }), ..self }
     }
 
     pub fn shape(&self) -> &[usize] {

@@ -38,12 +38,8 @@ impl Ir {
             self.outputs = vec![(name.clone(), node)];
             for (name, id) in carried {
                 // An input starts at an aligned address, which a view may not.
-                let is_own = self[id].base == id;
-                let id = if is_own {
-                    id
-                } else {
-                    self.insert_copy(id, self[id].dtype, Rule::Output, "a later stage reads it")
-                };
+                let (is_view, reason) = (self[id].base != id, "a later stage reads it");
+                let id = if is_view { self.insert_copy(id, self[id].dtype, Rule::Output, reason) } else { id };
                 self.outputs.push((name, id));
             }
             self.awaited = Some(Awaited { name, reason, is_input });
@@ -52,16 +48,16 @@ impl Ir {
         }
         let carried: HashMap<NodeId, &str> =
             answered.iter().flat_map(|wait| &wait.carried).map(|(name, id)| (*id, name.as_str())).collect();
-        let stage = self.rewrite(|new, id, node| match carried.get(&id) {
-            Some(name) => new.push(Node::new(
+        let stage = self.rewrite(|new, id, node| {
+            let Some(name) = carried.get(&id) else { return new.push(node) };
+            new.push(Node::new(
                 name,
                 "input",
                 Work::Source(Source::Input(None)),
                 node.dtype,
                 node.shape(),
                 &node.origin,
-            )),
-            None => new.push(node),
+            ))
         });
         if stage.awaited.is_none() {
             return Ok(stage);

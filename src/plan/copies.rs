@@ -4,8 +4,6 @@
 //! readers. Where the target's kernel can read the operand as it lies, the copy is folded into the
 //! matmul, and the plan lists it as such.
 
-use std::collections::HashMap;
-
 use super::Folded;
 use super::rules::padded_depth;
 use crate::ir::{Ir, Node, NodeId, Rule};
@@ -18,14 +16,13 @@ use crate::tensor::DType;
 
 pub fn insert(ir: &Ir, target: &Target, folded: &mut Vec<Folded>) -> Ir {
     let folds = target.fuses && target.caps.direct_operands;
-    let (mut copies, mut aligned) = (HashMap::new(), HashMap::new());
     ir.rewrite(|new, _, mut node| {
         if node.op().is_none_or(|op| op.properties().order != Order::Matrices) {
             return new.push(node);
         }
         for index in 0..2 {
             let mut id = node.inputs[index].1;
-            if let Some(copy) = *copies.entry(id).or_insert_with(|| copy_for_matmul(new, id, folds)) {
+            if let Some(copy) = copy_for_matmul(new, id, folds) {
                 match folds && is_readable(&new[id]) {
                     true => folded.push(Folded::new(&new[copy], &node.name)),
                     false => id = copy,
@@ -34,8 +31,7 @@ pub fn insert(ir: &Ir, target: &Target, folded: &mut Vec<Folded>) -> Ir {
             node.inputs[index].1 = id;
         }
         if folds {
-            let operands = [0, 1].map(|index| node.inputs[index].1);
-            let padded = operands.map(|id| *aligned.entry(id).or_insert_with(|| align(new, id, &target.caps)));
+            let padded = [0, 1].map(|index| align(new, node.inputs[index].1, &target.caps));
             read_padded(new, &mut node, padded);
         }
         new.push(node)
@@ -76,7 +72,7 @@ fn copy_for_matmul(ir: &mut Ir, id: NodeId, folds: bool) -> Option<NodeId> {
         (true, true) => (DType::F32, "non-contiguous bf16 matmul input"),
         (false, true) => (operand.dtype, "non-contiguous matmul input"),
     };
-    Some(ir.insert_copy(id, dtype, Rule::Matmul, reason))
+    Some(ir.push_shared(ir.copy_of(id, dtype, Rule::Matmul, reason)))
 }
 
 /// The one of an operand's last two axes along which it is dense.

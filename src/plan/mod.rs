@@ -195,20 +195,18 @@ impl Folded {
 impl Plan {
     /// A plan with no steps yet.
     fn new(target: &str, buffers: Vec<Buffer>) -> Self {
-        let (inputs, outputs, states, load_steps, steps, folded, arenas, fates) = Default::default();
-        let target = target.to_owned();
         Self {
-            target,
+            target: target.to_owned(),
             buffers,
-            inputs,
-            outputs,
-            states,
-            load_steps,
-            steps,
-            folded,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            states: Vec::new(),
+            load_steps: Vec::new(),
+            steps: Vec::new(),
+            folded: Vec::new(),
             notes: Vec::new(),
-            arenas,
-            fates,
+            arenas: Vec::new(),
+            fates: Vec::new(),
             peak_live_bytes: 0,
             awaited: None,
         }

@@ -1,10 +1,12 @@
 //! The passes, in their order.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::fuse::Fuser;
 use super::groups::Groups;
-use super::{Folded, Plan, barriers, choose, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores};
+use super::rules::Rewriter;
+use super::{Plan, barriers, choose, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores};
 use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, verify};
 use crate::target::Target;
@@ -12,22 +14,25 @@ use crate::text;
 
 /// `ir` without the nodes and the rows that nothing needs. A check follows this graph, whose nodes are computed whole.
 pub fn needed(ir: &Ir, target: &Target) -> Ir {
-    if target.fuses { rules::picked_rows::hoist(ir.pruned()) } else { ir.pruned() }
+    let ir = ir.pruned();
+    if target.fuses { Rewriter::default().apply(&ir, &target.caps, &[rules::SLICE_PUSHDOWN]).unwrap_or(ir) } else { ir }
 }
 
 pub fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
     let mut written = needed(ir, target);
     written.written = written.dag.node_indices().map(Some).collect();
-    let encoded = verified("encode", rules::encode::insert(&written), &written);
+    let mut rewriter = Rewriter::default();
+    let encoded = rewriter.apply(&written, &target.caps, &[rules::ENCODE]).map(|ir| verified("encode", ir, &written));
+    let encoded = encoded.as_ref().unwrap_or(&written);
 
-    let (mut folded, mut notes) = (Vec::new(), ir.notes.clone());
-    let recognised = if target.fuses { rules::spelled::recognise(&encoded, &mut folded, &mut notes) } else { None };
-    let plan = match recognised {
-        None => later_passes(encoded, &written, target, folded)?,
+    let recognised = if target.fuses { rewriter.apply(encoded, &target.caps, rules::DECOMPOSED_OPS) } else { None };
+    let mut notes = [&ir.notes[..], &rewriter.near_misses].concat();
+    let plan = match recognised.map(|ir| verified("decomposed ops", ir, &written)) {
+        None => later_passes(encoded, &written, target, rewriter)?,
         // Only lowering knows whether the target can run an op, so a refusal leads back to the small ones.
-        Some(ir) => later_passes(verified("spelled", ir, &written), &written, target, folded).or_else(|refusal| {
-            notes.push(format!("ops that are spelled out stay so, since otherwise {}", refusal.message()));
-            later_passes(encoded, &written, target, Vec::new()).map_err(|_| refusal)
+        Some(ir) => later_passes(&ir, &written, target, rewriter).or_else(|refusal| {
+            notes.push(format!("decomposed ops stay so, since otherwise {}", refusal.message()));
+            later_passes(encoded, &written, target, Rewriter::default()).map_err(|_| refusal)
         })?,
     };
     let tuned = plan.steps.iter().filter_map(|step| step.chosen.as_deref()).filter(|chosen| chosen.is_tuned);
@@ -43,16 +48,16 @@ fn verified(pass: &str, ir: Ir, written: &Ir) -> Ir {
     ir
 }
 
-fn later_passes(mut ir: Ir, written: &Ir, target: &Target, mut folded: Vec<Folded>) -> Result<Plan> {
+fn later_passes(ir: &Ir, written: &Ir, target: &Target, mut rewriter: Rewriter) -> Result<Plan> {
     let (caps, verified) = (&target.caps, |pass: &str, ir: Ir| verified(pass, ir, written));
-    if target.fuses {
-        ir = verified("batch_norm", rules::batch_norm::fold(ir));
-        ir = verified("siblings", rules::siblings::join(ir, caps, &mut folded));
+    let projections = caps.direct_operands.then_some(rules::PROJECTIONS);
+    let mut ir = Cow::Borrowed(ir);
+    for rule in [rules::BATCH_NORM, rules::HORIZONTAL_FUSION].into_iter().chain(projections).filter(|_| target.fuses) {
+        if let Some(rewritten) = rewriter.apply(&ir, caps, std::slice::from_ref(&rule)) {
+            ir = Cow::Owned(verified(rule.name, rewritten));
+        }
     }
-    if target.fuses && caps.direct_operands {
-        ir = verified("projections", rules::projections::join(ir, &mut folded));
-    }
-    ir = verified("layout", layout::choose(&ir));
+    let (mut ir, mut folded) = (verified("layout", layout::choose(&ir)), rewriter.folded);
     ir = verified("prepare", prepare::prepare(&ir, caps));
     outputs::make_row_major(&mut ir);
     ir = verified("outputs", ir);

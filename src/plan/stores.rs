@@ -51,7 +51,7 @@ pub fn protect_old_values(ir: Ir) -> Ir {
         walk.move_to(start);
         sorted.extend(std::iter::from_fn(|| walk.next(Reversed(&order))));
     }
-    ir.rewrite_in_order(sorted, |new, id, mut node| {
+    ir.rewrite_in_order(sorted, |new, _, id, mut node| {
         let copy = node.overwritten().filter(|&state| new[state].was_inserted_by(Rule::Output));
         if let Some((role, copy)) = state_role(&node).zip(copy) {
             node.set_input(role, new[copy].first());

@@ -2,7 +2,7 @@
 
 mod variants;
 
-pub use variants::{AttentionProblem, FEWEST_SHARED_KEYS, MATRIX_DEPTH, Variant};
+pub use variants::{AttentionProblem, FEWEST_SHARED_KEYS, MATRIX_DEPTH, MAX_HEAD_SIZE, Variant};
 
 use super::{Access, Kernel, Lowering, MatrixScope, Operand, Position, Scalar, Sink, Space, shader};
 use crate::error::Result;

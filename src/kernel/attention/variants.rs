@@ -9,6 +9,8 @@ use crate::target::{Caps, MatrixType};
 pub const SLAB: u32 = 16;
 /// Matrix units take heads whose sizes are multiples of this.
 pub const MATRIX_DEPTH: usize = 16;
+/// The largest head that matrix units take. A thread's share of a longer query would not fit its registers.
+pub const MAX_HEAD_SIZE: usize = 512;
 /// A workgroup that takes a share of the keys takes at least this many.
 pub const FEWEST_SHARED_KEYS: usize = 128;
 /// Up to this many queries, as in decoding, would leave a matrix mostly empty.
@@ -100,9 +102,7 @@ impl AttentionProblem {
 
     /// Those of them that use matrix units, which a CPU driver only emulates.
     pub fn on_matrices(&self, caps: &Caps) -> Vec<Variant> {
-        /// A thread's share of a deeper query would not fit its registers.
-        const MOST_DEPTH: usize = 512;
-        let is_whole = |depth: usize| depth.is_multiple_of(MATRIX_DEPTH) && depth <= MOST_DEPTH;
+        let is_whole = |depth: usize| depth.is_multiple_of(MATRIX_DEPTH) && depth <= MAX_HEAD_SIZE;
         let fills_matrices = self.queries > FEW_QUERIES && is_whole(self.depth) && is_whole(self.value_depth);
         let Some(kind) = self.matrices.filter(|_| fills_matrices && !caps.is_cpu) else { return Vec::new() };
         let mut variants =

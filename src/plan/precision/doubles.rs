@@ -6,7 +6,7 @@ use super::choice::Choice;
 use super::{needed, retyped, traits};
 use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, Node, NodeId};
-use crate::ops::{Op, Source, Work};
+use crate::ops::{Op, Work};
 use crate::reference::KnownValues;
 use crate::tensor::{DType, Data};
 
@@ -55,8 +55,7 @@ fn fold_constants(ir: &Ir) -> Result<Ir> {
     }
     Ok(ir.rewrite(|new, id, node| match values[id.index()].take() {
         Some(values) => {
-            let work = Work::Source(Source::Constant(Data::Values(values)));
-            new.push(Node::new(&node.name, "const", work, node.dtype, node.shape(), &node.origin))
+            new.push(Node::constant(&node.name, Data::Values(values), node.dtype, node.shape(), &node.origin))
         }
         None => new.push(node),
     }))

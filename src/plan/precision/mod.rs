@@ -9,7 +9,6 @@ mod doubles;
 mod needs;
 mod traits;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -55,7 +54,6 @@ fn needed(ir: &Ir) -> Ir {
 
 /// `ir` with each node's choice applied, and a `Cpy` wherever an operand or an output then has the wrong type.
 fn retyped(ir: &Ir, choices: &[Choice]) -> Ir {
-    let mut copies = HashMap::new();
     let mut retyped = ir.rewrite(|new, id, mut node| {
         let choice = &choices[id.index()];
         for &(place, dtype) in &choice.operands {
@@ -65,14 +63,9 @@ fn retyped(ir: &Ir, choices: &[Choice]) -> Ir {
                 let old = &ir[ir[id].inputs[place].1];
                 // Ahead of a reshape, the copy joins the kernel that makes its operand.
                 let goes_first = matches!(old.view(), Some(View::Reshape)) && ir.sole_reader(old.first()).is_some();
-                let copy = || {
-                    if !goes_first {
-                        return converted(new, operand, dtype, reason, choice.is_open);
-                    }
-                    let copy = converted(new, new[operand].first(), dtype, reason, choice.is_open);
-                    new.reshape(copy, old.shape())
-                };
-                node.inputs[place].1 = *copies.entry((operand, dtype)).or_insert_with(copy);
+                let source = if goes_first { new[operand].first() } else { operand };
+                let copy = new.push_shared(conversion(new, source, dtype, reason, choice.is_open));
+                node.inputs[place].1 = if goes_first { new.reshape(copy, old.shape()) } else { copy };
             }
         }
         let was_conversion = traits::is_copy(&node) && ir[ir[id].first()].dtype != node.dtype;
@@ -87,17 +80,17 @@ fn retyped(ir: &Ir, choices: &[Choice]) -> Ir {
     for (place, (_, old)) in ir.outputs.iter().enumerate() {
         let (id, dtype) = (retyped.outputs[place].1, ir[*old].dtype);
         if retyped[id].dtype != dtype {
-            retyped.outputs[place].1 = converted(&mut retyped, id, dtype, "an output keeps its type".into(), false);
+            retyped.outputs[place].1 = retyped.insert_copy(id, dtype, Rule::Precision, "an output keeps its type");
         }
     }
     retyped
 }
 
-/// Adds a `Cpy` of `source`. Unless it `is_chosen`, the graph itself asks for that type, and so for any overflow.
-fn converted(ir: &mut Ir, source: NodeId, dtype: DType, reason: String, is_chosen: bool) -> NodeId {
-    let copy = ir.insert_copy(source, dtype, Rule::Precision, reason);
+/// A `Cpy` of `source`. Unless it `is_chosen`, the graph itself asks for that type, and so for any overflow.
+fn conversion(ir: &Ir, source: NodeId, dtype: DType, reason: String, is_chosen: bool) -> Node {
+    let mut copy = ir.copy_of(source, dtype, Rule::Precision, reason);
     if is_chosen && dtype == DType::F16 {
-        ir.dag[copy].precision = Precision::Narrowed([ir[source].name.clone()].into());
+        copy.precision = Precision::Narrowed([ir[source].name.clone()].into());
     }
     copy
 }

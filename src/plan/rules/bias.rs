@@ -1,6 +1,6 @@
 //! Makes a constant vector that is added to a `Linear` or a convolution its bias, so that other rules can see it.
 
-use super::matching::{Matcher, Outcome};
+use super::matching::{Match, Matcher};
 use super::patch::Patch;
 use crate::ir::{Node, NodeId};
 use crate::kernel::Scalar;
@@ -8,7 +8,7 @@ use crate::ops::Op;
 use crate::ops::elementwise::Binary;
 use crate::ops::matmul::ProductKind;
 
-pub fn find(graph: &Matcher, id: NodeId) -> Outcome {
+pub fn find(graph: &Matcher, id: NodeId) -> Option<Match> {
     let node = &graph[id];
     let axis = match node.op()? {
         Op::Product(product) if product.kind == ProductKind::Linear && product.scalar == Scalar::Float => {

@@ -2,26 +2,38 @@
 //!
 //! After this pass, a `Concat` or `Store` of a block type only moves bytes.
 
-use crate::ir::{Ir, Node, Rule};
+use super::matching::{Match, Matcher};
+use super::patch::{Patch, Writer};
+use crate::ir::{Node, NodeId, Rule};
 use crate::ops::Op;
+use crate::target::Caps;
 use crate::tensor::DType;
 
-pub fn insert(ir: &Ir) -> Ir {
-    ir.rewrite(|new, _, mut node| {
-        let dtype = node.dtype;
-        match node.op() {
-            _ if !dtype.is_quantised() => {}
-            // A block may take values from several parts.
-            Some(Op::Concat(_)) if node.inputs.iter().any(|part| new[part.1].dtype != dtype) => {
-                let joined = new.push(Node { dtype: DType::F32, ..node });
-                return new.insert_copy(joined, dtype, Rule::Encode, format!("parts are joined, then made {dtype}"));
+pub fn find(graph: &Matcher, _: &Caps) -> Vec<Match> {
+    let patch = |(id, node): (NodeId, &Node)| {
+        let encodes = |input: NodeId| node.dtype.is_quantised() && graph[input].dtype != node.dtype;
+        match node.op()? {
+            Op::Concat(_) if node.inputs.iter().any(|part| encodes(part.1)) => {
+                Some(Patch::new(id, vec![], after_concat))
             }
-            Some(Op::Store(_)) if new[node.first()].dtype != dtype => {
-                let blocks = new.insert_copy(node.first(), dtype, Rule::Encode, format!("its state holds {dtype}"));
-                node.set_input("x", blocks);
-            }
-            _ => {}
+            Op::Store(_) if encodes(node.first()) => Some(Patch::new(id, vec![], before_store)),
+            _ => None,
         }
-        new.push(node)
-    })
+    };
+    graph.nodes().filter_map(patch).map(Ok).collect()
+}
+
+/// A block may take values from several parts.
+fn after_concat(Writer { new, root, .. }: &mut Writer) -> NodeId {
+    let joined = new.push(Node { dtype: DType::F32, ..root.clone() });
+    new.insert_copy(joined, root.dtype, Rule::Encode, format!("parts are joined, then made {}", root.dtype))
+}
+
+fn before_store(Writer { new, root, .. }: &mut Writer) -> NodeId {
+    let mut store = root.clone();
+    store.set_input(
+        "x",
+        new.insert_copy(root.first(), root.dtype, Rule::Encode, format!("its state holds {}", root.dtype)),
+    );
+    new.push(store)
 }

@@ -1,12 +1,11 @@
 //! x · Sigmoid(x) is `Silu`, and x · HardSigmoid(x) is `HardSwish`.
 
-use super::matching::{Matcher, Outcome};
-use super::patch::Patch;
+use super::matching::{Match, Matcher};
 use crate::ir::NodeId;
 use crate::kernel::Scalar;
 use crate::ops::elementwise::{Binary, Map, Unary};
 
-pub fn find(graph: &Matcher, gate: NodeId) -> Outcome {
+pub fn find(graph: &Matcher, gate: NodeId) -> Option<Match> {
     let (function, x) = graph.unary(gate)?;
     let (kind, function) = match function {
         Unary::Sigmoid => ("Silu", Unary::Silu),
@@ -14,11 +13,6 @@ pub fn find(graph: &Matcher, gate: NodeId) -> Outcome {
         _ => return None,
     };
     let product = graph.next(gate)?;
-    if graph.other_operand(product, Binary::Mul, gate)? != x || !graph[x].dtype.is_float() {
-        return None;
-    }
-    Some(Ok(Patch::new(product, vec![gate], move |writer| {
-        let inputs = vec![("x", writer.renamed(x))];
-        writer.op(kind, Map::Unary(function, Scalar::Float).into(), inputs, writer.root.shape())
-    })))
+    let is_gated = graph.other_operand(product, Binary::Mul, gate)? == x && graph[x].dtype.is_float();
+    is_gated.then(|| graph.one_op([gate, product], kind, Map::Unary(function, Scalar::Float).into(), vec![("x", x)]))
 }

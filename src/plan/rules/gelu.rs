@@ -1,11 +1,10 @@
-//! `Gelu`, spelled as x · (1 + Erf(x / √2)) / 2 or as x · (1 + Tanh(√(2/π) · (x + 0.044715 x³))) / 2.
+//! `Gelu`, written as x · (1 + Erf(x / √2)) / 2 or as x · (1 + Tanh(√(2/π) · (x + 0.044715 x³))) / 2.
 //!
 //! The arithmetic on each side of the `Erf` or `Tanh` is multiplied out, so its order does not matter.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use super::matching::{Matcher, Outcome};
-use super::patch::Patch;
+use super::matching::{Match, Matcher};
 use crate::ir::NodeId;
 use crate::kernel::Scalar;
 use crate::ops::elementwise::{Binary, Map, Unary};
@@ -16,22 +15,20 @@ const LONGEST_CHAIN: usize = 6;
 /// The coefficients of 1, x, x² and x³.
 type Cubic = [f64; 4];
 
-pub fn find(graph: &Matcher, curve: NodeId) -> Outcome {
+pub fn find(graph: &Matcher, curve: NodeId) -> Option<Match> {
     let (function, argument) = graph.unary(curve)?;
     let (tanh, expected) = match function {
         Unary::Erf => (false, [0.0, FRAC_1_SQRT_2, 0.0, 0.0]),
         Unary::Tanh => (true, [0.0, FRAC_2_PI.sqrt(), 0.0, 0.044715 * FRAC_2_PI.sqrt()]),
         _ => return None,
     };
-    // The nodes of the argument, if it is the right one for this x.
-    let argument_of = |x: NodeId| {
-        let mut nodes = Vec::new();
-        let found = cubic(graph, argument, x, LONGEST_CHAIN, &mut nodes)?;
-        (graph[x].dtype.is_float() && found.into_iter().zip(expected).all(is_close)).then_some(nodes)
+    let is_argument_of = |x: NodeId| {
+        let is_expected = |found: Cubic| found.into_iter().zip(expected).all(is_close);
+        graph[x].dtype.is_float() && cubic(graph, argument, x, LONGEST_CHAIN).is_some_and(is_expected)
     };
 
     // `last` is (by · curve + plus), times x once that has been met.
-    let (mut last, mut by, mut plus, mut x, mut nodes) = (curve, 1.0, 0.0, None, vec![curve]);
+    let (mut last, mut by, mut plus, mut x) = (curve, 1.0, 0.0, None);
     for _ in 0..LONGEST_CHAIN {
         let next = graph.next(last)?;
         if let Some(step) = graph.affine(next).filter(|step| x.is_none() || step.plus == 0.0) {
@@ -39,21 +36,13 @@ pub fn find(graph: &Matcher, curve: NodeId) -> Outcome {
         } else {
             let factor = graph.other_operand(next, Binary::Mul, last).filter(|_| x.is_none())?;
             let mut readings = [(factor, 1.0)].into_iter().chain(graph.scaled(factor));
-            let (own, scale, inner) = readings.find_map(|(own, scale)| Some((own, scale, argument_of(own)?)))?;
-            nodes.extend(inner);
-            if own != factor {
-                nodes.push(factor);
-            }
-            (by, plus, x) = (by * scale, plus * scale, Some(own));
+            let (unscaled, scale) = readings.find(|&(x, _)| is_argument_of(x))?;
+            (by, plus, x) = (by * scale, plus * scale, Some(unscaled));
         }
-        nodes.push(next);
         last = next;
         if let Some(x) = x.filter(|_| by == 0.5 && plus == 0.5) {
-            let patch = Patch::new(last, nodes, move |writer| {
-                let (gelu, inputs) = (Map::Unary(Unary::Gelu { tanh }, Scalar::Float), vec![("x", writer.renamed(x))]);
-                writer.op("Gelu", gelu.into(), inputs, writer.root.shape())
-            });
-            return Some(graph.sealed(patch, last, "Gelu"));
+            let gelu = Map::Unary(Unary::Gelu { tanh }, Scalar::Float);
+            return Some(graph.one_op([last, last], "Gelu", gelu.into(), vec![("x", x)]));
         }
     }
     None
@@ -64,14 +53,13 @@ fn is_close((found, expected): (f64, f64)) -> bool {
     (found - expected).abs() <= 1e-6 * expected
 }
 
-/// `id` as a polynomial in `x`. `nodes` gains those between them.
-fn cubic(graph: &Matcher, id: NodeId, x: NodeId, depth: usize, nodes: &mut Vec<NodeId>) -> Option<Cubic> {
+/// `id` as a polynomial in `x`.
+fn cubic(graph: &Matcher, id: NodeId, x: NodeId, depth: usize) -> Option<Cubic> {
     if id == x {
         return Some([0.0, 1.0, 0.0, 0.0]);
     }
     let depth = depth.checked_sub(1)?;
-    nodes.push(id);
-    let mut operand = |operand: NodeId| cubic(graph, operand, x, depth, nodes);
+    let operand = |operand: NodeId| cubic(graph, operand, x, depth);
     if let Some(step) = graph.affine(id) {
         let mut scaled = operand(step.x)?.map(|coefficient| coefficient * step.by);
         scaled[0] += step.plus;

@@ -1,14 +1,12 @@
-//! `GroupNorm`, spelled as a norm of each row of [n, groups, rest], which is then given back its shape, multiplied
+//! `GroupNorm`, written as a norm of each row of [n, groups, rest], which is then given back its shape, multiplied
 //! by a value for each channel, and added to another. Without the reshapes, an image can stay channels-last.
 
-use super::matching::{Matcher, Outcome};
-use super::patch::Patch;
+use super::matching::{Match, Matcher};
 use crate::ir::NodeId;
-use crate::ops::elementwise::Binary;
 use crate::ops::norm::Norm;
 use crate::ops::{Op, Source, Work};
 
-pub fn find(graph: &Matcher, id: NodeId) -> Outcome {
+pub fn find(graph: &Matcher, id: NodeId) -> Option<Match> {
     let node = &graph[id];
     let Op::Norm(norm @ Norm::Group { groups, .. }) = *node.op()? else { return None };
     let (rows, restored) = (node.first(), graph.next(id)?);
@@ -23,20 +21,8 @@ pub fn find(graph: &Matcher, id: NodeId) -> Outcome {
     if !has_same_groups || graph[restored].shape() != shape || !is_absent_or("w", 1.0) || !is_absent_or("bias", 0.0) {
         return None;
     }
-
-    let (mut root, mut nodes, mut vectors) = (restored, vec![id], Vec::new());
-    for (role, function) in [("w", Binary::Mul), ("bias", Binary::Add)] {
-        if let Some((next, vector)) = graph.next_with_vector(root, function, 1) {
-            nodes.push(root);
-            vectors.push((role, vector));
-            root = next;
-        }
-    }
-    Some(Ok(Patch::new(root, nodes, move |writer| {
-        let mut inputs = vec![("x", writer.renamed(x))];
-        inputs.extend(vectors.into_iter().map(|(role, vector)| (role, writer.vector(vector))));
-        writer.op("GroupNorm", norm.into(), inputs, writer.root.shape())
-    })))
+    let (root, inputs) = graph.scale_and_shift(x, restored, 1, true);
+    Some(graph.one_op([id, root], "GroupNorm", norm.into(), inputs))
 }
 
 /// Whether `id` is a constant that holds only `value`, which is 0 or 1 and so survives a conversion.
@@ -46,5 +32,7 @@ fn is_filled(graph: &Matcher, id: NodeId, value: f64) -> bool {
     let node = &graph[if graph.is_float_copy(id) { graph[id].first() } else { id }];
     let Work::Source(Source::Constant(data)) = &node.work else { return false };
     node.layout.len() <= MOST_ELEMENTS
-        && data.tensor(node.dtype, node.shape()).is_ok_and(|tensor| tensor.to_f64().iter().all(|&own| own == value))
+        && data
+            .tensor(node.dtype, node.shape())
+            .is_ok_and(|tensor| tensor.to_f64().iter().all(|&element| element == value))
 }

@@ -1,16 +1,17 @@
 //! The questions that rules ask of a graph. Arithmetic counts only where it is on floats and gives floats.
 
+use std::mem::discriminant;
 use std::ops::Deref;
 
 use super::patch::Patch;
 use crate::ir::{Ir, NodeId, Rule};
 use crate::kernel::Scalar;
-use crate::ops::Op;
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::ops::view::View;
+use crate::ops::{Op, Role, Work};
 
-/// Nothing where the pattern is absent, and a note for the plan where it is there but must stay as it is.
-pub type Outcome = Option<Result<Patch, String>>;
+/// What a rule makes of a pattern that is there: a patch, or a note for the plan on why it must stay as it is.
+pub type Match = Result<Patch, String>;
 
 pub struct Matcher<'a> {
     ir: &'a Ir,
@@ -54,18 +55,25 @@ impl<'a> Matcher<'a> {
     /// The operands of `id`, if it applies `function` to them.
     pub fn binary(&self, id: NodeId, function: Binary) -> Option<[NodeId; 2]> {
         match self.float_map(id)? {
-            Map::Binary(own, _) if *own == function => Some([self[id].input("a")?, self[id].input("b")?]),
+            Map::Binary(found, _) if *found == function => Some([self[id].input("a")?, self[id].input("b")?]),
             _ => None,
         }
     }
 
+    /// The operand of `id`, if it applies `function`, which has no parameters.
+    pub fn operand_of(&self, id: NodeId, function: Unary) -> Option<NodeId> {
+        self.unary(id).filter(|found| discriminant(&found.0) == discriminant(&function)).map(|found| found.1)
+    }
+
+    /// What `read` makes of the two operands of the commutative `function`, in the first order that fits.
+    pub fn either_way<T>(&self, id: NodeId, function: Binary, read: impl Fn(NodeId, NodeId) -> Option<T>) -> Option<T> {
+        let [a, b] = self.binary(id, function)?;
+        read(a, b).or_else(|| read(b, a))
+    }
+
     /// What `id` adds to `known` or multiplies it by, on either side.
     pub fn other_operand(&self, id: NodeId, function: Binary, known: NodeId) -> Option<NodeId> {
-        match self.binary(id, function)? {
-            [a, b] if a == known => Some(b),
-            [a, b] if b == known => Some(a),
-            _ => None,
-        }
+        self.either_way(id, function, |a, b| (a == known).then_some(b))
     }
 
     /// `id` as arithmetic between one tensor and finite numbers.
@@ -129,21 +137,67 @@ impl<'a> Matcher<'a> {
         self.is_vector(vector, axis, self[id].shape()).then_some((next, vector))
     }
 
+    /// Follows a norm's result `root` through its product with a vector along `axis` and, if it `takes_bias`, its sum
+    /// with another. Gives the last node, and the norm's inputs.
+    pub fn scale_and_shift(
+        &self,
+        x: NodeId,
+        mut root: NodeId,
+        axis: usize,
+        takes_bias: bool,
+    ) -> (NodeId, Vec<(Role, NodeId)>) {
+        let mut inputs = vec![("x", x)];
+        for (role, function) in [("w", Binary::Mul)].into_iter().chain(takes_bias.then_some(("bias", Binary::Add))) {
+            if let Some((next, vector)) = self.next_with_vector(root, function, axis) {
+                inputs.push((role, vector));
+                root = next;
+            }
+        }
+        (root, inputs)
+    }
+
     /// Whether anything but `nodes` needs the value of `id`.
     pub fn is_needed_outside(&self, id: NodeId, nodes: &[NodeId]) -> bool {
         self.must_be_stored(id) || self.readers(id).any(|reader| !nodes.contains(&reader))
     }
 
-    /// `patch`, or else the note that `mark` is not run as `op` because a node within it must stay.
-    pub fn sealed(&self, patch: Patch, mark: NodeId, op: &str) -> Result<Patch, String> {
-        let nodes = Vec::from_iter(patch.nodes());
-        match patch.inner.iter().copied().find(|&id| self.is_needed_outside(id, &nodes)) {
-            Some(id) => Err(self.note(mark, op, &format!("{} is read elsewhere", self[id].name))),
-            None => Ok(patch),
-        }
+    /// The matches of a pattern that `find` traces from one op, such as a `Softmax`, through a bounded number of others.
+    pub fn search(&self, find: fn(&Matcher, NodeId) -> Option<Match>) -> Vec<Match> {
+        // Work on constants runs once, and so has nothing to gain.
+        let starts = self.nodes().filter(|(_, node)| node.op().is_some() && !node.is_constant && node.layout.len() > 0);
+        starts.filter_map(|(id, _)| find(self, id)).collect()
     }
 
-    pub fn note(&self, mark: NodeId, op: &str, reason: &str) -> String {
-        format!("{} is not run as {op}: {reason}", self[mark].name)
+    /// Replaces all that lies between `inputs` and `root` with the op `kind`, unless a node within must stay.
+    /// The note for that names `mark`. A `w` or a `bias` is made a vector.
+    pub fn one_op(
+        &self,
+        [mark, root]: [NodeId; 2],
+        kind: &'static str,
+        work: Work,
+        inputs: Vec<(Role, NodeId)>,
+    ) -> Match {
+        let (mut nodes, mut unvisited) = (Vec::new(), vec![root]);
+        while let Some(id) = unvisited.pop() {
+            if !self[id].is_constant && !nodes.contains(&id) && inputs.iter().all(|input| input.1 != id) {
+                nodes.push(id);
+                unvisited.extend(self[id].inputs.iter().map(|input| input.1));
+            }
+        }
+        let must_stay = |&&id: &&NodeId| id != root && self[id].is_computed() && self.is_needed_outside(id, &nodes);
+        if let Some(&id) = nodes.iter().filter(must_stay).min() {
+            return self.near_miss(mark, kind, &format!("{} is read elsewhere", self[id].name));
+        }
+        nodes.retain(|&id| self[id].is_computed());
+        Ok(Patch::new(root, nodes, move |writer| {
+            let input =
+                |(role, id)| (role, if matches!(role, "w" | "bias") { writer.vector(id) } else { writer.renamed(id) });
+            let inputs = inputs.into_iter().map(input).collect();
+            writer.op(kind, work, inputs, writer.root.shape())
+        }))
+    }
+
+    pub fn near_miss(&self, mark: NodeId, kind: &str, reason: &str) -> Match {
+        Err(format!("{} is not run as {kind}: {reason}", self[mark].name))
     }
 }

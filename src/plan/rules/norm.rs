@@ -1,8 +1,7 @@
-//! `RmsNorm`, spelled as x / √(Mean(x²) + eps), and `LayerNorm`, which is the same of x − Mean(x).
+//! `RmsNorm`, written as x / √(Mean(x²) + eps), and `LayerNorm`, which is the same of x − Mean(x).
 //! Vectors that then multiply the result and are added to it become `w` and `bias`.
 
-use super::matching::{Matcher, Outcome};
-use super::patch::Patch;
+use super::matching::{Match, Matcher};
 use crate::ir::NodeId;
 use crate::ops::Op;
 use crate::ops::elementwise::{Binary, Unary};
@@ -10,66 +9,52 @@ use crate::ops::norm::Norm;
 use crate::ops::reduce::Fold;
 
 /// Starts from the node that divides by the root, or multiplies by its inverse.
-pub fn find(graph: &Matcher, quotient: NodeId) -> Outcome {
-    let (numerator, radicand, mut nodes) = over_root(graph, quotient)?;
-    let (variance, eps) = match graph.affine(radicand) {
-        Some(sum) if sum.by == 1.0 => (sum.x, sum.plus),
-        _ => (radicand, 0.0),
-    };
+pub fn find(graph: &Matcher, quotient: NodeId) -> Option<Match> {
+    let (numerator, radicand) = over_root(graph, quotient)?;
+    let (variance, eps) =
+        graph.affine(radicand).filter(|sum| sum.by == 1.0).map_or((radicand, 0.0), |sum| (sum.x, sum.plus));
     let (square, axes) = mean(graph, variance)?;
-    let base = squared(graph, square)?;
-    nodes.extend([radicand, variance, square, quotient]);
+    let deviation = squared(graph, square)?;
 
     // Some exporters subtract the mean once for the variance, and again for the numerator.
-    let centred = centred(graph, base, axes).filter(|own| centred(graph, numerator, axes) == Some(*own));
-    let (kind, x) = match centred {
-        Some((x, mean)) => {
-            nodes.extend([mean, base, numerator]);
-            ("LayerNorm", x)
-        }
-        None if base == numerator => ("RmsNorm", base),
-        None => return None,
+    let (kind, x, is_centred) = match centred(graph, deviation, axes) {
+        Some((x, mean)) if centred(graph, numerator, axes) == Some((x, mean)) => ("LayerNorm", x, true),
+        _ if deviation == numerator => ("RmsNorm", numerator, false),
+        _ => return None,
     };
     let axis = graph[x].shape().len().checked_sub(1).filter(|_| graph[x].dtype.is_float())?;
     if axes != [axis] {
-        return Some(Err(graph.note(quotient, kind, "it is not over the last axis alone")));
+        return Some(graph.near_miss(quotient, kind, "it is not over the last axis alone"));
     }
-
-    let (mut root, mut vectors) = (quotient, Vec::new());
-    let steps = [("w", Binary::Mul), ("bias", Binary::Add)];
-    for (role, function) in steps.into_iter().filter(|step| step.0 == "w" || centred.is_some()) {
-        if let Some((next, vector)) = graph.next_with_vector(root, function, axis) {
-            nodes.push(root);
-            vectors.push((role, vector));
-            root = next;
-        }
-    }
-    let norm = if centred.is_some() { Norm::Layer { axis, eps } } else { Norm::Rms { axis, eps } };
-    let patch = Patch::new(root, nodes, move |writer| {
-        let mut inputs = vec![("x", writer.renamed(x))];
-        inputs.extend(vectors.into_iter().map(|(role, vector)| (role, writer.vector(vector))));
-        writer.op(kind, norm.into(), inputs, writer.root.shape())
-    });
-    Some(graph.sealed(patch, quotient, kind))
+    let norm = if is_centred { Norm::Layer { axis, eps } } else { Norm::Rms { axis, eps } };
+    let (root, inputs) = graph.scale_and_shift(x, quotient, axis, is_centred);
+    Some(graph.one_op([quotient, root], kind, norm.into(), inputs))
 }
 
-/// `id` as a / √b: a, b, and the nodes between b and `id`.
-fn over_root(graph: &Matcher, id: NodeId) -> Option<(NodeId, NodeId, Vec<NodeId>)> {
-    let radicand = |root: NodeId| if let (Unary::Sqrt, b) = graph.unary(root)? { Some(b) } else { None };
+/// `id` as a / √b, or as a · (1 / √b) in either order: a and b.
+fn over_root(graph: &Matcher, id: NodeId) -> Option<(NodeId, NodeId)> {
     if let Some([a, root]) = graph.binary(id, Binary::Div) {
-        return Some((a, radicand(root)?, vec![root]));
+        return Some((a, graph.operand_of(root, Unary::Sqrt)?));
     }
-    let [left, right] = graph.binary(id, Binary::Mul)?;
-    [(left, right), (right, left)].into_iter().find_map(|(a, inverse)| {
-        if let Some((Unary::Rsqrt, b)) = graph.unary(inverse) {
-            return Some((a, b, vec![inverse]));
-        }
-        if let Some([b, exponent]) = graph.binary(inverse, Binary::Pow) {
-            return (graph[exponent].number()? == -0.5).then(|| (a, b, vec![inverse]));
-        }
-        let [one, root] = graph.binary(inverse, Binary::Div)?;
-        (graph[one].number()? == 1.0).then_some((a, radicand(root)?, vec![root, inverse]))
-    })
+    graph.either_way(id, Binary::Mul, |a, inverse| Some((a, inverse_root(graph, inverse)?)))
+}
+
+/// b, if `id` is Rsqrt(b), Pow(b, −½) or 1 / √b.
+fn inverse_root(graph: &Matcher, id: NodeId) -> Option<NodeId> {
+    if let Some([one, root]) = graph.binary(id, Binary::Div) {
+        return graph.operand_of(root, Unary::Sqrt).filter(|_| graph[one].number() == Some(1.0));
+    }
+    graph.operand_of(id, Unary::Rsqrt).or_else(|| base(graph, id, -0.5))
+}
+
+/// x, if `id` is Pow(x, 2) or x · x.
+fn squared(graph: &Matcher, id: NodeId) -> Option<NodeId> {
+    base(graph, id, 2.0).or_else(|| graph.binary(id, Binary::Mul).filter(|[a, b]| a == b).map(|[x, _]| x))
+}
+
+/// x, if `id` is Pow(x, `exponent`).
+fn base(graph: &Matcher, id: NodeId, exponent: f64) -> Option<NodeId> {
+    graph.binary(id, Binary::Pow).filter(|&[_, b]| graph[b].number() == Some(exponent)).map(|[x, _]| x)
 }
 
 /// The operand and the axes of a `Mean` that keeps them.
@@ -78,14 +63,6 @@ fn mean<'a>(graph: &'a Matcher, id: NodeId) -> Option<(NodeId, &'a [usize])> {
     let Op::Reduce(reduce) = node.op()? else { return None };
     let keeps_axes = node.shape().len() == graph[node.first()].shape().len();
     (reduce.fold == Fold::Mean && keeps_axes && node.dtype.is_float()).then_some((node.first(), &reduce.axes))
-}
-
-/// What `id` is the square of.
-fn squared(graph: &Matcher, id: NodeId) -> Option<NodeId> {
-    if let Some([base, exponent]) = graph.binary(id, Binary::Pow) {
-        return (graph[exponent].number()? == 2.0).then_some(base);
-    }
-    graph.binary(id, Binary::Mul).filter(|[a, b]| a == b).map(|[a, _]| a)
 }
 
 /// If `id` is x − Mean(x) over `axes`: x and that mean.

@@ -3,11 +3,11 @@
 //! It comes after `siblings`, and takes slices of the weights that those have joined. A prompt's plan and a token's then
 //! share one copy of them.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
-use super::matching::Matcher;
+use super::matching::{Match, Matcher};
 use super::norm_in_matvec;
+use super::patch::Patch;
 use crate::ir::{Ir, Node, NodeId};
 use crate::kernel::Scalar;
 use crate::kernel::matvec::MOST_ROWS;
@@ -17,6 +17,7 @@ use crate::ops::matmul::ProductKind;
 use crate::ops::projection::Projection;
 use crate::ops::view::View;
 use crate::plan::Folded;
+use crate::target::Caps;
 
 /// A projection that can replace the node `last`.
 struct Found {
@@ -29,21 +30,19 @@ struct Found {
     last: NodeId,
 }
 
-pub fn join(ir: Ir, folded: &mut Vec<Folded>) -> Ir {
-    let graph = Matcher::new(&ir);
-    let products = ir.dag.node_indices().filter(|&id| is_thin_product(&graph, id));
+pub fn find(graph: &Matcher, _: &Caps) -> Vec<Match> {
+    let products = graph.dag.node_indices().filter(|&id| is_thin_product(graph, id));
     let found = products
-        .filter_map(|product| gate(&graph, product).map(|gate| vec![gate]).or_else(|| all_heads(&graph, product)));
-    let found: HashMap<NodeId, Found> = found.flatten().map(|found| (found.last, found)).collect();
-    if found.is_empty() {
-        return ir;
-    }
-    ir.replace(found, |new, renamed, found, node| {
-        let product = new[renamed[found.product.index()]].clone();
-        let replaced = [found.product].into_iter().chain(found.between.iter().copied());
-        folded.extend(replaced.map(|id| Folded::new(&ir[id], &node.name)));
-        write(new, found, product, node)
-    })
+        .filter_map(|product| gate(graph, product).map(|gate| vec![gate]).or_else(|| all_heads(graph, product)));
+    let patch = |found: Found| {
+        Ok(Patch::new(found.last, vec![], move |writer| {
+            let product = writer.new[writer.renamed(found.product)].clone();
+            let replaced = [found.product].into_iter().chain(found.between.iter().copied());
+            writer.folded.extend(replaced.map(|id| Folded::new(&writer.old[id], &writer.root.name)));
+            write(writer.new, found, product, writer.root.clone())
+        }))
+    };
+    found.flatten().map(patch).collect()
 }
 
 fn is_thin_product(graph: &Matcher, id: NodeId) -> bool {

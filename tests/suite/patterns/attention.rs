@@ -182,9 +182,18 @@ fn a_near_miss_says_why() {
         "its probabilities are F32, and the kernel may round them to F16",
     );
     says(
-        attention("F32", ["[5, 264]", "[6, 264]", "[6, 8]"], &[], &scaled, &["y"]),
-        "its heads have 264 elements, and above 256 the products stay apart",
+        attention("F32", ["[5, 520]", "[6, 520]", "[6, 8]"], &[], &scaled, &["y"]),
+        "its heads have 520 elements, and above 512 the matmuls stay apart",
     );
+}
+
+#[test]
+fn heads_may_be_as_long_as_matrix_units_take() {
+    let nodes = format!(r#"{PRODUCT} "s": Div(a: "qk", b: 16), {REST}"#);
+    let graph = attention("F16", ["[20, 512]", "[24, 512]", "[24, 512]"], &[], &nodes, &["y"]);
+    runs_as(&graph, &["Attention"]);
+    let plan = graph.plan(&h200()).unwrap();
+    assert!(plan.steps()[0].kernel().contains("coopmat"), "{plan}");
 }
 
 #[test]
@@ -202,6 +211,6 @@ fn a_target_that_refuses_the_op_runs_it_as_written() {
     assert!(has_attention(&h200()) && !has_attention(&h200().without_fusion()));
     let small = edited(&h200(), &[("max_loop_rounds", "Some(128)")]);
     assert!(!has_attention(&small));
-    assert!(graph.plan(&small).unwrap().to_string().contains("note: ops that are spelled out stay so"));
+    assert!(graph.plan(&small).unwrap().to_string().contains("note: decomposed ops stay so"));
     keeps_its_meaning(&graph);
 }

@@ -1,15 +1,15 @@
 //! Makes attention's one mask from all that a graph adds to its scores, or hides them with.
 
-use crate::ir::{Node, NodeId};
+use crate::ir::{Node, NodeId, Rule};
 use crate::kernel::Scalar;
-use crate::ops::Role;
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::ops::view::View;
+use crate::ops::{Role, Source, Work};
 use crate::plan::rules::patch::Writer;
 use crate::tensor::DType;
 
 /// Adding a score below 10²² to this or less leaves it as it is in f32, so adding it is the same as choosing it.
-const DROWNING: f64 = -1e30;
+const MAX_ABSORBING_SCORE: f64 = -1e30;
 
 pub struct Mask {
     pub source: NodeId,
@@ -44,7 +44,7 @@ impl Mask {
         let mut shape = writer.new[source].shape().to_vec();
         shape.splice(0..0, vec![1; rank + 2 - shape.len()]);
 
-        // The axes that make up the batch, and those that make up the heads. Each set is spelled out if it varies at all.
+        // The axes that make up the batch, and those that make up the heads. Each set is expanded if it varies at all.
         let split = (0..=rank).find(|&split| self.leading[..split].iter().product::<usize>() == batch);
         let sets = split.map_or([0..rank, 0..rank], |split| [0..split, split..rank]);
         let mut sizes = [1, 1, shape[rank], shape[rank + 1]];
@@ -54,8 +54,8 @@ impl Mask {
                 sizes[index] = [batch, heads][index];
             }
         }
-        let expanded = writer.shaped(source, View::Expand, &shape);
-        writer.shaped(expanded, View::Reshape, &sizes)
+        let expanded = writer.new.shaped(source, View::Expand, &shape);
+        writer.new.shaped(expanded, View::Reshape, &sizes)
     }
 
     /// As floats to add.
@@ -68,15 +68,8 @@ impl Mask {
                 apply(writer, "Scale", scale, DType::F32, vec![("x", source)])
             }
             Effect::Hides { hides_where_true, score } => {
-                let (hidden, seen) = (writer.number(score), writer.number(0.0));
-                let (a, b) = if hides_where_true { (hidden, seen) } else { (seen, hidden) };
-                apply(
-                    writer,
-                    "Where",
-                    Map::Where(Scalar::Float),
-                    DType::F32,
-                    vec![("cond", source), ("a", a), ("b", b)],
-                )
+                let zero = number(writer, 0.0);
+                hide(writer, source, hides_where_true, score, zero)
             }
         }
     }
@@ -88,8 +81,10 @@ pub fn hidden_score(masks: &[Mask]) -> Result<Option<f64>, String> {
     if let [mask] = masks {
         return Ok(hidden(mask).filter(|&score| (score as f32).is_finite()));
     }
-    if let Some(score) = masks.iter().filter_map(hidden).find(|&score| score > DROWNING) {
-        return Err(format!("it has several masks, and one sets scores to {score:e}, which is above {DROWNING:e}"));
+    if let Some(score) = masks.iter().filter_map(hidden).find(|&score| score > MAX_ABSORBING_SCORE) {
+        return Err(format!(
+            "it has several masks, and one sets scores to {score:e}, which is above {MAX_ABSORBING_SCORE:e}"
+        ));
     }
     Ok(None)
 }
@@ -113,23 +108,32 @@ pub fn write(writer: &mut Writer, masks: &[Mask], heads: [usize; 2]) -> Option<N
             }
             // It replaces what the earlier masks have added, too.
             Effect::Hides { hides_where_true, score } => {
-                let (cond, hidden) = (mask.by_head(writer, heads), writer.number(score));
-                let (a, b) = if hides_where_true { (hidden, sum) } else { (sum, hidden) };
-                apply(writer, "Where", Map::Where(Scalar::Float), DType::F32, vec![("cond", cond), ("a", a), ("b", b)])
+                let cond = mask.by_head(writer, heads);
+                hide(writer, cond, hides_where_true, score, sum)
             }
         };
     }
     Some(sum)
 }
 
-/// Adds elementwise work on numbers and on masks with four axes.
+/// Adds elementwise work on numbers and on masks with four axes. All layers of a model share it.
 fn apply(writer: &mut Writer, kind: &'static str, map: Map, dtype: DType, inputs: Vec<(Role, NodeId)>) -> NodeId {
     let size = |axis: usize| inputs.iter().filter_map(|input| writer.new[input.1].shape().get(axis).copied()).max();
     let shape = [0, 1, 2, 3].map(|axis| size(axis).unwrap_or(1));
     let name = format!("{}:mask", writer.root.name);
     let node = Node::new(&name, kind, map.into(), dtype, &shape, &writer.root.origin);
-    writer.operand(
-        Node { inputs, ..node },
-        "Attention takes one mask, which is added or is true for the keys that are seen",
-    )
+    let reason = "Attention takes one mask, which is added or is true for the keys that are seen";
+    writer.new.push_shared(Node { inputs, ..node }.inserted_by(Rule::Fuse, reason))
+}
+
+fn number(writer: &mut Writer, value: f64) -> NodeId {
+    let work = Work::Source(Source::Number(value));
+    writer.new.push_shared(Node::new(&format!("{value:?}"), "number", work, DType::F32, &[], &writer.root.origin))
+}
+
+/// `score` for the keys that `cond` hides, and `seen` for the others.
+fn hide(writer: &mut Writer, cond: NodeId, hides_where_true: bool, score: f64, seen: NodeId) -> NodeId {
+    let hidden = number(writer, score);
+    let (a, b) = if hides_where_true { (hidden, seen) } else { (seen, hidden) };
+    apply(writer, "Where", Map::Where(Scalar::Float), DType::F32, vec![("cond", cond), ("a", a), ("b", b)])
 }

@@ -1,44 +1,43 @@
-//! `Attention`, spelled as a `Softmax` between two `MatMul`s.
+//! `Attention`, written as a `Softmax` between two `MatMul`s.
 
 mod mask;
 mod operand;
 mod probabilities;
 mod scores;
 
-use super::matching::{Matcher, Outcome};
+use super::matching::{Match, Matcher};
 use super::patch::{Patch, Writer};
 use crate::ir::{Node, NodeId};
+use crate::kernel::attention::MAX_HEAD_SIZE;
 use crate::ops::Op;
 use crate::ops::attention::Attention;
 use crate::ops::matmul::ProductKind;
 use crate::ops::norm::Norm;
 use crate::ops::view::View;
 use crate::tensor::DType;
-use operand::{Operand, Reading};
+use operand::{Operand, Usage};
 use probabilities::Probabilities;
 use scores::Scores;
 
-/// Past this, no attention kernel uses matrix units, while the two products still can.
-const LONGEST_HEAD: usize = 256;
-
-pub fn find(graph: &Matcher, softmax: NodeId) -> Outcome {
+pub fn find(graph: &Matcher, softmax: NodeId) -> Option<Match> {
     let Op::Norm(Norm::Softmax { axis }) = *graph[softmax].op()? else { return None };
     let (probabilities, scores) = (Probabilities::find(graph, softmax)?, Scores::find(graph, softmax)?);
     let patch = match axis + 1 == graph[softmax].shape().len() {
         true => scores.and_then(|scores| patch(graph, scores, probabilities?)),
         false => Err("it is not over the last axis".to_owned()),
     };
-    Some(patch.map_err(|reason| graph.note(softmax, "Attention", &reason)))
+    Some(patch.or_else(|reason| graph.near_miss(softmax, "Attention", &reason)))
 }
 
 /// Gives an `Attention` its keys and values as they were before each head was repeated.
-pub fn find_repeated_heads(graph: &Matcher, id: NodeId) -> Outcome {
+pub fn find_repeated_heads(graph: &Matcher, id: NodeId) -> Option<Match> {
     let node = &graph[id];
     let Op::Attention(_) = node.op()? else { return None };
     let read = |role| {
-        let own = node.input(role).filter(|&own| graph[own].layout.len() > 0 && graph[own].dtype.is_float())?;
-        let reading = Reading { is_transposed: false, takes_scale: false, takes_repeats: true };
-        Some(Operand::find(graph, own, leading(&graph[own]), reading))
+        let operand =
+            node.input(role).filter(|&operand| graph[operand].layout.len() > 0 && graph[operand].dtype.is_float())?;
+        let usage = Usage { is_transposed: false, takes_scale: false, takes_repeats: true };
+        Some(Operand::find(graph, operand, leading(&graph[operand]), usage))
     };
     let (k, v) = (read("k")?, read("v")?);
     let &[batch, heads] = leading(&graph[node.input("k")?]) else { return None };
@@ -46,8 +45,7 @@ pub fn find_repeated_heads(graph: &Matcher, id: NodeId) -> Outcome {
         return None;
     }
     Some(Ok(Patch::new(id, [&k.bypassed[..], &v.bypassed].concat(), move |writer| {
-        let inputs = writer.root.inputs.iter().map(|&(role, input)| (role, writer.renamed(input))).collect();
-        let mut attention = Node { inputs, ..writer.root.clone() };
+        let mut attention = writer.root.clone();
         attention.set_input("k", k.write(writer, [batch, heads]));
         attention.set_input("v", v.write(writer, [batch, heads]));
         writer.new.push(attention)
@@ -65,15 +63,15 @@ fn matrix(node: &Node) -> &[usize] {
 }
 
 /// Whether `id` is a `MatMul` of float matrices, none of them empty.
-fn is_product(graph: &Matcher, id: NodeId) -> bool {
+fn is_matmul(graph: &Matcher, id: NodeId) -> bool {
     let holds_matrices = |node: &Node| node.dtype.is_float() && node.shape().len() >= 2 && node.layout.len() > 0;
-    matches!(graph[id].op(), Some(Op::Product(product)) if product.kind == ProductKind::MatMul)
+    matches!(graph[id].op(), Some(Op::Product(matmul)) if matmul.kind == ProductKind::MatMul)
         && holds_matrices(&graph[id])
         && graph[id].inputs.iter().all(|input| holds_matrices(&graph[input.1]))
 }
 
-fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Result<Patch, String> {
-    let (first, second) = (&graph[scores.product], &graph[probabilities.product]);
+fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Match {
+    let (first, second) = (&graph[scores.matmul], &graph[probabilities.matmul]);
     let (q, k, weights, v) = (first.first(), first.inputs[1].1, &graph[second.first()], second.inputs[1].1);
     let within = [&scores.nodes[..], &probabilities.nodes].concat();
     if scores.nodes.iter().any(|&id| graph.is_needed_outside(id, &within)) {
@@ -81,22 +79,23 @@ fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Resul
     }
     let count = |node: &Node| leading(node).iter().product::<usize>();
     if matrix(weights) != matrix(first) || count(second) != count(first) {
-        return Err("its two products have different heads".to_owned());
+        return Err("its two matmuls have different heads".to_owned());
     }
-    let depth = matrix(&graph[q])[1].max(matrix(second)[1]);
-    if depth > LONGEST_HEAD {
-        return Err(format!("its heads have {depth} elements, and above {LONGEST_HEAD} the products stay apart"));
+    let head_size = matrix(&graph[q])[1].max(matrix(second)[1]);
+    // Past this, no attention kernel uses matrix units, while the two matmuls still can.
+    if head_size > MAX_HEAD_SIZE {
+        return Err(format!("its heads have {head_size} elements, and above {MAX_HEAD_SIZE} the matmuls stay apart"));
     }
 
-    let q = Operand::find(graph, q, leading(first), Reading::QUERIES);
+    let q = Operand::find(graph, q, leading(first), Usage::QUERIES);
     let (batch, heads) = match (leading(&graph[q.matrices]), leading(first)) {
         (&[batch, heads], _) if batch * heads == count(first) => (batch, heads),
         (_, [outer @ .., heads]) => (outer.iter().product(), *heads),
         (_, []) => (1, 1),
     };
     let keys_and_values = |takes_repeats| {
-        let k = Operand::find(graph, k, leading(first), Reading { takes_repeats, ..Reading::KEYS });
-        (k, Operand::find(graph, v, leading(second), Reading { takes_repeats, ..Reading::VALUES }))
+        let k = Operand::find(graph, k, leading(first), Usage { takes_repeats, ..Usage::KEYS });
+        (k, Operand::find(graph, v, leading(second), Usage { takes_repeats, ..Usage::VALUES }))
     };
     let (k, v) = match keys_and_values(true) {
         (k, v) if k.repeats == v.repeats && heads.is_multiple_of(k.repeats) => (k, v),
@@ -111,8 +110,8 @@ fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Resul
     // A reshape that gives the result its heads back goes too, so that the layout pass sees what follows that.
     let shape = [&[batch, heads], matrix(second)].concat();
     let restored =
-        graph.next(probabilities.product).filter(|&next| graph.is_reshape(next) && graph[next].shape() == shape);
-    let root = restored.unwrap_or(probabilities.product);
+        graph.next(probabilities.matmul).filter(|&next| graph.is_reshape(next) && graph[next].shape() == shape);
+    let root = restored.unwrap_or(probabilities.matmul);
     let nodes = [&within[..], &q.bypassed, &k.bypassed, &v.bypassed].concat();
     let Scores { masks, soft_cap, .. } = scores;
     let hidden_score = mask::hidden_score(&masks)?;
@@ -123,13 +122,13 @@ fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Resul
         let mut inputs = operands.map(|(role, operand)| (role, operand.write(writer, [batch, heads]))).to_vec();
         inputs.extend(mask::write(writer, &masks, [batch, heads]).map(|mask| ("mask", mask)));
         let result = writer.op("Attention", attention.into(), inputs, &shape);
-        writer.shaped(result, View::Reshape, writer.root.shape())
+        writer.new.shaped(result, View::Reshape, writer.root.shape())
     }))
 }
 
 /// A kernel rounds its probabilities to the 16-bit type that q, k and v share, if they do. The graph must say the same.
 fn check_rounding(graph: &Matcher, probabilities: &Probabilities, [q, k, v]: [DType; 3]) -> Result<(), String> {
-    let weights = graph[graph[probabilities.product].first()].dtype;
+    let weights = graph[graph[probabilities.matmul].first()].dtype;
     if q.is_half() && q == k && q == v && weights != q {
         return Err(format!("its probabilities are {weights}, and the kernel may round them to {q}"));
     }

@@ -10,15 +10,15 @@ use crate::tensor::{DType, Layout};
 /// The most nodes that are followed.
 const LONGEST_PATH: usize = 24;
 
-/// How a product reads an operand, and what may be taken out of it.
+/// How a matmul reads an operand, and what may be taken out of it.
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct Usage {
     pub is_transposed: bool,
     pub takes_scale: bool,
     pub takes_repeats: bool,
 }
 
-impl Reading {
+impl Usage {
     pub const QUERIES: Self = Self { is_transposed: false, takes_scale: true, takes_repeats: false };
     pub const KEYS: Self = Self { is_transposed: true, takes_scale: true, takes_repeats: true };
     pub const VALUES: Self = Self { is_transposed: false, takes_scale: false, takes_repeats: true };
@@ -35,7 +35,7 @@ pub struct Operand {
     /// The computed nodes that it no longer needs.
     pub bypassed: Vec<NodeId>,
     is_transposed: bool,
-    /// The leading axes to which the product broadcasts it, where that is not a matter of repeats.
+    /// The leading axes to which the matmul broadcasts it, where that is not a matter of repeats.
     broadcast: Option<Vec<usize>>,
     /// A rounding and the scales before it, from the last. They are applied again, before any transpose or repeat.
     moved: Vec<NodeId>,
@@ -56,21 +56,21 @@ fn transposing(rank: usize) -> Vec<usize> {
 }
 
 impl Operand {
-    /// `id` as an operand of a product whose result has the leading axes `batch`.
-    pub fn find(graph: &Matcher, id: NodeId, batch: &[usize], reading: Reading) -> Self {
+    /// `id` as an operand of a matmul whose result has the leading axes `batch`.
+    pub fn find(graph: &Matcher, id: NodeId, batch: &[usize], usage: Usage) -> Self {
         let mut found = Self {
             matrices: id,
             repeats: 1,
             scale: 1.0,
             dtype: graph[id].dtype,
             bypassed: Vec::new(),
-            is_transposed: reading.is_transposed,
+            is_transposed: usage.is_transposed,
             broadcast: None,
             moved: Vec::new(),
             unscaled: None,
         };
         match repeats(leading(&graph[id]), batch) {
-            Some(repeats) if repeats == 1 || reading.takes_repeats => found.repeats = repeats,
+            Some(repeats) if repeats == 1 || usage.takes_repeats => found.repeats = repeats,
             _ => return Self { broadcast: Some(batch.to_vec()), ..found },
         }
 
@@ -79,7 +79,7 @@ impl Operand {
         for _ in 0..LONGEST_PATH {
             let id = trial.matrices;
             is_alone &= graph.next(id).is_some();
-            let Some(source) = trial.pass(graph, reading, is_alone) else { break };
+            let Some(source) = trial.pass(graph, usage, is_alone) else { break };
             trial.matrices = source;
             // Moving a node is of use only if a view is passed beneath it.
             if trial.moved.last() != Some(&id) {
@@ -87,13 +87,13 @@ impl Operand {
             }
         }
         if found.moved.is_empty() && found.matrices == trial.matrices && is_alone {
-            found.pass_scale_under_views(graph, reading);
+            found.pass_scale_under_views(graph, usage);
         }
         found
     }
 
     /// Takes in the work of the node `matrices`, if it can, and returns that node's operand.
-    fn pass(&mut self, graph: &Matcher, reading: Reading, is_alone: bool) -> Option<NodeId> {
+    fn pass(&mut self, graph: &Matcher, usage: Usage, is_alone: bool) -> Option<NodeId> {
         let (id, node) = (self.matrices, &graph[self.matrices]);
         if graph.is_reshape(id) {
             return (matrix(node) == matrix(&graph[node.first()])).then(|| node.first());
@@ -104,7 +104,7 @@ impl Operand {
                 View::Permute(axes) if axes.len() >= 2 && *axes == transposing(axes.len()) => {
                     self.is_transposed ^= true
                 }
-                View::Expand if reading.takes_repeats && matrix(node) == matrix(source) => {
+                View::Expand if usage.takes_repeats && matrix(node) == matrix(source) => {
                     self.repeats *= repeats(leading(source), leading(node))?;
                 }
                 _ => return None,
@@ -119,7 +119,7 @@ impl Operand {
             node.first()
         } else {
             let (source, factor) = graph.scaled(id)?;
-            if self.can_fold(graph, id, reading) {
+            if self.can_fold(graph, id, usage) {
                 self.scale *= factor
             } else {
                 self.moved.push(id)
@@ -131,15 +131,15 @@ impl Operand {
     }
 
     /// Whether the scale `id` can become part of attention's own. Adding 0 counts as a scale of 1.
-    fn can_fold(&self, graph: &Matcher, id: NodeId, reading: Reading) -> bool {
+    fn can_fold(&self, graph: &Matcher, id: NodeId, usage: Usage) -> bool {
         let fits = |(source, factor): (NodeId, f64)| {
-            graph[source].dtype == graph[id].dtype && (reading.takes_scale || factor == 1.0)
+            graph[source].dtype == graph[id].dtype && (usage.takes_scale || factor == 1.0)
         };
         self.moved.is_empty() && !graph[id].is_constant && graph.scaled(id).is_some_and(fits)
     }
 
     /// Takes in a scale that is applied before the tokens are cut into heads.
-    fn pass_scale_under_views(&mut self, graph: &Matcher, reading: Reading) {
+    fn pass_scale_under_views(&mut self, graph: &Matcher, usage: Usage) {
         let (mut id, mut views) = (self.matrices, Vec::new());
         for _ in 0..LONGEST_PATH {
             if graph.next(id).is_none() {
@@ -151,7 +151,7 @@ impl Operand {
             }
             id = graph[id].first();
         }
-        if let Some((source, factor)) = graph.scaled(id).filter(|_| self.can_fold(graph, id, reading))
+        if let Some((source, factor)) = graph.scaled(id).filter(|_| self.can_fold(graph, id, usage))
             && graph.next(id).is_some()
         {
             self.scale *= factor;
@@ -174,16 +174,18 @@ impl Operand {
             id = writer.new.permute(id, &transposing(writer.new[id].shape().len()));
         }
         for node in self.moved.iter().rev().map(|&moved| &old[moved]) {
-            let operand = |own: NodeId| if old[own].number().is_some() { writer.renamed(own) } else { id };
-            let inputs = node.inputs.iter().map(|&(role, own)| (role, operand(own))).collect();
+            let operand = |input: NodeId| if old[input].number().is_some() { writer.renamed(input) } else { id };
+            let inputs = node.inputs.iter().map(|&(role, input)| (role, operand(input))).collect();
             let moved = Node { inputs, layout: Layout::row_major(writer.new[id].shape()), ..node.clone() };
-            id = writer.new.insert(moved, Rule::Fuse, "it is moved before the views that Attention does not need");
+            id = writer
+                .new
+                .push(moved.inserted_by(Rule::Fuse, "it is moved before the views that Attention does not need"));
         }
         let matrix = matrix(&writer.new[id]).to_vec();
         if let Some(leading) = &self.broadcast {
-            id = writer.shaped(id, View::Expand, &[&leading[..], &matrix].concat());
+            id = writer.new.shaped(id, View::Expand, &[&leading[..], &matrix].concat());
         }
-        id = writer.shaped(id, View::Reshape, &[&[batch, heads / self.repeats], &matrix[..]].concat());
+        id = writer.new.shaped(id, View::Reshape, &[&[batch, heads / self.repeats], &matrix[..]].concat());
         if self.dtype.is_half() && matrix[1] > 1 && writer.new[id].layout.strides[3] != 1 {
             id = writer.new.insert_copy(id, self.dtype, Rule::Pack, "matrix units load each token's elements in a row");
         }

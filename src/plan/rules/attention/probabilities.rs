@@ -1,6 +1,6 @@
-//! The way from the softmax to the product with the values.
+//! The way from the softmax to the matmul with the values.
 
-use super::is_product;
+use super::is_matmul;
 use crate::ir::NodeId;
 use crate::ops::elementwise::{Map, Unary};
 use crate::plan::rules::matching::Matcher;
@@ -9,17 +9,17 @@ use crate::plan::rules::matching::Matcher;
 const MOST_VISITS: usize = 32;
 
 pub struct Probabilities {
-    pub product: NodeId,
-    /// From the softmax to that product.
+    pub matmul: NodeId,
+    /// From the softmax to that matmul.
     pub nodes: Vec<NodeId>,
 }
 
 impl Probabilities {
-    /// Nothing if no product follows `softmax`, and a reason if one does that attention cannot take in.
+    /// Nothing if no matmul follows `softmax`, and a reason if one does that attention cannot take in.
     pub fn find(graph: &Matcher, softmax: NodeId) -> Option<Result<Self, String>> {
         let mut path = vec![softmax];
-        let product = extend_to_product(graph, &mut path, &mut (0..MOST_VISITS))?;
-        let mut nodes = vec![softmax, product];
+        let matmul = extend_to_matmul(graph, &mut path, &mut (0..MOST_VISITS))?;
+        let mut nodes = vec![softmax, matmul];
         for pair in path.windows(2) {
             let (before, id) = (pair[0], pair[1]);
             let keeps_rows = graph.is_reshape(id) && graph[id].shape().last() == graph[before].shape().last();
@@ -32,26 +32,26 @@ impl Probabilities {
         if !graph[softmax].dtype.is_float() {
             return Some(Err(format!("its probabilities are {}", graph[softmax].dtype)));
         }
-        if nodes.iter().any(|&id| id != product && graph.is_needed_outside(id, &nodes)) {
+        if nodes.iter().any(|&id| id != matmul && graph.is_needed_outside(id, &nodes)) {
             return Some(Err("its probabilities are read elsewhere".to_owned()));
         }
-        Some(Ok(Self { product, nodes }))
+        Some(Ok(Self { matmul, nodes }))
     }
 }
 
-/// Extends `path` through views and elementwise work to the left operand of a product, and returns that product.
-fn extend_to_product(graph: &Matcher, path: &mut Vec<NodeId>, visits: &mut std::ops::Range<usize>) -> Option<NodeId> {
+/// Extends `path` through views and elementwise work to the left operand of a matmul, and returns that matmul.
+fn extend_to_matmul(graph: &Matcher, path: &mut Vec<NodeId>, visits: &mut std::ops::Range<usize>) -> Option<NodeId> {
     let last = *path.last()?;
     for reader in graph.readers(last) {
         visits.next()?;
         let node = &graph[reader];
-        if is_product(graph, reader) && node.first() == last && node.inputs[1].1 != last {
+        if is_matmul(graph, reader) && node.first() == last && node.inputs[1].1 != last {
             return Some(reader);
         }
         if (node.view().is_some() || graph.map(reader).is_some()) && node.dtype.is_float() {
             path.push(reader);
-            if let Some(product) = extend_to_product(graph, path, visits) {
-                return Some(product);
+            if let Some(matmul) = extend_to_matmul(graph, path, visits) {
+                return Some(matmul);
             }
             path.pop();
         }

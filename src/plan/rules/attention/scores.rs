@@ -1,9 +1,9 @@
-//! The way from the product of queries and keys to the softmax: scales, a soft cap and masks.
+//! The way from the matmul of queries and keys to the softmax: scales, a soft cap and masks.
 
 use std::ops::Range;
 
 use super::mask::{Effect, Mask};
-use super::{is_product, leading, matrix};
+use super::{is_matmul, leading, matrix};
 use crate::ir::NodeId;
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::plan::rules::matching::Matcher;
@@ -14,8 +14,8 @@ const MOST_VISITS: usize = 128;
 const LONGEST_PATH: usize = 16;
 
 pub struct Scores {
-    pub product: NodeId,
-    /// From that product to the softmax's operand.
+    pub matmul: NodeId,
+    /// From that matmul to the softmax's operand.
     pub nodes: Vec<NodeId>,
     pub scale: f64,
     pub soft_cap: Option<f64>,
@@ -23,16 +23,16 @@ pub struct Scores {
 }
 
 impl Scores {
-    /// Nothing if no product leads to `softmax`, and a reason if one does that attention cannot take in.
+    /// Nothing if no matmul leads to `softmax`, and a reason if one does that attention cannot take in.
     pub fn find(graph: &Matcher, softmax: NodeId) -> Option<Result<Self, String>> {
         let mut paths = Vec::new();
         search(graph, &mut vec![graph[softmax].first()], &mut paths, &mut (0..MOST_VISITS));
-        // A bias may come from a product too, so there can be several.
+        // A bias may come from a matmul too, so there can be several.
         paths.into_iter().map(|path| Self::along(graph, path)).reduce(Result::or)
     }
 
     fn along(graph: &Matcher, nodes: Vec<NodeId>) -> Result<Self, String> {
-        let mut scores = Self { product: nodes[0], nodes: Vec::new(), scale: 1.0, soft_cap: None, masks: Vec::new() };
+        let mut scores = Self { matmul: nodes[0], nodes: Vec::new(), scale: 1.0, soft_cap: None, masks: Vec::new() };
         for pair in nodes.windows(2) {
             let node = &graph[pair[1]];
             if scores.take(graph, pair[0], pair[1]).is_none() {
@@ -73,7 +73,7 @@ impl Scores {
             _ => selection(graph, before, id)?,
         };
         self.masks.push(Mask { source, effect, leading: leading(node).to_vec() });
-        (node.shape() == graph[before].shape() && matrix(node) == matrix(&graph[self.product])).then_some(())
+        (node.shape() == graph[before].shape() && matrix(node) == matrix(&graph[self.matmul])).then_some(())
     }
 }
 
@@ -92,11 +92,11 @@ fn selection(graph: &Matcher, scores: NodeId, id: NodeId) -> Option<(NodeId, Eff
         .then_some((cond, Effect::Hides { hides_where_true, score: score.into() }))
 }
 
-/// Adds to `found` each way, through views and elementwise work, from a product to the first node of `path`.
+/// Adds to `found` each way, through views and elementwise work, from a matmul to the first node of `path`.
 fn search(graph: &Matcher, path: &mut Vec<NodeId>, found: &mut Vec<Vec<NodeId>>, visits: &mut Range<usize>) {
     let Some(&id) = path.last().filter(|_| path.len() <= LONGEST_PATH && visits.next().is_some()) else { return };
     let node = &graph[id];
-    if is_product(graph, id) {
+    if is_matmul(graph, id) {
         found.push(path.iter().rev().copied().collect());
     } else if node.view().is_some() || graph.map(id).is_some() {
         for &(_, input) in node.inputs.iter().filter(|input| graph[input.1].layout.len() == node.layout.len()) {

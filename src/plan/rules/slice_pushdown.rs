@@ -4,7 +4,8 @@
 
 use std::collections::{BinaryHeap, HashMap, HashSet};
 
-use super::matching::Matcher;
+use super::matching::{Match, Matcher};
+use super::patch::{Patch, Writer};
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::Scalar;
 use crate::ops::elementwise::Map;
@@ -12,16 +13,13 @@ use crate::ops::gather::{Gather, Picks};
 use crate::ops::norm::Norm;
 use crate::ops::view::View;
 use crate::ops::{Op, Work};
+use crate::target::Caps;
 use crate::tensor::Layout;
 
-pub fn hoist(ir: Ir) -> Ir {
-    let graph = Matcher::new(&ir);
-    let pickers = ir.dag.node_indices().filter(|&id| picks_few_rows(&ir, &ir[id]));
-    let regions = HashMap::<_, _>::from_iter(pickers.filter_map(|picker| Some((picker, region(&graph, picker)?))));
-    if regions.is_empty() {
-        return ir;
-    }
-    ir.replace(regions, |new, renamed, region, picker| write(&ir, new, renamed, &region, &picker))
+pub fn find(graph: &Matcher, _: &Caps) -> Vec<Match> {
+    let pickers = graph.dag.node_indices().filter(|&id| picks_few_rows(graph, &graph[id]));
+    let regions = pickers.filter_map(|picker| Some((picker, region(graph, picker)?)));
+    regions.map(|(picker, region)| Ok(Patch::new(picker, vec![], move |writer| write(writer, &region)))).collect()
 }
 
 /// Whether `node` takes whole rows of its operand as they are, and at most half as many as that has.
@@ -39,7 +37,7 @@ fn picks_few_rows(ir: &Ir, node: &Node) -> bool {
 fn row_inputs(ir: &Ir, node: &Node) -> Option<Vec<bool>> {
     let (rank, inputs) = (node.shape().len(), || node.inputs.iter().map(|input| &ir[input.1]));
     let leading = &node.shape()[..rank - 1];
-    let has_same_rows = |input: &Node| input.shape().split_last().is_some_and(|(_, own)| own == leading);
+    let has_same_rows = |input: &Node| input.shape().split_last().is_some_and(|(_, rows)| rows == leading);
     let is_one_row = |input: &Node| input.shape().iter().rev().skip(1).all(|&size| size == 1);
     let only_first = || Vec::from_iter((0..node.inputs.len()).map(|place| place == 0));
     let by_row = match node.op()? {
@@ -60,7 +58,7 @@ fn row_inputs(ir: &Ir, node: &Node) -> Option<Vec<bool>> {
 /// A node of which only some rows are needed, with its [`row_inputs`].
 type Member = (NodeId, Vec<bool>);
 
-/// The nodes whose other rows nothing needs, in order. Only a product among them makes the move worth its steps.
+/// The nodes whose other rows nothing needs, in order. Only a matmul among them makes the move worth its steps.
 fn region(graph: &Matcher, picker: NodeId) -> Option<Vec<Member>> {
     let (mut members, mut seen) = (Vec::<Member>::new(), HashSet::new());
     // For each candidate, how many of its readers' inputs take only the picked rows.
@@ -85,7 +83,7 @@ fn region(graph: &Matcher, picker: NodeId) -> Option<Vec<Member>> {
 }
 
 /// Adds `region` for the rows that `picker` takes, and returns what stands for `picker`.
-fn write(old: &Ir, new: &mut Ir, renamed: &[NodeId], region: &[Member], picker: &Node) -> NodeId {
+fn write(Writer { old, new, renamed, root: picker, .. }: &mut Writer, region: &[Member]) -> NodeId {
     let (mut picked, mut last) = (HashMap::new(), NodeId::end());
     for (id, by_row) in region {
         let mut node = Node { layout: Layout::row_major(&picked_shape(picker, &old[*id])), ..old[*id].clone() };
@@ -96,7 +94,7 @@ fn write(old: &Ir, new: &mut Ir, renamed: &[NodeId], region: &[Member], picker: 
         last = new.push(node);
         picked.insert(*id, last);
     }
-    reshaped(new, last, picker.shape())
+    new.shaped(last, View::Reshape, picker.shape())
 }
 
 /// The shape of the rows of `whole` that `picker` takes. It has the rank of `whole`, which the ops have noted.
@@ -112,15 +110,11 @@ fn picked_shape(picker: &Node, whole: &Node) -> Vec<usize> {
 /// Applies `picker` to `whole` in place of its own operand. It keeps its name, which a bad index is blamed on.
 fn pick(ir: &mut Ir, picker: &Node, whole: NodeId) -> NodeId {
     let (dtype, shape) = (ir[whole].dtype, picked_shape(picker, &ir[whole]));
-    let own_shape = [&picker.shape()[..picker.shape().len() - 1], &shape[shape.len() - 1..]].concat();
-    let mut node = Node { dtype, layout: Layout::row_major(&own_shape), ..picker.clone() };
+    let unflattened = [&picker.shape()[..picker.shape().len() - 1], &shape[shape.len() - 1..]].concat();
+    let mut node = Node { dtype, layout: Layout::row_major(&unflattened), ..picker.clone() };
     node.inputs[0].1 = whole;
     let Work::Compute(Op::Gather(Gather { scalar, .. })) = &mut node.work else { return ir.push(node) };
     *scalar = Scalar::of(dtype);
-    let rows = ir.insert(node, Rule::Fuse, "the steps after it need only these rows");
-    reshaped(ir, rows, &shape)
-}
-
-fn reshaped(ir: &mut Ir, id: NodeId, shape: &[usize]) -> NodeId {
-    if ir[id].shape() == shape { id } else { ir.reshape(id, shape) }
+    let rows = ir.push(node.inserted_by(Rule::Fuse, "the steps after it need only these rows"));
+    ir.shaped(rows, View::Reshape, &shape)
 }

@@ -1,11 +1,11 @@
-//! Joins products that share an input and have constant weights, such as Q, K and V, into one.
+//! Joins matmuls that share an input and have constant weights, such as Q, K and V, into one.
 //!
 //! The weights are concatenated at load, and each of the old nodes becomes a slice of the result.
 
-use std::collections::HashMap;
-
 use indexmap::IndexMap;
 
+use super::matching::{Match, Matcher};
+use super::patch::{Patch, Writer};
 use crate::ir::{Ir, Node, NodeId, Precision, Rule};
 use crate::kernel::check_size;
 use crate::ops::concat::Concat;
@@ -19,12 +19,12 @@ use crate::tensor::Layout;
 /// More than this would make one result so large that the arena grows by more than the launches saved are worth.
 const MOST_MEMBERS: usize = 16;
 
-/// The axis of a product's weights that runs through its outputs.
+/// The axis of a matmul's weights that runs through its outputs.
 fn output_axis(node: &Node) -> usize {
-    usize::from(matches!(node.op(), Some(Op::Product(product)) if product.kind == ProductKind::MatMul))
+    usize::from(matches!(node.op(), Some(Op::Product(matmul)) if matmul.kind == ProductKind::MatMul))
 }
 
-/// The sets of two or more products that can be joined.
+/// The sets of two or more matmuls that can be joined.
 fn families(ir: &Ir, caps: &Caps) -> Vec<Vec<NodeId>> {
     let is_output = ir.output_flags();
     let mut families = IndexMap::<_, Vec<NodeId>>::new();
@@ -33,9 +33,10 @@ fn families(ir: &Ir, caps: &Caps) -> Vec<Vec<NodeId>> {
     {
         let (weights, rest) = (&ir[node.inputs[1].1], &node.inputs[1..]);
         // A weight with another reader would then be on the device twice.
-        let is_own = ir.sole_reader(rest[0].1).is_some() && rest.iter().all(|input| ir[input.1].is_constant);
+        let has_private_weights =
+            ir.sole_reader(rest[0].1).is_some() && rest.iter().all(|input| ir[input.1].is_constant);
         let is_plain = weights.shape().len() == 2 && weights.shape()[output_axis(node)].is_multiple_of(8);
-        if !node.is_constant && !node.dtype.is_quantised() && is_plain && is_own {
+        if !node.is_constant && !node.dtype.is_quantised() && is_plain && has_private_weights {
             let dtypes: Vec<_> = rest.iter().map(|input| ir[input.1].dtype).collect();
             families.entry((node.first(), node.kind, node.dtype, dtypes)).or_default().push(id);
         }
@@ -52,41 +53,26 @@ fn families(ir: &Ir, caps: &Caps) -> Vec<Vec<NodeId>> {
     families.into_values().filter(is_joinable).collect()
 }
 
-pub fn join(ir: Ir, caps: &Caps, folded: &mut Vec<Folded>) -> Ir {
-    let families = families(&ir, caps);
-    if families.is_empty() {
-        return ir;
-    }
-    let family_of: HashMap<NodeId, &Vec<NodeId>> =
-        families.iter().flat_map(|family| family.iter().map(move |&id| (id, family))).collect();
-    // Constants go first, so that all of a family's weights exist by the time its first member comes.
-    let (constants, others): (Vec<NodeId>, Vec<NodeId>) = ir.dag.node_indices().partition(|&id| ir[id].is_constant);
-    let order = constants.into_iter().chain(others);
-
-    let (mut constants, mut joined) = (HashMap::new(), HashMap::new());
-    ir.rewrite_in_order(order, |new, id, node| {
-        let Some(family) = family_of.get(&id) else {
-            let added = new.push(node);
-            constants.insert(id, added);
-            return added;
-        };
-        let product = *joined.entry(family[0]).or_insert_with(|| {
-            let members: Vec<&Node> = family.iter().map(|&member| &ir[member]).collect();
-            join_family(new, &members, node.first(), &constants)
-        });
-        folded.push(Folded::new(&node, &new[product].name));
-        let axis = node.shape().len() - 1;
-        let start = family.iter().take_while(|&&member| member != id).map(|&member| ir[member].shape()[axis]).sum();
-        new.push(Node {
-            kind: "Slice",
-            work: Work::View(View::Slice { axis, start, step: 1 }),
-            inputs: vec![("x", product)],
-            ..node
-        })
-    })
+pub fn find(graph: &Matcher, caps: &Caps) -> Vec<Match> {
+    let patch = |id: NodeId, family: Vec<NodeId>| Patch {
+        reads_later_constants: true,
+        ..Patch::new(id, vec![], move |writer| slice_of_joined(writer, &family, id))
+    };
+    families(graph, caps).iter().flat_map(|family| family.iter().map(|&id| Ok(patch(id, family.clone())))).collect()
 }
 
-fn join_family(new: &mut Ir, members: &[&Node], x: NodeId, renamed: &HashMap<NodeId, NodeId>) -> NodeId {
+fn slice_of_joined(writer: &mut Writer, family: &[NodeId], id: NodeId) -> NodeId {
+    let (old, node) = (writer.old, writer.root);
+    let joined = join(writer, &Vec::from_iter(family.iter().map(|&member| &old[member])));
+    writer.folded.push(Folded::new(node, &writer.new[joined].name));
+    let axis = node.shape().len() - 1;
+    let start = family.iter().take_while(|&&member| member != id).map(|&member| old[member].shape()[axis]).sum();
+    let work = Work::View(View::Slice { axis, start, step: 1 });
+    writer.new.push(Node { kind: "Slice", work, inputs: vec![("x", joined)], ..node.clone() })
+}
+
+/// The one matmul that `members` share. Whichever of them is written first adds it.
+fn join(writer: &mut Writer, members: &[&Node]) -> NodeId {
     let (first, name) = (members[0], joined_name(members));
     let outputs: usize = members.iter().map(|member| member.shape()[member.shape().len() - 1]).sum();
     let widened = |node: &Node, axis: usize| {
@@ -95,25 +81,27 @@ fn join_family(new: &mut Ir, members: &[&Node], x: NodeId, renamed: &HashMap<Nod
         shape
     };
 
-    let mut product = Node {
+    let mut matmul = Node {
         name: name.into(),
         layout: Layout::row_major(&widened(first, first.shape().len() - 1)),
         ..first.clone()
     };
-    product.inputs[0].1 = x;
+    matmul.inputs[0].1 = writer.root.first();
     let narrowed = Vec::from_iter(members.iter().filter_map(|member| member.narrowed()).flatten().cloned());
     if !narrowed.is_empty() {
-        product.precision = Precision::Narrowed(narrowed.into());
+        matmul.precision = Precision::Narrowed(narrowed.into());
     }
-    for (index, input) in product.inputs.iter_mut().enumerate().skip(1) {
-        let parts: Vec<_> = members.iter().map(|member| ("xs", renamed[&member.inputs[index].1])).collect();
-        let (part, axis) = (&new[parts[0].1], if index == 1 { output_axis(first) } else { 0 });
-        let name = format!("{}:{}", product.name, input.0);
+    for (index, input) in matmul.inputs.iter_mut().enumerate().skip(1) {
+        let parts: Vec<_> = members.iter().map(|member| ("xs", writer.renamed(member.inputs[index].1))).collect();
+        let (part, axis) = (&writer.new[parts[0].1], if index == 1 { output_axis(first) } else { 0 });
+        let name = format!("{}:{}", matmul.name, input.0);
         let concat =
             Node::new(&name, "Concat", Concat { axis }.into(), part.dtype, &widened(part, axis), &first.origin);
-        input.1 = new.insert(Node { inputs: parts, ..concat }, Rule::Fuse, "products that share an input run as one");
+        input.1 = writer.new.push_shared(
+            Node { inputs: parts, ..concat }.inserted_by(Rule::Fuse, "matmuls that share an input run as one"),
+        );
     }
-    new.push(product)
+    writer.new.push_shared(matmul)
 }
 
 /// `layer.q+k+v.flat`, and not what their paths share three times.
@@ -125,6 +113,6 @@ fn joined_name(members: &[&Node]) -> String {
     let rests: Vec<&str> = members.iter().map(|member| &member.name[prefix.len()..]).collect();
     let mut suffixes = dots().map(|dot| &first[dot..]);
     let suffix = suffixes.find(|suffix| rests.iter().all(|rest| rest.ends_with(suffix))).unwrap_or("");
-    let own: Vec<&str> = rests.iter().map(|rest| &rest[..rest.len() - suffix.len()]).collect();
-    format!("{prefix}{}{suffix}", own.join("+"))
+    let middles: Vec<&str> = rests.iter().map(|rest| &rest[..rest.len() - suffix.len()]).collect();
+    format!("{prefix}{}{suffix}", middles.join("+"))
 }
