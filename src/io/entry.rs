@@ -1,11 +1,9 @@
-//! One tensor in a file, and its conversion from the forms that only files have.
+//! One tensor in a file.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::npy;
-use crate::error::{Result, invalid};
-use crate::tensor::{DType, Layout, MappedFile, Tensor, checked_len};
+use crate::tensor::{DType, MappedFile};
 
 /// The type of the elements in a file.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,60 +59,5 @@ pub struct Entry {
 impl Entry {
     pub fn new(stored: Stored, shape: Vec<usize>, file: &Arc<MappedFile>, range: Range<usize>) -> Self {
         Self { stored, shape, file: file.clone(), range, arrangement: Arrangement::default() }
-    }
-
-    pub fn tensor(&self) -> Result<Tensor> {
-        let bytes = &self.file.bytes()[self.range.clone()];
-        match self.stored {
-            Stored::Native(dtype) if self.arrangement == Arrangement::default() => {
-                Tensor::mapped(dtype, &self.shape, &self.file, self.range.clone())
-            }
-            _ if self.arrangement.deflated => self.converted(&npy::inflate(bytes)?),
-            _ => self.converted(bytes),
-        }
-    }
-
-    fn converted(&self, bytes: &[u8]) -> Result<Tensor> {
-        let Some(size) = self.stored.element_bytes() else {
-            return Err(invalid!("its type, {}, is not one that graphrun reads", self.stored.name()));
-        };
-        let len = checked_len(DType::U8, &self.shape)?;
-        if bytes.len() != len * size {
-            return Err(invalid!("it holds {} bytes of data, where its shape needs {}", bytes.len(), len * size));
-        }
-        let stored_order = Layout::ordered(&self.shape, &(0..self.shape.len()).rev().collect::<Vec<_>>());
-        // The element at a row-major index, as a little-endian word.
-        let word = |mut index: usize| {
-            if self.arrangement.column_major {
-                let axes = self.shape.iter().zip(&stored_order.strides).rev();
-                index = axes.fold((index, 0), |(rest, at), (size, stride)| (rest / size, at + rest % size * stride)).1;
-            }
-            let mut word = [0; 8];
-            word[..size].copy_from_slice(&bytes[index * size..][..size]);
-            if self.arrangement.big_endian {
-                word[..size].reverse();
-            }
-            word
-        };
-        let signed = match self.stored {
-            Stored::Native(dtype) => {
-                let bytes = (0..len).flat_map(|index| word(index).into_iter().take(size));
-                return Tensor::new(dtype, &self.shape, bytes.collect());
-            }
-            Stored::Integer { signed, .. } => signed,
-            Stored::Foreign(_) => unreachable!("it has no size"),
-        };
-        let value = |index| match signed {
-            true => i128::from(i64::from_le_bytes(word(index)) << (64 - 8 * size) >> (64 - 8 * size)),
-            false => i128::from(u64::from_le_bytes(word(index))),
-        };
-        if (0..len).all(|index| i32::try_from(value(index)).is_ok()) {
-            return Tensor::from_fn(DType::I32, &self.shape, |index| value(index) as f64);
-        }
-        let as_i64 = |index| {
-            i64::try_from(value(index))
-                .map_err(|_| invalid!("element {index} is {}, which does not fit I64", value(index)))
-        };
-        Tensor::from_slice(&self.shape, &(0..len).map(as_i64).collect::<Result<Vec<_>>>()?)
     }
 }

@@ -1,6 +1,7 @@
 //! Tensor files: safetensors, GGUF, npy and npz, and Hugging Face model folders.
 
 pub(crate) mod atomic;
+mod convert;
 mod entry;
 pub(crate) mod folder;
 pub(crate) mod gguf;

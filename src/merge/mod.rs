@@ -8,6 +8,7 @@
 mod adapter;
 mod base;
 mod codec;
+mod companions;
 mod delta;
 mod dtypes;
 mod element;

@@ -6,10 +6,10 @@ use super::adapter::Adapter;
 use super::adapter::selection::Selection;
 use super::base::Base;
 use super::base::pipeline::{self, Copies};
+use super::companions::{self, Merged};
 use super::jobs::Jobs;
 use super::matching::{self, Recipes};
 use super::output::config;
-use super::output::folder::{self, Merged};
 use super::output::layout::{self, OutputFile};
 use super::output::staging::Destination;
 use super::schedule::Schedule;
@@ -99,7 +99,7 @@ impl Inputs {
             draft.warnings.push("the adapters change no tensor".to_owned());
         }
         if request.base.is_dir() {
-            let left_out = folder::carry_over(&request.base, &draft.merged, &mut draft.files, &mut draft.jobs)?;
+            let left_out = companions::carry_over(&request.base, &draft.merged, &mut draft.files, &mut draft.jobs)?;
             if !left_out.is_empty() {
                 let names = left_out.join(", ");
                 draft.warnings.push(format!("not carried over, as they would not match the merged model: {names}"));

@@ -196,3 +196,14 @@ impl fmt::Debug for TensorRef<'_> {
         write!(f, "{} {:?}", self.dtype(), self.shape)
     }
 }
+
+/// A given `tensor`, converted to the declared type. An integer must fit that.
+pub fn given_as(tensor: &Tensor, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    check_given((tensor.dtype(), tensor.shape()), (dtype, shape))?;
+    if dtype == tensor.dtype() {
+        return Ok(tensor.clone());
+    }
+    let mut bytes = zeroed(dtype.bytes(checked_len(dtype, shape)?))?;
+    TensorRef::from(tensor).write_as(dtype, &mut bytes)?;
+    Tensor::new(dtype, shape, bytes)
+}

@@ -1,5 +1,6 @@
 //! Element types.
 
+use half::{bf16, f16};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::error::{Error, invalid};
@@ -114,8 +115,8 @@ impl DType {
     /// The distance from 1 to the next larger value of a float type.
     pub(crate) fn last_place(self) -> f64 {
         match self {
-            F16 => half::f16::EPSILON.into(),
-            BF16 => half::bf16::EPSILON.into(),
+            F16 => f16::EPSILON.into(),
+            BF16 => bf16::EPSILON.into(),
             _ => f32::EPSILON.into(),
         }
     }
@@ -146,3 +147,24 @@ impl DType {
 fn unknown(name: &str) -> Error {
     invalid!("there is no dtype named {name:?}").suggest(name, DType::ALL.map(DType::name))
 }
+
+mod sealed {
+    pub trait Sealed: bytemuck::Pod {
+        const DTYPE: super::DType;
+    }
+}
+
+/// A number type that a tensor can be made of or read as: `f64`, `f32`, `f16`, `bf16`, `i64`, `i32`, `i16`, `i8` and `u8`.
+pub trait Element: sealed::Sealed {}
+
+macro_rules! elements {
+    ($($type:ty = $dtype:ident),*) => {$(
+        impl sealed::Sealed for $type {
+            const DTYPE: DType = DType::$dtype;
+        }
+
+        impl Element for $type {}
+    )*};
+}
+
+elements!(f64 = F64, f32 = F32, f16 = F16, bf16 = BF16, i64 = I64, i32 = I32, i16 = I16, i8 = I8, u8 = U8);

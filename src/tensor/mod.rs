@@ -4,12 +4,12 @@ mod blocks;
 mod borrowed;
 mod data;
 mod dtype;
-mod element;
 mod given;
 mod layout;
 mod mapped;
 mod named;
 mod overflow;
+mod slices;
 
 use std::fmt;
 use std::ops::Range;
@@ -20,10 +20,10 @@ use half::{bf16, f16};
 use rayon::prelude::*;
 
 pub use borrowed::TensorRef;
+pub(crate) use borrowed::given_as;
 pub(crate) use data::{Data, normal, uniform};
-pub use dtype::DType;
-pub use element::Element;
-pub(crate) use given::{Given, check_given, given_as};
+pub use dtype::{DType, Element};
+pub(crate) use given::{Given, check_given};
 pub(crate) use layout::{Layout, Run, broadcast_shapes, checked_len};
 pub use mapped::FileAccess;
 pub(crate) use mapped::MappedFile;

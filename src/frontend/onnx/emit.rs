@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::walk::{Importer, Value};
+use super::{Importer, Value};
 use crate::error::Result;
 use crate::ir::Call;
 use crate::ops::{self, Attribute, FieldKind, Role};

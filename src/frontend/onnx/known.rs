@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::walk::{Importer, Value};
+use super::{Importer, Value};
 use crate::error::{Result, invalid};
 use crate::io::onnx::Node;
 use crate::ops::{MAX_EXACT, Source, Work};

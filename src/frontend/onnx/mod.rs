@@ -20,8 +20,12 @@ use crate::error::{Error, Result, invalid};
 use crate::io::onnx::{Element, Model, Port};
 use crate::ir::{Builder, Call, NodeId, Origin, Precision};
 use crate::ops::Source;
+use crate::reference::KnownValues;
 use crate::tensor::{DType, FileAccess, Given};
-use walk::Importer;
+use emit::Shared;
+use node::Current;
+use support::Faults;
+use walk::Scope;
 
 #[derive(Debug)]
 pub struct Onnx {
@@ -47,6 +51,24 @@ pub struct Site<'a> {
     /// What their names start with.
     pub path: &'a str,
     pub origin: &'a Arc<Origin>,
+}
+
+pub type Value = NodeId;
+
+/// The state of one import. `walk` drives it, and the other files give it their methods.
+pub struct Importer<'a, 'b> {
+    model: &'a Model,
+    builder: &'b mut Builder,
+    site: Site<'a>,
+    /// The innermost is last.
+    scopes: Vec<Scope<'a>>,
+    node: Current<'a>,
+    shared: Shared,
+    known: KnownValues,
+    has_open_shapes: bool,
+    imported_nodes: usize,
+    /// What is not supported. The nodes that do not depend on it are still tried.
+    faults: Faults,
 }
 
 impl Onnx {

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 
-use super::walk::{Importer, Value};
+use super::{Importer, Value};
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::io::onnx::{Attribute, Element, Graph};
 use crate::tensor::DType;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::emit::{op, results};
 use super::known::{FEW, is_exact};
-use super::walk::{Importer, Value};
+use super::{Importer, Value};
 use crate::error::{Result, invalid};
 use crate::io::onnx::{Element, StoredTensor};
 use crate::ops::{Source, TensorType};

@@ -5,33 +5,12 @@ use std::rc::Rc;
 
 use indexmap::IndexSet;
 
-use super::Site;
-use super::emit::Shared;
 use super::node::{Attributes, Current};
-use super::ops;
-use super::support::{self, Faults};
+use super::{Importer, Site, Value, ops, support};
 use crate::error::{ErrorKind, Result, invalid, unsupported};
 use crate::io::onnx::{Attribute, Graph, Model, Node, Opsets, Port};
-use crate::ir::{Builder, NodeId};
+use crate::ir::Builder;
 use crate::limits;
-use crate::reference::KnownValues;
-
-pub type Value = NodeId;
-
-pub struct Importer<'a, 'b> {
-    pub model: &'a Model,
-    pub builder: &'b mut Builder,
-    pub site: Site<'a>,
-    /// The innermost is last.
-    pub scopes: Vec<Scope<'a>>,
-    pub node: Current<'a>,
-    pub shared: Shared,
-    pub known: KnownValues,
-    has_open_shapes: bool,
-    imported_nodes: usize,
-    /// What is not supported. The nodes that do not depend on it are still tried.
-    faults: Faults,
-}
 
 /// One use of a graph.
 pub struct Scope<'a> {

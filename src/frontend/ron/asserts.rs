@@ -1,15 +1,14 @@
 //! What a graph demands of its params, and its own message for when they fall short.
 
 use super::expr::Expr;
-use super::params::Params;
 use super::syntax::Value;
 use super::template::Template;
-use crate::error::{Result, invalid};
+use crate::error::Result;
 
 #[derive(Debug)]
 pub struct AssertDecl {
     pub condition: Expr,
-    message: Template,
+    pub message: Template,
 }
 
 impl AssertDecl {
@@ -22,12 +21,5 @@ impl AssertDecl {
     /// The params that it uses.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.message.exprs().chain([&self.condition]).flat_map(Expr::names)
-    }
-
-    pub fn check(&self, params: &Params) -> Result<()> {
-        if params.number(&self.condition)? == 0.0 {
-            return Err(invalid!("{}", self.message.message(params)?).at(self.condition.span));
-        }
-        self.message.exprs().try_for_each(|expr| params.check_names(expr))
     }
 }

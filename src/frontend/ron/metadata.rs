@@ -1,11 +1,9 @@
 //! Declared params: an expression, or a value from the metadata of weights.
 
-use super::expr::{Expr, ParamValue};
-use super::params::Params;
-use super::sources::Sources;
+use super::expr::Expr;
 use super::syntax::{Kind, Name, Value};
 use super::template::Template;
-use crate::error::{Error, Result, Span, invalid};
+use crate::error::{Result, Span, invalid};
 
 #[derive(Clone, Debug)]
 pub enum ParamDecl {
@@ -16,28 +14,24 @@ pub enum ParamDecl {
 #[derive(Clone, Debug)]
 pub struct MetadataDecl {
     /// A name under `weights`.
-    of: Name,
+    pub of: Name,
     /// The first that is present wins.
-    keys: Vec<Key>,
+    pub keys: Vec<Key>,
     pub default: Option<Expr>,
     pub span: Span,
 }
 
 #[derive(Clone, Debug)]
-struct Key {
-    written: Name,
+pub struct Key {
+    pub written: Name,
     /// An error here counts only if the metadata has no key with those very braces.
-    template: Result<Template>,
+    pub template: Result<Template>,
 }
 
 impl Key {
     fn parse(value: Value) -> Result<Self> {
         let written = value.into_text()?;
         Ok(Self { template: Template::parse(&written), written })
-    }
-
-    fn spell(&self, params: &Params) -> Result<String> {
-        self.template.as_ref().map_err(Error::clone)?.name(params)
     }
 }
 
@@ -84,33 +78,5 @@ impl ParamDecl {
 impl MetadataDecl {
     pub fn names_in_keys(&self) -> impl Iterator<Item = &str> {
         self.keys.iter().flat_map(|key| &key.template).flat_map(Template::exprs).flat_map(Expr::names)
-    }
-
-    /// The value of the first key that the metadata has.
-    pub fn read(&self, params: &Params, sources: &Sources) -> Result<Option<ParamValue>> {
-        params
-            .spend(self.keys.iter().map(|key| &key.written).chain([&self.of]).map(|name| 16 + name.text.len()).sum())?;
-        let weights = sources.get(&self.of.text).map_err(|error| error.at(self.of.span))?.open()?;
-        let read = |key: &str| {
-            let Some(stored) = weights.metadata_value(key)? else { return Ok(None) };
-            let unfit = |error: Error| error.context(format_args!("{key:?} in the metadata of {weights}"));
-            let value = ParamValue::of_metadata(stored).map_err(unfit)?;
-            params.spend(value.size()).map(|()| Some(value))
-        };
-        let find = |key: &Key| match read(&key.written.text)? {
-            None if key.written.text.contains('{') => read(&key.spell(params)?),
-            found => Ok(found),
-        };
-        let mut found = self.keys.iter().map(|key| find(key).map_err(|error| error.at(key.written.span)));
-        found.find_map(Result::transpose).transpose()
-    }
-
-    /// The error for metadata that has none of the keys, where there is no default.
-    pub fn absence(&self, params: &Params, sources: &Sources) -> Result<Error> {
-        let weights = sources.get(&self.of.text)?.open()?;
-        let keys = self.keys.iter().take(8).map(|key| Ok(format!("{:?}", key.spell(params)?)));
-        let keys = keys.collect::<Result<Vec<_>>>()?.join(" or ");
-        Ok(invalid!("there is no {keys} in the metadata of {weights}, and no default")
-            .note("metadata comes from a GGUF file, or from the config.json of a folder"))
     }
 }

@@ -1,13 +1,11 @@
 //! The graph file: text to a syntax tree, the tree to a [`Document`], and that to the typed IR.
 
 mod asserts;
-mod callee;
 mod declare;
 mod describe;
 mod export;
 mod expr;
 mod files;
-mod include;
 mod inline;
 mod metadata;
 mod node;
@@ -26,14 +24,13 @@ pub mod write;
 
 use indexmap::{IndexMap, IndexSet};
 
-pub use callee::Loader;
 pub use describe::describe;
 pub use export::export;
 pub use expr::Expr;
 pub use files::{Files, Weights};
 pub use inline::inline;
 pub use metadata::ParamDecl;
-pub use schema::Document;
+pub use schema::{Document, Loader};
 
 use crate::tensor::DType;
 

@@ -2,7 +2,6 @@
 
 use indexmap::IndexMap;
 
-use super::callee::Signature;
 use super::expr::Expr;
 use super::metadata::ParamDecl;
 use super::operand::OperandDecl;
@@ -153,24 +152,6 @@ impl CallDecl {
                 _ => None,
             },
         })
-    }
-
-    /// Checks that the call gives `block` the inputs that it needs, and nothing that it does not declare.
-    pub fn check(&self, block: &Signature) -> Result<()> {
-        let name = &self.block.text;
-        if let Some((input, (span, _))) = self.inputs.iter().find(|(input, _)| !block.inputs.contains(*input)) {
-            let known = block.inputs.iter().map(String::as_str);
-            return Err(invalid!("the block {name:?} has no input {input:?}").at(*span).suggest(input, known));
-        }
-        if let Some(input) = block.required.iter().find(|input| !self.inputs.contains_key(*input)) {
-            return Err(invalid!("the block {name:?} needs the input {input:?}"));
-        }
-        match self.params.iter().find(|(param, _)| !block.params.contains(*param)) {
-            Some((param, (span, _))) => Err(invalid!("the block {name:?} has no param {param:?}")
-                .at(*span)
-                .suggest(param, block.params.iter().map(String::as_str))),
-            None => Ok(()),
-        }
     }
 }
 

@@ -6,11 +6,12 @@ use indexmap::IndexMap;
 
 use super::asserts::AssertDecl;
 use super::expr::{Expr, ParamValue};
-use super::metadata::{MetadataDecl, ParamDecl};
+use super::metadata::{Key, MetadataDecl, ParamDecl};
 use super::order::dependencies_first;
 use super::schema::Document;
 use super::sources::Sources;
-use crate::error::{Remedy, Result, invalid};
+use super::template::Template;
+use crate::error::{Error, Remedy, Result, invalid};
 use crate::limits;
 use crate::ops::whole;
 
@@ -150,7 +151,7 @@ impl<'a> Params<'a> {
     ) -> Result<()> {
         for step in self.in_order(declared, asserts)? {
             match step {
-                Step::Check(assert) => self.fuel.spend(32).and_then(|()| assert.check(self))?,
+                Step::Check(assert) => self.fuel.spend(32).and_then(|()| self.check(assert))?,
                 Step::Evaluate(name, param) => {
                     self.fuel.spend(32 + name.len())?;
                     let value = self.value_of(name, param, sources)?;
@@ -202,11 +203,11 @@ impl<'a> Params<'a> {
 
     fn stored_or_default(&self, name: &str, metadata: &MetadataDecl, sources: &Sources) -> Result<Param> {
         let is_bound = metadata.names_in_keys().any(|used| self.get(used).is_some_and(|used| used.is_bound));
-        let param = match (metadata.read(self, sources)?, &metadata.default) {
+        let param = match (self.stored(metadata, sources)?, &metadata.default) {
             (Some(value), _) => Param { value, is_bound: false },
             (None, Some(default)) => self.evaluate(default)?,
             (None, None) => {
-                let absence = metadata.absence(self, sources)?;
+                let absence = self.absence(metadata, sources)?;
                 let is_settable = self.outer.is_none() && !sources.is_called();
                 return Err(if is_settable {
                     absence.remedied_by(Remedy::OverrideParam(name.to_owned()))
@@ -216,6 +217,58 @@ impl<'a> Params<'a> {
             }
         };
         Ok(Param { is_bound: is_bound || param.is_bound, ..param })
+    }
+
+    /// The value of the first key that the metadata has.
+    fn stored(&self, metadata: &MetadataDecl, sources: &Sources) -> Result<Option<ParamValue>> {
+        self.spend(
+            metadata.keys.iter().map(|key| &key.written).chain([&metadata.of]).map(|name| 16 + name.text.len()).sum(),
+        )?;
+        let weights = sources.get(&metadata.of.text).map_err(|error| error.at(metadata.of.span))?.open()?;
+        let read = |key: &str| {
+            let Some(stored) = weights.metadata_value(key)? else { return Ok(None) };
+            let unfit = |error: Error| error.context(format_args!("{key:?} in the metadata of {weights}"));
+            let value = ParamValue::of_metadata(stored).map_err(unfit)?;
+            self.spend(value.size()).map(|()| Some(value))
+        };
+        let find = |key: &Key| match read(&key.written.text)? {
+            None if key.written.text.contains('{') => read(&self.key_name(key)?),
+            found => Ok(found),
+        };
+        let mut found = metadata.keys.iter().map(|key| find(key).map_err(|error| error.at(key.written.span)));
+        found.find_map(Result::transpose).transpose()
+    }
+
+    /// The error for metadata that has none of the keys, where there is no default.
+    fn absence(&self, metadata: &MetadataDecl, sources: &Sources) -> Result<Error> {
+        let weights = sources.get(&metadata.of.text)?.open()?;
+        let keys = metadata.keys.iter().take(8).map(|key| Ok(format!("{:?}", self.key_name(key)?)));
+        let keys = keys.collect::<Result<Vec<_>>>()?.join(" or ");
+        Ok(invalid!("there is no {keys} in the metadata of {weights}, and no default")
+            .note("metadata comes from a GGUF file, or from the config.json of a folder"))
+    }
+
+    fn key_name(&self, key: &Key) -> Result<String> {
+        self.name(key.template.as_ref().map_err(Error::clone)?)
+    }
+
+    /// `template` as a name or a key, in which each expression must come to a whole number or a text.
+    pub fn name(&self, template: &Template) -> Result<String> {
+        template.fill(|expr| match self.evaluate(expr)?.value {
+            ParamValue::Number(number) => whole(number)
+                .map(|number| number.to_string())
+                .ok_or_else(|| invalid!("a number in a name must be whole, and this is {number}")),
+            ParamValue::Text(text) => Ok(text.to_string()),
+            list @ ParamValue::List(_) => Err(list.unexpected("a whole number or a text")),
+        })
+    }
+
+    fn check(&self, AssertDecl { condition, message }: &AssertDecl) -> Result<()> {
+        if self.number(condition)? == 0.0 {
+            let message = message.fill(|expr| Ok(self.evaluate(expr)?.value.to_string()))?;
+            return Err(invalid!("{message}").at(condition.span));
+        }
+        message.exprs().try_for_each(|expr| self.check_names(expr))
     }
 
     pub fn spend(&self, bytes: usize) -> Result<()> {

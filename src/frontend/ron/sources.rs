@@ -10,43 +10,12 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::files::{Files, Opened, Weights};
-use super::schema::{Block, Document};
-use super::syntax::{Name, Value};
+use super::schema::{Block, Document, WeightsDecl};
+use super::syntax::Name;
 use super::tensors::DataDecl;
 use crate::error::{Error, Remedy, Result, invalid};
 use crate::io::MetadataValue;
 use crate::tensor::{Tensor, Tensors};
-
-/// An entry of a document's `weights`.
-#[derive(Debug)]
-pub enum WeightsDecl {
-    Path(Name),
-    /// The name of another entry, which is a path.
-    SameAs(Name),
-}
-
-impl WeightsDecl {
-    pub fn parse(value: Value) -> Result<Self> {
-        if value.is_tagged("SameAs") {
-            return value.into_tagged("SameAs")?.1.into_only()?.into_text().map(Self::SameAs);
-        }
-        value.into_text().map(Self::Path)
-    }
-
-    /// Checks that each `SameAs` among `entries` names one that is a path.
-    pub fn check(entries: &IndexMap<String, Self>) -> Result<()> {
-        let is_path = |name: &&str| matches!(entries.get(*name), Some(Self::Path(_)));
-        for entry in entries.values() {
-            if let Self::SameAs(Name { text, span }) = entry
-                && !is_path(&text.as_str())
-            {
-                let known = entries.keys().map(String::as_str).filter(is_path);
-                return Err(invalid!("no weights named {text:?} have a path here").at(*span).suggest(text, known));
-            }
-        }
-        Ok(())
-    }
-}
 
 /// The files that one use of a document can read.
 pub struct Sources<'a> {

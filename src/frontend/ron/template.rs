@@ -1,10 +1,8 @@
 //! Text with expressions in braces: a weight's name such as `"model:layers.{i}."`, a key of metadata, or a message.
 
-use super::expr::{Expr, ParamValue};
-use super::params::Params;
+use super::expr::Expr;
 use super::syntax::Name;
 use crate::error::{Result, invalid};
-use crate::ops::whole;
 
 #[derive(Clone, Debug)]
 pub struct Template(Vec<Part>);
@@ -32,26 +30,12 @@ impl Template {
         self.0.iter().filter_map(|part| if let Part::Expr(expr) = part { Some(expr) } else { None })
     }
 
-    /// As a name or a key, in which each expression must come to a whole number or a text.
-    pub fn name(&self, params: &Params) -> Result<String> {
-        self.spell(params, |value| match value {
-            ParamValue::Number(number) => whole(*number)
-                .map(|number| number.to_string())
-                .ok_or_else(|| invalid!("a number in a name must be whole, and this is {number}")),
-            ParamValue::Text(text) => Ok(text.to_string()),
-            ParamValue::List(_) => Err(value.unexpected("a whole number or a text")),
-        })
-    }
-
-    pub fn message(&self, params: &Params) -> Result<String> {
-        self.spell(params, |value| Ok(value.to_string()))
-    }
-
-    fn spell(&self, params: &Params, show: impl Fn(&ParamValue) -> Result<String>) -> Result<String> {
-        let spell_part = |part: &Part| match part {
+    /// Its text, with what `show` makes of each expression.
+    pub fn fill(&self, show: impl Fn(&Expr) -> Result<String>) -> Result<String> {
+        let text = |part: &Part| match part {
             Part::Text(text) => Ok(text.clone()),
-            Part::Expr(expr) => show(&params.evaluate(expr)?.value).map_err(|error| error.at(expr.span)),
+            Part::Expr(expr) => show(expr).map_err(|error| error.at(expr.span)),
         };
-        self.0.iter().map(spell_part).collect()
+        self.0.iter().map(text).collect()
     }
 }

@@ -52,7 +52,7 @@ impl<'a> Weight<'a> {
             {
                 return take_apart(literal);
             }
-            take_apart(Prefix::of(&Template::parse(name)?.name(params)?, sources, prefix)?)
+            take_apart(Prefix::of(&params.name(&Template::parse(name)?)?, sources, prefix)?)
         };
         find().map_err(|error: Error| error.at(name.span))
     }

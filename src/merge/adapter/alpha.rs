@@ -3,7 +3,7 @@
 use super::ADAPTER_CONFIG;
 use super::keys::Part;
 use super::module::Module;
-use super::settings::{Scaling, Settings};
+use super::{Scaling, Settings};
 use crate::error::{Result, invalid};
 use crate::merge::factor::Factor;
 use crate::tensor::Tensor;

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
+use super::Scaling;
 use super::keys::Part;
 use super::module::Module;
-use super::settings::Scaling;
 use super::{Adapter, RENAME_OR_SKIP};
 use crate::error::{Result, invalid};
 use crate::merge::factor::Factor;

@@ -48,6 +48,15 @@ pub struct Adapter {
     pub ignores_stated_alpha: bool,
 }
 
+/// What multiplies one module's delta.
+#[derive(Clone, Copy)]
+pub enum Scaling {
+    /// Its own alpha, or else this one, over its rank.
+    Alpha { default: f64, is_rank_stabilised: bool },
+    /// A config's scale, and the rank that the module must have for it.
+    Stated { scale: f64, rank: Option<f64> },
+}
+
 impl Adapter {
     pub fn open(path: &Path, strength: f64, stated_alpha: Option<f64>, selection: &mut Selection) -> Result<Self> {
         if !(strength as f32).is_finite() {

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::keys::{self, PEFT_PREFIX, Parameter, Part};
 use super::peft;
-use super::settings::{Scaling, Settings};
+use super::{Scaling, Settings};
 use crate::error::{Result, invalid};
 use crate::merge::delta::{Delta, Edit, Magnitude, Matrix, Replacement, Update};
 use crate::merge::factor::Factor;

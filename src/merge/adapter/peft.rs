@@ -3,7 +3,7 @@
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use super::settings::Scaling;
+use super::Scaling;
 use crate::error::{Result, invalid};
 use crate::merge::names::COMPILED;
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use super::Scaling;
 use super::peft::Config;
 use crate::error::{Result, invalid};
 use crate::io::{gguf, json};
@@ -24,15 +25,6 @@ pub enum Settings {
         architecture: Option<String>,
         alpha: f64,
     },
-}
-
-/// What multiplies one module's delta.
-#[derive(Clone, Copy)]
-pub enum Scaling {
-    /// Its own alpha, or else this one, over its rank.
-    Alpha { default: f64, is_rank_stabilised: bool },
-    /// A config's scale, and the rank that the module must have for it.
-    Stated { scale: f64, rank: Option<f64> },
 }
 
 impl Settings {

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::matmul::matmul;
 use super::prelude::*;
-use super::products::matmul;
 use crate::limits;
 
 pub const OPS: Family = &[("Einsum", One(einsum))];

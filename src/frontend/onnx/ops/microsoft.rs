@@ -2,10 +2,10 @@
 
 use super::activations::{activate, swish};
 use super::convolutions::conv;
+use super::matmul::{gemm, matmul, transposed_if};
 use super::norms::{group_norm, statistics};
 use super::pools::pool;
 use super::prelude::*;
-use super::products::{gemm, matmul, transposed_if};
 use super::quantised::{self, centred, integer_product, quantise_by_range, spread};
 
 pub const OPS: Family = &[

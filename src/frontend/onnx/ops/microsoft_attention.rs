@@ -2,9 +2,9 @@
 
 use super::attention::{appended, join_heads, restricted, rotary_tables, rotate, split_heads};
 use super::indexing::write_at;
+use super::matmul::linear;
 use super::microsoft::scaled_product;
 use super::prelude::*;
-use super::products::linear;
 use super::shapes::diagonals;
 
 pub const OPS: Family = &[

@@ -1,10 +1,10 @@
 //! The ops of ONNX Runtime's quantisers. Most take their operands from codes to floats, and their result back.
 
 use super::activations::activate;
+use super::matmul::transposed_if;
 use super::microsoft::{embed_and_normalise, on_image};
 use super::pools::{average_pool, global};
 use super::prelude::*;
-use super::products::transposed_if;
 use super::quantised::{decode, encode, integer_product, qlinear_conv, quantise_by_range, spread};
 use super::recurrent::{LSTM, recurrent};
 use super::shapes::as_matrix;

@@ -8,19 +8,18 @@ mod convolutions;
 mod einsum;
 mod indexing;
 mod losses;
+mod matmul;
 mod microsoft;
 mod microsoft_attention;
 mod microsoft_quantised;
 mod moves;
 mod norms;
 mod pools;
-mod products;
 mod quantised;
 mod random;
 mod recurrent;
 mod reductions;
 mod resize;
-mod resize_tables;
 mod sampling;
 mod selection;
 mod sequences;
@@ -38,7 +37,7 @@ pub use sequences::takes_sequences;
 mod prelude {
     pub(super) use super::super::emit::{op, results};
     pub use super::super::node::{axis_of, counts, needed};
-    pub use super::super::walk::{Importer, Value};
+    pub use super::super::{Importer, Value};
     pub use super::Family;
     pub use super::Rule::{Many, One};
     pub use crate::error::Result;
@@ -90,7 +89,7 @@ pub type Family = &'static [(&'static str, Rule)];
 const DOMAINS: &[(&str, &[Family])] = &[
     ("", &[
         activations::OPS, arithmetic::OPS, attention::OPS, control::OPS, convolutions::OPS, einsum::OPS, indexing::OPS,
-        losses::OPS, moves::OPS, norms::OPS, pools::OPS, products::OPS, quantised::OPS, random::OPS, recurrent::OPS,
+        losses::OPS, moves::OPS, norms::OPS, pools::OPS, matmul::OPS, quantised::OPS, random::OPS, recurrent::OPS,
         reductions::OPS, resize::OPS, sampling::OPS, selection::OPS, sequences::OPS, shapes::OPS, signal::OPS,
     ]),
     ("ai.onnx.preview", &[attention::PREVIEW_OPS]),

@@ -1,9 +1,7 @@
 //! `Call` and `Repeat`: the rounds, and the scope that each gives its block.
 
-use std::sync::Arc;
-
 use super::file::FileCall;
-use super::{Inliner, Scope, in_node};
+use super::{Inliner, Round, Scope, in_node};
 use crate::error::{Result, invalid};
 use crate::frontend::ron::node::{CallDecl, NodeDecl, Repeat};
 use crate::frontend::ron::params::{Param, Params};
@@ -15,17 +13,6 @@ use crate::ops::FieldKind;
 
 /// A tensor for each input of a block, in its order, unless the input is left out or comes to `None`.
 type Inputs = Vec<Option<NodeId>>;
-
-/// One use of a block, as its caller sets it up.
-pub(super) struct Round<'a> {
-    /// Such as `all[3].`.
-    pub path: String,
-    /// The same with `[*]` for each round, and no dot at the end.
-    pub label: Arc<str>,
-    /// The count `i` of a `Repeat`, and then the call's own `params`, which override it.
-    pub params: Vec<(&'a str, Param)>,
-    pub prefix: Option<Prefix<'a>>,
-}
 
 fn counter(round: usize) -> (&'static str, Param) {
     ("i", Param::fixed(round as f64))
@@ -154,7 +141,7 @@ impl Inliner<'_> {
             params.push((name.as_str(), at_call.value_of(name, param, caller.sources)?));
         }
         let prefix = match &call.weights {
-            Some(template) => Some(Prefix::of(&template.name(&at_call)?, caller.sources, caller.prefix.as_ref())?),
+            Some(template) => Some(Prefix::of(&at_call.name(template)?, caller.sources, caller.prefix.as_ref())?),
             None => caller.prefix.clone(),
         };
         caller.params.spend(prefix.as_ref().map_or(0, |prefix| prefix.text.len()))?;

@@ -4,16 +4,13 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::calls::Round;
-use super::{Inliner, Scope};
+use super::{Inliner, Round, Scope};
 use crate::error::{Result, invalid};
 use crate::frontend::onnx::{Onnx, Site};
-use crate::frontend::ron::callee::{Callee, Model};
 use crate::frontend::ron::params::{Choices, Params};
-use crate::frontend::ron::schema::Document;
+use crate::frontend::ron::schema::{Callee, Document, Model};
 use crate::frontend::ron::tensors::TensorDecl;
 use crate::ir::{Call, NodeId, Origin};
-use crate::ops;
 
 /// What a call gives to a file.
 pub(super) struct FileCall<'a> {
@@ -93,9 +90,7 @@ impl Inliner<'_> {
         if declared.dtype == passed.dtype {
             return Ok(id);
         }
-        let definition = ops::definition("Cpy").expect("Cpy is an op");
-        let copy =
-            Call { definition, operands: vec![("x", id, None)], attributes: Vec::new(), dtype: Some(declared.dtype) };
+        let copy = Call { dtype: Some(declared.dtype), ..Call::of("Cpy", [("x", id)]) };
         let name = format!("{}{}", scope.path, tensor.name.text);
         self.fuel.spend(name.len())?;
         Ok(self.builder.node(&name, &scope.origin(tensor.name.span), copy)?[0])

@@ -14,7 +14,7 @@ use super::declare::{Declared, Declarer};
 use super::expr::ParamValue;
 use super::node::{AttributeDecl, NodeDecl, OpDecl, Work};
 use super::operand::is_optional;
-use super::params::{Choices, Fuel, Params};
+use super::params::{Choices, Fuel, Param, Params};
 use super::schema::{Body, Document};
 use super::sources::Sources;
 use super::syntax::Name;
@@ -70,6 +70,17 @@ struct Inliner<'a> {
     /// Every tensor by its path, if the user has asked for any that way.
     paths: IndexMap<String, NodeId>,
     calls: usize,
+}
+
+/// One use of a block, as its caller sets it up.
+struct Round<'a> {
+    /// Such as `all[3].`.
+    path: String,
+    /// The same with `[*]` for each round, and no dot at the end.
+    label: Arc<str>,
+    /// The count `i` of a `Repeat`, and then the call's own `params`, which override it.
+    params: Vec<(&'a str, Param)>,
+    prefix: Option<Prefix<'a>>,
 }
 
 /// One use of a body.

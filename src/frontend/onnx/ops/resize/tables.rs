@@ -3,8 +3,8 @@
 //! This is for blends of integers, where the last bit of a weight can change a result by a whole step, and for the
 //! coordinates that our `Resize` lacks.
 
-use super::prelude::*;
-use super::resize::{Coordinates, Mode, Rounding, Sampling, Stretch};
+use super::{Coordinates, Mode, Rounding, Sampling, Stretch};
+use crate::frontend::onnx::ops::prelude::*;
 
 /// The entries of one table.
 const MAX_TAPS: usize = 1 << 20;

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::callee::Loader;
-use super::schema::sections_of;
-use super::syntax::{Kind, Name, Value};
+use super::sections_of;
 use crate::error::{Result, SourceText, Span};
+use crate::frontend::ron::syntax::{Kind, Name, Value};
 
 /// All but `version` are added to the graph's sections of the same names.
 const SECTIONS: [&str; 8] = ["version", "params", "asserts", "inputs", "consts", "state", "blocks", "nodes"];

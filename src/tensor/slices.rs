@@ -2,31 +2,8 @@
 
 use std::borrow::Cow;
 
-use half::{bf16, f16};
-
-use super::{DType, Tensor, TensorRef};
+use super::{Element, Tensor, TensorRef};
 use crate::error::Result;
-
-mod sealed {
-    pub trait Sealed: bytemuck::Pod {
-        const DTYPE: super::DType;
-    }
-}
-
-/// A number type that a tensor can be made of or read as: `f64`, `f32`, `f16`, `bf16`, `i64`, `i32`, `i16`, `i8` and `u8`.
-pub trait Element: sealed::Sealed {}
-
-macro_rules! elements {
-    ($($type:ty = $dtype:ident),*) => {$(
-        impl sealed::Sealed for $type {
-            const DTYPE: DType = DType::$dtype;
-        }
-
-        impl Element for $type {}
-    )*};
-}
-
-elements!(f64 = F64, f32 = F32, f16 = F16, bf16 = BF16, i64 = I64, i32 = I32, i16 = I16, i8 = I8, u8 = U8);
 
 impl Tensor {
     /// A tensor that holds a copy of `values`. [`TensorRef`] borrows them instead.

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::schema::{Body, Document};
+use super::{Body, Document};
 use crate::error::{Error, Result, SourceText, invalid};
 use crate::frontend::onnx::Onnx;
+use crate::frontend::ron::node::CallDecl;
 use crate::tensor::FileAccess;
 use crate::{io, limits, text};
 
@@ -30,6 +31,24 @@ impl Signature {
             required: inputs().collect(),
             params: body.params.keys().cloned().collect(),
             outputs: body.outputs.iter().map(|output| output.text.clone()).collect(),
+        }
+    }
+
+    /// Checks that `call` gives the block the inputs that it needs, and nothing that it does not declare.
+    pub fn check(&self, call: &CallDecl) -> Result<()> {
+        let name = &call.block.text;
+        if let Some((input, (span, _))) = call.inputs.iter().find(|(input, _)| !self.inputs.contains(*input)) {
+            let known = self.inputs.iter().map(String::as_str);
+            return Err(invalid!("the block {name:?} has no input {input:?}").at(*span).suggest(input, known));
+        }
+        if let Some(input) = self.required.iter().find(|input| !call.inputs.contains_key(*input)) {
+            return Err(invalid!("the block {name:?} needs the input {input:?}"));
+        }
+        match call.params.iter().find(|(param, _)| !self.params.contains(*param)) {
+            Some((param, (span, _))) => Err(invalid!("the block {name:?} has no param {param:?}")
+                .at(*span)
+                .suggest(param, self.params.iter().map(String::as_str))),
+            None => Ok(()),
         }
     }
 

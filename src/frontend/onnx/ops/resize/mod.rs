@@ -1,7 +1,8 @@
 //! `Resize` and `Upsample`.
 
+mod tables;
+
 use super::prelude::*;
-use super::resize_tables;
 use super::shapes::axes_at;
 
 pub const OPS: Family = &[("Resize Upsample", One(resize))];
@@ -148,11 +149,7 @@ fn resize(cx: &mut Importer) -> Result<Value> {
         Mode::Nearest => sampling.rounding.is_none() && stretches.iter().any(|stretch| stretch.scale < 1.0),
         Mode::Linear | Mode::Cubic => cx.dtype(x).is_integer(),
     };
-    if needs_tables {
-        resize_tables::resize(cx, x, &stretches, &sampling)
-    } else {
-        by_kernel(cx, x, &stretches, &sampling)
-    }
+    if needs_tables { tables::resize(cx, x, &stretches, &sampling) } else { by_kernel(cx, x, &stretches, &sampling) }
 }
 
 fn by_kernel(cx: &mut Importer, mut x: Value, stretches: &[Stretch], sampling: &Sampling) -> Result<Value> {

@@ -1,22 +1,26 @@
 //! A graph file, version 1: what it declares, before any param has a value.
 
+mod callee;
+mod include;
+
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+pub use callee::{Callee, Loader, Model};
+
 use super::asserts::AssertDecl;
-use super::callee::{Callee, Loader, Signature};
-use super::include::add_included;
 use super::metadata::ParamDecl;
 use super::node::NodeDecl;
 use super::order::dependencies_first;
 use super::shapes::{Fields, check_name};
-use super::sources::WeightsDecl;
 use super::syntax::{self, Kind, Name, Value};
 use super::tensors::{DataDecl, TensorDecl};
 use crate::error::{Result, SourceText, Span, invalid};
+use callee::Signature;
+use include::add_included;
 
 const VERSION: f64 = 1.0;
 const SECTIONS: [&str; 11] =
@@ -53,6 +57,37 @@ impl Block {
             Self::Own(own) => Some(&own.0),
             Self::File(_) => None,
         }
+    }
+}
+
+/// An entry of a document's `weights`.
+#[derive(Debug)]
+pub enum WeightsDecl {
+    Path(Name),
+    /// The name of another entry, which is a path.
+    SameAs(Name),
+}
+
+impl WeightsDecl {
+    pub fn parse(value: Value) -> Result<Self> {
+        if value.is_tagged("SameAs") {
+            return value.into_tagged("SameAs")?.1.into_only()?.into_text().map(Self::SameAs);
+        }
+        value.into_text().map(Self::Path)
+    }
+
+    /// Checks that each `SameAs` among `entries` names one that is a path.
+    pub fn check(entries: &IndexMap<String, Self>) -> Result<()> {
+        let is_path = |name: &&str| matches!(entries.get(*name), Some(Self::Path(_)));
+        for entry in entries.values() {
+            if let Self::SameAs(Name { text, span }) = entry
+                && !is_path(&text.as_str())
+            {
+                let known = entries.keys().map(String::as_str).filter(is_path);
+                return Err(invalid!("no weights named {text:?} have a path here").at(*span).suggest(text, known));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -135,7 +170,7 @@ impl Document {
             let Name { text, span } = &call.block;
             let names = || self.blocks.keys().map(String::as_str);
             let missing = || invalid!("there is no block named {text:?}").at(*span).suggest(text, names());
-            call.check(self.blocks.get(text).ok_or_else(missing)?.signature()).map_err(|error| error.at(node.span))?;
+            self.blocks.get(text).ok_or_else(missing)?.signature().check(call).map_err(|error| error.at(node.span))?;
         }
         let own = self.blocks.iter().filter_map(|(name, block)| Some((name.as_str(), block.body()?)));
         let own: IndexMap<&str, &Body> = own.collect();
@@ -150,7 +185,7 @@ impl Document {
 }
 
 /// The record of sections that `text` holds, if its version is one that can be read.
-pub fn sections_of(text: &str) -> Result<Value> {
+fn sections_of(text: &str) -> Result<Value> {
     let mut version = None;
     let root = syntax::parse(text, &mut version);
     // A newer file may not even parse.

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::layout::{OutputFile, Place};
+use super::adapter::ADAPTER_CONFIG;
+use super::jobs::Jobs;
+use super::output::layout::{OutputFile, Place};
 use crate::error::{Error, Result};
-use crate::merge::adapter::ADAPTER_CONFIG;
-use crate::merge::jobs::Jobs;
 
 /// Starts and endings of files, and names of folders, that hold the unmerged model in another format.
 const OTHER_STEMS: [&str; 3] = ["pytorch_model", "diffusion_pytorch_model", "openvino_model"];
