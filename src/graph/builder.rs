@@ -22,7 +22,7 @@ use crate::tensor::DType;
 /// assert_eq!(Value::map([("x", "image")]).to_string(), r#"{ "x": "image" }"#);
 /// ```
 #[derive(Clone, Debug)]
-pub struct Value(syntax::Value);
+pub struct Value(syntax::Tree);
 
 fn name(text: &str) -> Name {
     Name { text: text.to_owned(), span: Span::default() }
@@ -35,7 +35,7 @@ impl Value {
     }
 
     fn new(kind: Kind) -> Self {
-        Self(syntax::Value { kind, span: Span::default() })
+        Self(syntax::Tree { kind, span: Span::default() })
     }
 
     fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
@@ -48,7 +48,7 @@ impl Value {
 }
 
 /// The first word within `value` that no file could hold.
-fn bad_word(value: &syntax::Value) -> Option<&str> {
+fn bad_word(value: &syntax::Tree) -> Option<&str> {
     fn check(word: &Name) -> Option<&str> {
         let is_identifier = !word.text.is_empty() && word.text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         (!is_identifier).then_some(&word.text)

@@ -6,7 +6,7 @@ use super::{File, Graph};
 use crate::error::{Result, invalid, unsupported};
 use crate::frontend::onnx::Choices;
 use crate::frontend::ron::{self, Expr, ParamDecl};
-use crate::ir::{Awaited, Builder, Ir};
+use crate::ir::{Builder, HostRead, Ir};
 use crate::plan::precision;
 use crate::reference::Reference;
 use crate::tensor::{Given, Tensor, Tensors, given_as};
@@ -109,7 +109,7 @@ impl Graph {
         }
         let mut answers = Vec::new();
         let stage = self.next_stage(inputs, &mut answers)?;
-        if let Some(Awaited { name, reason, is_input }) = stage.awaited {
+        if let Some(HostRead { name, reason, is_input }) = stage.awaited {
             let help = if is_input {
                 "give that input, whose value is then fixed"
             } else {

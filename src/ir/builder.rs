@@ -106,7 +106,8 @@ impl Builder {
     /// Adds a tensor from a file of weights, as the float type that the user has chosen, and in 32 bits where it can be.
     pub fn weight(&mut self, name: &str, origin: &Arc<Origin>, tensor: Tensor) -> Result<NodeId> {
         let form = TensorType { dtype: tensor.dtype(), shape: tensor.shape().to_vec() };
-        let fits_i32 = form.dtype == DType::I64 && tensor.to_i64().into_iter().all(|own| i32::try_from(own).is_ok());
+        let fits_i32 =
+            form.dtype == DType::I64 && tensor.to_i64().into_iter().all(|value| i32::try_from(value).is_ok());
         let float = self.float.or((form.dtype == DType::F64).then_some(DType::F32));
         let mut id = self.source(name, origin, Source::Constant(Data::Stored(tensor)), &form)?;
         if let Some(float) = float.filter(|&float| form.dtype.is_float() && form.dtype != float) {

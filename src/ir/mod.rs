@@ -14,7 +14,7 @@ use petgraph::graph::DiGraph;
 
 pub use builder::{Builder, Call};
 pub use node::{Node, NodeId, Origin, Precision, Rule};
-pub use stages::Awaited;
+pub use stages::HostRead;
 
 use crate::error::Error;
 use crate::kernel::Scalar;
@@ -33,7 +33,7 @@ pub struct Ir {
     /// For each node of the graph that planning began with: the node that now has its value, if one does.
     pub written: Vec<Option<NodeId>>,
     /// Present in a stage that is not the last.
-    pub awaited: Option<Awaited>,
+    pub awaited: Option<HostRead>,
     /// Why nodes have the float types that they do, for the plan to show.
     pub notes: Vec<String>,
     /// The common subexpressions that the current pass has added.

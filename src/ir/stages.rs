@@ -22,7 +22,7 @@ pub struct Wait {
 
 /// What a stage that is not the last ends in. The value is its first output.
 #[derive(Clone, Debug)]
-pub struct Awaited {
+pub struct HostRead {
     pub name: String,
     pub reason: String,
     /// Whether it is an input of the graph, so that the host may have it already.
@@ -42,7 +42,7 @@ impl Ir {
                 let id = if is_view { self.insert_copy(id, self[id].dtype, Rule::Output, reason) } else { id };
                 self.outputs.push((name, id));
             }
-            self.awaited = Some(Awaited { name, reason, is_input });
+            self.awaited = Some(HostRead { name, reason, is_input });
         } else if answered.iter().all(|wait| wait.carried.is_empty()) {
             return Ok(self);
         }

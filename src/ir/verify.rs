@@ -1,11 +1,11 @@
-//! What must hold of the IR between any two passes. A breach is a bug in graphrun, and never in a graph.
+//! What must hold of the IR between any two passes. A violation is a bug in graphrun, and never in a graph.
 
 use super::{Ir, Node, NodeId};
 use crate::ops::{Source, Work};
 use crate::tensor::Layout;
 
 /// The first rule that `ir` breaks, if any. `written` is the graph that planning began with.
-pub fn breach(ir: &Ir, written: &Ir) -> Option<String> {
+pub fn violation(ir: &Ir, written: &Ir) -> Option<String> {
     let of_node = |(id, node): (NodeId, &Node)| {
         let broken = node_rules(ir, id, node).into_iter().find(|rule| !rule.0)?;
         Some(format!("{} {:?} breaks the rule that {}", node.kind, node.name, broken.1))
@@ -94,9 +94,9 @@ mod tests {
         ];
         for (index, damage, words) in damages {
             let mut ir = written.rewrite(|new, _, node| new.push(node));
-            assert_eq!(breach(&ir, &written), None);
+            assert_eq!(violation(&ir, &written), None);
             damage(&mut ir.dag[NodeId::new(index)]);
-            assert!(breach(&ir, &written).unwrap().contains(words), "{words}");
+            assert!(violation(&ir, &written).unwrap().contains(words), "{words}");
         }
     }
 }

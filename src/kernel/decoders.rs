@@ -18,3 +18,16 @@ pub fn prelude(dtypes: &BlockTypes) -> String {
     };
     includes.chain(dtypes.iter().map(instance)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_file_is_included_once_and_only_if_it_is_read() {
+        let expected = "#include \"quant/decode.glsl\"\n#include \"quant/q4_q5_k.glsl\"\n\
+                        BLOCK_TYPE(q5_k, 256, 176)\nBLOCK_TYPE(q4_k, 256, 144)\n";
+        assert_eq!(prelude(&[DType::Q5_K, DType::Q4_K].into()), expected);
+        assert_eq!(prelude(&BlockTypes::new()), "");
+    }
+}

@@ -7,7 +7,7 @@ use walkdir::WalkDir;
 
 use super::adapter::ADAPTER_CONFIG;
 use super::jobs::Jobs;
-use super::output::layout::{OutputFile, Place};
+use super::output::layout::{FilePosition, OutputFile};
 use crate::error::{Error, Result};
 
 /// Starts and endings of files, and names of folders, that hold the unmerged model in another format.
@@ -53,7 +53,7 @@ pub fn carry_over(root: &Path, merged: &Merged, files: &mut Vec<OutputFile>, job
         let is_stale = is_stale(&name, merged) && !merged.indexes.contains(entry.path());
         if entry.file_type().is_file() && !is_stale {
             let bytes = entry.metadata().map_err(|cause| Error::reading(entry.path(), cause))?.len();
-            jobs.copy(entry.path(), 0..bytes, Place { file: files.len(), offset: 0 });
+            jobs.copy(entry.path(), 0..bytes, FilePosition { file: files.len(), offset: 0 });
             files.push(OutputFile { name, start: Vec::new(), bytes });
         } else if is_hidden_folder {
             walk.skip_current_dir();

@@ -185,7 +185,8 @@ impl Edit {
         Ok(match self {
             Self::Replace(new) => Self::Replace(Box::new(Replacement { values: new.values.transposed(), ..*new })),
             Self::Update(update) => {
-                let magnitude = update.magnitude.map(|own| Magnitude { is_per_row: !own.is_per_row, ..own });
+                let magnitude =
+                    update.magnitude.map(|magnitude| Magnitude { is_per_row: !magnitude.is_per_row, ..magnitude });
                 Self::Update(Box::new(Update { delta: update.delta.transposed()?, magnitude, ..*update }))
             }
         })

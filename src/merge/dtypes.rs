@@ -1,7 +1,7 @@
 //! Choosing the type in which each tensor is written.
 
 use super::base::Base;
-use super::element::Element;
+use super::element::ElementType;
 use super::matching::Recipes;
 use super::recipe::Recipe;
 use super::scales;
@@ -24,20 +24,21 @@ pub fn choose(base: &Base, recipes: &mut Recipes, dtype: Option<DType>, converts
             return Err(invalid!("only a GGUF file can hold {dtype}, and the output has the format of the base"));
         }
         for (name, entry) in base.entries.iter().filter(|_| converts_all) {
-            let is_weight =
-                matches!(entry.stored, Stored::Native(own) if holds_weights(own)) && !scales::is_scale(base, name);
+            let is_weight = matches!(entry.stored, Stored::Native(stored) if holds_weights(stored))
+                && !scales::is_scale(base, name);
             if is_weight && !recipes.contains_key(name) && (!is_gguf || may_change_in_gguf(name, &entry.shape)) {
                 recipes.insert(name.clone(), Recipe::converting(base, name)?);
             }
         }
         for (name, recipe) in recipes.iter_mut().filter(|(_, recipe)| converts_all || recipe.is_edited()) {
             if !is_gguf || may_change_in_gguf(name, recipe.listed_shape()) {
-                recipe.element = Element::Native(fitting(dtype, recipe.listed_shape().last().copied().unwrap_or(1)));
+                recipe.element =
+                    ElementType::Native(fitting(dtype, recipe.listed_shape().last().copied().unwrap_or(1)));
             }
         }
         recipes.retain(|name, recipe| !recipe.is_copy() || !base.entries.contains_key(name));
     }
-    let lacks_encoder = |recipe: &Recipe| matches!(recipe.element, Element::Native(dtype) if !dtype.has_encoder());
+    let lacks_encoder = |recipe: &Recipe| matches!(recipe.element, ElementType::Native(dtype) if !dtype.has_encoder());
     match recipes.iter().find(|(_, recipe)| lacks_encoder(recipe) && !recipe.is_copy()) {
         Some((name, Recipe { element, .. })) => {
             let error = invalid!("{name:?} is {element}, which graphrun can read but not write");

@@ -6,12 +6,12 @@ use crate::io::Stored;
 use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Element {
+pub enum ElementType {
     Native(DType),
     Fp8(Fp8),
 }
 
-impl Element {
+impl ElementType {
     pub fn of(stored: &Stored) -> Option<Self> {
         match stored {
             // A merge computes in f32, which would round the base.
@@ -67,7 +67,7 @@ impl Element {
     }
 }
 
-impl fmt::Display for Element {
+impl fmt::Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.stored().name())
     }

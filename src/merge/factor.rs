@@ -107,8 +107,8 @@ impl PartialEq for Factor {
         let step = COMPARED_AT_ONCE.div_ceil(columns);
         self.shape() == other.shape()
             && (0..rows).step_by(step).all(|start| {
-                let [own, others] = [self, other].map(|factor| factor.pick(start..rows.min(start + step)));
-                matches!((own, others), (Ok(own), Ok(others)) if own == others || own.to_f32() == others.to_f32())
+                let [ours, others] = [self, other].map(|factor| factor.pick(start..rows.min(start + step)));
+                matches!((ours, others), (Ok(ours), Ok(others)) if ours == others || ours.to_f32() == others.to_f32())
             })
     }
 }

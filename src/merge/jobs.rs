@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::base::Base;
 use super::matching::Recipes;
-use super::output::layout::{Place, Slot};
+use super::output::layout::{FilePosition, Slot};
 use super::recipe::{Recipe, Section};
 use super::wiring::{self, Feeds};
 use crate::error::{Result, invalid};
@@ -25,7 +25,7 @@ const COPY_BYTES: u64 = 16 << 20;
 pub struct Transfer {
     pub path: Arc<Path>,
     pub bytes: Range<u64>,
-    pub place: Place,
+    pub place: FilePosition,
 }
 
 /// Rows of a tensor that one run of a graph makes.
@@ -37,7 +37,7 @@ pub struct Piece {
     pub feeds: Arc<Feeds>,
     /// Whether to measure how much of its change is stored.
     pub is_measured: bool,
-    pub place: Place,
+    pub place: FilePosition,
 }
 
 /// The pieces that share a graph.
@@ -53,7 +53,7 @@ pub struct Jobs {
     /// By the text of the graph.
     pub batches: IndexMap<String, Batch>,
     /// Where the output has the scales of a recipe, by its index.
-    pub scales: HashMap<usize, Place>,
+    pub scales: HashMap<usize, FilePosition>,
 }
 
 impl Jobs {
@@ -80,7 +80,7 @@ impl Jobs {
         Ok(())
     }
 
-    pub fn copy(&mut self, path: &Path, bytes: Range<u64>, place: Place) {
+    pub fn copy(&mut self, path: &Path, bytes: Range<u64>, place: FilePosition) {
         let path = Arc::<Path>::from(path);
         self.transfers.extend(bytes.clone().step_by(COPY_BYTES as usize).map(|start| Transfer {
             path: path.clone(),
@@ -89,7 +89,7 @@ impl Jobs {
         }));
     }
 
-    fn merge(&mut self, tensor: usize, recipe: &Recipe, place: Place) -> Result<()> {
+    fn merge(&mut self, tensor: usize, recipe: &Recipe, place: FilePosition) -> Result<()> {
         let columns = recipe.matrix()[1];
         // Raising a scale changes every row under it.
         let can_copy = recipe.keeps_its_type() && recipe.gain == 1.0 && recipe.scales().is_none();
@@ -109,7 +109,7 @@ impl Jobs {
         Ok(())
     }
 
-    fn merge_section(&mut self, tensor: usize, recipe: &Recipe, section: &Section, place: Place) -> Result<()> {
+    fn merge_section(&mut self, tensor: usize, recipe: &Recipe, section: &Section, place: FilePosition) -> Result<()> {
         let (count, columns) = (section.rows.len(), recipe.matrix()[1]);
         // Pieces of one size share a graph, so a number that divides the rows is worth a few more pieces.
         let least = if section.is_row_wise() { (count * columns).div_ceil(PIECE_ELEMENTS) } else { 1 };

@@ -12,7 +12,7 @@ use super::adapter::{Adapter, RENAME_OR_SKIP, experts};
 use super::base::Base;
 use super::base::vocabulary::Vocabulary;
 use super::delta::{Edit, Replacement};
-use super::element::Element;
+use super::element::ElementType;
 use super::names::{Names, Target};
 use super::placement::{Conversion, Placement};
 use super::recipe::Recipe;
@@ -69,8 +69,8 @@ pub fn recipes(base: &Base, adapters: &[Adapter], trusts_layout: bool) -> Result
 fn check_formats(base: &Base, adapter: &Adapter, trusts_layout: bool) -> Result<()> {
     match (&adapter.settings, base.architecture()) {
         (Settings::Gguf { .. }, None) => Err(invalid!("it is a GGUF adapter, which fits only a GGUF base")),
-        (Settings::Gguf { architecture: Some(own), .. }, Some(base)) if *own != base.name => {
-            Err(invalid!("its architecture is {own:?}, and the base's is {:?}", base.name))
+        (Settings::Gguf { architecture: Some(stated), .. }, Some(base)) if *stated != base.name => {
+            Err(invalid!("its architecture is {stated:?}, and the base's is {:?}", base.name))
         }
         (Settings::Gguf { .. }, _) => Ok(()),
         (_, Some(architecture)) if !architecture.is_known() && !trusts_layout => Err(architecture.unknown()),
@@ -88,10 +88,10 @@ fn has_conv1d_layers(base: &Base) -> Option<bool> {
 
 /// Fails with the first of `errors`, and lists the next few beneath it.
 fn refuse(errors: Vec<Error>) -> Result<()> {
-    const MOST_LISTED: usize = 16;
+    const MAX_LISTED: usize = 16;
     let mut errors = errors.into_iter();
     let Some(first) = errors.next() else { return Ok(()) };
-    let error = errors.by_ref().take(MOST_LISTED).fold(first, |first, next| first.note(next.message()));
+    let error = errors.by_ref().take(MAX_LISTED).fold(first, |first, next| first.note(next.message()));
     Err(if errors.len() == 0 { error } else { error.note(format!("and {} more", errors.len())) })
 }
 
@@ -188,7 +188,7 @@ impl Matcher<'_> {
             }
             Edit::Replace(new) if may_be_new => {
                 self.check_is_no_second_head(&new)?;
-                let added = Recipe::adding(new.values.axes(), Element::Native(new.values.dtype()));
+                let added = Recipe::adding(new.values.axes(), ElementType::Native(new.values.dtype()));
                 self.recipes.entry(name.clone()).or_insert(added).replace(&name, *new, true)?;
             }
             edit => {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::base::Base;
 use super::codec::Codec;
 use super::delta::{Replacement, Update};
-use super::element::Element;
+use super::element::ElementType;
 use super::factor::{Factor, matrix_shape};
 use super::placement::Placement;
 use super::scales::Scales;
@@ -20,7 +20,7 @@ pub struct Source {
     pub entry: Entry,
     /// Its shape in the model, which may not be the one that its file lists.
     pub shape: Vec<usize>,
-    pub element: Element,
+    pub element: ElementType,
     pub scales: Option<Scales>,
 }
 
@@ -31,7 +31,7 @@ pub struct Recipe {
     pub shape: Vec<usize>,
     /// Whether its first axis counts experts, whose rows then follow one another.
     pub is_stacked: bool,
-    pub element: Element,
+    pub element: ElementType,
     /// Whether `element` was chosen because the tensor's own type would not keep its change.
     pub is_widened: bool,
     /// Whether `element` was seen to keep the change in a sample of its rows.
@@ -77,11 +77,11 @@ impl Recipe {
     /// The same for a tensor that will only change its type, for which its scales do not matter.
     pub fn converting(base: &Base, name: &str) -> Result<Self> {
         let (stored, entry) = base.source(name).ok_or_else(|| invalid!("the base has no tensor named {name:?}"))?;
-        let is_usable = |element: &Element| match element {
-            Element::Native(dtype) => dtype.is_float() || (dtype.is_quantised() && entry.shape.len() > 1),
-            Element::Fp8(_) => true,
+        let is_usable = |element: &ElementType| match element {
+            ElementType::Native(dtype) => dtype.is_float() || (dtype.is_quantised() && entry.shape.len() > 1),
+            ElementType::Fp8(_) => true,
         };
-        let element = Element::of(&entry.stored).filter(is_usable).ok_or_else(|| {
+        let element = ElementType::of(&entry.stored).filter(is_usable).ok_or_else(|| {
             invalid!("{name:?} is {} {:?}, which graphrun cannot merge into", entry.stored.name(), entry.shape)
         })?;
         let shape = base.shape(stored, entry)?;
@@ -90,7 +90,7 @@ impl Recipe {
     }
 
     /// A recipe for a tensor that owes nothing to the base.
-    pub fn adding(shape: &[usize], element: Element) -> Self {
+    pub fn adding(shape: &[usize], element: ElementType) -> Self {
         let (replacements, updates) = (Vec::new(), Vec::new());
         Self {
             source: None,
@@ -168,14 +168,14 @@ impl Recipe {
     ///
     /// That costs several times as much as a merge into 16 bits, so there a sample may stand for it.
     pub fn is_measured(&self, section: &Section) -> bool {
-        let is_exact = self.element == Element::Native(DType::F32);
+        let is_exact = self.element == ElementType::Native(DType::F32);
         section.is_edited() && !is_exact && (self.element.is_quantised() || !self.is_sample_kept)
     }
 
     /// The type in which a graph takes or gives values that are stored as `element`, unless the host must convert them.
-    pub fn graph_dtype(&self, element: Element) -> Option<DType> {
+    pub fn graph_dtype(&self, element: ElementType) -> Option<DType> {
         match element {
-            Element::Native(dtype) if self.scales().is_none() => Some(dtype),
+            ElementType::Native(dtype) if self.scales().is_none() => Some(dtype),
             _ => None,
         }
     }
@@ -244,8 +244,8 @@ impl Recipe {
     /// Whether the source already has these values, as it does when PEFT saves a layer that it did not train.
     fn holds(&self, new: &Replacement) -> bool {
         let source = self.source.as_ref().filter(|source| source.scales.is_none());
-        let own = source.and_then(|source| Factor::new("", source.entry.tensor().ok()?).ok());
-        new.placement == Placement::default() && own.is_some_and(|own| own == new.values)
+        let stored_values = source.and_then(|source| Factor::new("", source.entry.tensor().ok()?).ok());
+        new.placement == Placement::default() && stored_values.is_some_and(|values| values == new.values)
     }
 
     /// Forgets the edits that a scale of 0 turns off, since even they would requantise the tensor.

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::codec::Codec;
 use super::delta::{Delta, Matrix, Update};
-use super::element::Element;
+use super::element::ElementType;
 use super::factor::Factor;
 use super::placement::Placement;
 use super::recipe::{Recipe, Section};
@@ -67,7 +67,7 @@ impl Sample {
     }
 
     /// What storing it as `element` under `scales` would do, unless it shows no change.
-    pub fn forecast(&self, element: Element, scales: Option<&Scales>) -> Result<Option<Forecast>> {
+    pub fn forecast(&self, element: ElementType, scales: Option<&Scales>) -> Result<Option<Forecast>> {
         let (mut projection, mut squared_error) = (Projection::default(), 0.0);
         for Rows { first, before, merged } in &self.0 {
             let codec = Codec { element, scales, first_row: *first };
@@ -80,9 +80,9 @@ impl Sample {
             } else {
                 return Ok(Some(Forecast { kept_share: 0.0, relative_error: f64::INFINITY }));
             };
-            let own = Projection::of(before, merged, &stored);
-            if own.intended.is_finite() {
-                projection.add(own);
+            let of_row = Projection::of(before, merged, &stored);
+            if of_row.intended.is_finite() {
+                projection.add(of_row);
                 squared_error += stored.iter().zip(merged).map(|(a, b)| f64::from(a - b).powi(2)).sum::<f64>();
             }
         }
@@ -104,7 +104,8 @@ fn stratified<T: Clone>(items: &[T]) -> Vec<T> {
 /// Tucker cores, reordered columns and norms over columns are rare, and are left for the run to measure.
 fn can_merge(section: &Section) -> bool {
     let is_in_order = |placement: &Placement| placement.conversion.columns.is_none();
-    let has_core = |update: &Update| update.delta.matrices().iter().any(|own| matches!(own, Matrix::Tucker { .. }));
+    let has_core =
+        |update: &Update| update.delta.matrices().iter().any(|matrix| matches!(matrix, Matrix::Tucker { .. }));
     section.is_row_wise()
         && section.replacement.is_none_or(|new| is_in_order(&new.placement))
         && section.updates.iter().all(|update| is_in_order(&update.placement) && !has_core(update))

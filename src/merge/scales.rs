@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::base::Base;
-use super::element::Element;
+use super::element::ElementType;
 use super::factor::matrix_shape;
 use crate::error::{Result, invalid};
 use crate::tensor::{DType, Tensor};
@@ -36,8 +36,8 @@ pub struct Scales {
 
 impl Scales {
     /// The scales of the stored tensor `weight`, if it has any.
-    pub fn find(base: &Base, weight: &str, shape: &[usize], element: Element) -> Result<Option<Self>> {
-        let is_fp8 = matches!(element, Element::Fp8(_));
+    pub fn find(base: &Base, weight: &str, shape: &[usize], element: ElementType) -> Result<Option<Self>> {
+        let is_fp8 = matches!(element, ElementType::Fp8(_));
         let mut names = vec![format!("{weight}_scale_inv"), format!("{weight}_scale")];
         if let Some(module) = weight.strip_suffix(".weight") {
             names.push(format!("{module}.scale_weight"));
@@ -45,8 +45,8 @@ impl Scales {
         }
         let found = names.into_iter().find_map(|name| Some((base.entries.get(&name)?, name)));
         let Some((entry, name)) = found.filter(|_| base.architecture().is_none()) else { return Ok(None) };
-        let dtype = match Element::of(&entry.stored) {
-            Some(Element::Native(dtype)) if dtype.is_float() => dtype,
+        let dtype = match ElementType::of(&entry.stored) {
+            Some(ElementType::Native(dtype)) if dtype.is_float() => dtype,
             _ => return Err(invalid!("{name:?} is {}, and graphrun applies only float scales", entry.stored.name())),
         };
         let values = entry.tensor()?.to_f32();

@@ -20,7 +20,7 @@ use super::wiring::{BASE, INTENDED, KEPT, MERGED};
 use crate::error::{Error, ErrorKind, Result};
 use crate::{DType, Device, Plan, Session, Target, Tensor, Tensors};
 
-const MOST_WORKERS: usize = 8;
+const MAX_WORKERS: usize = 8;
 const COPIERS: usize = 2;
 /// What the sessions that are alive at once may take of the device's memory.
 const DEVICE_BYTES: u64 = 512 << 20;
@@ -227,5 +227,5 @@ pub fn proceed(answer: ControlFlow<()>) -> Result<()> {
 fn workers(plan: &Plan, target: &Target) -> usize {
     let budget = target.caps.memory_bytes.map_or(DEVICE_BYTES, |memory| DEVICE_BYTES.min(memory / 2));
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    ((budget / plan.device_bytes().max(1)) as usize).clamp(1, cores.clamp(2, MOST_WORKERS))
+    ((budget / plan.device_bytes().max(1)) as usize).clamp(1, cores.clamp(2, MAX_WORKERS))
 }

@@ -26,9 +26,9 @@ pub fn untie_if_needed(base: &Base, recipes: &mut Recipes) -> Result<bool> {
     if recipes.get(&tie.embeddings[0]).is_some_and(is_for_all) {
         tie.embeddings[1..].iter().try_for_each(|other| follow(base, recipes, &tie.embeddings[0], other))?;
     }
-    if let Some([stored, own]) = &tie.bias {
-        follow(base, recipes, stored, own)?;
-        follow(base, recipes, own, stored)?;
+    if let Some([stored, twin]) = &tie.bias {
+        follow(base, recipes, stored, twin)?;
+        follow(base, recipes, twin, stored)?;
     }
 
     let Some((name, source)) =

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::base::Base;
 use super::dtypes;
-use super::element::Element;
+use super::element::ElementType;
 use super::matching::Recipes;
 use super::recipe::Recipe;
 use super::rounding::{LOW_SHARE, Measurement};
@@ -27,7 +27,7 @@ const MAX_WIDER_ERROR: f64 = 0.5;
 /// A type that a run found too narrow, and the row by which to choose the next.
 #[derive(Clone, Copy)]
 pub struct Miss {
-    element: Element,
+    element: ElementType,
     row: usize,
 }
 
@@ -37,20 +37,22 @@ pub type Misses = HashMap<usize, Miss>;
 /// The types to try in place of `element`, smallest first. Every loader of its format reads them.
 ///
 /// `F16` is finer than `BF16` at the same size, but a model that was trained in `BF16` may overflow when loaded in it.
-pub fn wider_types(element: Element) -> &'static [DType] {
+pub fn wider_types(element: ElementType) -> &'static [DType] {
     match element {
-        Element::Fp8(_) => &[BF16, F32],
-        Element::Native(F32) => &[],
-        Element::Native(F16 | BF16) => &[F32],
-        Element::Native(dtype) if dtype.block_format().is_some_and(|format| format.has_whole_bytes()) => &[F16, F32],
-        Element::Native(_) => &[Q8_0, F16, F32],
+        ElementType::Fp8(_) => &[BF16, F32],
+        ElementType::Native(F32) => &[],
+        ElementType::Native(F16 | BF16) => &[F32],
+        ElementType::Native(dtype) if dtype.block_format().is_some_and(|format| format.has_whole_bytes()) => {
+            &[F16, F32]
+        }
+        ElementType::Native(_) => &[Q8_0, F16, F32],
     }
 }
 
 /// The type in which a tensor is stored, and whether its sample was seen to keep its change there.
 #[derive(Clone, Copy)]
 struct Choice {
-    element: Element,
+    element: ElementType,
     is_sample_kept: bool,
 }
 
@@ -82,20 +84,20 @@ pub fn settle_types(base: &Base, recipes: &mut Recipes, may_widen: bool, first: 
 /// The recipe's own type if that keeps its change, and otherwise the first of the `wider` that does.
 fn choose(recipe: &Recipe, wider: &[DType], miss: Option<&Miss>) -> Result<Choice> {
     let mut choice = Choice { element: recipe.element, is_sample_kept: false };
-    if !recipe.is_edited() || recipe.element == Element::Native(F32) {
+    if !recipe.is_edited() || recipe.element == ElementType::Native(F32) {
         return Ok(choice);
     }
     let sample = Sample::take(recipe, miss.map(|miss| miss.row))?;
     if miss.is_none() {
-        let Some(own) = sample.forecast(recipe.element, recipe.scales())? else { return Ok(choice) };
-        if own.kept_share >= LOW_SHARE && own.relative_error <= MAX_OWN_ERROR {
+        let Some(unwidened) = sample.forecast(recipe.element, recipe.scales())? else { return Ok(choice) };
+        if unwidened.kept_share >= LOW_SHARE && unwidened.relative_error <= MAX_OWN_ERROR {
             return Ok(Choice { is_sample_kept: true, ..choice });
         }
     }
     let is_good = |wider: &Forecast| wider.kept_share >= MIN_WIDER_SHARE && wider.relative_error <= MAX_WIDER_ERROR;
     for &dtype in wider {
-        let forecast = sample.forecast(Element::Native(dtype), None)?;
-        choice = Choice { element: Element::Native(dtype), is_sample_kept: forecast.is_some() };
+        let forecast = sample.forecast(ElementType::Native(dtype), None)?;
+        choice = Choice { element: ElementType::Native(dtype), is_sample_kept: forecast.is_some() };
         if forecast.as_ref().is_none_or(is_good) {
             break;
         }

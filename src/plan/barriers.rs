@@ -15,7 +15,7 @@ use crate::kernel::Region;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Allocation {
     Arena(usize),
-    Own(usize),
+    Dedicated(usize),
 }
 
 /// The bytes that `region` really is.
@@ -24,7 +24,7 @@ pub(super) fn locate(buffers: &[Buffer], region: &Region) -> (Allocation, Range<
         Placement::Arena { arena, offset } => {
             (Allocation::Arena(arena), offset + region.bytes.start..offset + region.bytes.end)
         }
-        _ => (Allocation::Own(owner(buffers, region.buffer).0), region.bytes.clone()),
+        _ => (Allocation::Dedicated(owner(buffers, region.buffer).0), region.bytes.clone()),
     }
 }
 

@@ -4,7 +4,7 @@
 //! readers. Where the target's kernel can read the operand as it lies, the copy is folded into the
 //! matmul, and the plan lists it as such.
 
-use super::Folded;
+use super::FusedNode;
 use super::rules::padded_depth;
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::check_size;
@@ -14,7 +14,7 @@ use crate::ops::view::View;
 use crate::target::{Caps, Target};
 use crate::tensor::DType;
 
-pub fn insert(ir: &Ir, target: &Target, folded: &mut Vec<Folded>) -> Ir {
+pub fn insert(ir: &Ir, target: &Target, fused: &mut Vec<FusedNode>) -> Ir {
     let folds = target.fuses && target.caps.direct_operands;
     ir.rewrite(|new, _, mut node| {
         if node.op().is_none_or(|op| op.properties().order != Order::Matrices) {
@@ -24,7 +24,7 @@ pub fn insert(ir: &Ir, target: &Target, folded: &mut Vec<Folded>) -> Ir {
             let mut id = node.inputs[index].1;
             if let Some(copy) = copy_for_matmul(new, id, folds) {
                 match folds && is_readable(&new[id]) {
-                    true => folded.push(Folded::new(&new[copy], &node.name)),
+                    true => fused.push(FusedNode::new(&new[copy], &node.name)),
                     false => id = copy,
                 }
             }
@@ -49,7 +49,7 @@ struct Padded {
 fn read_padded(ir: &mut Ir, node: &mut Node, padded: [Option<Padded>; 2]) {
     let keeps_zeros = match padded {
         [Some(a), Some(b)] => {
-            padded_depth::takes_zeros(node, [a, b].map(|own| ir[own.copy].layout.rank()), [a.axis, b.axis])
+            padded_depth::takes_zeros(node, [a, b].map(|operand| ir[operand.copy].layout.rank()), [a.axis, b.axis])
         }
         _ => false,
     };

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::print::distinct;
-use super::{Folded, Plan, Step};
+use super::{FusedNode, Plan, Step};
 use crate::kernel::BufferId;
 use crate::text::printable;
 
@@ -70,11 +70,10 @@ impl Plan {
         for (index, step) in steps.iter().enumerate() {
             let first = firsts[index];
             if is_drawn[index] {
-                let folded = absorbed.get(step.node()).map_or(&[][..], Vec::as_slice);
+                let fused = absorbed.get(step.node()).map_or(&[][..], Vec::as_slice);
                 let colour = if step.inserted.is_some() { ", fillcolor=lightyellow" } else { "" };
                 let style = if index < self.load_steps.len() { ", style=\"rounded,filled,dashed\"" } else { "" };
-                dot +=
-                    &format!("  step{index} [label=\"{}\"{colour}{style}];\n", describe(step, rounds[index], folded));
+                dot += &format!("  step{index} [label=\"{}\"{colour}{style}];\n", describe(step, rounds[index], fused));
             }
             for buffer in distinct(&step.dispatch.reads).filter(|_| is_drawn[first]) {
                 connect(&makers, buffer, format!("step{first}"), first == index);
@@ -112,12 +111,12 @@ impl Plan {
     }
 }
 
-fn describe(step: &Step, rounds: usize, folded: &[&Folded]) -> String {
+fn describe(step: &Step, rounds: usize, fused: &[&FusedNode]) -> String {
     let name = |node: &str| if rounds > 1 { without_rounds(node) } else { node.to_owned() };
     let times = if rounds > 1 { format!(" × {rounds}") } else { String::new() };
     let mut lines =
         vec![format!("{} {}{times}", step.op, name(&step.node)), step.result.clone(), step.kernel().to_owned()];
     lines.extend(step.inserted.clone());
-    lines.extend(folded.iter().map(|folded| format!("+ {} {}", folded.op, name(&folded.node))));
+    lines.extend(fused.iter().map(|fused| format!("+ {} {}", fused.op, name(&fused.node))));
     label(&lines)
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::Folded;
+use super::FusedNode;
 use crate::ir::{Ir, NodeId};
 use crate::kernel::{Choice, Problem};
 
@@ -58,7 +58,7 @@ impl Groups {
     }
 
     /// The nodes whose work another's step does.
-    pub fn folded(&self, ir: &Ir) -> Vec<Folded> {
+    pub fn fused(&self, ir: &Ir) -> Vec<FusedNode> {
         let mut roots = self.roots.clone();
         for index in (0..roots.len()).rev() {
             roots[index] = roots[roots[index].index()];
@@ -69,7 +69,7 @@ impl Groups {
             .map(|(id, node)| (id, node, self.anchor(roots[id.index()])));
         anchored
             .filter(|(id, _, anchor)| anchor != id)
-            .map(|(_, node, anchor)| Folded::new(node, &ir[anchor].name))
+            .map(|(_, node, anchor)| FusedNode::new(node, &ir[anchor].name))
             .collect()
     }
 }

@@ -1,6 +1,6 @@
-//! Places intermediates in the arena, so that values whose lives do not overlap share bytes.
+//! Places intermediates in the arena, so that values whose live ranges do not overlap share bytes.
 //!
-//! Lives are counted in levels. A barrier stands between levels anyway, so reuse never adds one.
+//! Live ranges are counted in levels. A barrier stands between levels anyway, so reuse never adds one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,10 +12,10 @@ use super::storage::Placement;
 /// Every value starts on a multiple of this, which suits any vector load.
 const ALIGNMENT: u64 = 256;
 /// Placing by rank is quadratic, so it is only tried up to this many values.
-const MOST_FOR_BEST_PACKING: usize = 4096;
+const MAX_RANKED_VALUES: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
-struct Life {
+struct LiveRange {
     buffer: usize,
     bytes: u64,
     first: usize,
@@ -23,34 +23,35 @@ struct Life {
 }
 
 pub fn place(plan: &mut Plan, levels: &[usize], max_allocation: u64) {
-    let lives = lives(plan, levels);
+    let ranges = live_ranges(plan, levels);
     // The arenas are planned as one range, in which no value may cross a multiple of this.
     let arena_bytes = max_allocation.next_multiple_of(ALIGNMENT);
-    let end = |offsets: &Vec<u64>| lives.iter().zip(offsets).map(|(life, offset)| offset + life.bytes).max();
-    let mut offsets = in_order_of_birth(&lives, arena_bytes);
-    if lives.len() <= MOST_FOR_BEST_PACKING {
+    let end = |offsets: &Vec<u64>| ranges.iter().zip(offsets).map(|(range, offset)| offset + range.bytes).max();
+    let mut offsets = in_order_of_start(&ranges, arena_bytes);
+    if ranges.len() <= MAX_RANKED_VALUES {
         // No one order is best for every graph.
-        let ranks: [fn(&Life) -> u64; 2] = [|life| life.bytes, |life| life.bytes * (life.last - life.first + 1) as u64];
+        let ranks: [fn(&LiveRange) -> u64; 2] =
+            [|range| range.bytes, |range| range.bytes * (range.last - range.first + 1) as u64];
         for rank in ranks {
-            offsets = std::cmp::min_by_key(offsets, in_order_of_rank(&lives, arena_bytes, rank), end);
+            offsets = std::cmp::min_by_key(offsets, in_order_of_rank(&ranges, arena_bytes, rank), end);
         }
     }
 
-    for (life, start) in lives.iter().zip(offsets) {
+    for (range, start) in ranges.iter().zip(offsets) {
         let (arena, offset) = ((start / arena_bytes) as usize, start % arena_bytes);
         plan.arenas.resize(plan.arenas.len().max(arena + 1), 0);
-        plan.arenas[arena] = plan.arenas[arena].max(offset + life.bytes).min(max_allocation);
-        plan.buffers[life.buffer].placement = Placement::Arena { arena, offset };
+        plan.arenas[arena] = plan.arenas[arena].max(offset + range.bytes).min(max_allocation);
+        plan.buffers[range.buffer].placement = Placement::Arena { arena, offset };
     }
     let mut live = 0;
-    for (_, is_birth, index) in events(&lives) {
-        live = if is_birth { live + lives[index].bytes } else { live - lives[index].bytes };
+    for (_, is_start, index) in events(&ranges) {
+        live = if is_start { live + ranges[index].bytes } else { live - ranges[index].bytes };
         plan.peak_live_bytes = plan.peak_live_bytes.max(live);
     }
 }
 
-fn lives(plan: &Plan, levels: &[usize]) -> Vec<Life> {
-    let mut lives = BTreeMap::new();
+fn live_ranges(plan: &Plan, levels: &[usize]) -> Vec<LiveRange> {
+    let mut ranges = BTreeMap::new();
     let regions = plan.steps.iter().zip(levels).flat_map(|(step, &level)| {
         step.dispatch.reads.iter().chain(&step.dispatch.writes).map(move |region| (region.buffer.0, level))
     });
@@ -58,18 +59,18 @@ fn lives(plan: &Plan, levels: &[usize]) -> Vec<Life> {
     for (buffer, level) in regions.chain(outputs) {
         let bytes = plan.buffers[buffer].bytes.next_multiple_of(ALIGNMENT);
         if matches!(plan.buffers[buffer].placement, Placement::Arena { .. }) && bytes > 0 {
-            lives.entry(buffer).or_insert(Life { buffer, bytes, first: level, last: level }).last = level;
+            ranges.entry(buffer).or_insert(LiveRange { buffer, bytes, first: level, last: level }).last = level;
         }
     }
-    lives.into_values().collect()
+    ranges.into_values().collect()
 }
 
-/// Each birth and death as (level, is a birth, index), with a level's deaths before the next one's births.
-fn events(lives: &[Life]) -> BTreeSet<(usize, bool, usize)> {
-    lives
+/// Each start and end as (level, is a start, index), with a level's ends before the next one's starts.
+fn events(ranges: &[LiveRange]) -> BTreeSet<(usize, bool, usize)> {
+    ranges
         .iter()
         .enumerate()
-        .flat_map(|(index, life)| [(life.first, true, index), (life.last + 1, false, index)])
+        .flat_map(|(index, range)| [(range.first, true, index), (range.last + 1, false, index)])
         .collect()
 }
 
@@ -78,37 +79,38 @@ fn within_one_arena(start: u64, bytes: u64, arena_bytes: u64) -> u64 {
     if start % arena_bytes + bytes > arena_bytes { start.next_multiple_of(arena_bytes) } else { start }
 }
 
-/// Gives each value, from the highest `rank` down, the lowest place that is free for all its life.
-fn in_order_of_rank(lives: &[Life], arena_bytes: u64, rank: fn(&Life) -> u64) -> Vec<u64> {
-    let mut order: Vec<usize> = (0..lives.len()).collect();
-    order.sort_by_key(|&index| std::cmp::Reverse(rank(&lives[index])));
-    let (mut offsets, mut placed) = (vec![0; lives.len()], Vec::<(u64, Life)>::new());
+/// Gives each value, from the highest `rank` down, the lowest place that is free for all its live range.
+fn in_order_of_rank(ranges: &[LiveRange], arena_bytes: u64, rank: fn(&LiveRange) -> u64) -> Vec<u64> {
+    let mut order: Vec<usize> = (0..ranges.len()).collect();
+    order.sort_by_key(|&index| std::cmp::Reverse(rank(&ranges[index])));
+    let (mut offsets, mut placed) = (vec![0; ranges.len()], Vec::<(u64, LiveRange)>::new());
     for index in order {
-        let (life, mut offset) = (lives[index], 0);
-        for (start, other) in placed.iter().filter(|(_, other)| other.first <= life.last && life.first <= other.last) {
-            if offset + life.bytes <= *start {
+        let (range, mut offset) = (ranges[index], 0);
+        for (start, other) in placed.iter().filter(|(_, other)| other.first <= range.last && range.first <= other.last)
+        {
+            if offset + range.bytes <= *start {
                 break;
             }
-            offset = within_one_arena(offset.max(start + other.bytes), life.bytes, arena_bytes);
+            offset = within_one_arena(offset.max(start + other.bytes), range.bytes, arena_bytes);
         }
         offsets[index] = offset;
-        placed.insert(placed.partition_point(|&(start, _)| start < offset), (offset, life));
+        placed.insert(placed.partition_point(|&(start, _)| start < offset), (offset, range));
     }
     offsets
 }
 
-/// Replays the births and deaths through a best-fit allocator for each arena.
-fn in_order_of_birth(lives: &[Life], arena_bytes: u64) -> Vec<u64> {
-    let (mut offsets, mut arenas) = (vec![0; lives.len()], Vec::<RangeAllocator<u64>>::new());
-    for (_, is_birth, index) in events(lives) {
-        let bytes = lives[index].bytes;
-        if !is_birth {
+/// Replays the starts and ends through a best-fit allocator for each arena.
+fn in_order_of_start(ranges: &[LiveRange], arena_bytes: u64) -> Vec<u64> {
+    let (mut offsets, mut arenas) = (vec![0; ranges.len()], Vec::<RangeAllocator<u64>>::new());
+    for (_, is_start, index) in events(ranges) {
+        let bytes = ranges[index].bytes;
+        if !is_start {
             arenas[(offsets[index] / arena_bytes) as usize].free_range(offsets[index]..offsets[index] + bytes);
             continue;
         }
         offsets[index] = loop {
-            if let Some(range) = arenas.iter_mut().find_map(|arena| arena.allocate_range(bytes).ok()) {
-                break range.start;
+            if let Some(allocated) = arenas.iter_mut().find_map(|arena| arena.allocate_range(bytes).ok()) {
+                break allocated.start;
             }
             let start = arenas.len() as u64 * arena_bytes;
             arenas.push(RangeAllocator::new(start..start + arena_bytes));

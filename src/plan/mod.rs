@@ -32,7 +32,7 @@ pub(crate) use passes::needed;
 pub(crate) use passes::plan;
 pub(crate) use storage::{Buffer, Placement};
 
-use crate::ir::{Awaited, Node, Origin};
+use crate::ir::{HostRead, Node, Origin};
 use crate::kernel::{BufferId, Dispatch, Operand};
 use crate::tensor::DType;
 use groups::Chosen;
@@ -57,13 +57,13 @@ pub struct Plan {
     pub(crate) states: Vec<Port>,
     pub(crate) load_steps: Vec<Step>,
     pub(crate) steps: Vec<Step>,
-    pub(crate) folded: Vec<Folded>,
+    pub(crate) fused: Vec<FusedNode>,
     /// Why nodes stay in f32, why patterns that were nearly recognised stay as they are, and whether kernels were tuned.
     pub(crate) notes: Vec<String>,
     /// The size of each allocation that holds intermediates. There are several if one would be too large.
     pub(crate) arenas: Vec<u64>,
     pub(crate) peak_live_bytes: u64,
-    pub(crate) awaited: Option<Awaited>,
+    pub(crate) awaited: Option<HostRead>,
     /// Of each node of the graph, once that is pruned.
     #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     pub(crate) fates: Vec<Fate>,
@@ -107,10 +107,10 @@ impl Port {
 /// ```
 /// use graphrun::{Graph, Target};
 /// let plan = Graph::load("graphs/lora_merge.ron")?.plan(&Target::portable())?;
-/// let (copy, product) = (&plan.steps()[0], &plan.steps()[2]);
+/// let (copy, matmul) = (&plan.steps()[0], &plan.steps()[2]);
 /// assert!(copy.op() == "Cpy" && copy.inserted().is_some_and(|reason| reason.contains("bf16")));
-/// assert_eq!((product.node(), product.flops()), ("ba", 2 * 512 * 256 * 16));
-/// assert!(product.kernel().starts_with("matmul") && product.bytes() > 0);
+/// assert_eq!((matmul.node(), matmul.flops()), ("ba", 2 * 512 * 256 * 16));
+/// assert!(matmul.kernel().starts_with("matmul") && matmul.bytes() > 0);
 /// # Ok::<(), graphrun::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -165,7 +165,7 @@ impl Step {
         self.inserted.as_deref()
     }
 
-    /// Floating-point operations in its products, with a multiply-add as two.
+    /// Floating-point operations in its matmuls, with a multiply-add as two.
     pub fn flops(&self) -> u64 {
         self.dispatch.flops
     }
@@ -178,14 +178,14 @@ impl Step {
 
 /// A node that has no step of its own, because another does its work.
 #[derive(Clone, Debug)]
-pub(crate) struct Folded {
+pub(crate) struct FusedNode {
     node: String,
     op: &'static str,
     inserted: Option<String>,
     into: String,
 }
 
-impl Folded {
+impl FusedNode {
     fn new(node: &Node, into: &str) -> Self {
         let inserted = node.inserted.as_ref().map(|inserted| inserted.reason.clone());
         Self { node: node.name.to_string(), op: node.kind, inserted, into: into.to_owned() }
@@ -203,7 +203,7 @@ impl Plan {
             states: Vec::new(),
             load_steps: Vec::new(),
             steps: Vec::new(),
-            folded: Vec::new(),
+            fused: Vec::new(),
             notes: Vec::new(),
             arenas: Vec::new(),
             fates: Vec::new(),

@@ -44,7 +44,7 @@ pub fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
 }
 
 fn verified(pass: &str, ir: Ir, written: &Ir) -> Ir {
-    debug_assert_eq!(verify::breach(&ir, written), None, "after the pass {pass}");
+    debug_assert_eq!(verify::violation(&ir, written), None, "after the pass {pass}");
     ir
 }
 
@@ -57,24 +57,24 @@ fn later_passes(ir: &Ir, written: &Ir, target: &Target, mut rewriter: Rewriter) 
             ir = Cow::Owned(verified(rule.name, rewritten));
         }
     }
-    let (mut ir, mut folded) = (verified("layout", layout::choose(&ir)), rewriter.folded);
+    let (mut ir, mut fused) = (verified("layout", layout::choose(&ir)), rewriter.fused);
     ir = verified("prepare", prepare::prepare(&ir, caps));
     outputs::make_row_major(&mut ir);
     ir = verified("outputs", ir);
-    ir = verified("copies", copies::insert(&ir, target, &mut folded));
+    ir = verified("copies", copies::insert(&ir, target, &mut fused));
     ir = verified("stores", stores::protect_old_values(ir).pruned());
 
     let (mut groups, mut fuser) = (Groups::singletons(&ir), target.fuses.then(|| Fuser::new(&ir)));
     fuser.iter_mut().for_each(|fuser| fuser.fuse_epilogues(&mut groups));
     choose::choose(&ir, &mut groups, caps);
     fuser.iter().for_each(|fuser| fuser.fuse_loads(&mut groups));
-    folded.extend(groups.folded(&ir));
+    fused.extend(groups.fused(&ir));
 
-    let mut plan = Plan { folded, awaited: ir.awaited.clone(), ..lower::lower(&ir, &groups, caps)? };
+    let mut plan = Plan { fused, awaited: ir.awaited.clone(), ..lower::lower(&ir, &groups, caps)? };
     let levels = schedule::order(&mut plan.steps, &plan.buffers);
     memory::place(&mut plan, &levels, caps.max_tensor_bytes);
     barriers::place(&mut plan.steps, &plan.buffers);
-    debug_assert_eq!(super::verify::breach(&plan), None, "in the plan\n{plan}");
+    debug_assert_eq!(super::verify::violation(&plan), None, "in the plan\n{plan}");
 
     if let Some(available) = caps.memory_bytes.filter(|&available| plan.device_bytes() > available) {
         let (needed, available) = (text::bytes(plan.device_bytes()), text::bytes(available));

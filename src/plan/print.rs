@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use serde_json::json;
 
 use super::storage::Placement;
-use super::{Folded, Plan, Step};
+use super::{FusedNode, Plan, Step};
 use crate::kernel::{BufferId, Region};
 use crate::text::{bytes, counted, printable};
 
@@ -22,12 +22,12 @@ impl Plan {
                 "follows_barrier": step.follows_barrier,
             })
         };
-        let folded = |folded: &Folded| json!({ "node": folded.node, "op": folded.op, "inserted": folded.inserted, "into": folded.into });
+        let fused = |fused: &FusedNode| json!({ "node": fused.node, "op": fused.op, "inserted": fused.inserted, "into": fused.into });
         let plan = json!({
             "target": self.target,
             "steps": Vec::from_iter(self.steps.iter().map(step)),
             "load_steps": Vec::from_iter(self.load_steps.iter().map(step)),
-            "folded": Vec::from_iter(self.folded.iter().map(folded)),
+            "folded": Vec::from_iter(self.fused.iter().map(fused)),
             "notes": self.notes,
             "waits_for": self.awaited.as_ref().map(|awaited| json!({ "value": awaited.name, "decides": awaited.reason })),
             "barriers": self.barriers(),
@@ -50,10 +50,10 @@ impl Plan {
         )
     }
 
-    /// The folded nodes, by the name of the node that does their work.
-    pub(super) fn absorbed(&self) -> HashMap<&str, Vec<&Folded>> {
+    /// The fused nodes, by the name of the node that does their work.
+    pub(super) fn absorbed(&self) -> HashMap<&str, Vec<&FusedNode>> {
         let mut absorbed = HashMap::<_, Vec<_>>::new();
-        self.folded.iter().for_each(|folded| absorbed.entry(folded.into.as_str()).or_default().push(folded));
+        self.fused.iter().for_each(|fused| absorbed.entry(fused.into.as_str()).or_default().push(fused));
         absorbed
     }
 
@@ -73,7 +73,7 @@ impl Plan {
         f: &mut Formatter<'_>,
         title: &str,
         steps: &[Step],
-        absorbed: &mut HashMap<&str, Vec<&Folded>>,
+        absorbed: &mut HashMap<&str, Vec<&FusedNode>>,
     ) -> fmt::Result {
         if !steps.is_empty() {
             writeln!(f, "\n{title}")?;
@@ -97,7 +97,7 @@ impl Plan {
                 lines.extend(step.inserted.iter().map(|reason| format!("        inserted: {reason}")));
             }
             lines.extend(
-                absorbed.remove(step.node()).into_iter().flatten().map(|folded| format!("        folded: {folded}")),
+                absorbed.remove(step.node()).into_iter().flatten().map(|fused| format!("        folded: {fused}")),
             );
             lines.iter().try_for_each(|line| writeln!(f, "{}", printable(line)))?;
         }
@@ -109,7 +109,7 @@ pub(super) fn distinct(regions: &[Region]) -> impl Iterator<Item = BufferId> {
     regions.iter().map(|region| region.buffer).collect::<IndexSet<_>>().into_iter()
 }
 
-impl Display for Folded {
+impl Display for FusedNode {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.op, self.node)?;
         self.inserted.iter().try_for_each(|reason| write!(f, " (inserted: {reason})"))

@@ -11,7 +11,7 @@ use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::ops::Role;
 
 /// Each search may cover the whole graph. Past this much in all, states are copied unsearched, which is always right.
-const MOST_SEARCHED_NODES: usize = 1 << 24;
+const MAX_SEARCHED_NODES: usize = 1 << 24;
 
 /// The operand that `node` overwrites.
 fn state_role(node: &Node) -> Option<Role> {
@@ -35,7 +35,7 @@ pub fn protect_old_values(ir: Ir) -> Ir {
     // Readers that already come first cannot close a cycle, so those states are settled first, with no search.
     let is_settled = |&(state, store): &(NodeId, NodeId)| readers[&state].iter().all(|&reader| reader < store);
     let (settled, unsettled): (Vec<_>, Vec<_>) = stores.into_iter().partition(is_settled);
-    let mut searches = 0..MOST_SEARCHED_NODES / ir.len().max(1);
+    let mut searches = 0..MAX_SEARCHED_NODES / ir.len().max(1);
     for pair @ (state, store) in settled.into_iter().chain(unsettled) {
         let readers = &readers[&state];
         let follows_store = || Dfs::new(&order, store).iter(&order).any(|later| readers.binary_search(&later).is_ok());

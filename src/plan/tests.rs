@@ -43,9 +43,9 @@ fn for_plans(property: impl Fn(&Plan) -> TestCaseResult + Sync) {
 }
 
 /// An allocation, as whether it is an arena and its number, and bytes within it.
-type Place = ((bool, usize), Range<u64>);
+type Location = ((bool, usize), Range<u64>);
 
-fn place(plan: &Plan, Region { buffer, bytes }: &Region) -> Place {
+fn place(plan: &Plan, Region { buffer, bytes }: &Region) -> Location {
     match plan.buffers[buffer.0].placement {
         Placement::Arena { arena, offset } => ((true, arena), offset + bytes.start..offset + bytes.end),
         Placement::Updated(state) => ((false, state.0), bytes.clone()),
@@ -54,7 +54,7 @@ fn place(plan: &Plan, Region { buffer, bytes }: &Region) -> Place {
 }
 
 fn overlap(plan: &Plan, some: &[Region], others: &[Region]) -> bool {
-    let meet = |(a, x): Place, (b, y): Place| a == b && x.start.max(y.start) < x.end.min(y.end);
+    let meet = |(a, x): Location, (b, y): Location| a == b && x.start.max(y.start) < x.end.min(y.end);
     some.iter().any(|one| others.iter().any(|other| meet(place(plan, one), place(plan, other))))
 }
 
@@ -73,19 +73,19 @@ fn outputs(plan: &Plan) -> Vec<Region> {
 #[test]
 fn live_buffers_never_overlap() {
     for_plans(|plan| {
-        let (mut lives, outputs) = (BTreeMap::new(), outputs(plan));
+        let (mut live_ranges, outputs) = (BTreeMap::new(), outputs(plan));
         let uses = plan.steps.iter().enumerate().flat_map(|(time, step)| regions(step).map(move |used| (time, used)));
         for (time, region) in uses.chain(outputs.iter().map(|output| (plan.steps.len(), output))) {
             let buffer = &plan.buffers[region.buffer.0];
             prop_assert!(region.bytes.end <= buffer.bytes, "{} is overrun", buffer.name);
             if let Placement::Arena { arena, offset } = buffer.placement {
                 prop_assert!(offset.is_multiple_of(16) && offset + buffer.bytes <= plan.arenas[arena]);
-                lives.entry(region.buffer).or_insert((time, time)).1 = time;
+                live_ranges.entry(region.buffer).or_insert((time, time)).1 = time;
             }
         }
         let whole = |buffer: crate::kernel::BufferId| [Region { buffer, bytes: 0..plan.buffers[buffer.0].bytes }];
-        for (&a, life) in &lives {
-            for (&b, _) in lives.range(..a).filter(|(_, other)| life.0 <= other.1 && other.0 <= life.1) {
+        for (&a, range) in &live_ranges {
+            for (&b, _) in live_ranges.range(..a).filter(|(_, other)| range.0 <= other.1 && other.0 <= range.1) {
                 prop_assert!(!overlap(plan, &whole(a), &whole(b)), "{a:?} and {b:?} share bytes");
             }
         }
@@ -176,7 +176,7 @@ fn without_fusion_no_matmul_reads_a_bf16_or_strided_operand() {
                     prop_assert!(!has_step || steps[&*operand.name].inserted().is_some());
                 }
             }
-            prop_assert!(plan.folded.is_empty());
+            prop_assert!(plan.fused.is_empty());
         }
         Ok(())
     });

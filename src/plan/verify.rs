@@ -1,11 +1,11 @@
-//! What must hold of a finished plan. A breach is a bug in graphrun, and never in a graph.
+//! What must hold of a finished plan. A violation is a bug in graphrun, and never in a graph.
 
 use super::storage::Placement;
 use super::{Plan, Step};
 use crate::kernel::{Param, Region};
 
 /// The first rule that a step of `plan` breaks, if any.
-pub fn breach(plan: &Plan) -> Option<String> {
+pub fn violation(plan: &Plan) -> Option<String> {
     let of_step = |step: &Step| {
         let broken = rules(plan, step).into_iter().find(|rule| !rule.0)?;
         Some(format!("a step of {:?} breaks the rule that {}", step.node(), broken.1))

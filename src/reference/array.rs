@@ -106,8 +106,8 @@ impl Array {
 
     /// The element at `coordinates`, which broadcast: extra leading ones are ignored, as are those of unit axes.
     pub fn at(&self, coordinates: &[usize]) -> Real {
-        let own = coordinates[coordinates.len() - self.shape.len()..].iter().zip(&self.shape);
-        self.get(own.fold(0, |index, (&coordinate, &size)| index * size + if size == 1 { 0 } else { coordinate }))
+        let trailing = coordinates[coordinates.len() - self.shape.len()..].iter().zip(&self.shape);
+        self.get(trailing.fold(0, |index, (&coordinate, &size)| index * size + if size == 1 { 0 } else { coordinate }))
     }
 
     /// The element at `coordinates` once `change` has been applied to them.

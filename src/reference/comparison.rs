@@ -10,7 +10,7 @@ use crate::text;
 
 /// One element beside what it should be.
 #[derive(Clone, Copy, Debug)]
-pub struct Element {
+pub struct ElementCheck {
     pub found: f64,
     pub expected: f64,
     pub passes: bool,
@@ -76,7 +76,7 @@ impl Comparison {
     }
 
     /// The verdict on a tensor of `shape`, given that on the `element` at each index.
-    pub(super) fn of(name: &str, shape: &[usize], element: impl Fn(usize) -> Element + Sync) -> Self {
+    pub(super) fn of(name: &str, shape: &[usize], element: impl Fn(usize) -> ElementCheck + Sync) -> Self {
         #[derive(Clone, Copy)]
         struct Tally {
             wrong: usize,
@@ -85,7 +85,7 @@ impl Comparison {
             worst_index: usize,
         }
         let tally = |index| {
-            let Element { passes, error, tolerance, .. } = element(index);
+            let ElementCheck { passes, error, tolerance, .. } = element(index);
             let (wrong, unjudged) = (usize::from(!passes), usize::from(tolerance.is_infinite()));
             Tally { wrong, unjudged, worst: severity(passes, error, tolerance), worst_index: index }
         };
@@ -98,7 +98,7 @@ impl Comparison {
         let all = (0..len).into_par_iter().with_min_len(1024).map(tally).reduce_with(join);
         let Some(Tally { wrong, unjudged, worst_index, .. }) = all else { return Self::equal(name, 0.0) };
 
-        let Element { found, expected, error, tolerance, .. } = element(worst_index);
+        let ElementCheck { found, expected, error, tolerance, .. } = element(worst_index);
         let place = &point(shape, worst_index)[..shape.len()];
         let complaint = (wrong > 0).then(|| {
             format!("{wrong} of {len} differ; the worst, at {place:?}, is {}, not {}", shown(found), shown(expected))

@@ -103,9 +103,9 @@ pub fn compute(op: &Op, operands: &Operands) -> Result<Vec<Array>> {
         results[0] = (operands.convert)(&results[0], Scalar::Float)?;
     }
     // Another index would pick other values altogether.
-    let is_in_doubt =
+    let is_uncertain =
         |role| operands.optional(role).is_some_and(|index| index.all().errors.iter().any(|&error| error > 0.0));
-    if ["indices", "pos", "at"].into_iter().any(is_in_doubt) {
+    if ["indices", "pos", "at"].into_iter().any(is_uncertain) {
         results = results.iter().map(|result| result.map(|real| Real::new(real.value, f64::INFINITY))).collect();
     }
     Ok(results)

@@ -10,7 +10,7 @@ use crate::ops::pool::{Pool, PoolKind};
 use crate::ops::window::Window;
 
 /// Coordinates that may lie outside an image, of which as many are used as it has sides.
-pub type Place = [i64; 3];
+pub type Coordinates = [i64; 3];
 
 /// One channel of one image.
 pub struct Plane<'a> {
@@ -23,14 +23,14 @@ impl<'a> Plane<'a> {
         Self { values: x.row(image * x.shape[1] + channel, x.shape[2..].iter().product()), sides: &x.shape[2..] }
     }
 
-    fn index(&self, place: Place) -> Option<usize> {
+    fn index(&self, place: Coordinates) -> Option<usize> {
         let inward = |index: usize, (&side, at): (&usize, i64)| {
             (0..side as i64).contains(&at).then(|| index * side + at as usize)
         };
         self.sides.iter().zip(place).try_fold(0, inward)
     }
 
-    pub fn pixel(&self, place: Place) -> Option<Real> {
+    pub fn pixel(&self, place: Coordinates) -> Option<Real> {
         self.index(place).map(|index| self.values.get(index))
     }
 
@@ -49,7 +49,7 @@ impl<'a> Plane<'a> {
 }
 
 /// The input pixel under `tap` of the window at the output pixel `at`.
-fn under(window: &Window, at: &[usize], mut tap: usize) -> Place {
+fn under(window: &Window, at: &[usize], mut tap: usize) -> Coordinates {
     let mut place = [0; 3];
     for (axis, slide) in window.axes.iter().enumerate().rev() {
         place[axis] = (at[axis] * slide.stride + tap % slide.kernel * slide.dilation) as i64 - slide.before as i64;
@@ -59,7 +59,7 @@ fn under(window: &Window, at: &[usize], mut tap: usize) -> Place {
 }
 
 /// The input pixel that `tap` of a transposed convolution carries to `at`, if there is one.
-fn carried_to(window: &Window, at: &[usize], tap: usize) -> Option<Place> {
+fn carried_to(window: &Window, at: &[usize], tap: usize) -> Option<Coordinates> {
     let mut place = under(window, &[0; 3], tap);
     for (axis, slide) in window.axes.iter().enumerate() {
         let (distance, stride) = (at[axis] as i64 - place[axis], slide.stride as i64);
@@ -110,8 +110,8 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
     let pixel = |position: usize| {
         let [image, at @ ..] = point(&by_pixel[..last], position);
         let patch = Array::from_iter((0..conv.channels * taps).map(|k| input(image, k / taps, &at, k % taps)));
-        let depth = group_inputs * taps;
-        let product = |output| dot(patch.row(output / group_outputs, depth), weights.row(output, depth), narrowed);
+        let k = group_inputs * taps;
+        let product = |output| dot(patch.row(output / group_outputs, k), weights.row(output, k), narrowed);
         (0..shape[1]).map(|output| operands.biased(product(output), output)).collect()
     };
     Array::from_rows(&by_pixel, shape[1], pixel).permuted(&Vec::from_iter([0, last].into_iter().chain(1..last)))
@@ -120,7 +120,7 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
 impl Evaluate for Pool {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let (x, window) = (operands.get("x"), &self.window);
-        let each = |result: &(dyn Fn(&Plane, Vec<Place>) -> Real + Sync)| {
+        let each = |result: &(dyn Fn(&Plane, Vec<Coordinates>) -> Real + Sync)| {
             Array::from_fn(operands.shape(), |at| {
                 result(
                     &Plane::of(x, at[0], at[1]),
@@ -136,7 +136,7 @@ impl Evaluate for Pool {
             return Ok(vec![largest, each(&place_of_largest)]);
         };
         Ok(vec![each(&|plane, places| {
-            let is_counted = |place: &&Place| match counts_padding {
+            let is_counted = |place: &&Coordinates| match counts_padding {
                 true => window
                     .axes
                     .iter()
@@ -152,7 +152,7 @@ impl Evaluate for Pool {
 }
 
 /// Where in its plane the first of the largest of `places` lies, or -1 if none of them is there.
-fn place_of_largest(plane: &Plane, places: Vec<Place>) -> Real {
+fn place_of_largest(plane: &Plane, places: Vec<Coordinates>) -> Real {
     let indices = Vec::from_iter(places.into_iter().filter_map(|place| plane.index(place)));
     let values = Array::from_iter(indices.iter().map(|&index| plane.values.get(index)));
     let first = super::rows::place_of_largest(values.all());

@@ -1,7 +1,7 @@
 //! The ops that sample an image between its pixels.
 
 use super::array::{Array, point};
-use super::images::{Place, Plane};
+use super::images::{Coordinates, Plane};
 use super::operands::{Evaluate, Operands};
 use super::real::{ELEMENTARY, ROUNDING, Real};
 use super::sums::sum;
@@ -21,10 +21,10 @@ fn weight(filter: Filter, distance: f64) -> f64 {
     }
 }
 
-/// The taps around `source`, which a device has within `doubt`. Those at the very rim count, since 0 · ∞ is NaN.
-fn taps(filter: Filter, source: f64, doubt: f64, narrowing: f64) -> Taps {
-    let reach = (filter.radius() / narrowing).ceil() + doubt;
-    let error = filter.radius() * (doubt * narrowing + ELEMENTARY);
+/// The taps around `source`, which a device has within `uncertainty`. Those at the very rim count, since 0 · ∞ is NaN.
+fn taps(filter: Filter, source: f64, uncertainty: f64, narrowing: f64) -> Taps {
+    let reach = (filter.radius() / narrowing).ceil() + uncertainty;
+    let error = filter.radius() * (uncertainty * narrowing + ELEMENTARY);
     let places = (source - reach).floor() as i64..=(source + reach).ceil() as i64;
     let near = places.filter(|&place| (place as f64 - source).abs() <= reach + 1.0);
     near.map(|place| {
@@ -39,7 +39,7 @@ fn taps(filter: Filter, source: f64, doubt: f64, narrowing: f64) -> Taps {
 fn blend(plane: &Plane, axes: &[Taps]) -> (Real, Real) {
     let counts = Vec::from_iter(axes.iter().map(Vec::len));
     let term = |number: usize| {
-        let (mut place, mut weight): (Place, Real) = ([0; 3], 1.0.into());
+        let (mut place, mut weight): (Coordinates, Real) = ([0; 3], 1.0.into());
         for (axis, &tap) in point(&counts, number)[..axes.len()].iter().enumerate() {
             place[axis] = axes[axis][tap].0;
             weight = weight * axes[axis][tap].1;
@@ -80,8 +80,8 @@ impl Evaluate for Resize {
                 return x.at(&Vec::from_iter(at[..2].iter().copied().chain(sides.map(place))));
             }
             let along = |axis: usize| {
-                let doubt = 4.0 * ROUNDING * (source(axis).abs() + self.axes[axis].origin.abs());
-                let taps = taps(self.filter, source(axis), doubt, self.axes[axis].narrowing).into_iter();
+                let uncertainty = 4.0 * ROUNDING * (source(axis).abs() + self.axes[axis].origin.abs());
+                let taps = taps(self.filter, source(axis), uncertainty, self.axes[axis].narrowing).into_iter();
                 taps.map(|(place, weight)| {
                     (if self.excludes_outside { place } else { place.clamp(0, last(axis)) }, weight)
                 })
@@ -120,8 +120,8 @@ impl GridSample {
             1 => vec![(self.padded(source, size).round_ties_even() as i64, 1.0.into())],
             2 => taps(Filter::Linear, self.padded(source, size).into(), 0.0, 1.0),
             _ => {
-                let doubt = if source.abs() > FAR / 4.0 { 4.0 } else { 0.0 };
-                let unpadded = taps(Filter::Cubic { a: -0.75 }, source.into(), doubt, 1.0).into_iter();
+                let uncertainty = if source.abs() > FAR / 4.0 { 4.0 } else { 0.0 };
+                let unpadded = taps(Filter::Cubic { a: -0.75 }, source.into(), uncertainty, 1.0).into_iter();
                 unpadded.map(|(place, weight)| (self.padded(place as f32, size) as i64, weight)).collect()
             }
         }
@@ -166,12 +166,12 @@ impl Bins {
     fn taps(&self, bin: usize, size: usize) -> Taps {
         let of_sample = |sample: usize| {
             let along = (bin as f64 + (sample as f64 + 0.5) / self.samples as f64) * self.side;
-            let (source, doubt) = (self.start + along, ELEMENTARY * (self.start.abs() + along.abs()));
+            let (source, uncertainty) = (self.start + along, ELEMENTARY * (self.start.abs() + along.abs()));
             let beyond = (-1.0 - source).max(source - size as f64);
-            let share =
-                Real::new((beyond <= 0.0).into(), (beyond.abs() < doubt).into()) / Real::from(self.samples as f64);
-            let taps = taps(Filter::Linear, source.clamp(0.0, size as f64 - 1.0), doubt, 1.0).into_iter();
-            taps.filter(move |_| beyond <= doubt).map(move |(place, weight)| (place, weight * share))
+            let share = Real::new((beyond <= 0.0).into(), (beyond.abs() < uncertainty).into())
+                / Real::from(self.samples as f64);
+            let taps = taps(Filter::Linear, source.clamp(0.0, size as f64 - 1.0), uncertainty, 1.0).into_iter();
+            taps.filter(move |_| beyond <= uncertainty).map(move |(place, weight)| (place, weight * share))
         };
         (0..self.samples).flat_map(of_sample).collect()
     }

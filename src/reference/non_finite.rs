@@ -103,7 +103,7 @@ impl Tracer {
     }
 
     fn origins(&self, ir: &Ir, node: &Node, values: &[f64]) -> Origins {
-        let own = Origin { is_given: only_passes_on(ir, node), node: self.names.len() };
+        let here = Origin { is_given: only_passes_on(ir, node), node: self.names.len() };
         let is_elementwise = matches!(node.fusion(), Some(Fusion::Elementwise(_)));
         let mut origins = Origins::default();
         for (index, &value) in values.iter().enumerate() {
@@ -115,7 +115,7 @@ impl Tracer {
             } else {
                 continue;
             };
-            keep_least(&mut origins[class as usize], inherited(class, read, is_elementwise).or(Some(own)));
+            keep_least(&mut origins[class as usize], inherited(class, read, is_elementwise).or(Some(here)));
         }
         origins
     }

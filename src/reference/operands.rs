@@ -67,7 +67,7 @@ impl Operands<'_> {
         self.biased(self.optional("w").map_or(x, |w| x * w.get(index)), index)
     }
 
-    /// The type to which a product may round a factor that it `works_out` itself: that of a 16-bit first operand.
+    /// The type to which a matmul may round a factor that it `works_out` itself: that of a 16-bit first operand.
     pub fn narrowed(&self, works_out: bool) -> Option<DType> {
         Some(self.all[0].dtype).filter(|dtype| dtype.is_half() && (works_out || self.is_rewritten))
     }

@@ -115,7 +115,7 @@ fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
-/// Some activations are least a little below 0, which the ends of a doubtful operand's range would not show.
+/// Some activations are least a little below 0, which the ends of an uncertain operand's range would not show.
 fn past_its_dip(function: Unary, x: Real) -> Real {
     let dip = match function {
         Unary::Gelu { .. } => -0.752,
@@ -197,8 +197,8 @@ fn unary(function: Unary, x: Real) -> Real {
 
 fn integer_binary(function: Binary, a: Real, b: Real, scalar: Scalar) -> Real {
     // These functions may jump anywhere, and so are unknown unless their operands are certain.
-    let doubt = if a.is_exact() && b.is_exact() { 0.0 } else { f64::INFINITY };
-    let stepped = |value: i128| Real::wrapped(value as i64, doubt, scalar);
+    let uncertainty = if a.is_exact() && b.is_exact() { 0.0 } else { f64::INFINITY };
+    let stepped = |value: i128| Real::wrapped(value as i64, uncertainty, scalar);
     let (x, y, bits) = (i128::from(a.to_i64()), i128::from(b.to_i64()), 8 * scalar.dtype().block_bytes() as i128);
     match function {
         Binary::Add => integer_sum([a, b], scalar),
@@ -226,7 +226,7 @@ fn logic(a: Real, b: Real, function: fn(bool, bool) -> bool) -> Real {
 /// The remainder with the sign of `a`, or else of `b`.
 fn remainder(a: Real, b: Real, follows_divisor: bool) -> Real {
     let rest = a.value % b.value;
-    // Operands that are in doubt may lie on either side of a jump.
+    // Operands that are uncertain may lie on either side of a jump.
     let (quotient, is_exact) = (a / b, a.is_exact() && b.is_exact());
     let may_jump = !quotient.error.is_finite() || quotient.low().floor() != quotient.high().floor();
     let error = match (is_exact, may_jump) {
@@ -293,8 +293,8 @@ fn power(base: Real, exponent: Real) -> Real {
     let result = with(exponent.value).or(with(exponent.low())).or(with(exponent.high()));
     let growth = exponent.value.abs() * (1.0 + base.value.abs().ln().abs());
     // A negative base has a power only for a whole exponent.
-    let is_in_doubt = !exponent.is_exact() && base.low() < 0.0;
-    if is_in_doubt || exponent.is_unknown() {
+    let is_uncertain = !exponent.is_exact() && base.low() < 0.0;
+    if is_uncertain || exponent.is_unknown() {
         return Real::new(result.value, f64::INFINITY);
     }
     result.computed(ELEMENTARY * (1.0 + if growth.is_finite() { growth } else { 0.0 }))

@@ -128,11 +128,12 @@ impl Real {
 
     /// 1 if `holds` for the two values, and 0 if not. Where their errors overlap, a device may give either.
     pub fn compared(self, other: Self, holds: fn(&f64, &f64) -> bool) -> Self {
-        let doubt = self.error + other.error;
-        let is_in_doubt = doubt > 0.0 && (doubt.is_infinite() || (self.value - other.value).abs() <= doubt);
+        let uncertainty = self.error + other.error;
+        let is_uncertain =
+            uncertainty > 0.0 && (uncertainty.is_infinite() || (self.value - other.value).abs() <= uncertainty);
         let [a, b] =
             if self.value == other.value { [self.rest, other.rest].map(f64::from) } else { [self.value, other.value] };
-        Self::new(holds(&a, &b).into(), is_in_doubt.into())
+        Self::new(holds(&a, &b).into(), is_uncertain.into())
     }
 
     /// The larger, or NaN if either is.
@@ -160,7 +161,7 @@ impl Real {
         self.through(f64::sqrt).computed(ELEMENTARY)
     }
 
-    /// The exact result of integer arithmetic in `scalar`, which wraps. `error` is what doubtful operands bring.
+    /// The exact result of integer arithmetic in `scalar`, which wraps. `error` is what uncertain operands bring.
     pub fn wrapped(value: i64, error: f64, scalar: Scalar) -> Self {
         let may_wrap = error > 0.0 && value.unsigned_abs() as f64 + error > *scalar.dtype().integer_range().end();
         let value = if scalar == Scalar::Int64 { value } else { (value as i32).into() };

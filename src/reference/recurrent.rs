@@ -98,13 +98,13 @@ impl Recurrent {
                 let distances = last[part]
                     .iter()
                     .zip(&nudged[part])
-                    .map(|(own, other)| Real::from(own.value).or(other.value.into()).error);
+                    .map(|(real, other)| Real::from(real.value).or(other.value.into()).error);
                 drift[part] = distances.fold(drift[part], f64::max);
-                for (unit, own) in last[part].iter_mut().enumerate() {
-                    state[part][unit] = own.value.into();
+                for (unit, real) in last[part].iter_mut().enumerate() {
+                    state[part][unit] = real.value.into();
                     nudged[part][unit] =
-                        (nudged[part][unit].value + own.error * (uniform(unit as u64, step) - 0.25)).into();
-                    *own = Real::new(own.value, own.error + MARGIN * drift[part]);
+                        (nudged[part][unit].value + real.error * (uniform(unit as u64, step) - 0.25)).into();
+                    *real = Real::new(real.value, real.error + MARGIN * drift[part]);
                 }
             }
             outputs[time] = last[0].clone();

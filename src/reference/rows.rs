@@ -77,7 +77,7 @@ impl Evaluate for Scan {
 
 fn running_sums(scan: &Scan, row: Row) -> Vec<Real> {
     /// No thread adds more terms than this one after another.
-    const LONGEST_CHAIN: usize = 1024;
+    const MAX_SERIAL_TERMS: usize = 1024;
     let (length, is_integer) = (row.values.len(), scan.scalar.is_integer());
     let (mut sums, mut total, mut magnitude) = (vec![Real::ZERO; length], Real::ZERO, 0.0);
     for count in 0..length {
@@ -90,7 +90,7 @@ fn running_sums(scan: &Scan, row: Row) -> Vec<Real> {
         };
         magnitude += term.value.abs();
         let sum = if scan.is_exclusive { earlier } else { total };
-        let roundings = (16 + count.min(LONGEST_CHAIN) / 2) as f64;
+        let roundings = (16 + count.min(MAX_SERIAL_TERMS) / 2) as f64;
         sums[place] = if is_integer { sum } else { sum.give_or_take(roundings * ROUNDING * magnitude) };
     }
     sums

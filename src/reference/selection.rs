@@ -23,17 +23,17 @@ impl Evaluate for Sort {
         let rows = operands.get("x").swapped(self.axis, last);
         let (length, shape) = (rows.shape[last], [&rows.shape[..last], &[kept]].concat());
         // Uncertain values may change places, and each place's value then moves by at most the largest of their errors.
-        let doubts = Vec::from_iter(
+        let uncertainties = Vec::from_iter(
             (0..rows.shape[..last].iter().product())
                 .map(|row| rows.row(row, length).errors.iter().copied().fold(0.0, f64::max)),
         );
         let places = Array::from_rows(&shape, kept, |row| {
-            let doubt = if doubts[row] > 0.0 { f64::INFINITY } else { 0.0 };
+            let uncertainty = if uncertainties[row] > 0.0 { f64::INFINITY } else { 0.0 };
             let places = sorted_places(rows.row(row, length), self.is_descending);
-            places.into_iter().map(|place| Real::new(place as f64, doubt)).collect()
+            places.into_iter().map(|place| Real::new(place as f64, uncertainty)).collect()
         });
         let values = Array::from_indices(&shape, |index| {
-            rows.get(index / kept * length + places.values[index] as usize).with_error(doubts[index / kept])
+            rows.get(index / kept * length + places.values[index] as usize).with_error(uncertainties[index / kept])
         });
         Ok(vec![values.swapped(self.axis, last), places.swapped(self.axis, last)])
     }
@@ -54,23 +54,23 @@ impl Suppress {
         };
         let class = |index: usize| operands.optional("classes").map(|classes| classes.at(&[row, &[index]].concat()));
         let is_too_low = |index: usize| self.min_score.is_some_and(|least| scores.values[index] as f32 <= least as f32);
-        let (limit, mut kept, mut is_in_doubt) = (self.most_overlap as f32, Vec::new(), false);
+        let (limit, mut kept, mut is_uncertain) = (self.most_overlap as f32, Vec::new(), false);
         for index in sorted_places(scores, true).into_iter().take_while(|&index| !is_too_low(index)) {
             if kept.len() == operands.shape[row.len()] {
                 break;
             }
-            let (own, own_class) = (corners(index), class(index));
+            let (candidate, own_class) = (corners(index), class(index));
             let rivals = kept.iter().filter(|&&(_, _, class)| class == own_class);
-            let overlaps: Vec<f32> = rivals.map(|&(_, other, _)| overlap(other, own)).collect();
+            let overlaps: Vec<f32> = rivals.map(|&(_, other, _)| overlap(other, candidate)).collect();
             let is_close = |&overlap: &f32| {
                 overlap != limit && f64::from((overlap - limit).abs()) < ELEMENTARY * f64::from(limit) / 4.0
             };
-            is_in_doubt |= overlaps.iter().any(is_close) || own.iter().any(|side| !side.is_finite());
+            is_uncertain |= overlaps.iter().any(is_close) || candidate.iter().any(|side| !side.is_finite());
             if !overlaps.iter().any(|&overlap| overlap > limit) {
-                kept.push((index, own, own_class));
+                kept.push((index, candidate, own_class));
             }
         }
-        (kept.into_iter().map(|(index, ..)| index).collect(), is_in_doubt)
+        (kept.into_iter().map(|(index, ..)| index).collect(), is_uncertain)
     }
 }
 

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 pub use super::array::Array;
-use super::comparison::{Comparison, Element};
+use super::comparison::{Comparison, ElementCheck};
 use super::convert::{Conversion, quantised};
 use super::evaluate::{Policy, walk};
 use super::non_finite::Tracer;
@@ -68,7 +68,8 @@ pub fn judge(ir: &Ir, run: &Run, observer: &mut impl Observer, tracer: &mut Trac
     let mut judge = Judge { ir, observer, tracer, wholes, verdicts: vec![None; ir.len()] };
     walk(ir, run.inputs, run.old_state, &mut judge)?;
 
-    let (worst, unjudged) = (judge.worst_on_the_way(), judge.verdicts.iter().flatten().map(|own| own.unjudged).sum());
+    let (worst, unjudged) =
+        (judge.worst_on_the_way(), judge.verdicts.iter().flatten().map(|verdict| verdict.unjudged).sum());
     let verdict = |name: &str, id: NodeId| {
         let mut verdict = worst[id.index()].map_or_else(|| Comparison::equal(name, 0.0), |(_, worst)| worst.clone());
         (verdict.name, verdict.unjudged) = (name.to_owned(), unjudged);
@@ -99,9 +100,9 @@ impl<O> Judge<'_, O> {
         };
         let mut worst: Vec<Option<(NodeId, &Comparison)>> = Vec::new();
         for (id, node) in self.ir.nodes() {
-            let own = self.verdicts[id.index()].as_ref().map(|verdict| (id, verdict));
+            let current = self.verdicts[id.index()].as_ref().map(|verdict| (id, verdict));
             let earlier = node.inputs.iter().filter_map(|input| worst[input.1.index()]);
-            worst.push(earlier.chain(own).reduce(|a, b| if is_worse(b, a) { b } else { a }));
+            worst.push(earlier.chain(current).reduce(|a, b| if is_worse(b, a) { b } else { a }));
         }
         worst
     }
@@ -123,7 +124,7 @@ fn compare(name: &str, found: &Array, expected: &Array, conversion: Conversion) 
         let has_other_rest = real.is_exact() && found.rest != expected.rest;
         let (found, expected) = (found.value, expected.value);
         let Some(range) = conversion.range(real) else {
-            return Element { found, expected, passes: true, error: 0.0, tolerance: f64::INFINITY };
+            return ElementCheck { found, expected, passes: true, error: 0.0, tolerance: f64::INFINITY };
         };
         let is_same = found == expected || (found.is_nan() && expected.is_nan());
         let passes = (is_same || range.contains(&found)) && !has_other_rest;
@@ -135,7 +136,7 @@ fn compare(name: &str, found: &Array, expected: &Array, conversion: Conversion) 
             _ if passes => 0.0,
             _ => f64::INFINITY,
         };
-        Element { found, expected, passes, error, tolerance: allowed / size }
+        ElementCheck { found, expected, passes, error, tolerance: allowed / size }
     })
 }
 

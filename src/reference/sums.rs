@@ -6,7 +6,7 @@ use crate::kernel::Scalar;
 use crate::tensor::DType;
 
 /// Kernels spread a reduction over threads, none of which adds more terms than this one after another.
-const LONGEST_FOLD: usize = 8192;
+const MAX_SERIAL_TERMS: usize = 8192;
 
 /// The sum of `term(a[i], b[i])`.
 fn total(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
@@ -42,7 +42,7 @@ pub fn sum(terms: impl IntoIterator<Item = Real>) -> Real {
         inherited += term.error;
         count += 1;
     }
-    accumulated(value, magnitude, inherited, LONGEST_FOLD.min(count))
+    accumulated(value, magnitude, inherited, MAX_SERIAL_TERMS.min(count))
 }
 
 /// The sum of integers, which wraps.

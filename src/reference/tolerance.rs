@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::comparison::{Comparison, Element};
+use super::comparison::{Comparison, ElementCheck};
 use super::real::SMALLEST_NORMAL;
 use crate::ir::{Ir, Node};
 use crate::ops::Accuracy;
@@ -11,7 +11,7 @@ use crate::tensor::{DType, Tensor};
 /// Two sound programs differ by about this much in f32, since they sum in different orders.
 const F32_UNIT: f64 = 5e-5;
 /// Errors add up like a random walk, but a graph's depth earns it no more than this many units.
-const MOST_UNITS: f64 = 4.0;
+const MAX_UNITS: f64 = 4.0;
 
 /// What a user has chosen in place of the defaults.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,7 +52,7 @@ impl Roundings {
     }
 
     fn rtol(self) -> f64 {
-        self.quantisation.max(self.unit * f64::from(self.count).sqrt().min(MOST_UNITS))
+        self.quantisation.max(self.unit * f64::from(self.count).sqrt().min(MAX_UNITS))
     }
 }
 
@@ -71,7 +71,7 @@ pub fn roundings(ir: &Ir) -> Vec<Roundings> {
 }
 
 fn after(ir: &Ir, node: &Node, before: Roundings) -> Roundings {
-    /// Rounding each of a product's factors counts as this many roundings of its result.
+    /// Rounding each of a matmul's factors counts as this many roundings of its result.
     const NARROWING: u32 = 8;
     let Some(accuracy) = node.op().map(|op| op.properties().accuracy) else { return before };
     let first = node.inputs.first().map_or(node.dtype, |input| ir[input.1].dtype);
@@ -145,7 +145,7 @@ pub fn compare(
         let atol = overrides.atol.filter(|_| !is_integer).unwrap_or(rtol * typical + subnormal);
         let (size, allowed) = (expected.abs() + typical, rtol * expected.abs() + atol);
         if integers.as_ref().is_some_and(|(found, expected)| found[index] != expected[index]) {
-            Element {
+            ElementCheck {
                 found,
                 expected,
                 passes: false,
@@ -153,12 +153,18 @@ pub fn compare(
                 tolerance: 0.0,
             }
         } else if found == expected || (found.is_nan() && expected.is_nan()) {
-            Element { found, expected, passes: true, error: 0.0, tolerance: rtol }
+            ElementCheck { found, expected, passes: true, error: 0.0, tolerance: rtol }
         } else if found.is_finite() && expected.is_finite() {
             let (distance, size) = ((found - expected).abs(), size.max(SMALLEST_NORMAL));
-            Element { found, expected, passes: distance <= allowed, error: distance / size, tolerance: allowed / size }
+            ElementCheck {
+                found,
+                expected,
+                passes: distance <= allowed,
+                error: distance / size,
+                tolerance: allowed / size,
+            }
         } else {
-            Element { found, expected, passes: false, error: f64::INFINITY, tolerance: rtol }
+            ElementCheck { found, expected, passes: false, error: f64::INFINITY, tolerance: rtol }
         }
     })
 }

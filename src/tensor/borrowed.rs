@@ -9,7 +9,7 @@ use crate::error::{Result, invalid};
 use crate::limits;
 
 /// One thread copies about 10 GB/s, which is less than a bus carries. So a longer copy than this is shared out.
-const MOST_SERIAL_BYTES: usize = 4 << 20;
+const MAX_SERIAL_BYTES: usize = 4 << 20;
 const PART_BYTES: usize = 1 << 19;
 /// Elements that are converted at a time, on the stack.
 const BATCH: usize = 256;
@@ -116,7 +116,7 @@ impl<'a> TensorRef<'a> {
     }
 
     fn write(&self, target: DType, start: usize, bytes: &mut [u8]) -> Result<()> {
-        if bytes.len() <= MOST_SERIAL_BYTES {
+        if bytes.len() <= MAX_SERIAL_BYTES {
             return self.write_part(target, start, bytes);
         }
         let elements = PART_BYTES / bytes_of(target, BATCH) * BATCH;

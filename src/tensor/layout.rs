@@ -138,7 +138,7 @@ impl Layout {
     /// This layout repeated to fill `shape`, to which it must broadcast.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
         let stride = |axis: usize| match (axis + self.rank()).checked_sub(shape.len()) {
-            Some(own) if self.shape[own] == shape[axis] => self.strides[own],
+            Some(source) if self.shape[source] == shape[axis] => self.strides[source],
             _ => 0,
         };
         Self { shape: shape.to_vec(), strides: (0..shape.len()).map(stride).collect(), offset: self.offset }

@@ -162,17 +162,20 @@ impl Importer<'_, '_> {
         let place = |role: Role| call.operands.iter().position(|operand| operand.0 == role && takes_number(role));
         let (Some(a), Some(b)) = (place("a"), place("b")) else { return Ok(()) };
         let rank = |except: usize| {
-            (0..call.operands.len()).filter(|&own| own != except).map(|own| self.rank(call.operands[own].1)).max()
+            (0..call.operands.len())
+                .filter(|&place| place != except)
+                .map(|place| self.rank(call.operands[place].1))
+                .max()
         };
-        let fits = |(own, other): &(usize, usize)| {
-            let (value, other) = (call.operands[*own].1, &self.builder.ir()[call.operands[*other].1]);
+        let fits = |(place, other): &(usize, usize)| {
+            let (value, other) = (call.operands[*place].1, &self.builder.ir()[call.operands[*other].1]);
             let is_alike = other.dtype == self.dtype(value) || other.dtype.is_float();
-            other.number().is_none() && is_alike && Some(self.rank(value)) <= rank(*own)
+            other.number().is_none() && is_alike && Some(self.rank(value)) <= rank(*place)
         };
-        for (own, _) in Vec::from_iter([(b, a), (a, b)].into_iter().filter(fits)) {
-            let value = call.operands[own].1;
+        for (place, _) in Vec::from_iter([(b, a), (a, b)].into_iter().filter(fits)) {
+            let value = call.operands[place].1;
             if let Some(number) = self.scalar(value)? {
-                call.operands[own].1 = self.number(number)?;
+                call.operands[place].1 = self.number(number)?;
                 break;
             }
         }

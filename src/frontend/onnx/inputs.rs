@@ -32,7 +32,7 @@ impl Onnx {
 
     /// Whether a tensor can be given for `name`.
     pub fn takes(&self, name: &str) -> bool {
-        self.input_names().chain(self.optional_input_names()).any(|own| own == name)
+        self.input_names().chain(self.optional_input_names()).any(|known| known == name)
     }
 
     /// What is `set`, and otherwise the size in the first given input that has the name.
@@ -66,7 +66,7 @@ impl Onnx {
 
     pub fn describe(&self, set: &Sizes, given: &IndexMap<&str, Given>) -> Vec<InputInfo> {
         let bound = self.bound(set, given);
-        let dimension = |own: &Dimension| match own {
+        let dimension = |dimension: &Dimension| match dimension {
             Dimension::Fixed(size) => info::Dimension { name: None, size: Some(*size), is_fixed: true },
             Dimension::Named(name) => info::Dimension {
                 name: Some(name.clone()),

@@ -9,11 +9,11 @@ use crate::ops::{MAX_EXACT, Source, Work};
 use crate::tensor::{DType, Data};
 
 /// A constant of so few elements is worked out as it is made. That covers shapes, and leaves weights to the device.
-pub const FEW: usize = 64;
+pub const MAX_EAGERLY_FOLDED: usize = 64;
 /// The most elements of a constant that the host works out when it must.
-const MOST_ON_HOST: usize = 4096;
+const MAX_ON_HOST: usize = 4096;
 /// The most elements of a value that may decide a shape.
-const MOST_AWAITED: usize = 1 << 16;
+const MAX_HOST_READ: usize = 1 << 16;
 
 /// Whether `number` is all of an element of `dtype`.
 pub fn is_exact(dtype: DType, number: f64) -> bool {
@@ -25,7 +25,7 @@ impl Importer<'_, '_> {
     fn is_at_hand(&self, value: Value) -> bool {
         let node = &self.builder.ir()[value];
         node.is_constant
-            && node.layout.len() <= FEW
+            && node.layout.len() <= MAX_EAGERLY_FOLDED
             && !node.dtype.is_quantised()
             && (matches!(node.work, Work::Source(_)) || self.known.has(value))
     }
@@ -33,7 +33,7 @@ impl Importer<'_, '_> {
     /// `value` as a list of numbers, if it is made of a few constants.
     pub fn folded(&mut self, value: Value) -> Result<Value> {
         let node = &self.builder.ir()[value];
-        let is_small = node.is_constant && node.layout.len() <= FEW && !node.dtype.is_quantised();
+        let is_small = node.is_constant && node.layout.len() <= MAX_EAGERLY_FOLDED && !node.dtype.is_quantised();
         if !is_small || !node.inputs.iter().all(|input| self.is_at_hand(input.1)) {
             return Ok(value);
         }
@@ -57,17 +57,17 @@ impl Importer<'_, '_> {
 
     /// The elements of `value`, which the current node takes as `what`. If only a run can tell, the stage ends here.
     pub fn values_of(&mut self, value: Value, what: &str) -> Result<Vec<f64>> {
-        if self.len(value) > MOST_AWAITED {
-            return Err(invalid!("its {what} has more than the limit of {MOST_AWAITED} elements"));
+        if self.len(value) > MAX_HOST_READ {
+            return Err(invalid!("its {what} has more than the limit of {MAX_HOST_READ} elements"));
         }
         if self.len(value) == 0 {
             return Ok(Vec::new());
         }
-        for awaited in self.unknown_sources(value) {
+        for source in self.unknown_sources(value) {
             let reason = format!("the {what} of {} {:?}", self.node.op, self.node.label);
-            let live = if self.is_input(awaited) { Vec::new() } else { self.live_values() };
-            let answer = self.builder.wait_for(awaited, reason, live)?;
-            self.known.set(awaited, &answer);
+            let live = if self.is_input(source) { Vec::new() } else { self.live_values() };
+            let answer = self.builder.wait_for(source, reason, live)?;
+            self.known.set(source, &answer);
         }
         Ok(self.known.evaluate(self.builder.ir(), value)?.to_vec())
     }
@@ -89,8 +89,8 @@ impl Importer<'_, '_> {
     fn unknown_sources(&self, value: Value) -> BTreeSet<Value> {
         let ir = self.builder.ir();
         let is_cheap = |id: Value| match ir[id].is_constant {
-            true => self.len(id) <= MOST_ON_HOST && !ir[id].dtype.is_quantised(),
-            false if ir[id].dtype == DType::F64 => self.len(id) <= MOST_AWAITED,
+            true => self.len(id) <= MAX_ON_HOST && !ir[id].dtype.is_quantised(),
+            false if ir[id].dtype == DType::F64 => self.len(id) <= MAX_HOST_READ,
             false => self.known.has(id) || self.is_few_integers(id),
         };
         let (mut sources, mut seen, mut open) = (BTreeSet::new(), HashSet::new(), vec![value]);
@@ -101,7 +101,7 @@ impl Importer<'_, '_> {
             }
             let is_given = matches!(node.work, Work::Source(Source::Input(_) | Source::State));
             let is_on_host = |input: &(_, Value)| {
-                is_cheap(input.1) || (node.dtype == DType::F64 && self.len(input.1) <= MOST_AWAITED)
+                is_cheap(input.1) || (node.dtype == DType::F64 && self.len(input.1) <= MAX_HOST_READ)
             };
             if is_given || !node.inputs.iter().all(is_on_host) {
                 sources.insert(id);

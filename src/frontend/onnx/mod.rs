@@ -17,7 +17,7 @@ use indexmap::{IndexMap, IndexSet};
 pub use inputs::Sizes;
 
 use crate::error::{Error, Result, invalid};
-use crate::io::onnx::{Element, Model, Port};
+use crate::io::onnx::{DataType, Model, Port};
 use crate::ir::{Builder, Call, NodeId, Origin, Precision};
 use crate::ops::Source;
 use crate::reference::KnownValues;
@@ -96,7 +96,7 @@ impl Onnx {
     }
 
     /// The declared type of an input or an output.
-    fn element(&self, name: &str) -> Option<Element> {
+    fn element(&self, name: &str) -> Option<DataType> {
         let graph = &self.model.graph;
         graph.inputs.iter().chain(&graph.outputs).chain(&graph.optional_inputs).find(|port| port.name == name)?.element
     }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use super::{Importer, Value};
 use crate::error::{Error, Result, invalid, unsupported};
-use crate::io::onnx::{Attribute, Element, Graph};
+use crate::io::onnx::{Attribute, DataType, Graph};
 use crate::tensor::DType;
 
 pub type Attributes<'a> = Vec<(&'a str, &'a Attribute)>;
@@ -101,7 +101,7 @@ impl<'a> Importer<'a, '_> {
     }
 
     pub fn attribute(&self, name: &str) -> Option<&'a Attribute> {
-        let index = self.node.attributes.iter().position(|own| own.0 == name)?;
+        let index = self.node.attributes.iter().position(|attribute| attribute.0 == name)?;
         self.node.reads.borrow_mut().attributes.insert(index);
         Some(self.node.attributes[index].1)
     }
@@ -194,7 +194,7 @@ impl<'a> Importer<'a, '_> {
 
     /// An attribute that names an element type.
     pub fn element(&self, name: &str) -> Result<Option<DType>> {
-        self.optional_int(name)?.filter(|&code| code != 0).map(|code| Element(code as i32).dtype()).transpose()
+        self.optional_int(name)?.filter(|&code| code != 0).map(|code| DataType(code as i32).dtype()).transpose()
     }
 
     /// The attribute `axis`, as one of `x`.

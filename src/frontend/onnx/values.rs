@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::emit::{op, results};
-use super::known::{FEW, is_exact};
+use super::known::{MAX_EAGERLY_FOLDED, is_exact};
 use super::{Importer, Value};
 use crate::error::{Result, invalid};
-use crate::io::onnx::{Element, StoredTensor};
+use crate::io::onnx::{DataType, StoredTensor};
 use crate::ops::{Source, TensorType};
 use crate::tensor::{DType, Data, broadcast_shapes};
 
@@ -50,7 +50,7 @@ impl Importer<'_, '_> {
     /// Has the weights behind the constant `x` stay on the device, for the plans of other shapes to load from.
     pub fn keep(&mut self, x: Value) {
         let base = self.builder.ir()[x].base;
-        if self.is_constant(x) && self.len(base) > FEW {
+        if self.is_constant(x) && self.len(base) > MAX_EAGERLY_FOLDED {
             self.builder.keep(base);
         }
     }
@@ -72,7 +72,7 @@ impl Importer<'_, '_> {
     }
 
     /// The type in the file of `x`, if it is stored there. It tells 4-bit codes from bytes.
-    pub fn stored_element(&self, x: Value) -> Option<Element> {
+    pub fn stored_element(&self, x: Value) -> Option<DataType> {
         let node = &self.builder.ir()[x];
         let name = node.name.strip_prefix(self.site.path).filter(|_| node.kind == "weight")?;
         Some(self.model.tensors.get(name)?.element)
@@ -181,9 +181,9 @@ impl Importer<'_, '_> {
 
     /// `x` broadcast with `shape`, either of which may have the larger sizes.
     pub fn expand(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
-        let own = self.shape(x);
-        let shape = broadcast_shapes(&own, shape)?;
-        if shape == own { Ok(x) } else { op!(self, Expand(x: x, shape: shape)) }
+        let current = self.shape(x);
+        let shape = broadcast_shapes(&current, shape)?;
+        if shape == current { Ok(x) } else { op!(self, Expand(x: x, shape: shape)) }
     }
 
     pub fn slice(&mut self, x: Value, axis: usize, start: usize, end: usize) -> Result<Value> {
@@ -217,7 +217,7 @@ impl Importer<'_, '_> {
     /// `x` with `value` added at the two ends of `axis`.
     pub fn pad(&mut self, x: Value, axis: usize, ends: [usize; 2], value: f64) -> Result<Value> {
         let [before, after] =
-            ends.map(|count| Vec::from_iter((0..self.rank(x)).map(|own| if own == axis { count } else { 0 })));
+            ends.map(|count| Vec::from_iter((0..self.rank(x)).map(|other| if other == axis { count } else { 0 })));
         if ends == [0, 0] { Ok(x) } else { op!(self, Pad(x: x, before: before, after: after, value: value)) }
     }
 

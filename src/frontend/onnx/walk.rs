@@ -149,7 +149,7 @@ impl<'a, 'b> Importer<'a, 'b> {
         let scope = self.scope();
         let resolved = |(name, attribute): &'a (String, Attribute)| match attribute {
             Attribute::Reference(to) => {
-                scope.attributes.iter().find(|own| own.0 == to).map(|own| (name.as_str(), own.1))
+                scope.attributes.iter().find(|given| given.0 == to).map(|given| (name.as_str(), given.1))
             }
             _ => Some((name.as_str(), attribute)),
         };

@@ -1,7 +1,7 @@
 //! What a graph demands of its params, and its own message for when they fall short.
 
 use super::expr::Expr;
-use super::syntax::Value;
+use super::syntax::Tree;
 use super::template::Template;
 use crate::error::Result;
 
@@ -12,7 +12,7 @@ pub struct AssertDecl {
 }
 
 impl AssertDecl {
-    pub fn parse(value: Value) -> Result<Self> {
+    pub fn parse(value: Tree) -> Result<Self> {
         let mut fields = value.into_fields("an assert", &["that", "message"])?;
         let condition = fields.required("that")?.into_expr_or_bool()?;
         Ok(Self { condition, message: Template::parse(&fields.required("message")?.into_text()?)? })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::syntax::{Kind, Name, Value};
+use super::syntax::{Kind, Name, Tree};
 use super::write::write;
 use crate::error::Span;
 use crate::ir::{Call, Ir, Node, NodeId};
@@ -12,11 +12,11 @@ use crate::tensor::{DType, Data};
 
 const WEIGHTS: &str = "model";
 
-fn value(kind: Kind) -> Value {
-    Value { kind, span: Span::default() }
+fn value(kind: Kind) -> Tree {
+    Tree { kind, span: Span::default() }
 }
 
-fn named<'a>(entries: impl IntoIterator<Item = (&'a str, Kind)>) -> Vec<(Name, Value)> {
+fn named<'a>(entries: impl IntoIterator<Item = (&'a str, Kind)>) -> Vec<(Name, Tree)> {
     entries
         .into_iter()
         .map(|(text, kind)| (Name { text: text.to_owned(), span: Span::default() }, value(kind)))
@@ -195,12 +195,12 @@ impl Exporter<'_> {
         }
     }
 
-    fn node(&mut self, own: NodeId, call: &Call) -> Kind {
+    fn node(&mut self, node_id: NodeId, call: &Call) -> Kind {
         let (mut fields, mut parts) = (Vec::new(), Vec::new());
         for (role, id) in Self::listed(call) {
             match call.definition.field(role).map(|field| field.kind) {
                 Some(FieldKind::Tensors) => parts.push(self.operand(id)),
-                _ if id == own => fields.push((role, weight(&self.ir[id]))),
+                _ if id == node_id => fields.push((role, weight(&self.ir[id]))),
                 _ => fields.push((role, self.operand(id))),
             }
         }

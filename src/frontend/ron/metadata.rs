@@ -1,7 +1,7 @@
 //! Declared params: an expression, or a value from the metadata of weights.
 
 use super::expr::Expr;
-use super::syntax::{Kind, Name, Value};
+use super::syntax::{Kind, Name, Tree};
 use super::template::Template;
 use crate::error::{Result, Span, invalid};
 
@@ -29,14 +29,14 @@ pub struct Key {
 }
 
 impl Key {
-    fn parse(value: Value) -> Result<Self> {
+    fn parse(value: Tree) -> Result<Self> {
         let written = value.into_text()?;
         Ok(Self { template: Template::parse(&written), written })
     }
 }
 
 impl ParamDecl {
-    pub fn parse(value: Value) -> Result<Self> {
+    pub fn parse(value: Tree) -> Result<Self> {
         if !value.is_tagged("Metadata") {
             return value.into_expr_or_list().map(Self::Expr);
         }
@@ -48,7 +48,7 @@ impl ParamDecl {
             Kind::List(_) => key.into_list(Key::parse)?,
             _ => vec![Key::parse(key)?],
         };
-        let default = fields.optional("default").map(Value::into_expr_or_list).transpose()?;
+        let default = fields.optional("default").map(Tree::into_expr_or_list).transpose()?;
         Ok(Self::Metadata(Box::new(MetadataDecl { of, keys, default, span })))
     }
 

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::expr::Expr;
 use super::metadata::ParamDecl;
 use super::operand::OperandDecl;
-use super::syntax::{Kind, Name, Value};
+use super::syntax::{Kind, Name, Tree};
 use super::template::Template;
 use super::tensors::DTypeDecl;
 use crate::error::{Result, Span, invalid};
@@ -56,7 +56,7 @@ pub struct Repeat {
 }
 
 impl NodeDecl {
-    pub fn parse(name: &Name, value: Value) -> Result<Self> {
+    pub fn parse(name: &Name, value: Tree) -> Result<Self> {
         if name.text.contains('.') {
             return Err(invalid!("the node name {:?} holds a dot, which is kept for calls", name.text).at(name.span));
         }
@@ -98,7 +98,7 @@ impl NodeDecl {
 }
 
 impl OpDecl {
-    fn parse(Name { text, span }: &Name, fields: Value) -> Result<Self> {
+    fn parse(Name { text, span }: &Name, fields: Tree) -> Result<Self> {
         let Some(definition) = ops::definition(text) else {
             let known = ops::definitions().map(|definition| definition.name).chain(["Call", "Repeat"]);
             let error = invalid!("there is no op named {text}").at(*span).note("docs/ops.md lists the ops");
@@ -109,7 +109,7 @@ impl OpDecl {
         let mut op = Self { definition, operands: Vec::new(), attributes: Vec::new(), dtype: None };
         for field in definition.fields {
             let value = if field.is_required { Some(given.required(field.name)?) } else { given.optional(field.name) };
-            let Some(value @ Value { span, .. }) = value else { continue };
+            let Some(value @ Tree { span, .. }) = value else { continue };
             match field.kind {
                 FieldKind::Tensor | FieldKind::TensorOrNumber | FieldKind::RunCount => {
                     op.operands.push((field.name, OperandDecl::of_field(value, field)?))
@@ -126,18 +126,18 @@ impl OpDecl {
 }
 
 impl AttributeDecl {
-    fn parse(value: Value) -> Result<Self> {
+    fn parse(value: Tree) -> Result<Self> {
         match value.kind {
             Kind::Bool(truth) => Ok(Self::Bool(truth)),
             Kind::Tagged(tagged) if tagged.1.is_none() => Ok(Self::Word(tagged.0.text)),
-            Kind::List(_) => value.into_list(Value::into_expr).map(Self::List),
+            Kind::List(_) => value.into_list(Tree::into_expr).map(Self::List),
             _ => value.into_expr().map(Self::Expr),
         }
     }
 }
 
 impl CallDecl {
-    fn parse(op: &str, fields: Value) -> Result<Self> {
+    fn parse(op: &str, fields: Tree) -> Result<Self> {
         let known = ["block", "inputs", "params", "weights", "times", "carry"];
         let mut fields = fields.into_fields(op, if op == "Repeat" { &known } else { &known[..4] })?;
         Ok(Self {

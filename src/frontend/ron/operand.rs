@@ -1,6 +1,6 @@
 //! Declared operands: a name or a number, perhaps as the fallback of weights that a file may lack.
 
-use super::syntax::{Kind, Name, Value};
+use super::syntax::{Kind, Name, Tree};
 use crate::error::{Result, Span, invalid};
 use crate::ops::{Field, FieldKind};
 
@@ -35,7 +35,7 @@ pub fn is_optional(field: &Field) -> bool {
 
 impl OperandDecl {
     /// An operand of an op.
-    pub fn of_field(value: Value, field: &Field) -> Result<Self> {
+    pub fn of_field(value: Tree, field: &Field) -> Result<Self> {
         let operand = Self::parse(value)?;
         if matches!(operand.last, Entry::None) && !is_optional(field) {
             return Err(invalid!("`{}` needs a tensor, so it cannot fall back to None", field.name).at(operand.span));
@@ -44,7 +44,7 @@ impl OperandDecl {
     }
 
     /// An input of a call.
-    pub fn of_input(value: Value) -> Result<Self> {
+    pub fn of_input(value: Tree) -> Result<Self> {
         let operand = Self::parse(value)?;
         match operand.last {
             Entry::Number(_) => Err(invalid!("expected {A_NAME}, found a number").at(operand.span)),
@@ -62,7 +62,7 @@ impl OperandDecl {
         self.preferred.iter().chain(self.name()).any(|name| name.is_weight() && name.text.contains('{'))
     }
 
-    fn parse(value: Value) -> Result<Self> {
+    fn parse(value: Tree) -> Result<Self> {
         let span = value.span;
         if !value.is_tagged("FirstOf") {
             return Ok(Self { preferred: Vec::new(), last: Entry::parse(value)?, span });
@@ -77,7 +77,7 @@ impl OperandDecl {
 }
 
 /// The weights that a `FirstOf` prefers, and its last entry.
-pub fn first_of(value: Value) -> Result<(Vec<Name>, Value)> {
+pub fn first_of(value: Tree) -> Result<(Vec<Name>, Tree)> {
     let span = value.span;
     let form = |_| invalid!(r#"FirstOf takes one list, as in FirstOf(["model:a", "model:b"])"#).at(span);
     let list = value.into_tagged("FirstOf")?.1.into_only();
@@ -87,7 +87,7 @@ pub fn first_of(value: Value) -> Result<(Vec<Name>, Value)> {
 }
 
 impl Entry {
-    fn parse(value: Value) -> Result<Self> {
+    fn parse(value: Tree) -> Result<Self> {
         match value.kind {
             Kind::Number(number) => Ok(Self::Number(number)),
             Kind::Text(text) => Ok(Self::Name(Name { text, span: value.span })),
@@ -96,7 +96,7 @@ impl Entry {
     }
 }
 
-fn weight_name(value: Value) -> Result<Name> {
+fn weight_name(value: Tree) -> Result<Name> {
     let span = value.span;
     let refusal =
         || invalid!(r#"each entry of FirstOf but the last must name a weight, as "model:bias" does"#).at(span);

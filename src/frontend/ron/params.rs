@@ -69,22 +69,22 @@ enum Step<'a> {
 
 /// The params that one body sees: its own, then those of the scope outside it.
 pub struct Params<'a> {
-    own: IndexMap<&'a str, Param>,
+    locals: IndexMap<&'a str, Param>,
     outer: Option<&'a Params<'a>>,
     fuel: &'a Fuel,
 }
 
 impl<'a> Params<'a> {
     /// A scope within this one.
-    pub fn inner(&'a self, own: impl IntoIterator<Item = (&'a str, Param)>) -> Self {
-        Self { own: own.into_iter().collect(), outer: Some(self), fuel: self.fuel }
+    pub fn inner(&'a self, locals: impl IntoIterator<Item = (&'a str, Param)>) -> Self {
+        Self { locals: locals.into_iter().collect(), outer: Some(self), fuel: self.fuel }
     }
 
     /// A file's own scope, with every param worked out.
     pub fn of_file(sources: &Sources<'a>, choices: Choices<'a, '_>, fuel: &'a Fuel) -> Result<Self> {
         let (mut params, declared) = Self::bound(sources.document, &choices, fuel);
         for (input, (tensor, _)) in &sources.document.inputs {
-            let is_known = |name: &&str| params.own.contains_key(name) || declared.contains_key(name);
+            let is_known = |name: &&str| params.locals.contains_key(name) || declared.contains_key(name);
             let Some(name) = tensor.shape.iter().filter_map(Expr::as_name).find(|name| !is_known(name)) else {
                 continue;
             };
@@ -108,7 +108,7 @@ impl<'a> Params<'a> {
                 && param.names().all(|used| params.get(used).is_some())
                 && let Ok(value) = params.value_of(name, param, sources)
             {
-                params.own.insert(name, value);
+                params.locals.insert(name, value);
             }
         }
         params
@@ -116,7 +116,7 @@ impl<'a> Params<'a> {
 
     /// A file's scope with its named dimensions bound, and the params that are still to be worked out.
     fn bound(document: &'a Document, choices: &Choices<'a, '_>, fuel: &'a Fuel) -> (Self, Declared<'a>) {
-        let mut params = Self { own: choices.passed.clone(), outer: None, fuel };
+        let mut params = Self { locals: choices.passed.clone(), outer: None, fuel };
         let set = choices.set.into_iter().flatten();
         let declared: Declared = document.body.params.iter().chain(set).map(|(name, param)| (&**name, param)).collect();
         // For a name that inputs can bind, its default if it has one. An input is only checked
@@ -130,13 +130,13 @@ impl<'a> Params<'a> {
             let given = choices.shapes.get(input.as_str()).filter(|shape| shape.len() == tensor.shape.len());
             for (dimension, &size) in tensor.shape.iter().zip(given.into_iter().flatten()) {
                 if let Some(name) = dimension.as_name().filter(|name| default(name).is_some()) {
-                    params.own.entry(name).or_insert(Param::bound(size as f64));
+                    params.locals.entry(name).or_insert(Param::bound(size as f64));
                 }
             }
         }
         for (name, _) in document.named_dimensions() {
             if let Some(Some(value)) = default(name) {
-                params.own.entry(name).or_insert(Param::bound(value));
+                params.locals.entry(name).or_insert(Param::bound(value));
             }
         }
         (params, declared)
@@ -155,7 +155,7 @@ impl<'a> Params<'a> {
                 Step::Evaluate(name, param) => {
                     self.fuel.spend(32 + name.len())?;
                     let value = self.value_of(name, param, sources)?;
-                    self.own.insert(name, value);
+                    self.locals.insert(name, value);
                 }
             }
         }
@@ -169,7 +169,7 @@ impl<'a> Params<'a> {
         declared: impl IntoIterator<Item = (&'a str, &'a ParamDecl)>,
         asserts: &'a [AssertDecl],
     ) -> Result<Vec<Step<'a>>> {
-        let open: Declared = declared.into_iter().filter(|(name, _)| !self.own.contains_key(name)).collect();
+        let open: Declared = declared.into_iter().filter(|(name, _)| !self.locals.contains_key(name)).collect();
         let params = open.iter().map(|(name, param)| Step::Evaluate(name, param));
         let steps = Vec::from_iter(asserts.iter().map(Step::Check).chain(params));
         let step_of = |name: &str| Some(asserts.len() + open.get_index_of(name)?);
@@ -276,7 +276,7 @@ impl<'a> Params<'a> {
     }
 
     pub fn get(&self, name: &str) -> Option<Param> {
-        match (self.own.get(name), self.outer) {
+        match (self.locals.get(name), self.outer) {
             (Some(param), _) => Some(param.clone()),
             (None, Some(outer)) => outer.get(name),
             // These are not reserved words, so a param may have any of their names.
@@ -291,7 +291,7 @@ impl<'a> Params<'a> {
 
     /// The name of every param in sight.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        std::iter::successors(Some(self), |scope| scope.outer).flat_map(|scope| scope.own.keys().copied())
+        std::iter::successors(Some(self), |scope| scope.outer).flat_map(|scope| scope.locals.keys().copied())
     }
 
     fn named(&self, name: &str) -> Result<Param> {

@@ -3,11 +3,11 @@
 use indexmap::IndexMap;
 
 use super::expr::Expr;
-use super::syntax::{Kind, Name, Value};
+use super::syntax::{Kind, Name, Tree};
 use crate::error::{Error, Result, Span, invalid};
 use crate::limits;
 
-impl Value {
+impl Tree {
     pub fn unexpected(&self, wanted: &str) -> Error {
         let found = match &self.kind {
             Kind::None => "None",
@@ -60,16 +60,16 @@ impl Value {
     }
 
     /// A word and what follows it in parentheses, which is an empty list if nothing does.
-    pub fn into_tagged(self, wanted: &str) -> Result<(Name, Value)> {
+    pub fn into_tagged(self, wanted: &str) -> Result<(Name, Tree)> {
         match self.kind {
             Kind::Tagged(tagged) => {
-                Ok((tagged.0, tagged.1.unwrap_or(Value { kind: Kind::List(Vec::new()), span: self.span })))
+                Ok((tagged.0, tagged.1.unwrap_or(Tree { kind: Kind::List(Vec::new()), span: self.span })))
             }
             _ => Err(self.unexpected(wanted)),
         }
     }
 
-    pub fn into_list<T>(self, item: impl FnMut(Value) -> Result<T>) -> Result<Vec<T>> {
+    pub fn into_list<T>(self, item: impl FnMut(Tree) -> Result<T>) -> Result<Vec<T>> {
         match self.kind {
             Kind::List(items) => items.into_iter().map(item).collect(),
             _ => Err(self.unexpected("a list")),
@@ -77,7 +77,7 @@ impl Value {
     }
 
     /// The one item of `(item)`.
-    pub fn into_only(self) -> Result<Value> {
+    pub fn into_only(self) -> Result<Tree> {
         match self.kind {
             Kind::List(mut items) if items.len() == 1 => Ok(items.remove(0)),
             _ => Err(invalid!("expected one value in the parentheses").at(self.span)),
@@ -85,7 +85,7 @@ impl Value {
     }
 
     /// The keys and values of a map.
-    pub fn into_pairs(self) -> Result<Vec<(Name, Value)>> {
+    pub fn into_pairs(self) -> Result<Vec<(Name, Tree)>> {
         match self.kind {
             Kind::Map(pairs) => Ok(pairs),
             _ => Err(self.unexpected(r#"a map such as { "name": … }"#)),
@@ -93,7 +93,7 @@ impl Value {
     }
 
     /// A map whose keys declare names: each appears once and holds no colon.
-    pub fn into_map<T>(self, mut item: impl FnMut(&Name, Value) -> Result<T>) -> Result<IndexMap<String, T>> {
+    pub fn into_map<T>(self, mut item: impl FnMut(&Name, Tree) -> Result<T>) -> Result<IndexMap<String, T>> {
         let pairs = self.into_pairs()?;
         let mut map = IndexMap::with_capacity(pairs.len());
         for (name, value) in pairs {
@@ -114,7 +114,7 @@ impl Value {
             Kind::List(items) if items.is_empty() => Vec::new(),
             _ => return Err(self.unexpected(&format!("the fields of {owner}, as in ({}: …)", known[0]))),
         };
-        let mut values: Vec<(&'static str, Value)> = Vec::with_capacity(pairs.len());
+        let mut values: Vec<(&'static str, Tree)> = Vec::with_capacity(pairs.len());
         for (Name { text, span }, value) in pairs {
             let Some(&field) = known.iter().find(|field| **field == text) else {
                 return Err(invalid!("{owner} has no field `{text}`").at(span).suggest(&text, known.iter().copied()));
@@ -144,30 +144,30 @@ pub fn check_name(Name { text, span }: &Name) -> Result<()> {
 pub struct Fields {
     owner: String,
     span: Span,
-    values: Vec<(&'static str, Value)>,
+    values: Vec<(&'static str, Tree)>,
 }
 
 impl Fields {
-    pub fn optional(&mut self, field: &str) -> Option<Value> {
+    pub fn optional(&mut self, field: &str) -> Option<Tree> {
         let index = self.values.iter().position(|(name, _)| *name == field)?;
         Some(self.values.swap_remove(index).1)
     }
 
-    pub fn required(&mut self, field: &str) -> Result<Value> {
+    pub fn required(&mut self, field: &str) -> Result<Tree> {
         self.optional(field).ok_or_else(|| invalid!("{} needs the field `{field}`", self.owner).at(self.span))
     }
 
     pub fn expr_or(&mut self, field: &str, default: f64) -> Result<Expr> {
-        self.optional(field).map_or(Ok(Expr::number(default, self.span)), Value::into_expr)
+        self.optional(field).map_or(Ok(Expr::number(default, self.span)), Tree::into_expr)
     }
 
     /// A field that holds a list, and is empty if absent.
-    pub fn list<T>(&mut self, field: &str, item: impl FnMut(Value) -> Result<T>) -> Result<Vec<T>> {
+    pub fn list<T>(&mut self, field: &str, item: impl FnMut(Tree) -> Result<T>) -> Result<Vec<T>> {
         self.optional(field).map_or(Ok(Vec::new()), |value| value.into_list(item))
     }
 
     /// A field that holds a map of declarations, and is empty if absent.
-    pub fn map<T>(&mut self, field: &str, item: impl FnMut(&Name, Value) -> Result<T>) -> Result<IndexMap<String, T>> {
+    pub fn map<T>(&mut self, field: &str, item: impl FnMut(&Name, Tree) -> Result<T>) -> Result<IndexMap<String, T>> {
         self.optional(field).map_or(Ok(IndexMap::new()), |value| value.into_map(item))
     }
 }

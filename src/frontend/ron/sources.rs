@@ -74,7 +74,7 @@ impl<'a> Sources<'a> {
     }
 
     /// The source at the path that the document writes for `name`.
-    fn own(&self, name: &str) -> WeightsSource<'a> {
+    fn written(&self, name: &str) -> WeightsSource<'a> {
         let Self { document, files, .. } = *self;
         let path = document.weights_path(name);
         WeightsSource { full_name: format!("{}{name}", self.path), document, path, files, ambiguity: None }
@@ -82,12 +82,12 @@ impl<'a> Sources<'a> {
 
     /// What the user has put in the place of `name`, or else the outermost caller that names it by its blocks.
     fn replacement(&self, name: &str) -> Option<WeightsSource<'a>> {
-        let own = self.own(name);
-        if self.files.replaced.contains_key(&own.full_name) {
-            return Some(own);
+        let written = self.written(name);
+        if self.files.replaced.contains_key(&written.full_name) {
+            return Some(written);
         }
         let callers = std::iter::successors(self.caller, |sources| sources.caller);
-        callers.filter_map(|caller| caller.weights.get(&own.full_name[caller.path.len()..])).last().cloned()
+        callers.filter_map(|caller| caller.weights.get(&written.full_name[caller.path.len()..])).last().cloned()
     }
 
     /// The source that `name` stands for.
@@ -98,28 +98,28 @@ impl<'a> Sources<'a> {
         if let WeightsDecl::SameAs(other) = &self.document.weights[name] {
             return self.resolve(&other.text);
         }
-        let own = self.own(name);
-        let Some(caller) = self.caller.filter(|caller| caller.weights.contains_key(name)) else { return own };
+        let written = self.written(name);
+        let Some(caller) = self.caller.filter(|caller| caller.weights.contains_key(name)) else { return written };
         // One name for one file is one model, which the user then replaces in both at once.
-        if is_same_file(&own.location(), &caller.own(name).location()) {
+        if is_same_file(&written.location(), &caller.written(name).location()) {
             return caller.weights[name].clone();
         }
-        WeightsSource { ambiguity: Some(self.ambiguity(name, caller)), ..own }
+        WeightsSource { ambiguity: Some(self.ambiguity(name, caller)), ..written }
     }
 
     fn ambiguity(&self, name: &str, caller: &Self) -> Error {
-        let (own, other) = (self.own(name), caller.own(name));
-        let (key, caller_file) = (&own.full_name[caller.path.len()..], &caller.document.source.name);
-        let own_path = own.location().display().to_string();
+        let (written, other) = (self.written(name), caller.written(name));
+        let (key, caller_file) = (&written.full_name[caller.path.len()..], &caller.document.source.name);
+        let own_path = written.location().display().to_string();
         invalid!("a called file and its caller both have weights named {name:?}, with different paths")
-            .at(own.path.span)
+            .at(written.path.span)
             .in_source(&self.document.source)
             .note(format!("in {caller_file}, they are {:?}", other.path.text))
             .help(format!(
                 "to share the caller's, add {key:?}: SameAs({name:?}) to its weights; \
                  to keep {own_path} for the called file, give the caller's another name"
             ))
-            .remedied_by(Remedy::ReplaceWeights(own.full_name))
+            .remedied_by(Remedy::ReplaceWeights(written.full_name))
     }
 
     /// Whether the document is a block of another.
@@ -240,13 +240,14 @@ impl Document {
 
     /// Checks that `name` is the full name of a source, in this document or in a file that it calls.
     pub fn check_weights_name(&self, name: &str) -> Result<()> {
-        const MOST_SUGGESTED: usize = 1000;
+        const MAX_SUGGESTED: usize = 1000;
         if self.has_weights(name) {
             return Ok(());
         }
         let called = self.blocks.keys().filter_map(|block| Some((block, self.called(block)?)));
-        let called = called.flat_map(|(block, callee)| callee.weights.keys().map(move |own| format!("{block}.{own}")));
-        let known: Vec<String> = self.weights.keys().cloned().chain(called.take(MOST_SUGGESTED)).collect();
+        let called =
+            called.flat_map(|(block, callee)| callee.weights.keys().map(move |name| format!("{block}.{name}")));
+        let known: Vec<String> = self.weights.keys().cloned().chain(called.take(MAX_SUGGESTED)).collect();
         Err(invalid!("the graph has no weights named {name:?}").suggest(name, known.iter().map(String::as_str)))
     }
 
@@ -259,7 +260,7 @@ impl Document {
     fn called(&self, block: &str) -> Option<&Document> {
         match self.blocks.get(block)? {
             Block::File(callee) => callee.document(),
-            Block::Own(_) => None,
+            Block::Local(_) => None,
         }
     }
 }

@@ -18,7 +18,7 @@ pub struct Name {
 }
 
 #[derive(Clone, Debug)]
-pub struct Value {
+pub struct Tree {
     pub kind: Kind,
     pub span: Span,
 }
@@ -30,17 +30,17 @@ pub enum Kind {
     Number(f64),
     Text(String),
     /// `[a, b]` or `(a, b)`.
-    List(Vec<Value>),
+    List(Vec<Tree>),
     /// `{ "key": value }`.
-    Map(Vec<(Name, Value)>),
+    Map(Vec<(Name, Tree)>),
     /// `(field: value)`.
-    Record(Vec<(Name, Value)>),
+    Record(Vec<(Name, Tree)>),
     /// `Word`, or `Word(..)` with its list or record.
-    Tagged(Box<(Name, Option<Value>)>),
+    Tagged(Box<(Name, Option<Tree>)>),
 }
 
 /// The tree of `text`. The outermost record's `version` is left in `version` as soon as it is read, whatever follows it.
-pub fn parse(text: &str, version: &mut Option<Value>) -> Result<Value> {
+pub fn parse(text: &str, version: &mut Option<Tree>) -> Result<Tree> {
     let mut parser = Parser { text, at: 0, depth: 0, version };
     let root = parser.value()?;
     parser.skip_space()?;
@@ -51,7 +51,7 @@ struct Parser<'a> {
     text: &'a str,
     at: usize,
     depth: usize,
-    version: &'a mut Option<Value>,
+    version: &'a mut Option<Tree>,
 }
 
 impl<'a> Parser<'a> {
@@ -116,7 +116,7 @@ impl<'a> Parser<'a> {
         Some(Name { text: word.to_owned(), span: self.since(start) })
     }
 
-    fn value(&mut self) -> Result<Value> {
+    fn value(&mut self) -> Result<Tree> {
         self.skip_space()?;
         let start = self.at;
         let kind = if self.eat('[')? {
@@ -129,12 +129,12 @@ impl<'a> Parser<'a> {
             let arguments = if self.eat('(')? { Some(self.parenthesised()?) } else { None };
             match arguments {
                 Some(Kind::List(mut items)) if word.text == "Some" && items.len() == 1 => return Ok(items.remove(0)),
-                _ => Kind::Tagged(Box::new((word, arguments.map(|kind| Value { kind, span: self.since(start) })))),
+                _ => Kind::Tagged(Box::new((word, arguments.map(|kind| Tree { kind, span: self.since(start) })))),
             }
         } else {
             self.with_ron(|reader| reader.deserialize_any(Literal))?
         };
-        Ok(Value { kind, span: self.since(start) })
+        Ok(Tree { kind, span: self.since(start) })
     }
 
     /// Items with commas between them, up to the bracket that will `close` them.
@@ -168,7 +168,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn field(&mut self) -> Result<(Name, Value)> {
+    fn field(&mut self) -> Result<(Name, Tree)> {
         self.skip_space()?;
         let name = self.word().ok_or_else(|| self.malformed(ron::Error::ExpectedIdentifier))?;
         self.expect(':', ron::Error::ExpectedMapColon)?;
@@ -179,8 +179,8 @@ impl<'a> Parser<'a> {
         Ok((name, value))
     }
 
-    fn entry(&mut self) -> Result<(Name, Value)> {
-        let Value { kind, span } = self.value()?;
+    fn entry(&mut self) -> Result<(Name, Tree)> {
+        let Tree { kind, span } = self.value()?;
         let Kind::Text(text) = kind else {
             return Err(invalid!("a name before a colon goes in double quotes here").at(span));
         };

@@ -3,7 +3,7 @@
 use super::expr::Expr;
 use super::operand::first_of;
 use super::shapes::Fields;
-use super::syntax::{Kind, Name, Value};
+use super::syntax::{Kind, Name, Tree};
 use crate::error::{Result, Span, invalid};
 use crate::tensor::DType;
 
@@ -15,7 +15,7 @@ pub enum DTypeDecl {
 }
 
 impl DTypeDecl {
-    pub fn parse(value: Value) -> Result<Self> {
+    pub fn parse(value: Tree) -> Result<Self> {
         let Name { text, span } = match value.kind {
             Kind::Text(_) => value.into_text()?,
             _ => value.into_tagged("a dtype such as F32")?.0,
@@ -44,7 +44,7 @@ pub struct TensorDecl {
 impl TensorDecl {
     pub fn parse(name: &Name, fields: &mut Fields) -> Result<Self> {
         let dtype = DTypeDecl::parse(fields.required("dtype")?)?;
-        Ok(Self { name: name.clone(), dtype, shape: fields.required("shape")?.into_list(Value::into_expr)? })
+        Ok(Self { name: name.clone(), dtype, shape: fields.required("shape")?.into_list(Tree::into_expr)? })
     }
 }
 
@@ -75,7 +75,7 @@ pub enum DataDecl {
 }
 
 impl DataDecl {
-    pub fn parse(value: Value) -> Result<Self> {
+    pub fn parse(value: Tree) -> Result<Self> {
         if value.is_tagged("FirstOf") {
             let (preferred, last) = first_of(value)?;
             return Ok(Self::FirstOf(preferred, Box::new(Self::parse(last)?)));

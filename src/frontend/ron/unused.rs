@@ -38,7 +38,7 @@ impl Document {
         // A block stores if one of its nodes does, and calls nest no deeper than this.
         for _ in 0..crate::limits::CALL_DEPTH {
             let found = self.blocks.iter().filter(|(_, block)| match block {
-                Block::Own(own) => own.0.nodes.iter().any(|node| stores(node, &storing)),
+                Block::Local(local) => local.0.nodes.iter().any(|node| stores(node, &storing)),
                 Block::File(callee) => callee.stores,
             });
             storing = found.map(|(name, _)| name.as_str()).collect();

@@ -2,12 +2,12 @@
 
 use std::fmt::Write;
 
-use super::syntax::{Kind, Name, Value};
+use super::syntax::{Kind, Name, Tree};
 use crate::error::Span;
 
 /// The text of `value`, in which each part's span is set to its place. Brackets up to `broken` deep take a line for
 /// each item.
-pub fn write(value: &mut Value, broken: usize) -> String {
+pub fn write(value: &mut Tree, broken: usize) -> String {
     let mut writer = Writer { text: String::new(), depth: 0, broken };
     writer.value(value);
     writer.text
@@ -30,7 +30,7 @@ impl Writer {
         self.since(start)
     }
 
-    fn value(&mut self, value: &mut Value) {
+    fn value(&mut self, value: &mut Tree) {
         let start = self.text.len();
         match &mut value.kind {
             Kind::None => self.text += "None",
@@ -64,13 +64,13 @@ impl Writer {
         let (breaks, indent) = (may_break && self.depth < self.broken, "    ".repeat(self.depth));
         self.text += if breaks { open.trim() } else { open };
         self.depth += 1;
-        for (index, own) in items.iter_mut().enumerate() {
+        for (index, entry) in items.iter_mut().enumerate() {
             if breaks {
                 self.put(format_args!("\n{indent}    "));
             } else if index > 0 {
                 self.text += ", ";
             }
-            item(self, own);
+            item(self, entry);
             if breaks {
                 self.text += ",";
             }
@@ -82,13 +82,13 @@ impl Writer {
         self.text += if breaks { close.trim() } else { close };
     }
 
-    fn field(&mut self, (name, value): &mut (Name, Value)) {
+    fn field(&mut self, (name, value): &mut (Name, Tree)) {
         name.span = self.put(format_args!("{}", name.text));
         self.text += ": ";
         self.value(value);
     }
 
-    fn entry(&mut self, (name, value): &mut (Name, Value)) {
+    fn entry(&mut self, (name, value): &mut (Name, Tree)) {
         name.span = self.put(format_args!("{:?}", name.text));
         self.text += ": ";
         self.value(value);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-pub use tensors::{Element, StoredTensor};
+pub use tensors::{DataType, StoredTensor};
 
 use crate::error::Result;
 use crate::tensor::{FileAccess, MappedFile};
@@ -54,7 +54,7 @@ pub struct Function {
 #[derive(Debug, Default)]
 pub struct Port {
     pub name: String,
-    pub element: Option<Element>,
+    pub element: Option<DataType>,
     pub shape: Option<Vec<Dimension>>,
 }
 

@@ -8,7 +8,7 @@ use prost::bytes::Bytes;
 
 use super::proto::{self, Decoder, damaged};
 use super::tensors::Files;
-use super::{Attribute, Dimension, Element, Function, Graph, Model, Node, Opsets, Port, StoredTensor};
+use super::{Attribute, DataType, Dimension, Function, Graph, Model, Node, Opsets, Port, StoredTensor};
 use crate::error::{Result, invalid, unsupported};
 use crate::io::sniff;
 use crate::limits;
@@ -34,7 +34,7 @@ pub fn model(file: Arc<MappedFile>) -> Result<Model> {
     if let Some(what) = sniff::impostor(file.bytes()) {
         return Err(invalid!("{what}"));
     }
-    let files = Files { own: file.clone(), external: HashMap::new() };
+    let files = Files { model: file.clone(), external: HashMap::new() };
     let mut reader = Reader { decoder: Decoder::default(), files, tensors: IndexMap::new(), depth: 0 };
     let model: proto::Model = reader.decoder.decode(Bytes::from_owner(Mapping(file.clone())))?;
     let graph = reader.graph(model.graph.ok_or_else(|| damaged("it has no graph"))?)?;
@@ -114,29 +114,29 @@ impl Reader {
     /// A tensor among them is named `owner`.
     fn attributes(&mut self, messages: Vec<Bytes>, owner: &str) -> Result<Vec<(String, Attribute)>> {
         /// They are looked up one by one, and no op has nearly so many.
-        const MOST: usize = 256;
-        if messages.len() > MOST {
-            return Err(invalid!("{owner:?} has more than the limit of {MOST} attributes"));
+        const MAX_ATTRIBUTES: usize = 256;
+        if messages.len() > MAX_ATTRIBUTES {
+            return Err(invalid!("{owner:?} has more than the limit of {MAX_ATTRIBUTES} attributes"));
         }
         let (text, mut attributes) = (|bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned(), Vec::new());
-        for own in self.decoder.all::<proto::Attribute>(messages)? {
-            check_name(&own.name)?;
-            let value = match own.kind {
-                _ if !own.reference.is_empty() => Attribute::Reference(own.reference),
-                1 => Attribute::Floats(vec![own.float.into()]),
-                2 => Attribute::Ints(vec![own.int]),
-                3 => Attribute::Texts(vec![text(&own.text)]),
+        for attribute in self.decoder.all::<proto::Attribute>(messages)? {
+            check_name(&attribute.name)?;
+            let value = match attribute.kind {
+                _ if !attribute.reference.is_empty() => Attribute::Reference(attribute.reference),
+                1 => Attribute::Floats(vec![attribute.float.into()]),
+                2 => Attribute::Ints(vec![attribute.int]),
+                3 => Attribute::Texts(vec![text(&attribute.text)]),
                 4 => {
-                    let tensor = self.decoder.decode(own.tensor)?;
+                    let tensor = self.decoder.decode(attribute.tensor)?;
                     Attribute::Tensor(self.tensor(owner, &tensor)?)
                 }
-                5 => Attribute::Graph(Box::new(self.graph(own.graph)?)),
-                6 => Attribute::Floats(own.floats.into_iter().map(f64::from).collect()),
-                7 => Attribute::Ints(own.ints),
-                8 => Attribute::Texts(own.texts.iter().map(text).collect()),
+                5 => Attribute::Graph(Box::new(self.graph(attribute.graph)?)),
+                6 => Attribute::Floats(attribute.floats.into_iter().map(f64::from).collect()),
+                7 => Attribute::Ints(attribute.ints),
+                8 => Attribute::Texts(attribute.texts.iter().map(text).collect()),
                 _ => Attribute::Other,
             };
-            attributes.push((own.name, value));
+            attributes.push((attribute.name, value));
         }
         Ok(attributes)
     }
@@ -166,12 +166,14 @@ impl Reader {
         if dimensions.as_ref().is_some_and(|dimensions| dimensions.len() > 8 * limits::RANK) {
             return Err(invalid!("{name:?} has more axes than the limit of {}", limits::RANK));
         }
-        let dimension = |(axis, own): (usize, proto::Dimension)| match own.size.map(usize::try_from) {
+        let dimension = |(axis, dimension): (usize, proto::Dimension)| match dimension.size.map(usize::try_from) {
             Some(Ok(size)) => Dimension::Fixed(size),
-            _ if matches!(own.name.as_str(), "" | "?" | "-1" | "None") => Dimension::Named(format!("{name}.{axis}")),
-            _ => Dimension::Named(own.name),
+            _ if matches!(dimension.name.as_str(), "" | "?" | "-1" | "None") => {
+                Dimension::Named(format!("{name}.{axis}"))
+            }
+            _ => Dimension::Named(dimension.name),
         };
         let shape = dimensions.map(|dimensions| dimensions.into_iter().enumerate().map(dimension).collect());
-        Ok(Port { name, element: Some(Element(element)).filter(|element| element.0 != 0), shape })
+        Ok(Port { name, element: Some(DataType(element)).filter(|element| element.0 != 0), shape })
     }
 }

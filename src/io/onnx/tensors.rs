@@ -14,9 +14,9 @@ use crate::tensor::{DType, MappedFile, Tensor, checked_len};
 
 /// An element type, by its number in onnx.proto.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Element(pub i32);
+pub struct DataType(pub i32);
 
-impl Element {
+impl DataType {
     /// Its name, its bits, and the dtype that holds it.
     fn facts(self) -> Option<(&'static str, usize, DType)> {
         Some(match self.0 {
@@ -69,7 +69,7 @@ impl Element {
 pub struct StoredTensor {
     /// Unique within its model.
     pub name: String,
-    pub element: Element,
+    pub element: DataType,
     pub shape: Vec<usize>,
     /// A fault here matters only if the tensor is used.
     data: Result<Data>,
@@ -86,7 +86,7 @@ struct Data {
 
 /// The model's file, and those of its external data.
 pub struct Files {
-    pub own: Arc<MappedFile>,
+    pub model: Arc<MappedFile>,
     pub external: HashMap<String, Result<Arc<MappedFile>>>,
 }
 
@@ -95,10 +95,10 @@ impl Files {
         let shape =
             tensor.shape.iter().map(|&size| usize::try_from(size).map_err(damaged)).collect::<Result<Vec<_>>>()?;
         checked_len(DType::U8, &shape).map_err(|error| error.context(format_args!("the tensor {name:?}")))?;
-        let bits = Element(tensor.element).facts().map_or(0, |facts| facts.1);
+        let bits = DataType(tensor.element).facts().map_or(0, |facts| facts.1);
         let bytes = shape.iter().fold(bits, |bits, &size| bits.saturating_mul(size)).div_ceil(8);
         let data = if tensor.location == 1 { self.external_data(external, bytes) } else { Ok(self.own_data(tensor)) };
-        Ok(StoredTensor { name, element: Element(tensor.element), shape, data, decoded: OnceLock::new() })
+        Ok(StoredTensor { name, element: DataType(tensor.element), shape, data, decoded: OnceLock::new() })
     }
 
     fn own_data(&self, tensor: &proto::Tensor) -> Data {
@@ -107,10 +107,10 @@ impl Files {
         let (range, is_varints) =
             fields.into_iter().find(|field| !field.0.is_empty()).map_or((0..0, false), |(bytes, is_varints)| {
                 // Decoding has only sliced the mapping.
-                let start = bytes.as_ptr().addr() - self.own.bytes().as_ptr().addr();
+                let start = bytes.as_ptr().addr() - self.model.bytes().as_ptr().addr();
                 (start..start + bytes.len(), is_varints)
             });
-        Data { file: self.own.clone(), range, is_varints }
+        Data { file: self.model.clone(), range, is_varints }
     }
 
     /// Where no length is stated, it is the `bytes` that the tensor needs, since other tensors may follow in the file.
@@ -118,7 +118,7 @@ impl Files {
         let field = |key: &str| pairs.iter().find(|pair| pair.key == key).map(|pair| pair.value.as_str());
         let number = |key: &str| field(key).map(|text| text.parse::<usize>().map_err(damaged)).transpose();
         let location = field("location").unwrap_or_default();
-        let open = || self.own.open_companion(&external_path(self.own.path(), location)?).map(Arc::new);
+        let open = || self.model.open_companion(&external_path(self.model.path(), location)?).map(Arc::new);
         let file = self.external.entry(location.to_owned()).or_insert_with(open).clone()?;
         let (start, size) = (number("offset")?.unwrap_or(0), file.bytes().len());
         match start.checked_add(number("length")?.unwrap_or(bytes)) {

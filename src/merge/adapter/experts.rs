@@ -49,9 +49,9 @@ pub fn resolve(adapter: &Adapter, names: &Names) -> Result<Vec<Module>> {
             is_transposed.or(elsewhere).unwrap_or_else(|| names.has(&format!("{holder}.down_proj_bias")));
         for expert in 0..experts {
             let path = format!("{holder}.{expert}.{parameter}");
-            let mut own = Module { path, trained_path: trained_path.clone(), ..module.clone() };
-            take_expert(&mut own, expert, experts, is_transposed)?;
-            modules.push(own);
+            let mut single = Module { path, trained_path: trained_path.clone(), ..module.clone() };
+            take_expert(&mut single, expert, experts, is_transposed)?;
+            modules.push(single);
         }
     }
     Ok(modules)

@@ -10,7 +10,7 @@ use crate::merge::factor::Factor;
 const EMBEDDINGS: [&str; 7] =
     ["token_embd", "embed_tokens", "embed_in", "embeddings", "tok_embeddings", "word_embeddings", "wte"];
 
-const MOST_EXPERTS: usize = 4096;
+const MAX_EXPERTS: usize = 4096;
 
 /// `module`, with `lora_a` and `lora_b` as PEFT's `A` and `B`. A stack of experts gives a module for each.
 pub fn in_peft_layout(mut module: Module, settings: &Settings) -> Result<Vec<Module>> {
@@ -21,15 +21,15 @@ pub fn in_peft_layout(mut module: Module, settings: &Settings) -> Result<Vec<Mod
             return Err(invalid!("{:?} is unpaired: it needs both a lora_a and a lora_b", only.key));
         }
     };
-    if let Some(stack) = [&a, &b].into_iter().find(|factor| factor.axes().len() == 3 && factor.axes()[0] > MOST_EXPERTS)
+    if let Some(stack) = [&a, &b].into_iter().find(|factor| factor.axes().len() == 3 && factor.axes()[0] > MAX_EXPERTS)
     {
-        return Err(invalid!("{} has more experts than the limit of {MOST_EXPERTS}", stack.describe()));
+        return Err(invalid!("{} has more experts than the limit of {MAX_EXPERTS}", stack.describe()));
     }
     let with = |path: String, up: Factor, down: Factor| {
-        let mut own = Module { path, ..module.clone() };
-        own.insert(Part::Up, up)?;
-        own.insert(Part::Down, down)?;
-        Ok(own)
+        let mut single = Module { path, ..module.clone() };
+        single.insert(Part::Up, up)?;
+        single.insert(Part::Down, down)?;
+        Ok(single)
     };
     let (holder, last_word) = module.path.rsplit_once('.').unwrap_or(("", &module.path));
     let (up, down) = match (settings, a.unstacked().zip(b.unstacked())) {

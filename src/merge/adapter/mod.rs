@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::element::Element;
+use super::element::ElementType;
 use super::factor::Factor;
 use crate::error::{Error, Result, invalid};
 use crate::io::{Entry, TensorFile, gguf, safetensors};
@@ -140,7 +140,7 @@ fn group(file: &TensorFile, selection: &mut Selection) -> Result<Vec<Module>> {
 
 /// A tensor in a type from which rows and columns can be picked.
 fn as_floats(entry: &Entry, part: Part) -> Result<Tensor> {
-    if let Some(Element::Fp8(format)) = Element::of(&entry.stored) {
+    if let Some(ElementType::Fp8(format)) = ElementType::of(&entry.stored) {
         let values = format.decode(&entry.file.bytes()[entry.range.clone()]);
         // BF16 holds every FP8 value exactly.
         return Tensor::from_f32(&entry.shape, &values)?.convert(DType::BF16);

@@ -169,7 +169,7 @@ impl Module {
                 }
                 // An alpha may have been saved in BF16.
                 let disagrees = |alpha: f64| (over_rank(alpha, false) - scale).abs() > scale.abs() / 128.0;
-                if let Some((_, key)) = own_alpha.filter(|own| disagrees(own.0)) {
+                if let Some((_, key)) = own_alpha.filter(|alpha| disagrees(alpha.0)) {
                     return Err(invalid!("{key:?} and the adapter's config give different scales"));
                 }
                 scale

@@ -32,7 +32,8 @@ pub fn open(path: &Path) -> Result<Copies> {
     if components.is_empty() {
         return Err(folder::no_weights(path));
     }
-    let names: BTreeSet<_> = components.iter().flat_map(|(_, variants)| variants).map(|own| own.variant).collect();
+    let names: BTreeSet<_> =
+        components.iter().flat_map(|(_, variants)| variants).map(|weights| weights.variant).collect();
     let open = |variant| {
         let chosen: Vec<_> = components.iter().map(|(name, variants)| component(name, variants, variant)).collect();
         Ok((variant, Base::open_folder(path, &chosen)?))
@@ -66,6 +67,6 @@ fn components_and_files(root: &Path) -> Result<(Subfolders, Vec<PathBuf>)> {
 
 /// A component's own `variant`, or else the one that a loader would fall back on.
 fn component<'a>(name: &'a str, variants: &'a [Weights], variant: &str) -> Component<'a> {
-    let own = variants.iter().find(|weights| weights.variant == variant);
-    Component { name, weights: own.unwrap_or(&variants[0]), is_borrowed: own.is_none() }
+    let wanted = variants.iter().find(|weights| weights.variant == variant);
+    Component { name, weights: wanted.unwrap_or(&variants[0]), is_borrowed: wanted.is_none() }
 }

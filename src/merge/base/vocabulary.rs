@@ -69,7 +69,7 @@ impl Tie {
 
     /// Each name that the model has for a shared tensor, with the one under which it is sure to be stored.
     pub fn shared(&self) -> impl Iterator<Item = (&String, &String)> {
-        let bias = self.bias.iter().map(|[stored, own]| (own, stored));
+        let bias = self.bias.iter().map(|[stored, twin]| (twin, stored));
         self.members().map(|name| (name, &self.source)).chain(bias)
     }
 }

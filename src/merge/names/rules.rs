@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 pub const NUMBER: &str = "#";
 /// A name that many rules match would otherwise double its aliases at each.
-const MOST_ALIASES: usize = 64;
+const MAX_ALIASES: usize = 64;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "String")]
@@ -32,7 +32,7 @@ pub fn is_number(word: &str) -> bool {
 impl Pattern {
     /// Where it first matches.
     fn find(&self, words: &[&str]) -> Option<Range<usize>> {
-        let fits = |(own, word): (&String, &&str)| own == word || (own == NUMBER && is_number(word));
+        let fits = |(expected, word): (&String, &&str)| expected == word || (expected == NUMBER && is_number(word));
         let start = words.windows(self.0.len()).position(|run| self.0.iter().zip(run).all(fits))?;
         Some(start..start + self.0.len())
     }
@@ -41,7 +41,7 @@ impl Pattern {
     fn replace<'a>(&self, to: &'a Self, words: &[&'a str]) -> Option<Vec<&'a str>> {
         let found = self.find(words)?;
         let mut numbers =
-            self.0.iter().zip(&words[found.clone()]).filter(|(own, _)| *own == NUMBER).map(|pair| *pair.1);
+            self.0.iter().zip(&words[found.clone()]).filter(|(expected, _)| *expected == NUMBER).map(|pair| *pair.1);
         let new = to.0.iter().map(|word| if word == NUMBER { numbers.next().unwrap_or(NUMBER) } else { word });
         Some(words[..found.start].iter().copied().chain(new).chain(words[found.end..].iter().copied()).collect())
     }
@@ -127,7 +127,7 @@ impl Rule {
                     // No family rearranges a tensor twice.
                     _ => continue,
                 };
-                if let Some(words) = from.replace(to, &aliases[index].words).filter(|_| aliases.len() < MOST_ALIASES) {
+                if let Some(words) = from.replace(to, &aliases[index].words).filter(|_| aliases.len() < MAX_ALIASES) {
                     aliases.push(Alias { words, relation });
                 }
             }

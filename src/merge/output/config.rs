@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::io::json;
 use crate::merge::base::vocabulary::{CONFIG_SECTIONS, TIE_FLAG, Tie};
 use crate::merge::base::{Base, CONFIG};
-use crate::merge::element::Element;
+use crate::merge::element::ElementType;
 use crate::merge::heads;
 use crate::merge::matching::Recipes;
 use crate::merge::recipe::Recipe;
@@ -65,7 +65,7 @@ pub fn updated_config(
 fn mostly_needs_f32(recipes: &Recipes) -> bool {
     let values = |recipe: &Recipe| recipe.shape.iter().product::<usize>();
     let edited = || recipes.values().filter(|recipe| recipe.is_edited());
-    let widened = edited().filter(|recipe| recipe.is_widened && recipe.element == Element::Native(DType::F32));
+    let widened = edited().filter(|recipe| recipe.is_widened && recipe.element == ElementType::Native(DType::F32));
     2 * widened.map(values).sum::<usize>() > edited().map(values).sum()
 }
 

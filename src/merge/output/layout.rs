@@ -21,12 +21,12 @@ pub struct OutputFile {
 
 /// A position in one of the output's files.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct FilePosition {
     pub file: usize,
     pub offset: u64,
 }
 
-impl Place {
+impl FilePosition {
     pub fn plus(self, bytes: u64) -> Self {
         Self { offset: self.offset + bytes, ..self }
     }
@@ -40,7 +40,7 @@ pub struct Slot<'a> {
     pub stored: Stored,
     pub shape: &'a [usize],
     pub bytes: u64,
-    pub place: Place,
+    pub place: FilePosition,
 }
 
 impl<'a> Slot<'a> {
@@ -60,7 +60,7 @@ impl<'a> Slot<'a> {
 pub fn add_shards<'a>(base: &'a Base, recipes: &'a Recipes, files: &mut Vec<OutputFile>) -> Result<Vec<Slot<'a>>> {
     let mut all = Vec::new();
     for (index, shard) in base.shards.iter().enumerate().filter(|(_, shard)| !shard.is_borrowed) {
-        let place = Place { file: files.len(), offset: 0 };
+        let place = FilePosition { file: files.len(), offset: 0 };
         let merged = |name: &'a String| {
             let recipe = recipes.get(name)?;
             let bytes = recipe.element.bytes(recipe.shape.iter().product());
@@ -74,10 +74,10 @@ pub fn add_shards<'a>(base: &'a Base, recipes: &'a Recipes, files: &mut Vec<Outp
             bytes: entry.range.len() as u64,
             place,
         };
-        let own = base.entries[shard.tensors.clone()].iter();
-        let own = own.map(|(name, entry)| merged(name).unwrap_or_else(|| copied(name, entry)));
+        let existing = base.entries[shard.tensors.clone()].iter();
+        let existing = existing.map(|(name, entry)| merged(name).unwrap_or_else(|| copied(name, entry)));
         let new = recipes.keys().filter(|&name| index + 1 == base.shards.len() && !base.entries.contains_key(name));
-        let mut slots: Vec<_> = own.chain(new.filter_map(merged)).collect();
+        let mut slots: Vec<_> = existing.chain(new.filter_map(merged)).collect();
         files.push(arrange(base, shard, &mut slots)?);
         all.extend(slots);
     }

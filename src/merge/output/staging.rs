@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use same_file::is_same_file;
 use tempfile::TempDir;
 
-use super::layout::{OutputFile, Place};
+use super::layout::{FilePosition, OutputFile};
 use crate::error::{Error, Result, invalid};
 use crate::io::atomic::folder_of;
 use crate::merge::adapter::{ADAPTER_CONFIG, Adapter};
@@ -157,7 +157,7 @@ impl<'a> Staging<'a> {
     }
 
     /// Calls `write` on a handle of its own that stands at `place`, so that threads need not take turns.
-    pub fn write_at(&self, place: Place, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    pub fn write_at(&self, place: FilePosition, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
         let written = File::options().write(true).open(&self.paths[place.file]).and_then(|mut file| {
             file.seek(SeekFrom::Start(place.offset))?;
             write(&mut file)

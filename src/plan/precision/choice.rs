@@ -49,15 +49,16 @@ pub fn is_named(node: &Node, pattern: &WildMatch) -> bool {
 
 pub fn choose(ir: &Ir, options: &Options) -> Vec<Choice> {
     let graph = Matcher::new(ir);
-    let spelled_norms = Vec::from_iter(ir.dag.node_indices().filter_map(|id| norm::find(&graph, id)?.ok()));
-    let is_kept = Vec::from_iter(ir.nodes().map(|(_, node)| options.kept.iter().any(|own| is_named(node, own))));
+    let decomposed_norms = Vec::from_iter(ir.dag.node_indices().filter_map(|id| norm::find(&graph, id)?.ok()));
+    let is_kept =
+        Vec::from_iter(ir.nodes().map(|(_, node)| options.kept.iter().any(|pattern| is_named(node, pattern))));
     let mut chooser = Chooser {
         graph,
         float: options.float,
         needs: Needs::of(ir, &is_kept),
         is_kept,
-        norm_results: spelled_norms.iter().map(|norm| norm.root).collect(),
-        norm_parts: spelled_norms.iter().flat_map(|norm| norm.inner.clone()).collect(),
+        norm_results: decomposed_norms.iter().map(|norm| norm.root).collect(),
+        norm_parts: decomposed_norms.iter().flat_map(|norm| norm.inner.clone()).collect(),
         choices: Vec::with_capacity(ir.len()),
     };
     for id in ir.dag.node_indices() {
@@ -72,7 +73,7 @@ struct Chooser<'a> {
     float: Option<DType>,
     is_kept: Vec<bool>,
     needs: Needs,
-    /// The last node of each norm that is spelled out, and the others.
+    /// The last node of each decomposed norm, and the others.
     norm_results: HashSet<NodeId>,
     norm_parts: HashSet<NodeId>,
     /// Of the nodes so far.
@@ -148,9 +149,10 @@ impl Chooser<'_> {
             Some(op) => matches!(op, Op::Map(_) | Op::Concat(_) | Op::Scatter(_)),
         };
         let followed = node.inputs.iter().take(if follows_all { usize::MAX } else { 1 }).map(|input| input.1);
-        let followed = Vec::from_iter(followed.filter(|&own| ir[own].dtype.is_float() && ir[own].number().is_none()));
-        let is_narrow = |&own: &NodeId| self.chosen(own).dtype == half;
-        let converts = followed.is_empty() || followed.iter().any(|&own| ir[own].dtype != node.dtype);
+        let followed =
+            Vec::from_iter(followed.filter(|&input| ir[input].dtype.is_float() && ir[input].number().is_none()));
+        let is_narrow = |&input: &NodeId| self.chosen(input).dtype == half;
+        let converts = followed.is_empty() || followed.iter().any(|&input| ir[input].dtype != node.dtype);
         // A model in 16 bits goes back to those where values are small again, and where they join a cache.
         let rejoins = traits::is_bounded(node) || matches!(node.op(), Some(Op::Concat(_)));
         if converts || (rejoins && node.dtype == half) {
@@ -203,12 +205,13 @@ impl Chooser<'_> {
     /// Whether `id` is a sum that a norm reads and the next layer adds to. Nothing bounds that as it grows.
     fn is_residual_stream(&self, id: NodeId) -> bool {
         let ir = &*self.graph;
-        let adds_layers = |own: NodeId| {
-            traits::binary(&ir[own]) == Some(Binary::Add) && ir[own].inputs.iter().all(|input| !ir[input.1].is_constant)
+        let adds_layers = |other: NodeId| {
+            traits::binary(&ir[other]) == Some(Binary::Add)
+                && ir[other].inputs.iter().all(|input| !ir[input.1].is_constant)
         };
-        let normalises = |own: NodeId| {
-            self.norm_parts.contains(&own)
-                || matches!(ir[own].op(), Some(Op::Norm(Norm::Layer { .. } | Norm::Rms { .. })))
+        let normalises = |other: NodeId| {
+            self.norm_parts.contains(&other)
+                || matches!(ir[other].op(), Some(Op::Norm(Norm::Layer { .. } | Norm::Rms { .. })))
         };
         adds_layers(id) && ir.readers(id).any(adds_layers) && ir.readers(id).any(normalises)
     }

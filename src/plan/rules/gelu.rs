@@ -10,7 +10,7 @@ use crate::kernel::Scalar;
 use crate::ops::elementwise::{Binary, Map, Unary};
 
 /// The most nodes that are followed in a line, on either side.
-const LONGEST_CHAIN: usize = 6;
+const MAX_CHAIN_LEN: usize = 6;
 
 /// The coefficients of 1, x, x² and x³.
 type Cubic = [f64; 4];
@@ -24,12 +24,12 @@ pub fn find(graph: &Matcher, curve: NodeId) -> Option<Match> {
     };
     let is_argument_of = |x: NodeId| {
         let is_expected = |found: Cubic| found.into_iter().zip(expected).all(is_close);
-        graph[x].dtype.is_float() && cubic(graph, argument, x, LONGEST_CHAIN).is_some_and(is_expected)
+        graph[x].dtype.is_float() && cubic(graph, argument, x, MAX_CHAIN_LEN).is_some_and(is_expected)
     };
 
     // `last` is (by · curve + plus), times x once that has been met.
     let (mut last, mut by, mut plus, mut x) = (curve, 1.0, 0.0, None);
-    for _ in 0..LONGEST_CHAIN {
+    for _ in 0..MAX_CHAIN_LEN {
         let next = graph.next(last)?;
         if let Some(step) = graph.affine(next).filter(|step| x.is_none() || step.plus == 0.0) {
             (by, plus) = (by * step.by, plus * step.by + step.plus);

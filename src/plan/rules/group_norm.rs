@@ -28,10 +28,10 @@ pub fn find(graph: &Matcher, id: NodeId) -> Option<Match> {
 /// Whether `id` is a constant that holds only `value`, which is 0 or 1 and so survives a conversion.
 fn is_filled(graph: &Matcher, id: NodeId, value: f64) -> bool {
     /// Planning reads no more of a constant than this.
-    const MOST_ELEMENTS: usize = 1 << 12;
+    const MAX_ELEMENTS: usize = 1 << 12;
     let node = &graph[if graph.is_float_copy(id) { graph[id].first() } else { id }];
     let Work::Source(Source::Constant(data)) = &node.work else { return false };
-    node.layout.len() <= MOST_ELEMENTS
+    node.layout.len() <= MAX_ELEMENTS
         && data
             .tensor(node.dtype, node.shape())
             .is_ok_and(|tensor| tensor.to_f64().iter().all(|&element| element == value))

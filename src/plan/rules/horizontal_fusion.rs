@@ -12,12 +12,12 @@ use crate::ops::concat::Concat;
 use crate::ops::matmul::ProductKind;
 use crate::ops::view::View;
 use crate::ops::{Op, Work};
-use crate::plan::Folded;
+use crate::plan::FusedNode;
 use crate::target::Caps;
 use crate::tensor::Layout;
 
 /// More than this would make one result so large that the arena grows by more than the launches saved are worth.
-const MOST_MEMBERS: usize = 16;
+const MAX_MEMBERS: usize = 16;
 
 /// The axis of a matmul's weights that runs through its outputs.
 fn output_axis(node: &Node) -> usize {
@@ -46,7 +46,7 @@ fn families(ir: &Ir, caps: &Caps) -> Vec<Vec<NodeId>> {
             .is_ok()
     };
     let is_joinable = |family: &Vec<NodeId>| {
-        (2..=MOST_MEMBERS).contains(&family.len())
+        (2..=MAX_MEMBERS).contains(&family.len())
             && fits(family.iter().map(|&id| &ir[id]).collect())
             && fits(family.iter().map(|&id| &ir[ir[id].inputs[1].1]).collect())
     };
@@ -64,7 +64,7 @@ pub fn find(graph: &Matcher, caps: &Caps) -> Vec<Match> {
 fn slice_of_joined(writer: &mut Writer, family: &[NodeId], id: NodeId) -> NodeId {
     let (old, node) = (writer.old, writer.root);
     let joined = join(writer, &Vec::from_iter(family.iter().map(|&member| &old[member])));
-    writer.folded.push(Folded::new(node, &writer.new[joined].name));
+    writer.fused.push(FusedNode::new(node, &writer.new[joined].name));
     let axis = node.shape().len() - 1;
     let start = family.iter().take_while(|&&member| member != id).map(|&member| old[member].shape()[axis]).sum();
     let work = Work::View(View::Slice { axis, start, step: 1 });

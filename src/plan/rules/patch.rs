@@ -3,7 +3,7 @@
 use crate::ir::{Ir, Node, NodeId};
 use crate::ops::view::View;
 use crate::ops::{Role, Work};
-use crate::plan::Folded;
+use crate::plan::FusedNode;
 
 pub struct Patch {
     /// The last node of the pattern, whose value the replacement has.
@@ -37,7 +37,7 @@ pub struct Writer<'a> {
     pub root: &'a Node,
     pub renamed: &'a [NodeId],
     /// For work that is fused into the replacement, but is not among the patch's inner nodes.
-    pub folded: &'a mut Vec<Folded>,
+    pub fused: &'a mut Vec<FusedNode>,
 }
 
 impl Writer<'_> {

@@ -16,7 +16,7 @@ use crate::ops::elementwise::{Binary, Unary};
 use crate::ops::matmul::ProductKind;
 use crate::ops::projection::Projection;
 use crate::ops::view::View;
-use crate::plan::Folded;
+use crate::plan::FusedNode;
 use crate::target::Caps;
 
 /// A projection that can replace the node `last`.
@@ -38,7 +38,7 @@ pub fn find(graph: &Matcher, _: &Caps) -> Vec<Match> {
         Ok(Patch::new(found.last, vec![], move |writer| {
             let product = writer.new[writer.renamed(found.product)].clone();
             let replaced = [found.product].into_iter().chain(found.between.iter().copied());
-            writer.folded.extend(replaced.map(|id| Folded::new(&writer.old[id], &writer.root.name)));
+            writer.fused.extend(replaced.map(|id| FusedNode::new(&writer.old[id], &writer.root.name)));
             write(writer.new, found, product, writer.root.clone())
         }))
     };

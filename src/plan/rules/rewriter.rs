@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::matching::{Match, Matcher};
 use super::patch::{Patch, Writer};
 use crate::ir::{Ir, NodeId};
-use crate::plan::Folded;
+use crate::plan::FusedNode;
 use crate::target::Caps;
 
 pub struct RewriteRule {
@@ -15,7 +15,7 @@ pub struct RewriteRule {
 
 #[derive(Default)]
 pub struct Rewriter {
-    pub folded: Vec<Folded>,
+    pub fused: Vec<FusedNode>,
     /// Why patterns that are nearly there stay as they are.
     pub near_misses: Vec<String>,
 }
@@ -33,13 +33,13 @@ impl Rewriter {
         }
         let rewritten = ir.rewrite_in_order(order, |new, renamed, id, root| {
             let Some((rule, patch)) = patches.remove(&id) else { return new.push(root) };
-            let added = (patch.write)(&mut Writer { old: ir, new, root: &root, renamed, folded: &mut self.folded });
+            let added = (patch.write)(&mut Writer { old: ir, new, root: &root, renamed, fused: &mut self.fused });
             let has_same_type = (new[added].dtype, new[added].shape()) == (root.dtype, root.shape());
             debug_assert!(has_same_type, "the rule {rule} changes the type of {:?}", root.name);
             if !patch.inner.is_empty() {
                 let (replaced, into) = (patch.inner.iter().map(|&id| &ir[id]).chain([&root]), &new[added].name);
                 let work = replaced.filter(|node| node.is_computed() && node.inserted.is_none() && node.name != *into);
-                self.folded.extend(work.map(|node| Folded::new(node, into)));
+                self.fused.extend(work.map(|node| FusedNode::new(node, into)));
             }
             added
         });

@@ -48,12 +48,12 @@ pub fn restricted(cx: &mut Importer, mask: Option<Value>, allowed: Value) -> Res
 
 /// Which keys a query sees, by their distance from its own place.
 #[derive(Clone, Copy)]
-pub struct Reach {
+pub struct KeyWindow {
     pub left: Option<usize>,
     pub right: Option<usize>,
 }
 
-impl Reach {
+impl KeyWindow {
     /// As a mask, where the first query is at the key `first`.
     pub fn mask(
         self,
@@ -97,7 +97,7 @@ fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let (scale, soft_cap) = (cx.optional_float("scale")?, cx.optional_float("softcap")?.filter(|&cap| cap > 0.0));
     let window = |name: &str| cx.int(name, -1).map(|size| usize::try_from(size).ok());
     let (left, right) = (window("left_window_size")?, window("right_window_size")?);
-    let reach = Reach { left, right: if cx.flag("is_causal")? { Some(0) } else { right } };
+    let key_window = KeyWindow { left, right: if cx.flag("is_causal")? { Some(0) } else { right } };
 
     let (mut mask, mut first) = (given_mask(cx, keys)?, cx.filled(DType::I32, &[], past as f64)?);
     if let Some(lengths) = cx.optional(6) {
@@ -108,14 +108,14 @@ fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
             first = op!(cx, Sub(a: lengths, b: queries))?;
         }
     }
-    let whole_mask = reach.mask(cx, mask, [queries, keys], first)?;
-    let is_causal = reach.right == Some(0) && cx.is_constant(first) && past + queries <= keys;
+    let whole_mask = key_window.mask(cx, mask, [queries, keys], first)?;
+    let is_causal = key_window.right == Some(0) && cx.is_constant(first) && past + queries <= keys;
     let y = op!(cx, Attention(
         q: q, k: k, v: v, scale: scale, soft_cap: soft_cap,
         mask: if is_causal { mask } else { whole_mask },
         causal: is_causal.then_some(true),
         at: is_causal.then_some(past),
-        window: reach.left.filter(|_| is_causal).map(|left| left + 1),
+        window: key_window.left.filter(|_| is_causal).map(|left| left + 1),
     ))?;
     let mut outputs = vec![if is_joined { join_heads(cx, y)? } else { y }, k, v];
     if cx.wants(3) {

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use super::shapes::diagonals;
-use super::window::{Window, for_each_side, is_same, sides};
+use super::window::{Window, is_same, spatial_attribute, spatial_dims};
 
 pub const OPS: Family = &[
     ("Conv", One(conv)),
@@ -17,26 +17,34 @@ pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> R
     let (window, groups) = (Window::over(cx, x, kernel(cx, w)?)?, cx.int("group", 1)?);
     if cx.len(x) == 0 {
         let side = |(axis, size): (usize, usize)| {
-            let room = (size + window.total_pad(axis)).checked_sub(window.reach(axis));
+            let room = (size + window.total_pad(axis)).checked_sub(window.dilated_size(axis));
             Ok(needed(room, "an image that holds its kernel")? / window.stride[axis] + 1)
         };
-        let sides = sides(cx, x)?.into_iter().enumerate().take(window.kernel.len()).map(side).collect::<Result<_>>()?;
-        return only_bias(cx, x, bias, cx.size(w, 0)?, sides);
+        let spatial_dims =
+            spatial_dims(cx, x)?.into_iter().enumerate().take(window.kernel.len()).map(side).collect::<Result<_>>()?;
+        return only_bias(cx, x, bias, cx.size(w, 0)?, spatial_dims);
     }
     let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
     op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: groups))
 }
 
 fn kernel(cx: &Importer, w: Value) -> Result<Vec<usize>> {
-    let kernel = sides(cx, w)?;
+    let kernel = spatial_dims(cx, w)?;
     cx.check_sizes("kernel_shape", &kernel)?;
     Ok(kernel)
 }
 
 /// The result of a convolution of an empty `x`, which has nothing to sum.
-fn only_bias(cx: &mut Importer, x: Value, bias: Option<Value>, channels: usize, sides: Vec<usize>) -> Result<Value> {
-    let bias = bias.map(|bias| cx.reshape(bias, &[vec![channels], vec![1; sides.len()]].concat())).transpose()?;
-    let zeros = cx.filled(cx.dtype(x), &[vec![cx.size(x, 0)?, channels], sides].concat(), 0.0)?;
+fn only_bias(
+    cx: &mut Importer,
+    x: Value,
+    bias: Option<Value>,
+    channels: usize,
+    spatial_dims: Vec<usize>,
+) -> Result<Value> {
+    let bias =
+        bias.map(|bias| cx.reshape(bias, &[vec![channels], vec![1; spatial_dims.len()]].concat())).transpose()?;
+    let zeros = cx.filled(cx.dtype(x), &[vec![cx.size(x, 0)?, channels], spatial_dims].concat(), 0.0)?;
     cx.biased(zeros, bias)
 }
 
@@ -47,20 +55,20 @@ pub fn conv(cx: &mut Importer) -> Result<Value> {
 
 fn conv_transpose(cx: &mut Importer) -> Result<Value> {
     let [x, w] = cx.inputs()?;
-    let (mut window, sides) = (Window::unless_valid(cx, kernel(cx, w)?)?, sides(cx, x)?);
+    let (mut window, spatial_dims) = (Window::unless_valid(cx, kernel(cx, w)?)?, spatial_dims(cx, x)?);
     let rank = window.kernel.len();
-    if sides.len() != rank {
-        return Err(invalid!("its image has {} sides, and its kernel {rank}", sides.len()));
+    if spatial_dims.len() != rank {
+        return Err(invalid!("its image has {} spatial dimensions, and its kernel {rank}", spatial_dims.len()));
     }
-    let mut output_pad = for_each_side(cx, "output_padding", rank, 0)?;
+    let mut output_pad = spatial_attribute(cx, "output_padding", rank, 0)?;
     let wanted = match cx.ints("output_shape")? {
         Some(shape) => counts(&shape[shape.len().saturating_sub(rank)..])?,
         None if is_same(cx)? => {
-            sides.iter().zip(&window.stride).map(|(size, stride)| size.saturating_mul(*stride)).collect()
+            spatial_dims.iter().zip(&window.stride).map(|(size, stride)| size.saturating_mul(*stride)).collect()
         }
         None => Vec::new(),
     };
-    for (axis, (wanted, &size)) in wanted.into_iter().zip(&sides).enumerate() {
+    for (axis, (wanted, &size)) in wanted.into_iter().zip(&spatial_dims).enumerate() {
         let whole = window.spread(axis, size).saturating_add(output_pad[axis]);
         window.share_pad(cx, axis, whole.saturating_sub(wanted))?;
         output_pad[axis] += wanted.saturating_sub(whole);
@@ -71,7 +79,13 @@ fn conv_transpose(cx: &mut Importer) -> Result<Value> {
             window.spread(axis, size).saturating_add(extra).saturating_sub(window.total_pad(axis))
         };
         let channels = cx.size(w, 1)?.saturating_mul(groups.max(1) as usize);
-        return only_bias(cx, x, bias, channels, sides.into_iter().zip(output_pad).enumerate().map(side).collect());
+        return only_bias(
+            cx,
+            x,
+            bias,
+            channels,
+            spatial_dims.into_iter().zip(output_pad).enumerate().map(side).collect(),
+        );
     }
     let (op, Window { stride, pad, dilation, .. }) = (window.op("ConvTranspose")?, window);
     op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, output_pad: output_pad, dilation: dilation, groups: groups))
@@ -80,7 +94,7 @@ fn conv_transpose(cx: &mut Importer) -> Result<Value> {
 fn deform_conv(cx: &mut Importer) -> Result<Value> {
     let ([x, w], offset, bias, mask) = (cx.inputs()?, cx.input(2)?, cx.optional(3), cx.optional(4));
     if cx.rank(x) != 4 {
-        return Err(unsupported!("only images of two sides are supported"));
+        return Err(unsupported!("only images of two spatial dimensions are supported"));
     }
     let (Window { stride, pad, dilation, .. }, groups) = (Window::listed(cx, kernel(cx, w)?)?, cx.int("group", 1)?);
     let offsets_in_a_group = 2 * cx.size(w, 2)? * cx.size(w, -1)?;
@@ -114,8 +128,10 @@ fn col2im(cx: &mut Importer) -> Result<Value> {
     let taps = window.kernel.iter().fold(1, |taps: usize, &size| taps.saturating_mul(size));
     let (mut blocks, mut output_pad) = (vec![n * (rows / taps), taps], Vec::new());
     for (axis, size) in image.iter().enumerate().take(window.kernel.len()) {
-        let room =
-            needed((size + window.total_pad(axis)).checked_sub(window.reach(axis)), "an image that holds a block")?;
+        let room = needed(
+            (size + window.total_pad(axis)).checked_sub(window.dilated_size(axis)),
+            "an image that holds a block",
+        )?;
         blocks.push(room / window.stride[axis] + 1);
         output_pad.push(room % window.stride[axis]);
     }

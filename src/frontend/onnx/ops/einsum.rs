@@ -1,4 +1,4 @@
-//! `Einsum`, as sums and products of two operands at a time.
+//! `Einsum`, as sums and matmuls of two operands at a time.
 
 use std::collections::HashMap;
 
@@ -27,11 +27,11 @@ fn labels(text: &str, ellipsis_rank: usize) -> Result<Vec<Label>> {
 }
 
 fn einsum(cx: &mut Importer) -> Result<Value> {
-    const MOST_OPERANDS: usize = 32;
+    const MAX_OPERANDS: usize = 32;
     let (equation, inputs) = (cx.text("equation", "")?.replace(' ', ""), cx.inputs_from(0)?);
     let (left, right) = equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
-    if left.split(',').count() != inputs.len() || inputs.len() > MOST_OPERANDS {
-        return Err(invalid!("{equation:?} must have a term for each input, and at most {MOST_OPERANDS}"));
+    if left.split(',').count() != inputs.len() || inputs.len() > MAX_OPERANDS {
+        return Err(invalid!("{equation:?} must have a term for each input, and at most {MAX_OPERANDS}"));
     }
     let mut terms = Vec::new();
     for (text, &value) in left.split(',').zip(&inputs) {
@@ -85,7 +85,7 @@ fn drop_broadcast_axes(cx: &mut Importer, terms: &mut [Term]) -> Result<()> {
 
 impl Term {
     fn axis(&self, label: Label) -> Option<usize> {
-        self.labels.iter().position(|&own| own == label)
+        self.labels.iter().position(|&known| known == label)
     }
 
     fn sizes(&self, cx: &Importer, labels: &[Label]) -> Vec<usize> {

@@ -1,4 +1,4 @@
-//! The fusions and quantised products of ONNX Runtime's optimisers.
+//! The fusions and quantised matmuls of ONNX Runtime's optimisers.
 
 use super::activations::{activate, swish};
 use super::convolutions::conv;

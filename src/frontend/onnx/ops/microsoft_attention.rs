@@ -71,7 +71,7 @@ fn attend(
     join_heads(cx, y)
 }
 
-/// Attention over the result of one product, with the keys and values of the `past` in one tensor.
+/// Attention over the result of one matmul, with the keys and values of the `past` in one tensor.
 fn attend_packed(
     cx: &mut Importer,
     qkv: Value,

@@ -40,7 +40,7 @@ pub fn group_norm(cx: &mut Importer, x: Value, groups: usize) -> Result<Value> {
     let [_, w, bias] = cx.inputs()?;
     let channels = cx.size(x, 1)?;
     // Opset 18 has one scale and one bias for each group.
-    let mut by_channel = |own: Value| cx.repeat_each(own, 0, channels / cx.size(own, 0)?.max(1));
+    let mut by_channel = |vector: Value| cx.repeat_each(vector, 0, channels / cx.size(vector, 0)?.max(1));
     let (w, bias) = (by_channel(w)?, by_channel(bias)?);
     op!(cx, GroupNorm(x: x, groups: groups, w: w, bias: bias, eps: cx.float("epsilon", 1e-5)?))
 }
@@ -51,7 +51,7 @@ fn layer_norm(cx: &mut Importer, op: &str) -> Result<Vec<Value>> {
     let width: usize = shape[axis..].iter().product();
     let rows = cx.reshape(x, &[&shape[..axis], &[width]].concat())?;
     let dtype = (op == "RmsNorm" && cx.dtype(w) != cx.dtype(x)).then(|| cx.dtype(w));
-    let is_row = |own: &Value| cx.len(*own) == width && cx.shape(*own).ends_with(&shape[axis..]);
+    let is_row = |vector: &Value| cx.len(*vector) == width && cx.shape(*vector).ends_with(&shape[axis..]);
     let y = if is_row(&w) && bias.iter().all(is_row) {
         let (w, bias) = (cx.flat(w)?, bias.map(|bias| cx.flat(bias)).transpose()?);
         let y = op!(cx, [op](x: rows, w: w, bias: bias, eps: eps, dtype: dtype))?;

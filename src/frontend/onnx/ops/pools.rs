@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use super::reductions::Over;
-use super::window::{Window, for_each_side, sides};
+use super::window::{Window, spatial_attribute, spatial_dims};
 
 pub const OPS: Family = &[
     ("MaxPool", Many(max_pool)),
@@ -16,7 +16,7 @@ pub const OPS: Family = &[
 
 fn window(cx: &Importer, x: Value) -> Result<Window> {
     needed(cx.attribute("kernel_shape"), "a kernel_shape")?;
-    Window::over(cx, x, for_each_side(cx, "kernel_shape", sides(cx, x)?.len(), 1)?)
+    Window::over(cx, x, spatial_attribute(cx, "kernel_shape", spatial_dims(cx, x)?.len(), 1)?)
 }
 
 pub fn pool(cx: &mut Importer, family: &str, x: Value, exclude_pad: Option<bool>) -> Result<Vec<Value>> {
@@ -41,29 +41,29 @@ fn max_pool(cx: &mut Importer) -> Result<Vec<Value>> {
         return Ok(pooled);
     }
     // ONNX counts through the whole tensor, and not through one channel.
-    let (sides, shape, mut indices) = (sides(cx, x)?, cx.shape(x), pooled[1]);
-    let pixels: usize = sides.iter().product();
+    let (spatial_dims, shape, mut indices) = (spatial_dims(cx, x)?, cx.shape(x), pooled[1]);
+    let pixels: usize = spatial_dims.iter().product();
     if is_column_major {
-        let (places, reversed) = (cx.iota(pixels, 0)?, Vec::from_iter(sides.iter().rev().copied()));
+        let (places, reversed) = (cx.iota(pixels, 0)?, Vec::from_iter(spatial_dims.iter().rev().copied()));
         let places = cx.reshape(places, &reversed)?;
-        let places = cx.permute(places, &Vec::from_iter((0..sides.len()).rev()))?;
+        let places = cx.permute(places, &Vec::from_iter((0..spatial_dims.len()).rev()))?;
         indices = op!(cx, Gather(x: cx.flat(places)?, indices: indices))?;
     }
     let starts = Data::Range { start: 0.0, step: pixels as f64 };
-    let starts = cx.constant(DType::I64, &[&shape[..2], &vec![1; sides.len()]].concat(), starts)?;
+    let starts = cx.constant(DType::I64, &[&shape[..2], &vec![1; spatial_dims.len()]].concat(), starts)?;
     Ok(vec![pooled[0], op!(cx, Add(a: indices, b: starts))?])
 }
 
 /// The sums are a convolution with ones.
 fn lp_pool(cx: &mut Importer) -> Result<Value> {
     let (x, p) = (cx.input(0)?, cx.float("p", 2.0)?);
-    let (mut window, channels, sides) = (window(cx, x)?, cx.size(x, 1)?, sides(cx, x)?);
+    let (mut window, channels, spatial_dims) = (window(cx, x)?, cx.size(x, 1)?, spatial_dims(cx, x)?);
     let ceil_mode = cx.flag("ceil_mode")?;
-    for (axis, &size) in sides.iter().enumerate().filter(|_| ceil_mode) {
-        let room = (size + window.total_pad(axis)).saturating_sub(window.reach(axis));
+    for (axis, &size) in spatial_dims.iter().enumerate().filter(|_| ceil_mode) {
+        let room = (size + window.total_pad(axis)).saturating_sub(window.dilated_size(axis));
         let last_start = room.next_multiple_of(window.stride[axis]);
         if last_start < size + window.pad[axis] {
-            window.pad[sides.len() + axis] += last_start - room;
+            window.pad[spatial_dims.len() + axis] += last_start - room;
         }
     }
     let powers = op!(cx, Pow(a: op!(cx, Abs(x: x))?, b: p, dtype: DType::F32))?;

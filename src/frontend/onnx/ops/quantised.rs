@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::convolutions::convolve;
 use super::prelude::*;
-use crate::io::onnx::Element;
+use crate::io::onnx::DataType;
 
 pub const OPS: Family = &[
     ("QuantizeLinear", One(quantize_linear)),
@@ -67,9 +67,9 @@ fn encode_within(
 
 /// The dtype that holds the codes of a `QuantizeLinear`, and their range.
 fn code_type(cx: &Importer) -> Result<(DType, RangeInclusive<f64>)> {
-    const UINT16: Element = Element(4);
+    const UINT16: DataType = DataType(4);
     let (stated, zero) = (cx.optional_int("output_dtype")?.filter(|&code| code != 0), cx.optional(2));
-    let element = stated.map(|code| Element(code as i32)).or(zero.and_then(|zero| cx.stored_element(zero)));
+    let element = stated.map(|code| DataType(code as i32)).or(zero.and_then(|zero| cx.stored_element(zero)));
     let dtype = match (element, zero.map(|zero| cx.dtype(zero))) {
         // uint16 is held in I32, which the standard op does not give.
         (Some(UINT16), _) | (None, Some(DType::I32)) => return Ok((DType::I32, 0.0..=u16::MAX.into())),
@@ -103,7 +103,7 @@ pub fn decode(cx: &mut Importer, codes: Value, scale: Value, zero: Option<Value>
 fn dequantize_packed(cx: &mut Importer) -> Result<Value> {
     let (format, shape) = (cx.text("format", "")?, counts(&needed(cx.ints("shape")?, "a shape")?)?);
     let blocks =
-        format.strip_prefix("gguf:").and_then(|name| name.parse::<DType>().ok()).filter(|own| own.is_quantised());
+        format.strip_prefix("gguf:").and_then(|name| name.parse::<DType>().ok()).filter(|dtype| dtype.is_quantised());
     let blocks = blocks.ok_or_else(|| unsupported!("format = {format:?} is not supported"))?;
     let codes = op!(cx, BitCast(x: cx.input(0)?, to: blocks.name()))?;
     let values = cx.cast(codes, cx.element("output_dtype")?.unwrap_or(DType::F32))?;

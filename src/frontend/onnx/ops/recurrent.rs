@@ -54,13 +54,15 @@ fn activations(cx: &Importer, cell: &Cell, directions: usize) -> Result<Vec<Acti
             Function::HardSigmoid => (Some(0.2), Some(0.5)),
             _ => (None, None),
         };
-        let own = &mut all[direction];
-        own.names[slot] = Some(name);
+        let functions = &mut all[direction];
+        functions.names[slot] = Some(name);
         if function.parameters() > 0 {
-            own.alpha.get_or_insert(vec![0.0; 3])[slot] = needed(alphas.next().or(usual_alpha), "an activation_alpha")?;
+            functions.alpha.get_or_insert(vec![0.0; 3])[slot] =
+                needed(alphas.next().or(usual_alpha), "an activation_alpha")?;
         }
         if function.parameters() > 1 {
-            own.beta.get_or_insert(vec![0.0; 3])[slot] = needed(betas.next().or(usual_beta), "an activation_beta")?;
+            functions.beta.get_or_insert(vec![0.0; 3])[slot] =
+                needed(betas.next().or(usual_beta), "an activation_beta")?;
         }
     }
     Ok(all)
@@ -88,26 +90,31 @@ pub fn recurrent(cx: &mut Importer, cell: &Cell, [x, w, w_hidden]: [Value; 3]) -
 
     let mut results = vec![Vec::new(); 3];
     for (index, (&reverse, Activations { names, alpha, beta })) in directions.iter().zip(activations).enumerate() {
-        let mut own = |all: Option<Value>, axis: usize| all.map(|all| cx.select(all, axis, index)).transpose();
-        let (w, w_hidden, biases, h, c) =
-            (own(Some(w), 0)?, own(Some(w_hidden), 0)?, own(biases, 0)?, own(h, batch_first)?, own(c, batch_first)?);
+        let mut of_direction = |all: Option<Value>, axis: usize| all.map(|all| cx.select(all, axis, index)).transpose();
+        let (w, w_hidden, biases, h, c) = (
+            of_direction(Some(w), 0)?,
+            of_direction(Some(w_hidden), 0)?,
+            of_direction(biases, 0)?,
+            of_direction(h, batch_first)?,
+            of_direction(c, batch_first)?,
+        );
         let half = biases.map_or(0, |biases| cx.len(biases) / 2);
         let mut bias = |start: usize| biases.map(|biases| cx.slice(biases, 0, start, start + half)).transpose();
         let (bias, bias_hidden) = (bias(0)?, bias(half)?);
-        let [w, w_hidden, bias, bias_hidden] =
-            [w, w_hidden, bias, bias_hidden].map(|own| own.map(|own| in_our_order(cx, own, gates)).transpose());
-        let mut own = results!(cx, [op](
+        let [w, w_hidden, bias, bias_hidden] = [w, w_hidden, bias, bias_hidden]
+            .map(|tensor| tensor.map(|tensor| in_our_order(cx, tensor, gates)).transpose());
+        let mut outputs = results!(cx, [op](
             x: x, w: w?, w_hidden: w_hidden?, bias: bias?, bias_hidden: bias_hidden?, h: h, c: c,
             lengths: lengths, reverse: reverse, reset_first: reset_first,
             gate_activation: names[0], activation: names[1], cell_activation: names[2], alpha: alpha, beta: beta,
         ))?;
         // ONNX Runtime ends a sequence of no steps in zeros, and not in the state that it started from.
         if let Some(lengths) = lengths.filter(|_| h.or(c).is_some()) {
-            for state in &mut own[1..] {
+            for state in &mut outputs[1..] {
                 *state = op!(cx, Where(cond: cx.unsqueeze(lengths, 1)?, a: *state, b: 0))?;
             }
         }
-        results.iter_mut().zip(own).for_each(|(all, own)| all.push(own));
+        results.iter_mut().zip(outputs).for_each(|(all, output)| all.push(output));
     }
     let y = cx.stack(&results[0], 1)?;
     let mut outputs = vec![if batch_first == 1 { cx.move_axis(y, 2, 0)? } else { y }];
@@ -122,10 +129,10 @@ fn linear_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let ([query, key, value], past) = (cx.inputs()?, cx.optional(3));
     let (q_heads, k_heads) = (cx.positive("q_num_heads")?, cx.positive("kv_num_heads")?);
     let heads = if cx.flag("v_num_heads")? { cx.positive("v_num_heads")? } else { k_heads };
-    let by_head = |cx: &mut Importer, x: Value, own: usize, wanted: usize| {
+    let by_head = |cx: &mut Importer, x: Value, count: usize, wanted: usize| {
         let x = cx.in_f32(x)?;
-        let split = split_heads(cx, x, own)?;
-        cx.repeat_each(split, 1, (wanted / own).max(1))
+        let split = split_heads(cx, x, count)?;
+        cx.repeat_each(split, 1, (wanted / count).max(1))
     };
     let (q, k, v) =
         (by_head(cx, query, q_heads, heads)?, by_head(cx, key, k_heads, heads)?, by_head(cx, value, heads, heads)?);

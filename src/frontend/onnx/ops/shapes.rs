@@ -52,7 +52,8 @@ fn range(cx: &mut Importer) -> Result<Value> {
         let span = if dtype == DType::F32 { f64::from((limit - start) as f32) } else { limit - start };
         (span / step).ceil()
     } else {
-        let mut integer = |index: usize| cx.integers_of(inputs[index], names[index]).map(|own| i128::from(own[0]));
+        let mut integer =
+            |index: usize| cx.integers_of(inputs[index], names[index]).map(|values| i128::from(values[0]));
         let (start, limit, step) = (integer(0)?, integer(1)?, integer(2)?);
         (limit - start + step - step.signum()).checked_div(step).unwrap_or(0) as f64
     };
@@ -79,8 +80,8 @@ fn eye_like(cx: &mut Importer) -> Result<Value> {
 fn shape(cx: &mut Importer) -> Result<Value> {
     let shape = cx.shape(cx.input(0)?);
     let rank = shape.len() as i64;
-    let [start, end] =
-        [cx.int("start", 0)?, cx.int("end", rank)?].map(|own| (if own < 0 { own + rank } else { own }).clamp(0, rank));
+    let [start, end] = [cx.int("start", 0)?, cx.int("end", rank)?]
+        .map(|bound| (if bound < 0 { bound + rank } else { bound }).clamp(0, rank));
     cx.list(&shape[start as usize..end.max(start) as usize])
 }
 
@@ -133,9 +134,11 @@ fn unsqueeze(cx: &mut Importer) -> Result<Value> {
         let axis = axis_of(axis, shape.len())?;
         shape[axis] = Some(1);
     }
-    let mut own = cx.shape(x).into_iter();
-    let shape =
-        needed(shape.into_iter().map(|size| size.or_else(|| own.next())).collect::<Option<Vec<_>>>(), "distinct axes")?;
+    let mut sizes = cx.shape(x).into_iter();
+    let shape = needed(
+        shape.into_iter().map(|size| size.or_else(|| sizes.next())).collect::<Option<Vec<_>>>(),
+        "distinct axes",
+    )?;
     cx.reshape(x, &shape)
 }
 

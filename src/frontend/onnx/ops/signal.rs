@@ -1,4 +1,4 @@
-//! Fourier transforms, as products with a table that is made at load, and their windows.
+//! Fourier transforms, as matmuls with a table that is made at load, and their windows.
 
 use std::f64::consts::TAU;
 
@@ -13,7 +13,7 @@ pub const OPS: Family = &[
 ];
 
 /// The table of a longer transform would take gigabytes.
-const LONGEST: usize = 16384;
+const MAX_POINTS: usize = 16384;
 
 /// cos(2πi / period) for each i below `period`, and then the sines. Quarter turns are exact.
 fn circle(period: usize) -> impl Iterator<Item = f64> {
@@ -27,8 +27,8 @@ fn transform(cx: &mut Importer, x: Value, period: usize, bins: usize, sign: f64)
     if period == 0 {
         return Err(invalid!("its transform has no points"));
     }
-    if period > LONGEST {
-        return Err(unsupported!("a transform has from 1 to {LONGEST} points, and this has {period}"));
+    if period > MAX_POINTS {
+        return Err(unsupported!("a transform has from 1 to {MAX_POINTS} points, and this has {period}"));
     }
     let (count, parts, mut shape) = (cx.size(x, -2)?, cx.size(x, -1)?, cx.shape(x));
     let turns = op!(cx, Mod(a: op!(cx, Mul(a: cx.iota(bins, 1)?, b: cx.iota(count, 0)?))?, b: period))?;
@@ -76,7 +76,7 @@ fn stft(cx: &mut Importer) -> Result<Value> {
     let length = cx
         .int_at(3, "frame_length")?
         .map(|length| length.max(0) as usize)
-        .or(window.map(|own| cx.len(own)))
+        .or(window.map(|window| cx.len(window)))
         .unwrap_or(samples);
     let room = needed(samples.checked_sub(length), "a signal of at least one frame")?;
     let frames = needed(room.checked_div(step), "a frame_step above 0")? + 1;
@@ -101,8 +101,8 @@ fn hamming_window(cx: &mut Importer) -> Result<Value> {
 /// The sum of cosines of 0, 1, … turns, with these `weights`.
 fn window(cx: &mut Importer, weights: &[f64]) -> Result<Value> {
     let size = cx.count_at(0, "size")?;
-    if size > LONGEST {
-        return Err(unsupported!("a window has at most {LONGEST} points, and this has {size}"));
+    if size > MAX_POINTS {
+        return Err(unsupported!("a window has at most {MAX_POINTS} points, and this has {size}"));
     }
     let period = if cx.int("periodic", 1)? != 0 { size } else { size.saturating_sub(1) } as f64;
     let term = |index: usize, turns: usize| weights[turns] * libm::cos(TAU * (turns * index) as f64 / period);

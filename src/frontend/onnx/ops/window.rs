@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-/// Each has a number for each side of the image.
+/// Each has a number for each spatial dimension.
 pub struct Window {
     pub kernel: Vec<usize>,
     pub stride: Vec<usize>,
@@ -12,15 +12,15 @@ pub struct Window {
 }
 
 /// The sizes of `x` after its batch and its channels.
-pub fn sides(cx: &Importer, x: Value) -> Result<Vec<usize>> {
+pub fn spatial_dims(cx: &Importer, x: Value) -> Result<Vec<usize>> {
     match cx.rank(x) {
         3..=5 => Ok(cx.shape(x).split_off(2)),
-        _ => Err(unsupported!("an image has one, two or three sides, and this is {:?}", cx.shape(x))),
+        _ => Err(unsupported!("an image has one, two or three spatial dimensions, and this is {:?}", cx.shape(x))),
     }
 }
 
 /// The attribute `name`, which has `count` numbers, each of at least `least`. That is also their default.
-pub fn for_each_side(cx: &Importer, name: &str, count: usize, least: usize) -> Result<Vec<usize>> {
+pub fn spatial_attribute(cx: &Importer, name: &str, count: usize, least: usize) -> Result<Vec<usize>> {
     match counts(&cx.ints(name)?.unwrap_or_default())? {
         values if values.is_empty() => Ok(vec![least; count]),
         values if values.len() == count && values.iter().all(|&value| value >= least) => Ok(values),
@@ -35,8 +35,9 @@ impl Window {
         if kernel.iter().any(|size| !(1..=i32::MAX as usize).contains(size)) {
             return Err(invalid!("its kernel is {kernel:?}"));
         }
-        let (stride, dilation) = (for_each_side(cx, "strides", rank, 1)?, for_each_side(cx, "dilations", rank, 1)?);
-        Ok(Self { kernel, stride, dilation, pad: for_each_side(cx, "pads", 2 * rank, 0)? })
+        let (stride, dilation) =
+            (spatial_attribute(cx, "strides", rank, 1)?, spatial_attribute(cx, "dilations", rank, 1)?);
+        Ok(Self { kernel, stride, dilation, pad: spatial_attribute(cx, "pads", 2 * rank, 0)? })
     }
 
     /// The same, but with none if `auto_pad` is VALID.
@@ -52,22 +53,22 @@ impl Window {
     pub fn over(cx: &Importer, x: Value, kernel: Vec<usize>) -> Result<Self> {
         let mut window = Self::unless_valid(cx, kernel)?;
         if is_same(cx)? {
-            for (axis, size) in sides(cx, x)?.into_iter().enumerate().take(window.kernel.len()) {
+            for (axis, size) in spatial_dims(cx, x)?.into_iter().enumerate().take(window.kernel.len()) {
                 let last_start = size.saturating_sub(1) / window.stride[axis] * window.stride[axis];
-                window.share_pad(cx, axis, (last_start + window.reach(axis)).saturating_sub(size))?;
+                window.share_pad(cx, axis, (last_start + window.dilated_size(axis)).saturating_sub(size))?;
             }
         }
         Ok(window)
     }
 
     /// From the first tap to the last.
-    pub fn reach(&self, axis: usize) -> usize {
+    pub fn dilated_size(&self, axis: usize) -> usize {
         (self.kernel[axis] - 1) * self.dilation[axis] + 1
     }
 
     /// The length that a transposed convolution spreads `size` pixels over, before its padding is cut off.
     pub fn spread(&self, axis: usize, size: usize) -> usize {
-        self.stride[axis].saturating_mul(size).saturating_add(self.reach(axis)).saturating_sub(self.stride[axis])
+        self.stride[axis].saturating_mul(size).saturating_add(self.dilated_size(axis)).saturating_sub(self.stride[axis])
     }
 
     pub fn total_pad(&self, axis: usize) -> usize {
@@ -81,11 +82,11 @@ impl Window {
         Ok(())
     }
 
-    /// The op of a `family`, such as `Conv`, for this many sides.
+    /// The op of a `family`, such as `Conv`, for this many spatial dimensions.
     pub fn op(&self, family: &str) -> Result<String> {
         match self.kernel.len() {
             rank @ 1..=3 => Ok(format!("{family}{rank}d")),
-            rank => Err(unsupported!("an image has one, two or three sides, and this has {rank}")),
+            rank => Err(unsupported!("an image has one, two or three spatial dimensions, and this has {rank}")),
         }
     }
 }

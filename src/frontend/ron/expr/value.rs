@@ -98,11 +98,13 @@ impl ParamValue {
     /// Values of different kinds are an error and not merely unequal, so that a slip cannot choose a branch.
     pub fn equals(&self, other: &Self) -> Result<bool> {
         match (self, other) {
-            (Self::Number(own), Self::Number(other)) => Ok(own == other),
-            (Self::Text(own), Self::Text(other)) => Ok(own == other),
-            (Self::List(own), Self::List(other)) => {
-                let mut pairs = own.iter().zip(other.iter());
-                pairs.try_fold(own.len() == other.len(), |are_equal, (own, other)| Ok(are_equal && own.equals(other)?))
+            (Self::Number(left), Self::Number(other)) => Ok(left == other),
+            (Self::Text(left), Self::Text(other)) => Ok(left == other),
+            (Self::List(left), Self::List(other)) => {
+                let mut pairs = left.iter().zip(other.iter());
+                pairs.try_fold(left.len() == other.len(), |are_equal, (left, other)| {
+                    Ok(are_equal && left.equals(other)?)
+                })
             }
             _ => Err(invalid!("{} cannot be compared with {}", self.described(), other.described())),
         }

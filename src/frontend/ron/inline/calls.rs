@@ -103,7 +103,7 @@ impl Inliner<'_> {
         let block = &document.blocks[&call.block.text];
         let entered = self.enter(node, call, caller, round).map_err(|error| in_node(error, node, caller))?;
         let callee = match block {
-            Block::Own(own) => return self.call_block(node, &own.0, caller, inputs, entered, round),
+            Block::Local(local) => return self.call_block(node, &local.0, caller, inputs, entered, round),
             Block::File(callee) => callee,
         };
         let inputs = callee.signature.inputs.iter().zip(inputs).filter_map(|(name, id)| Some((name.as_str(), (*id)?)));

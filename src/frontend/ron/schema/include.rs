@@ -6,17 +6,17 @@ use std::sync::Arc;
 use super::callee::Loader;
 use super::sections_of;
 use crate::error::{Result, SourceText, Span};
-use crate::frontend::ron::syntax::{Kind, Name, Value};
+use crate::frontend::ron::syntax::{Kind, Name, Tree};
 
 /// All but `version` are added to the graph's sections of the same names.
 const SECTIONS: [&str; 8] = ["version", "params", "asserts", "inputs", "consts", "state", "blocks", "nodes"];
 
 /// Adds to `graph`, which is the tree of `source`, what the files under its `include` declare.
-pub fn add_included(graph: &mut Value, source: &mut SourceText, folder: &Path, loader: &mut Loader) -> Result<()> {
+pub fn add_included(graph: &mut Tree, source: &mut SourceText, folder: &Path, loader: &mut Loader) -> Result<()> {
     let Kind::Record(sections) = &mut graph.kind else { return Ok(()) };
     let paths = sections.iter().find(|(name, paths)| name.text == "include" && !matches!(paths.kind, Kind::None));
     let Some((_, paths)) = paths else { return Ok(()) };
-    for path in paths.clone().into_list(Value::into_text)? {
+    for path in paths.clone().into_list(Tree::into_text)? {
         let text = loader.included(&folder.join(&path.text)).map_err(|error| error.at(path.span))?;
         let text = Arc::new(text);
         let mut tree = sections_of(&text.text).map_err(|error| error.in_source(&text))?;
@@ -34,7 +34,7 @@ pub fn add_included(graph: &mut Value, source: &mut SourceText, folder: &Path, l
     Ok(())
 }
 
-fn append(section: &mut Value, added: Value) -> Result<()> {
+fn append(section: &mut Tree, added: Tree) -> Result<()> {
     match (&mut section.kind, added) {
         (Kind::Map(entries), added) => entries.extend(added.into_pairs()?),
         (Kind::List(items), added) => items.extend(added.into_list(Ok)?),
@@ -46,7 +46,7 @@ fn append(section: &mut Value, added: Value) -> Result<()> {
 }
 
 /// Moves the spans in `value` on by `offset`, and lets the paths in it start from `folder`.
-fn relocate(value: &mut Value, offset: u32, folder: &Path) {
+fn relocate(value: &mut Tree, offset: u32, folder: &Path) {
     let shift = |span: &mut Span| *span = Span { start: span.start + offset, end: span.end + offset };
     shift(&mut value.span);
     match &mut value.kind {
@@ -65,7 +65,7 @@ fn relocate(value: &mut Value, offset: u32, folder: &Path) {
             relocate(arguments, offset, folder);
             if word.text == "File"
                 && let Kind::List(items) = &mut arguments.kind
-                && let [Value { kind: Kind::Text(path), .. }] = &mut items[..]
+                && let [Tree { kind: Kind::Text(path), .. }] = &mut items[..]
             {
                 *path = folder.join(&*path).display().to_string();
             }

@@ -16,7 +16,7 @@ use super::metadata::ParamDecl;
 use super::node::NodeDecl;
 use super::order::dependencies_first;
 use super::shapes::{Fields, check_name};
-use super::syntax::{self, Kind, Name, Value};
+use super::syntax::{self, Kind, Name, Tree};
 use super::tensors::{DataDecl, TensorDecl};
 use crate::error::{Result, SourceText, Span, invalid};
 use callee::Signature;
@@ -39,14 +39,14 @@ pub struct Document {
 
 #[derive(Debug)]
 pub enum Block {
-    Own(Box<(Body, Signature)>),
+    Local(Box<(Body, Signature)>),
     File(Arc<Callee>),
 }
 
 impl Block {
     pub fn signature(&self) -> &Signature {
         match self {
-            Self::Own(own) => &own.1,
+            Self::Local(local) => &local.1,
             Self::File(callee) => &callee.signature,
         }
     }
@@ -54,7 +54,7 @@ impl Block {
     /// Its body, if that is written in the file that declares the block.
     pub fn body(&self) -> Option<&Body> {
         match self {
-            Self::Own(own) => Some(&own.0),
+            Self::Local(local) => Some(&local.0),
             Self::File(_) => None,
         }
     }
@@ -69,7 +69,7 @@ pub enum WeightsDecl {
 }
 
 impl WeightsDecl {
-    pub fn parse(value: Value) -> Result<Self> {
+    pub fn parse(value: Tree) -> Result<Self> {
         if value.is_tagged("SameAs") {
             return value.into_tagged("SameAs")?.1.into_only()?.into_text().map(Self::SameAs);
         }
@@ -116,14 +116,14 @@ impl Document {
     }
 
     /// The document of a tree that was built and not parsed. Its text is only written for people to read.
-    pub fn from_tree(mut root: Value) -> Result<Self> {
+    pub fn from_tree(mut root: Tree) -> Result<Self> {
         let source = Arc::new(SourceText::new("<graph>".to_owned(), super::write::write(&mut root, 2) + "\n"));
         let document =
             unwrapped(root).and_then(|root| Self::read(root, &source, Path::new(""), &mut Loader::default()));
         document.map_err(|error| error.in_source(&source))
     }
 
-    fn read(root: Value, source: &Arc<SourceText>, folder: &Path, loader: &mut Loader) -> Result<Self> {
+    fn read(root: Tree, source: &Arc<SourceText>, folder: &Path, loader: &mut Loader) -> Result<Self> {
         let span = Span { start: root.span.start, end: root.span.start + 1 };
         let mut fields = root.into_fields("a graph", &SECTIONS)?;
         let mut input_names = Vec::new();
@@ -172,27 +172,27 @@ impl Document {
             let missing = || invalid!("there is no block named {text:?}").at(*span).suggest(text, names());
             self.blocks.get(text).ok_or_else(missing)?.signature().check(call).map_err(|error| error.at(node.span))?;
         }
-        let own = self.blocks.iter().filter_map(|(name, block)| Some((name.as_str(), block.body()?)));
-        let own: IndexMap<&str, &Body> = own.collect();
+        let local = self.blocks.iter().filter_map(|(name, block)| Some((name.as_str(), block.body()?)));
+        let local: IndexMap<&str, &Body> = local.collect();
         let callees = |block: usize| {
-            let calls = own[block].nodes.iter().filter_map(NodeDecl::call);
-            calls.filter_map(|call| own.get_index_of(call.block.text.as_str()))
+            let calls = local[block].nodes.iter().filter_map(NodeDecl::call);
+            calls.filter_map(|call| local.get_index_of(call.block.text.as_str()))
         };
-        let names: Vec<_> = own.iter().map(|(&name, body)| (name, body.span)).collect();
+        let names: Vec<_> = local.iter().map(|(&name, body)| (name, body.span)).collect();
         let order = dependencies_first(names.len(), callees, "blocks", |block| names[block]);
         order.map(drop).map_err(|error| error.help("a block may call other blocks, but not recursively"))
     }
 }
 
 /// The record of sections that `text` holds, if its version is one that can be read.
-fn sections_of(text: &str) -> Result<Value> {
+fn sections_of(text: &str) -> Result<Tree> {
     let mut version = None;
     let root = syntax::parse(text, &mut version);
     // A newer file may not even parse.
     unwrapped(root.map_err(|error| version.and_then(|version| check_number(&version).err()).unwrap_or(error))?)
 }
 
-fn unwrapped(mut root: Value) -> Result<Value> {
+fn unwrapped(mut root: Tree) -> Result<Tree> {
     if root.is_tagged("Graph") {
         root = root.into_tagged("a graph")?.1;
     }
@@ -200,7 +200,7 @@ fn unwrapped(mut root: Value) -> Result<Value> {
 }
 
 /// Comes before every other check, since a newer file may hold anything.
-fn check_version(root: &Value) -> Result<()> {
+fn check_version(root: &Tree) -> Result<()> {
     let Kind::Record(fields) = &root.kind else { return Err(root.unexpected("Graph(version: 1, …)")) };
     match fields.iter().find(|(name, _)| name.text == "version").map(|(_, value)| value) {
         None => Err(invalid!("a graph needs the field `version`").at(root.span).help("begin with `version: 1`")),
@@ -208,7 +208,7 @@ fn check_version(root: &Value) -> Result<()> {
     }
 }
 
-fn check_number(version: &Value) -> Result<()> {
+fn check_number(version: &Tree) -> Result<()> {
     match version.kind {
         Kind::Number(VERSION) => Ok(()),
         Kind::Number(number) => {
@@ -219,7 +219,7 @@ fn check_number(version: &Value) -> Result<()> {
     }
 }
 
-fn parse_block(name: &Name, value: Value, folder: &Path, loader: &mut Loader) -> Result<Block> {
+fn parse_block(name: &Name, value: Tree, folder: &Path, loader: &mut Loader) -> Result<Block> {
     if value.is_tagged("File") {
         if name.text.contains('.') {
             let error = invalid!("the block name {:?} holds a dot, which is kept for its file's weights", name.text);
@@ -230,11 +230,11 @@ fn parse_block(name: &Name, value: Value, folder: &Path, loader: &mut Loader) ->
     }
     let mut fields =
         value.into_fields("a block", &["inputs", "params", "asserts", "consts", "state", "nodes", "outputs"])?;
-    let inputs = fields.list("inputs", Value::into_text)?;
+    let inputs = fields.list("inputs", Tree::into_text)?;
     inputs.iter().try_for_each(check_name)?;
     let body = Body::parse(name.span, inputs, &mut fields)?;
     let signature = Signature::of_block(&body);
-    Ok(Block::Own(Box::new((body, signature))))
+    Ok(Block::Local(Box::new((body, signature))))
 }
 
 impl Body {
@@ -249,7 +249,7 @@ impl Body {
             TensorDecl::parse(name, &mut value.into_fields("a state", &["dtype", "shape"])?)
         })?;
         let nodes = fields.map("nodes", NodeDecl::parse)?;
-        let outputs = fields.required("outputs")?.into_list(Value::into_text)?;
+        let outputs = fields.required("outputs")?.into_list(Tree::into_text)?;
 
         let tensors = consts.values().map(|(tensor, _)| &tensor.name).chain(state.values().map(|tensor| &tensor.name));
         let sources: Vec<&Name> = inputs.iter().chain(tensors).collect();

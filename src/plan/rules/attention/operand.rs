@@ -8,7 +8,7 @@ use crate::plan::rules::patch::Writer;
 use crate::tensor::{DType, Layout};
 
 /// The most nodes that are followed.
-const LONGEST_PATH: usize = 24;
+const MAX_PATH_LEN: usize = 24;
 
 /// How a matmul reads an operand, and what may be taken out of it.
 #[derive(Clone, Copy)]
@@ -76,7 +76,7 @@ impl Operand {
 
         // A computed node may be passed only if nothing else will keep it: its rounding would then be seen, and skipped.
         let (mut trial, mut is_alone) = (found.clone(), true);
-        for _ in 0..LONGEST_PATH {
+        for _ in 0..MAX_PATH_LEN {
             let id = trial.matrices;
             is_alone &= graph.next(id).is_some();
             let Some(source) = trial.pass(graph, usage, is_alone) else { break };
@@ -141,7 +141,7 @@ impl Operand {
     /// Takes in a scale that is applied before the tokens are cut into heads.
     fn pass_scale_under_views(&mut self, graph: &Matcher, usage: Usage) {
         let (mut id, mut views) = (self.matrices, Vec::new());
-        for _ in 0..LONGEST_PATH {
+        for _ in 0..MAX_PATH_LEN {
             if graph.next(id).is_none() {
                 return;
             } else if graph[id].view().is_some() {

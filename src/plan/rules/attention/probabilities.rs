@@ -6,7 +6,7 @@ use crate::ops::elementwise::{Map, Unary};
 use crate::plan::rules::matching::Matcher;
 
 /// The most nodes that a search looks at.
-const MOST_VISITS: usize = 32;
+const MAX_VISITS: usize = 32;
 
 pub struct Probabilities {
     pub matmul: NodeId,
@@ -18,7 +18,7 @@ impl Probabilities {
     /// Nothing if no matmul follows `softmax`, and a reason if one does that attention cannot take in.
     pub fn find(graph: &Matcher, softmax: NodeId) -> Option<Result<Self, String>> {
         let mut path = vec![softmax];
-        let matmul = extend_to_matmul(graph, &mut path, &mut (0..MOST_VISITS))?;
+        let matmul = extend_to_matmul(graph, &mut path, &mut (0..MAX_VISITS))?;
         let mut nodes = vec![softmax, matmul];
         for pair in path.windows(2) {
             let (before, id) = (pair[0], pair[1]);

@@ -10,8 +10,8 @@ use crate::plan::rules::matching::Matcher;
 use crate::tensor::DType;
 
 /// The most nodes that a search looks at, and the most that it follows in a line.
-const MOST_VISITS: usize = 128;
-const LONGEST_PATH: usize = 16;
+const MAX_VISITS: usize = 128;
+const MAX_PATH_LEN: usize = 16;
 
 pub struct Scores {
     pub matmul: NodeId,
@@ -26,7 +26,7 @@ impl Scores {
     /// Nothing if no matmul leads to `softmax`, and a reason if one does that attention cannot take in.
     pub fn find(graph: &Matcher, softmax: NodeId) -> Option<Result<Self, String>> {
         let mut paths = Vec::new();
-        search(graph, &mut vec![graph[softmax].first()], &mut paths, &mut (0..MOST_VISITS));
+        search(graph, &mut vec![graph[softmax].first()], &mut paths, &mut (0..MAX_VISITS));
         // A bias may come from a matmul too, so there can be several.
         paths.into_iter().map(|path| Self::along(graph, path)).reduce(Result::or)
     }
@@ -94,7 +94,7 @@ fn selection(graph: &Matcher, scores: NodeId, id: NodeId) -> Option<(NodeId, Eff
 
 /// Adds to `found` each way, through views and elementwise work, from a matmul to the first node of `path`.
 fn search(graph: &Matcher, path: &mut Vec<NodeId>, found: &mut Vec<Vec<NodeId>>, visits: &mut Range<usize>) {
-    let Some(&id) = path.last().filter(|_| path.len() <= LONGEST_PATH && visits.next().is_some()) else { return };
+    let Some(&id) = path.last().filter(|_| path.len() <= MAX_PATH_LEN && visits.next().is_some()) else { return };
     let node = &graph[id];
     if is_matmul(graph, id) {
         found.push(path.iter().rev().copied().collect());

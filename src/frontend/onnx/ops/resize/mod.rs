@@ -156,27 +156,27 @@ fn by_kernel(cx: &mut Importer, mut x: Value, stretches: &[Stretch], sampling: &
     let mut shape = cx.shape(x);
     let changed = Vec::from_iter((0..shape.len()).filter(|&axis| stretches[axis] != Stretch::none(shape[axis])));
     if (3..=5).contains(&shape.len()) && changed.first().is_some_and(|&axis| axis >= 2) {
-        return resize_sides(cx, x, &stretches[2..], sampling);
+        return resize_dims(cx, x, &stretches[2..], sampling);
     }
     // Any other axis is taken in turn as the height of an image.
     for axis in changed {
         let [outer, inner] = [&shape[..axis], &shape[axis + 1..]].map(|sizes| sizes.iter().product());
         let image = cx.reshape(x, &[1, outer, shape[axis], inner])?;
-        let resized = resize_sides(cx, image, &[stretches[axis], Stretch::none(inner)], sampling)?;
+        let resized = resize_dims(cx, image, &[stretches[axis], Stretch::none(inner)], sampling)?;
         shape[axis] = stretches[axis].size;
         x = cx.reshape(resized, &shape)?;
     }
     Ok(x)
 }
 
-fn resize_sides(cx: &mut Importer, x: Value, sides: &[Stretch], sampling: &Sampling) -> Result<Value> {
+fn resize_dims(cx: &mut Importer, x: Value, dims: &[Stretch], sampling: &Sampling) -> Result<Value> {
     let Sampling { mode, coordinates, rounding, .. } = *sampling;
     let (is_nearest, is_cropped) = (mode == Mode::Nearest, coordinates == Coordinates::Crop);
-    let crop = Vec::from_iter((0..2).flat_map(|end| sides.iter().map(move |side| side.crop[end])));
+    let crop = Vec::from_iter((0..2).flat_map(|end| dims.iter().map(move |dim| dim.crop[end])));
     op!(cx, Resize(
         x: x,
-        size: Vec::from_iter(sides.iter().map(|side| side.size)),
-        scale: Vec::from_iter(sides.iter().map(|side| side.scale)),
+        size: Vec::from_iter(dims.iter().map(|dim| dim.size)),
+        scale: Vec::from_iter(dims.iter().map(|dim| dim.scale)),
         mode: format!("{mode:?}").as_str(),
         coordinates: (!is_cropped).then_some(format!("{coordinates:?}").as_str()),
         rounding: is_nearest.then_some(format!("{:?}", rounding.unwrap_or(Rounding::Floor)).as_str()),

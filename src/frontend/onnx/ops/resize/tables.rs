@@ -13,7 +13,7 @@ const FILTER_BITS: u32 = 22;
 const BILINEAR_BITS: u32 = 10;
 
 /// An axis that changes.
-struct Side {
+struct Dim {
     axis: usize,
     length: usize,
     scale: f32,
@@ -35,7 +35,7 @@ fn check_taps(count: usize) -> Result<()> {
     Ok(())
 }
 
-impl Side {
+impl Dim {
     fn new(axis: usize, length: usize, stretch: &Stretch, coordinates: Coordinates) -> Result<Self> {
         check_taps(stretch.size)?;
         let (old, new, scale) = (length as f32, stretch.size as f32, stretch.scale as f32);
@@ -154,38 +154,38 @@ pub fn resize(cx: &mut Importer, x: Value, stretches: &[Stretch], sampling: &Sam
     let is_copied =
         |axis: usize| stretches[axis] == Stretch::none(shape[axis]) || (sampling.antialias && keeps_size(axis));
     let changed = (0..shape.len()).filter(|&axis| !is_copied(axis));
-    let sides = changed.map(|axis| Side::new(axis, shape[axis], &stretches[axis], sampling.coordinates));
-    let sides = sides.collect::<Result<Vec<_>>>()?;
-    let is_channels_last = shape.len() == 4 && matches!(&sides[..], [first, ..] if first.axis == 1) && sides.len() <= 2;
+    let dims = changed.map(|axis| Dim::new(axis, shape[axis], &stretches[axis], sampling.coordinates));
+    let dims = dims.collect::<Result<Vec<_>>>()?;
+    let is_channels_last = shape.len() == 4 && matches!(&dims[..], [first, ..] if first.axis == 1) && dims.len() <= 2;
     let mut y = match sampling.mode {
-        Mode::Nearest => sides.iter().try_fold(x, |x, side| side.gather(cx, x, side.nearest(sampling.rounding)))?,
+        Mode::Nearest => dims.iter().try_fold(x, |x, dim| dim.gather(cx, x, dim.nearest(sampling.rounding)))?,
         Mode::Linear if dtype.is_integer() && !sampling.antialias => {
             let is_fixed_point = is_channels_last && dtype.block_bytes() == 1;
-            interpolate(cx, x, &sides, is_fixed_point.then_some(BILINEAR_BITS))?
+            interpolate(cx, x, &dims, is_fixed_point.then_some(BILINEAR_BITS))?
         }
-        _ => sides.iter().rev().try_fold(x, |x, side| filter(cx, x, side, sampling))?,
+        _ => dims.iter().rev().try_fold(x, |x, dim| filter(cx, x, dim, sampling))?,
     };
-    for side in sides.iter().filter(|_| sampling.coordinates == Coordinates::Crop) {
-        let is_inside = side.sources.iter().map(|source| (0.0..=side.last()).contains(source).into()).collect();
-        y = op!(cx, Where(cond: side.table(cx, y, DType::Bool, is_inside)?, a: y, b: sampling.fill, dtype: dtype))?;
+    for dim in dims.iter().filter(|_| sampling.coordinates == Coordinates::Crop) {
+        let is_inside = dim.sources.iter().map(|source| (0.0..=dim.last()).contains(source).into()).collect();
+        y = op!(cx, Where(cond: dim.table(cx, y, DType::Bool, is_inside)?, a: y, b: sampling.fill, dtype: dtype))?;
     }
     Ok(y)
 }
 
 /// The weighted sum of the corners around each source, truncated once at the end.
-fn interpolate(cx: &mut Importer, x: Value, sides: &[Side], bits: Option<u32>) -> Result<Value> {
+fn interpolate(cx: &mut Importer, x: Value, dims: &[Dim], bits: Option<u32>) -> Result<Value> {
     // Each side doubles the corners.
-    if sides.len() > 3 {
-        return Err(unsupported!("integers are blended along at most three axes, and this has {}", sides.len()));
+    if dims.len() > 3 {
+        return Err(unsupported!("integers are blended along at most three axes, and this has {}", dims.len()));
     }
     let dtype = if bits.is_some() { DType::I32 } else { DType::F32 };
     let mut corners = vec![(x, cx.filled(dtype, &[], 1.0)?)];
-    for side in sides.iter().rev() {
+    for dim in dims.iter().rev() {
         let earlier = std::mem::take(&mut corners);
-        for Taps { places, weights } in side.neighbours(bits) {
-            let weights = side.table(cx, x, dtype, weights)?;
+        for Taps { places, weights } in dim.neighbours(bits) {
+            let weights = dim.table(cx, x, dtype, weights)?;
             for &(pixels, weight) in &earlier {
-                corners.push((side.gather(cx, pixels, places.clone())?, op!(cx, Mul(a: weight, b: weights))?));
+                corners.push((dim.gather(cx, pixels, places.clone())?, op!(cx, Mul(a: weight, b: weights))?));
             }
         }
     }
@@ -194,23 +194,23 @@ fn interpolate(cx: &mut Importer, x: Value, sides: &[Side], bits: Option<u32>) -
         let term = op!(cx, Mul(a: pixels, b: weight, dtype: dtype))?;
         sum = Some(cx.biased(term, sum)?);
     }
-    let one = 1 << (bits.unwrap_or(0) * sides.len() as u32);
+    let one = 1 << (bits.unwrap_or(0) * dims.len() as u32);
     op!(cx, TruncDiv(a: sum, b: one, dtype: cx.dtype(x)))
 }
 
 /// One side through the filter. Integers are rounded after each side.
-fn filter(cx: &mut Importer, x: Value, side: &Side, sampling: &Sampling) -> Result<Value> {
-    let (dtype, mut taps) = (cx.dtype(x), side.filter(sampling)?);
+fn filter(cx: &mut Importer, x: Value, dim: &Dim, sampling: &Sampling) -> Result<Value> {
+    let (dtype, mut taps) = (cx.dtype(x), dim.filter(sampling)?);
     if !dtype.is_integer() {
-        let blended = side.blend(cx, x, taps, DType::F32)?;
+        let blended = dim.blend(cx, x, taps, DType::F32)?;
         return cx.cast(blended, dtype);
     }
     let rounded = if dtype.block_bytes() == 1 {
         taps.weights.iter_mut().for_each(|weight| *weight = (*weight * f64::from(1 << FILTER_BITS)).round());
-        let raised = op!(cx, Add(a: side.blend(cx, x, taps, DType::I32)?, b: 1 << (FILTER_BITS - 1)))?;
+        let raised = op!(cx, Add(a: dim.blend(cx, x, taps, DType::I32)?, b: 1 << (FILTER_BITS - 1)))?;
         op!(cx, FloorDiv(a: raised, b: 1 << FILTER_BITS))?
     } else {
-        let blended = side.blend(cx, x, taps, DType::F32)?;
+        let blended = dim.blend(cx, x, taps, DType::F32)?;
         let half = op!(cx, Mul(a: op!(cx, Sign(x: blended))?, b: 0.5))?;
         op!(cx, Trunc(x: op!(cx, Add(a: blended, b: half))?))?
     };

@@ -1,4 +1,4 @@
-//! Matrix products, attention and rope.
+//! Matmuls, attention and rope.
 
 use super::array::{Array, Row, point};
 use super::convert::Conversion;
@@ -17,7 +17,7 @@ use crate::tensor::DType;
 
 impl Evaluate for Product {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![product(self, operands)])
+        Ok(vec![matmul(self, operands)])
     }
 }
 
@@ -38,11 +38,11 @@ fn weighted(x: Row, weights: Row, are_quantised: bool, operands: &Operands) -> R
     }
 }
 
-fn product(&Product { kind, scalar, .. }: &Product, operands: &Operands) -> Array {
+fn matmul(&Product { kind, scalar, .. }: &Product, operands: &Operands) -> Array {
     /// Rows of the result made together, so that each row of `b` is fetched once for all of them.
     const BLOCK: usize = 16;
     let (a, b) = (operands.all[0].array, operands.all[1].array);
-    let (a_rank, b_rank, depth) = (a.shape.len(), b.shape.len(), a.shape[a.shape.len() - 1]);
+    let (a_rank, b_rank, k) = (a.shape.len(), b.shape.len(), a.shape[a.shape.len() - 1]);
     let transposed = (kind == ProductKind::MatMul && b_rank > 1).then(|| b.swapped(b_rank - 2, b_rank - 1));
     let b = transposed.as_ref().unwrap_or(b);
     let [rows, columns] = [a, b].map(|operand| operand.shape.iter().rev().nth(1).copied().unwrap_or(1));
@@ -55,8 +55,8 @@ fn product(&Product { kind, scalar, .. }: &Product, operands: &Operands) -> Arra
     let is_quantised = operands.all[1].dtype.is_quantised();
     let element = |row: usize, column: usize| {
         let batch = &point(batches, row / rows)[..batches.len()];
-        let left = a.row(a_matrices.at(batch).value as usize * rows + row % rows, depth);
-        let right = b.row(b_matrices.at(batch).value as usize * columns + column, depth);
+        let left = a.row(a_matrices.at(batch).value as usize * rows + row % rows, k);
+        let right = b.row(b_matrices.at(batch).value as usize * columns + column, k);
         if scalar.is_integer() {
             let terms = left.iter().zip(right.iter()).map(|(a, b)| integer_product([a, b], scalar));
             return integer_sum(terms.chain(operands.optional("bias").map(|bias| bias.get(column))), scalar);
@@ -65,11 +65,11 @@ fn product(&Product { kind, scalar, .. }: &Product, operands: &Operands) -> Arra
     };
     let all_rows = batches.iter().product::<usize>() * rows;
     Array::from_rows(operands.shape(), BLOCK * columns, |block| {
-        let own = block * BLOCK..all_rows.min((block + 1) * BLOCK);
-        let mut results = vec![Real::ZERO; own.len() * columns];
+        let block_rows = block * BLOCK..all_rows.min((block + 1) * BLOCK);
+        let mut results = vec![Real::ZERO; block_rows.len() * columns];
         for column in 0..columns {
-            for row in own.clone() {
-                results[(row - own.start) * columns + column] = element(row, column);
+            for row in block_rows.clone() {
+                results[(row - block_rows.start) * columns + column] = element(row, column);
             }
         }
         results
@@ -84,11 +84,12 @@ impl Evaluate for Attention {
 
 fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
     let [q, k, v] = ["q", "k", "v"].map(|role| operands.get(role));
-    let ([heads, queries, depth], [key_heads, keys]) = ([1, 2, 3].map(|axis| q.shape[axis]), [k.shape[1], k.shape[2]]);
-    let (positions, value_depth, values) = (operands.positions(queries, keys)?, v.shape[3], v.swapped(2, 3));
+    let ([heads, queries, head_size], [key_heads, keys]) =
+        ([1, 2, 3].map(|axis| q.shape[axis]), [k.shape[1], k.shape[2]]);
+    let (positions, value_size, values) = (operands.positions(queries, keys)?, v.shape[3], v.swapped(2, 3));
     let has_special_values = v.values.iter().any(|value| !value.is_finite());
     let scale = Real::from(attention.scale).computed(ROUNDING);
-    Ok(Array::from_rows(operands.shape(), value_depth, |row| {
+    Ok(Array::from_rows(operands.shape(), value_size, |row| {
         let [batch, head, query, ..] = point(&q.shape[..3], row);
         let key_head = batch * key_heads + head / (heads / key_heads);
         let score = |key: usize| {
@@ -100,7 +101,7 @@ fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
             if bias.value == f64::NEG_INFINITY {
                 return bias;
             }
-            let product = dot(q.row(row, depth), k.row(key_head * keys + key, depth), None) * scale;
+            let product = dot(q.row(row, head_size), k.row(key_head * keys + key, head_size), None) * scale;
             let product = attention.soft_cap.map_or(product, |cap| {
                 let ratio = product / Real::from(cap).computed(ROUNDING);
                 ratio.through(f64::tanh).give_or_take(3.0 * ELEMENTARY * ratio.value.abs().min(1.0))
@@ -116,13 +117,13 @@ fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
         // A kernel may multiply the values that only other queries see by 0.
         let (earlier, later) = (0..seen.start, end..keys.min(end + queries - query - 1));
         let mixed = |index: usize| {
-            let column = values.row(key_head * value_depth + index, keys);
+            let column = values.row(key_head * value_size + index, keys);
             let is_spoilt =
                 has_special_values && earlier.clone().chain(later.clone()).any(|key| !column.values[key].is_finite());
             let sum = dot(weights.all(), column.part(seen.clone()), operands.narrowed(true));
             if is_spoilt { Real::new(sum.value, f64::INFINITY) } else { sum }
         };
-        (0..value_depth).map(mixed).collect()
+        (0..value_size).map(mixed).collect()
     }))
 }
 
@@ -173,12 +174,12 @@ impl Evaluate for Experts {
         if let Some(index) = indices.values.iter().find(|index| !(0.0..w.shape[0] as f64).contains(index)) {
             return Err(Error::new(ErrorKind::Failed, format!("the index {index} is out of range")));
         }
-        let (outputs, depth, is_quantised) = (w.shape[1], w.shape[2], operands.all[1].dtype.is_quantised());
+        let (outputs, k, is_quantised) = (w.shape[1], w.shape[2], operands.all[1].dtype.is_quantised());
         let rows = Array::from_indices(&x.shape[..x.shape.len() - 1], |index| (index as f64).into());
         Ok(vec![Array::from_rows(operands.shape(), outputs, |choice| {
-            let row = x.row(rows.at(&point(&indices.shape, choice)[..indices.shape.len()]).value as usize, depth);
+            let row = x.row(rows.at(&point(&indices.shape, choice)[..indices.shape.len()]).value as usize, k);
             let first = indices.values[choice] as usize * outputs;
-            (first..first + outputs).map(|column| weighted(row, w.row(column, depth), is_quantised, operands)).collect()
+            (first..first + outputs).map(|column| weighted(row, w.row(column, k), is_quantised, operands)).collect()
         })])
     }
 }
