@@ -52,6 +52,7 @@ mod limits;
 #[cfg(feature = "runtime")]
 mod merge;
 mod ops;
+mod order;
 mod plan;
 // Only a device has steps to judge.
 #[cfg_attr(not(feature = "runtime"), allow(dead_code))]

@@ -307,11 +307,6 @@ impl Graph {
         self.reference_from(inputs, &Tensors::new())
     }
 
-    /// The same, from the given `state`: usually [`Reference::state`] of the run before.
-    pub fn reference_from(&self, inputs: &Tensors, state: &Tensors) -> Result<Reference> {
-        self.evaluate(inputs, state)
-    }
-
     /// Results from elsewhere, such as PyTorch, to compare a run on `inputs` with, at this graph's tolerances.
     /// They are compared in the order in which the graph makes them.
     ///

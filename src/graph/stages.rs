@@ -49,7 +49,8 @@ impl Graph {
         }
     }
 
-    pub(super) fn evaluate(&self, inputs: &Tensors, state: &Tensors) -> Result<Reference> {
+    /// [`reference`](Self::reference), from the given `state`: usually [`Reference::state`] of the run before.
+    pub fn reference_from(&self, inputs: &Tensors, state: &Tensors) -> Result<Reference> {
         let (mut answers, mut values) = (Vec::new(), inputs.clone());
         loop {
             let ir = self.next_stage(inputs, &mut answers)?.pruned();

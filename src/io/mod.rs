@@ -67,35 +67,25 @@ impl TensorFile {
     /// The same, with a choice of how the files are held in memory.
     pub fn open_with(path: impl AsRef<Path>, access: FileAccess) -> Result<Self> {
         let path = path.as_ref();
+        let of = |entries, initializers, metadata| Self { path: path.to_owned(), entries, initializers, metadata };
         if onnx::is_onnx(path) && !path.is_dir() {
-            let initializers = onnx::Model::open(path, access)?.tensors;
-            return Ok(Self {
-                path: path.to_owned(),
-                entries: IndexMap::new(),
-                initializers,
-                metadata: Metadata::None,
-            });
+            return Ok(of(IndexMap::new(), onnx::Model::open(path, access)?.tensors, Metadata::None));
         }
         let files = if path.is_dir() { folder::shards(path)? } else { vec![path.to_owned()] };
         let mut entries = IndexMap::new();
         let mut metadata = path.is_dir().then(|| Metadata::Folder(Default::default()));
         for file in files {
             let mapped = Arc::new(MappedFile::open_with(&file, access)?);
-            let (own_entries, own_metadata) = read_header(&mapped).map_err(|error| in_file(error, &file))?;
-            metadata.get_or_insert(own_metadata);
-            for (name, entry) in own_entries {
+            let (file_entries, file_metadata) = read_header(&mapped).map_err(|error| in_file(error, &file))?;
+            metadata.get_or_insert(file_metadata);
+            for (name, entry) in file_entries {
                 if let (index, Some(_)) = entries.insert_full(name, entry) {
                     let name = entries.get_index(index).map(|(name, _)| name.as_str()).unwrap_or_default();
                     return Err(Error::reading(path, format_args!("it holds two tensors named {name:?}")));
                 }
             }
         }
-        Ok(Self {
-            path: path.to_owned(),
-            entries,
-            initializers: IndexMap::new(),
-            metadata: metadata.unwrap_or(Metadata::None),
-        })
+        Ok(of(entries, IndexMap::new(), metadata.unwrap_or(Metadata::None)))
     }
 
     /// The names of the tensors, in the order stored.

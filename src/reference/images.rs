@@ -9,7 +9,7 @@ use crate::ops::conv::{Conv, ConvKind};
 use crate::ops::pool::{Pool, PoolKind};
 use crate::ops::window::Window;
 
-/// Coordinates that may lie outside an image, of which as many are used as it has sides.
+/// Coordinates that may lie outside an image, of which as many are used as it has spatial dimensions.
 pub type Coordinates = [i64; 3];
 
 /// One channel of one image.

@@ -10,7 +10,6 @@ mod inline;
 mod metadata;
 mod node;
 mod operand;
-mod order;
 mod params;
 mod schema;
 mod shapes;

@@ -7,13 +7,13 @@ use indexmap::IndexMap;
 use super::asserts::AssertDecl;
 use super::expr::{Expr, ParamValue};
 use super::metadata::{Key, MetadataDecl, ParamDecl};
-use super::order::dependencies_first;
 use super::schema::Document;
 use super::sources::Sources;
 use super::template::Template;
 use crate::error::{Error, Remedy, Result, invalid};
 use crate::limits;
 use crate::ops::whole;
+use crate::order::dependencies_first;
 
 #[derive(Clone, Debug)]
 pub struct Param {
@@ -185,7 +185,7 @@ impl<'a> Params<'a> {
             Step::Check(assert) => ("an assert", assert.condition.span),
             Step::Evaluate(name, param) => (name, param.span()),
         };
-        let order = dependencies_first(steps.len(), uses, "params", describe)?;
+        let order = dependencies_first(steps.len(), uses).map_err(|cycle| cycle.error("params", describe))?;
         Ok(order.into_iter().map(|step| steps[step]).collect())
     }
 

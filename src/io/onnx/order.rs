@@ -4,13 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Graph, Node};
 use crate::error::{Result, invalid};
-
-#[derive(Clone, Copy, PartialEq)]
-enum Visit {
-    NotYet,
-    Started,
-    Placed,
-}
+use crate::order::{dependencies_first, reordered};
 
 /// The names that `node` reads, itself or through its branches and bodies.
 fn reads(node: &Node) -> impl Iterator<Item = &str> {
@@ -28,40 +22,18 @@ impl Graph {
                 producers.entry(name.as_str()).or_insert(index);
             }
         }
-        let positions = positions(&self.nodes, &producers)?;
+        // Producers that are out of order are placed from the last input back.
+        let uses = |index: usize| {
+            Vec::from_iter(reads(&self.nodes[index]).filter_map(|name| producers.get(name).copied())).into_iter().rev()
+        };
+        let order = dependencies_first(self.nodes.len(), uses)
+            .map_err(|cycle| invalid!("the node {:?} depends on its own output", self.nodes[cycle.found_at].name))?;
 
         let mut known: HashSet<&str> = given.into_iter().chain(producers.into_keys()).collect();
         let read = self.nodes.iter().flat_map(reads).chain(self.outputs.iter().map(|port| port.name.as_str()));
         self.captures = read.filter(|name| known.insert(name)).map(str::to_owned).collect();
 
-        let mut placed = Vec::from_iter(positions.into_iter().zip(self.nodes.drain(..)));
-        placed.sort_by_key(|(position, _)| *position);
-        self.nodes = placed.into_iter().map(|(_, node)| node).collect();
+        self.nodes = reordered(self.nodes.drain(..), order);
         Ok(())
     }
-}
-
-/// Where each node goes. The search is depth-first with a stack of its own, since a chain may be as long as the model.
-fn positions(nodes: &[Node], producers: &HashMap<&str, usize>) -> Result<Vec<usize>> {
-    let (mut visits, mut positions, mut placed) = (vec![Visit::NotYet; nodes.len()], vec![0; nodes.len()], 0);
-    let mut stack = Vec::from_iter((0..nodes.len()).rev());
-    while let Some(&index) = stack.last() {
-        match visits[index] {
-            Visit::NotYet => {
-                visits[index] = Visit::Started;
-                for &producer in reads(&nodes[index]).filter_map(|name| producers.get(name)) {
-                    if visits[producer] == Visit::Started {
-                        return Err(invalid!("the node {:?} depends on its own output", nodes[index].name));
-                    }
-                    stack.push(producer);
-                }
-            }
-            Visit::Started => {
-                (visits[index], positions[index]) = (Visit::Placed, placed);
-                placed += 1;
-            }
-            Visit::Placed => _ = stack.pop(),
-        }
-    }
-    Ok(positions)
 }

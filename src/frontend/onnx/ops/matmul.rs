@@ -14,7 +14,7 @@ pub fn linear(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> Res
     op!(cx, Linear(x: x, w: w, bias: bias))
 }
 
-/// Weights are transposed at load, since `Linear` takes a bias and can be joined with its siblings.
+/// Weights are transposed at load, since `Linear` takes a bias and can be fused horizontally.
 pub fn matmul(cx: &mut Importer, a: Value, b: Value) -> Result<Value> {
     if cx.is_constant(b) && cx.rank(b) == 2 && !cx.is_constant(a) {
         let w = op!(cx, Transpose(x: b))?;

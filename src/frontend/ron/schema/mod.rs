@@ -14,11 +14,11 @@ pub use callee::{Callee, Loader, Model};
 use super::asserts::AssertDecl;
 use super::metadata::ParamDecl;
 use super::node::NodeDecl;
-use super::order::dependencies_first;
 use super::shapes::{Fields, check_name};
 use super::syntax::{self, Kind, Name, Tree};
 use super::tensors::{DataDecl, TensorDecl};
 use crate::error::{Result, SourceText, Span, invalid};
+use crate::order::{dependencies_first, reordered};
 use callee::Signature;
 use include::add_included;
 
@@ -179,7 +179,8 @@ impl Document {
             calls.filter_map(|call| local.get_index_of(call.block.text.as_str()))
         };
         let names: Vec<_> = local.iter().map(|(&name, body)| (name, body.span)).collect();
-        let order = dependencies_first(names.len(), callees, "blocks", |block| names[block]);
+        let order =
+            dependencies_first(names.len(), callees).map_err(|cycle| cycle.error("blocks", |block| names[block]));
         order.map(drop).map_err(|error| error.help("a block may call other blocks, but not recursively"))
     }
 }
@@ -280,7 +281,6 @@ fn sorted(nodes: IndexMap<String, NodeDecl>, sources: &HashSet<&str>) -> Result<
         nodes[node].reads().into_iter().filter(|name| !sources.contains(name.text.as_str())).filter_map(find)
     };
     let describe = |node: usize| (nodes[node].name.text.as_str(), nodes[node].name.span);
-    let order = dependencies_first(nodes.len(), uses, "nodes", describe)?;
-    let mut nodes: Vec<_> = nodes.into_values().map(Some).collect();
-    Ok(order.into_iter().filter_map(|node| nodes[node].take()).collect())
+    let order = dependencies_first(nodes.len(), uses).map_err(|cycle| cycle.error("nodes", describe))?;
+    Ok(reordered(nodes.into_values(), order))
 }

@@ -21,7 +21,7 @@ struct Dim {
     sources: Vec<f32>,
 }
 
-/// The same count of places and weights for each pixel along a side.
+/// The same count of places and weights for each pixel along a dimension.
 #[derive(Default)]
 struct Taps {
     places: Vec<f64>,
@@ -174,7 +174,7 @@ pub fn resize(cx: &mut Importer, x: Value, stretches: &[Stretch], sampling: &Sam
 
 /// The weighted sum of the corners around each source, truncated once at the end.
 fn interpolate(cx: &mut Importer, x: Value, dims: &[Dim], bits: Option<u32>) -> Result<Value> {
-    // Each side doubles the corners.
+    // Each dimension doubles the corners.
     if dims.len() > 3 {
         return Err(unsupported!("integers are blended along at most three axes, and this has {}", dims.len()));
     }
@@ -198,7 +198,7 @@ fn interpolate(cx: &mut Importer, x: Value, dims: &[Dim], bits: Option<u32>) -> 
     op!(cx, TruncDiv(a: sum, b: one, dtype: cx.dtype(x)))
 }
 
-/// One side through the filter. Integers are rounded after each side.
+/// One dimension through the filter. Integers are rounded after each.
 fn filter(cx: &mut Importer, x: Value, dim: &Dim, sampling: &Sampling) -> Result<Value> {
     let (dtype, mut taps) = (cx.dtype(x), dim.filter(sampling)?);
     if !dtype.is_integer() {
