@@ -34,6 +34,7 @@ impl Call {
     }
 }
 
+#[derive(Default)]
 pub struct Builder {
     ir: Ir,
     /// What `Float` means and weights are converted to, if the user has chosen that.
@@ -52,17 +53,7 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(float: Option<DType>, answers: &[Tensor]) -> Self {
-        let (ir, weights, overwritten, waits) = Default::default();
-        Self {
-            ir,
-            float,
-            weights,
-            overwritten,
-            answers: answers.to_vec(),
-            waits,
-            precision: Precision::Written,
-            calls: None,
-        }
+        Self { float, answers: answers.to_vec(), ..Self::default() }
     }
 
     pub fn ir(&self) -> &Ir {
@@ -115,7 +106,8 @@ impl Builder {
     /// Adds a tensor from a file of weights, as the float type that the user has chosen, and in 32 bits where it can be.
     pub fn weight(&mut self, name: &str, origin: &Arc<Origin>, tensor: Tensor) -> Result<NodeId> {
         let form = TensorType { dtype: tensor.dtype(), shape: tensor.shape().to_vec() };
-        let fits_i32 = form.dtype == DType::I64 && tensor.to_i64().into_iter().all(|own| i32::try_from(own).is_ok());
+        let fits_i32 =
+            form.dtype == DType::I64 && tensor.to_i64().into_iter().all(|value| i32::try_from(value).is_ok());
         let float = self.float.or((form.dtype == DType::F64).then_some(DType::F32));
         let mut id = self.source(name, origin, Source::Constant(Data::Stored(tensor)), &form)?;
         if let Some(float) = float.filter(|&float| form.dtype.is_float() && form.dtype != float) {

@@ -22,7 +22,7 @@ pub struct Wait {
 
 /// What a stage that is not the last ends in. The value is its first output.
 #[derive(Clone, Debug)]
-pub struct Awaited {
+pub struct HostRead {
     pub name: String,
     pub reason: String,
     /// Whether it is an input of the graph, so that the host may have it already.
@@ -38,30 +38,26 @@ impl Ir {
             self.outputs = vec![(name.clone(), node)];
             for (name, id) in carried {
                 // An input starts at an aligned address, which a view may not.
-                let is_own = self[id].base == id;
-                let id = if is_own {
-                    id
-                } else {
-                    self.insert_copy(id, self[id].dtype, Rule::Output, "a later stage reads it")
-                };
+                let (is_view, reason) = (self[id].base != id, "a later stage reads it");
+                let id = if is_view { self.insert_copy(id, self[id].dtype, Rule::Output, reason) } else { id };
                 self.outputs.push((name, id));
             }
-            self.awaited = Some(Awaited { name, reason, is_input });
+            self.awaited = Some(HostRead { name, reason, is_input });
         } else if answered.iter().all(|wait| wait.carried.is_empty()) {
             return Ok(self);
         }
         let carried: HashMap<NodeId, &str> =
             answered.iter().flat_map(|wait| &wait.carried).map(|(name, id)| (*id, name.as_str())).collect();
-        let stage = self.rewrite(|new, id, node| match carried.get(&id) {
-            Some(name) => new.push(Node::new(
+        let stage = self.rewrite(|new, id, node| {
+            let Some(name) = carried.get(&id) else { return new.push(node) };
+            new.push(Node::new(
                 name,
                 "input",
                 Work::Source(Source::Input(None)),
                 node.dtype,
                 node.shape(),
                 &node.origin,
-            )),
-            None => new.push(node),
+            ))
         });
         if stage.awaited.is_none() {
             return Ok(stage);

@@ -1,7 +1,7 @@
 //! Choosing the type in which each tensor is written.
 
 use super::base::Base;
-use super::element::Element;
+use super::element::ElementType;
 use super::matching::Recipes;
 use super::recipe::Recipe;
 use super::scales;
@@ -24,20 +24,21 @@ pub fn choose(base: &Base, recipes: &mut Recipes, dtype: Option<DType>, converts
             return Err(invalid!("only a GGUF file can hold {dtype}, and the output has the format of the base"));
         }
         for (name, entry) in base.entries.iter().filter(|_| converts_all) {
-            let is_weight =
-                matches!(entry.stored, Stored::Native(own) if holds_weights(own)) && !scales::is_scale(base, name);
+            let is_weight = matches!(entry.stored, Stored::Native(stored) if holds_weights(stored))
+                && !scales::is_scale(base, name);
             if is_weight && !recipes.contains_key(name) && (!is_gguf || may_change_in_gguf(name, &entry.shape)) {
                 recipes.insert(name.clone(), Recipe::converting(base, name)?);
             }
         }
         for (name, recipe) in recipes.iter_mut().filter(|(_, recipe)| converts_all || recipe.is_edited()) {
             if !is_gguf || may_change_in_gguf(name, recipe.listed_shape()) {
-                recipe.element = Element::Native(fitting(dtype, recipe.listed_shape().last().copied().unwrap_or(1)));
+                recipe.element =
+                    ElementType::Native(fitting(dtype, recipe.listed_shape().last().copied().unwrap_or(1)));
             }
         }
         recipes.retain(|name, recipe| !recipe.is_copy() || !base.entries.contains_key(name));
     }
-    let lacks_encoder = |recipe: &Recipe| matches!(recipe.element, Element::Native(dtype) if !dtype.has_encoder());
+    let lacks_encoder = |recipe: &Recipe| matches!(recipe.element, ElementType::Native(dtype) if !dtype.has_encoder());
     match recipes.iter().find(|(_, recipe)| lacks_encoder(recipe) && !recipe.is_copy()) {
         Some((name, Recipe { element, .. })) => {
             let error = invalid!("{name:?} is {element}, which graphrun can read but not write");
@@ -56,29 +57,18 @@ pub fn may_change_in_gguf(name: &str, shape: &[usize]) -> bool {
 
 /// `dtype`, or what llama.cpp uses in its place where a row is not whole blocks.
 fn fitting(dtype: DType, row: usize) -> DType {
-    match dtype {
-        _ if row.is_multiple_of(dtype.block_len()) => dtype,
-        Q4_K => fitting(Q5_0, row),
-        Q5_K => fitting(Q5_1, row),
-        Q6_K => fitting(Q8_0, row),
-        _ => F16,
+    match dtype.block_encoder() {
+        Some(encoder) if !row.is_multiple_of(dtype.block_len()) => fitting(encoder.fallback, row),
+        _ => dtype,
     }
 }
 
 /// GGUF's `general.file_type` for a file that is mostly of this type.
 pub fn file_type(dtype: DType) -> Option<u32> {
-    let known = [
-        (F32, 0),
-        (F16, 1),
-        (Q4_0, 2),
-        (Q4_1, 3),
-        (Q8_0, 7),
-        (Q5_0, 8),
-        (Q5_1, 9),
-        (Q4_K, 14),
-        (Q5_K, 16),
-        (Q6_K, 18),
-        (BF16, 32),
-    ];
-    known.into_iter().find(|known| known.0 == dtype).map(|known| known.1)
+    match dtype {
+        F32 => Some(0),
+        F16 => Some(1),
+        BF16 => Some(32),
+        _ => dtype.block_encoder().map(|encoder| encoder.gguf_file_type),
+    }
 }

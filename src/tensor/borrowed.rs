@@ -9,7 +9,7 @@ use crate::error::{Result, invalid};
 use crate::limits;
 
 /// One thread copies about 10 GB/s, which is less than a bus carries. So a longer copy than this is shared out.
-const MOST_SERIAL_BYTES: usize = 4 << 20;
+const MAX_SERIAL_BYTES: usize = 4 << 20;
 const PART_BYTES: usize = 1 << 19;
 /// Elements that are converted at a time, on the stack.
 const BATCH: usize = 256;
@@ -116,7 +116,7 @@ impl<'a> TensorRef<'a> {
     }
 
     fn write(&self, target: DType, start: usize, bytes: &mut [u8]) -> Result<()> {
-        if bytes.len() <= MOST_SERIAL_BYTES {
+        if bytes.len() <= MAX_SERIAL_BYTES {
             return self.write_part(target, start, bytes);
         }
         let elements = PART_BYTES / bytes_of(target, BATCH) * BATCH;
@@ -195,4 +195,15 @@ impl fmt::Debug for TensorRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:?}", self.dtype(), self.shape)
     }
+}
+
+/// A given `tensor`, converted to the declared type. An integer must fit that.
+pub fn given_as(tensor: &Tensor, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    check_given((tensor.dtype(), tensor.shape()), (dtype, shape))?;
+    if dtype == tensor.dtype() {
+        return Ok(tensor.clone());
+    }
+    let mut bytes = zeroed(dtype.bytes(checked_len(dtype, shape)?))?;
+    TensorRef::from(tensor).write_as(dtype, &mut bytes)?;
+    Tensor::new(dtype, shape, bytes)
 }

@@ -17,11 +17,15 @@ use indexmap::{IndexMap, IndexSet};
 pub use inputs::Sizes;
 
 use crate::error::{Error, Result, invalid};
-use crate::io::onnx::{Element, Model, Port};
+use crate::io::onnx::{DataType, Model, Port};
 use crate::ir::{Builder, Call, NodeId, Origin, Precision};
 use crate::ops::Source;
+use crate::reference::KnownValues;
 use crate::tensor::{DType, FileAccess, Given};
-use walk::Importer;
+use emit::Shared;
+use node::Current;
+use support::Faults;
+use walk::Scope;
 
 #[derive(Debug)]
 pub struct Onnx {
@@ -49,6 +53,24 @@ pub struct Site<'a> {
     pub origin: &'a Arc<Origin>,
 }
 
+pub type Value = NodeId;
+
+/// The state of one import. `walk` drives it, and the other files give it their methods.
+pub struct Importer<'a, 'b> {
+    model: &'a Model,
+    builder: &'b mut Builder,
+    site: Site<'a>,
+    /// The innermost is last.
+    scopes: Vec<Scope<'a>>,
+    node: Current<'a>,
+    shared: Shared,
+    known: KnownValues,
+    has_open_shapes: bool,
+    imported_nodes: usize,
+    /// What is not supported. The nodes that do not depend on it are still tried.
+    faults: Faults,
+}
+
 impl Onnx {
     pub fn open(path: &Path, access: FileAccess) -> Result<Self> {
         let model = Model::open(path, access)?;
@@ -74,7 +96,7 @@ impl Onnx {
     }
 
     /// The declared type of an input or an output.
-    fn element(&self, name: &str) -> Option<Element> {
+    fn element(&self, name: &str) -> Option<DataType> {
         let graph = &self.model.graph;
         graph.inputs.iter().chain(&graph.outputs).chain(&graph.optional_inputs).find(|port| port.name == name)?.element
     }

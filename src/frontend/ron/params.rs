@@ -6,13 +6,14 @@ use indexmap::IndexMap;
 
 use super::asserts::AssertDecl;
 use super::expr::{Expr, ParamValue};
-use super::metadata::{MetadataDecl, ParamDecl};
-use super::order::dependencies_first;
+use super::metadata::{Key, MetadataDecl, ParamDecl};
 use super::schema::Document;
 use super::sources::Sources;
-use crate::error::{Remedy, Result, invalid};
+use super::template::Template;
+use crate::error::{Error, Remedy, Result, invalid};
 use crate::limits;
 use crate::ops::whole;
+use crate::order::dependencies_first;
 
 #[derive(Clone, Debug)]
 pub struct Param {
@@ -68,22 +69,22 @@ enum Step<'a> {
 
 /// The params that one body sees: its own, then those of the scope outside it.
 pub struct Params<'a> {
-    own: IndexMap<&'a str, Param>,
+    locals: IndexMap<&'a str, Param>,
     outer: Option<&'a Params<'a>>,
     fuel: &'a Fuel,
 }
 
 impl<'a> Params<'a> {
     /// A scope within this one.
-    pub fn inner(&'a self, own: impl IntoIterator<Item = (&'a str, Param)>) -> Self {
-        Self { own: own.into_iter().collect(), outer: Some(self), fuel: self.fuel }
+    pub fn inner(&'a self, locals: impl IntoIterator<Item = (&'a str, Param)>) -> Self {
+        Self { locals: locals.into_iter().collect(), outer: Some(self), fuel: self.fuel }
     }
 
     /// A file's own scope, with every param worked out.
     pub fn of_file(sources: &Sources<'a>, choices: Choices<'a, '_>, fuel: &'a Fuel) -> Result<Self> {
         let (mut params, declared) = Self::bound(sources.document, &choices, fuel);
         for (input, (tensor, _)) in &sources.document.inputs {
-            let is_known = |name: &&str| params.own.contains_key(name) || declared.contains_key(name);
+            let is_known = |name: &&str| params.locals.contains_key(name) || declared.contains_key(name);
             let Some(name) = tensor.shape.iter().filter_map(Expr::as_name).find(|name| !is_known(name)) else {
                 continue;
             };
@@ -107,7 +108,7 @@ impl<'a> Params<'a> {
                 && param.names().all(|used| params.get(used).is_some())
                 && let Ok(value) = params.value_of(name, param, sources)
             {
-                params.own.insert(name, value);
+                params.locals.insert(name, value);
             }
         }
         params
@@ -115,7 +116,7 @@ impl<'a> Params<'a> {
 
     /// A file's scope with its named dimensions bound, and the params that are still to be worked out.
     fn bound(document: &'a Document, choices: &Choices<'a, '_>, fuel: &'a Fuel) -> (Self, Declared<'a>) {
-        let mut params = Self { own: choices.passed.clone(), outer: None, fuel };
+        let mut params = Self { locals: choices.passed.clone(), outer: None, fuel };
         let set = choices.set.into_iter().flatten();
         let declared: Declared = document.body.params.iter().chain(set).map(|(name, param)| (&**name, param)).collect();
         // For a name that inputs can bind, its default if it has one. An input is only checked
@@ -129,13 +130,13 @@ impl<'a> Params<'a> {
             let given = choices.shapes.get(input.as_str()).filter(|shape| shape.len() == tensor.shape.len());
             for (dimension, &size) in tensor.shape.iter().zip(given.into_iter().flatten()) {
                 if let Some(name) = dimension.as_name().filter(|name| default(name).is_some()) {
-                    params.own.entry(name).or_insert(Param::bound(size as f64));
+                    params.locals.entry(name).or_insert(Param::bound(size as f64));
                 }
             }
         }
         for (name, _) in document.named_dimensions() {
             if let Some(Some(value)) = default(name) {
-                params.own.entry(name).or_insert(Param::bound(value));
+                params.locals.entry(name).or_insert(Param::bound(value));
             }
         }
         (params, declared)
@@ -150,11 +151,11 @@ impl<'a> Params<'a> {
     ) -> Result<()> {
         for step in self.in_order(declared, asserts)? {
             match step {
-                Step::Check(assert) => self.fuel.spend(32).and_then(|()| assert.check(self))?,
+                Step::Check(assert) => self.fuel.spend(32).and_then(|()| self.check(assert))?,
                 Step::Evaluate(name, param) => {
                     self.fuel.spend(32 + name.len())?;
                     let value = self.value_of(name, param, sources)?;
-                    self.own.insert(name, value);
+                    self.locals.insert(name, value);
                 }
             }
         }
@@ -168,7 +169,7 @@ impl<'a> Params<'a> {
         declared: impl IntoIterator<Item = (&'a str, &'a ParamDecl)>,
         asserts: &'a [AssertDecl],
     ) -> Result<Vec<Step<'a>>> {
-        let open: Declared = declared.into_iter().filter(|(name, _)| !self.own.contains_key(name)).collect();
+        let open: Declared = declared.into_iter().filter(|(name, _)| !self.locals.contains_key(name)).collect();
         let params = open.iter().map(|(name, param)| Step::Evaluate(name, param));
         let steps = Vec::from_iter(asserts.iter().map(Step::Check).chain(params));
         let step_of = |name: &str| Some(asserts.len() + open.get_index_of(name)?);
@@ -184,7 +185,7 @@ impl<'a> Params<'a> {
             Step::Check(assert) => ("an assert", assert.condition.span),
             Step::Evaluate(name, param) => (name, param.span()),
         };
-        let order = dependencies_first(steps.len(), uses, "params", describe)?;
+        let order = dependencies_first(steps.len(), uses).map_err(|cycle| cycle.error("params", describe))?;
         Ok(order.into_iter().map(|step| steps[step]).collect())
     }
 
@@ -202,11 +203,11 @@ impl<'a> Params<'a> {
 
     fn stored_or_default(&self, name: &str, metadata: &MetadataDecl, sources: &Sources) -> Result<Param> {
         let is_bound = metadata.names_in_keys().any(|used| self.get(used).is_some_and(|used| used.is_bound));
-        let param = match (metadata.read(self, sources)?, &metadata.default) {
+        let param = match (self.stored(metadata, sources)?, &metadata.default) {
             (Some(value), _) => Param { value, is_bound: false },
             (None, Some(default)) => self.evaluate(default)?,
             (None, None) => {
-                let absence = metadata.absence(self, sources)?;
+                let absence = self.absence(metadata, sources)?;
                 let is_settable = self.outer.is_none() && !sources.is_called();
                 return Err(if is_settable {
                     absence.remedied_by(Remedy::OverrideParam(name.to_owned()))
@@ -218,12 +219,64 @@ impl<'a> Params<'a> {
         Ok(Param { is_bound: is_bound || param.is_bound, ..param })
     }
 
+    /// The value of the first key that the metadata has.
+    fn stored(&self, metadata: &MetadataDecl, sources: &Sources) -> Result<Option<ParamValue>> {
+        self.spend(
+            metadata.keys.iter().map(|key| &key.written).chain([&metadata.of]).map(|name| 16 + name.text.len()).sum(),
+        )?;
+        let weights = sources.get(&metadata.of.text).map_err(|error| error.at(metadata.of.span))?.open()?;
+        let read = |key: &str| {
+            let Some(stored) = weights.metadata_value(key)? else { return Ok(None) };
+            let unfit = |error: Error| error.context(format_args!("{key:?} in the metadata of {weights}"));
+            let value = ParamValue::of_metadata(stored).map_err(unfit)?;
+            self.spend(value.size()).map(|()| Some(value))
+        };
+        let find = |key: &Key| match read(&key.written.text)? {
+            None if key.written.text.contains('{') => read(&self.key_name(key)?),
+            found => Ok(found),
+        };
+        let mut found = metadata.keys.iter().map(|key| find(key).map_err(|error| error.at(key.written.span)));
+        found.find_map(Result::transpose).transpose()
+    }
+
+    /// The error for metadata that has none of the keys, where there is no default.
+    fn absence(&self, metadata: &MetadataDecl, sources: &Sources) -> Result<Error> {
+        let weights = sources.get(&metadata.of.text)?.open()?;
+        let keys = metadata.keys.iter().take(8).map(|key| Ok(format!("{:?}", self.key_name(key)?)));
+        let keys = keys.collect::<Result<Vec<_>>>()?.join(" or ");
+        Ok(invalid!("there is no {keys} in the metadata of {weights}, and no default")
+            .note("metadata comes from a GGUF file, or from the config.json of a folder"))
+    }
+
+    fn key_name(&self, key: &Key) -> Result<String> {
+        self.name(key.template.as_ref().map_err(Error::clone)?)
+    }
+
+    /// `template` as a name or a key, in which each expression must come to a whole number or a text.
+    pub fn name(&self, template: &Template) -> Result<String> {
+        template.fill(|expr| match self.evaluate(expr)?.value {
+            ParamValue::Number(number) => whole(number)
+                .map(|number| number.to_string())
+                .ok_or_else(|| invalid!("a number in a name must be whole, and this is {number}")),
+            ParamValue::Text(text) => Ok(text.to_string()),
+            list @ ParamValue::List(_) => Err(list.unexpected("a whole number or a text")),
+        })
+    }
+
+    fn check(&self, AssertDecl { condition, message }: &AssertDecl) -> Result<()> {
+        if self.number(condition)? == 0.0 {
+            let message = message.fill(|expr| Ok(self.evaluate(expr)?.value.to_string()))?;
+            return Err(invalid!("{message}").at(condition.span));
+        }
+        message.exprs().try_for_each(|expr| self.check_names(expr))
+    }
+
     pub fn spend(&self, bytes: usize) -> Result<()> {
         self.fuel.spend(bytes)
     }
 
     pub fn get(&self, name: &str) -> Option<Param> {
-        match (self.own.get(name), self.outer) {
+        match (self.locals.get(name), self.outer) {
             (Some(param), _) => Some(param.clone()),
             (None, Some(outer)) => outer.get(name),
             // These are not reserved words, so a param may have any of their names.
@@ -238,7 +291,7 @@ impl<'a> Params<'a> {
 
     /// The name of every param in sight.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        std::iter::successors(Some(self), |scope| scope.outer).flat_map(|scope| scope.own.keys().copied())
+        std::iter::successors(Some(self), |scope| scope.outer).flat_map(|scope| scope.locals.keys().copied())
     }
 
     fn named(&self, name: &str) -> Result<Param> {

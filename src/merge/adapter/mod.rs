@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::element::Element;
+use super::element::ElementType;
 use super::factor::Factor;
 use crate::error::{Error, Result, invalid};
 use crate::io::{Entry, TensorFile, gguf, safetensors};
@@ -46,6 +46,15 @@ pub struct Adapter {
     pub modules: Vec<Module>,
     /// Whether the user stated an alpha that none of its modules needs.
     pub ignores_stated_alpha: bool,
+}
+
+/// What multiplies one module's delta.
+#[derive(Clone, Copy)]
+pub enum Scaling {
+    /// Its own alpha, or else this one, over its rank.
+    Alpha { default: f64, is_rank_stabilised: bool },
+    /// A config's scale, and the rank that the module must have for it.
+    Stated { scale: f64, rank: Option<f64> },
 }
 
 impl Adapter {
@@ -131,7 +140,7 @@ fn group(file: &TensorFile, selection: &mut Selection) -> Result<Vec<Module>> {
 
 /// A tensor in a type from which rows and columns can be picked.
 fn as_floats(entry: &Entry, part: Part) -> Result<Tensor> {
-    if let Some(Element::Fp8(format)) = Element::of(&entry.stored) {
+    if let Some(ElementType::Fp8(format)) = ElementType::of(&entry.stored) {
         let values = format.decode(&entry.file.bytes()[entry.range.clone()]);
         // BF16 holds every FP8 value exactly.
         return Tensor::from_f32(&entry.shape, &values)?.convert(DType::BF16);

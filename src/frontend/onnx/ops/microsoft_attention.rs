@@ -2,9 +2,9 @@
 
 use super::attention::{appended, join_heads, restricted, rotary_tables, rotate, split_heads};
 use super::indexing::write_at;
+use super::matmul::linear;
 use super::microsoft::scaled_product;
 use super::prelude::*;
-use super::products::linear;
 use super::shapes::diagonals;
 
 pub const OPS: Family = &[
@@ -71,7 +71,7 @@ fn attend(
     join_heads(cx, y)
 }
 
-/// Attention over the result of one product, with the keys and values of the `past` in one tensor.
+/// Attention over the result of one matmul, with the keys and values of the `past` in one tensor.
 fn attend_packed(
     cx: &mut Importer,
     qkv: Value,

@@ -1,22 +1,26 @@
 //! A graph file, version 1: what it declares, before any param has a value.
 
+mod callee;
+mod include;
+
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+pub use callee::{Callee, Loader, Model};
+
 use super::asserts::AssertDecl;
-use super::callee::{Callee, Loader, Signature};
-use super::include::add_included;
 use super::metadata::ParamDecl;
 use super::node::NodeDecl;
-use super::order::dependencies_first;
 use super::shapes::{Fields, check_name};
-use super::sources::WeightsDecl;
-use super::syntax::{self, Kind, Name, Value};
+use super::syntax::{self, Kind, Name, Tree};
 use super::tensors::{DataDecl, TensorDecl};
 use crate::error::{Result, SourceText, Span, invalid};
+use crate::order::{dependencies_first, reordered};
+use callee::Signature;
+use include::add_included;
 
 const VERSION: f64 = 1.0;
 const SECTIONS: [&str; 11] =
@@ -35,14 +39,14 @@ pub struct Document {
 
 #[derive(Debug)]
 pub enum Block {
-    Own(Box<(Body, Signature)>),
+    Local(Box<(Body, Signature)>),
     File(Arc<Callee>),
 }
 
 impl Block {
     pub fn signature(&self) -> &Signature {
         match self {
-            Self::Own(own) => &own.1,
+            Self::Local(local) => &local.1,
             Self::File(callee) => &callee.signature,
         }
     }
@@ -50,9 +54,40 @@ impl Block {
     /// Its body, if that is written in the file that declares the block.
     pub fn body(&self) -> Option<&Body> {
         match self {
-            Self::Own(own) => Some(&own.0),
+            Self::Local(local) => Some(&local.0),
             Self::File(_) => None,
         }
+    }
+}
+
+/// An entry of a document's `weights`.
+#[derive(Debug)]
+pub enum WeightsDecl {
+    Path(Name),
+    /// The name of another entry, which is a path.
+    SameAs(Name),
+}
+
+impl WeightsDecl {
+    pub fn parse(value: Tree) -> Result<Self> {
+        if value.is_tagged("SameAs") {
+            return value.into_tagged("SameAs")?.1.into_only()?.into_text().map(Self::SameAs);
+        }
+        value.into_text().map(Self::Path)
+    }
+
+    /// Checks that each `SameAs` among `entries` names one that is a path.
+    pub fn check(entries: &IndexMap<String, Self>) -> Result<()> {
+        let is_path = |name: &&str| matches!(entries.get(*name), Some(Self::Path(_)));
+        for entry in entries.values() {
+            if let Self::SameAs(Name { text, span }) = entry
+                && !is_path(&text.as_str())
+            {
+                let known = entries.keys().map(String::as_str).filter(is_path);
+                return Err(invalid!("no weights named {text:?} have a path here").at(*span).suggest(text, known));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -81,14 +116,14 @@ impl Document {
     }
 
     /// The document of a tree that was built and not parsed. Its text is only written for people to read.
-    pub fn from_tree(mut root: Value) -> Result<Self> {
+    pub fn from_tree(mut root: Tree) -> Result<Self> {
         let source = Arc::new(SourceText::new("<graph>".to_owned(), super::write::write(&mut root, 2) + "\n"));
         let document =
             unwrapped(root).and_then(|root| Self::read(root, &source, Path::new(""), &mut Loader::default()));
         document.map_err(|error| error.in_source(&source))
     }
 
-    fn read(root: Value, source: &Arc<SourceText>, folder: &Path, loader: &mut Loader) -> Result<Self> {
+    fn read(root: Tree, source: &Arc<SourceText>, folder: &Path, loader: &mut Loader) -> Result<Self> {
         let span = Span { start: root.span.start, end: root.span.start + 1 };
         let mut fields = root.into_fields("a graph", &SECTIONS)?;
         let mut input_names = Vec::new();
@@ -135,29 +170,30 @@ impl Document {
             let Name { text, span } = &call.block;
             let names = || self.blocks.keys().map(String::as_str);
             let missing = || invalid!("there is no block named {text:?}").at(*span).suggest(text, names());
-            call.check(self.blocks.get(text).ok_or_else(missing)?.signature()).map_err(|error| error.at(node.span))?;
+            self.blocks.get(text).ok_or_else(missing)?.signature().check(call).map_err(|error| error.at(node.span))?;
         }
-        let own = self.blocks.iter().filter_map(|(name, block)| Some((name.as_str(), block.body()?)));
-        let own: IndexMap<&str, &Body> = own.collect();
+        let local = self.blocks.iter().filter_map(|(name, block)| Some((name.as_str(), block.body()?)));
+        let local: IndexMap<&str, &Body> = local.collect();
         let callees = |block: usize| {
-            let calls = own[block].nodes.iter().filter_map(NodeDecl::call);
-            calls.filter_map(|call| own.get_index_of(call.block.text.as_str()))
+            let calls = local[block].nodes.iter().filter_map(NodeDecl::call);
+            calls.filter_map(|call| local.get_index_of(call.block.text.as_str()))
         };
-        let names: Vec<_> = own.iter().map(|(&name, body)| (name, body.span)).collect();
-        let order = dependencies_first(names.len(), callees, "blocks", |block| names[block]);
+        let names: Vec<_> = local.iter().map(|(&name, body)| (name, body.span)).collect();
+        let order =
+            dependencies_first(names.len(), callees).map_err(|cycle| cycle.error("blocks", |block| names[block]));
         order.map(drop).map_err(|error| error.help("a block may call other blocks, but not recursively"))
     }
 }
 
 /// The record of sections that `text` holds, if its version is one that can be read.
-pub fn sections_of(text: &str) -> Result<Value> {
+fn sections_of(text: &str) -> Result<Tree> {
     let mut version = None;
     let root = syntax::parse(text, &mut version);
     // A newer file may not even parse.
     unwrapped(root.map_err(|error| version.and_then(|version| check_number(&version).err()).unwrap_or(error))?)
 }
 
-fn unwrapped(mut root: Value) -> Result<Value> {
+fn unwrapped(mut root: Tree) -> Result<Tree> {
     if root.is_tagged("Graph") {
         root = root.into_tagged("a graph")?.1;
     }
@@ -165,7 +201,7 @@ fn unwrapped(mut root: Value) -> Result<Value> {
 }
 
 /// Comes before every other check, since a newer file may hold anything.
-fn check_version(root: &Value) -> Result<()> {
+fn check_version(root: &Tree) -> Result<()> {
     let Kind::Record(fields) = &root.kind else { return Err(root.unexpected("Graph(version: 1, …)")) };
     match fields.iter().find(|(name, _)| name.text == "version").map(|(_, value)| value) {
         None => Err(invalid!("a graph needs the field `version`").at(root.span).help("begin with `version: 1`")),
@@ -173,7 +209,7 @@ fn check_version(root: &Value) -> Result<()> {
     }
 }
 
-fn check_number(version: &Value) -> Result<()> {
+fn check_number(version: &Tree) -> Result<()> {
     match version.kind {
         Kind::Number(VERSION) => Ok(()),
         Kind::Number(number) => {
@@ -184,7 +220,7 @@ fn check_number(version: &Value) -> Result<()> {
     }
 }
 
-fn parse_block(name: &Name, value: Value, folder: &Path, loader: &mut Loader) -> Result<Block> {
+fn parse_block(name: &Name, value: Tree, folder: &Path, loader: &mut Loader) -> Result<Block> {
     if value.is_tagged("File") {
         if name.text.contains('.') {
             let error = invalid!("the block name {:?} holds a dot, which is kept for its file's weights", name.text);
@@ -195,11 +231,11 @@ fn parse_block(name: &Name, value: Value, folder: &Path, loader: &mut Loader) ->
     }
     let mut fields =
         value.into_fields("a block", &["inputs", "params", "asserts", "consts", "state", "nodes", "outputs"])?;
-    let inputs = fields.list("inputs", Value::into_text)?;
+    let inputs = fields.list("inputs", Tree::into_text)?;
     inputs.iter().try_for_each(check_name)?;
     let body = Body::parse(name.span, inputs, &mut fields)?;
     let signature = Signature::of_block(&body);
-    Ok(Block::Own(Box::new((body, signature))))
+    Ok(Block::Local(Box::new((body, signature))))
 }
 
 impl Body {
@@ -214,7 +250,7 @@ impl Body {
             TensorDecl::parse(name, &mut value.into_fields("a state", &["dtype", "shape"])?)
         })?;
         let nodes = fields.map("nodes", NodeDecl::parse)?;
-        let outputs = fields.required("outputs")?.into_list(Value::into_text)?;
+        let outputs = fields.required("outputs")?.into_list(Tree::into_text)?;
 
         let tensors = consts.values().map(|(tensor, _)| &tensor.name).chain(state.values().map(|tensor| &tensor.name));
         let sources: Vec<&Name> = inputs.iter().chain(tensors).collect();
@@ -245,7 +281,6 @@ fn sorted(nodes: IndexMap<String, NodeDecl>, sources: &HashSet<&str>) -> Result<
         nodes[node].reads().into_iter().filter(|name| !sources.contains(name.text.as_str())).filter_map(find)
     };
     let describe = |node: usize| (nodes[node].name.text.as_str(), nodes[node].name.span);
-    let order = dependencies_first(nodes.len(), uses, "nodes", describe)?;
-    let mut nodes: Vec<_> = nodes.into_values().map(Some).collect();
-    Ok(order.into_iter().filter_map(|node| nodes[node].take()).collect())
+    let order = dependencies_first(nodes.len(), uses).map_err(|cycle| cycle.error("nodes", describe))?;
+    Ok(reordered(nodes.into_values(), order))
 }

@@ -1,0 +1,33 @@
+//! Gives a kernel the decoders of the block types that it reads, and no others.
+
+use indexmap::IndexSet;
+
+use crate::tensor::DType;
+
+pub type BlockTypes = IndexSet<DType>;
+
+/// The GLSL that declares `load_TYPE`, `fetch_TYPE`, `decode_TYPE` and `codes_TYPE` for each of `dtypes`.
+pub fn prelude(dtypes: &BlockTypes) -> String {
+    let files = dtypes
+        .iter()
+        .filter_map(|dtype| dtype.block_format())
+        .flat_map(|format| ["quant/decode.glsl", format.decoder.0]);
+    let includes = IndexSet::<_>::from_iter(files).into_iter().map(|file| format!("#include \"{file}\"\n"));
+    let instance = |dtype: &DType| {
+        format!("BLOCK_TYPE({}, {}, {})\n", dtype.name().to_lowercase(), dtype.block_len(), dtype.block_bytes())
+    };
+    includes.chain(dtypes.iter().map(instance)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_file_is_included_once_and_only_if_it_is_read() {
+        let expected = "#include \"quant/decode.glsl\"\n#include \"quant/q4_q5_k.glsl\"\n\
+                        BLOCK_TYPE(q5_k, 256, 176)\nBLOCK_TYPE(q4_k, 256, 144)\n";
+        assert_eq!(prelude(&[DType::Q5_K, DType::Q4_K].into()), expected);
+        assert_eq!(prelude(&BlockTypes::new()), "");
+    }
+}
