@@ -1,4 +1,5 @@
 // A formula over every element, in the order of the output's memory. This is also Cpy.
+// Expects: CHUNKS, LENGTH, OUT, OUT_WIDTH
 
 void main() {
     if (is_spare()) return;

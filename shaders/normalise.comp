@@ -1,14 +1,15 @@
 // Softmax, LayerNorm, GroupNorm and RmsNorm: statistics of a row, then the row rescaled by them.
 // LANES threads share a row, and keep it in registers if it is short enough.
 //
-// A long row is cut into at most LANES PARTS. One launch measures each, and the next joins their statistics.
+// A long row has at most LANES SPLITS. One launch measures each, and the next joins their statistics.
+// Expects: EPS, IS_CENTRED, IS_LOGARITHM, IS_SOFTMAX, IS_SPLIT, KEEPS_ROW, KEPT_CHUNKS, LANES, LENGTH, ONLY_MEASURES, SPLITS, SPLIT_LENGTH, WIDTH
 
 #include "lib/lanes.glsl"
 
 uint row, start, end;
 uint first_column(uint chunk) { return start + (chunk * LANES + lane()) * WIDTH; }
 
-#ifdef KEPT_CHUNKS
+#if KEEPS_ROW
 float kept[KEPT_CHUNKS][WIDTH];
 #define EACH_CHUNK(body) EACH(chunk, KEPT_CHUNKS) if (first_column(chunk) < end) { \
     float values[WIDTH] = kept[chunk]; \
@@ -38,11 +39,11 @@ struct Statistics {
 
 Statistics measure() {
     float centre = 0.0, total = 0.0;
-#if defined(SOFTMAX)
+#if IS_SOFTMAX
     centre = -INFINITY;
     EACH_VALUE(centre = max(centre, x))
     centre = lanes_larger(centre);
-#if defined(LOGARITHM)
+#if IS_LOGARITHM
     float ties = 0.0;
     EACH_VALUE(float is_top = float(x == centre); ties += is_top; total += to_f32(softmax_weight(x, centre) - is_top))
     return Statistics(centre, to_f32(lanes_add(ties) - 1.0) + lanes_add(total));
@@ -50,7 +51,7 @@ Statistics measure() {
     EACH_VALUE(total += softmax_weight(x, centre))
 #endif
 #else
-#if defined(CENTRED)
+#if IS_CENTRED
     // The mean comes first, since the mean of squares less the squared mean cancels badly.
     EACH_VALUE(centre += x)
     centre = divide(lanes_add(centre), float(end - start));
@@ -60,23 +61,23 @@ Statistics measure() {
     return Statistics(centre, lanes_add(total));
 }
 
-#if defined(PARTS) && !defined(ONLY_MEASURES)
-Statistics join_parts() {
-    uint part = min(lane(), PARTS.value - 1);
+#if IS_SPLIT && !ONLY_MEASURES
+Statistics join_splits() {
+    uint split = min(lane(), SPLITS.value - 1);
     float own[2];
-    load_statistics(uvec3(row, part, 0), own);
-#if defined(LOGARITHM)
+    load_statistics(uvec3(row, split, 0), own);
+#if IS_LOGARITHM
     float centre = lanes_larger(own[0]), weight = softmax_weight(own[0], centre), is_top = float(own[0] == centre);
-    float total = own[1] * weight + to_f32(weight - is_top), ties = lanes_add(lane() == part ? is_top : 0.0);
+    float total = own[1] * weight + to_f32(weight - is_top), ties = lanes_add(lane() == split ? is_top : 0.0);
     if (lane() == 0) total += to_f32(ties - 1.0);
-#elif defined(SOFTMAX)
+#elif IS_SOFTMAX
     float centre = lanes_larger(own[0]), total = own[1] * softmax_weight(own[0], centre);
 #else
-    float count = float(min(PART_LENGTH, LENGTH - part * PART_LENGTH));
-    float centre = divide(lanes_add(lane() == part ? count * own[0] : 0.0), float(LENGTH));
+    float count = float(min(SPLIT_LENGTH, LENGTH - split * SPLIT_LENGTH));
+    float centre = divide(lanes_add(lane() == split ? count * own[0] : 0.0), float(LENGTH));
     float total = own[1] + count * (own[0] - centre) * (own[0] - centre);
 #endif
-    return Statistics(centre, lanes_add(lane() == part ? total : 0.0));
+    return Statistics(centre, lanes_add(lane() == split ? total : 0.0));
 }
 #endif
 
@@ -84,31 +85,31 @@ void main() {
     if (is_spare()) return;
     uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES;
     row = min(item, ITEMS - 1);
-#ifdef PARTS
-    uint part = take(row, PARTS);
-    start = part * PART_LENGTH;
-    end = min(start + PART_LENGTH, LENGTH);
+#if IS_SPLIT
+    uint split = take(row, SPLITS);
+    start = split * SPLIT_LENGTH;
+    end = min(start + SPLIT_LENGTH, LENGTH);
 #else
     start = 0;
     end = LENGTH;
 #endif
-#ifdef KEPT_CHUNKS
+#if KEEPS_ROW
     EACH(chunk, KEPT_CHUNKS) if (first_column(chunk) < end) load_x(uvec3(0, row, first_column(chunk)), kept[chunk]);
 #endif
 
-#ifdef ONLY_MEASURES
+#if ONLY_MEASURES
     Statistics own = measure();
-    if (lane() == 0 && item < ITEMS) store_statistics(uvec3(row, part, 0), float[](own.centre, own.total));
+    if (lane() == 0 && item < ITEMS) finish(uvec3(row, split, 0), float[](own.centre, own.total));
 #else
-#ifdef PARTS
-    Statistics whole = join_parts();
+#if IS_SPLIT
+    Statistics whole = join_splits();
 #else
     Statistics whole = measure();
 #endif
-#if defined(LOGARITHM)
+#if IS_LOGARITHM
     float shift = log_one_plus(whole.total);
 #define NORMALISED(x) to_f32(x - whole.centre) - shift
-#elif defined(SOFTMAX)
+#elif IS_SOFTMAX
     float scale = softmax_scale(whole.total);
 #define NORMALISED(x) softmax_weight(x, whole.centre) * scale
 #else

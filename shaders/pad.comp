@@ -1,14 +1,15 @@
 // Pad. The output's axes are listed in the order of its memory, and a thread makes a vector along the last.
 // That may run on into the next row.
+// Expects: BEFORE, CLAMPS, FILL, IS_EMPTY, OUT_SIZES, OUT_WIDTH, RANK, REFLECTS, RESULT, SIZES, SPANS_ROWS, STRIDES, WRAPS
 
 // Moves `index` from the output's axis onto the input's, and says whether it has a source there.
 bool find_source(inout int index, int before, int size) {
     index -= before;
-#if defined(REFLECT)
+#if REFLECTS
     index = size - 1 - abs(size - 1 - abs(index));
-#elif defined(EDGE)
+#elif CLAMPS
     index = clamp(index, 0, size - 1);
-#elif defined(WRAP)
+#elif WRAPS
     index = remainder_down(index, size);
 #else
     if (uint(index) >= uint(size)) return false;

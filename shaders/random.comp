@@ -1,4 +1,5 @@
 // Random numbers from SplitMix64, as docs/format.md defines it. Each run has 2^32 places of the sequence to itself.
+// Expects: IS_NORMAL, OUT_WIDTH, SEED_HIGH, SEED_LOW
 
 uint64_t mixed(uint64_t bits) {
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ul;

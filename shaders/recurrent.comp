@@ -2,6 +2,8 @@
 //
 // In each step the threads first multiply the hidden state by its weights, each for a vector of gates and one of the
 // SLICES of the state. Then each thread updates its own units, whose values it keeps in registers.
+// Expects: ACTIVATION, CELL_ACTIVATION, CHUNKS, END_STEP, FIRST_STEP, GATES, GATE_ACTIVATION, HAS_BIAS, HAS_BIAS_HIDDEN, HAS_C, HAS_H, HAS_LENGTHS
+// Expects: HIDDEN, IS_GRU, IS_LSTM, IS_REVERSED, LOADS_CARRIED, RESETS_FIRST, SLICES, STATUS, STEPS, STORES_C, STORES_CARRIED, STORES_H, UNROLL, WIDTH
 
 shared float factors[HIDDEN];
 shared float sums[SLICES][CHUNKS * WIDTH];
@@ -34,7 +36,7 @@ void multiply_state(float state[OWN]) {
 
 float from_state(uint gate, uint unit) {
     float total[1] = float[](0.0);
-#ifdef load_bias_hidden_address
+#if HAS_BIAS_HIDDEN
     load_bias_hidden(uvec3(0, 0, gate * HIDDEN + unit), total);
 #endif
     EACH(slice, SLICES) total[0] += sums[slice][gate * HIDDEN + unit];
@@ -44,7 +46,7 @@ float from_state(uint gate, uint unit) {
 float from_input(uint time, uint gate, uint unit) {
     float product[1], bias[1] = float[](0.0);
     load_gates(uvec3(time, workgroup(), gate * HIDDEN + unit), product);
-#ifdef load_bias_address
+#if HAS_BIAS
     load_bias(uvec3(0, 0, gate * HIDDEN + unit), bias);
 #endif
     return product[0] + bias[0];
@@ -56,12 +58,12 @@ void take_step(uint time, inout float h[OWN], inout float c[OWN]) {
     EACH_UNIT(EACH(gate, GATES) inputs[own][gate] = from_input(time, gate, unit);)
     multiply_state(h);
 #define GATE(gate) (inputs[own][gate] + from_state(gate, unit))
-#if defined(LSTM)
+#if IS_LSTM
     EACH_UNIT(
         c[own] = GATE_ACTIVATION(GATE(1)) * c[own] + GATE_ACTIVATION(GATE(0)) * ACTIVATION(GATE(2));
         h[own] = GATE_ACTIVATION(GATE(3)) * CELL_ACTIVATION(c[own]);
     )
-#elif defined(GRU)
+#elif IS_GRU
     float reset[OWN], kept[OWN];
     EACH_UNIT(reset[own] = GATE_ACTIVATION(GATE(0)); kept[own] = GATE_ACTIVATION(GATE(1));)
 #if RESETS_FIRST
@@ -78,14 +80,14 @@ void take_step(uint time, inout float h[OWN], inout float c[OWN]) {
 // A unit's h and c before this launch.
 vec2 starting_state(uint unit) {
     float h[1] = float[](0.0), c[1] = float[](0.0), both[2];
-#ifdef load_carried_address
+#if LOADS_CARRIED
     load_carried(uvec3(workgroup(), unit, 0), both);
     return vec2(both[0], both[1]);
 #endif
-#ifdef load_h_address
+#if HAS_H
     load_h(uvec3(0, workgroup(), unit), h);
 #endif
-#ifdef load_c_address
+#if HAS_C
     load_c(uvec3(0, workgroup(), unit), c);
 #endif
     return vec2(h[0], c[0]);
@@ -94,7 +96,7 @@ vec2 starting_state(uint unit) {
 void main() {
     if (is_spare()) return;
     int length[1] = int[](int(STEPS));
-#ifdef load_lengths_address
+#if HAS_LENGTHS
     load_lengths(uvec3(0, 0, workgroup()), length);
     if (uint(length[0]) > STEPS) report(STATUS);
 #endif
@@ -106,13 +108,13 @@ void main() {
         if (step < count) take_step(time, h, c);
         EACH_UNIT(finish(uvec3(time, workgroup(), unit), float[](step < count ? h[own] : 0.0));)
     }
-#ifdef store_carried_address
+#if STORES_CARRIED
     EACH_UNIT(store_carried(uvec3(workgroup(), unit, 0), float[](h[own], c[own]));)
 #endif
-#ifdef store_h_address
+#if STORES_H
     EACH_UNIT(store_h(uvec3(0, workgroup(), unit), float[](h[own]));)
 #endif
-#ifdef store_c_address
+#if STORES_C
     EACH_UNIT(store_c(uvec3(0, workgroup(), unit), float[](c[own]));)
 #endif
 }

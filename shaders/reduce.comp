@@ -1,23 +1,25 @@
-// Folds each row into one value with COMBINE, or finds the place of its largest or least.
-// LANES threads share a row, and a long row is cut into PARTS, whose results a second launch folds.
+// Reduces each row to one value with COMBINE, or finds the place of its largest or least.
+// LANES threads share a row, and a long row is split, for a second launch to join.
+// Expects: COMBINE, COUNT, FINDS_LEAST, FINDS_PLACE, HAS_INT64, HAS_PLACES, IDENTITY, IS_MEAN, LANES, LANES_COMBINE, LENGTH, RESULT, ROWS, SCALAR
+// Expects: SPLIT_LENGTH, STORES_RANKS, TOTAL, UNROLL, WIDTH
 
 #include "lib/lanes.glsl"
 
 // The value with the highest merit wins. A NaN beats all others, either way.
 int merit(int x) { return FINDS_LEAST != 0 ? ~x : x; }
-#ifdef HAS_INT64
+#if HAS_INT64
 int64_t merit(int64_t x) { return FINDS_LEAST != 0 ? ~x : x; }
 #endif
 int merit(float x) { return rank(FINDS_LEAST != 0 ? negate(x) : x); }
 
 void main() {
     if (is_spare()) return;
-    uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES, part = min(item, ITEMS - 1);
-    uint row = take(part, ROWS), end = min(LENGTH, (part + 1) * PART_LENGTH);
+    uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES, split = min(item, ITEMS - 1);
+    uint row = take(split, ROWS), end = min(LENGTH, (split + 1) * SPLIT_LENGTH);
 
     TOTAL total = IDENTITY;
     int place = 0x7fffffff;
-    for (uint first = part * PART_LENGTH + lane() * WIDTH; first < end; first += UNROLL * LANES * WIDTH) {
+    for (uint first = split * SPLIT_LENGTH + lane() * WIDTH; first < end; first += UNROLL * LANES * WIDTH) {
         SCALAR values[UNROLL][WIDTH];
         EACH(i, UNROLL) if (first + i * LANES * WIDTH < end) load_x(uvec3(0, row, first + i * LANES * WIDTH), values[i]);
         EACH(i, UNROLL) EACH(j, WIDTH) {
@@ -35,16 +37,16 @@ void main() {
 
     TOTAL result = LANES_COMBINE(total);
 #if FINDS_PLACE
-#ifdef STORES_RANKS
-    if (lane() == 0 && item < ITEMS) store_rank(uvec3(0, part, row), TOTAL[](result));
+#if STORES_RANKS
+    if (lane() == 0 && item < ITEMS) store_rank(uvec3(0, row, split), TOTAL[](result));
 #endif
     int winner[1] = int[](lanes_smaller(total == result ? place : 0x7fffffff));
-#ifdef HAS_PLACES
+#if HAS_PLACES
     load_place(uvec3(0, row, winner[0]), winner);
 #endif
     result = winner[0];
-#elif defined(COUNT)
+#elif IS_MEAN
     result = divide(result, COUNT);
 #endif
-    if (lane() == 0 && item < ITEMS) finish(uvec3(0, part, row), RESULT[](RESULT(result)));
+    if (lane() == 0 && item < ITEMS) finish(uvec3(0, row, split), RESULT[](RESULT(result)));
 }

@@ -1,4 +1,5 @@
 // Rope, over (the leading axes, token, element).
+// Expects: CHUNKS, HAS_FULL_TABLES, INTERLEAVED, IS_PARTIAL, OUT_WIDTH, PAIRS, TOKENS
 
 #include "lib/rope.glsl"
 

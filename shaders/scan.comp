@@ -1,17 +1,18 @@
-// CumSum, or with TOTALS only the sum of each part of a row. LANES threads share a part, a vector each in every round.
+// CumSum, or with ONLY_TOTALS the sum of each split of a row. LANES threads share a split, a vector each in every round.
+// Expects: HAS_STARTS, IS_EXCLUSIVE, IS_REVERSED, LANES, LENGTH, ONLY_TOTALS, ROUNDS, ROWS, SCALAR, WIDTH
 
 #include "lib/prefix.glsl"
 
 void main() {
     if (is_spare()) return;
-    uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES, part = min(item, ITEMS - 1);
-    uint row = take(part, ROWS);
+    uint item = workgroup() * (THREADS / LANES) + thread_index() / LANES, split = min(item, ITEMS - 1);
+    uint row = take(split, ROWS);
     SCALAR carried[1] = SCALAR[](SCALAR(0));
-#ifdef HAS_STARTS
-    load_start(uvec3(0, row, part), carried);
+#if HAS_STARTS
+    load_start(uvec3(0, row, split), carried);
 #endif
     for (uint round = 0; round < ROUNDS; round++) {
-        uint place = ((part * ROUNDS + round) * LANES + lane()) * WIDTH;
+        uint place = ((split * ROUNDS + round) * LANES + lane()) * WIDTH;
         uvec3 at = uvec3(0, row, IS_REVERSED != 0 ? LENGTH - WIDTH - place : place);
         SCALAR values[WIDTH], total = SCALAR(0);
         EACH(i, WIDTH) values[i] = SCALAR(0);
@@ -24,12 +25,12 @@ void main() {
         }
         SCALAR start = carried[0] + sum_before(total);
         carried[0] += total;
-#ifndef TOTALS
+#if !ONLY_TOTALS
         EACH(i, WIDTH) values[i] += start;
         if (place < LENGTH && item < ITEMS) finish(at, values);
 #endif
     }
-#ifdef TOTALS
-    if (lane() == 0 && item < ITEMS) store_total(uvec3(0, row, part), carried);
+#if ONLY_TOTALS
+    if (lane() == 0 && item < ITEMS) finish(uvec3(0, row, split), carried);
 #endif
 }

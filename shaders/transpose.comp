@@ -1,5 +1,6 @@
 // A formula whose operands are dense along rows and whose output is dense along columns.
 // A square of it goes through shared memory, so that reads and writes are both contiguous.
+// Expects: COLUMNS, COLUMN_TILES, IN_WIDTH, OUT_WIDTH, RESULT, ROWS, SIDE_LENGTH
 
 // The spare column spreads each column over the memory's banks.
 shared RESULT square[SIDE_LENGTH][SIDE_LENGTH + 1];

@@ -27,11 +27,11 @@ pub(crate) fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>)
 
 /// Advice for a name that is not among `known`: the nearest one, or all of them when they are few.
 pub(crate) fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    const MOST_LISTED: usize = 24;
+    const MAX_LISTED: usize = 24;
     let known = Vec::from_iter(indexmap::IndexSet::<&str>::from_iter(known));
     match nearest(wrong, known.iter().copied()) {
         Some(name) => Some(format!("did you mean {name:?}?")),
-        None if (1..=MOST_LISTED).contains(&known.len()) => Some(format!("the choices are {}", known.join(", "))),
+        None if (1..=MAX_LISTED).contains(&known.len()) => Some(format!("the choices are {}", known.join(", "))),
         None => None,
     }
 }

@@ -2,12 +2,19 @@
 //
 // All of them take the keys a block at a time, and keep for each query the largest score so far, the
 // sum of weights and the weighted values, rescaling the last two whenever the first rises.
+// Expects: AT, HAS_FIXED_AT, HAS_HIDDEN_SCORE, HAS_MASK, HAS_SOFT_CAP, HAS_WINDOW, HEADS, HEAD_BLOCK, HEAD_BLOCKS, HIDDEN_SCORE, IS_CAUSAL, IS_SPLIT
+// Expects: KEYS, KEY_BLOCK, KV_SPLITS, MASK_IS_BOOL, MIN_SPLIT_KEYS, QUERIES, QUERY_BLOCK, QUERY_BLOCKS, SCALE, SOFT_CAP, VALUE_BLOCK, VALUE_PARTS
+// Expects: WINDOW
 
 #include "lib/bands.glsl"
+#if IS_SPLIT
+#include "attention/partials.glsl"
+#endif
 
 struct Work {
     uint head; // Counted through the whole batch.
-    uint result_head; // Where KEY_SPLITS workgroups share out the keys, each has heads of its own for its results.
+    uint result_head; // With split-KV, each split has heads of its own for its results.
+    uint split, used_splits;
     uint first_query;
     uint first_value; // Values that are too wide for one workgroup are shared out in parts of VALUE_BLOCK.
     uint at;
@@ -15,8 +22,7 @@ struct Work {
     uint end_key; // Keys from here on are never loaded, so they cost nothing and may hold anything.
 } work;
 
-// Gives which of several workgroups with the same work this one is.
-uint find_work() {
+void find_work() {
     uint rest = workgroup();
     work.first_value = rest % VALUE_PARTS * VALUE_BLOCK;
     rest /= VALUE_PARTS;
@@ -29,40 +35,41 @@ uint find_work() {
 #endif
     work.first_query = (QUERY_BLOCKS.value - 1 - block) * QUERY_BLOCK;
     work.head = head * HEAD_BLOCK;
-#ifdef AT
+#if HAS_FIXED_AT
     work.at = AT;
 #else
     if (!load_at(uvec3(work.head, 0, 0), work.at)) work.at = 0;
 #endif
     work.end_key = IS_CAUSAL != 0 ? min(KEYS, work.at + min(work.first_query + QUERY_BLOCK, QUERIES)) : KEYS;
     work.first_key = 0;
-#ifdef WINDOW
+#if HAS_WINDOW
     work.first_key = (max(work.at + work.first_query + 1, WINDOW) - WINDOW) / KEY_BLOCK * KEY_BLOCK;
 #endif
     work.result_head = work.head;
-#ifdef KEY_SPLITS
+#if IS_SPLIT
     // The keys are shared out by how many are seen, not by how many there is room for.
-    uint seen = max(work.end_key - work.first_key, KEY_SPLITS * FEWEST_SHARED_KEYS);
-    uint share = (seen + KEY_SPLITS * KEY_BLOCK - 1) / (KEY_SPLITS * KEY_BLOCK) * KEY_BLOCK;
-    work.first_key += rest * share;
-    work.end_key = min(work.end_key, work.first_key + share);
-    work.result_head += rest * HEAD_BLOCKS.value;
-#endif
-    return rest;
-}
-
-// Leaves what attention/join.comp needs to weigh this workgroup's share. One thread calls it for each query.
-void keep_statistics(uint query, float top, float whole) {
-#ifdef KEY_SPLITS
-    if (query < QUERIES && work.first_value == 0) store_statistics(uvec3(work.result_head, query, 0), float[](top, whole));
+    uint seen = work.end_key - work.first_key;
+    uint split_keys = (max(seen, KV_SPLITS * MIN_SPLIT_KEYS) + KV_SPLITS * KEY_BLOCK - 1) / (KV_SPLITS * KEY_BLOCK) * KEY_BLOCK;
+    work.split = rest;
+    work.used_splits = (max(seen, 1) - 1) / split_keys + 1;
+    work.first_key += rest * split_keys;
+    work.end_key = min(work.end_key, work.first_key + split_keys);
+    work.result_head += rest * HEADS;
 #endif
 }
 
-// Whether this workgroup's share has no keys. It then leaves only statistics, which say so.
-bool is_empty_share() {
-#ifdef KEY_SPLITS
-    if (work.first_key < work.end_key) return false;
-    if (thread_index() < QUERY_BLOCK) keep_statistics(work.first_query + thread_index(), -INFINITY, 0.0);
+// Leaves what a join needs to weigh this workgroup's split. One thread calls it for each query.
+void keep_statistics(uint result_head, uint query, float top, float total) {
+#if IS_SPLIT
+    if (query < QUERIES && work.first_value == 0) PARTIAL(result_head, query, RESULT_VECTORS) = vec4(top, total, 0.0, 0.0);
+#endif
+}
+
+// Whether this workgroup's split has no keys. It then leaves only statistics, which say so.
+bool is_empty_split() {
+#if IS_SPLIT
+    if (work.split < work.used_splits) return false;
+    if (thread_index() < QUERY_BLOCK) EACH(head, HEAD_BLOCK) keep_statistics(work.result_head + head, work.first_query + thread_index(), -INFINITY, 0.0);
     return true;
 #else
     return false;
@@ -74,16 +81,16 @@ bool is_empty_share() {
 float score(float product, uint head, uint query, uint key) {
     bool is_seen = key < work.end_key && (IS_CAUSAL == 0 || key <= work.at + query);
     float value = product * SCALE;
-#ifdef WINDOW
+#if HAS_WINDOW
     is_seen = is_seen && key + WINDOW > work.at + query;
 #endif
-#ifdef SOFT_CAP
+#if HAS_SOFT_CAP
     value = SOFT_CAP * hyperbolic_tangent(value / SOFT_CAP);
 #endif
 #if HAS_MASK
     float mask[1];
     load_mask(uvec3(head, min(query, QUERIES - 1), min(key, KEYS - 1)), mask);
-#ifdef HIDDEN_SCORE
+#if HAS_HIDDEN_SCORE
     if (mask[0] == 0.0) value = HIDDEN_SCORE;
 #else
     is_seen = is_seen && (MASK_IS_BOOL != 0 ? mask[0] != 0.0 : !is_minus_infinity(mask[0]));
@@ -100,19 +107,19 @@ float weight_of(float value, float top, bool is_product) {
 
 // Whether every score of a block of keys is just its product times SCALE.
 bool is_unmasked(uint first_key) {
-#ifdef WINDOW
+#if HAS_WINDOW
     if (first_key + WINDOW < work.at + work.first_query + QUERY_BLOCK) return false;
 #endif
-#ifdef SOFT_CAP
+#if HAS_SOFT_CAP
     return false;
 #endif
     return HAS_MASK == 0 && first_key + KEY_BLOCK <= min(work.end_key, IS_CAUSAL != 0 ? work.at + work.first_query + 1 : KEYS);
 }
 
 // Takes each block of keys in turn, as `first`, with code of its own for those that nothing masks.
-#if HAS_MASK || defined(SOFT_CAP)
+#if HAS_MASK || HAS_SOFT_CAP
 #define EACH_BLOCK(first, plain, masked) [[dont_unroll]] for (; first < work.end_key; first += KEY_BLOCK) masked
-#elif defined(WINDOW)
+#elif HAS_WINDOW
 #define EACH_BLOCK(first, plain, masked) [[dont_unroll]] while (first < work.end_key) { \
     [[dont_unroll]] for (; is_unmasked(first) && SCALE > 0.0; first += KEY_BLOCK) plain \
     if (first < work.end_key) masked \

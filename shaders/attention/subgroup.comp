@@ -2,24 +2,25 @@
 //
 // A matrix does not say which thread holds which element, so whatever concerns rows (the softmax,
 // rescaling, the epilogue) passes through the subgroup's own patch of shared memory.
+// Expects: HEAD_SIZE, HOLDS_QUERIES, KEY_BLOCK, LANES, MATRIX_K, MATRIX_M, MATRIX_N, QUERIES, QUERY_BLOCK, RESULT_SIZE, SCALE, VALUE_BLOCK
 
 #include "attention/scores.glsl"
 #include "attention/staging.glsl"
 
 #define Left coopmat<MATRIX_TYPE, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
 #define Right coopmat<MATRIX_TYPE, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+#define Accumulator coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 
 // Rescaling is slow here, so `top` may lag this far behind the largest score. Weights then stay below 256.
 const float LAG = 5.5;
 
 // Unless a thread has the registers to hold them, the queries stay in the patch, beside their scores.
-const uint PATCH_LINE = KEY_BLOCK / 4 + 1 + (HOLDS_QUERIES != 0 ? 0 : DEPTH / 8), OWN_SCORES = KEY_BLOCK / LANES;
+const uint PATCH_LINE = KEY_BLOCK / 4 + 1 + (HOLDS_QUERIES != 0 ? 0 : HEAD_SIZE / 8), OWN_SCORES = KEY_BLOCK / LANES;
 shared uvec4 patches[QUERY_BLOCK * PATCH_LINE];
 
-Left queries[DEPTH / MATRIX_K];
-Sums sums[VALUE_BLOCK / MATRIX_N];
+Left queries[HEAD_SIZE / MATRIX_K];
+Accumulator acc[VALUE_BLOCK / MATRIX_N];
 // `total` is only this thread's part.
 float top, total;
 
@@ -36,11 +37,11 @@ uint query_word(uint d) { return HOLDS_QUERIES != 0 ? 0 : KEY_BLOCK / 4 + d * MA
 void load_queries() {
     const uint WORDS = MATRIX_K / 8;
     uint query = min(work.first_query + own_row(), QUERIES - 1);
-    EACH(d, DEPTH / MATRIX_K) {
+    EACH(d, HEAD_SIZE / MATRIX_K) {
         EACH(turn, (WORDS + LANES - 1) / LANES) {
             uint word = turn * LANES + own_part();
             uvec3 at = uvec3(work.head, query, d * MATRIX_K + 8 * word);
-            if (LANES <= WORDS || word < WORDS) patches[own_line() + query_word(d) + word] = uvec4_at(q_address + 2 * q_offset(at));
+            if (LANES <= WORDS || word < WORDS) patches[own_line() + query_word(d) + word] = uvec4_at(advance(q_address, 2 * q_offset(at)));
         }
         subgroupBarrier();
         if (HOLDS_QUERIES != 0) coopMatLoad(queries[d], patches, patch_start(), PATCH_LINE, ROW_MAJOR);
@@ -62,9 +63,9 @@ void catch_up(float largest) {
     }
     subgroupBarrier();
     if (is_behind) {
-        Sums factors;
+        Accumulator factors;
         coopMatLoad(factors, patches, patch_start(), PATCH_LINE, ROW_MAJOR);
-        EACH(j, VALUE_BLOCK / MATRIX_N) sums[j] *= factors;
+        EACH(j, VALUE_BLOCK / MATRIX_N) acc[j] *= factors;
     }
     subgroupBarrier();
 }
@@ -92,9 +93,9 @@ void weigh(uint first, bool is_plain) {
 void attend(uint first, bool is_plain) {
     barrier();
     fetch_values(first);
-    Sums products[KEY_BLOCK / MATRIX_N];
-    EACH(j, KEY_BLOCK / MATRIX_N) products[j] = Sums(0.0);
-    EACH(d, DEPTH / MATRIX_K) EACH(j, KEY_BLOCK / MATRIX_N) {
+    Accumulator products[KEY_BLOCK / MATRIX_N];
+    EACH(j, KEY_BLOCK / MATRIX_N) products[j] = Accumulator(0.0);
+    EACH(d, HEAD_SIZE / MATRIX_K) EACH(j, KEY_BLOCK / MATRIX_N) {
         if (HOLDS_QUERIES == 0 && j == 0) coopMatLoad(queries[d], patches, patch_start() + query_word(d), PATCH_LINE, ROW_MAJOR);
         Right keys;
         coopMatLoad(keys, k_staged, j * MATRIX_N * k_LINE + d * MATRIX_K / 8, k_LINE, gl_CooperativeMatrixLayoutColumnMajor);
@@ -112,7 +113,7 @@ void attend(uint first, bool is_plain) {
         EACH(j, VALUE_BLOCK / MATRIX_N) {
             Right values;
             coopMatLoad(values, v_staged, step * MATRIX_K * v_LINE + j * MATRIX_N / 8, v_LINE, ROW_MAJOR);
-            sums[j] = coopMatMulAdd(weights, values, sums[j]);
+            acc[j] = coopMatMulAdd(weights, values, acc[j]);
         }
     }
     stash_keys();
@@ -121,26 +122,26 @@ void attend(uint first, bool is_plain) {
 void main() {
     if (is_spare()) return;
     find_work();
-    if (is_empty_share()) return;
+    if (is_empty_split()) return;
     load_queries();
     top = -INFINITY;
     total = 0.0;
-    EACH(j, VALUE_BLOCK / MATRIX_N) sums[j] = Sums(0.0);
+    EACH(j, VALUE_BLOCK / MATRIX_N) acc[j] = Accumulator(0.0);
     uint first = work.first_key, query = work.first_query + own_row();
     if (work.end_key > 0) fetch_keys(first);
     stash_keys();
     EACH_BLOCK(first, attend(first, true);, attend(first, false);)
 
     ACROSS_PARTS(total, add)
-    if (own_part() == 0) keep_statistics(query, top, total);
+    if (own_part() == 0) keep_statistics(work.result_head, query, top, total);
     EACH(j, VALUE_BLOCK / MATRIX_N) {
         subgroupBarrier();
-        coopMatStore(sums[j], patches, patch_start(), PATCH_LINE, ROW_MAJOR);
+        coopMatStore(acc[j], patches, patch_start(), PATCH_LINE, ROW_MAJOR);
         subgroupBarrier();
         for (uint word = own_part(); word < MATRIX_N / 4 && query < QUERIES; word += LANES) {
             vec4 sum = uintBitsToFloat(patches[own_line() + word]) * softmax_scale(total);
             uint column = work.first_value + j * MATRIX_N + 4 * word;
-            if (column < RESULT_DEPTH) finish(uvec3(work.result_head, query, column), float[](sum.x, sum.y, sum.z, sum.w));
+            if (column < RESULT_SIZE) finish(uvec3(work.result_head, query, column), float[](sum.x, sum.y, sum.z, sum.w));
         }
     }
 }

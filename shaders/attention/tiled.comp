@@ -1,10 +1,8 @@
-// Attention in f32 arithmetic, as two register-tiled products. LANES threads share ROWS queries: each scores every
+// Attention in f32 arithmetic, as two register-tiled matmuls. LANES threads share ROWS queries: each scores every
 // LANES-th vector of four keys of a block, and then sums every LANES-th vector of the values.
 //
-// Operands pass through shared memory in slabs: SLAB elements of the queries and keys, or the values of SLAB keys.
-
-// Shared memory serves two neighbouring threads as one if they read the same vector. So they take two queries in one lane.
-#define LANE_STRIDE (2 * LANES <= SUBGROUP_SIZE ? 2 : 1)
+// Operands pass through shared memory in tiles: TILE_K elements of the queries and keys, or the values of TILE_K keys.
+// Expects: HEAD_SIZE, KEY_BLOCK, LANES, QUERIES, QUERY_BLOCK, RESULT_SIZE, ROWS, SCALE, TILE_K, VALUE_BLOCK, VALUE_SIZE
 
 #include "attention/scores.glsl"
 #include "lib/lanes.glsl"
@@ -13,11 +11,11 @@ const uint KEY_LINE = KEY_BLOCK / 4, KEY_VECTORS = KEY_LINE / LANES;
 const uint VALUE_LINE = VALUE_BLOCK / 4, VALUE_VECTORS = VALUE_LINE / LANES;
 
 // The lines of queries and of weights each have a vector of padding. Keys are transposed: a line has one element of each.
-const uint QUERY_LINE = SLAB / 4 + 1, QUERIES_START = SLAB * KEY_LINE;
-shared vec4 staged[max(QUERIES_START + QUERY_BLOCK * QUERY_LINE, SLAB * VALUE_LINE)];
+const uint QUERY_LINE = TILE_K / 4 + 1, QUERIES_START = TILE_K * KEY_LINE;
+shared vec4 staged[max(QUERIES_START + QUERY_BLOCK * QUERY_LINE, TILE_K * VALUE_LINE)];
 shared vec4 weights[QUERY_BLOCK][KEY_LINE + 1];
 
-vec4 sums[ROWS][VALUE_VECTORS];
+vec4 acc[ROWS][VALUE_VECTORS];
 // `total` is only this thread's part.
 float top[ROWS], total[ROWS];
 
@@ -27,7 +25,7 @@ uint own_row(uint row) {
 }
 uint own_vector(uint j) { return j * LANES + lane(); }
 
-// `count` lines of `length` elements from `corner` on, which are fetched while the last slab is multiplied, and then stashed.
+// `count` lines of `length` elements from `corner` on, which are fetched while the last tile is multiplied, and then stashed.
 // Chunks past `end` repeat the last.
 #define EACH_CHUNK(count, length, corner, end, action) EACH(i, (count * length / 8 + THREADS - 1) / THREADS) { \
     uint chunk = i * THREADS + thread_index(); \
@@ -35,16 +33,16 @@ uint own_vector(uint j) { return j * LANES + lane(); }
     uvec3 at = uvec3(work.head, min(wanted, uvec2(end.x - 1, (end.y - 1) & ~7u))); \
     if (count * length / 8 % THREADS == 0 || place.x < count) action \
 }
-#define EACH_QUERY_CHUNK(slab, action) EACH_CHUNK(QUERY_BLOCK, SLAB, uvec2(work.first_query, slab), uvec2(QUERIES, DEPTH), action)
-#define EACH_KEY_CHUNK(first, slab, action) EACH_CHUNK(KEY_BLOCK, SLAB, uvec2(first, slab), uvec2(work.end_key, DEPTH), action)
-#define EACH_VALUE_CHUNK(first, action) EACH_CHUNK(SLAB, VALUE_BLOCK, uvec2(first, work.first_value), uvec2(work.end_key, VALUE_DEPTH), action)
+#define EACH_QUERY_CHUNK(first_k, action) EACH_CHUNK(QUERY_BLOCK, TILE_K, uvec2(work.first_query, first_k), uvec2(QUERIES, HEAD_SIZE), action)
+#define EACH_KEY_CHUNK(first, first_k, action) EACH_CHUNK(KEY_BLOCK, TILE_K, uvec2(first, first_k), uvec2(work.end_key, HEAD_SIZE), action)
+#define EACH_VALUE_CHUNK(first, action) EACH_CHUNK(TILE_K, VALUE_BLOCK, uvec2(first, work.first_value), uvec2(work.end_key, VALUE_SIZE), action)
 
-Chunk q_fetched[(QUERY_BLOCK * SLAB / 8 + THREADS - 1) / THREADS], k_fetched[(KEY_BLOCK * SLAB / 8 + THREADS - 1) / THREADS];
-Chunk v_fetched[(SLAB * VALUE_BLOCK / 8 + THREADS - 1) / THREADS];
+Chunk q_fetched[(QUERY_BLOCK * TILE_K / 8 + THREADS - 1) / THREADS], k_fetched[(KEY_BLOCK * TILE_K / 8 + THREADS - 1) / THREADS];
+Chunk v_fetched[(TILE_K * VALUE_BLOCK / 8 + THREADS - 1) / THREADS];
 
-void fetch_keys(uint first, uint slab) {
-    EACH_QUERY_CHUNK(slab, q_fetched[i] = q_fetch(at);)
-    EACH_KEY_CHUNK(first, slab, k_fetched[i] = k_fetch(at);)
+void fetch_keys(uint first, uint first_k) {
+    EACH_QUERY_CHUNK(first_k, q_fetched[i] = q_fetch(at);)
+    EACH_KEY_CHUNK(first, first_k, k_fetched[i] = k_fetch(at);)
 }
 
 void fetch_values(uint first) { EACH_VALUE_CHUNK(first, v_fetched[i] = v_fetch(at);) }
@@ -54,18 +52,18 @@ void stash_chunk(uint start, float values[8]) {
     staged[start + 1] = uintBitsToFloat(as_chunk(values).b);
 }
 
-float within_depth(float value, uint element) { return DEPTH % SLAB == 0 || element < DEPTH ? value : 0.0; }
+float within_head(float value, uint element) { return HEAD_SIZE % TILE_K == 0 || element < HEAD_SIZE ? value : 0.0; }
 
-void stash_keys(uint first, uint slab) {
+void stash_keys(uint first, uint first_k) {
     float values[8];
-    EACH_QUERY_CHUNK(slab, {
+    EACH_QUERY_CHUNK(first_k, {
         q_values(q_fetched[i], at, values);
-        EACH(e, 8) values[e] = within_depth(values[e], wanted.y + e);
+        EACH(e, 8) values[e] = within_head(values[e], wanted.y + e);
         stash_chunk(QUERIES_START + place.x * QUERY_LINE + place.y / 4, values);
     })
-    EACH_KEY_CHUNK(first, slab, {
+    EACH_KEY_CHUNK(first, first_k, {
         k_values(k_fetched[i], at, values);
-        EACH(e, 8) staged[(place.y + e) * KEY_LINE + place.x / 4][place.x % 4] = within_depth(values[e], wanted.y + e);
+        EACH(e, 8) staged[(place.y + e) * KEY_LINE + place.x / 4][place.x % 4] = within_head(values[e], wanted.y + e);
     })
 }
 
@@ -80,7 +78,7 @@ void stash_values(uint first) {
 
 // Adds to `results` the staged lines of `vectors` for each lane, times four `factors` for each `row` and `word`.
 // One factor serves a run of multiply-adds, each of which then reads only two registers.
-#define MULTIPLY(results, vectors, factors) EACH(word, SLAB / 4) { \
+#define MULTIPLY(results, vectors, factors) EACH(word, TILE_K / 4) { \
     vec4 left[ROWS], right[vectors]; \
     EACH(row, ROWS) left[row] = factors; \
     EACH(e, 4) { \
@@ -91,12 +89,12 @@ void stash_values(uint first) {
 
 void multiply_keys(uint first, out vec4 products[ROWS][KEY_VECTORS]) {
     EACH(row, ROWS) EACH(j, KEY_VECTORS) products[row][j] = vec4(0.0);
-    [[dont_unroll]] for (uint slab = 0; slab < DEPTH; slab += SLAB) {
+    [[dont_unroll]] for (uint first_k = 0; first_k < HEAD_SIZE; first_k += TILE_K) {
         barrier();
-        stash_keys(first, slab);
+        stash_keys(first, first_k);
         barrier();
-        // After the last slab comes the first of the next block.
-        if (slab + SLAB < DEPTH) fetch_keys(first, slab + SLAB);
+        // After the last tile comes the first of the next block.
+        if (first_k + TILE_K < HEAD_SIZE) fetch_keys(first, first_k + TILE_K);
         else fetch_keys(first + KEY_BLOCK, 0);
         MULTIPLY(products, KEY_VECTORS, staged[QUERIES_START + own_row(row) * QUERY_LINE + word])
     }
@@ -121,7 +119,7 @@ void weigh(uint row, vec4 scores[KEY_VECTORS]) {
     float factor = softmax_weight(top[row], new_top);
     top[row] = new_top;
     total[row] *= factor;
-    EACH(j, VALUE_VECTORS) sums[row][j] *= factor;
+    EACH(j, VALUE_VECTORS) acc[row][j] *= factor;
     EACH(j, KEY_VECTORS) {
         vec4 four;
         EACH(e, 4) four[e] = softmax_weight(scores[j][e], new_top);
@@ -131,23 +129,23 @@ void weigh(uint row, vec4 scores[KEY_VECTORS]) {
 }
 
 void add_values(uint first) {
-    [[dont_unroll]] for (uint slab = 0; slab < KEY_BLOCK; slab += SLAB) {
+    [[dont_unroll]] for (uint first_k = 0; first_k < KEY_BLOCK; first_k += TILE_K) {
         barrier();
-        stash_values(first + slab);
+        stash_values(first + first_k);
         barrier();
-        if (slab + SLAB < KEY_BLOCK) fetch_values(first + slab + SLAB);
-        MULTIPLY(sums, VALUE_VECTORS, weights[own_row(row)][slab / 4 + word])
+        if (first_k + TILE_K < KEY_BLOCK) fetch_values(first + first_k + TILE_K);
+        MULTIPLY(acc, VALUE_VECTORS, weights[own_row(row)][first_k / 4 + word])
     }
 }
 
 void main() {
     if (is_spare()) return;
     find_work();
-    if (is_empty_share()) return;
+    if (is_empty_split()) return;
     EACH(row, ROWS) {
         top[row] = -INFINITY;
         total[row] = 0.0;
-        EACH(j, VALUE_VECTORS) sums[row][j] = vec4(0.0);
+        EACH(j, VALUE_VECTORS) acc[row][j] = vec4(0.0);
     }
     if (work.end_key > 0) fetch_keys(work.first_key, 0);
     [[dont_unroll]] for (uint first = work.first_key; first < work.end_key; first += KEY_BLOCK) {
@@ -159,12 +157,12 @@ void main() {
         add_values(first);
     }
     EACH(row, ROWS) {
-        float whole = lanes_add(total[row]), scale = softmax_scale(whole);
-        if (lane() == 0) keep_statistics(work.first_query + own_row(row), top[row], whole);
+        float row_total = lanes_add(total[row]), scale = softmax_scale(row_total);
+        if (lane() == 0) keep_statistics(work.result_head, work.first_query + own_row(row), top[row], row_total);
         EACH(j, VALUE_VECTORS) {
             uvec3 at = uvec3(work.result_head, work.first_query + own_row(row), work.first_value + 4 * own_vector(j));
-            vec4 sum = sums[row][j] * scale;
-            if (at.y < QUERIES && at.z < RESULT_DEPTH) finish(at, float[](sum.x, sum.y, sum.z, sum.w));
+            vec4 sum = acc[row][j] * scale;
+            if (at.y < QUERIES && at.z < RESULT_SIZE) finish(at, float[](sum.x, sum.y, sum.z, sum.w));
         }
     }
 }

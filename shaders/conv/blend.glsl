@@ -1,5 +1,6 @@
 // A weighted sum of the pixels around a point, where a pixel's weight is the product of one for each axis.
 // The window's KERNEL says how many taps each axis has.
+// Expects: RANK, TAPS, UNROLLED, WIDTH
 
 // The includer defines this: the place and the weight of a tap along an axis. A place outside the image adds nothing.
 void find_tap(uint axis, float source, int tap, out int place, out float weight);

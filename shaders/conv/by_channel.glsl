@@ -1,5 +1,6 @@
 // The frame of a kernel that makes each channel from one of its input, which `load_x` gives over (nothing, pixel, channel).
 // A thread makes WIDTH channels of one pixel, or else OUT_WIDTH pixels in a row of one channel.
+// Expects: CHANNELS_LAST, INNER, OUT_WIDTH, RANK, RESULT, WIDTH
 
 #include "conv/geometry.glsl"
 

@@ -1,4 +1,5 @@
 // Samples into scratch, over (group, position, k), where many output channels will read each sample.
+// Expects: CHUNKS, POSITIONS, SAMPLE_WIDTH
 
 #include "conv/sample.glsl"
 

@@ -1,5 +1,6 @@
 // Deformable convolution for few channels: a thread makes four output channels of one position,
 // from four input channels at a time.
+// Expects: CHUNKS, FIRST_POSITION, GROUP_CHANNELS, OUT_WIDTH, POSITIONS, SAMPLE_WIDTH, TAP_COUNT
 
 #include "conv/sample.glsl"
 

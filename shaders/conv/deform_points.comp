@@ -1,5 +1,6 @@
 // Where a deformable convolution samples. For each position, tap and offset group, this works out
 // the four corners and their weights once, for every channel and every path to share.
+// Expects: FIRST_POSITION, POSITIONS
 
 #include "conv/point.glsl"
 
@@ -10,6 +11,6 @@ void main() {
     uvec4 offsets;
     vec4 weights;
     find_corners(point, position, offsets, weights);
-    Uvec4Out(points_address + 32 * item).value = offsets;
-    Uvec4Out(points_address + 32 * item + 16).value = floatBitsToUint(weights);
+    POINTER(Uvec4Out, advance(points_address, 32 * item)).value = offsets;
+    POINTER(Uvec4Out, advance(advance(points_address, 32 * item), 16)).value = floatBitsToUint(weights);
 }

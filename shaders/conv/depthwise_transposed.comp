@@ -1,4 +1,5 @@
 // A transposed convolution in which each output channel reads one input channel.
+// Expects: DILATION, IN_SIZES, KERNEL, PAD, RANK, RESULT, STRIDE, TURNS, UNROLLED, WIDTH
 
 #include "conv/by_channel.glsl"
 

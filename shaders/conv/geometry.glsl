@@ -1,4 +1,5 @@
 // A window that slides over an image of RANK sides. A position counts the output pixels of a whole batch.
+// Expects: DILATION, IN_SIZES, KERNEL, OUT_SIZES, PAD, RANK, STRIDE
 
 // Outermost first: (x), (y, x) or (z, y, x).
 #define Pixel int[RANK]

@@ -1,4 +1,5 @@
 // GridSample, with PyTorch's arithmetic for the coordinates, since that decides which pixel is the nearest.
+// Expects: ALIGNS_CORNERS, CLAMPS, IN_SIZES, KERNEL, RANK, REFLECTS, WIDTH
 
 #include "conv/by_channel.glsl"
 #include "conv/blend.glsl"

@@ -1,5 +1,6 @@
 // The GEMM's loader for a convolution: row = position, k = (tap, channel), and batch = group.
 // The image is channels-last, with each group's channels padded to a multiple of eight.
+// Expects: CHANNELS, DILATION, GROUP_CHANNELS, IS_TRANSPOSED, PAD, RANK, STRIDE
 
 #include "conv/geometry.glsl"
 

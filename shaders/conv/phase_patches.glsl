@@ -1,4 +1,5 @@
 // The GEMM's loader for conv/phases.glsl: k = (tap of the phase, channel). Tap t of a cell reads the pixel t before it.
+// Expects: CHANNELS, GROUP_CHANNELS, KERNEL, PHASES, RANK, STRIDE
 
 Chunk SIDE_fetch(uvec3 at) {
     uint tap = at.z / GROUP_CHANNELS, channel = at.x / PHASES * GROUP_CHANNELS + at.z % GROUP_CHANNELS;

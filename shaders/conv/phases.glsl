@@ -1,5 +1,6 @@
-// A transposed convolution with a stride, as a plain one for each phase. See src/ops/conv/phases.rs.
+// A transposed convolution with a stride, as a plain one for each phase. See src/ops/conv/sub_pixel.rs.
 // The GEMM's batch is (group, phase), and its row is a cell of the output. OUT_SIZES counts cells.
+// Expects: PAD, PHASES, RANK, RESULT_SIZES, STRIDE
 
 #include "conv/geometry.glsl"
 

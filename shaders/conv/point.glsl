@@ -1,4 +1,5 @@
 // Where a deformable convolution samples, for a position and a `point`, which counts taps through the offset groups.
+// Expects: CHANNELS, HAS_MASK, TAPS
 
 #include "conv/geometry.glsl"
 

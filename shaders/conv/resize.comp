@@ -1,11 +1,13 @@
 // Resize, a pixel at a time.
+// Expects: ANTIALIASES, END_INSIDE, EXCLUDES_OUTSIDE, FILL, FIRST_INSIDE, FIXED_STEPS, HAS_FILL, IN_SIZES, IS_FIXED_POINT, IS_NEAREST, RANK, RESULT
+// Expects: WIDTH
 
 #include "conv/by_channel.glsl"
 #include "conv/taps.glsl"
 
-#ifdef NEAREST
+#if IS_NEAREST
 int nearest(Pixel pixel, uint axis) {
-#ifdef FIXED_STEPS
+#if IS_FIXED_POINT
     // With 32 bits of fraction, which unlike f32 can tell a tie.
     ivec4 words = ivec4(FIXED_STEPS[4 * axis], FIXED_STEPS[4 * axis + 1], FIXED_STEPS[4 * axis + 2], FIXED_STEPS[4 * axis + 3]);
     int place = int(packInt2x32(words.xy) * pixel[axis] + packInt2x32(words.zw) >> 32);
@@ -21,7 +23,7 @@ int nearest(Pixel pixel, uint axis) {
 void make(uint image, Pixel pixel, uvec3 at, out RESULT result[WIDTH]) {
     float source[RANK];
     EACH(axis, RANK) source[axis] = source_of(pixel[axis], axis);
-#ifdef NEAREST
+#if IS_NEAREST
     Pixel chosen;
     EACH(axis, RANK) chosen[axis] = nearest(pixel, axis);
     load_x(uvec3(0, pixel_index(image, chosen), at.z), result);
@@ -30,7 +32,7 @@ void make(uint image, Pixel pixel, uvec3 at, out RESULT result[WIDTH]) {
     float total = blend(image, source, at.z, result);
     if (ANTIALIASES != 0 || EXCLUDES_OUTSIDE != 0) EACH(i, WIDTH) result[i] /= total;
 #endif
-#ifdef FILL
+#if HAS_FILL
     EACH(axis, RANK) if (pixel[axis] < FIRST_INSIDE[axis] || pixel[axis] >= END_INSIDE[axis]) EACH(i, WIDTH) result[i] = FILL;
 #endif
 }

@@ -1,5 +1,6 @@
 // Resize with a short filter, for planes that lie row by row. A thread makes OUT_WIDTH columns of ROWS rows: it works out
 // its columns' taps once, blends each source row across once, and keeps the last few of those to blend down.
+// Expects: BANDS, CHUNKS, IN_SIZES, KERNEL, OUT_SIZES, OUT_WIDTH, ROWS
 
 #include "conv/geometry.glsl"
 #include "conv/taps.glsl"
@@ -9,7 +10,7 @@ int places[OUT_WIDTH][ACROSS];
 float weights[OUT_WIDTH][ACROSS], blended[DOWN][OUT_WIDTH];
 
 // Moves the window of source rows on, to end in `row`.
-void advance(uint plane, int row) {
+void slide_to(uint plane, int row) {
     float values[OUT_WIDTH][ACROSS][1];
     EACH(i, OUT_WIDTH) EACH(tap, ACROSS) load_x(uvec3(plane, clamp(row, 0, IN_SIZES[0] - 1), places[i][tap]), values[i][tap]);
     EACH(tap, DOWN - 1) blended[tap] = blended[tap + 1];
@@ -29,7 +30,7 @@ void main() {
     [[dont_unroll]] for (uint row = first; row < min(first + ROWS, OUT_SIZES[0].value); row++) {
         float source = source_of(int(row), 0), result[OUT_WIDTH];
         int start = first_tap(0, source);
-        [[dont_unroll]] for (next = max(next, start); next < start + DOWN; next++) advance(plane, next);
+        [[dont_unroll]] for (next = max(next, start); next < start + DOWN; next++) slide_to(plane, next);
         EACH(i, OUT_WIDTH) result[i] = 0.0;
         EACH(tap, DOWN) {
             int place;

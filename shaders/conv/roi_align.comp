@@ -1,4 +1,5 @@
 // RoiAlign: each bin of a box is the mean of a grid of bilinear samples.
+// Expects: IMAGES, IN_SIZES, IS_ALIGNED, MAX_SAMPLES, OUT_SIZES, SAMPLES, SCALE, STATUS, WIDTH
 
 #include "conv/by_channel.glsl"
 // A sample's four taps are always worth unrolling, however many samples there are.
@@ -23,7 +24,7 @@ void make(uint box, Pixel bin, uvec3 at, out float result[WIDTH]) {
 
     EACH(i, WIDTH) result[i] = 0.0;
     bool has_image = is_at_most(0.0, fields[0][0]) && fields[0][0] < float(IMAGES);
-    if (!has_image || !is_finite(side.x + side.y) || max(samples.x, samples.y) > MOST_SAMPLES) {
+    if (!has_image || !is_finite(side.x + side.y) || max(samples.x, samples.y) > MAX_SAMPLES) {
         report(STATUS);
         return;
     }

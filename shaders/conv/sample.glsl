@@ -1,6 +1,7 @@
 // The one sampling function of deformable convolution. It finds its corners itself, unless deform_points.comp has.
+// Expects: FIRST_SAMPLED, GROUP_CHANNELS, HAS_POINTS, OFFSET_GROUP_CHANNELS, POSITION_COUNT, SAMPLE_WIDTH, TAP_COUNT
 
-#ifndef points_address
+#if !HAS_POINTS
 #include "conv/point.glsl"
 #endif
 
@@ -8,10 +9,10 @@
 void sample_at(uint group, uint position, uint k, out float values[SAMPLE_WIDTH]) {
     uint tap = k / GROUP_CHANNELS, channel = group * GROUP_CHANNELS + k % GROUP_CHANNELS;
     uint point = channel / OFFSET_GROUP_CHANNELS * TAP_COUNT + tap;
-#ifdef points_address
-    uint64_t found = points_address + 32 * (point * POSITION_COUNT + position);
+#if HAS_POINTS
+    Address found = advance(points_address, 32 * (point * POSITION_COUNT + position));
     uvec4 offsets = uvec4_at(found);
-    vec4 weights = uintBitsToFloat(uvec4_at(found + 16));
+    vec4 weights = uintBitsToFloat(uvec4_at(advance(found, 16)));
 #else
     uvec4 offsets;
     vec4 weights;

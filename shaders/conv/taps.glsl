@@ -1,4 +1,5 @@
 // What a resize reads. Along each axis, the pixel i comes from i · STEPS + ORIGINS.
+// Expects: ANTIALIASES, CUBIC_A, EXCLUDES_OUTSIDE, IN_SIZES, IS_CUBIC, KERNEL, NARROWINGS, ORIGINS, STEPS
 
 float source_of(int pixel, uint axis) {
     precise float source = float(pixel) * STEPS[axis] + ORIGINS[axis];
@@ -18,7 +19,7 @@ void find_tap(uint axis, float source, int tap, out int place, out float weight)
     float narrowing = ANTIALIASES != 0 ? NARROWINGS[axis] : 1.0;
     place = first_tap(axis, source) + tap;
     float distance = (float(place) - source) * narrowing;
-#ifdef CUBIC_A
+#if IS_CUBIC
     weight = cubic_weight(distance, CUBIC_A);
 #else
     weight = max(1.0 - abs(distance), 0.0);

@@ -1,4 +1,5 @@
 // The pools, and depthwise convolution.
+// Expects: COUNTS_PADDING, HAS_WEIGHTS, IDENTITY, IN_SIZES, IS_AVERAGE, PAD_AFTER, RANK, RESULT, STORES_PLACES, TAPS, UNROLLED, WIDTH
 
 #include "conv/by_channel.glsl"
 
@@ -17,11 +18,11 @@ void make(uint image, Pixel pixel, uvec3 at, out RESULT result[WIDTH]) {
     }
     UNROLLED for (uint tap = 0; tap < TAPS; tap++) {
         Pixel source = under_tap(pixel, tap);
-#if defined(AVERAGE)
+#if IS_AVERAGE
         count += float(COUNTS_PADDING != 0 ? is_within_padding(source) : is_inside(source));
 #endif
         RESULT values[WIDTH];
-#if defined(DEPTHWISE)
+#if HAS_WEIGHTS
         // Padding is multiplied too, as in any other convolution, so an infinite weight gives NaN there.
         float weights[WIDTH];
         EACH(i, WIDTH) values[i] = 0.0;
@@ -32,18 +33,18 @@ void make(uint image, Pixel pixel, uvec3 at, out RESULT result[WIDTH]) {
         if (!is_inside(source)) continue;
         load_x(uvec3(0, pixel_index(image, source), at.z), values);
 #endif
-#if defined(AVERAGE)
+#if IS_AVERAGE
         EACH(i, WIDTH) result[i] += values[i];
-#elif !defined(DEPTHWISE)
+#elif !HAS_WEIGHTS
         EACH(i, WIDTH) {
             if (places[i] < 0 || rank(values[i]) > rank(result[i])) places[i] = int(pixel_index(0, source));
             result[i] = larger(result[i], values[i]);
         }
 #endif
     }
-#if defined(AVERAGE)
+#if IS_AVERAGE
     EACH(i, WIDTH) result[i] = divide(result[i], count);
-#elif defined(store_places_address)
+#elif STORES_PLACES
     store_places(at, places);
 #endif
 }

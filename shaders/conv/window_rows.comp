@@ -1,5 +1,7 @@
 // The pools, and convolutions with GROUP_INPUTS channels in a group. A thread makes PIXELS of a row, for WIDTH channels. Their
 // windows overlap, so it loads each input pixel and each weight once. Images are over (row of the whole batch, column, channel).
+// Expects: CHANNELS_LAST, CHUNKS, COUNTS_PADDING, DILATION, GROUP_INPUTS, HAS_WEIGHTS, IDENTITY, IN_SIZES, IS_AVERAGE, KERNEL, OUT_SIZES, PAD
+// Expects: PAD_AFTER, PIXELS, RANK, RUNS, STORES_CHANNELS, STRIDE, TAPS, UNROLLED, VECTOR, WIDTH
 
 #include "conv/geometry.glsl"
 
@@ -9,7 +11,7 @@ const int SKIPPED = (VECTOR - PAD[LAST] % VECTOR) % VECTOR;
 const int LOADS = (SKIPPED + (PIXELS - 1) * STRIDE[LAST] + (KERNEL[LAST] - 1) * DILATION[LAST]) / VECTOR + 1;
 
 // Where a thread's channels are one group, each of them goes into every sum.
-#ifdef GROUP_INPUTS
+#if HAS_WEIGHTS
 const uint MIXED = GROUP_INPUTS;
 #else
 const uint MIXED = 1;
@@ -31,16 +33,16 @@ void add_row(uint image, Pixel start, uint tap, uint channel, inout float sums[P
         if (!has_row || uint(first + VECTOR * int(step)) >= uint(IN_SIZES[LAST])) values[step][i] = IDENTITY;
     }
     EACH(k, KERNEL[LAST]) EACH(j, MIXED) {
-#ifdef GROUP_INPUTS
+#if HAS_WEIGHTS
         float weights[WIDTH];
         load_weights(uvec3(0, (tap + k) * MIXED + j, channel), weights);
 #endif
         EACH(pixel, PIXELS) EACH(i, WIDTH) {
             uint place = SKIPPED + pixel * STRIDE[LAST] + k * DILATION[LAST];
             float value = values[place / VECTOR][place % VECTOR + (MIXED > 1 ? j : i)];
-#if defined(GROUP_INPUTS)
+#if HAS_WEIGHTS
             sums[pixel][i] += value * weights[i];
-#elif defined(AVERAGE)
+#elif IS_AVERAGE
             sums[pixel][i] += value;
 #else
             sums[pixel][i] = larger(sums[pixel][i], value);
@@ -49,7 +51,7 @@ void add_row(uint image, Pixel start, uint tap, uint channel, inout float sums[P
     }
 }
 
-#ifdef AVERAGE
+#if IS_AVERAGE
 // How many of its taps along `axis` the window at the output's `place` divides by.
 uint counted_taps(uint axis, int place) {
     int first = place * STRIDE[axis] - PAD[axis], end = IN_SIZES[axis] + (COUNTS_PADDING != 0 ? PAD_AFTER[axis] : 0);
@@ -87,7 +89,7 @@ void main() {
     float sums[PIXELS][WIDTH];
     EACH(pixel, PIXELS) EACH(i, WIDTH) sums[pixel][i] = IDENTITY;
     UNROLLED for (uint tap = 0; tap < TAPS; tap += KERNEL[LAST]) add_row(item, start, tap, channel, sums);
-#ifdef AVERAGE
+#if IS_AVERAGE
     average(start, sums);
 #endif
 #if STORES_CHANNELS

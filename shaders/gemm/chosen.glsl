@@ -1,4 +1,5 @@
 // The expert that a row has chosen. One that is out of range fails the run, and stands for the first.
+// Expects: EXPERTS, STATUS
 
 uint expert_of(uint choice) {
     int index[1];

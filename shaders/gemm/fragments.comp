@@ -3,6 +3,7 @@
 // The tile's shorter side is staged in shared memory, and every subgroup multiplies all of it by
 // 32 rows of the longer side. Those go from memory straight into matrices, and the sums straight out.
 // That leaves room in shared memory for two steps, so each step needs only one barrier.
+// Expects: IS_ONE_STEP, OUT, PRELOADS, SIDE_IS_STAGED, SIDE_ROWS, TILE_K
 
 #if a_IS_STAGED
 #define staged_operand(name) a_##name
@@ -12,50 +13,50 @@
 #define own_operand(name) a_##name
 #endif
 
-const uint DOWN = a_OWN_STRIPS, ACROSS = b_OWN_STRIPS;
-Sums sums[DOWN][ACROSS];
+const uint DOWN = a_OWN_FRAGMENTS, ACROSS = b_OWN_FRAGMENTS;
+Accumulator acc[DOWN][ACROSS];
 
 // In each square of results, a thread has four vectors of eight, or two if only the upper half is in the tile.
-#define EACH_SQUARE(down, across) EACH(down, (DOWN + 1) / 2) EACH(across, ACROSS / 2)
+#define EACH_SUBTILE(down, across) EACH(down, (DOWN + 1) / 2) EACH(across, ACROSS / 2)
 #define EACH_VECTOR(down, i) EACH(i, 4) if (2 * down + i / 2 < DOWN)
 
 // Element `e` of vector `i`.
-#define sum_in_square(down, across, i, e) sums[2 * down + i / 2][2 * across + (e) / 4][i % 2 * 4 + (e) % 4]
+#define acc_in_subtile(down, across, i, e) acc[2 * down + i / 2][2 * across + (e) / 4][i % 2 * 4 + (e) % 4]
 
-void multiply(uint stage, uint slab) {
+void multiply(uint stage, uint k_block) {
     EACH(part, 2) {
         Operand(B) right[ACROSS];
-        EACH(j, ACROSS) right[j] = right_matrix(b_matrix(stage, slab, j, part));
+        EACH(j, ACROSS) right[j] = right_matrix(b_matrix(stage, k_block, j, part));
         EACH(i, DOWN) {
-            Operand(A) left = left_matrix(a_matrix(stage, slab, i, part));
-            EACH(j, ACROSS) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
+            Operand(A) left = left_matrix(a_matrix(stage, k_block, i, part));
+            EACH(j, ACROSS) acc[i][j] = coopMatMulAdd(left, right[j], acc[i][j]);
         }
     }
 }
 
 // Where vector `i` of a square of results lies.
 uvec3 vector_at(uint down, uint across, uint i) {
-    uvec2 square = uvec2(a_own_first(), b_own_first()) + 32 * uvec2(down, across);
-    return uvec3(tile.out_batch, square + uvec2(a_row(i), 8 * quad_lane()));
+    uvec2 subtile = uvec2(a_own_first(), b_own_first()) + 32 * uvec2(down, across);
+    return uvec3(tile.out_batch, subtile + uvec2(a_row(i), 8 * quad_lane()));
 }
 
 // A vector past the end repeats the last. With no branch between them, the vectors of a column load its bias once.
 uvec3 clamped(uvec3 at) { return uvec3(at.x, min(at.yz, uvec2(a_ROWS - 1, (b_ROWS - 1) & ~7u))); }
 
-#ifdef PRELOADS
+#if PRELOADS
 Chunk preloaded[(DOWN + 1) / 2][ACROSS / 2][4];
 #define PRELOADED(i) , preloaded[down][across][i]
 #else
 #define PRELOADED(i)
 #endif
 
-void finish_sums() {
-    EACH_SQUARE(down, across) {
+void finish_results() {
+    EACH_SUBTILE(down, across) {
         // The epilogue's loads for the whole square go out before its first store.
         OUT values[4][8];
         EACH_VECTOR(down, i) {
             float result[8];
-            EACH(e, 8) result[e] = sum_in_square(down, across, i, e);
+            EACH(e, 8) result[e] = acc_in_subtile(down, across, i, e);
             evaluate(clamped(vector_at(down, across, i)), result, values[i] PRELOADED(i));
         }
         EACH_VECTOR(down, i) {
@@ -65,21 +66,21 @@ void finish_sums() {
     }
 }
 
-uint steps() { return IS_ONE_STEP != 0 ? 1 : (tile.end_k - tile.first_k - 1) / TILE_DEPTH + 1; }
+uint steps() { return IS_ONE_STEP != 0 ? 1 : (tile.end_k - tile.first_k - 1) / TILE_K + 1; }
 
 // A step past the last repeats it. A branch would keep the compiler from mixing loads in among the products.
-uint k_of(uint step) { return (tile.first_k / TILE_DEPTH + min(step, steps() - 1)) * TILE_DEPTH; }
+uint k_of(uint step) { return (tile.first_k / TILE_K + min(step, steps() - 1)) * TILE_K; }
 
 void main() {
     if (is_spare()) return;
     find_tile();
     if (is_idle_tile()) return;
-    EACH(i, DOWN) EACH(j, ACROSS) sums[i][j] = Sums(0.0);
-#ifdef PRELOADS
-    EACH_SQUARE(down, across) EACH_VECTOR(down, i) preloaded[down][across][i] = preload(clamped(vector_at(down, across, i)));
+    EACH(i, DOWN) EACH(j, ACROSS) acc[i][j] = ZERO_ACCUMULATOR;
+#if PRELOADS
+    EACH_SUBTILE(down, across) EACH_VECTOR(down, i) preloaded[down][across][i] = preload(clamped(vector_at(down, across, i)));
 #endif
     staged_operand(prefetch)(k_of(0));
-    EACH(slab, SLABS) own_operand(prefetch)(slab, k_of(0));
+    EACH(k_block, K_BLOCKS) own_operand(prefetch)(k_block, k_of(0));
     staged_operand(stash)(k_of(0), 0);
     staged_operand(prefetch)(k_of(1));
 
@@ -88,15 +89,15 @@ void main() {
 #endif
     for (uint step = 0; step < steps(); step++) {
         barrier();
-        EACH(slab, SLABS) {
-            own_operand(take)(slab, k_of(step));
-            multiply(step % 2, slab);
-            own_operand(prefetch)(slab, k_of(step + 1));
-            if (slab == 0 && IS_ONE_STEP == 0) {
+        EACH(k_block, K_BLOCKS) {
+            own_operand(take)(k_block, k_of(step));
+            multiply(step % 2, k_block);
+            own_operand(prefetch)(k_block, k_of(step + 1));
+            if (k_block == 0 && IS_ONE_STEP == 0) {
                 staged_operand(stash)(k_of(step + 1), 1 - step % 2);
                 staged_operand(prefetch)(k_of(step + 2));
             }
         }
     }
-    finish_sums();
+    finish_results();
 }

@@ -1,6 +1,7 @@
 // Reading the table of gemm/route.comp, where a batch of the GEMM is a group of rows.
+// Expects: GROUP_ROWS
 
-int group_entry(uint group, uint place) { return int(word_at(groups_address + 4 * (group * (GROUP_ROWS + 1) + place))); }
+int group_entry(uint group, uint place) { return int(word_at(advance(groups_address, 4 * (group * (GROUP_ROWS + 1) + place)))); }
 bool is_idle(uint group) { return group_entry(group, 0) < 0; }
 uvec3 expert_of_group(uvec3 at) { return uvec3(group_entry(at.x, GROUP_ROWS), at.yz); }
 // An empty row repeats the first, and its results are dropped.

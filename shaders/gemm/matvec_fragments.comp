@@ -4,12 +4,13 @@
 // and the right one is zero but for the part of the vectors that goes with them, in the columns whose sums that
 // thread holds. So no code is ever converted, and scales are applied to the sums.
 //
-// A workgroup has 16 columns, two for each quad, and its subgroups take turns along the depth. In a round a thread takes
-// CHUNKS in a row, of which SPAN share a scale. Results are finished from MEMBERS columns, as gemm/projection.glsl says.
+// A workgroup has 16 columns, two for each quad, and its subgroups take turns along K. In a round a thread takes
+// CHUNKS in a row, of which SPAN share a scale. Results are finished from MEMBERS columns, as gemm/epilogue.glsl says.
+// Expects: HAS_NORM, K, LAST_ROW, MEMBERS, ROWS, SPAN, WIDTH
 
 #include "lib/fragments.glsl"
 
-const uint SUBGROUPS = THREADS / 32, CHUNKS = 8, GROUPS = CHUNKS / SPAN, ROUND_DEPTH = 4 * CHUNKS * 8;
+const uint SUBGROUPS = THREADS / 32, CHUNKS = 8, GROUPS = CHUNKS / SPAN, ROUND_K = 4 * CHUNKS * 8;
 // A byte read as an f16 is subnormal, and this many times too small.
 const float CODE_UNIT = 16777216.0;
 
@@ -17,12 +18,12 @@ const float CODE_UNIT = 16777216.0;
 const uint LINE = CHUNKS + 1, ZEROS = ROWS * 4 * LINE;
 shared uvec4 staged[SUBGROUPS][ZEROS + LINE];
 // The sums of the 16 columns, and then of the vector's squares.
-shared float all_sums[SUBGROUPS][ROWS][17];
+shared float subgroup_acc[SUBGROUPS][ROWS][17];
 
-float sums[ROWS][2], squares[ROWS];
+float acc[ROWS][2];
 
 uint place_of(uint column) { return (16 * workgroup() + column) / MEMBERS; }
-uint depth_at(uint round, uint chunk) { return round * ROUND_DEPTH | quad_lane() * CHUNKS * 8 | chunk * 8; }
+uint k_at(uint round, uint chunk) { return round * ROUND_K | quad_lane() * CHUNKS * 8 | chunk * 8; }
 
 // Leaves this thread's chunk of a vector in shared memory, divided by a power of two that brings its line within f16.
 // It gives that `unit` and the groups' `totals` for the line that this thread multiplies by.
@@ -53,29 +54,19 @@ uvec4 staged_chunk(uint first, uint chunk) {
     return staged[gl_SubgroupID][(is_own ? (4 * row + quad_lane()) * LINE : ZEROS) + chunk];
 }
 
-// Each thread loads one chunk of each vector, for the whole subgroup.
+// Each thread loads one chunk of each vector, for the all_squares subgroup.
 void load_vectors(uint round, out float x[ROWS][8]) {
-    uint k = round * ROUND_DEPTH | gl_SubgroupInvocationID * 8;
+    uint k = round * ROUND_K | gl_SubgroupInvocationID * 8;
     EACH(row, ROWS) load_vector(uvec3(0, min(row, LAST_ROW), k), x[row]);
-#if HAS_NORM_WEIGHT
-    float gain[8];
-    load_norm_weight(uvec3(0, 0, k), gain);
-#endif
-#if HAS_NORM
-    // A norm's scale is the same for a whole row, so it can wait until the sums are done.
-    EACH(row, ROWS) EACH(i, 8) squares[row] += x[row][i] * x[row][i];
-#endif
-#if HAS_NORM_WEIGHT
-    EACH(row, ROWS) EACH(i, 8) x[row][i] *= gain[i];
-#endif
+    apply_prologue(k, x);
 }
 
 void accumulate(uint round) {
     Chunk fetched[CHUNKS][2];
-    EACH(own, 2) EACH(chunk, CHUNKS) {
-        uint column = 2 * quad() + own;
-        uint line = column_of(min(place_of(column), WIDTH - 1), own % MEMBERS);
-        fetched[chunk][own] = matrix_fetch(uvec3(0, line, depth_at(round, chunk)));
+    EACH(side, 2) EACH(chunk, CHUNKS) {
+        uint column = 2 * quad() + side;
+        uint line = column_of(min(place_of(column), WIDTH - 1), side % MEMBERS);
+        fetched[chunk][side] = matrix_fetch(uvec3(0, line, k_at(round, chunk)));
     }
     float x[ROWS][8], units[ROWS], totals[ROWS][GROUPS];
     load_vectors(round, x);
@@ -84,56 +75,63 @@ void accumulate(uint round) {
     subgroupBarrier();
 
     EACH(group, GROUPS) {
-        Sums products = Sums(0.0);
+        Accumulator products = ZERO_ACCUMULATOR;
         Codes codes[2];
         EACH(i, SPAN) {
             uint chunk = group * SPAN + i;
             uvec4 near = staged_chunk(0, chunk), far = staged_chunk(2, chunk);
-            EACH(own, 2) codes[own] = matrix_CODES(fetched[chunk][own], depth_at(round, chunk));
+            EACH(side, 2) codes[side] = matrix_CODES(fetched[chunk][side], k_at(round, chunk));
             EACH(word, 2) {
                 uvec4 left = uvec2(codes[0].bytes[word], codes[1].bytes[word]).xxyy >> uvec4(0, 8, 0, 8) & 0x00ff00ff;
                 products = coopMatMulAdd(left_matrix(left), right_matrix(share_of(near, far, word)), products);
             }
         }
-        EACH(row, ROWS) EACH(own, 2) {
-            float product = CODE_UNIT * products[4 * own + row];
-            sums[row][own] += units[row] * (codes[own].scale * product + codes[own].minimum * totals[row][group]);
+        EACH(row, ROWS) EACH(side, 2) {
+            float product = CODE_UNIT * products[4 * side + row];
+            acc[row][side] += units[row] * (codes[side].scale * product + codes[side].minimum * totals[row][group]);
         }
     }
 }
 
-void finish_sums() {
+void share_accumulators() {
     EACH(row, ROWS) {
-        EACH(own, 2) EACH(i, 2) sums[row][own] += subgroupShuffleXor(sums[row][own], 1 << i);
-        if (quad_lane() == 0) EACH(own, 2) all_sums[gl_SubgroupID][row][2 * quad() + own] = sums[row][own];
+        EACH(side, 2) EACH(i, 2) acc[row][side] += subgroupShuffleXor(acc[row][side], 1 << i);
+        if (quad_lane() == 0) EACH(side, 2) subgroup_acc[gl_SubgroupID][row][2 * quad() + side] = acc[row][side];
 #if HAS_NORM
         EACH(i, 5) squares[row] += subgroupShuffleXor(squares[row], 1 << i);
-        if (gl_SubgroupInvocationID == 0) all_sums[gl_SubgroupID][row][16] = squares[row];
+        if (gl_SubgroupInvocationID == 0) subgroup_acc[gl_SubgroupID][row][16] = squares[row];
 #endif
     }
     barrier();
+}
+
+// Each of the first threads finishes one result.
+void finish_result() {
     uint row = thread_index() * MEMBERS / 16, column = thread_index() * MEMBERS % 16;
     if (row > LAST_ROW || place_of(column) >= WIDTH) return;
     float results[MEMBERS];
     EACH(member, MEMBERS) {
         results[member] = 0.0;
-        EACH(subgroup, SUBGROUPS) results[member] += all_sums[subgroup][row][column + member];
+        EACH(subgroup, SUBGROUPS) results[member] += subgroup_acc[subgroup][row][column + member];
     }
 #if HAS_NORM
-    float whole = 0.0;
-    EACH(subgroup, SUBGROUPS) whole += all_sums[subgroup][row][16];
-    EACH(member, MEMBERS) results[member] *= inversesqrt(whole / float(DEPTH) + EPS);
+    float all_squares = 0.0;
+    EACH(subgroup, SUBGROUPS) all_squares += subgroup_acc[subgroup][row][16];
+    EACH(member, MEMBERS) results[member] *= norm_scale(all_squares);
 #endif
     finish_columns(uvec3(0, row, place_of(column)), results);
 }
 
 void main() {
     if (is_spare()) return;
+    start_epilogue();
     EACH(row, ROWS) {
-        sums[row] = float[](0.0, 0.0);
+        acc[row] = float[](0.0, 0.0);
         squares[row] = 0.0;
     }
     if (gl_SubgroupInvocationID < LINE) staged[gl_SubgroupID][ZEROS + gl_SubgroupInvocationID] = uvec4(0);
-    [[dont_unroll]] for (uint round = gl_SubgroupID; round < DEPTH / ROUND_DEPTH; round += SUBGROUPS) accumulate(round);
-    finish_sums();
+    [[dont_unroll]] for (uint round = gl_SubgroupID; round < K / ROUND_K; round += SUBGROUPS) accumulate(round);
+    share_accumulators();
+    finish_result();
+    end_epilogue();
 }

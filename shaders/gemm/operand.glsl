@@ -1,7 +1,8 @@
 // What every tier does with the chunks that an operand's loader supplies.
+// Expects: HAS_K_TAIL, K, SIDE_FIRST_ROW, SIDE_HAS_CODES, SIDE_IS_K_MAJOR, SIDE_IS_RAW, SIDE_IS_TAIL
 
 // A tail of a product counts its rows from 0, and its loader knows nothing of that.
-#ifdef SIDE_FIRST_ROW
+#if SIDE_IS_TAIL
 #define SIDE_in_whole(at) ((at) + uvec3(0, SIDE_FIRST_ROW, 0))
 #else
 #define SIDE_in_whole(at) (at)
@@ -9,14 +10,14 @@
 
 // A chunk that starts past the depth repeats the last, which costs no branch. None of it is valid.
 Chunk SIDE_fetch_within(uvec3 at) {
-    if (HAS_DEPTH_TAIL != 0) at.z = min(at.z, SIDE_ALONG_DEPTH != 0 ? (DEPTH - 1) & ~7u : DEPTH - 1);
+    if (HAS_K_TAIL != 0) at.z = min(at.z, SIDE_IS_K_MAJOR != 0 ? (K - 1) & ~7u : K - 1);
     return SIDE_fetch(SIDE_in_whole(at));
 }
 
 // How many of a chunk's elements lie within the depth: eight or more if all do.
-uint SIDE_valid(uvec3 at) { return HAS_DEPTH_TAIL == 0 ? 8 : SIDE_ALONG_DEPTH != 0 ? DEPTH - min(at.z, DEPTH) : at.z < DEPTH ? 8 : 0; }
+uint SIDE_valid(uvec3 at) { return HAS_K_TAIL == 0 ? 8 : SIDE_IS_K_MAJOR != 0 ? K - min(at.z, K) : at.z < K ? 8 : 0; }
 
-#if MATRICES
+#if HAS_MATRICES
 // A chunk as pairs of the matrices' type.
 uvec4 SIDE_pairs(Chunk fetched, uvec3 at) {
     uvec4 pairs = fetched.a;

@@ -2,6 +2,7 @@
 //
 // If n rows chose the experts before e, its groups start at n / GROUP_ROWS + e. That leaves it room enough, and needs
 // nothing from the other workgroups. Each thread looks at a SHARE of the choices.
+// Expects: CHOICES, GROUP_ROWS, SHARE
 
 #include "lib/prefix.glsl"
 

@@ -4,16 +4,17 @@
 // Chunks go from memory straight into matrices, and each fills a thread's share of a row in two of them. That is not
 // how matrices number k, but a sum does not mind if both operands agree. Nothing is loaded ahead, since more
 // subgroups hide each other's waits better than fewer with more registers do.
+// Expects: SIDE_HAS_CODES, SIDE_ROWS, SIDE_TILE, TILE_K
 
 #include "gemm/tile.glsl"
 #include "lib/fragments.glsl"
 
-const uint SUBGROUPS = THREADS / 32, SLABS = TILE_DEPTH / 32, DOWN = a_TILE / 16, ACROSS = b_TILE / 16;
+const uint SUBGROUPS = THREADS / 32, K_BLOCKS = TILE_K / 32, DOWN = a_TILE / 16, ACROSS = b_TILE / 16;
 // A thread takes this many chunks in a row. Two of codes share their loads and their scale.
 const uint RUN = b_HAS_CODES != 0 ? 2 : 1;
-Sums sums[DOWN][ACROSS];
+Accumulator acc[DOWN][ACROSS];
 
-uint k_of(uint slice, uint slab) { return slice * TILE_DEPTH | slab / RUN * RUN * 32 | quad_lane() * RUN * 8 | slab % RUN * 8; }
+uint k_of(uint slice, uint k_block) { return slice * TILE_K | k_block / RUN * RUN * 32 | quad_lane() * RUN * 8 | k_block % RUN * 8; }
 
 // A thread has two rows of each matrix. Those of b are dealt out so that it ends with four neighbouring columns.
 // Rows past the end repeat the last.
@@ -24,26 +25,26 @@ uvec3 b_chunk(uint j, uint k) {
 }
 
 void multiply(uint slice) {
-    Chunk fetched[SLABS][2 * ACROSS];
-    EACH(slab, SLABS) EACH(j, 2 * ACROSS) fetched[slab][j] = b_fetch_within(b_chunk(j, k_of(slice, slab)));
-    EACH(slab, SLABS) {
-        uint k = k_of(slice, slab);
+    Chunk fetched[K_BLOCKS][2 * ACROSS];
+    EACH(k_block, K_BLOCKS) EACH(j, 2 * ACROSS) fetched[k_block][j] = b_fetch_within(b_chunk(j, k_of(slice, k_block)));
+    EACH(k_block, K_BLOCKS) {
+        uint k = k_of(slice, k_block);
         uvec4 a[2 * DOWN], b[2 * ACROSS];
         EACH(i, 2 * DOWN) a[i] = a_trimmed(a_pairs(a_fetch_within(a_chunk(i, k)), a_chunk(i, k)), a_chunk(i, k));
-        EACH(j, 2 * ACROSS) b[j] = b_trimmed(b_pairs(fetched[slab][j], b_chunk(j, k)), b_chunk(j, k));
+        EACH(j, 2 * ACROSS) b[j] = b_trimmed(b_pairs(fetched[k_block][j], b_chunk(j, k)), b_chunk(j, k));
         EACH(i, DOWN) EACH(j, ACROSS) EACH(part, 2) {
             uvec4 left = share_of(a[2 * i], a[2 * i + 1], part), right = share_of(b[2 * j], b[2 * j + 1], part);
-            sums[i][j] = coopMatMulAdd(left_matrix(left), right_matrix(right), sums[i][j]);
+            acc[i][j] = coopMatMulAdd(left_matrix(left), right_matrix(right), acc[i][j]);
         }
     }
 }
 
-void finish_sums() {
+void finish_results() {
     // A subgroup's sums, in vectors of four.
     const uint WORDS = a_TILE * b_TILE / 4;
     EACH(i, 2 * DOWN) EACH(j, ACROSS) {
         vec4 four;
-        EACH(e, 4) four[e] = sums[i / 2][j][i % 2 * 4 + e];
+        EACH(e, 4) four[e] = acc[i / 2][j][i % 2 * 4 + e];
         staged[gl_SubgroupID * WORDS + (i * ACROSS + j) * 32 + gl_SubgroupInvocationID] = floatBitsToUint(four);
     }
     barrier();
@@ -61,8 +62,8 @@ void main() {
     if (is_spare()) return;
     find_tile();
     if (is_idle_tile()) return;
-    EACH(i, DOWN) EACH(j, ACROSS) sums[i][j] = Sums(0.0);
-    uint first = tile.first_k / TILE_DEPTH + gl_SubgroupID, last = (tile.end_k - 1) / TILE_DEPTH;
+    EACH(i, DOWN) EACH(j, ACROSS) acc[i][j] = ZERO_ACCUMULATOR;
+    uint first = tile.first_k / TILE_K + gl_SubgroupID, last = (tile.end_k - 1) / TILE_K;
     [[dont_unroll]] for (uint slice = first; slice <= last; slice += SUBGROUPS) multiply(slice);
-    finish_sums();
+    finish_results();
 }

@@ -3,14 +3,15 @@
 //
 // For matrix units the elements are 16-bit, in lines that run the way the operand's chunks do.
 // For plain arithmetic they are 32-bit, in one line for each k.
+// Expects: HAS_K_TAIL, K, RESULT, SIDE_IS_K_MAJOR, SIDE_IS_STAGED, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K
 
 #include "gemm/tile.glsl"
 
 #if SIDE_IS_STAGED
 
-const uint SIDE_LINE = (SIDE_ALONG_DEPTH != 0 ? TILE_DEPTH : SIDE_TILE) / 8;
-const uint SIDE_LINE_WORDS = (MATRICES != 0 ? SIDE_LINE : SIDE_TILE / 4) + 1;
-const uint SIDE_CHUNKS = SIDE_TILE * TILE_DEPTH / 8;
+const uint SIDE_LINE = (SIDE_IS_K_MAJOR != 0 ? TILE_K : SIDE_TILE) / 8;
+const uint SIDE_LINE_WORDS = (HAS_MATRICES != 0 ? SIDE_LINE : SIDE_TILE / 4) + 1;
+const uint SIDE_CHUNKS = SIDE_TILE * TILE_K / 8;
 const uint SIDE_OWN_CHUNKS = (SIDE_CHUNKS + THREADS - 1) / THREADS;
 Chunk SIDE_fetched[SIDE_OWN_CHUNKS];
 
@@ -18,15 +19,15 @@ Chunk SIDE_fetched[SIDE_OWN_CHUNKS];
 bool SIDE_place(uint own, out uvec2 place) {
     uint chunk = own * THREADS + thread_index(), line = chunk / SIDE_LINE;
     // Eight threads store at once. Two lines of four words miss each other's banks only if they lie four apart.
-    if (MATRICES != 0 && SIDE_LINE == 4) line = line & ~7u | line % 2 * 4 | line % 8 / 2;
+    if (HAS_MATRICES != 0 && SIDE_LINE == 4) line = line & ~7u | line % 2 * 4 | line % 8 / 2;
     place = uvec2(line, chunk % SIDE_LINE * 8);
-    if (SIDE_ALONG_DEPTH == 0) place = place.yx;
+    if (SIDE_IS_K_MAJOR == 0) place = place.yx;
     return SIDE_CHUNKS % THREADS == 0 || chunk < SIDE_CHUNKS;
 }
 
 // Rows past the end repeat the last, which costs no branch: their results are never stored.
 uvec3 SIDE_chunk(uvec2 place, uint k) {
-    uint last = SIDE_ALONG_DEPTH != 0 ? SIDE_ROWS - 1 : (SIDE_ROWS - 1) & ~7u;
+    uint last = SIDE_IS_K_MAJOR != 0 ? SIDE_ROWS - 1 : (SIDE_ROWS - 1) & ~7u;
     return uvec3(tile.batch, min(tile.SIDE_first + place.x, last), k + place.y);
 }
 
@@ -37,10 +38,10 @@ void SIDE_prefetch(uint k) {
     }
 }
 
-#if MATRICES
+#if HAS_MATRICES
 // The word at which a chunk or a matrix starts in shared memory, given its first row and k within the tile.
 uint SIDE_word(uint row, uint k) {
-    return SIDE_START + (SIDE_ALONG_DEPTH != 0 ? row * SIDE_LINE_WORDS + k / 8 : k * SIDE_LINE_WORDS + row / 8);
+    return SIDE_START + (SIDE_IS_K_MAJOR != 0 ? row * SIDE_LINE_WORDS + k / 8 : k * SIDE_LINE_WORDS + row / 8);
 }
 
 void SIDE_stash(uint k) {
@@ -48,7 +49,7 @@ void SIDE_stash(uint k) {
         uvec2 place;
         if (!SIDE_place(own, place)) continue;
         uvec4 pairs = SIDE_pairs(SIDE_fetched[own], SIDE_chunk(place, k));
-        if (HAS_DEPTH_TAIL != 0 && k + TILE_DEPTH > DEPTH) pairs = SIDE_trimmed(pairs, SIDE_chunk(place, k));
+        if (HAS_K_TAIL != 0 && k + TILE_K > K) pairs = SIDE_trimmed(pairs, SIDE_chunk(place, k));
         staged[SIDE_word(place.x, place.y)] = pairs;
     }
 }
@@ -61,7 +62,7 @@ void SIDE_stash(uint k) {
         SIDE_values(SIDE_fetched[own], SIDE_in_whole(SIDE_chunk(place, k)), v);
         EACH(i, 8) v[i] = i < SIDE_valid(SIDE_chunk(place, k)) ? v[i] : RESULT(0);
         uint first = SIDE_START + place.y * SIDE_LINE_WORDS + place.x / 4;
-#if SIDE_ALONG_DEPTH
+#if SIDE_IS_K_MAJOR
         EACH(i, 8) staged[first + i * SIDE_LINE_WORDS][place.x % 4] = bits_of(v[i]);
 #else
         staged[first] = as_chunk(v).a;
@@ -77,4 +78,4 @@ void SIDE_stash(uint k) {}
 #endif
 
 // Matrix A is rows × depth and matrix B is depth × rows, so the same lines are rows of one and columns of the other.
-#define SIDE_LAYOUT(is_a) ((SIDE_ALONG_DEPTH != 0) == is_a ? gl_CooperativeMatrixLayoutRowMajor : gl_CooperativeMatrixLayoutColumnMajor)
+#define SIDE_LAYOUT(is_a) ((SIDE_IS_K_MAJOR != 0) == is_a ? gl_CooperativeMatrixLayoutRowMajor : gl_CooperativeMatrixLayoutColumnMajor)

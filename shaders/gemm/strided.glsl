@@ -3,9 +3,10 @@
 // Every loader gives two functions for the chunk of eight elements that starts at (batch, row, k).
 // `fetch` starts its loads, and `values` turns what they brought into numbers.
 // The start is always in range and a multiple of eight. Whatever overhangs is ignored.
+// Expects: SIDE, SIDE_ALONG, SIDE_BLOCK, SIDE_BLOCK_BYTES, SIDE_IS_ALIGNED, SIDE_IS_REDIRECTED, SIDE_VALUE
 
 // A kernel may take the chunk from another batch or row.
-#ifndef SIDE_SOURCE
+#if !SIDE_IS_REDIRECTED
 #define SIDE_SOURCE(at) at
 #endif
 
@@ -21,7 +22,7 @@ Chunk SIDE_fetch(uvec3 at) {
     line[SIDE_ALONG] = 0;
     along[SIDE_ALONG] = at[SIDE_ALONG] & ~uint(SIDE_BLOCK - 1);
     uint bytes = SIDE_offset(line) / SIDE_BLOCK * SIDE_BLOCK_BYTES + SIDE_offset(along) / SIDE_BLOCK * SIDE_BLOCK_BYTES;
-    return SIDE_FETCH(SIDE_address + bytes, SIDE_within_block(at));
+    return SIDE_FETCH(advance(SIDE_address, bytes), SIDE_within_block(at));
 }
 
 void SIDE_values(Chunk fetched, uvec3 at, out float values[8]) { SIDE_DECODE(fetched, SIDE_within_block(at), values); }

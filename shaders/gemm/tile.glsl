@@ -1,4 +1,5 @@
 // The tile of results that a workgroup owns, for every tier of the GEMM.
+// Expects: BATCHES, HAS_IDLE_BATCHES, K, SHARED_WORDS, SIDE_ROWS, SIDE_TILE, SPLIT_K, TILES
 
 #ifndef TILE_GLSL
 #define TILE_GLSL
@@ -20,8 +21,8 @@ void find_tile() {
     uint rest = workgroup(), index = take(rest, TILES);
     tile.out_batch = rest;
     tile.batch = take(rest, BATCHES);
-    tile.first_k = rest * SPLIT_DEPTH;
-    tile.end_k = min(DEPTH, tile.first_k + SPLIT_DEPTH);
+    tile.first_k = rest * SPLIT_K;
+    tile.end_k = min(K, tile.first_k + SPLIT_K);
 
     uvec2 tiles = (uvec2(a_ROWS, b_ROWS) - 1) / uvec2(a_TILE, b_TILE) + 1;
     uvec2 place = place_in_bands(index, tiles);
@@ -29,7 +30,7 @@ void find_tile() {
     tile.b_first = place.y * b_TILE;
 }
 
-#ifdef HAS_IDLE_BATCHES
+#if HAS_IDLE_BATCHES
 #define is_idle_tile() is_idle(tile.batch)
 #else
 #define is_idle_tile() false

@@ -2,6 +2,7 @@
 //
 // Its rows and columns come in fours, spread across the tile, so that neighbouring threads read
 // neighbouring words of shared memory.
+// Expects: INNER_COLUMNS, INNER_ROWS, IS_INTEGER, RESULT, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K
 
 const uvec2 VECTORS = uvec2(INNER_ROWS, INNER_COLUMNS) / 4;
 const uvec2 GRID = uvec2(a_TILE / INNER_ROWS, b_TILE / INNER_COLUMNS);
@@ -22,31 +23,31 @@ void main() {
     const uint ACROSS = min(GRID.y, 8);
     uvec2 own = uvec2(thread_index() / ACROSS % GRID.x, thread_index() / (ACROSS * GRID.x) * ACROSS + thread_index() % ACROSS);
 
-    Four sums[INNER_ROWS][VECTORS.y];
-    EACH(i, INNER_ROWS) EACH(j, VECTORS.y) sums[i][j] = Four(0);
+    Four acc[INNER_ROWS][VECTORS.y];
+    EACH(i, INNER_ROWS) EACH(j, VECTORS.y) acc[i][j] = Four(0);
 
     a_prefetch(tile.first_k);
     b_prefetch(tile.first_k);
-    for (uint k = tile.first_k; k < tile.end_k; k += TILE_DEPTH) {
+    for (uint k = tile.first_k; k < tile.end_k; k += TILE_K) {
         a_stash(k);
         b_stash(k);
         barrier();
-        if (k + TILE_DEPTH < tile.end_k) {
-            a_prefetch(k + TILE_DEPTH);
-            b_prefetch(k + TILE_DEPTH);
+        if (k + TILE_K < tile.end_k) {
+            a_prefetch(k + TILE_K);
+            b_prefetch(k + TILE_K);
         }
-        EACH(step, TILE_DEPTH) {
+        EACH(step, TILE_K) {
             Four left[VECTORS.x], right[VECTORS.y];
             EACH(i, VECTORS.x) left[i] = as_four(staged[a_START + step * a_LINE_WORDS + i * GRID.x + own.x]);
             EACH(j, VECTORS.y) right[j] = as_four(staged[b_START + step * b_LINE_WORDS + j * GRID.y + own.y]);
-            EACH(i, INNER_ROWS) EACH(j, VECTORS.y) sums[i][j] += left[i / 4][i % 4] * right[j];
+            EACH(i, INNER_ROWS) EACH(j, VECTORS.y) acc[i][j] += left[i / 4][i % 4] * right[j];
         }
         barrier();
     }
 
     EACH(i, INNER_ROWS) EACH(j, VECTORS.y) {
         uint row = tile.a_first + 4 * (i / 4 * GRID.x + own.x) + i % 4, column = tile.b_first + 4 * (j * GRID.y + own.y);
-        Four sum = sums[i][j];
+        Four sum = acc[i][j];
         if (row < a_ROWS && column < b_ROWS) finish(uvec3(tile.out_batch, row, column), RESULT[](sum.x, sum.y, sum.z, sum.w));
     }
 }

@@ -1,20 +1,21 @@
 // The GEMM on NV_cooperative_matrix2, where the whole workgroup multiplies a tile at once.
 // An operand that is plain memory is loaded through a tensor layout; any other is staged.
+// Expects: K, SHARED_WORDS, SIDE_IS_K_MAJOR, SIDE_IS_STAGED, SIDE_LD, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K, UNROLL
 
 #define RESULT_ROWS a_TILE
 #define RESULT_COLUMNS b_TILE
 #define RESULT_END uvec2(a_ROWS, b_ROWS)
 #include "lib/workgroup_matrix.glsl"
 
-#define ELEMENTS(side) Elements(side##_address + 2 * side##_offset(side##_in_whole(uvec3(tile.batch, 0, 0)))).at, 0
+#define ELEMENTS(side) POINTER(Elements, advance(side##_address, 2 * side##_offset(side##_in_whole(uvec3(tile.batch, 0, 0))))).at, 0
 #define ALONG(side, bounds, k) sliceTensorLayoutNV( \
-    LINES(bounds, side##_ROWS, DEPTH, side##_PITCH), tile.side##_first, side##_TILE, k, TILE_DEPTH)
+    LINES(bounds, side##_ROWS, K, side##_LD), tile.side##_first, side##_TILE, k, TILE_K)
 #define ACROSS(side, bounds, k) sliceTensorLayoutNV( \
-    LINES(bounds, DEPTH, side##_ROWS, side##_PITCH), k, TILE_DEPTH, tile.side##_first, side##_TILE)
+    LINES(bounds, K, side##_ROWS, side##_LD), k, TILE_K, tile.side##_first, side##_TILE)
 
 #if a_IS_STAGED
 #define LOAD_LEFT(bounds, k) coopMatLoad(left, staged, a_START, a_LINE_WORDS, a_LAYOUT(true))
-#elif a_ALONG_DEPTH
+#elif a_IS_K_MAJOR
 #define LOAD_LEFT(bounds, k) coopMatLoadTensorNV(left, ELEMENTS(a), ALONG(a, bounds, k))
 #else
 #define LOAD_LEFT(bounds, k) coopMatLoadTensorNV(left, ELEMENTS(a), ACROSS(a, bounds, k), TRANSPOSED)
@@ -22,7 +23,7 @@
 
 #if b_IS_STAGED
 #define LOAD_RIGHT(bounds, k) coopMatLoad(right, staged, b_START, b_LINE_WORDS, b_LAYOUT(false))
-#elif b_ALONG_DEPTH
+#elif b_IS_K_MAJOR
 #define LOAD_RIGHT(bounds, k) coopMatLoadTensorNV(right, ELEMENTS(b), ALONG(b, bounds, k), TRANSPOSED)
 #else
 #define LOAD_RIGHT(bounds, k) coopMatLoadTensorNV(right, ELEMENTS(b), ACROSS(b, bounds, k))
@@ -34,9 +35,9 @@ void stage(uint k) {
     a_stash(k);
     b_stash(k);
     barrier();
-    if (k + TILE_DEPTH < tile.end_k) {
-        a_prefetch(k + TILE_DEPTH);
-        b_prefetch(k + TILE_DEPTH);
+    if (k + TILE_K < tile.end_k) {
+        a_prefetch(k + TILE_K);
+        b_prefetch(k + TILE_K);
     }
 #endif
 }
@@ -44,21 +45,21 @@ void stage(uint k) {
 // Takes `count` steps at a time for as long as they end by `end`. The driver overlaps the loads
 // of the steps that it sees unrolled together.
 #define STEPS(bounds, count, end) \
-    [[dont_unroll]] while (k + (count) * TILE_DEPTH <= (end)) EACH(step, count) { \
-        Matrix(a_TILE, TILE_DEPTH, A) left; \
-        Matrix(TILE_DEPTH, b_TILE, B) right; \
+    [[dont_unroll]] while (k + (count) * TILE_K <= (end)) EACH(step, count) { \
+        Matrix(a_TILE, TILE_K, A) left; \
+        Matrix(TILE_K, b_TILE, B) right; \
         stage(k); \
         LOAD_LEFT(bounds, k & ~7u); \
         LOAD_RIGHT(bounds, k & ~7u); \
-        sums = coopMatMulAdd(left, right, sums); \
-        k += TILE_DEPTH; \
+        acc = coopMatMulAdd(left, right, acc); \
+        k += TILE_K; \
     }
 
 void main() {
     if (is_spare()) return;
     find_tile();
     if (is_idle_tile()) return;
-    Results sums = Results(0.0);
+    Results acc = Results(0.0);
     uint k = tile.first_k;
     a_prefetch(k);
     b_prefetch(k);
@@ -68,6 +69,6 @@ void main() {
     } else {
         STEPS(CLAMPED, UNROLL, tile.end_k)
     }
-    STEPS(CLAMPED, 1, tile.end_k + TILE_DEPTH - 1)
-    finish_matrix(sums, uvec3(tile.out_batch, tile.a_first, tile.b_first));
+    STEPS(CLAMPED, 1, tile.end_k + TILE_K - 1)
+    finish_matrix(acc, uvec3(tile.out_batch, tile.a_first, tile.b_first));
 }

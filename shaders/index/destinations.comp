@@ -1,4 +1,5 @@
 // The place of each of a scatter's updates, over (line, update). One that is out of range goes after all others.
+// Expects: UPDATES
 
 void main() {
     uint item, place;

@@ -1,4 +1,5 @@
 // The gathers and a reversed slice, over (the axes before, the index, the axes after).
+// Expects: BY_ELEMENT, CHUNKS, INDICES, IS_BACKWARDS, OUT_WIDTH, RESULT, START, STEP
 
 void main() {
     uint item;
@@ -10,7 +11,7 @@ void main() {
 
     RESULT result[OUT_WIDTH];
     EACH(i, OUT_WIDTH) result[i] = RESULT(0);
-#ifdef START
+#if IS_BACKWARDS
     load_x(uvec3(at.x, START - at.y * STEP, at.z), result);
 #else
     uint place;

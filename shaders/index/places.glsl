@@ -1,4 +1,5 @@
 // Reading a gather's or a scatter's indices.
+// Expects: ALLOWS_NEGATIVE, COORDINATES, SIZES, STATUS
 
 // The place that some COORDINATES give, counted through their axes. It fails the run, and is false, if one is out of range.
 bool find_place(uvec3 at, out uint place) {

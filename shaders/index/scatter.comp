@@ -1,8 +1,9 @@
 // A scatter, over (line, place, element). Each line's updates are sorted by place, so those of one place are neighbours.
-// With FOLDS_BLOCKS, it only folds each BLOCK of them, for places that have whole blocks to take at once.
+// With ONLY_BLOCKS, it only reduces each BLOCK of them, for places that have whole blocks to take at once.
+// Expects: BLOCK, CHUNKS, COMBINE, COMBINES, HAS_BLOCKS, LINE_RANK, LINE_SIZES, ONLY_BLOCKS, PLACES, SCALAR, UPDATED_SIZES, UPDATES, WIDTH
 
 // The update that is number `i` in that order, and its place.
-uvec2 sorted_update(uint line, uint i) { return uvec2_at(keys_address + 8 * (line * UPDATES + i)) ^ uvec2(0, 0x80000000u); }
+uvec2 sorted_update(uint line, uint i) { return uvec2_at(advance(keys_address, 8 * (line * UPDATES + i))) ^ uvec2(0, 0x80000000u); }
 
 // How many of a line's updates go to a place before this one.
 uint updates_before(uint line, uint place) {
@@ -13,11 +14,11 @@ uint updates_before(uint line, uint place) {
     return count;
 }
 
-#ifdef COMBINE
-void fold(uint line, uint first, uint end, uint element, inout SCALAR result[WIDTH]) {
+#if COMBINES
+void reduce(uint line, uint first, uint end, uint element, inout SCALAR result[WIDTH]) {
     while (first < end) {
         SCALAR values[WIDTH];
-#ifdef load_block_address
+#if HAS_BLOCKS
         uint block = first;
         if (take(block, BLOCK) == 0 && first + BLOCK.value <= end) {
             load_block(uvec3(line, block, element), values);
@@ -30,7 +31,7 @@ void fold(uint line, uint first, uint end, uint element, inout SCALAR result[WID
 }
 #endif
 
-#ifndef FOLDS_BLOCKS
+#if !ONLY_BLOCKS
 // Turns a line of the result into one of the updates; false if they do not reach it.
 bool find_line(inout uint line) {
     uint rest = line, stride = 1;
@@ -52,18 +53,18 @@ void main() {
     uint element = take(line, CHUNKS) * WIDTH, place = take(line, PLACES);
     uvec3 at = uvec3(line, place, element);
     SCALAR result[WIDTH];
-#ifdef FOLDS_BLOCKS
+#if ONLY_BLOCKS
     uint first = place * BLOCK.value;
     load_update(uvec3(line, sorted_update(line, first).x, element), result);
-    fold(line, first + 1, first + BLOCK.value, element, result);
-    store_block(at, result);
+    reduce(line, first + 1, first + BLOCK.value, element, result);
+    finish(at, result);
 #else
     load_x(at, result);
     uint end = find_line(line) ? updates_before(line, place + 1) : 0;
     // Most places have no update, and so need no second search.
     if (end > 0 && sorted_update(line, end - 1).y == place) {
-#ifdef COMBINE
-        fold(line, updates_before(line, place), end, element, result);
+#if COMBINES
+        reduce(line, updates_before(line, place), end, element, result);
 #else
         load_update(uvec3(line, sorted_update(line, end - 1).x, element), result);
 #endif

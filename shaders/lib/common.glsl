@@ -1,6 +1,8 @@
 // What every kernel starts with: extensions, parameters, and its place in the dispatch.
 //
 // The definitions that come before this file are written by src/kernel/.
+// Expects: EMULATES_FRAGMENTS, EXACT_F16, HAS_ITEMS, HAS_MATRICES, HAS_SPILL, HAS_WORKGROUP_MATRICES, ITEMS, KEEPS_INF_AND_NAN, MATRIX_IS_BF16, PUSHED
+// Expects: SHARED_FLOAT_MODES, SPILLED, SUBGROUP_SIZE, THREADS
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
@@ -9,32 +11,25 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_EXT_spirv_intrinsics : require
 
-#ifndef MATRICES
-#define MATRICES 0
-#define MATRIX_IS_BF16 0
-#endif
-
 #if SUBGROUP_SIZE > 1
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
-#if EXACT_F16 || MATRICES
+#if EXACT_F16 || (HAS_MATRICES && !EMULATES_FRAGMENTS)
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #endif
-#if MATRIX_IS_BF16
-#extension GL_EXT_bfloat16 : require
-#endif
-#if MATRICES
+#if HAS_MATRICES && !EMULATES_FRAGMENTS
 #extension GL_KHR_shader_subgroup_vote : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_cooperative_matrix : require
 #if MATRIX_IS_BF16
+#extension GL_EXT_bfloat16 : require
 #define MATRIX_TYPE bfloat16_t
 #else
 #define MATRIX_TYPE float16_t
 #endif
 #endif
-#if MATRICES == 2
+#if HAS_WORKGROUP_MATRICES
 #extension GL_NV_cooperative_matrix2 : require
 #endif
 
@@ -52,14 +47,14 @@ spirv_execution_mode(capabilities = [4467], 4462, 32);
 
 layout(local_size_x = THREADS) in;
 
-#ifdef SPILLED
+#if HAS_SPILL
 layout(buffer_reference, std430, buffer_reference_align = 8) restrict readonly buffer Spill { SPILLED };
 #endif
 
 layout(push_constant) uniform Push {
     uint first_workgroup;
     uint end_workgroup;
-#ifdef SPILLED
+#if HAS_SPILL
     Spill spill;
 #endif
     PUSHED
@@ -83,7 +78,7 @@ uint thread_index() {
 #endif
 }
 
-#ifdef ITEMS
+#if HAS_ITEMS
 // For kernels that give each thread one item: this thread's, and whether there is one.
 bool next_item(out uint item) {
     item = workgroup() * THREADS + thread_index();

@@ -2,9 +2,12 @@
 //
 // Shuffles do what a subgroup can reach and shared memory does the rest, always in the same order.
 // Every thread of the workgroup must take part.
+// Expects: HAS_INT64, INTERLEAVES_LANES, LANES
 
-// Lanes may lie this far apart, if they all stay within one subgroup.
-#ifndef LANE_STRIDE
+// Lanes that all stay within one subgroup may lie two apart.
+#if INTERLEAVES_LANES && 2 * LANES <= SUBGROUP_SIZE
+#define LANE_STRIDE 2
+#else
 #define LANE_STRIDE 1
 #endif
 
@@ -60,7 +63,7 @@ int partner(int value, uint distance) {
 
 float partner(float value, uint distance) { return intBitsToFloat(partner(floatBitsToInt(value), distance)); }
 
-#ifdef HAS_INT64
+#if HAS_INT64
 // Shuffling 64 bits at once is an optional feature.
 int64_t partner(int64_t value, uint distance) {
     ivec2 words = unpackInt2x32(value);

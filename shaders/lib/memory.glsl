@@ -2,11 +2,17 @@
 //
 // An element is given by its tensor's address and its index, which must be a multiple of the count.
 // Tensors are smaller than 4 GiB, so offsets are worked out in 32 bits.
+// Expects: IS_CPU
 
-#define Address uint64_t
-Address advance(Address base, uint bytes) { return base + bytes; }
-Address align_down(Address address, uint alignment) { return address & ~uint64_t(alignment - 1); }
-uint low_bits(Address address) { return uint(address); }
+// Only this file knows what an address is made of.
+struct Address {
+    uint64_t bits;
+};
+
+Address advance(Address base, uint bytes) { return Address(base.bits + bytes); }
+Address align_down(Address address, uint alignment) { return Address(address.bits & ~uint64_t(alignment - 1)); }
+uint low_bits(Address address) { return uint(address.bits); }
+#define POINTER(Reference, address) Reference((address).bits)
 
 #define REFERENCE(name, type, alignment) \
     layout(buffer_reference, std430, buffer_reference_align = alignment) restrict readonly buffer name##In { type value; }; \
@@ -17,23 +23,23 @@ REFERENCE(Word, uint, 4)
 REFERENCE(Uvec2, uvec2, 8)
 REFERENCE(Uvec4, uvec4, 16)
 
-uint byte_at(uint64_t address) { return uint(ByteIn(address).value); }
-uint half_at(uint64_t address) { return uint(HalfIn(address).value); }
-uint word_at(uint64_t address) { return WordIn(address).value; }
-uvec2 uvec2_at(uint64_t address) { return Uvec2In(address).value; }
+uint byte_at(Address address) { return uint(POINTER(ByteIn, address).value); }
+uint half_at(Address address) { return uint(POINTER(HalfIn, address).value); }
+uint word_at(Address address) { return POINTER(WordIn, address).value; }
+uvec2 uvec2_at(Address address) { return POINTER(Uvec2In, address).value; }
 #if IS_CPU
 // Lavapipe loads each component of a vector on its own, so two take half as long as four.
 REFERENCE(Longs, u64vec2, 16)
-uvec4 uvec4_at(uint64_t address) {
-    u64vec2 longs = LongsIn(address).value;
+uvec4 uvec4_at(Address address) {
+    u64vec2 longs = POINTER(LongsIn, address).value;
     return uvec4(unpackUint2x32(longs.x), unpackUint2x32(longs.y));
 }
 #else
-uvec4 uvec4_at(uint64_t address) { return Uvec4In(address).value; }
+uvec4 uvec4_at(Address address) { return POINTER(Uvec4In, address).value; }
 #endif
 
 // Fails the run, with the error that the plan keeps for this status word.
-void report(uint64_t status) { WordOut(status).value = 1; }
+void report(Address status) { POINTER(WordOut, status).value = 1; }
 
 // Eight elements as they came from memory. `fetch` only loads and `decode` only computes, so a
 // kernel can do other work between the two while the loads are under way.
@@ -77,7 +83,7 @@ uint bf16_rounded(float value) {
     return is_nan ? 0x7fffffff : bits + 0x7fff + (bits >> 16 & 1);
 }
 
-// Cheaper, with ties going away from zero: for what a product rounds on its way into matrix units.
+// Cheaper, with ties going away from zero: for what a matmul rounds on its way into matrix units.
 uint bf16_nudged(float value) {
     precise float nudged = fma(uintBitsToFloat(floatBitsToUint(value) & 0xff800000), 1.0 / 256.0, value);
     return floatBitsToUint(nudged);
@@ -86,8 +92,12 @@ uint bf16_nudged(float value) {
 uint pack_bf16(float low, float high) { return bf16_rounded(low) >> 16 | bf16_rounded(high) & 0xffff0000; }
 
 #if MATRIX_IS_BF16
+#if EMULATES_FRAGMENTS
+uint upper_halves(uint low, uint high) { return low >> 16 | high & 0xffff0000; }
+#else
 // Moved as if they were f16, two halves take one instruction where shifts and masks take three.
 uint upper_halves(uint low, uint high) { return packFloat2x16(f16vec2(unpackFloat2x16(low).y, unpackFloat2x16(high).y)); }
+#endif
 uint pack_operands(float low, float high) { return upper_halves(bf16_nudged(low), bf16_nudged(high)); }
 float as_operand(float value) { return uintBitsToFloat(bf16_nudged(value) & 0xffff0000); }
 #else
@@ -96,23 +106,23 @@ float as_operand(float value) { return value; }
 #endif
 
 #define FOUR_BYTE_TYPE(type, scalar, from_bits, to_bits) \
-    void load_##type(uint64_t base, uint index, out scalar v[1]) { v[0] = from_bits(word_at(base + 4 * index)); } \
-    void load_##type(uint64_t base, uint index, out scalar v[4]) { \
-        uvec4 bits = uvec4_at(base + 4 * index); \
+    void load_##type(Address base, uint index, out scalar v[1]) { v[0] = from_bits(word_at(advance(base, 4 * index))); } \
+    void load_##type(Address base, uint index, out scalar v[4]) { \
+        uvec4 bits = uvec4_at(advance(base, 4 * index)); \
         EACH(i, 4) v[i] = from_bits(bits[i]); \
     } \
-    Chunk fetch_##type(uint64_t base, uint index) { \
-        return Chunk(uvec4_at(base + 4 * index), uvec4_at(base + 4 * index + 16), uvec4(0)); \
+    Chunk fetch_##type(Address base, uint index) { \
+        return Chunk(uvec4_at(advance(base, 4 * index)), uvec4_at(advance(advance(base, 4 * index), 16)), uvec4(0)); \
     } \
     void decode_##type(Chunk fetched, uint index, out scalar v[8]) { \
         EACH(i, 4) { v[i] = from_bits(fetched.a[i]); v[i + 4] = from_bits(fetched.b[i]); } \
     } \
-    void load_##type(uint64_t base, uint index, out scalar v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
-    void store_##type(uint64_t base, uint index, scalar v[1]) { WordOut(base + 4 * index).value = to_bits(v[0]); } \
-    void store_##type(uint64_t base, uint index, scalar v[4]) { \
-        Uvec4Out(base + 4 * index).value = uvec4(to_bits(v[0]), to_bits(v[1]), to_bits(v[2]), to_bits(v[3])); \
+    void load_##type(Address base, uint index, out scalar v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
+    void store_##type(Address base, uint index, scalar v[1]) { POINTER(WordOut, advance(base, 4 * index)).value = to_bits(v[0]); } \
+    void store_##type(Address base, uint index, scalar v[4]) { \
+        POINTER(Uvec4Out, advance(base, 4 * index)).value = uvec4(to_bits(v[0]), to_bits(v[1]), to_bits(v[2]), to_bits(v[3])); \
     } \
-    void store_##type(uint64_t base, uint index, scalar v[8]) { \
+    void store_##type(Address base, uint index, scalar v[8]) { \
         store_##type(base, index, scalar[](v[0], v[1], v[2], v[3])); \
         store_##type(base, index + 4, scalar[](v[4], v[5], v[6], v[7])); \
     }
@@ -123,22 +133,22 @@ ivec2 unpack_i16(uint pair) { return ivec2(pair << 16, pair) >> 16; }
 uint pack_i16(int low, int high) { return uint(low & 0xffff | high << 16); }
 
 #define TWO_BYTE_TYPE(type, scalar, pair, unpack, pack) \
-    void load_##type(uint64_t base, uint index, out scalar v[1]) { v[0] = unpack(half_at(base + 2 * index)).x; } \
-    void load_##type(uint64_t base, uint index, out scalar v[4]) { \
-        uvec2 bits = uvec2_at(base + 2 * index); \
+    void load_##type(Address base, uint index, out scalar v[1]) { v[0] = unpack(half_at(advance(base, 2 * index))).x; } \
+    void load_##type(Address base, uint index, out scalar v[4]) { \
+        uvec2 bits = uvec2_at(advance(base, 2 * index)); \
         EACH(i, 2) { pair two = unpack(bits[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
     } \
-    Chunk fetch_##type(uint64_t base, uint index) { return Chunk(uvec4_at(base + 2 * index), uvec4(0), uvec4(0)); } \
+    Chunk fetch_##type(Address base, uint index) { return Chunk(uvec4_at(advance(base, 2 * index)), uvec4(0), uvec4(0)); } \
     void decode_##type(Chunk fetched, uint index, out scalar v[8]) { \
         EACH(i, 4) { pair two = unpack(fetched.a[i]); v[2 * i] = two.x; v[2 * i + 1] = two.y; } \
     } \
-    void load_##type(uint64_t base, uint index, out scalar v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
-    void store_##type(uint64_t base, uint index, scalar v[1]) { HalfOut(base + 2 * index).value = uint16_t(pack(v[0], scalar(0))); } \
-    void store_##type(uint64_t base, uint index, scalar v[4]) { \
-        Uvec2Out(base + 2 * index).value = uvec2(pack(v[0], v[1]), pack(v[2], v[3])); \
+    void load_##type(Address base, uint index, out scalar v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
+    void store_##type(Address base, uint index, scalar v[1]) { POINTER(HalfOut, advance(base, 2 * index)).value = uint16_t(pack(v[0], scalar(0))); } \
+    void store_##type(Address base, uint index, scalar v[4]) { \
+        POINTER(Uvec2Out, advance(base, 2 * index)).value = uvec2(pack(v[0], v[1]), pack(v[2], v[3])); \
     } \
-    void store_##type(uint64_t base, uint index, scalar v[8]) { \
-        Uvec4Out(base + 2 * index).value = uvec4(pack(v[0], v[1]), pack(v[2], v[3]), pack(v[4], v[5]), pack(v[6], v[7])); \
+    void store_##type(Address base, uint index, scalar v[8]) { \
+        POINTER(Uvec4Out, advance(base, 2 * index)).value = uvec4(pack(v[0], v[1]), pack(v[2], v[3]), pack(v[4], v[5]), pack(v[6], v[7])); \
     }
 TWO_BYTE_TYPE(f16, float, vec2, unpack_f16, pack_f16)
 TWO_BYTE_TYPE(bf16, float, vec2, unpack_bf16, pack_bf16)
@@ -150,19 +160,19 @@ int from_bool(uint byte) { return int(min(byte, 1)); }
 uint pack_bytes(int a, int b, int c, int d) { return uint(a & 255 | (b & 255) << 8 | (c & 255) << 16 | d << 24); }
 
 #define ONE_BYTE_TYPE(type) \
-    void load_##type(uint64_t base, uint index, out int v[1]) { v[0] = from_##type(byte_at(base + index)); } \
-    void load_##type(uint64_t base, uint index, out int v[4]) { \
-        uint bits = word_at(base + index); \
+    void load_##type(Address base, uint index, out int v[1]) { v[0] = from_##type(byte_at(advance(base, index))); } \
+    void load_##type(Address base, uint index, out int v[4]) { \
+        uint bits = word_at(advance(base, index)); \
         EACH(i, 4) v[i] = from_##type(bits >> 8 * i & 255); \
     } \
-    void load_##type(uint64_t base, uint index, out int v[8]) { \
-        uvec2 bits = uvec2_at(base + index); \
+    void load_##type(Address base, uint index, out int v[8]) { \
+        uvec2 bits = uvec2_at(advance(base, index)); \
         EACH(i, 8) v[i] = from_##type(bits[i / 4] >> 8 * (i % 4) & 255); \
     } \
-    void store_##type(uint64_t base, uint index, int v[1]) { ByteOut(base + index).value = uint8_t(uint(v[0])); } \
-    void store_##type(uint64_t base, uint index, int v[4]) { WordOut(base + index).value = pack_bytes(v[0], v[1], v[2], v[3]); } \
-    void store_##type(uint64_t base, uint index, int v[8]) { \
-        Uvec2Out(base + index).value = uvec2(pack_bytes(v[0], v[1], v[2], v[3]), pack_bytes(v[4], v[5], v[6], v[7])); \
+    void store_##type(Address base, uint index, int v[1]) { POINTER(ByteOut, advance(base, index)).value = uint8_t(uint(v[0])); } \
+    void store_##type(Address base, uint index, int v[4]) { POINTER(WordOut, advance(base, index)).value = pack_bytes(v[0], v[1], v[2], v[3]); } \
+    void store_##type(Address base, uint index, int v[8]) { \
+        POINTER(Uvec2Out, advance(base, index)).value = uvec2(pack_bytes(v[0], v[1], v[2], v[3]), pack_bytes(v[4], v[5], v[6], v[7])); \
     }
 ONE_BYTE_TYPE(u8)
 ONE_BYTE_TYPE(i8)

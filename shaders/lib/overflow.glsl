@@ -2,6 +2,7 @@
 //
 // Each thread keeps the largest magnitude that it has stored, and looks at that once, when the kernel has ended.
 // A test beside each store would put branches into every epilogue.
+// Expects: OVERFLOW_STATUS
 
 float largest_stored = 0.0;
 

@@ -1,4 +1,5 @@
 // Running sums across LANES threads, of the type SCALAR. Every thread of the workgroup must take part.
+// Expects: LANES, SCALAR
 
 #include "lib/lanes.glsl"
 

@@ -2,10 +2,11 @@
 //
 // Each pair's frequency is a 64-bit fraction of a turn. Multiplying it by the position overflows
 // by whole turns only, so the angle is as exact at position 100,000 as at position 1.
+// Expects: HAS_FREQUENCIES, HAS_POSITIONS, HAS_ROTATION_SCALE, HAS_TURNS, ROTATION_SCALE, STATUS, TABLE_ROWS
 
-#if defined(turns_address)
-uint64_t frequency(uint pair) { return packUint2x32(uvec2_at(turns_address + 8 * pair)); }
-#elif defined(load_frequency_address)
+#if HAS_TURNS
+uint64_t frequency(uint pair) { return packUint2x32(uvec2_at(advance(turns_address, 8 * pair))); }
+#elif HAS_FREQUENCIES
 // The 24 bits of the radians, times 38 of 1 / 2π.
 uint64_t frequency(uint pair) {
     float radians[1];
@@ -19,9 +20,9 @@ uint64_t frequency(uint pair) {
 
 // The cosine and sine for a pair of the token `at`, times the rope's scale.
 vec2 rotation_of(uvec3 at, int position, uint pair) {
-#ifdef load_cos_address
+#if !HAS_TURNS && !HAS_FREQUENCIES
     float cosine[1] = float[](0.0), sine[1] = float[](0.0);
-#ifdef TABLE_ROWS
+#if HAS_POSITIONS
     at = uvec3(0, position, 0);
     if (at.y >= TABLE_ROWS) {
         report(STATUS);
@@ -34,7 +35,7 @@ vec2 rotation_of(uvec3 at, int position, uint pair) {
 #else
     vec2 turn = rotation(uint(frequency(pair) * uint64_t(int64_t(position)) >> 32));
 #endif
-#ifdef ROTATION_SCALE
+#if HAS_ROTATION_SCALE
     turn *= ROTATION_SCALE;
 #endif
     return turn;
@@ -42,7 +43,7 @@ vec2 rotation_of(uvec3 at, int position, uint pair) {
 
 int position_of(uvec3 at) {
     int position[1] = int[](0);
-#ifdef load_position_address
+#if HAS_POSITIONS
     load_position(uvec3(at.xy, 0), position);
 #endif
     return position[0];

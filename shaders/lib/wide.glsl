@@ -1,6 +1,5 @@
 // The 64-bit dtypes, for the kernels that meet one: all that is done with I64, and conversions of F64.
 
-#define HAS_INT64
 const int64_t MAX_INT64 = 0x7fffffffffffffffl;
 
 // Few devices have doubles, so these work on the bits. They keep subnormals, and round to nearest even.
@@ -28,11 +27,11 @@ int64_t from_i64(uvec2 words) { return packInt2x32(ivec2(words)); }
 uvec2 i64_words(int64_t value) { return uvec2(unpackInt2x32(value)); }
 
 #define EIGHT_BYTE_VECTOR(type, scalar, count) \
-    void load_##type(uint64_t base, uint index, out scalar v[count]) { \
-        EACH(i, count) v[i] = from_##type(uvec2_at(base + 8 * (index + i))); \
+    void load_##type(Address base, uint index, out scalar v[count]) { \
+        EACH(i, count) v[i] = from_##type(uvec2_at(advance(base, 8 * (index + i)))); \
     } \
-    void store_##type(uint64_t base, uint index, scalar v[count]) { \
-        EACH(i, count) Uvec2Out(base + 8 * (index + i)).value = type##_words(v[i]); \
+    void store_##type(Address base, uint index, scalar v[count]) { \
+        EACH(i, count) POINTER(Uvec2Out, advance(base, 8 * (index + i))).value = type##_words(v[i]); \
     }
 #define EIGHT_BYTE_TYPE(type, scalar) \
     EIGHT_BYTE_VECTOR(type, scalar, 1) EIGHT_BYTE_VECTOR(type, scalar, 4) EIGHT_BYTE_VECTOR(type, scalar, 8)

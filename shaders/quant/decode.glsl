@@ -40,7 +40,7 @@ void expand(Codes codes, out float v[8]) {
     EACH(i, 4) v[2 * i + 1] = fma(codes.scale, odd_code(codes, i), codes.odd_are_signed ? 0.0 : codes.minimum);
 }
 
-#if MATRICES
+#if HAS_MATRICES
 // The values as pairs of the matrices' type. For bf16, stretching them a little makes truncation round: to within
 // 0.72 of the last place, with no bias, and exactly where they fit. That costs nothing, as it joins the scale.
 uvec4 pack_codes(Codes codes) {

@@ -1,5 +1,6 @@
 // Cpy to a block type. Each thread encodes 32 values, so eight of them share a block of 256.
 // A workgroup assembles its blocks in shared memory, then writes them out in whole words.
+// Expects: BITS, BLOCK_BYTES, BYTES, HAS_MINIMUM, LANES
 
 #include "lib/lanes.glsl"
 
@@ -176,7 +177,7 @@ void main() {
     uint first = 4 * workgroup() * WORDS;
     for (uint word = thread_index(); word < WORDS && first + 4 * word < BYTES; word += THREADS) {
         uint byte = first + 4 * word;
-        if (byte + 4 <= BYTES) WordOut(advance(out_address, byte)).value = assembled[word];
-        else HalfOut(advance(out_address, byte)).value = uint16_t(assembled[word]);
+        if (byte + 4 <= BYTES) POINTER(WordOut, advance(out_address, byte)).value = assembled[word];
+        else POINTER(HalfOut, advance(out_address, byte)).value = uint16_t(assembled[word]);
     }
 }

@@ -1,4 +1,5 @@
 // A bitonic sort of each BLOCK of a row, of which the first KEPT keys are stored. A workgroup has HELD keys.
+// Expects: ALL_BLOCKS, BLOCK, BLOCKS, HELD, KEPT, LENGTH
 
 #include "sort/keys.glsl"
 

@@ -1,10 +1,12 @@
 // The keys of a sort, and where they come from and go. A key is an element's rank above its place.
+// Expects: ELEMENTS, GROUPS, HAS_GROUPS, IS_DESCENDING, IS_SECOND_SORT, LENGTH, LOADS_KEYS, LOADS_MEMBERS, MEMBERS, ROW_LENGTH, SCALAR, SORTED_LENGTH
+// Expects: STORES_KEYS, STORES_PLACES
 
 const uint64_t LAST_KEY = 0xfffffffffffffffful;
 
 // `source` is where the element lies that this sort has at `place`, and `word_of` is the part of its rank that counts.
-#ifdef by_low_words_address
-uint source(uint row, uint place) { return word_at(by_low_words_address + 8 * (row * ROW_LENGTH + place)); }
+#if IS_SECOND_SORT
+uint source(uint row, uint place) { return word_at(advance(by_low_words_address, 8 * (row * ROW_LENGTH + place))); }
 int word_of(int64_t rank) { return int(rank >> 32); }
 #else
 uint source(uint row, uint place) { return place; }
@@ -18,7 +20,7 @@ uint64_t element_key(uint row, uint place) {
     return packUint2x32(uvec2(place, uint(word_of(rank(x[0]))) ^ (IS_DESCENDING != 0 ? 0x7fffffffu : 0x80000000u)));
 }
 
-#ifdef MEMBERS
+#if HAS_GROUPS
 // A row's ELEMENTS are dealt out to its GROUPS in turn, so the last members of a group may be missing.
 uint64_t member_key(uint row, uint group, uint member) {
     uint place = member * GROUPS.value + group;
@@ -28,10 +30,10 @@ uint64_t member_key(uint row, uint group, uint member) {
 #endif
 
 uint64_t load_key(uint row, uint place) {
-#if defined(keys_address)
-    return packUint2x32(uvec2_at(keys_address + 8 * (row * LENGTH + place)));
-#elif defined(leaders_address)
-    uint leader = word_at(leaders_address + 8 * ((row * LENGTH + place) / MEMBERS));
+#if LOADS_KEYS
+    return packUint2x32(uvec2_at(advance(keys_address, 8 * (row * LENGTH + place))));
+#elif LOADS_MEMBERS
+    uint leader = word_at(advance(leaders_address, 8 * ((row * LENGTH + place) / MEMBERS)));
     return member_key(row, take(leader, GROUPS), place % MEMBERS);
 #else
     return element_key(row, place);
@@ -40,14 +42,14 @@ uint64_t load_key(uint row, uint place) {
 
 // Keys go to `sorted` if there is one. Otherwise the value goes to the sink, and its place to any `store_place`.
 void store_key(uint row, uint place, uint64_t key) {
-#ifdef sorted_address
-    Uvec2Out(sorted_address + 8 * (row * SORTED_LENGTH + place)).value = unpackUint2x32(key);
+#if STORES_KEYS
+    POINTER(Uvec2Out, advance(sorted_address, 8 * (row * SORTED_LENGTH + place))).value = unpackUint2x32(key);
 #else
     SCALAR x[1];
     uint own = source(row, uint(key));
     load_x(uvec3(0, row, own), x);
     finish(uvec3(0, row, place), x);
-#ifdef store_place_address
+#if STORES_PLACES
     store_place(uvec3(0, row, place), int[](int(own)));
 #endif
 #endif

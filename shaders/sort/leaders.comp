@@ -1,4 +1,5 @@
 // The first key of each of a row's GROUPS. A thread takes one group, whose MEMBERS lie GROUPS apart.
+// Expects: GROUPS, MEMBERS
 
 #include "sort/keys.glsl"
 

@@ -1,5 +1,6 @@
 // Merges each MERGED sorted runs into one, of which the first KEPT keys are stored.
 // A key's new place is the number of smaller ones, which a search of each run finds.
+// Expects: KEPT, LENGTH, MERGED, ROW, RUN
 
 #include "sort/keys.glsl"
 

@@ -1,5 +1,6 @@
 // Non-maximum suppression, with a workgroup for each row. It takes the candidates by falling score, one for each
 // thread. Each is tried against the boxes kept so far, then against those before it in its turn.
+// Expects: CANDIDATES, HAS_CLASSES, HAS_MIN_SCORE, MAX_KEPT, MAX_OVERLAP, MIN_SCORE, SLOTS, STORES_COUNT
 
 struct Box {
     vec4 corners;
@@ -19,20 +20,20 @@ bool suppresses(Box a, Box b) {
     precise vec2 sides = max(min(a.corners.zw, b.corners.zw) - max(a.corners.xy, b.corners.xy), 0.0);
     precise vec4 sizes = vec4(a.corners.zw, b.corners.zw) - vec4(a.corners.xy, b.corners.xy);
     precise float shared_area = sides.x * sides.y, whole = sizes.x * sizes.y + sizes.z * sizes.w - shared_area;
-    return a.label == b.label && (shared_area > 0.0 || MOST_OVERLAP < 0.0) && is_less(MOST_OVERLAP, divide(shared_area, whole));
+    return a.label == b.label && (shared_area > 0.0 || MAX_OVERLAP < 0.0) && is_less(MAX_OVERLAP, divide(shared_area, whole));
 }
 
 // The candidate of this rank; false if there is none, or its score is too low.
 bool load_candidate(uint row, uint rank, out uint index, out Box box) {
-    index = word_at(keys_address + 8 * (row * CANDIDATES + min(rank, CANDIDATES - 1)));
+    index = word_at(advance(keys_address, 8 * (row * CANDIDATES + min(rank, CANDIDATES - 1))));
     float corners[4];
     int label[1] = int[](0);
     load_box(uvec3(row, index, 0), corners);
-#ifdef load_class_address
+#if HAS_CLASSES
     load_class(uvec3(0, row, index), label);
 #endif
     box = Box(vec4(corners[0], corners[1], corners[2], corners[3]), label[0]);
-#ifdef MIN_SCORE
+#if HAS_MIN_SCORE
     float score[1];
     load_score(uvec3(0, row, index), score);
     if (is_at_most(score[0], MIN_SCORE)) return false;
@@ -54,10 +55,10 @@ uint count_bits(uvec4 bits) { ivec4 counts = bitCount(bits); return counts.x + c
 void main() {
     if (is_spare()) return;
     uint row = workgroup(), own = thread_index(), count = 0, index;
-    Kept kept = Kept(kept_address + 32 * row * MOST_KEPT);
+    Kept kept = POINTER(Kept, advance(kept_address, 32 * row * MAX_KEPT));
     Box box;
     // The first of a turn has its best score, so where that is too low, so are all the rest.
-    for (uint first = 0; count < MOST_KEPT && load_candidate(row, first, index, box); first += THREADS) {
+    for (uint first = 0; count < MAX_KEPT && load_candidate(row, first, index, box); first += THREADS) {
         bool lives = load_candidate(row, first + own, index, box);
         for (uint other = 0; other < count && lives; other += 8) {
             EACH(i, 8) lives = !suppresses(kept.boxes[min(other + i, count - 1)], box) && lives;
@@ -75,16 +76,16 @@ void main() {
         barrier();
         EACH(word, 4) earlier[word] = word < own / 32 ? ~0u : word == own / 32 ? (1u << own % 32) - 1 : 0;
         uint slot = count + count_bits(survivors & earlier);
-        if ((survivors[own / 32] >> own % 32 & 1) != 0 && slot < MOST_KEPT) {
+        if ((survivors[own / 32] >> own % 32 & 1) != 0 && slot < MAX_KEPT) {
             kept.boxes[slot] = box;
             finish(uvec3(0, row, slot), int[](int(index)));
         }
-        count = min(count + count_bits(survivors), MOST_KEPT);
+        count = min(count + count_bits(survivors), MAX_KEPT);
         memoryBarrierBuffer();
         barrier();
     }
     for (uint slot = count + own; slot < SLOTS; slot += THREADS) finish(uvec3(0, row, slot), int[](-1));
-#ifdef store_count_address
+#if STORES_COUNT
     if (own == 0) store_count(uvec3(0, 0, row), int[](int(count)));
 #endif
 }

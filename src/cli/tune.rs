@@ -57,7 +57,7 @@ pub fn tune(args: TuneArgs) -> Outcome {
     if args.json {
         let trial = |trial: &KernelTrial| {
             let KernelTrial { problem, kernel, us, is_chosen, is_wrong, .. } = trial;
-            json!({ "problem": problem, "kernel": kernel, "us": us, "chosen": is_chosen, "wrong": is_wrong })
+            json!({ "problem": problem, "key": trial.key(), "kernel": kernel, "us": us, "chosen": is_chosen, "wrong": is_wrong })
         };
         let report = json!({
             "device": device.name(), "before_us": tuning.before_us, "after_us": tuning.after_us, "untried": tuning.untried,
@@ -74,6 +74,9 @@ pub fn tune(args: TuneArgs) -> Outcome {
 fn print_gains(device: &str, Tuning { trials, before_us, after_us, untried, .. }: &Tuning) {
     for winner in trials.iter().filter(|trial| trial.is_chosen) {
         let first = trials.iter().find(|trial| trial.problem == winner.problem).unwrap_or(winner);
+        if first.kernel == winner.kernel {
+            continue;
+        }
         out!("{}\n{:>12.1} µs  {}\n{:>12.1} µs  {}", winner.problem, first.us, first.kernel, winner.us, winner.kernel);
     }
     if after_us < before_us {

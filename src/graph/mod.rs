@@ -271,7 +271,7 @@ impl Graph {
         let outputs = self.output_names().map(|name| (name, self.model().and_then(|model| model.dtype(name))));
         let info = GraphInfo::new(declared_inputs, params, outputs);
         match self.next_stage(inputs, &mut Vec::new()) {
-            Ok(ir) if ir.awaited.is_some() => info,
+            Ok(ir) if ir.host_read.is_some() => info,
             Ok(ir) => info.with_types(&ir),
             Err(obstacle) => {
                 let is_open = matches!(obstacle.remedy(), Some(Remedy::SetParam(_)));

@@ -42,7 +42,7 @@ impl Graph {
     pub(crate) fn next_stage(&self, inputs: &Tensors, answers: &mut Vec<Tensor>) -> Result<Ir> {
         loop {
             let ir = self.inline(&given(inputs), answers)?;
-            let awaited = ir.awaited.as_ref().filter(|awaited| awaited.is_input);
+            let awaited = ir.host_read.as_ref().filter(|awaited| awaited.is_input);
             let Some(tensor) = awaited.and_then(|awaited| inputs.get(&awaited.name)) else { return Ok(ir) };
             let node = &ir[ir.outputs[0].1];
             answers.push(given_as(tensor, node.dtype, node.shape())?);
@@ -55,7 +55,7 @@ impl Graph {
         loop {
             let ir = self.next_stage(inputs, &mut answers)?.pruned();
             let reference = Reference::evaluate(&ir, &values, state)?;
-            let Some(awaited) = &ir.awaited else { return Ok(reference) };
+            let Some(awaited) = &ir.host_read else { return Ok(reference) };
             answers.push(reference.outputs()[&awaited.name].clone());
             reference.outputs().iter().skip(1).for_each(|(name, tensor)| drop(values.insert(name, tensor.clone())));
         }
@@ -110,7 +110,7 @@ impl Graph {
         }
         let mut answers = Vec::new();
         let stage = self.next_stage(inputs, &mut answers)?;
-        if let Some(HostRead { name, reason, is_input }) = stage.awaited {
+        if let Some(HostRead { name, reason, is_input }) = stage.host_read {
             let help = if is_input {
                 "give that input, whose value is then fixed"
             } else {

@@ -33,7 +33,7 @@ pub struct Ir {
     /// For each node of the graph that planning began with: the node that now has its value, if one does.
     pub written: Vec<Option<NodeId>>,
     /// Present in a stage that is not the last.
-    pub awaited: Option<HostRead>,
+    pub host_read: Option<HostRead>,
     /// Why nodes have the float types that they do, for the plan to show.
     pub notes: Vec<String>,
     /// The common subexpressions that the current pass has added.
@@ -183,7 +183,7 @@ impl Ir {
     ) -> Ir {
         let mut new = Ir {
             dag: DiGraph::with_capacity(self.len(), self.dag.edge_count()),
-            awaited: self.awaited.clone(),
+            host_read: self.host_read.clone(),
             notes: self.notes.clone(),
             ..Ir::default()
         };

@@ -180,7 +180,7 @@ impl Node {
 
     /// Whether it must be rounded to its dtype even where it is fused.
     pub fn keeps_rounding(&self) -> bool {
-        matches!(self.fusion(), Some(Fusion::Elementwise(map)) if map.is_copy())
+        matches!(self.op(), Some(Op::Map(map)) if map.is_copy())
     }
 
     /// The names to blame if it overflows, where the planner has narrowed it.

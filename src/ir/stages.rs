@@ -42,7 +42,7 @@ impl Ir {
                 let id = if is_view { self.insert_copy(id, self[id].dtype, Rule::Output, reason) } else { id };
                 self.outputs.push((name, id));
             }
-            self.awaited = Some(HostRead { name, reason, is_input });
+            self.host_read = Some(HostRead { name, reason, is_input });
         } else if answered.iter().all(|wait| wait.carried.is_empty()) {
             return Ok(self);
         }
@@ -59,7 +59,7 @@ impl Ir {
                 &node.origin,
             ))
         });
-        if stage.awaited.is_none() {
+        if stage.host_read.is_none() {
             return Ok(stage);
         }
         // States change only in the last stage, so a run that fails before it leaves them alone.

@@ -3,10 +3,8 @@
 //! Every kernel works on three coordinates, such as (batch, row, column), each of which stands for
 //! a group of the tensor's axes. The functions generated here turn those into addresses.
 
-use std::fmt;
-
-use super::{BufferId, Kernel, Param, Region};
-use crate::tensor::{DType, Layout, Run};
+use super::{BufferId, Kernel, Param, Region, Scalar};
+use crate::tensor::{DType, Layout, MergedAxis};
 
 /// A tensor as a kernel sees it.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,47 +37,6 @@ impl Operand {
     /// The size of its distinct elements.
     pub fn bytes(&self) -> u64 {
         self.dtype.bytes(self.layout.len().min(self.layout.extent()))
-    }
-}
-
-/// The type in which a kernel computes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scalar {
-    Float,
-    Int,
-    Int64,
-}
-
-impl Scalar {
-    pub fn of(dtype: DType) -> Self {
-        match dtype {
-            DType::I64 => Self::Int64,
-            _ if dtype.is_integer() => Self::Int,
-            _ => Self::Float,
-        }
-    }
-
-    /// The type that holds one.
-    pub fn dtype(self) -> DType {
-        match self {
-            Self::Float => DType::F32,
-            Self::Int => DType::I32,
-            Self::Int64 => DType::I64,
-        }
-    }
-
-    pub fn is_integer(self) -> bool {
-        self != Self::Float
-    }
-}
-
-impl fmt::Display for Scalar {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Float => "float",
-            Self::Int => "int",
-            Self::Int64 => "int64_t",
-        })
     }
 }
 
@@ -139,7 +96,7 @@ impl Space {
 pub struct Access {
     pub operand: Operand,
     /// For each coordinate, from the outermost.
-    runs: [Vec<Run>; 3],
+    runs: [Vec<MergedAxis>; 3],
     /// A stride of which some multiple is added to the offset at run time.
     pub(super) moving_stride: usize,
 }
@@ -169,21 +126,21 @@ impl Access {
 
     /// Whether neighbours along `coordinate` are neighbours in memory.
     pub fn is_dense(&self, coordinate: usize) -> bool {
-        matches!(self.runs[coordinate].last(), Some(Run { stride: 1, .. }))
+        matches!(self.runs[coordinate].last(), Some(MergedAxis { stride: 1, .. }))
     }
 
     /// The one stride along `coordinate`, if it is even.
     pub fn stride(&self, coordinate: usize) -> Option<usize> {
         match self.runs[coordinate][..] {
             [] => Some(0),
-            [Run { stride, .. }] => Some(stride),
+            [MergedAxis { stride, .. }] => Some(stride),
             _ => None,
         }
     }
 
     /// Whether each vector of `width` along `coordinate` is aligned and in one piece. The last may overhang.
     pub fn is_aligned(&self, coordinate: usize, width: usize) -> bool {
-        let Some((Run { size, stride: 1 }, outer)) = self.runs[coordinate].split_last() else { return false };
+        let Some((MergedAxis { size, stride: 1 }, outer)) = self.runs[coordinate].split_last() else { return false };
         let others = (0..3).filter(|&other| other != coordinate).flat_map(|other| &self.runs[other]);
         let steps = others.chain(outer).map(|run| run.stride).chain([self.operand.layout.offset, self.moving_stride]);
         (outer.is_empty() || size.is_multiple_of(width)) && steps.into_iter().all(|step| step.is_multiple_of(width))
@@ -202,7 +159,7 @@ impl Kernel {
         let Operand { buffer, dtype, ref layout, .. } = *operand;
         let start = dtype.bytes(layout.offset - operand.offset_in_block());
         let bytes = start..if layout.len() == 0 { start } else { dtype.bytes(layout.offset + layout.extent()) };
-        self.param(&format!("{name}_address"), "uint64_t", Param::Address(buffer, bytes.start));
+        self.param(&format!("{name}_address"), "Address", Param::Address(buffer, bytes.start));
         if is_written { &mut self.writes } else { &mut self.reads }.push(Region { buffer, bytes });
         self.bytes += operand.bytes();
         self.block_types.extend((dtype.is_quantised() && !is_written).then_some(dtype));
@@ -223,7 +180,7 @@ impl Kernel {
             body += &format!(" offset += {name}_skipped;");
         }
         for (runs, coordinate) in access.runs.iter().zip(["x", "y", "z"]) {
-            for (level, &Run { size, stride }) in runs.iter().enumerate().rev() {
+            for (level, &MergedAxis { size, stride }) in runs.iter().enumerate().rev() {
                 let id = format!("{name}_{coordinate}{level}");
                 let mut index = format!("at.{coordinate}");
                 if level > 0 {
@@ -256,8 +213,8 @@ impl Kernel {
         self.indexed(name, access, false);
         let extent = access.extent(coordinate);
         let (step, loaded) = match access.runs[coordinate][..] {
-            [] | [Run { stride: 0, .. }] => (width, 1),
-            [.., Run { size, stride: 0 }] if size.is_multiple_of(width) => (width, 1),
+            [] | [MergedAxis { stride: 0, .. }] => (width, 1),
+            [.., MergedAxis { size, stride: 0 }] if size.is_multiple_of(width) => (width, 1),
             _ => (access.width(coordinate, width), access.width(coordinate, width)),
         };
         let mut moved = format!("at[{coordinate}] + i");

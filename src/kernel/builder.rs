@@ -2,6 +2,8 @@
 //!
 //! What is *defined* is baked into the pipeline. What is a *parameter* is not, so every size that an
 //! input can change must be a parameter, or a new prompt length would need a new pipeline.
+//!
+//! A shader lists both kinds under `// Expects:`, and a test holds those lists to what is defined here.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -9,11 +11,14 @@ use std::sync::Arc;
 use super::{BufferId, Dispatch, Param, Program, Region, Scalar, Shader};
 use crate::target::{Caps, MatrixType};
 
-/// Who holds a cooperative matrix. The number is the value of `MATRICES` in shaders.
-#[derive(Clone, Copy)]
-pub enum MatrixScope {
-    Subgroup = 1,
-    Workgroup = 2,
+/// The cooperative matrices that a kernel multiplies.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Matrices {
+    /// `KHR_cooperative_matrix`.
+    Subgroup,
+    /// `NV_cooperative_matrix2`.
+    Workgroup(MatrixType),
+    Emulated,
 }
 
 pub struct Kernel {
@@ -33,6 +38,7 @@ pub struct Kernel {
     /// Whether it needs lib/wide.glsl.
     pub(super) has_64_bit_values: bool,
     uses_subgroups: bool,
+    pub(super) matrices: Option<Matrices>,
     pub shared_bytes: u32,
     /// How often one thread may go round its loops, in all.
     pub loop_rounds: usize,
@@ -55,6 +61,7 @@ impl Kernel {
             block_types: Default::default(),
             has_64_bit_values: false,
             uses_subgroups: false,
+            matrices: None,
             shared_bytes: 0,
             loop_rounds: 0,
             flops: 0,
@@ -66,6 +73,7 @@ impl Kernel {
         self
     }
 
+    /// A condition for `#if`. One that is never set is false.
     pub fn flag(&mut self, name: &str, is_set: bool) -> &mut Self {
         self.define(name, u8::from(is_set))
     }
@@ -121,7 +129,7 @@ impl Kernel {
 
     /// The address of a word that the kernel sets, with `report`, to fail the run.
     pub fn status(&mut self, name: &str, status: BufferId) -> &mut Self {
-        self.param(name, "uint64_t", Param::Address(status, 0))
+        self.param(name, "Address", Param::Address(status, 0))
     }
 
     pub(super) fn param(&mut self, name: &str, glsl_type: &'static str, value: Param) -> &mut Self {
@@ -150,17 +158,24 @@ impl Kernel {
         self
     }
 
-    /// Turns on cooperative matrices of `kind`.
-    pub fn use_matrices(&mut self, scope: MatrixScope, kind: MatrixType) -> &mut Self {
-        self.use_subgroups().define("MATRICES", scope as u32).flag("MATRIX_IS_BF16", kind == MatrixType::BF16)
+    pub fn use_workgroup_matrices(&mut self, kind: MatrixType) -> &mut Self {
+        self.matrices = Some(Matrices::Workgroup(kind));
+        self.use_subgroups().flag("HAS_WORKGROUP_MATRICES", true).flag("MATRIX_IS_BF16", kind == MatrixType::BF16)
     }
 
-    /// The same for `KHR_cooperative_matrix`, with the sides of the target's shape.
+    /// Turns on subgroups' matrices of `kind`, with the sides of the target's shape.
     pub fn use_subgroup_matrices(&mut self, caps: &Caps, kind: MatrixType) -> &mut Self {
-        if let Some(shape) = caps.subgroup_matrix(kind) {
-            self.define("MATRIX_M", shape.m).define("MATRIX_N", shape.n).define("MATRIX_K", shape.k);
+        self.matrices = Some(if caps.emulates_fragments { Matrices::Emulated } else { Matrices::Subgroup });
+        if let Some(shape) = caps.subgroup_matrix(kind).filter(|_| !caps.emulates_fragments) {
+            self.define("MATRIX_M", shape.m).define("MATRIX_N", shape.n).define("MATRIX_K", shape.k).use_subgroups();
         }
-        self.use_matrices(MatrixScope::Subgroup, kind)
+        self.flag("EMULATES_FRAGMENTS", caps.emulates_fragments).flag("MATRIX_IS_BF16", kind == MatrixType::BF16)
+    }
+
+    /// Prepares `next_item` in lib/common.glsl, and gives the count of workgroups.
+    pub fn one_thread_for_each(&mut self, items: usize) -> usize {
+        self.flag("HAS_ITEMS", true).uint("ITEMS", items);
+        items.div_ceil(self.threads as usize)
     }
 
     /// Prepares lib/lanes.glsl to combine the values of `lanes` neighbouring threads.
@@ -176,6 +191,7 @@ impl Kernel {
         let subgroup_size = caps.subgroup_size.filter(|_| self.uses_subgroups);
         self.define("THREADS", self.threads).define("SUBGROUP_SIZE", subgroup_size.unwrap_or(1));
         self.flag("KEEPS_INF_AND_NAN", caps.keeps_inf_and_nan).flag("IS_CPU", caps.is_cpu);
+        self.flag("HAS_MATRICES", self.matrices.is_some());
         self.flag("EXACT_F16", caps.exact_f16).flag("SHARED_FLOAT_MODES", caps.shared_float_modes);
 
         // Addresses come first, which aligns them. The header is two words, and the spill's address two more.
@@ -193,19 +209,24 @@ impl Kernel {
         let (pushed, spilled) = self.params.split_at(pushed_count);
 
         type Params = [(String, &'static str, Param)];
-        let fields =
-            |params: &Params| params.iter().map(|(name, kind, _)| format!(" {kind} {name}_;")).collect::<String>();
+        let fields = |params: &Params| {
+            let field = |(name, kind, _): &(String, &str, Param)| {
+                format!(" {} {name}_;", if *kind == "Address" { "uint64_t" } else { kind })
+            };
+            params.iter().map(field).collect::<String>()
+        };
         let aliases = |params: &Params, owner: &str| {
-            params.iter().map(|(name, ..)| format!("#define {name} {owner}.{name}_\n")).collect::<String>()
+            params.iter().map(|(name, kind, _)| format!("#define {name} {kind}({owner}.{name}_)\n")).collect::<String>()
         };
         let mut prelude = format!("#version 460\n{}#define PUSHED{}\n", self.defines, fields(pushed));
         if !spilled.is_empty() {
-            prelude += &format!("#define SPILLED{}\n{}", fields(spilled), aliases(spilled, "push.spill"));
+            prelude +=
+                &format!("#define HAS_SPILL 1\n#define SPILLED{}\n{}", fields(spilled), aliases(spilled, "push.spill"));
         }
         prelude += &aliases(pushed, "push");
         prelude += "#include \"lib/common.glsl\"\n";
         if self.has_64_bit_values {
-            prelude += "#include \"lib/wide.glsl\"\n";
+            prelude += "#define HAS_INT64 1\n#include \"lib/wide.glsl\"\n";
         }
         prelude += &super::decoders::prelude(&self.block_types);
         prelude += &self.functions;

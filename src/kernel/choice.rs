@@ -1,121 +1,75 @@
-//! Kernel choice as data: a problem has candidates, and a target's table may name another than the best-ranked.
-//!
-//! A problem and a choice each have a line of text, which is all that a profile stores. So an entry that a later
-//! release no longer knows is simply never looked up.
+//! Kernel choice as data: a problem has candidates, each with an estimate, and a target's table may name another than
+//! the best.
 
-use std::{fmt, iter};
+use std::fmt::Display;
+use std::sync::Arc;
 
-use super::attention::{self, AttentionProblem};
-use super::matvec::{MatvecLaunch, MatvecProblem};
-use super::tiles::{Arithmetic, GemmProblem, Tier, Tiling};
 use crate::target::Caps;
+use crate::target::problem::Problem;
 
-/// All that the choice of a kernel depends on.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Problem {
-    /// With its form as a product of vectors and a matrix, if it is thin or small enough to have one.
-    Product(GemmProblem, Option<MatvecProblem>),
-    /// A product that has only that form.
-    Vectors(MatvecProblem),
-    Attention(AttentionProblem),
+/// A kernel that can solve a problem. It displays as its name in tables of tuned kernels.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<K> {
+    pub kernel: K,
+    /// Its time, over that of the kernel which was fastest for such problems on the devices that were timed.
+    pub estimate: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Choice {
-    Gemm(Tiling),
-    Matvec(MatvecLaunch),
-    Attention(attention::Variant),
+/// A choice that was made.
+#[derive(Debug)]
+pub struct Chosen {
+    pub problem: Problem,
+    pub kernel: String,
+    /// Whether the target's table named it.
+    pub is_tuned: bool,
+    /// The other kernels, with the likeliest first, if the target asks for them.
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    pub alternatives: Vec<String>,
 }
 
-impl Problem {
-    /// The ways to solve it that `caps` allows, with the one that should be fastest first.
-    pub fn candidates(&self, caps: &Caps) -> Vec<Choice> {
-        match self {
-            Self::Product(gemm, matvec) => {
-                let matvecs = matvec.iter().flat_map(|matvec| matvec.candidates(caps)).map(Choice::Matvec);
-                let tilings = gemm.candidates(caps);
-                let is_sliced = tilings.first().is_some_and(|best| matches!(best.tile.tier, Tier::Sliced { .. }));
-                let tilings = tilings.into_iter().map(Choice::Gemm);
-                if is_sliced && matvec.is_some_and(|matvec| matvec.is_bound_by_arithmetic(caps)) {
-                    tilings.chain(matvecs).collect()
-                } else {
-                    matvecs.chain(tilings).collect()
-                }
-            }
-            Self::Vectors(matvec) => matvec.candidates(caps).into_iter().map(Choice::Matvec).collect(),
-            Self::Attention(attention) => attention.candidates(caps).into_iter().map(Choice::Attention).collect(),
-        }
-    }
-
-    /// The candidates, and what only a tuner chooses. Ranking those takes far longer, so it waits until they are reached.
-    fn alternatives(&self, caps: &Caps) -> impl Iterator<Item = Choice> {
-        let candidates = self.candidates(caps);
-        let tilings = iter::once_with(|| self.tilings_for_tuners(caps)).flatten().map(Choice::Gemm);
-        let first = candidates.first().copied();
-        candidates.into_iter().chain(tilings.filter(move |&tiling| Some(tiling) != first))
-    }
-
-    /// Those with tails, and those that do without matrix units that the device has but may only emulate.
-    fn tilings_for_tuners(&self, caps: &Caps) -> Vec<Tiling> {
-        let Self::Product(gemm, matvec) = self else { return Vec::new() };
-        let mut tilings = if matvec.is_none() { gemm.with_tails(caps) } else { Vec::new() };
-        if gemm.arithmetic.matrix_type().is_some() {
-            tilings.extend(GemmProblem { arithmetic: Arithmetic::F32, ..*gemm }.candidates(caps));
-        }
-        tilings
-    }
-
-    /// The alternative that the target's table names.
-    pub fn tuned(&self, caps: &Caps) -> Option<Choice> {
-        let name = if caps.choices.is_empty() { None } else { caps.choices.get(&self.to_string()) }?;
-        self.alternatives(caps).find(|choice| choice.to_string() == *name)
-    }
-
-    /// The alternatives that a tuner should time, in order: each tile with its likeliest split, then with its next.
-    pub fn worth_trying(&self, caps: &Caps) -> Vec<Choice> {
-        const MOST_SPLITS_TRIED: usize = 3;
-        let alternatives = Vec::from_iter(self.alternatives(caps));
-        let turn = |index: usize| {
-            let Choice::Gemm(own) = alternatives[index] else { return 0 };
-            let is_same_but_for_split = |other: Tiling| (other.tile, other.tail) == (own.tile, own.tail);
-            let earlier = alternatives[..index].iter();
-            earlier.filter(|other| matches!(other, Choice::Gemm(other) if is_same_but_for_split(*other))).count()
-        };
-        let mut indices = Vec::from_iter((0..alternatives.len()).filter(|&index| turn(index) < MOST_SPLITS_TRIED));
-        indices.sort_by_key(|&index| turn(index));
-        indices.into_iter().map(|index| alternatives[index]).collect()
+impl<K> Candidate<K> {
+    /// The same kernel among those of another family, and `penalty` times as slow.
+    pub fn among<L>(self, family: impl FnOnce(K) -> L, penalty: f64) -> Candidate<L> {
+        Candidate { kernel: family(self.kernel), estimate: self.estimate * penalty }
     }
 }
 
-impl Choice {
-    /// Whether its kernel can work out its first operand as it reads it, at little more than the cost of doing so once.
-    pub fn takes_fused_load(&self) -> bool {
-        matches!(self, Self::Matvec(launch) if launch.reads_left_in_one_group)
-    }
-
-    /// Whether it can also normalise that operand's rows, for which one workgroup must see the whole of each.
-    pub fn takes_fused_norm(&self) -> bool {
-        self.takes_fused_load() && matches!(self, Self::Matvec(launch) if launch.splits == 1)
-    }
+/// The penalty for a count, as of lanes or columns, that is not the `best`. It grows with each doubling between them.
+pub fn detuning(count: usize, best: usize) -> f64 {
+    const FOR_EACH_DOUBLING: f64 = 0.1;
+    1.0 + FOR_EACH_DOUBLING * (count as f64 / best as f64).log2().abs()
 }
 
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Product(gemm, None) => write!(f, "{gemm}"),
-            Self::Product(gemm, Some(matvec)) => write!(f, "{gemm}, or {matvec}"),
-            Self::Vectors(matvec) => write!(f, "projection {} of {matvec}", matvec.size),
-            Self::Attention(attention) => write!(f, "{attention}"),
-        }
-    }
+/// Two kernels, of which the first is the faster if `first_is_best`.
+pub fn either(first: &'static str, second: &'static str, first_is_best: bool) -> Vec<Candidate<&'static str>> {
+    const SLOWER: f64 = 1.5;
+    let candidate = |kernel, is_best| Candidate { kernel, estimate: if is_best { 1.0 } else { SLOWER } };
+    vec![candidate(first, first_is_best), candidate(second, !first_is_best)]
 }
 
-impl fmt::Display for Choice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Gemm(tiling) => write!(f, "{tiling}"),
-            Self::Matvec(launch) => write!(f, "{launch}"),
-            Self::Attention(variant) => write!(f, "{variant}"),
-        }
+/// The kernel that the target's table names, or else the one with the least estimate.
+///
+/// `for_tuners` gives more candidates, which take long to rank and are chosen only by name.
+pub fn choose<K: Copy + Display>(
+    caps: &Caps,
+    problem: Problem,
+    mut candidates: Vec<Candidate<K>>,
+    for_tuners: impl FnOnce() -> Vec<Candidate<K>>,
+) -> Option<(K, Arc<Chosen>)> {
+    let by_estimate = |a: &Candidate<K>, b: &Candidate<K>| a.estimate.total_cmp(&b.estimate);
+    let (best, wanted) = (candidates.iter().copied().min_by(by_estimate)?.kernel, caps.tuned.get(&problem));
+    if wanted.is_some() || caps.tuned.lists_alternatives {
+        candidates.extend(for_tuners());
+        candidates.sort_by(by_estimate);
     }
+    let kernels = || candidates.iter().map(|candidate| candidate.kernel);
+    let tuned = wanted.and_then(|name| kernels().find(|kernel| kernel.to_string() == name));
+    let kernel = tuned.unwrap_or(best);
+    let mut chosen =
+        Chosen { problem, kernel: kernel.to_string(), is_tuned: tuned.is_some(), alternatives: Vec::new() };
+    if caps.tuned.lists_alternatives {
+        let names = indexmap::IndexSet::<_>::from_iter(kernels().map(|kernel| kernel.to_string()));
+        chosen.alternatives = names.into_iter().filter(|name| *name != chosen.kernel).collect();
+    }
+    Some((kernel, Arc::new(chosen)))
 }

@@ -1,19 +1,18 @@
-//! Products in which each row of `x` chooses its matrix. The weights are read where they lie, and only if chosen.
+//! Matmuls in which each row of `x` chooses its matrix. The weights are read where they lie, and only if chosen.
 //!
 //! A few rows are each a batch of a matvec. Many are first dealt into groups that share an expert, and each group is
 //! a batch of the GEMM. There are as many groups as any choices could need, and those left empty cost nothing.
 
 use super::gemm::{Destination, Gemm, Loader, RowMap};
-use super::matvec::{Matvec, MatvecProblem};
-use super::tiles::{Arithmetic, ProductSize};
-use super::{
-    Access, BufferId, Choice, Formula, Kernel, Lowering, Operand, Problem, Scalar, Sink, Space, power_of_two, shader,
-};
+use super::matmul::MatmulKernel;
+use super::matvec::{Matvec, Prologue};
+use super::{Access, BufferId, Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
 use crate::error::Result;
 use crate::target::Caps;
+use crate::target::problem::{ComputeType, GemmSize, MatvecProblem};
 use crate::tensor::DType;
 
-pub struct ExpertProduct<'a> {
+pub struct ExpertMatmul<'a> {
     /// With a row for each of `indices`.
     pub x: Operand,
     /// Over (expert, output, k).
@@ -45,7 +44,8 @@ impl Loader for Redirected<'_> {
         if let Some((indices, status)) = self.chosen_by {
             attach_indices(kernel, indices, self.access.extent(0), status);
         }
-        self.access.attach_along(kernel.define(&format!("{side}_SOURCE"), self.source), side, scalar, 2);
+        kernel.flag(&format!("{side}_IS_REDIRECTED"), true).define(&format!("{side}_SOURCE"), self.source);
+        self.access.attach_along(kernel, side, scalar, 2);
     }
 }
 
@@ -63,7 +63,7 @@ impl RowMap for Groups {
     }
 }
 
-impl ExpertProduct<'_> {
+impl ExpertMatmul<'_> {
     fn choices(&self) -> usize {
         self.indices.layout.len()
     }
@@ -78,7 +78,7 @@ impl ExpertProduct<'_> {
     }
 
     fn matvec(&self) -> Option<MatvecProblem> {
-        let size = ProductSize { batches: self.choices(), m: 1, n: self.w.extent(1), k: self.w.extent(2) };
+        let size = GemmSize { batches: self.choices(), m: 1, n: self.w.extent(1), k: self.w.extent(2) };
         // Up to here, few rows have an expert in common.
         let is_sparse = self.choices() <= self.w.extent(0).max(8);
         MatvecProblem::new(size, &self.weights(""), &self.weights("")).filter(|_| is_sparse)
@@ -86,48 +86,41 @@ impl ExpertProduct<'_> {
 
     fn with_gemm<T>(&self, caps: &Caps, destination: Destination, action: impl FnOnce(Gemm) -> T) -> T {
         let (rows, last) = (self.group_rows(), self.x.layout.rank() - 1);
-        let size = ProductSize {
+        let size = GemmSize {
             batches: self.choices() / rows + self.w.extent(0),
             m: rows,
             n: self.w.extent(1),
             k: self.w.extent(2),
         };
         let agrees = self.x.dtype == self.w.dtype() || self.w.dtype().is_quantised();
-        let arithmetic = if agrees { Arithmetic::best_for(caps, self.x.dtype) } else { Arithmetic::F32 };
+        let compute = if agrees { ComputeType::best_for(caps, self.x.dtype) } else { ComputeType::F32 };
         let (x, space) = (Access::rows(&self.x, last), Space::rows(last + 1, last));
         let (a, b) =
             (Redirected { access: &x, source: "row_of_group", chosen_by: None }, self.weights("expert_of_group"));
-        action(Gemm { name: "experts", size, a: &a, b: &b, arithmetic, sink: self.sink, space, destination })
+        action(Gemm { name: "experts", size, a: &a, b: &b, compute, sink: self.sink, space, destination })
     }
 
-    pub fn problem(&self, caps: &Caps) -> Problem {
-        let unmade = Groups { table: self.indices.clone(), rows: 0 };
-        Problem::Product(self.with_gemm(caps, Destination::Mapped(&unmade), |gemm| gemm.problem()), self.matvec())
-    }
-
-    pub fn lower(&self, cx: &mut Lowering, choice: Choice) -> Result<()> {
+    pub fn lower(&self, cx: &mut Lowering) -> Result<()> {
         let (experts, last) = (self.w.extent(0), self.x.layout.rank() - 1);
         let status = cx.status(format!("an index is out of range: there are {experts} experts"));
-        let first_dispatch = cx.dispatches.len();
-        match (choice, self.matvec()) {
-            (Choice::Gemm(tiling), _) => {
+        let unmade = Groups { table: self.indices.clone(), rows: 0 };
+        let gemm = self.with_gemm(cx.caps, Destination::Mapped(&unmade), |gemm| gemm.problem());
+        match cx.choose_matmul(Some(gemm), self.matvec())? {
+            MatmulKernel::Gemm(tiling) => {
                 let groups = self.route(cx, status)?;
                 self.with_gemm(cx.caps, Destination::Mapped(&groups), |gemm| gemm.lower(cx, tiling))?;
             }
-            (Choice::Matvec(launch), Some(problem)) => {
+            MatmulKernel::Matvec(launch) => {
                 let matrix = &Redirected { chosen_by: Some((self.indices, status)), ..self.weights("chosen_expert") };
-                let (vectors, space) = (&Formula::of(self.x.clone()), Space::new(0..last, [], [last]));
-                let (vector_space, vector_dtype) = (&space.clone(), self.x.dtype);
-                Matvec { problem, vectors, vector_space, vector_dtype, norm: None, matrix, sink: self.sink, space }
-                    .lower(cx, launch)?;
+                let (formula, space) = (&Formula::of(self.x.clone()), Space::new(0..last, [], [last]));
+                let prologue = Prologue { formula, space: &space.clone(), dtype: self.x.dtype, norm: None };
+                Matvec { prologue, matrix, epilogue: None, sink: self.sink, space }.lower(cx, launch)?;
             }
-            _ => unreachable!("its problem has no other candidates"),
         }
         // Only the rows that there are count as work, and only the experts that they could choose as traffic.
-        for product in cx.dispatches[first_dispatch..].iter_mut().filter(|dispatch| dispatch.flops > 0) {
-            product.flops =
-                ProductSize { batches: 1, m: self.choices(), n: self.w.extent(1), k: self.w.extent(2) }.flops();
-            product.bytes -= self.w.operand.bytes() / experts as u64 * experts.saturating_sub(self.choices()) as u64;
+        for matmul in cx.dispatches.iter_mut().filter(|dispatch| dispatch.flops > 0) {
+            matmul.flops = GemmSize { batches: 1, m: self.choices(), n: self.w.extent(1), k: self.w.extent(2) }.flops();
+            matmul.bytes -= self.w.operand.bytes() / experts as u64 * experts.saturating_sub(self.choices()) as u64;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The kernels that evaluate a formula on its own: in place, through a transposing tile, or into blocks.
 
-use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, Window, check_size, shader};
+use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, StoreOffset, check_size, shader};
 use crate::error::{Result, unsupported};
 use crate::tensor::{DType, Layout};
 
@@ -26,17 +26,17 @@ pub fn lower_map(cx: &mut Lowering, sink: &Sink) -> Result<()> {
 /// dense; unless that is the output's own dense axis, or the tensor is too thin to gain from tiles.
 fn transposed_axes(sink: &Sink, order: &[usize]) -> Option<usize> {
     /// With fewer of these, most of a tile would be empty, or the whole tensor in the cache anyway.
-    const FEWEST_COLUMNS: usize = 8;
-    const FEWEST_ROWS: usize = 4;
-    const FEWEST_ELEMENTS: usize = 4096;
+    const MIN_COLUMNS: usize = 8;
+    const MIN_ROWS: usize = 4;
+    const MIN_ELEMENTS: usize = 4096;
     let shape = sink.output.shape();
     let dense_bytes = |axis: usize| -> u64 {
         sink.formula.loads().filter(|load| load.layout.strides[axis] == 1 && shape[axis] > 1).map(Operand::bytes).sum()
     };
     let split = 1 + (0..order.len()).max_by_key(|&place| dense_bytes(order[place]))?;
     let columns: usize = order[split..].iter().map(|&axis| shape[axis]).product();
-    let fills_tiles = columns >= FEWEST_COLUMNS && shape[order[split - 1]] >= FEWEST_ROWS;
-    (fills_tiles && sink.output.layout.len() >= FEWEST_ELEMENTS).then_some(split)
+    let fills_tiles = columns >= MIN_COLUMNS && shape[order[split - 1]] >= MIN_ROWS;
+    (fills_tiles && sink.output.layout.len() >= MIN_ELEMENTS).then_some(split)
 }
 
 fn lower_transposed(cx: &mut Lowering, sink: &Sink, space: &Space) -> Result<()> {
@@ -49,7 +49,7 @@ fn lower_transposed(cx: &mut Lowering, sink: &Sink, space: &Space) -> Result<()>
     kernel.uint("ROWS", rows).uint("COLUMNS", columns).divisor("COLUMN_TILES", columns.div_ceil(SIDE));
     kernel.formula("load_x", &sink.formula, space, scalar, 1, sink.formula.best_width());
     kernel.sink(
-        &Sink { window: sink.window.clone(), overflow: sink.overflow, ..Sink::plain(sink.output.clone()) },
+        &Sink { store_offset: sink.store_offset.clone(), overflow: sink.overflow, ..Sink::plain(sink.output.clone()) },
         space,
         scalar,
         sink.best_width(),
@@ -77,8 +77,11 @@ fn lower_blocks(cx: &mut Lowering, sink: &Sink) -> Result<()> {
     if let Some(source) = sink.formula.as_copy().filter(|source| source.dtype == dtype) {
         let (source, output) = (as_bytes(source), as_bytes(output));
         check_size(cx.caps, DType::U8, output.layout.len())?;
-        let window = sink.window.clone().map(|window| Window { stride: dtype.bytes(window.stride) as usize, ..window });
-        return lower_map(cx, &Sink { window, ..Sink::of(Formula::of(source), output) });
+        let store_offset = sink
+            .store_offset
+            .clone()
+            .map(|store_offset| StoreOffset { stride: dtype.bytes(store_offset.stride) as usize, ..store_offset });
+        return lower_map(cx, &Sink { store_offset, ..Sink::of(Formula::of(source), output) });
     }
     let Some((format, encoder)) = dtype.block_format().zip(dtype.block_encoder()) else {
         let encodable =

@@ -6,35 +6,41 @@
 mod access;
 pub mod attention;
 mod builder;
-mod choice;
+pub mod choice;
 mod decoders;
 pub mod experts;
-pub mod fold;
 mod formula;
 pub mod gemm;
 pub mod map;
+pub mod matmul;
 pub mod matvec;
 mod program;
+pub mod reduction;
+mod scalar;
 mod sink;
 pub mod sort;
-mod tails;
-pub mod tiles;
+pub mod split;
 
+use std::collections::HashMap;
+use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use access::{Access, Operand, Scalar, Space};
-pub use builder::{Kernel, MatrixScope};
-pub use choice::{Choice, Problem};
+pub use access::{Access, Operand, Space};
+pub use builder::{Kernel, Matrices};
 pub use formula::{Formula, Term};
 pub(crate) use program::shader;
 pub use program::{Program, Shader};
-pub use sink::{Position, Sink, Window};
+pub use scalar::Scalar;
+pub use sink::{Position, Sink, StoreOffset};
 
 use crate::error::{Error, ErrorKind, Result, unsupported};
 use crate::target::Caps;
+use crate::target::problem::Problem;
 use crate::tensor::{DType, Layout};
 use crate::{limits, text};
+use choice::{Candidate, Chosen};
+use matmul::MatmulKernel;
 
 /// The storage of one value: a node's id, or one of the [`Extra`]s numbered after them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -90,17 +96,30 @@ pub enum Extra {
     Status(Error),
 }
 
-/// Receives the dispatches of one node, and refuses any that the target could not run.
+/// Receives the dispatches of one node after another, and refuses any that the target could not run.
 pub struct Lowering<'a> {
     pub caps: &'a Caps,
     first_extra: usize,
     pub extras: Vec<Extra>,
     pub dispatches: Vec<Dispatch>,
+    pub chosen: Vec<Arc<Chosen>>,
+    matmuls: HashMap<Problem, Option<(MatmulKernel, Arc<Chosen>)>>,
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(caps: &'a Caps, first_extra: usize) -> Self {
-        Self { caps, first_extra, extras: Vec::new(), dispatches: Vec::new() }
+    pub fn new(caps: &'a Caps) -> Self {
+        Self { caps, first_extra: 0, extras: vec![], dispatches: vec![], chosen: vec![], matmuls: HashMap::new() }
+    }
+
+    /// Goes on to the next node, whose extras are numbered from `first_extra`.
+    pub fn start(&mut self, first_extra: usize) {
+        *self = Self { first_extra, matmuls: std::mem::take(&mut self.matmuls), ..Self::new(self.caps) };
+    }
+
+    pub fn choose<K: Copy + Display>(&mut self, problem: Problem, candidates: Vec<Candidate<K>>) -> Result<K> {
+        let (kernel, chosen) = choice::choose(self.caps, problem, candidates, Vec::new).ok_or_else(no_kernel)?;
+        self.chosen.push(chosen);
+        Ok(kernel)
     }
 
     pub fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Result<Operand> {
@@ -131,14 +150,16 @@ impl<'a> Lowering<'a> {
         BufferId(self.first_extra + self.extras.len() - 1)
     }
 
-    /// Launches `kernel` with a thread for each of `items`.
     pub fn launch_threads(&mut self, mut kernel: Kernel, items: usize) -> Result<()> {
-        kernel.uint("ITEMS", items);
-        let workgroups = items.div_ceil(kernel.threads as usize);
+        let workgroups = kernel.one_thread_for_each(items);
         self.launch(kernel, workgroups)
     }
 
-    pub fn launch(&mut self, kernel: Kernel, workgroups: usize) -> Result<()> {
+    pub fn launch(&mut self, mut kernel: Kernel, workgroups: usize) -> Result<()> {
+        if kernel.matrices == Some(Matrices::Emulated) {
+            let exchange = self.scratch(DType::I32, &[workgroups, kernel.threads as usize, 12])?;
+            kernel.address("exchange", &exchange, true);
+        }
         let Caps { max_workgroups: (x, y), max_threads, shared_bytes, max_loop_rounds, .. } = *self.caps;
         let demands = [
             ("workgroups", workgroups as u64, (u64::from(x) * u64::from(y)).min(1 << 31)),
@@ -153,6 +174,10 @@ impl<'a> Lowering<'a> {
         self.dispatches.push(kernel.finish(self.caps, workgroups as u32));
         Ok(())
     }
+}
+
+fn no_kernel() -> Error {
+    unsupported!("no kernel for it fits the target")
 }
 
 /// Checks that a tensor of `len` elements can be held and indexed.
@@ -174,7 +199,7 @@ pub fn check_len(len: usize) -> Result<()> {
     }
 }
 
-/// The smallest power of two that is at least `wanted`, but no more than `most`.
-pub fn power_of_two(wanted: usize, most: u32) -> u32 {
-    wanted.min(most as usize).next_power_of_two() as u32
+/// The smallest power of two that is at least `wanted`, but no more than `max`.
+pub fn power_of_two(wanted: usize, max: u32) -> u32 {
+    wanted.min(max as usize).next_power_of_two() as u32
 }

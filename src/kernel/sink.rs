@@ -1,9 +1,12 @@
 //! Where a kernel's results go: through its fused epilogue and into the output.
 
 use super::access::Placing;
-use super::{Access, BufferId, Formula, Kernel, Lowering, Operand, Scalar, Space, shader};
+use super::{Access, BufferId, Formula, Kernel, Lowering, Matrices, Operand, Scalar, Space, shader};
 use crate::target::MatrixType;
 use crate::tensor::{DType, Layout};
+
+/// The shift of a sink whose rows are only known at run time.
+pub(super) const MAPPED_ROWS: &str = "if (!place_row(at)) return;";
 
 /// An `at` that is only known at run time: one for all, or one for each place along the first axis.
 #[derive(Clone, Debug)]
@@ -24,14 +27,14 @@ impl Position {
 pub struct Sink {
     pub formula: Formula,
     pub output: Operand,
-    pub window: Option<Window>,
+    pub store_offset: Option<StoreOffset>,
     /// The status word to set if a finite value is too large for an `F16` output.
     pub overflow: Option<BufferId>,
 }
 
 /// For a `Store`: the output moves by `position` times `stride`.
 #[derive(Clone, Debug)]
-pub struct Window {
+pub struct StoreOffset {
     pub position: Position,
     pub stride: usize,
 }
@@ -45,12 +48,12 @@ impl Sink {
     }
 
     pub fn of(formula: Formula, output: Operand) -> Self {
-        Self { formula, output, window: None, overflow: None }
+        Self { formula, output, store_offset: None, overflow: None }
     }
 
     pub fn access(&self, space: &Space) -> Access {
         let mut access = space.access(&self.output);
-        access.moving_stride = self.window.as_ref().map_or(0, |window| window.stride);
+        access.moving_stride = self.store_offset.as_ref().map_or(0, |store_offset| store_offset.stride);
         access
     }
 
@@ -105,16 +108,16 @@ impl Kernel {
         self.define("RESULT", result).define("OUT", out).define("OUT_WIDTH", width);
         let body = self.formula_body("epilogue", &sink.formula, space, out, (2, width), preloaded);
         let mut offset_by = "";
-        if let Some(Window { position, stride }) = &sink.window {
-            self.position("window", position, sink.output.shape(), space).uint("window_stride", *stride);
-            offset_by = "if (!window(here, offset)) continue; offset *= window_stride;";
+        if let Some(StoreOffset { position, stride }) = &sink.store_offset {
+            self.position("store_position", position, sink.output.shape(), space).uint("store_stride", *stride);
+            offset_by = "if (!store_position(here, offset)) continue; offset *= store_stride;";
         }
         if let Some(status) = sink.overflow {
-            self.status("OVERFLOW_STATUS", status).declare(shader!("lib/overflow.glsl"));
+            self.flag("WATCHES_OVERFLOW", true).status("OVERFLOW_STATUS", status).declare(shader!("lib/overflow.glsl"));
         }
         let placing = Placing { shift, offset_by, is_watched: sink.overflow.is_some() };
         self.placed_writer("store", &sink.access(space), width, placing);
-        if let (Some(Window { position, stride }), Some(written)) = (&sink.window, self.writes.last_mut()) {
+        if let (Some(StoreOffset { position, stride }), Some(written)) = (&sink.store_offset, self.writes.last_mut()) {
             written.bytes.end += sink.output.dtype.bytes(position.last * stride);
         }
         let fetched = if preloaded.is_some() { ", Chunk fetched" } else { "" };
@@ -126,6 +129,9 @@ impl Kernel {
                 "void finish(uvec3 at, RESULT result[OUT_WIDTH]) {
     OUT values[OUT_WIDTH]; evaluate(at, result, values); store(at, values);\n}\n",
             );
+        }
+        if let Some(Matrices::Workgroup(kind)) = self.matrices {
+            self.matrix_sink(sink, space, kind, shift);
         }
         self
     }
@@ -141,7 +147,7 @@ impl Kernel {
             .uint(&format!("{name}_last"), position.last);
         self.status(&format!("{name}_status"), position.status).function(format!(
             "bool {name}(uvec3 at, out uint position) {{
-    position = word_at({name}_address + 4 * {name}_offset(at));
+    position = word_at(advance({name}_address, 4 * {name}_offset(at)));
     if (position > {name}_last) report({name}_status);
     return position <= {name}_last;\n}}\n"
         ));
@@ -149,12 +155,13 @@ impl Kernel {
     }
 
     /// Prepares lib/workgroup_matrix.glsl to finish a matrix of results. The sink's width must be 1.
-    pub fn matrix_sink(&mut self, sink: &Sink, space: &Space, kind: MatrixType, keeps_rows: bool) -> &mut Self {
+    fn matrix_sink(&mut self, sink: &Sink, space: &Space, kind: MatrixType, shift: &str) {
         let access = sink.access(space);
         let has_type = sink.output.dtype == DType::F32 || sink.output.dtype == kind.dtype();
-        let is_matrix = has_type && access.stride(2) == Some(1) && access.is_aligned(2, 8) && sink.window.is_none();
-        let pitch = access.stride(1).filter(|_| is_matrix && keeps_rows);
-        self.flag("OUT_IS_MATRIX", pitch.is_some()).flag("OUT_IS_F32", sink.output.dtype == DType::F32);
-        self.uint("OUT_PITCH", pitch.unwrap_or(0).max(access.extent(2).next_multiple_of(8)))
+        let is_matrix =
+            has_type && access.stride(2) == Some(1) && access.is_aligned(2, 8) && sink.store_offset.is_none();
+        let leading_dimension = access.stride(1).filter(|_| is_matrix && shift != MAPPED_ROWS);
+        self.flag("OUT_IS_MATRIX", leading_dimension.is_some()).flag("OUT_IS_F32", sink.output.dtype == DType::F32);
+        self.uint("OUT_LD", leading_dimension.unwrap_or(0).max(access.extent(2).next_multiple_of(8)));
     }
 }

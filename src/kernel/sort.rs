@@ -8,14 +8,16 @@
 //! To find a few of very many, each row is first dealt into groups, each led by its first key. The first k keys of the row lie
 //! in the groups of the first k leaders, so only the leaders and those groups are sorted.
 
+use super::choice::either;
 use super::{Access, Kernel, Lowering, Operand, Scalar, Space, power_of_two, shader};
 use crate::error::Result;
+use crate::target::problem::{Problem, RowOp};
 use crate::tensor::DType;
 
 /// The keys that fill the 16 KiB of shared memory that every device has.
-const MOST_BLOCK: usize = 2048;
+const MAX_BLOCK: usize = 2048;
 /// Each key is looked for in all the other runs of its group, so a larger group trades launches for searches.
-const MOST_MERGED: usize = 10;
+const MAX_MERGED: usize = 10;
 
 pub struct Sorting {
     /// Over (nothing, row, place).
@@ -52,7 +54,7 @@ impl Sorting {
     /// The sorted keys, as `I32` [rows, kept, 2]: a place, then a rank.
     pub fn keys(&self, cx: &mut Lowering) -> Result<Operand> {
         let keys = cx.scratch(DType::I32, &[self.x.extent(1), self.kept, 2])?;
-        self.lower(cx, &|kernel| _ = kernel.address("sorted", &keys, true))?;
+        self.lower(cx, &|kernel| store_keys(kernel, &keys))?;
         Ok(keys)
     }
 
@@ -64,38 +66,45 @@ impl Sorting {
         let (rows, length) = (self.x.extent(1), self.x.extent(2));
         let keys = cx.scratch(DType::I32, &[rows, length, 2])?;
         let first = Self::new(self.x.clone(), length, self.is_descending);
-        first.lower_by_rank(cx, &|kernel| _ = kernel.address("sorted", &keys, true))?;
+        first.lower_by_rank(cx, &|kernel| store_keys(kernel, &keys))?;
         Self { kept: self.kept, by_low_words: Some(keys), ..first }.lower_by_rank(cx, attach_results)
     }
 
     fn lower_by_rank(&self, cx: &mut Lowering, attach_results: &dyn Fn(&mut Kernel)) -> Result<()> {
-        let Some(members) = self.group_size(cx) else { return self.sort(cx, Start::Elements, attach_results) };
+        let Some(members) = self.group_size(cx)? else { return self.sort(cx, Start::Elements, attach_results) };
         let (rows, groups) = (self.x.extent(1), self.x.extent(2).div_ceil(members));
         let leaders = cx.scratch(DType::I32, &[rows, groups, 2])?;
         let mut kernel = Kernel::new(shader!("sort/leaders.comp"), "sort_leaders", 128);
         self.attach_elements(&mut kernel);
         self.attach_groups(&mut kernel, members);
-        kernel.uint("SORTED_LENGTH", groups).address("sorted", &leaders, true);
+        store_keys(kernel.uint("SORTED_LENGTH", groups), &leaders);
         cx.launch_threads(kernel, rows * groups)?;
 
         let first = cx.scratch(DType::I32, &[rows, self.kept, 2])?;
-        self.sort(cx, Start::Leaders(&leaders), &|kernel| _ = kernel.address("sorted", &first, true))?;
+        self.sort(cx, Start::Leaders(&leaders), &|kernel| store_keys(kernel, &first))?;
         self.sort(cx, Start::Members(&first, members), attach_results)
     }
 
-    /// The size of group that leaves the least to sort, if sorting every element would take longer than the extra launches.
-    fn group_size(&self, cx: &Lowering) -> Option<usize> {
-        const FEWEST_MEMBERS: usize = 4;
+    /// The size of group that leaves the least to sort, unless it is faster to sort every element.
+    fn group_size(&self, cx: &mut Lowering) -> Result<Option<usize>> {
+        const MIN_MEMBERS: usize = 4;
         /// One thread's loads for a group are unrolled.
-        const MOST_MEMBERS: usize = 64;
+        const MAX_MEMBERS: usize = 64;
         let (rows, length) = (self.x.extent(1), self.x.extent(2));
-        let members = 1 << length.checked_div(self.kept)?.isqrt().min(MOST_MEMBERS).checked_ilog2()?;
-        (members >= FEWEST_MEMBERS && !self.merges() && rows * length >= 4 * cx.caps.busy_threads()).then_some(members)
+        let members = length.checked_div(self.kept).unwrap_or(0).isqrt().min(MAX_MEMBERS);
+        if members < MIN_MEMBERS || self.merges() {
+            return Ok(None);
+        }
+        let (dtype, is_dense) = (self.x.dtype(), self.x.is_dense(2));
+        let repays_launches = rows * length >= 4 * cx.caps.busy_threads();
+        let problem = Problem::Rows { op: RowOp::TopK(self.kept), dtype, is_dense, rows, length };
+        let kernel = cx.choose(problem, either("by groups", "every element", repays_launches))?;
+        Ok((kernel == "by groups").then_some(1 << members.ilog2()))
     }
 
     /// Whether so much of each run is wanted that sorting those parts again would gain little.
     fn merges(&self) -> bool {
-        4 * self.kept > MOST_BLOCK
+        4 * self.kept > MAX_BLOCK
     }
 
     fn attach_elements(&self, kernel: &mut Kernel) {
@@ -105,13 +114,17 @@ impl Sorting {
             .define("SCALAR", scalar)
             .reader("load_x", &self.x, scalar, 2, 1);
         if let Some(keys) = &self.by_low_words {
-            kernel.address("by_low_words", keys, false).uint("ROW_LENGTH", self.x.extent(2));
+            kernel
+                .flag("IS_SECOND_SORT", true)
+                .address("by_low_words", keys, false)
+                .uint("ROW_LENGTH", self.x.extent(2));
         }
     }
 
     fn attach_groups(&self, kernel: &mut Kernel, members: usize) {
         let length = self.x.extent(2);
-        kernel.define("MEMBERS", members).divisor("GROUPS", length.div_ceil(members)).uint("ELEMENTS", length);
+        kernel.flag("HAS_GROUPS", true).define("MEMBERS", members);
+        kernel.divisor("GROUPS", length.div_ceil(members)).uint("ELEMENTS", length);
     }
 
     fn sort(&self, cx: &mut Lowering, start: Start, attach_results: &dyn Fn(&mut Kernel)) -> Result<()> {
@@ -132,16 +145,16 @@ impl Sorting {
             kernel.uint("LENGTH", length).uint("KEPT", run).uint("SORTED_LENGTH", sorted_length);
             self.attach_elements(&mut kernel);
             if let Some(runs) = &earlier {
-                kernel.address("keys", &runs.keys, false);
+                kernel.flag("LOADS_KEYS", true).address("keys", &runs.keys, false);
             } else if let Start::Members(leaders, members) = start {
-                self.attach_groups(kernel.address("leaders", leaders, false), members);
+                self.attach_groups(kernel.flag("LOADS_MEMBERS", true).address("leaders", leaders, false), members);
             }
             if groups == 1 {
                 attach_results(&mut kernel);
                 return cx.launch(kernel, workgroups);
             }
             let keys = cx.scratch(DType::I32, &[rows, sorted_length, 2])?;
-            kernel.address("sorted", &keys, true);
+            store_keys(&mut kernel, &keys);
             cx.launch(kernel, workgroups)?;
             earlier = Some(Runs { keys, length: sorted_length, run });
         }
@@ -151,8 +164,8 @@ impl Sorting {
     fn sort_blocks(&self, cx: &Lowering, rows: usize, length: usize) -> (Kernel, usize, usize) {
         /// A block's time grows with its size, so a long row starts with small ones if they leave few enough.
         const SMALL_BLOCK: usize = 512;
-        let is_selection = length > MOST_BLOCK && 8 * self.kept <= SMALL_BLOCK && length <= 64 * SMALL_BLOCK;
-        let block = power_of_two(length, if is_selection { SMALL_BLOCK } else { MOST_BLOCK } as u32) as usize;
+        let is_selection = length > MAX_BLOCK && 8 * self.kept <= SMALL_BLOCK && length <= 64 * SMALL_BLOCK;
+        let block = power_of_two(length, if is_selection { SMALL_BLOCK } else { MAX_BLOCK } as u32) as usize;
         let (held, blocks) = (block.max(256), length.div_ceil(block));
         let threads = (held as u32 / 4).max(128).min(1 << cx.caps.max_threads.ilog2());
         let mut kernel = Kernel::new(shader!("sort/blocks.comp"), "sort_blocks", threads);
@@ -162,10 +175,14 @@ impl Sorting {
     }
 }
 
+fn store_keys(kernel: &mut Kernel, keys: &Operand) {
+    kernel.flag("STORES_KEYS", true).address("sorted", keys, true);
+}
+
 fn merge(cx: &Lowering, rows: usize, runs: &Runs) -> (Kernel, usize, usize) {
     let (count, threads) = (runs.length.div_ceil(runs.run), cx.caps.usual_threads());
-    let passes = (count - 1).ilog(MOST_MERGED) + 1;
-    let merged = (2..MOST_MERGED).find(|merged| merged.pow(passes) >= count).unwrap_or(MOST_MERGED);
+    let passes = (count - 1).ilog(MAX_MERGED) + 1;
+    let merged = (2..MAX_MERGED).find(|merged| merged.pow(passes) >= count).unwrap_or(MAX_MERGED);
     let mut kernel = Kernel::new(shader!("sort/merge.comp"), "sort_merge", threads);
     kernel
         .define("MERGED", merged)

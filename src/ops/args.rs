@@ -1,6 +1,6 @@
 //! A node's fields once params have values: what an op's shape rule works from.
 
-use super::definition::Role;
+use super::Role;
 use crate::error::{Error, Result, Span, invalid};
 use crate::kernel::Scalar;
 use crate::tensor::DType;

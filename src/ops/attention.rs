@@ -2,8 +2,9 @@
 
 use super::prelude::*;
 use crate::kernel::Position;
-use crate::kernel::attention::{AttentionKernel, AttentionProblem, Heads, MATRIX_DEPTH, QueryStart, by_head};
+use crate::kernel::attention::{AttentionKernel, HEAD_MULTIPLE, Heads, QueryStart, by_head};
 use crate::target::MatrixType;
+use crate::target::problem::AttentionProblem;
 use crate::tensor::broadcast_shapes;
 
 #[derive(Clone, Debug)]
@@ -36,14 +37,15 @@ const FIELDS: &[Field] = &[
 
 fn attention(args: &Args) -> Result<Typed> {
     const AXES: &str = "[batch, heads, tokens, d]";
-    let ([batch, heads, queries, depth], [_, key_heads, keys, _]) = (args.sizes("q", AXES)?, args.sizes("k", AXES)?);
-    let [.., value_depth]: [usize; 4] = args.sizes("v", AXES)?;
-    args.expect_shape("k", &[batch, key_heads, keys, depth])?;
-    args.expect_shape("v", &[batch, key_heads, keys, value_depth])?;
+    let ([batch, heads, queries, head_size], [_, key_heads, keys, _]) =
+        (args.sizes("q", AXES)?, args.sizes("k", AXES)?);
+    let [.., value_size]: [usize; 4] = args.sizes("v", AXES)?;
+    args.expect_shape("k", &[batch, key_heads, keys, head_size])?;
+    args.expect_shape("v", &[batch, key_heads, keys, value_size])?;
     if key_heads == 0 || !heads.is_multiple_of(key_heads) {
         return Err(args.error("k", format_args!("has {key_heads} heads, which must divide the {heads} of `q`")));
     }
-    if depth == 0 {
+    if head_size == 0 {
         return Err(args.error("q", "must have a last axis of at least 1"));
     }
     if let Some(mask) = args.optional("mask") {
@@ -71,11 +73,11 @@ fn attention(args: &Args) -> Result<Typed> {
         return Err(args.error("soft_cap", "must be from 1e-6 to 1e30, or 0 for none"));
     }
     let (scale, at) =
-        (args.number("scale")?.unwrap_or(1.0 / (depth as f64).sqrt()), args.position(queries, keys, batch)?);
+        (args.number("scale")?.unwrap_or(1.0 / (head_size as f64).sqrt()), args.position(queries, keys, batch)?);
     typed(
         Attention { scale, is_causal, at, window, soft_cap, hidden_score: None, is_padded: false },
         args.get("q").float_dtype(),
-        [batch, heads, queries, value_depth],
+        [batch, heads, queries, value_size],
     )
 }
 
@@ -104,19 +106,24 @@ fn cases(cases: &mut Cases) {
     cases.dense("causal: true, window: 70", FLOATS, &[&long[..], &[at(1091.0)]].concat());
     cases.dense("causal: true", FLOATS, &long);
     cases.dense("causal: true", FLOATS, &["q", "k", "v"].map(|role| small(role, &[3, 2, 19, 48])));
-    for [depth, value_depth] in [[40, 40], [9, 21], [272, 320]] {
+    for [head_size, value_size] in [[40, 40], [9, 21], [272, 320]] {
         cases.dense(
             "",
             FLOATS,
-            &[small("q", &[2, 3, 70, depth]), small("k", &[2, 3, 90, depth]), sample("v", &[2, 3, 90, value_depth])],
+            &[
+                small("q", &[2, 3, 70, head_size]),
+                small("k", &[2, 3, 90, head_size]),
+                sample("v", &[2, 3, 90, value_size]),
+            ],
         );
     }
 }
 
 fn heads(task: &Task) -> Heads {
     // Each head of k and v is repeated for the query heads that share it.
-    let repeated =
-        |role| Space::new([0, 1, 2], [3], [4]).access(&task.get(role).viewed(|own| own.repeated(1, task.shape[1])));
+    let repeated = |role| {
+        Space::new([0, 1, 2], [3], [4]).access(&task.get(role).viewed(|layout| layout.repeated(1, task.shape[1])))
+    };
     Heads { q: by_head().access(task.get("q")), k: repeated("k"), v: repeated("v") }
 }
 
@@ -136,31 +143,32 @@ impl Operation for Attention {
 
     fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation> {
         let [q, k, v] = [0, 1, 2].map(|index| &operands[index].1);
-        let [depth, value_depth] = [q, v].map(|own| own.shape[3].next_multiple_of(MATRIX_DEPTH));
+        let [head_size, value_size] = [q, v].map(|operand| operand.shape[3].next_multiple_of(HEAD_MULTIPLE));
         let padded = AttentionProblem {
             heads: q.shape[0] * q.shape[1],
             group: q.shape[1] / k.shape[1],
             queries: q.shape[2],
             keys: k.shape[2],
-            depth,
-            value_depth,
+            head_size,
+            value_size,
             matrices: MatrixType::of(q.dtype).filter(|_| k.dtype == q.dtype && v.dtype == q.dtype),
             is_padded: true,
         };
         self.is_padded =
-            [depth, value_depth] != [q.shape[3], v.shape[3]] && padded.keys > 1 && !padded.on_matrices(caps).is_empty();
+            [head_size, value_size] != [q.shape[3], v.shape[3]] && padded.keys > 1 && padded.suits_matrices(caps);
         let reason = "matrix units take heads in whole matrices";
         let pad =
             |(role, size)| Preparation::of(role, vec![Step::Pack { last_axes: vec![size], suffix: ":padded", reason }]);
-        [("q", depth), ("k", depth), ("v", value_depth)].into_iter().filter(|_| self.is_padded).map(pad).collect()
-    }
-
-    fn problem(&self, task: &Task, _: &Caps) -> Option<Problem> {
-        Some(Problem::Attention(AttentionProblem { is_padded: self.is_padded, ..heads(task).problem() }))
+        [("q", head_size), ("k", head_size), ("v", value_size)]
+            .into_iter()
+            .filter(|_| self.is_padded)
+            .map(pad)
+            .collect()
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let Choice::Attention(variant) = task.chosen()? else { unreachable!("its problem has no other candidates") };
+        let problem = AttentionProblem { is_padded: self.is_padded, ..heads(task).problem() };
+        let variant = cx.choose(Problem::Attention(problem), problem.candidates(cx.caps))?;
         let (queries, keys) = (task.shape[2], task.get("k").shape()[2]);
         let start = match task.optional("at") {
             Some(at) => QueryStart::Given(Position::new(cx, at.clone(), keys - queries)),

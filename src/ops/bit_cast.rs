@@ -52,10 +52,6 @@ impl Operation for BitCast {
         vec![Preparation::of("x", vec![Step::Pack { last_axes: Vec::new(), suffix: ":packed", reason }])]
     }
 
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let as_bytes = |own: &Operand| {
             let offset = own.dtype.bytes(own.layout.offset) as usize;

@@ -5,7 +5,7 @@ use super::window::{Window, by_pixel};
 use crate::kernel::Access;
 
 /// With more taps, the code for them all would be too long, and several pixels would share too little.
-pub(super) const FEW_TAPS: usize = 25;
+pub(super) const MAX_UNROLLED_WINDOW: usize = 25;
 
 /// A kernel whose shader includes shaders/conv/by_channel.glsl.
 pub(super) struct ByChannel<'a> {
@@ -33,7 +33,7 @@ impl<'a> ByChannel<'a> {
         let (positions, channels) = (task.len() / task.shape[1], self.channels(task));
         // Neighbouring threads follow the memory, and so does each thread's vector.
         let is_channels_last = task.sink.access(&space).is_dense(2) || self.x.is_dense(2);
-        let has_few_taps = self.kernel.loop_rounds <= FEW_TAPS;
+        let has_few_taps = self.kernel.loop_rounds <= MAX_UNROLLED_WINDOW;
         let fits_a_row = |pixels: &usize| {
             output[output.len() - 1].is_multiple_of(*pixels) && task.len() / pixels >= cx.caps.busy_threads()
         };

@@ -1,18 +1,30 @@
 //! Launching shaders/conv/window_rows.comp, in which a thread slides a window along part of a row.
 
-use super::by_channel::FEW_TAPS;
+use super::by_channel::MAX_UNROLLED_WINDOW;
 use super::prelude::*;
 use super::window::Window;
 use crate::kernel::Access;
+use crate::kernel::choice::Candidate;
+use crate::target::problem::WindowOp;
 
 /// Wider vectors would leave room for too few pixels.
-pub(super) const MOST_CHANNELS: usize = 4;
+pub(super) const MAX_CHANNELS: usize = 4;
 
 /// What one thread makes of a row.
-pub(super) struct Run {
+pub(super) struct RowSegment {
     pixels: usize,
     pub channels: usize,
     is_channels_last: bool,
+}
+
+/// The length of a segment, if there is one.
+#[derive(Clone, Copy)]
+struct Pixels(Option<usize>);
+
+impl std::fmt::Display for Pixels {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(pixels) = self.0 { write!(f, "rows of {pixels} pixels") } else { write!(f, "by pixel") }
+    }
 }
 
 /// An image of `rank` axes over (row of the whole batch, column, channel).
@@ -25,38 +37,44 @@ fn stores_channels(task: &Task) -> bool {
     task.sink.access(&by_row(task.shape.len())).is_dense(2)
 }
 
-impl Run {
+impl RowSegment {
     /// Of an image that is packed channels-last.
-    pub const ONE_PIXEL: Self = Self { pixels: 1, channels: MOST_CHANNELS, is_channels_last: true };
+    pub const ONE_PIXEL: Self = Self { pixels: 1, channels: MAX_CHANNELS, is_channels_last: true };
 
-    /// The longest that fits a thread's registers, fills the rows and leaves the device enough threads, if any does.
-    pub fn choose(window: &Window, caps: &Caps, task: &Task, x: &Access) -> Option<Self> {
-        /// Sums and input values together.
-        const MOST_VALUES: usize = 96;
-        let (slide, width) = (window.axes.last()?, *task.shape.last()?);
-        let stores_channels = stores_channels(task);
+    /// The longest that fits a thread's registers, fills the rows and leaves the device enough threads. With none, a
+    /// thread should take each tap as it comes.
+    pub fn choose(cx: &mut Lowering, op: WindowOp, window: &Window, task: &Task, x: &Access) -> Result<Option<Self>> {
+        /// Accumulators and input values together.
+        const MAX_VALUES: usize = 96;
+        const UNLIKELY: f64 = 1.5;
+        let (slide, width) = (window.axes[window.axes.len() - 1], task.shape[task.shape.len() - 1]);
+        let (stores_channels, taps) = (stores_channels(task), window.taps());
         let is_channels_last = stores_channels || x.is_dense(2);
         // Pixels that are stored as a vector cannot come in sevens, so a row of seven may have one to spare.
         let (lengths, pixels_for_each_spare): (&[usize], _) =
             if stores_channels { (&[8, 7, 4, 2, 1], 8) } else { (&[8, 4, 2, 1], 7) };
-        let channels = if is_channels_last { x.width(2, MOST_CHANNELS) } else { 1 };
+        let channels = if is_channels_last { x.width(2, MAX_CHANNELS) } else { 1 };
         let fits = |&pixels: &usize| {
-            let span = (pixels - 1) * slide.stride + slide.reach();
-            let spare = width.next_multiple_of(pixels) - width;
-            let wastes_little = spare * pixels_for_each_spare <= width;
-            let fills_device = 2 * task.len() / (pixels * channels) >= caps.busy_threads();
-            // Even one pixel gains, if each of its taps would otherwise wait for a small load in a loop.
-            let hides_waits = window.taps() > FEW_TAPS && !(is_channels_last && fills_device);
-            let is_worth_it = if pixels == 1 { hides_waits } else { wastes_little && fills_device };
-            (span + pixels) * channels <= MOST_VALUES && is_worth_it
+            let span = (pixels - 1) * slide.stride + slide.dilated_kernel();
+            (span + pixels) * channels <= MAX_VALUES && x.extent(0) * x.extent(1) > 0
         };
-        let pixels = lengths.iter().copied().find(fits).filter(|_| x.extent(0) * x.extent(1) > 0)?;
-        Some(Self { pixels, channels, is_channels_last })
-    }
+        let is_worth_it = |&pixels: &usize| {
+            let wastes_little = (width.next_multiple_of(pixels) - width) * pixels_for_each_spare <= width;
+            let fills_device = 2 * task.len() / (pixels * channels) >= cx.caps.busy_threads();
+            // Even one pixel gains, if each of its taps would otherwise wait for a small load in a loop.
+            let hides_waits = taps > MAX_UNROLLED_WINDOW && !(is_channels_last && fills_device);
+            if pixels == 1 { hides_waits } else { wastes_little && fills_device }
+        };
+        let fitting = lengths.iter().copied().filter(fits);
+        // A pool has no weights for its pixels to share.
+        let shares_nothing = |&pixels: &usize| op == WindowOp::Pool && is_channels_last && pixels > 1;
+        let best = fitting.clone().find(is_worth_it).filter(|pixels| !shares_nothing(pixels));
+        let candidate =
+            |pixels| Candidate { kernel: Pixels(pixels), estimate: if pixels == best { 1.0 } else { UNLIKELY } };
+        let candidates = fitting.map(Some).chain([None]).map(candidate).collect();
 
-    /// Whether it beats a thread for each pixel when there are no weights to share.
-    pub fn suits_pools(&self) -> bool {
-        !self.is_channels_last || self.pixels == 1
+        let problem = Problem::Window { op, dtype: x.dtype(), is_channels_last, results: task.len(), width, taps };
+        Ok(cx.choose(problem, candidates)?.0.map(|pixels| Self { pixels, channels, is_channels_last }))
     }
 
     /// Its kernel, which reads `x` over (row of the whole batch, column, channel).
@@ -79,7 +97,7 @@ impl Run {
         task: &Task,
     ) -> Result<()> {
         /// The code for more would be long, and their loads would not fit the registers anyway.
-        const MOST_UNROLLED_TAPS: usize = 9;
+        const MAX_UNROLLED_TAPS: usize = 9;
         let (output, space) = (&task.shape[2..], by_row(task.shape.len()));
         Window::check_sides(input, output)?;
         window.attach(&mut kernel, input, output);
@@ -91,7 +109,7 @@ impl Run {
             .define("WIDTH", self.channels)
             .define("PIXELS", self.pixels);
         kernel.divisor("CHUNKS", task.shape[1] / self.channels).divisor("RUNS", runs);
-        kernel.define("UNROLLED", if window.taps() <= MOST_UNROLLED_TAPS { "[[unroll]]" } else { "" }).loop_rounds =
+        kernel.define("UNROLLED", if window.taps() <= MAX_UNROLLED_TAPS { "[[unroll]]" } else { "" }).loop_rounds =
             window.taps();
         match stores_channels(task) {
             true => kernel.sink(&task.sink, &space, Scalar::Float, self.channels),

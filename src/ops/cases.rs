@@ -1,6 +1,6 @@
 //! The words in which an op lists its selftest cases.
 
-use super::definition::Role;
+use super::Role;
 use crate::tensor::DType::{self, *};
 
 pub const FLOATS: &[DType] = &[F32, F16, BF16];

@@ -52,14 +52,6 @@ impl Operation for Concat {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let mut start = 0;
         for (_, part) in task.inputs.iter().filter(|(_, part)| part.layout.len() > 0) {

@@ -1,11 +1,12 @@
-//! What every op states about itself. Nothing here has a default, so an op that leaves something out does not compile.
+//! What every op states about itself.
 
-use super::definition::{Definition, Role, TensorType};
-use super::elementwise::Map;
+use super::Role;
+use super::definition::{Definition, TensorType};
 use super::preparation::Preparation;
 use super::task::Task;
 use crate::error::Result;
-use crate::kernel::{Lowering, Problem, Scalar};
+use crate::kernel::matvec::TakesPrologue;
+use crate::kernel::{Formula, Lowering, Scalar, Term};
 use crate::target::Caps;
 
 pub trait Operation {
@@ -15,13 +16,34 @@ pub trait Operation {
     fn properties(&self) -> Properties<'_>;
 
     /// The operands that its kernels want in another form, or in addition. It may note here what it asked for.
-    fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation>;
+    fn prepare(&mut self, _operands: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
+        Vec::new()
+    }
 
-    /// What to choose a kernel for, if it has several. The choice comes back in the task that it lowers.
-    fn problem(&self, task: &Task, caps: &Caps) -> Option<Problem>;
+    /// What the kernel that it chooses for `task` can do to its first operand as it loads it.
+    fn takes_prologue(&self, _: &mut Lowering, _: &Task) -> TakesPrologue {
+        TakesPrologue::No
+    }
+
+    /// Its `eps`, if it scales each row by the root of its mean square. A matvec can work that out beside its sums.
+    fn rms_eps(&self) -> Option<f64> {
+        None
+    }
 
     /// Turns `task` into kernels, or says why the target cannot run it. There is no other test of support.
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()>;
+}
+
+/// An op that has no kernel, and adds terms to a formula.
+pub trait Elementwise {
+    /// The type in which it computes, which its operands written as numbers take.
+    fn scalar(&self) -> Scalar;
+
+    /// The axis of the result along which the operand `role` lies, if that is a vector that does not broadcast.
+    fn vector_axis(&self, role: Role) -> Option<usize>;
+
+    /// Adds its terms to `formula`, given the terms of its `operands`.
+    fn express(&self, formula: &mut Formula, operands: &[(Role, Term)]) -> Term;
 }
 
 /// All that a pass may ask of an op.
@@ -39,12 +61,14 @@ pub struct Properties<'a> {
 /// How its work can share a kernel with that of others.
 #[derive(Clone, Copy)]
 pub enum Fusion<'a> {
-    /// It has no kernel, and adds terms to a formula.
-    Elementwise(&'a Map),
+    Elementwise(&'a dyn Elementwise),
     /// It only says where its first operand is written, so that operand's kernel can write there.
     Placement,
     /// Its kernel hands each result to an epilogue, which first applies `affine`.
-    Epilogue { load: FusedLoad, affine: Affine },
+    Epilogue {
+        load: FusedLoad,
+        affine: Affine,
+    },
     /// Its kernels write their results themselves.
     Alone,
 }
@@ -59,6 +83,7 @@ impl Fusion<'_> {
 pub enum FusedLoad {
     Never,
     Always,
+    /// As [`Operation::takes_prologue`] says.
     IfItsKernelCan,
 }
 
@@ -99,7 +124,8 @@ pub enum Order {
     /// It reads row-major, and stores in any order that keeps the last axis dense.
     DenseRows,
     /// Its first two operands are matrices, which must be contiguous and not bf16 unless the target says otherwise.
-    Matrices,
+    /// K is the last axis of the first and, if it is transposed, of the second.
+    Matrices { b_is_transposed: bool },
 }
 
 /// What it can do with quantised tensors.

@@ -1,13 +1,10 @@
 //! An op as a front end sees it: a name, fields, and a rule for the types of its results.
 
-use super::Work;
 use super::args::Args;
 use super::cases::Cases;
+use super::{Role, Work};
 use crate::error::Result;
 use crate::tensor::DType;
-
-/// The field by which a node takes an operand, such as `x` or `bias`. Only the op itself gives it a meaning.
-pub type Role = &'static str;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TensorType {

@@ -1,7 +1,7 @@
-//! `IndexedLinear`: the product of a mixture of experts.
+//! `IndexedLinear`: the matmul of a mixture of experts.
 
 use super::prelude::*;
-use crate::kernel::experts::ExpertProduct;
+use crate::kernel::experts::ExpertMatmul;
 use crate::tensor::broadcast_shapes;
 
 #[derive(Clone, Copy, Debug)]
@@ -10,15 +10,15 @@ pub struct Experts {
 }
 
 fn experts(args: &Args) -> Result<Typed> {
-    let (x, indices, [experts, outputs, depth]) =
+    let (x, indices, [experts, outputs, k]) =
         (args.get("x"), args.integers_in("indices")?, args.sizes("w", "[experts, out, in]")?);
-    let rows = [&indices.shape[..], &[depth]].concat();
-    if x.shape.last() != Some(&depth) || !broadcast_shapes(&x.shape, &rows).is_ok_and(|shape| shape == rows) {
+    let rows = [&indices.shape[..], &[k]].concat();
+    if x.shape.last() != Some(&k) || !broadcast_shapes(&x.shape, &rows).is_ok_and(|shape| shape == rows) {
         return Err(
             args.error("x", format_args!("must broadcast to {rows:?}, a row for each index, and is {:?}", x.shape))
         );
     }
-    if experts == 0 || depth == 0 {
+    if experts == 0 || k == 0 {
         return Err(args.error("w", "must have at least one expert and one input"));
     }
     let op = Experts { has_quantised_weights: args.get("w").dtype.is_quantised() };
@@ -46,10 +46,10 @@ fn cases(cases: &mut Cases) {
     );
 }
 
-fn product<'a>(task: &'a Task) -> ExpertProduct<'a> {
+fn matmul<'a>(task: &'a Task) -> ExpertMatmul<'a> {
     let (w, indices) = (task.get("w"), task.get("indices"));
     let x = task.get("x").broadcast(&[indices.shape(), &w.shape()[2..]].concat());
-    ExpertProduct { x, w: Space::by_axis().access(w), indices, sink: &task.sink }
+    ExpertMatmul { x, w: Space::by_axis().access(w), indices, sink: &task.sink }
 }
 
 impl Operation for Experts {
@@ -67,15 +67,7 @@ impl Operation for Experts {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, task: &Task, caps: &Caps) -> Option<Problem> {
-        Some(product(task).problem(caps))
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        product(task).lower(cx, task.chosen()?)
+        matmul(task).lower(cx)
     }
 }

@@ -100,14 +100,6 @@ impl Operation for Gather {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let (mut x, axis, rank) = (task.get("x").clone(), self.indexed.first_axis, task.shape.len());
         let x_rank = x.layout.rank();
@@ -133,7 +125,9 @@ impl Operation for Gather {
             Picks::Coordinates => {
                 self.indexed.attach(cx, &mut kernel, task.get("indices"), &Space::new(0..axis, axis..after, [after]))
             }
-            Picks::Backwards { start, step } => _ = kernel.uint("START", start).uint("STEP", step),
+            Picks::Backwards { start, step } => {
+                _ = kernel.flag("IS_BACKWARDS", true).uint("START", start).uint("STEP", step)
+            }
         }
         kernel.reader("load_x", &source, self.scalar, 2, width).sink(&task.sink, &space, self.scalar, width);
         // Only the chosen rows are read.

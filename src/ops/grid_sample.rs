@@ -2,7 +2,7 @@
 
 use super::by_channel::ByChannel;
 use super::prelude::*;
-use super::window::{Slide, Window};
+use super::window::{Window, WindowAxis};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outside {
@@ -73,17 +73,9 @@ impl Operation for GridSample {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let rank = task.shape.len() - 2;
-        let window = Window { axes: vec![Slide { kernel: self.taps, ..Slide::POINT }; rank] };
+        let window = Window { axes: vec![WindowAxis { kernel: self.taps, ..WindowAxis::POINT }; rank] };
         let mut kernel = Kernel::new(shader!("conv/grid_sample.comp"), "grid_sample", cx.caps.usual_threads());
         kernel.flag("ALIGNS_CORNERS", self.aligns_corners).flag("CLAMPS", self.outside != Outside::Zeros);
         kernel.flag("REFLECTS", self.outside == Outside::Reflection).loop_rounds = window.taps();

@@ -3,21 +3,22 @@
 use super::args::{common_dtype, exact_dtype};
 use super::prelude::*;
 use crate::kernel::Access;
-use crate::kernel::fold::{Fold, Rows};
 use crate::kernel::gemm::{Destination, Gemm};
-use crate::kernel::matvec::{Matvec, MatvecProblem, Side};
-use crate::kernel::tiles::{Arithmetic, ProductSize};
+use crate::kernel::matmul::MatmulKernel;
+use crate::kernel::matvec::{MAX_ROWS, Matvec, Prologue, TakesPrologue};
+use crate::kernel::reduction::{Reduction, Rows};
+use crate::target::problem::{ComputeType, GemmSize, MatvecProblem, Side};
 use crate::tensor::{Layout, broadcast_shapes};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ProductKind {
+pub enum MatmulKind {
     MatMul,
     Linear,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Product {
-    pub kind: ProductKind,
+pub struct Matmul {
+    pub kind: MatmulKind,
     /// Integers only if all of its operands are, a bias included.
     pub scalar: Scalar,
     /// Of the result.
@@ -25,9 +26,9 @@ pub struct Product {
     has_quantised_weights: bool,
 }
 
-fn product(args: &Args, kind: ProductKind, dtype: DType, shape: Vec<usize>) -> Result<Typed> {
+fn product(args: &Args, kind: MatmulKind, dtype: DType, shape: Vec<usize>) -> Result<Typed> {
     let has_quantised_weights = args.operands[1].1.dtype.is_quantised();
-    typed(Product { kind, scalar: Scalar::of(dtype), rank: shape.len(), has_quantised_weights }, dtype, shape)
+    typed(Matmul { kind, scalar: Scalar::of(dtype), rank: shape.len(), has_quantised_weights }, dtype, shape)
 }
 
 fn matmul(args: &Args) -> Result<Typed> {
@@ -36,24 +37,24 @@ fn matmul(args: &Args) -> Result<Typed> {
     let split = |shape: &[usize]| shape.len().saturating_sub(2);
     let ((a_batch, a_matrix), (b_batch, b_matrix)) =
         (a.shape.split_at(split(&a.shape)), b.shape.split_at(split(&b.shape)));
-    let (Some((depth, rows)), Some((b_depth, columns))) = (a_matrix.split_last(), b_matrix.split_first()) else {
+    let (Some((k, rows)), Some((b_k, columns))) = (a_matrix.split_last(), b_matrix.split_first()) else {
         return Err(mismatch("each needs at least one axis".to_owned()));
     };
-    if depth != b_depth {
-        return Err(mismatch(format!("the inner sizes are {depth} and {b_depth}")));
+    if k != b_k {
+        return Err(mismatch(format!("the inner sizes are {k} and {b_k}")));
     }
     let batch = broadcast_shapes(a_batch, b_batch).map_err(|error| mismatch(error.message().to_owned()))?;
     let dtype = exact_dtype([a, b]).unwrap_or(common_dtype([a, b]));
-    product(args, ProductKind::MatMul, dtype, [&batch, rows, columns].concat())
+    product(args, MatmulKind::MatMul, dtype, [&batch, rows, columns].concat())
 }
 
 fn linear(args: &Args) -> Result<Typed> {
     let (x, [outputs, _]) = (args.get("x"), args.sizes("w", "[out, in]")?);
-    let (&depth, rows) = x.shape.split_last().ok_or_else(|| args.error("x", "must have at least one axis"))?;
-    args.expect_shape("w", &[outputs, depth])?;
+    let (&k, rows) = x.shape.split_last().ok_or_else(|| args.error("x", "must have at least one axis"))?;
+    args.expect_shape("w", &[outputs, k])?;
     args.expect_shape("bias", &[outputs])?;
     let dtype = exact_dtype(args.operands.iter().map(|(_, arg)| arg)).unwrap_or(x.float_dtype());
-    product(args, ProductKind::Linear, dtype, [rows, &[outputs]].concat())
+    product(args, MatmulKind::Linear, dtype, [rows, &[outputs]].concat())
 }
 
 fn matmul_cases(cases: &mut Cases) {
@@ -112,24 +113,19 @@ struct Arranged {
     a: Factor,
     b: Factor,
     result: Space,
-    size: ProductSize,
+    size: GemmSize,
 }
 
-impl Product {
+impl Matmul {
     /// `x` · `w`ᵀ in floats, for an op that has one within it.
     pub(super) fn linear(rank: usize) -> Self {
-        Self { kind: ProductKind::Linear, scalar: Scalar::Float, rank, has_quantised_weights: false }
-    }
-
-    /// The axis of each operand along which it sums, given their ranks.
-    pub fn depth_axes(&self, [a_rank, b_rank]: [usize; 2]) -> [usize; 2] {
-        [a_rank - 1, if self.kind == ProductKind::Linear { b_rank - 1 } else { b_rank.saturating_sub(2) }]
+        Self { kind: MatmulKind::Linear, scalar: Scalar::Float, rank, has_quantised_weights: false }
     }
 
     fn arrange(&self, task: &Task) -> Arranged {
         let (a, b, rank) = (&task.inputs[0].1, &task.inputs[1].1, self.rank);
         let (a_rank, b_rank) = (a.layout.rank(), b.layout.rank());
-        let b = match self.kind == ProductKind::Linear || b_rank == 1 {
+        let b = match self.kind == MatmulKind::Linear || b_rank == 1 {
             true => b.clone(),
             false => {
                 b.viewed(|layout| layout.permuted(&Vec::from_iter((0..b_rank - 2).chain([b_rank - 1, b_rank - 2]))))
@@ -141,12 +137,12 @@ impl Product {
             let matrix = &operand.shape()[operand.layout.rank().saturating_sub(2)..];
             let operand =
                 if b_rank <= 2 { operand.clone() } else { operand.broadcast(&[&task.shape[..batch], matrix].concat()) };
-            let depth = operand.layout.rank() - 1;
-            let space = Space::new(0..batch, batch..depth, [depth]);
+            let k = operand.layout.rank() - 1;
+            let space = Space::new(0..batch, batch..k, [k]);
             Factor { access: space.access(&operand), space }
         };
         let (a, b, rows_end) = (factor(a), factor(&b), rank - usize::from(b_rank > 1));
-        let size = ProductSize {
+        let size = GemmSize {
             batches: a.access.extent(0),
             m: a.access.extent(1),
             n: b.access.extent(1),
@@ -158,51 +154,47 @@ impl Product {
     fn gemm<'a>(&self, caps: &Caps, task: &'a Task, Arranged { a, b, result, size }: &'a Arranged) -> Gemm<'a> {
         // Matrix units take both operands only where that loses nothing that the format forbids.
         let agrees =
-            a.access.dtype() == b.access.dtype() || (self.kind == ProductKind::Linear && self.has_quantised_weights);
-        let arithmetic = match self.scalar {
-            Scalar::Int | Scalar::Int64 => Arithmetic::I32,
-            Scalar::Float if agrees => Arithmetic::best_for(caps, a.access.dtype()),
-            Scalar::Float => Arithmetic::F32,
+            a.access.dtype() == b.access.dtype() || (self.kind == MatmulKind::Linear && self.has_quantised_weights);
+        let compute = match self.scalar {
+            Scalar::Int | Scalar::Int64 => ComputeType::I32,
+            Scalar::Float if agrees => ComputeType::best_for(caps, a.access.dtype()),
+            Scalar::Float => ComputeType::F32,
         };
-        let (sink, space) = (&task.sink, result.clone());
-        Gemm {
-            name: "matmul",
-            size: *size,
-            a: &a.access,
-            b: &b.access,
-            arithmetic,
-            sink,
-            space,
-            destination: Destination::Whole,
-        }
+        let (a, b, sink, space) = (&a.access, &b.access, &task.sink, result.clone());
+        Gemm { name: "matmul", size: *size, a, b, compute, sink, space, destination: Destination::Whole }
     }
 
-    /// Whether it is lowered as a sum over broadcast operands: for an empty depth, for integers too thin for tiles,
+    fn choose(&self, cx: &mut Lowering, task: &Task, arranged: &Arranged) -> Result<MatmulKernel> {
+        let Arranged { a, b, size, .. } = arranged;
+        let matvec = MatvecProblem::new(*size, &a.access, &b.access).filter(|_| self.scalar == Scalar::Float);
+        cx.choose_matmul(Some(self.gemm(cx.caps, task, arranged).problem()), matvec)
+    }
+
+    /// Whether it is lowered as a sum over broadcast operands: for an empty K, for integers too thin for tiles,
     /// and for `I64`, which no tile holds.
     fn is_sum(&self, Arranged { a, b, size, .. }: &Arranged) -> bool {
-        const FEW_ROWS: usize = 4;
         let has_i64 = [a.access.dtype(), b.access.dtype(), self.scalar.dtype()].contains(&DType::I64);
-        size.k == 0 || has_i64 || (self.scalar == Scalar::Int && size.m.min(size.n) <= FEW_ROWS)
+        size.k == 0 || has_i64 || (self.scalar == Scalar::Int && size.m.min(size.n) <= MAX_ROWS)
     }
 
     fn lower_as_sum(&self, cx: &mut Lowering, task: &Task, Arranged { a, b, result, size }: &Arranged) -> Result<()> {
         let ([batch, rows, columns], rank) = (&result.axes, self.rank);
         let (shape, mut source) = ([task.shape, &[size.k]].concat(), Formula::default());
-        let factors = [(&a.access.operand, rows), (&b.access.operand, columns)].map(|(operand, own)| {
+        let factors = [(&a.access.operand, rows), (&b.access.operand, columns)].map(|(operand, side)| {
             let mut strides = vec![0; rank + 1];
-            for (&axis, &stride) in batch.iter().chain(own).chain([&rank]).zip(&operand.layout.strides) {
+            for (&axis, &stride) in batch.iter().chain(side).chain([&rank]).zip(&operand.layout.strides) {
                 strides[axis] = stride;
             }
             source.load(operand.viewed(|layout| Layout { shape: shape.clone(), strides, offset: layout.offset }))
         });
         source.apply("multiply", self.scalar, &factors);
         let space = Space::rows(rank + 1, rank);
-        Rows { fold: Fold::Sum, scalar: self.scalar, source: &source, space, length: size.k, count: size.k }
+        Rows { reduction: Reduction::Sum, scalar: self.scalar, source: &source, space, length: size.k, count: size.k }
             .lower(cx, &task.sink)
     }
 }
 
-impl Operation for Product {
+impl Operation for Matmul {
     const DEFINITIONS: &'static [Definition] = &[
         op("MatMul", &[tensor("a"), tensor("b"), DTYPE], matmul, matmul_cases),
         op("Linear", &[tensor("x"), tensor("w"), optional(tensor("bias")), DTYPE], linear, linear_cases),
@@ -210,14 +202,14 @@ impl Operation for Product {
 
     fn properties(&self) -> Properties<'_> {
         let fusion = match self.kind {
-            ProductKind::MatMul => Fusion::EPILOGUE,
-            ProductKind::Linear => {
+            MatmulKind::MatMul => Fusion::EPILOGUE,
+            MatmulKind::Linear => {
                 Fusion::Epilogue { load: FusedLoad::IfItsKernelCan, affine: Affine::Shift(self.rank - 1) }
             }
         };
         Properties {
             fusion,
-            order: Order::Matrices,
+            order: Order::Matrices { b_is_transposed: self.kind == MatmulKind::Linear },
             blocks: Blocks::Reads,
             overwrites: None,
             arithmetic: self.scalar,
@@ -225,44 +217,32 @@ impl Operation for Product {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, task: &Task, caps: &Caps) -> Option<Problem> {
+    fn takes_prologue(&self, cx: &mut Lowering, task: &Task) -> TakesPrologue {
         let arranged = self.arrange(task);
-        let Arranged { a, b, size, .. } = &arranged;
-        let matvec = || MatvecProblem::new(*size, &a.access, &b.access).filter(|_| self.scalar == Scalar::Float);
-        (!self.is_sum(&arranged)).then(|| Problem::Product(self.gemm(caps, task, &arranged).problem(), matvec()))
+        match (!self.is_sum(&arranged)).then(|| self.choose(cx, task, &arranged)) {
+            Some(Ok(MatmulKernel::Matvec(launch))) => launch.takes_prologue(),
+            _ => TakesPrologue::No,
+        }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let arranged = self.arrange(task);
-        let Arranged { a, b, result, size } = &arranged;
+        let Arranged { a, b, result, .. } = &arranged;
         if self.is_sum(&arranged) {
             return self.lower_as_sum(cx, task, &arranged);
         }
-        let (problem, launch) = match (task.chosen()?, MatvecProblem::new(*size, &a.access, &b.access)) {
-            (Choice::Gemm(tiling), _) => return self.gemm(cx.caps, task, &arranged).lower(cx, tiling),
-            (Choice::Matvec(launch), Some(problem)) => (problem, launch),
-            _ => unreachable!("its problem has no other candidates"),
+        let launch = match self.choose(cx, task, &arranged)? {
+            MatmulKernel::Gemm(tiling) => return self.gemm(cx.caps, task, &arranged).lower(cx, tiling),
+            MatmulKernel::Matvec(launch) => launch,
         };
-        let (vectors, matrix, space) = match problem.vectors {
+        let (vectors, matrix, space) = match launch.problem.vectors {
             Side::Left => (a, b, result.clone()),
             Side::Right => (b, a, result.clone().transposed()),
         };
         let loaded = Formula::of(vectors.access.operand.clone());
-        let is_source = self.kind == ProductKind::Linear && problem.vectors == Side::Left;
-        let matvec = Matvec {
-            problem,
-            vectors: if is_source { &task.source } else { &loaded },
-            vector_space: &vectors.space,
-            vector_dtype: vectors.access.dtype(),
-            norm: task.norm.as_ref(),
-            matrix: &matrix.access,
-            sink: &task.sink,
-            space,
-        };
-        matvec.lower(cx, launch)
+        let is_source = self.kind == MatmulKind::Linear && launch.problem.vectors == Side::Left;
+        let (formula, dtype) = (if is_source { &task.source } else { &loaded }, vectors.access.dtype());
+        let prologue = Prologue { formula, space: &vectors.space, dtype, norm: task.norm.as_ref() };
+        Matvec { prologue, matrix: &matrix.access, epilogue: None, sink: &task.sink, space }.lower(cx, launch)
     }
 }

@@ -38,16 +38,20 @@ pub mod view;
 pub mod window;
 
 pub use args::{Arg, Args, Attribute, MAX_EXACT, whole};
-pub use contract::{Accuracy, Affine, Blocks, FusedLoad, Fusion, Operation, Order, Properties};
-pub use definition::{Definition, Field, FieldKind, Role, TensorType};
+pub use contract::{Accuracy, Affine, Blocks, Elementwise, FusedLoad, Fusion, Operation, Order, Properties};
+pub use definition::{Definition, Field, FieldKind, TensorType};
 pub use preparation::{Preparation, Start, Step};
 pub use task::Task;
 
 use crate::error::Result;
-use crate::kernel::{Lowering, Problem};
+use crate::kernel::Lowering;
+use crate::kernel::matvec::TakesPrologue;
 use crate::target::Caps;
 use crate::tensor::Data;
 use view::View;
+
+/// The field by which a node takes an operand, such as `x` or `bias`. Only the op itself gives it a meaning.
+pub type Role = &'static str;
 
 /// Defines [`Op`], [`definitions`] and `for_op!` from one list.
 macro_rules! registry {
@@ -69,11 +73,11 @@ macro_rules! registry {
             [view::DEFINITIONS, $($module::$variant::DEFINITIONS,)*].into_iter().flatten()
         }
 
-        /// Evaluates `$body` with `$own` bound to whichever op `$op` holds.
+        /// Evaluates `$body` with `$inner` bound to whichever op `$op` holds.
         macro_rules! for_op {
-            ($op:expr, $own:ident => $body:expr) => {
+            ($op:expr, $inner:ident => $body:expr) => {
                 match $op {
-                    $($crate::ops::Op::$variant($own) => $body,)*
+                    $($crate::ops::Op::$variant($inner) => $body,)*
                 }
             };
         }
@@ -94,7 +98,7 @@ registry! {
     Reduce(reduce),
     Scan(scan),
     Norm(norm),
-    Product(matmul),
+    Matmul(matmul),
     Projection(projection),
     Experts(experts),
     Recurrent(recurrent),
@@ -138,8 +142,12 @@ impl Op {
         for_op!(self, op => op.prepare(operands, caps))
     }
 
-    pub fn problem(&self, task: &Task, caps: &Caps) -> Option<Problem> {
-        for_op!(self, op => op.problem(task, caps))
+    pub fn takes_prologue(&self, cx: &mut Lowering, task: &Task) -> TakesPrologue {
+        for_op!(self, op => op.takes_prologue(cx, task))
+    }
+
+    pub fn rms_eps(&self) -> Option<f64> {
+        for_op!(self, op => op.rms_eps())
     }
 
     pub fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

@@ -2,6 +2,8 @@
 
 use super::prelude::*;
 use crate::kernel::power_of_two;
+use crate::kernel::split::RowLaunch;
+use crate::target::problem::RowOp;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Norm {
@@ -98,19 +100,15 @@ impl Operation for Norm {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
+    fn rms_eps(&self) -> Option<f64> {
+        if let Self::Rms { eps, .. } = self { Some(*eps) } else { None }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         /// The most values that a thread keeps in registers between its passes over a row.
-        const MOST_KEPT: usize = 64;
-        /// A row of more chunks for each thread is cut into parts, while the device has threads to spare.
-        const LONG: usize = 32;
+        const MAX_KEPT: usize = 64;
+        /// A row of more chunks for each thread is split, while the device has threads to spare.
+        const MAX_UNSPLIT_ROUNDS: usize = 32;
         let (rank, threads) = (task.shape.len(), cx.caps.usual_threads());
         let (label, space) = match *self {
             Self::Softmax { axis } => ("softmax", Space::rows(rank, axis)),
@@ -127,40 +125,41 @@ impl Operation for Norm {
         let (rows, length) = (output.extent(1), output.extent(2));
         let width = output.width(2, task.sink.best_width().min(task.source.best_width()));
         let chunks_each = if rows * length / width > cx.caps.busy_threads() { 4 } else { 1 };
-        let lanes = power_of_two(length.div_ceil(width * chunks_each), threads);
-        let all_chunks = length.div_ceil(width * lanes as usize);
-        let is_cut = all_chunks > LONG && rows * (lanes as usize) < cx.caps.busy_threads() * 2;
-        let filling_parts = 4 * cx.caps.busy_threads() / (rows * lanes as usize);
-        let chunks =
-            all_chunks.div_ceil(if is_cut { filling_parts.min(all_chunks / 4).min(lanes as usize) } else { 1 });
-        let parts = all_chunks.div_ceil(chunks);
+        let best_lanes = power_of_two(length.div_ceil(width * chunks_each), threads) as usize;
+        let (dtype, busy_threads) = (task.get("x").dtype, cx.caps.busy_threads());
+        let problem = Problem::Rows { op: RowOp::Norm, dtype, is_dense: output.is_dense(2), rows, length };
+        let RowLaunch { lanes, split } = cx.choose_lanes(problem, length / width, best_lanes, |lanes, rounds| {
+            let is_split = rounds > MAX_UNSPLIT_ROUNDS && rows * lanes < 2 * busy_threads;
+            // Each lane joins one split.
+            if is_split { (4 * busy_threads / (rows * lanes)).min(rounds / 4).min(lanes) } else { 1 }
+        })?;
 
         let new_kernel = |caps: &Caps, label: &str| {
             let mut kernel = Kernel::new(shader!("normalise.comp"), label, threads);
             match *self {
-                Self::Softmax { .. } => kernel.define("SOFTMAX", 1),
-                Self::LogSoftmax { .. } => kernel.define("SOFTMAX", 1).define("LOGARITHM", 1),
+                Self::Softmax { .. } => kernel.flag("IS_SOFTMAX", true),
+                Self::LogSoftmax { .. } => kernel.flag("IS_SOFTMAX", true).flag("IS_LOGARITHM", true),
                 Self::Rms { eps, .. } => kernel.float("EPS", eps),
-                Self::Layer { eps, .. } | Self::Group { eps, .. } => kernel.float("EPS", eps).define("CENTRED", 1),
+                Self::Layer { eps, .. } | Self::Group { eps, .. } => kernel.float("EPS", eps).flag("IS_CENTRED", true),
             };
-            if chunks.next_power_of_two() * width.max(4) <= MOST_KEPT {
-                kernel.define("KEPT_CHUNKS", chunks.next_power_of_two());
+            if split.rounds.next_power_of_two() * width.max(4) <= MAX_KEPT {
+                kernel.flag("KEEPS_ROW", true).define("KEPT_CHUNKS", split.rounds.next_power_of_two());
             }
-            kernel.use_lanes(caps, lanes).define("WIDTH", width).uint("ITEMS", rows * parts).uint("LENGTH", length);
-            if parts > 1 {
-                kernel.divisor("PARTS", parts).uint("PART_LENGTH", chunks * lanes as usize * width);
+            kernel.use_lanes(caps, lanes as u32).define("WIDTH", width);
+            kernel.uint("ITEMS", rows * split.count).uint("LENGTH", length).flag("IS_SPLIT", split.count > 1);
+            if split.count > 1 {
+                kernel.divisor("SPLITS", split.count).uint("SPLIT_LENGTH", split.rounds * lanes * width);
             }
-            kernel.formula("load_x", &task.source, &space, Scalar::Float, 2, width).loop_rounds = 4 * chunks;
+            kernel.formula("load_x", &task.source, &space, Scalar::Float, 2, width).loop_rounds = 4 * split.rounds;
             kernel
         };
-        let (mut kernel, workgroups) =
-            (new_kernel(cx.caps, label), (rows * parts).div_ceil((threads / lanes) as usize));
-        if parts > 1 {
-            let statistics = Space::by_axis().access(&cx.scratch(DType::F32, &[rows, parts, 2])?);
+        let mut kernel = new_kernel(cx.caps, label);
+        let workgroups = (rows * split.count).div_ceil(threads as usize / lanes);
+        if split.count > 1 {
             let mut measuring = new_kernel(cx.caps, &format!("{label}_statistics"));
-            measuring.define("ONLY_MEASURES", 1).writer("store_statistics", &statistics, 2);
-            cx.launch(measuring, workgroups)?;
-            kernel.reader("load_statistics", &statistics, Scalar::Float, 2, 2);
+            measuring.flag("ONLY_MEASURES", true);
+            let statistics = cx.launch_partials(measuring, workgroups, [rows, split.count, 2], Scalar::Float, 2)?;
+            kernel.reader("load_statistics", &Space::by_axis().access(&statistics), Scalar::Float, 2, 2);
         }
         kernel.sink(&task.sink, &space, Scalar::Float, width);
         cx.launch(kernel, workgroups)

@@ -122,29 +122,18 @@ impl Operation for Pad {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let (x, order) = (task.get("x"), task.sink.output.layout.memory_order());
         let axes = self.axes(x, task.shape, &order);
         let row = axes[axes.len() - 1].padded_size;
         let width =
             Some(task.sink.best_width()).filter(|&width| width <= row && task.len().is_multiple_of(width)).unwrap_or(1);
-        let mode = match self.mode {
-            PadMode::Constant => "CONSTANT",
-            PadMode::Reflect => "REFLECT",
-            PadMode::Edge => "EDGE",
-            PadMode::Wrap => "WRAP",
-        };
-
         let mut kernel = Kernel::new(shader!("pad.comp"), "pad", cx.caps.usual_threads());
-        kernel.define(mode, 1).define("RANK", axes.len()).flag("SPANS_ROWS", !row.is_multiple_of(width));
+        kernel.flag("REFLECTS", self.mode == PadMode::Reflect).flag("CLAMPS", self.mode == PadMode::Edge);
+        kernel
+            .flag("WRAPS", self.mode == PadMode::Wrap)
+            .define("RANK", axes.len())
+            .flag("SPANS_ROWS", !row.is_multiple_of(width));
         kernel.array("OUT_SIZES", "Divisor", axes.iter().map(|axis| axis.padded_size), Kernel::divisor);
         kernel.array("SIZES", "int", axes.iter().map(|axis| axis.size as i32), Kernel::int);
         kernel.array("BEFORE", "int", axes.iter().map(|axis| axis.before as i32), Kernel::int);

@@ -1,10 +1,11 @@
 //! `MaxPool` and `AvgPool`, over one, two and three axes.
 
 use super::by_channel::ByChannel;
-use super::by_row::{Run, by_row};
+use super::by_row::{RowSegment, by_row};
 use super::prelude::*;
 use super::window::{Window, by_pixel};
-use crate::kernel::fold::{Fold, Rows};
+use crate::kernel::reduction::{Reduction, Rows};
+use crate::target::problem::WindowOp;
 use crate::tensor::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +35,7 @@ fn pool(args: &Args, rank: usize, kind: PoolKind) -> Result<Typed> {
     let (x, image) = (args.get("x"), args.image(rank..=rank)?);
     let kernel = args.required("kernel", args.for_each_side("kernel", rank, args.counts("kernel", 1)?)?)?;
     let window = Window::from_args(args, &kernel, &kernel)?;
-    if window.axes.iter().any(|slide| slide.before.max(slide.after) >= slide.reach()) {
+    if window.axes.iter().any(|slide| slide.before.max(slide.after) >= slide.dilated_kernel()) {
         return Err(args.error("pad", format_args!("must be less than the kernel, {kernel:?}")));
     }
     let shape = image.with_sides(&window.output_size(image.sides, args.flag("ceil_mode")?)?);
@@ -98,18 +99,10 @@ impl Operation for Pool {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         /// A larger window is worth sharing among threads.
-        const MOST_TAPS: usize = 128;
-        if self.window.taps() > MOST_TAPS
+        const MAX_TAPS: usize = 128;
+        if self.window.taps() > MAX_TAPS
             && task.later_results.is_empty()
             && let Some(windows) = self.windows(task)
         {
@@ -118,27 +111,27 @@ impl Operation for Pool {
         let label = if self.kind == PoolKind::Max { "max_pool" } else { "average_pool" };
         let rows = by_row(task.shape.len()).access(task.get("x"));
         let is_plain = self.scalar == Scalar::Float && task.later_result(1).is_none();
-        let run = Run::choose(&self.window, cx.caps, task, &rows).filter(|run| is_plain && run.suits_pools());
-        let mut kernel = match &run {
-            Some(run) => run.kernel(cx.caps, label, &rows),
+        let segment = if is_plain { RowSegment::choose(cx, WindowOp::Pool, &self.window, task, &rows)? } else { None };
+        let mut kernel = match &segment {
+            Some(segment) => segment.kernel(cx.caps, label, &rows),
             None => Kernel::new(shader!("conv/window.comp"), label, cx.caps.usual_threads()),
         };
         match (self.kind, self.scalar) {
             (PoolKind::Average { counts_padding }, _) => {
-                kernel.define("AVERAGE", 1).flag("COUNTS_PADDING", counts_padding).define("IDENTITY", "0.0")
+                kernel.flag("IS_AVERAGE", true).flag("COUNTS_PADDING", counts_padding).define("IDENTITY", "0.0")
             }
             (PoolKind::Max, Scalar::Float) => kernel.define("IDENTITY", "-INFINITY"),
             (PoolKind::Max, Scalar::Int) => kernel.define("IDENTITY", "int(0x80000000)"),
             (PoolKind::Max, Scalar::Int64) => kernel.define("IDENTITY", "~MAX_INT64"),
         };
-        if let Some(run) = run {
-            return run.launch(kernel, &self.window, &task.get("x").shape()[2..], cx, task);
+        if let Some(segment) = segment {
+            return segment.launch(kernel, &self.window, &task.get("x").shape()[2..], cx, task);
         }
         kernel.loop_rounds = self.window.taps();
         let mut pooling = ByChannel::new(kernel, &self.window, task, self.scalar);
         if let Some(indices) = task.later_result(1) {
             let (places, width) = (by_pixel(task.shape.len()).access(indices), pooling.channels(task));
-            pooling.kernel.writer("store_places", &places, width);
+            pooling.kernel.flag("STORES_PLACES", true).writer("store_places", &places, width);
         }
         pooling.launch(cx, task)
     }
@@ -150,7 +143,7 @@ impl Pool {
         let x = task.get("x");
         let mut layout = Layout { shape: task.shape.to_vec(), ..x.layout.clone() };
         for (slide, axis) in self.window.axes.iter().zip(2..) {
-            if slide.before > 0 || (task.shape[axis] - 1) * slide.stride + slide.reach() > x.shape()[axis] {
+            if slide.before > 0 || (task.shape[axis] - 1) * slide.stride + slide.dilated_kernel() > x.shape()[axis] {
                 return None;
             }
             layout.shape.push(slide.kernel);
@@ -162,11 +155,11 @@ impl Pool {
 
     fn lower_as_reduction(&self, cx: &mut Lowering, task: &Task, windows: Operand) -> Result<()> {
         let (rank, taps) = (task.shape.len(), self.window.taps());
-        let (space, fold) = (
+        let (space, reduction) = (
             Space::new([], 0..rank, rank..2 * rank - 2),
-            if self.kind == PoolKind::Max { Fold::Max } else { Fold::Mean },
+            if self.kind == PoolKind::Max { Reduction::Max } else { Reduction::Mean },
         );
-        Rows { fold, scalar: self.scalar, source: &Formula::of(windows), space, length: taps, count: taps }
+        Rows { reduction, scalar: self.scalar, source: &Formula::of(windows), space, length: taps, count: taps }
             .lower(cx, &task.sink)
     }
 }

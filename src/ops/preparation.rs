@@ -1,6 +1,6 @@
 //! How an op asks for an operand in the form that its kernels read. On constants that is all done at load.
 
-use super::definition::Role;
+use super::Role;
 use crate::tensor::{DType, Data};
 
 pub struct Preparation {

@@ -3,40 +3,56 @@
 
 use super::prelude::*;
 use super::rope::Rope;
-use crate::kernel::matvec::{Matvec, MatvecProblem};
-use crate::kernel::tiles::ProductSize;
+use crate::kernel::matmul::MatmulKernel;
+use crate::kernel::matvec::{Matvec, MatvecLaunch, Prologue, RmsNorm, TakesPrologue};
+use crate::target::problem::{GemmSize, MatvecProblem};
 
 #[derive(Clone, Debug)]
 pub enum Projection {
-    /// Its result is split into [batch, heads, tokens, d], and perhaps rotated.
-    Heads(Option<Rope>),
+    /// Its result is split into [batch, heads, tokens, d].
+    Heads,
+    /// The same, and each head is then rotated. With `norm_eps`, an `RmsNorm` by [`Self::NORM_WEIGHT`] comes first.
+    RotatedHeads { rope: Rope, norm_eps: Option<f64> },
     /// `function` of one half of its result, the gate, multiplies the other.
     Gated { function: &'static str, is_gate_first: bool },
 }
 
 impl Projection {
-    /// How far apart the two columns lie that make a result together, if they do.
-    fn pair_distance(&self, task: &Task) -> Option<usize> {
-        let last = task.shape[task.shape.len() - 1];
-        match self {
-            Self::Heads(rope) => rope.as_ref().map(|rope| if rope.is_interleaved { 1 } else { last / 2 }),
-            Self::Gated { .. } => Some(last),
-        }
-    }
+    pub const NORM_WEIGHT: Role = "norm_weight";
 
-    /// The result over (nothing, row, column).
-    fn space(&self, task: &Task) -> Space {
-        match self {
-            Self::Heads(_) => Space::new([], [0, 2], [1, 3]),
-            Self::Gated { .. } => by_row(task.shape.len()),
-        }
-    }
-
-    fn matvec(&self, task: &Task) -> MatvecProblem {
+    fn choose(&self, cx: &mut Lowering, task: &Task) -> Result<MatvecLaunch> {
         let (x, w) = (task.get("x"), task.get("w"));
-        let size = ProductSize { batches: 1, m: x.layout.len() / w.shape()[1], n: w.shape()[0], k: w.shape()[1] };
-        let matrix = by_row(2).access(w);
-        MatvecProblem::whole(size, x.dtype, &matrix, self.pair_distance(task).is_some())
+        let size = GemmSize { batches: 1, m: x.layout.len() / w.shape()[1], n: w.shape()[0], k: w.shape()[1] };
+        let epilogue_columns = Some(if matches!(self, Self::Heads) { 1 } else { 2 });
+        let problem =
+            MatvecProblem { epilogue_columns, ..MatvecProblem::of(size, Some(x.dtype), &by_row(2).access(w)) };
+        match cx.choose_matmul(None, Some(problem))? {
+            MatmulKernel::Matvec(launch) => Ok(launch),
+            MatmulKernel::Gemm(_) => unreachable!("it has no GEMM"),
+        }
+    }
+
+    fn attach_epilogue(&self, cx: &mut Lowering, kernel: &mut Kernel, task: &Task) -> Result<()> {
+        let last = task.shape[task.shape.len() - 1];
+        if let Some(bias) = task.optional("bias") {
+            kernel.flag("HAS_BIAS", true).reader("load_bias", &Space::flat(1).access(bias), Scalar::Float, 2, 1);
+        }
+        match self {
+            Self::Heads => {}
+            Self::RotatedHeads { rope, norm_eps } => {
+                kernel.flag("HAS_ROPE", true).divisor("PAIR_DISTANCE", if rope.is_interleaved { 1 } else { last / 2 });
+                rope.attach_angles(cx, kernel, task, &Space::new([], [0, 2], [3]));
+                if let Some(eps) = *norm_eps {
+                    let norm = RmsNorm { weight: task.optional(Self::NORM_WEIGHT).cloned(), eps };
+                    norm.attach_to_heads(cx, kernel, task.len() / last, last)?;
+                }
+            }
+            Self::Gated { function, is_gate_first } => {
+                kernel.flag("HAS_GATE", true).divisor("PAIR_DISTANCE", last);
+                kernel.define("GATE", function).define("GATE_MEMBER", usize::from(!is_gate_first));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -50,7 +66,7 @@ impl Operation for Projection {
     fn properties(&self) -> Properties<'_> {
         Properties {
             fusion: Fusion::Epilogue { load: FusedLoad::IfItsKernelCan, affine: Affine::None },
-            order: Order::Matrices,
+            order: Order::Matrices { b_is_transposed: true },
             blocks: Blocks::Reads,
             overwrites: None,
             arithmetic: Scalar::Float,
@@ -59,42 +75,24 @@ impl Operation for Projection {
     }
 
     fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation> {
-        if let Self::Heads(Some(rope)) = self { rope.prepare(operands, caps) } else { Vec::new() }
+        if let Self::RotatedHeads { rope, .. } = self { rope.prepare(operands, caps) } else { Vec::new() }
     }
 
-    fn problem(&self, task: &Task, _: &Caps) -> Option<Problem> {
-        Some(Problem::Vectors(self.matvec(task)))
+    fn takes_prologue(&self, cx: &mut Lowering, task: &Task) -> TakesPrologue {
+        self.choose(cx, task).map_or(TakesPrologue::No, |launch| launch.takes_prologue())
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let Choice::Matvec(launch) = task.chosen()? else { unreachable!("its problem has no other candidates") };
-        let x = task.get("x");
+        let (launch, x) = (self.choose(cx, task)?, task.get("x"));
+        let is_gated = matches!(self, Self::Gated { .. });
+        let (formula, norm) = (&task.source, task.norm.as_ref());
         let matvec = Matvec {
-            problem: self.matvec(task),
-            vectors: &task.source,
-            vector_space: &by_row(x.layout.rank()),
-            vector_dtype: x.dtype,
-            norm: task.norm.as_ref(),
+            prologue: Prologue { formula, space: &by_row(x.layout.rank()), dtype: x.dtype, norm },
             matrix: &by_row(2).access(task.get("w")),
+            epilogue: Some(&|cx, kernel| self.attach_epilogue(cx, kernel, task)),
             sink: &task.sink,
-            space: self.space(task),
+            space: if is_gated { by_row(task.shape.len()) } else { Space::new([], [0, 2], [1, 3]) },
         };
-        let mut kernel = matvec.kernel(cx.caps, launch);
-        if let Some(bias) = task.optional("bias") {
-            kernel.reader("load_bias", &Space::flat(1).access(bias), Scalar::Float, 2, 1);
-        }
-        if let Some(distance) = self.pair_distance(task) {
-            kernel.divisor("PAIR_DISTANCE", distance);
-        }
-        match self {
-            Self::Heads(None) => {}
-            Self::Heads(Some(rope)) => {
-                rope.attach_angles(cx, kernel.define("ROTATES", 1), task, &Space::new([], [0, 2], [3]))
-            }
-            Self::Gated { function, is_gate_first } => {
-                _ = kernel.define("GATE", function).flag("GATE_MEMBER", !is_gate_first)
-            }
-        }
-        matvec.launch(cx, kernel, launch)
+        matvec.lower(cx, launch)
     }
 }

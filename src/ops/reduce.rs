@@ -2,12 +2,12 @@
 
 use super::args::exact_dtype;
 use super::prelude::*;
-pub use crate::kernel::fold::Fold;
-use crate::kernel::fold::Rows;
+pub use crate::kernel::reduction::Reduction;
+use crate::kernel::reduction::Rows;
 
 #[derive(Clone, Debug)]
 pub struct Reduce {
-    pub fold: Fold,
+    pub reduction: Reduction,
     pub axes: Vec<usize>,
     /// What it reads its operand as.
     pub scalar: Scalar,
@@ -16,29 +16,29 @@ pub struct Reduce {
 const OVER_AXES: &[Field] = &[tensor("x"), attribute("axes"), attribute("keep"), DTYPE];
 const ALONG_AN_AXIS: &[Field] = &[tensor("x"), attribute("axis"), attribute("keep"), DTYPE];
 
-fn reduce(args: &Args, fold: Fold) -> Result<Typed> {
+fn reduce(args: &Args, reduction: Reduction) -> Result<Typed> {
     let (x, keeps) = (args.get("x"), args.flag("keep")?);
     let rank = x.shape.len();
-    let axes = match fold {
-        Fold::ArgMax | Fold::ArgMin => vec![args.axis(rank, Some(-1))?],
+    let axes = match reduction {
+        Reduction::ArgMax | Reduction::ArgMin => vec![args.axis(rank, Some(-1))?],
         // As in PyTorch, an empty list means every axis too.
         _ => args.axes(rank)?.filter(|axes| !axes.is_empty()).unwrap_or_else(|| (0..rank).collect()),
     };
-    if let Some(axis) =
-        axes.iter().find(|&&axis| x.shape[axis] == 0 && !matches!(fold, Fold::Sum | Fold::Mean | Fold::Product))
-    {
+    if let Some(axis) = axes.iter().find(|&&axis| {
+        x.shape[axis] == 0 && !matches!(reduction, Reduction::Sum | Reduction::Mean | Reduction::Product)
+    }) {
         return Err(args.error("x", format_args!("has no elements along axis {axis} to choose from")));
     }
-    let dtype = match fold {
-        Fold::Sum | Fold::Product => exact_dtype([x]).unwrap_or(x.float_dtype()),
-        Fold::ArgMax | Fold::ArgMin => DType::I32,
-        Fold::Max | Fold::Min if x.is_integer() => x.dtype,
+    let dtype = match reduction {
+        Reduction::Sum | Reduction::Product => exact_dtype([x]).unwrap_or(x.float_dtype()),
+        Reduction::ArgMax | Reduction::ArgMin => DType::I32,
+        Reduction::Max | Reduction::Min if x.is_integer() => x.dtype,
         _ => x.float_dtype(),
     };
     let size = |axis: usize| if axes.contains(&axis) { keeps.then_some(1) } else { Some(x.shape[axis]) };
     let shape: Vec<usize> = (0..rank).filter_map(size).collect();
-    let scalar = if fold == Fold::Mean { Scalar::Float } else { x.scalar() };
-    typed(Reduce { fold, axes, scalar }, dtype, shape)
+    let scalar = if reduction == Reduction::Mean { Scalar::Float } else { x.scalar() };
+    typed(Reduce { reduction, axes, scalar }, dtype, shape)
 }
 
 fn cases(cases: &mut Cases) {
@@ -63,13 +63,13 @@ fn product_cases(cases: &mut Cases) {
 
 impl Operation for Reduce {
     const DEFINITIONS: &'static [Definition] = &[
-        op("Sum", OVER_AXES, |args| reduce(args, Fold::Sum), cases),
-        op("Mean", OVER_AXES, |args| reduce(args, Fold::Mean), cases),
-        op("Amax", OVER_AXES, |args| reduce(args, Fold::Max), cases),
-        op("Amin", OVER_AXES, |args| reduce(args, Fold::Min), cases),
-        op("ArgMax", ALONG_AN_AXIS, |args| reduce(args, Fold::ArgMax), place_cases),
-        op("ArgMin", ALONG_AN_AXIS, |args| reduce(args, Fold::ArgMin), place_cases),
-        op("Prod", OVER_AXES, |args| reduce(args, Fold::Product), product_cases),
+        op("Sum", OVER_AXES, |args| reduce(args, Reduction::Sum), cases),
+        op("Mean", OVER_AXES, |args| reduce(args, Reduction::Mean), cases),
+        op("Amax", OVER_AXES, |args| reduce(args, Reduction::Max), cases),
+        op("Amin", OVER_AXES, |args| reduce(args, Reduction::Min), cases),
+        op("ArgMax", ALONG_AN_AXIS, |args| reduce(args, Reduction::ArgMax), place_cases),
+        op("ArgMin", ALONG_AN_AXIS, |args| reduce(args, Reduction::ArgMin), place_cases),
+        op("Prod", OVER_AXES, |args| reduce(args, Reduction::Product), product_cases),
     ];
 
     fn properties(&self) -> Properties<'_> {
@@ -78,8 +78,8 @@ impl Operation for Reduce {
             order: Order::ReadsAny,
             blocks: Blocks::Neither,
             overwrites: None,
-            arithmetic: if self.fold.finds_place() { Scalar::Int } else { self.scalar },
-            accuracy: if matches!(self.fold, Fold::Sum | Fold::Mean | Fold::Product) {
+            arithmetic: if self.reduction.finds_place() { Scalar::Int } else { self.scalar },
+            accuracy: if matches!(self.reduction, Reduction::Sum | Reduction::Mean | Reduction::Product) {
                 Accuracy::of(self.scalar)
             } else {
                 Accuracy::Exact
@@ -87,22 +87,14 @@ impl Operation for Reduce {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let x = task.get("x");
-        // The order in which a row is folded is free, so it follows the memory.
+        // The order in which a row is reduced is free, so it follows the memory.
         let followed = task.source.loads().max_by_key(|load| load.bytes()).unwrap_or(x);
-        let folded = followed.layout.memory_order().into_iter().filter(|axis| self.axes.contains(axis));
-        let space = Space::new([], (0..x.layout.rank()).filter(|axis| !self.axes.contains(axis)), folded);
+        let reduced = followed.layout.memory_order().into_iter().filter(|axis| self.axes.contains(axis));
+        let space = Space::new([], (0..x.layout.rank()).filter(|axis| !self.axes.contains(axis)), reduced);
         let length = space.access(x).extent(2);
-        Rows { fold: self.fold, scalar: self.scalar, source: &task.source, space, length, count: length }
+        Rows { reduction: self.reduction, scalar: self.scalar, source: &task.source, space, length, count: length }
             .lower(cx, &task.sink)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::by_channel::ByChannel;
 use super::prelude::*;
-use super::window::{Slide, Window};
+use super::window::{Window, WindowAxis};
 
 #[derive(Clone, Copy, Debug)]
 pub struct RoiAlign {
@@ -13,7 +13,7 @@ pub struct RoiAlign {
 }
 
 /// Along each side of a bin. A box that needs more fails the run, where it would otherwise stall the device.
-pub const MOST_SAMPLES: usize = 240;
+pub const MAX_SAMPLES: usize = 240;
 
 const FIELDS: &[Field] = &[
     tensor("x"),
@@ -33,8 +33,8 @@ fn roi_align(args: &Args) -> Result<Typed> {
     }
     let size = args.required("size", args.for_each_side("size", 2, args.counts("size", 1)?)?)?;
     let samples = args.count("samples", 0)?.unwrap_or(0);
-    if samples > MOST_SAMPLES {
-        return Err(args.error("samples", format_args!("must be at most {MOST_SAMPLES}")));
+    if samples > MAX_SAMPLES {
+        return Err(args.error("samples", format_args!("must be at most {MAX_SAMPLES}")));
     }
     let op = RoiAlign { scale: args.number("scale")?.unwrap_or(1.0), samples, is_aligned: args.flag("aligned")? };
     typed(op, args.get("x").float_dtype(), [boxes, image.channels, size[0], size[1]])
@@ -60,26 +60,18 @@ impl Operation for RoiAlign {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let (window, images) =
-            (Window { axes: vec![Slide { kernel: 2, ..Slide::POINT }; 2] }, task.get("x").shape()[0]);
+            (Window { axes: vec![WindowAxis { kernel: 2, ..WindowAxis::POINT }; 2] }, task.get("x").shape()[0]);
         let status = cx.status(format!(
-            "a box names none of the {images} images, or has bins of more than {MOST_SAMPLES} pixels a side"
+            "a box names none of the {images} images, or has bins of more than {MAX_SAMPLES} pixels a side"
         ));
         let mut kernel = Kernel::new(shader!("conv/roi_align.comp"), "roi_align", cx.caps.usual_threads());
-        kernel.float("SCALE", self.scale).define("SAMPLES", self.samples).define("MOST_SAMPLES", MOST_SAMPLES);
+        kernel.float("SCALE", self.scale).define("SAMPLES", self.samples).define("MAX_SAMPLES", MAX_SAMPLES);
         kernel.flag("IS_ALIGNED", self.is_aligned).uint("IMAGES", images).status("STATUS", status);
         kernel.reader("load_box", &Space::rows(2, 1).access(task.get("boxes")), Scalar::Float, 2, 1);
         kernel.loop_rounds =
-            if self.samples > 0 { 4 * self.samples.pow(2) } else { MOST_SAMPLES.pow(2) }.min(MOST_SAMPLES.pow(2));
+            if self.samples > 0 { 4 * self.samples.pow(2) } else { MAX_SAMPLES.pow(2) }.min(MAX_SAMPLES.pow(2));
         ByChannel::new(kernel, &window, task, Scalar::Float).launch(cx, task)
     }
 }

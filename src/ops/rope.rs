@@ -21,25 +21,27 @@ impl Rope {
         Self { theta: 0.0, scale: 1.0, is_interleaved: false, width, has_full_tables: true }
     }
 
-    /// Whether it turns all of a head of `depth`, with one angle for both elements of each pair.
-    pub fn turns_whole_pairs(&self, depth: usize) -> bool {
-        self.width == depth && !self.has_full_tables
+    /// Whether it turns all of a head of `head_size`, with one angle for both elements of each pair.
+    pub fn turns_whole_pairs(&self, head_size: usize) -> bool {
+        self.width == head_size && !self.has_full_tables
     }
 
     /// Declares what shaders/lib/rope.glsl needs. `space` ends in the task's last axis, and has its tokens before that.
     pub(super) fn attach_angles(&self, cx: &mut Lowering, kernel: &mut Kernel, task: &Task, space: &Space) {
         kernel.uint("PAIRS", self.width / 2);
         if self.scale != 1.0 {
-            kernel.float("ROTATION_SCALE", self.scale);
+            kernel.flag("HAS_ROTATION_SCALE", true).float("ROTATION_SCALE", self.scale);
         }
         let positions = task.optional("pos");
         if let Some(positions) = positions {
+            kernel.flag("HAS_POSITIONS", true);
             kernel.reader("load_position", &by_token(positions, false, task.shape, space), Scalar::Int, 2, 1);
         }
         if let Some(frequencies) = task.optional("frequencies") {
+            kernel.flag("HAS_FREQUENCIES", true);
             kernel.reader("load_frequency", &Space::flat(1).access(frequencies), Scalar::Float, 2, 1);
         } else if let Some(turns) = task.optional("turns") {
-            kernel.address("turns", turns, false);
+            kernel.flag("HAS_TURNS", true).address("turns", turns, false);
         } else {
             for (name, table) in [("load_cos", task.get("cos")), ("load_sin", task.get("sin"))] {
                 let access = if positions.is_some() {
@@ -68,9 +70,9 @@ const FIELDS: &[Field] = &[
 ];
 
 fn rope(args: &Args) -> Result<Typed> {
-    const MOST_DEPTH: usize = 1 << 16;
+    const MAX_HEAD_SIZE: usize = 1 << 16;
     let (x, theta) = (args.get("x"), args.number("theta")?);
-    let &[ref leading @ .., tokens, depth] = &x.shape[..] else {
+    let &[ref leading @ .., tokens, head_size] = &x.shape[..] else {
         return Err(args.error("x", "must be […, tokens, d]"));
     };
     let [positions, frequencies, cos, sin] = ["pos", "frequencies", "cos", "sin"].map(|role| args.optional(role));
@@ -81,13 +83,15 @@ fn rope(args: &Args) -> Result<Typed> {
         return Err(invalid!("`cos` and `sin` must both be given, with one shape"));
     }
     let given_pairs = frequencies.or(cos).and_then(|given| given.shape.last());
-    let width = args.count("width", 0)?.or(given_pairs.map(|pairs| 2 * pairs)).unwrap_or(depth);
-    if width > depth {
-        return Err(args.error("x", format_args!("has a last axis of {depth}, so {width} elements cannot be rotated")));
-    }
-    if !width.is_multiple_of(2) || depth > MOST_DEPTH {
+    let width = args.count("width", 0)?.or(given_pairs.map(|pairs| 2 * pairs)).unwrap_or(head_size);
+    if width > head_size {
         return Err(
-            args.error("x", format_args!("must have an even last axis of at most {MOST_DEPTH}, and has {width}"))
+            args.error("x", format_args!("has a last axis of {head_size}, so {width} elements cannot be rotated"))
+        );
+    }
+    if !width.is_multiple_of(2) || head_size > MAX_HEAD_SIZE {
+        return Err(
+            args.error("x", format_args!("must have an even last axis of at most {MAX_HEAD_SIZE}, and has {width}"))
         );
     }
     if theta.is_some_and(|theta| !(theta > 0.0 && theta.is_finite())) {
@@ -165,21 +169,17 @@ impl Operation for Rope {
         vec![Preparation { role: "turns", start, steps: Vec::new() }]
     }
 
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let (x, rank) = (task.get("x"), task.shape.len());
-        let (space, tokens, depth) =
+        let (space, tokens, head_size) =
             (Space::new(0..rank - 2, [rank - 2], [rank - 1]), task.shape[rank - 2], task.shape[rank - 1]);
-        let width = if self.width.is_multiple_of(8) && depth.is_multiple_of(4) { 4 } else { 1 };
+        let width = if self.width.is_multiple_of(8) && head_size.is_multiple_of(4) { 4 } else { 1 };
         let mut kernel = Kernel::new(shader!("rope.comp"), "rope", 128);
         kernel
             .flag("INTERLEAVED", self.is_interleaved)
             .flag("HAS_FULL_TABLES", self.has_full_tables)
-            .flag("IS_PARTIAL", self.width < depth);
-        kernel.divisor("CHUNKS", depth / width).divisor("TOKENS", tokens);
+            .flag("IS_PARTIAL", self.width < head_size);
+        kernel.divisor("CHUNKS", head_size / width).divisor("TOKENS", tokens);
         self.attach_angles(cx, &mut kernel, task, &space);
         kernel.reader("load_x", &space.access(x), Scalar::Float, 2, width).sink(
             &task.sink,

@@ -3,6 +3,8 @@
 use super::args::exact_dtype;
 use super::prelude::*;
 use crate::kernel::power_of_two;
+use crate::kernel::split::RowLaunch;
+use crate::target::problem::RowOp;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scan {
@@ -45,55 +47,48 @@ impl Operation for Scan {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         self.launch(cx, &task.source, &task.sink)
     }
 }
 
 impl Scan {
-    /// A long row is cut into parts. One launch totals each, those totals are scanned, and a last launch starts from them.
+    /// A long row is split. One launch totals each split, those totals are scanned, and a last launch starts from them.
     fn launch(&self, cx: &mut Lowering, source: &Formula, sink: &Sink) -> Result<()> {
-        /// Rounds follow one another, so parts take over beyond this many while the device has threads to spare.
-        const FEW_ROUNDS: usize = 8;
-        /// More would lose accuracy, and outlast lavapipe's limit on loops.
-        const MOST_ROUNDS: usize = 1024;
-        let (space, threads) = (Space::rows(sink.output.layout.rank(), self.axis), cx.caps.usual_threads());
-        let output = sink.access(&space);
+        /// Rounds follow one another, so splits take over beyond this many while the device has threads to spare.
+        const MAX_UNSPLIT_ROUNDS: usize = 8;
+        /// More would lose accuracy.
+        const MAX_ROUNDS: usize = 1024;
+        let (caps, space) = (cx.caps, Space::rows(sink.output.layout.rank(), self.axis));
+        let (output, threads) = (sink.access(&space), caps.usual_threads());
         let (rows, length, width) = (output.extent(1), output.extent(2), output.width(2, sink.best_width()));
         // Where rows are not dense, neighbouring threads take neighbouring rows.
-        let is_along_rows = output.is_dense(2) || rows < threads as usize;
-        let lanes = if is_along_rows { power_of_two(length / width, threads) as usize } else { 1 };
-        let all_rounds = length.div_ceil(lanes * width);
-        let filling_parts = if all_rounds > FEW_ROUNDS { cx.caps.busy_threads() / (rows * lanes) } else { 1 };
-        let rounds = all_rounds.div_ceil(filling_parts.max(1)).min(MOST_ROUNDS);
-        let parts = all_rounds.div_ceil(rounds);
+        let is_dense = output.is_dense(2);
+        let best_lanes = if is_dense || rows < threads as usize { power_of_two(length / width, threads) } else { 1 };
+        let problem = Problem::Rows { op: RowOp::Scan, dtype: output.dtype(), is_dense, rows, length };
+        let RowLaunch { lanes, split } =
+            cx.choose_lanes(problem, length / width, best_lanes as usize, |lanes, rounds| {
+                let filling = if rounds > MAX_UNSPLIT_ROUNDS { caps.busy_threads() / (rows * lanes) } else { 1 };
+                filling.max(rounds.div_ceil(caps.max_rounds(MAX_ROUNDS)))
+            })?;
 
-        let new_kernel = |caps: &Caps, label: &str| {
+        let new_kernel = |label: &str| {
             let mut kernel = Kernel::new(shader!("scan.comp"), label, threads);
             kernel.use_lanes(caps, lanes as u32).define("SCALAR", self.scalar).define("WIDTH", width);
-            kernel.flag("IS_EXCLUSIVE", self.is_exclusive).flag("IS_REVERSED", self.is_reversed);
-            kernel.uint("LENGTH", length).uint("ROUNDS", rounds).uint("ITEMS", rows * parts).divisor("ROWS", rows);
-            kernel.formula("load_x", source, &space, self.scalar, 2, width).loop_rounds = rounds;
+            kernel.flag("IS_EXCLUSIVE", self.is_exclusive).flag("IS_REVERSED", self.is_reversed).divisor("ROWS", rows);
+            kernel.uint("LENGTH", length).uint("ROUNDS", split.rounds).uint("ITEMS", rows * split.count);
+            kernel.formula("load_x", source, &space, self.scalar, 2, width).loop_rounds = split.rounds;
             kernel
         };
-        let (mut kernel, workgroups) = (new_kernel(cx.caps, "scan"), (rows * parts).div_ceil(threads as usize / lanes));
-        if parts > 1 {
-            let (totals, starts) =
-                (cx.scratch(self.scalar.dtype(), &[rows, parts])?, cx.scratch(self.scalar.dtype(), &[rows, parts])?);
-            let (mut totalling, by_part) = (new_kernel(cx.caps, "scan_totals"), Space::rows(2, 1));
-            totalling.define("TOTALS", 1).writer("store_total", &by_part.access(&totals), 1);
-            cx.launch(totalling, workgroups)?;
-            let of_totals = Self { axis: 1, is_exclusive: true, is_reversed: false, ..*self };
+        let (mut kernel, workgroups) = (new_kernel("scan"), (rows * split.count).div_ceil(threads as usize / lanes));
+        if split.count > 1 {
+            let mut totalling = new_kernel("scan_totals");
+            totalling.flag("ONLY_TOTALS", true);
+            let totals = cx.launch_partials(totalling, workgroups, [1, rows, split.count], self.scalar, 1)?;
+            let starts = cx.scratch(totals.dtype, totals.shape())?;
+            let of_totals = Self { axis: 2, is_exclusive: true, is_reversed: false, ..*self };
             of_totals.launch(cx, &Formula::of(totals), &Sink::plain(starts.clone()))?;
-            kernel.define("HAS_STARTS", 1).reader("load_start", &by_part.access(&starts), self.scalar, 2, 1);
+            kernel.flag("HAS_STARTS", true).reader("load_start", &Space::by_axis().access(&starts), self.scalar, 2, 1);
         }
         kernel.sink(sink, &space, self.scalar, width);
         cx.launch(kernel, workgroups)

@@ -1,6 +1,6 @@
 //! `ScatterElements` and `ScatterNd`.
 //!
-//! The updates are sorted by their place, and each element of the result then folds its own in order. With no
+//! The updates are sorted by their place, and each element of the result then reduces its own in order. With no
 //! atomics, the result is the same in every run.
 
 use super::args::{common_dtype, exact_dtype};
@@ -116,6 +116,7 @@ impl Scatter {
             Combine::Max => kernel.define("COMBINE", "larger"),
         };
         kernel
+            .flag("COMBINES", self.combine != Combine::Replace)
             .define("SCALAR", self.scalar)
             .define("WIDTH", width)
             .divisor("CHUNKS", updates.extent(2).div_ceil(width));
@@ -151,17 +152,9 @@ impl Operation for Scatter {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        /// With more updates, one place may have too many for one thread. Whole blocks of them are then folded first.
-        const FEW_UPDATES: usize = 4096;
+        /// With more updates, one place may have too many for one thread. Whole blocks of them are then reduced first.
+        const MAX_SERIAL_UPDATES: usize = 4096;
         let lines = self.lines(task);
         let (x, updates) = (lines.result.access(task.get("x")), &lines.updates);
         let (line_count, count) = (updates.extent(0), updates.extent(1));
@@ -172,15 +165,17 @@ impl Operation for Scatter {
 
         let mut kernel = self.kernel(cx.caps, "scatter", updates, &keys, width);
         kernel.loop_rounds = if self.combine == Combine::Replace { 0 } else { count };
-        if kernel.loop_rounds > FEW_UPDATES && line_count > 0 {
+        if kernel.loop_rounds > MAX_SERIAL_UPDATES && line_count > 0 {
             let block = count.isqrt();
-            let totals = cx.scratch(self.scalar.dtype(), &[line_count, count / block, x.extent(2)])?;
-            let (totals, mut folding) =
-                (Space::by_axis().access(&totals), self.kernel(cx.caps, "scatter_blocks", updates, &keys, width));
-            folding.define("FOLDS_BLOCKS", 1).divisor("BLOCK", block).divisor("PLACES", count / block);
-            folding.writer("store_block", &totals, width).loop_rounds = block;
-            cx.launch_threads(folding, line_count * (count / block) * chunks)?;
-            kernel.divisor("BLOCK", block).reader("load_block", &totals, self.scalar, 2, width).loop_rounds = 3 * block;
+            let mut reducing = self.kernel(cx.caps, "scatter_blocks", updates, &keys, width);
+            reducing.flag("ONLY_BLOCKS", true).divisor("BLOCK", block).divisor("PLACES", count / block).loop_rounds =
+                block;
+            let workgroups = reducing.one_thread_for_each(line_count * (count / block) * chunks);
+            let shape = [line_count, count / block, x.extent(2)];
+            let totals =
+                Space::by_axis().access(&cx.launch_partials(reducing, workgroups, shape, self.scalar, width)?);
+            kernel.flag("HAS_BLOCKS", true).divisor("BLOCK", block);
+            kernel.reader("load_block", &totals, self.scalar, 2, width).loop_rounds = 3 * block;
         }
         // `indices` may cover only a corner of the other axes.
         let others = &lines.result.axes[0];

@@ -68,20 +68,12 @@ impl Operation for Sort {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let (x, space) = (Access::rows(task.get("x"), self.axis), Space::rows(task.shape.len(), self.axis));
         Sorting::new(x, task.shape[self.axis], self.is_descending).lower(cx, &|kernel| {
             kernel.sink(&task.sink, &space, self.scalar, 1);
             if let Some(indices) = task.later_result(1) {
-                kernel.writer("store_place", &space.access(indices), 1);
+                kernel.flag("STORES_PLACES", true).writer("store_place", &space.access(indices), 1);
             }
         })
     }

@@ -7,7 +7,7 @@ use crate::tensor::broadcast_shapes;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Suppress {
-    pub most_overlap: f64,
+    pub max_overlap: f64,
     pub min_score: Option<f64>,
 }
 
@@ -35,7 +35,7 @@ fn suppress(args: &Args) -> Result<Typed> {
     if let Some(role) = ["scores", "classes"].into_iter().find(is_wide) {
         return Err(args.error(role, "cannot be I64").help("Cpy it to a type of 32 bits first"));
     }
-    let op = Suppress { most_overlap: args.number("iou")?.unwrap_or(0.5), min_score: args.number("min_score")? };
+    let op = Suppress { max_overlap: args.number("iou")?.unwrap_or(0.5), min_score: args.number("min_score")? };
     let slots = args.required("slots", args.count("slots", 0)?)?;
     Ok(typed(op, DType::I32, [rows, &[slots]].concat())?.and(DType::I32, rows))
 }
@@ -61,21 +61,13 @@ impl Operation for Suppress {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         /// The candidates that a workgroup settles at a time, which is the number of bits in its masks.
         const THREADS: u32 = 128;
         let (scores, last) = (task.get("scores"), task.shape.len() - 1);
         let (slots, by_score) = (task.shape[last], Access::rows(scores, last));
         let (rows, candidates) = (by_score.extent(1), by_score.extent(2));
-        let most_kept = slots.min(candidates);
+        let max_kept = slots.min(candidates);
         let sorting = Sorting::new(by_score.clone(), candidates, true);
         let keys = if candidates > 0 { sorting.keys(cx)? } else { cx.scratch(DType::I32, &[0])? };
         let boxes = task.get("boxes").broadcast(&[scores.shape(), &[4]].concat());
@@ -84,22 +76,23 @@ impl Operation for Suppress {
         kernel
             .uint("CANDIDATES", candidates)
             .uint("SLOTS", slots)
-            .uint("MOST_KEPT", most_kept)
-            .float("MOST_OVERLAP", self.most_overlap);
+            .uint("MAX_KEPT", max_kept)
+            .float("MAX_OVERLAP", self.max_overlap);
         if let Some(min_score) = self.min_score {
-            kernel.float("MIN_SCORE", min_score).reader("load_score", &by_score, Scalar::Float, 2, 1);
+            kernel.flag("HAS_MIN_SCORE", true).float("MIN_SCORE", min_score);
+            kernel.reader("load_score", &by_score, Scalar::Float, 2, 1);
         }
         if let Some(classes) = task.optional("classes") {
-            kernel.reader("load_class", &Access::rows(classes, last), Scalar::Int, 2, 1);
+            kernel.flag("HAS_CLASSES", true).reader("load_class", &Access::rows(classes, last), Scalar::Int, 2, 1);
         }
         if let Some(count) = task.later_result(1) {
-            kernel.writer("store_count", &Space::flat(last).access(count), 1);
+            kernel.flag("STORES_COUNT", true).writer("store_count", &Space::flat(last).access(count), 1);
         }
         kernel.reader("load_box", &Space::new(0..last, [last], [last + 1]).access(&boxes), Scalar::Float, 2, 4);
-        kernel.address("keys", &keys, false).address("kept", &cx.scratch(DType::F32, &[rows, most_kept, 8])?, true);
+        kernel.address("keys", &keys, false).address("kept", &cx.scratch(DType::F32, &[rows, max_kept, 8])?, true);
         kernel.sink(&task.sink, &Space::rows(last + 1, last), Scalar::Int, 1);
         kernel.shared_bytes = THREADS * (32 + 16 + 4) + 16;
-        kernel.loop_rounds = candidates.div_ceil(THREADS as usize) * (most_kept / 8 + 64) + slots / THREADS as usize;
+        kernel.loop_rounds = candidates.div_ceil(THREADS as usize) * (max_kept / 8 + 64) + slots / THREADS as usize;
         cx.launch(kernel, rows)
     }
 }

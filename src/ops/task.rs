@@ -1,9 +1,8 @@
 //! What lowering is given: one node, with whatever the planner fused into it.
 
-use super::definition::Role;
-use crate::error::{Result, unsupported};
-use crate::kernel::matvec::FusedNorm;
-use crate::kernel::{Choice, Formula, Operand, Sink};
+use super::Role;
+use crate::kernel::matvec::RmsNorm;
+use crate::kernel::{Formula, Operand, Sink};
 
 pub struct Task<'a> {
     /// Of the node's first result.
@@ -12,20 +11,18 @@ pub struct Task<'a> {
     pub inputs: Vec<(Role, Operand)>,
     /// The values of its first operand.
     pub source: Formula,
-    pub norm: Option<FusedNorm>,
+    pub norm: Option<RmsNorm>,
     /// Where its first result goes. For an elementwise node this is all of the work.
     pub sink: Sink,
     /// Where its other results go, by their numbers. One that nothing reads is left out.
     pub later_results: Vec<(usize, Operand)>,
-    /// The kernel for its problem, if it has one and any fits the target.
-    pub choice: Option<Choice>,
 }
 
 impl<'a> Task<'a> {
     /// A step within an op, which has one operand.
     pub fn of(x: &Operand, shape: &'a [usize], sink: Sink) -> Self {
         let (inputs, source) = (vec![("x", x.clone())], Formula::of(x.clone()));
-        Self { shape, inputs, source, norm: None, sink, later_results: Vec::new(), choice: None }
+        Self { shape, inputs, source, norm: None, sink, later_results: Vec::new() }
     }
 
     pub fn optional(&self, role: Role) -> Option<&Operand> {
@@ -45,9 +42,5 @@ impl<'a> Task<'a> {
     /// The number of elements in the first result.
     pub fn len(&self) -> usize {
         self.shape.iter().product()
-    }
-
-    pub fn chosen(&self) -> Result<Choice> {
-        self.choice.ok_or_else(|| unsupported!("no kernel for it fits the target"))
     }
 }

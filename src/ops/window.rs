@@ -4,7 +4,7 @@ use super::prelude::*;
 
 /// How a window moves along one axis.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Slide {
+pub struct WindowAxis {
     pub kernel: usize,
     pub stride: usize,
     pub dilation: usize,
@@ -15,7 +15,7 @@ pub struct Slide {
 
 #[derive(Clone, Debug)]
 pub struct Window {
-    pub axes: Vec<Slide>,
+    pub axes: Vec<WindowAxis>,
 }
 
 /// A bound on strides, dilations and padding that keeps their products far from overflow.
@@ -86,13 +86,18 @@ impl Args {
     }
 }
 
-impl Slide {
+impl WindowAxis {
     /// The window that moves nothing.
     pub const POINT: Self = Self { kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
 
     /// How many pixels lie from the first tap to the last.
-    pub fn reach(&self) -> usize {
+    pub fn dilated_kernel(&self) -> usize {
         (self.kernel - 1) * self.dilation + 1
+    }
+
+    /// The taps that reach one phase of a transposed convolution's output.
+    pub fn phase_taps(&self) -> usize {
+        self.kernel.div_ceil(self.stride)
     }
 }
 
@@ -117,7 +122,7 @@ impl Window {
         };
         let stride = args.steps("stride", rank, 1)?.unwrap_or(default_stride.to_vec());
         let dilation = args.steps("dilation", rank, 1)?.unwrap_or(vec![1; rank]);
-        let slide = |axis: usize| Slide {
+        let slide = |axis: usize| WindowAxis {
             kernel: kernel[axis],
             stride: stride[axis],
             dilation: dilation[axis],
@@ -133,14 +138,15 @@ impl Window {
 
     /// If it `rounds_up`, a last window may hang over the end, as long as it starts before the padding there.
     pub(super) fn output_size(&self, sides: &[usize], rounds_up: bool) -> Result<Vec<usize>> {
-        let side = |(slide, &side): (&Slide, &usize)| {
+        let side = |(slide, &side): (&WindowAxis, &usize)| {
             let overhang = if rounds_up { slide.stride - 1 } else { 0 };
-            let steps = (side + slide.before + slide.after + overhang).checked_sub(slide.reach())? / slide.stride;
+            let steps =
+                (side + slide.before + slide.after + overhang).checked_sub(slide.dilated_kernel())? / slide.stride;
             let starts_in_padding = rounds_up && steps * slide.stride >= side + slide.before;
             (side > 0).then(|| if starts_in_padding { steps } else { steps + 1 })
         };
         self.axes.iter().zip(sides).map(side).collect::<Option<_>>().ok_or_else(|| {
-            let reach = Vec::from_iter(self.axes.iter().map(Slide::reach));
+            let reach = Vec::from_iter(self.axes.iter().map(WindowAxis::dilated_kernel));
             let padded =
                 Vec::from_iter(self.axes.iter().zip(sides).map(|(slide, side)| side + slide.before + slide.after));
             invalid!("the window spans {reach:?}, and does not fit the image of {sides:?}, padded to {padded:?}")
@@ -156,7 +162,7 @@ impl Window {
 
     /// Declares what shaders/conv/geometry.glsl needs.
     pub(super) fn attach(&self, kernel: &mut Kernel, input: &[usize], output: &[usize]) {
-        let mut listed = |name: &str, field: fn(&Slide) -> usize| {
+        let mut listed = |name: &str, field: fn(&WindowAxis) -> usize| {
             let values = Vec::from_iter(self.axes.iter().map(|slide| field(slide).to_string()));
             kernel.define(name, format_args!("int[]({})", values.join(", ")));
         };

@@ -5,21 +5,20 @@
 //! matmul, and the plan lists it as such.
 
 use super::FusedNode;
-use super::rules::padded_depth;
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::check_size;
-use crate::kernel::tiles::Arithmetic;
 use crate::ops::Order;
 use crate::ops::view::View;
+use crate::target::problem::ComputeType;
 use crate::target::{Caps, Target};
 use crate::tensor::DType;
 
 pub fn insert(ir: &Ir, target: &Target, fused: &mut Vec<FusedNode>) -> Ir {
     let folds = target.fuses && target.caps.direct_operands;
     ir.rewrite(|new, _, mut node| {
-        if node.op().is_none_or(|op| op.properties().order != Order::Matrices) {
+        let Some(Order::Matrices { b_is_transposed }) = node.op().map(|op| op.properties().order) else {
             return new.push(node);
-        }
+        };
         for index in 0..2 {
             let mut id = node.inputs[index].1;
             if let Some(copy) = copy_for_matmul(new, id, folds) {
@@ -32,7 +31,7 @@ pub fn insert(ir: &Ir, target: &Target, fused: &mut Vec<FusedNode>) -> Ir {
         }
         if folds {
             let padded = [0, 1].map(|index| align(new, node.inputs[index].1, &target.caps));
-            read_padded(new, &mut node, padded);
+            read_padded(new, &mut node, padded, b_is_transposed);
         }
         new.push(node)
     })
@@ -45,11 +44,13 @@ struct Padded {
     axis: usize,
 }
 
-/// Has `node` read the copies of its operands, without their zeros unless it can multiply those too.
-fn read_padded(ir: &mut Ir, node: &mut Node, padded: [Option<Padded>; 2]) {
+/// Has `node` read the copies of its operands, without their zeros unless both have them along K. There they add
+/// nothing, and cost less than masking them does.
+fn read_padded(ir: &mut Ir, node: &mut Node, padded: [Option<Padded>; 2], b_is_transposed: bool) {
     let keeps_zeros = match padded {
         [Some(a), Some(b)] => {
-            padded_depth::takes_zeros(node, [a, b].map(|operand| ir[operand.copy].layout.rank()), [a.axis, b.axis])
+            let [a_last, b_last] = [a, b].map(|operand| ir[operand.copy].layout.rank() - 1);
+            a.axis == a_last && b.axis == if b_is_transposed { b_last } else { b_last.saturating_sub(1) }
         }
         _ => false,
     };
@@ -104,7 +105,7 @@ fn align(ir: &mut Ir, id: NodeId, caps: &Caps) -> Option<Padded> {
     let (length, len) = (layout.shape[axis], layout.len());
     let is_worthwhile = (LARGE..=layout.extent()).contains(&len)
         && length >= LINE
-        && Arithmetic::best_for(caps, dtype) != Arithmetic::F32;
+        && ComputeType::best_for(caps, dtype) != ComputeType::F32;
     if is_aligned || !is_worthwhile || check_size(caps, dtype, len / length * length.next_multiple_of(LINE)).is_err() {
         return None;
     }

@@ -1,16 +1,18 @@
 //! Forms the [`Groups`]. Elementwise nodes join the group that all their readers are in, and one other node may join
-//! as its anchor. Once kernels are chosen, a group with no anchor may in turn become the load of its one reader.
+//! as its anchor. Where its kernel allows, a group with no anchor may in turn become the load of its one reader.
 
 use std::collections::HashSet;
 
 use super::groups::Groups;
-use super::rules::norm_in_matvec;
+use super::tasks;
 use crate::ir::{Ir, Node, NodeId, Rule};
+use crate::kernel::matvec::TakesPrologue;
+use crate::kernel::{Lowering, check_len};
 use crate::ops::view::View;
-use crate::ops::{FusedLoad, Fusion, Work};
+use crate::ops::{FusedLoad, Fusion, Op, Work};
 
 /// Keeps a kernel's parameters, registers and compile time small.
-const MOST_NODES: usize = 24;
+const MAX_NODES: usize = 24;
 
 pub struct Fuser<'a> {
     ir: &'a Ir,
@@ -30,8 +32,8 @@ impl<'a> Fuser<'a> {
         self.ir.nodes().rev().for_each(|(id, _)| self.join_readers(groups, id));
     }
 
-    pub fn fuse_loads(&self, groups: &mut Groups) {
-        self.ir.nodes().rev().for_each(|(id, _)| self.join_load(groups, id));
+    pub fn fuse_loads(&self, groups: &mut Groups, cx: &mut Lowering) {
+        self.ir.nodes().rev().for_each(|(id, _)| self.join_load(groups, id, cx));
     }
 
     /// Whether `id` may run at another time than its own, and leave its value unstored.
@@ -74,7 +76,7 @@ impl<'a> Fuser<'a> {
         let agree =
             self.ir.readers(id).all(|reader| scope_under(reader) == scope && self.takes_formula(groups, reader, id));
         let is_same_time = self.ir[id].is_constant == self.ir[root].is_constant;
-        (agree && is_same_time && groups.sizes[root.index()] < MOST_NODES).then_some((root, scope))
+        (agree && is_same_time && groups.sizes[root.index()] < MAX_NODES).then_some((root, scope))
     }
 
     fn join_readers(&mut self, groups: &mut Groups, id: NodeId) {
@@ -130,7 +132,7 @@ impl<'a> Fuser<'a> {
     }
 
     /// Makes the group that ends in `id` part of how its one reader loads it.
-    fn join_load(&self, groups: &mut Groups, id: NodeId) {
+    fn join_load(&self, groups: &mut Groups, id: NodeId, cx: &mut Lowering) {
         let node = &self.ir[id];
         let is_alone = !groups.is_inlined[id.index()] && groups.anchors[id.index()].is_none();
         let Some(reader) = self.ir.sole_reader(id).filter(|_| is_alone && self.can_move(id)) else { return };
@@ -139,16 +141,28 @@ impl<'a> Fuser<'a> {
         if into.first() != id || into.is_constant != node.is_constant {
             return;
         }
-        let choice = groups.choices[reader.index()].as_ref().map(|chosen| chosen.choice);
-        let kernel = choice.filter(|_| load == FusedLoad::IfItsKernelCan && node.dtype.is_float());
-        let fits = match node.fusion() {
-            Some(Fusion::Elementwise(_)) => {
-                load == FusedLoad::Always || kernel.is_some_and(|kernel| kernel.takes_fused_load())
-            }
-            _ => norm_in_matvec::eps(node).is_some() && kernel.is_some_and(|kernel| kernel.takes_fused_norm()),
+        let needed = match node.fusion() {
+            Some(Fusion::Elementwise(_)) => TakesPrologue::Formula,
+            _ if node.op().and_then(Op::rms_eps).is_some() => TakesPrologue::FormulaAndNorm,
+            _ => return,
         };
-        if fits {
+        let taken = match load {
+            FusedLoad::Always => TakesPrologue::Formula,
+            FusedLoad::IfItsKernelCan if node.dtype.is_float() => self.prologue_of(groups, reader, cx),
+            _ => TakesPrologue::No,
+        };
+        if taken >= needed {
             groups.inline(id, groups.roots[reader.index()]);
         }
+    }
+
+    fn prologue_of(&self, groups: &Groups, anchor: NodeId, cx: &mut Lowering) -> TakesPrologue {
+        let (ir, node) = (self.ir, &self.ir[anchor]);
+        // Lowering skips what is empty, and refuses what is too large to reckon with.
+        let mut tensors = node.inputs.iter().map(|input| input.1).chain([anchor]);
+        let is_runnable = node.layout.len() > 0 && tensors.all(|id| check_len(ir[id].layout.len()).is_ok());
+        let Some(op) = node.op().filter(|_| is_runnable) else { return TakesPrologue::No };
+        let task = tasks::task(ir, groups, groups.roots[anchor.index()], cx);
+        op.takes_prologue(cx, &task)
     }
 }

@@ -3,20 +3,8 @@
 //! A group ends in a *root*, whose value is stored. It may have one node with a kernel of its own, its *anchor*, which
 //! runs the elementwise nodes after it as an epilogue, and perhaps those before it as a load.
 
-use std::sync::Arc;
-
 use super::FusedNode;
 use crate::ir::{Ir, NodeId};
-use crate::kernel::{Choice, Problem};
-
-/// A problem, and the kernel for it.
-#[derive(Debug)]
-pub struct Chosen {
-    pub problem: Problem,
-    pub choice: Choice,
-    /// Whether the target's table named it.
-    pub is_tuned: bool,
-}
 
 /// Each of these has an entry for each node.
 pub struct Groups {
@@ -28,21 +16,13 @@ pub struct Groups {
     pub sizes: Vec<usize>,
     /// Of a root: its anchor, if that is not the root.
     pub anchors: Vec<Option<NodeId>>,
-    /// Of an anchor.
-    pub choices: Vec<Option<Arc<Chosen>>>,
 }
 
 impl Groups {
     /// Every node on its own.
     pub fn singletons(ir: &Ir) -> Self {
         let (len, roots) = (ir.len(), ir.dag.node_indices().collect());
-        Self {
-            is_inlined: vec![false; len],
-            roots,
-            sizes: vec![1; len],
-            anchors: vec![None; len],
-            choices: vec![None; len],
-        }
+        Self { is_inlined: vec![false; len], roots, sizes: vec![1; len], anchors: vec![None; len] }
     }
 
     /// The node whose op lowers the group that ends in `root`.

@@ -6,26 +6,26 @@ use std::sync::Arc;
 
 use super::groups::Groups;
 use super::storage::{self, Buffer, Placement};
-use super::{Fate, Plan, Port, Step, tasks};
+use super::{Disposition, Plan, Port, Step, tasks};
 use crate::error::{Error, Result, unsupported};
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::{Extra, Lowering, Program, check_len, check_size};
 use crate::ops::{Blocks, Op};
-use crate::target::Caps;
 use crate::text;
 
 struct Lowerer<'a> {
     ir: &'a Ir,
     groups: &'a Groups,
-    caps: &'a Caps,
+    cx: Lowering<'a>,
     plan: Plan,
     /// Equal programs are shared, which keeps a plan of many like layers small.
     programs: HashSet<Arc<Program>>,
 }
 
-pub fn lower(ir: &Ir, groups: &Groups, caps: &Caps) -> Result<Plan> {
+pub fn lower(ir: &Ir, groups: &Groups, cx: Lowering) -> Result<Plan> {
+    let caps = cx.caps;
     let plan = Plan::new(&caps.name, storage::buffers(ir, &groups.is_inlined));
-    let (mut lowerer, mut refusals) = (Lowerer { ir, groups, caps, plan, programs: HashSet::new() }, Vec::new());
+    let (mut lowerer, mut refusals) = (Lowerer { ir, groups, cx, plan, programs: HashSet::new() }, Vec::new());
     // Lowering's arithmetic relies on sizes that have been checked, so it skips whatever reads one that failed.
     let mut is_oversized = vec![false; ir.len()];
     for (id, node) in ir.nodes() {
@@ -73,15 +73,16 @@ impl Lowerer<'_> {
         let (node, is_at_load) = (&ir[anchor], ir[root].is_constant);
         let Some(op) = node.op() else { return Ok(()) };
         check_blocks(ir, node, op)?;
-        let mut cx = Lowering::new(self.caps, self.plan.buffers.len());
-        let task = tasks::task(ir, self.groups, root, &mut cx);
+        let cx = &mut self.cx;
+        cx.start(self.plan.buffers.len());
+        let task = tasks::task(ir, self.groups, root, cx);
         // The task's own status words are about where the root is written.
         let extras_of_root = cx.extras.len();
         if task.sink.output.layout.len() > 0 || task.later_results.iter().any(|result| result.1.layout.len() > 0) {
-            op.lower(&mut cx, &task)?;
+            op.lower(cx, &task)?;
         }
 
-        for (index, extra) in cx.extras.into_iter().enumerate() {
+        for (index, extra) in cx.extras.drain(..).enumerate() {
             let (bytes, placement) = match extra {
                 Extra::Status(error) => {
                     let culprit = if index < extras_of_root { &ir[root] } else { node };
@@ -100,12 +101,12 @@ impl Lowerer<'_> {
                 is_kept: false,
             });
         }
-        for mut dispatch in cx.dispatches {
+        for mut dispatch in cx.dispatches.drain(..) {
             match self.programs.get(&dispatch.program) {
                 Some(equal) => dispatch.program = equal.clone(),
                 None => drop(self.programs.insert(dispatch.program.clone())),
             }
-            let step = Step::new(node, dispatch, self.groups.choices[anchor.index()].clone());
+            let step = Step::new(node, dispatch, cx.chosen.clone());
             if is_at_load { &mut self.plan.load_steps } else { &mut self.plan.steps }.push(step);
         }
         Ok(())
@@ -133,14 +134,14 @@ impl Lowerer<'_> {
         }
         plan.outputs = ir.outputs.iter().map(|(name, id)| port(name, *id)).collect();
         let is_packed = |id: NodeId| ir[groups.roots[id.index()]].was_inserted_by(Rule::Pack);
-        let fate = |id: &Option<NodeId>| match *id {
-            None => Fate::Rewritten,
+        let disposition = |id: &Option<NodeId>| match *id {
+            None => Disposition::Rewritten,
             // A node that is fused into the copy which packs it is rounded after all, as that is stored.
-            Some(id) if groups.is_inlined[ir[id].base.index()] && is_packed(ir[id].base) => Fate::Rewritten,
-            Some(id) if groups.is_inlined[ir[id].base.index()] => Fate::Fused,
-            Some(id) => Fate::Stored(tasks::operand(ir, id)),
+            Some(id) if groups.is_inlined[ir[id].base.index()] && is_packed(ir[id].base) => Disposition::Rewritten,
+            Some(id) if groups.is_inlined[ir[id].base.index()] => Disposition::Fused,
+            Some(id) => Disposition::Stored(tasks::operand(ir, id)),
         };
-        plan.fates = ir.written.iter().map(fate).collect();
+        plan.dispositions = ir.written.iter().map(disposition).collect();
         plan
     }
 }

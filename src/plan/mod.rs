@@ -1,7 +1,6 @@
 //! The planner: a pure function from a graph and a target to a [`Plan`], one pass to a file.
 
 mod barriers;
-mod choose;
 mod copies;
 mod dot;
 mod fuse;
@@ -33,9 +32,9 @@ pub(crate) use passes::plan;
 pub(crate) use storage::{Buffer, Placement};
 
 use crate::ir::{HostRead, Node, Origin};
+use crate::kernel::choice::Chosen;
 use crate::kernel::{BufferId, Dispatch, Operand};
 use crate::tensor::DType;
-use groups::Chosen;
 
 /// Everything that a run will do, as plain data. `Display` gives the text that suits a snapshot test.
 ///
@@ -63,16 +62,16 @@ pub struct Plan {
     /// The size of each allocation that holds intermediates. There are several if one would be too large.
     pub(crate) arenas: Vec<u64>,
     pub(crate) peak_live_bytes: u64,
-    pub(crate) awaited: Option<HostRead>,
+    pub(crate) host_read: Option<HostRead>,
     /// Of each node of the graph, once that is pruned.
     #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
-    pub(crate) fates: Vec<Fate>,
+    pub(crate) dispositions: Vec<Disposition>,
 }
 
 /// What a plan does with a node of the graph as it was written.
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
-pub(crate) enum Fate {
+pub(crate) enum Disposition {
     Stored(Operand),
     /// It stays in the registers of another node's kernel.
     Fused,
@@ -123,11 +122,12 @@ pub struct Step {
     result: String,
     pub(crate) dispatch: Dispatch,
     pub(crate) follows_barrier: bool,
-    pub(crate) chosen: Option<Arc<Chosen>>,
+    /// All that was chosen for its node.
+    pub(crate) chosen: Vec<Arc<Chosen>>,
 }
 
 impl Step {
-    fn new(node: &Node, dispatch: Dispatch, chosen: Option<Arc<Chosen>>) -> Self {
+    fn new(node: &Node, dispatch: Dispatch, chosen: Vec<Arc<Chosen>>) -> Self {
         Self {
             node: node.name.clone(),
             origin: node.origin.clone(),
@@ -193,6 +193,11 @@ impl FusedNode {
 }
 
 impl Plan {
+    /// Each choice of a kernel for its runs, once for each step that follows from it.
+    pub(crate) fn chosen(&self) -> impl Iterator<Item = &Chosen> {
+        self.steps.iter().flat_map(|step| &step.chosen).map(Arc::as_ref)
+    }
+
     /// A plan with no steps yet.
     fn new(target: &str, buffers: Vec<Buffer>) -> Self {
         Self {
@@ -206,9 +211,9 @@ impl Plan {
             fused: Vec::new(),
             notes: Vec::new(),
             arenas: Vec::new(),
-            fates: Vec::new(),
+            dispositions: Vec::new(),
             peak_live_bytes: 0,
-            awaited: None,
+            host_read: None,
         }
     }
 
@@ -224,7 +229,7 @@ impl Plan {
 
     /// The value that this stage ends in, if that decides shapes. The rest is planned once a run has found it.
     pub fn waits_for(&self) -> Option<&str> {
-        self.awaited.as_ref().map(|awaited| awaited.name.as_str())
+        self.host_read.as_ref().map(|awaited| awaited.name.as_str())
     }
 
     /// The work on constants, which is done once.

@@ -6,9 +6,10 @@ use std::collections::HashSet;
 use super::fuse::Fuser;
 use super::groups::Groups;
 use super::rules::Rewriter;
-use super::{Plan, barriers, choose, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores};
+use super::{Plan, barriers, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores};
 use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, verify};
+use crate::kernel::Lowering;
 use crate::target::Target;
 use crate::text;
 
@@ -35,7 +36,7 @@ pub fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
             later_passes(encoded, &written, target, Rewriter::default()).map_err(|_| refusal)
         })?,
     };
-    let tuned = plan.steps.iter().filter_map(|step| step.chosen.as_deref()).filter(|chosen| chosen.is_tuned);
+    let tuned = plan.chosen().filter(|chosen| chosen.is_tuned);
     let tuned = HashSet::<_>::from_iter(tuned.map(|chosen| &chosen.problem)).len();
     if tuned > 0 {
         notes.push(format!("the target's table of tuned kernels chooses for {}", text::counted(tuned, "problem")));
@@ -66,11 +67,11 @@ fn later_passes(ir: &Ir, written: &Ir, target: &Target, mut rewriter: Rewriter) 
 
     let (mut groups, mut fuser) = (Groups::singletons(&ir), target.fuses.then(|| Fuser::new(&ir)));
     fuser.iter_mut().for_each(|fuser| fuser.fuse_epilogues(&mut groups));
-    choose::choose(&ir, &mut groups, caps);
-    fuser.iter().for_each(|fuser| fuser.fuse_loads(&mut groups));
+    let mut cx = Lowering::new(caps);
+    fuser.iter().for_each(|fuser| fuser.fuse_loads(&mut groups, &mut cx));
     fused.extend(groups.fused(&ir));
 
-    let mut plan = Plan { fused, awaited: ir.awaited.clone(), ..lower::lower(&ir, &groups, caps)? };
+    let mut plan = Plan { fused, host_read: ir.host_read.clone(), ..lower::lower(&ir, &groups, cx)? };
     let levels = schedule::order(&mut plan.steps, &plan.buffers);
     memory::place(&mut plan, &levels, caps.max_tensor_bytes);
     barriers::place(&mut plan.steps, &plan.buffers);

@@ -29,7 +29,7 @@ impl Plan {
             "load_steps": Vec::from_iter(self.load_steps.iter().map(step)),
             "folded": Vec::from_iter(self.fused.iter().map(fused)),
             "notes": self.notes,
-            "waits_for": self.awaited.as_ref().map(|awaited| json!({ "value": awaited.name, "decides": awaited.reason })),
+            "waits_for": self.host_read.as_ref().map(|awaited| json!({ "value": awaited.name, "decides": awaited.reason })),
             "barriers": self.barriers(),
             "arena_bytes": self.arena_bytes(),
             "peak_live_bytes": self.peak_live_bytes,
@@ -131,7 +131,7 @@ impl Display for Plan {
             writeln!(f)?;
         }
         self.notes.iter().try_for_each(|note| writeln!(f, "note: {}", printable(note)))?;
-        if let Some(awaited) = &self.awaited {
+        if let Some(awaited) = &self.host_read {
             writeln!(
                 f,
                 "\nthen the host waits for {:?}, which decides {}, and plans the rest",

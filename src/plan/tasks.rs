@@ -4,12 +4,11 @@ use std::collections::HashMap;
 
 use super::groups::Groups;
 use super::precision;
-use super::rules::norm_in_matvec;
 use crate::ir::{Ir, Node, NodeId};
-use crate::kernel::matvec::FusedNorm;
-use crate::kernel::{BufferId, Formula, Lowering, Operand, Position, Scalar, Sink, Term, Window};
+use crate::kernel::matvec::RmsNorm;
+use crate::kernel::{BufferId, Formula, Lowering, Operand, Position, Scalar, Sink, StoreOffset, Term};
 use crate::ops::view::View;
-use crate::ops::{Affine, Fusion, Task, Work};
+use crate::ops::{Affine, Fusion, Op, Task, Work};
 
 /// Where the value of `id` lies.
 pub fn operand(ir: &Ir, id: NodeId) -> Operand {
@@ -22,7 +21,7 @@ pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) ->
     let node = &ir[anchor];
     let writer = || Writer { ir, groups, root, formula: Formula::default(), known: HashMap::new() };
     let (mut epilogue, mut source, mut norm) = (writer(), writer(), None);
-    let (mut output, window) = destination(ir, root, cx);
+    let (mut output, store_offset) = destination(ir, root, cx);
     let overflow = precision::overflow(ir, root, anchor).map(|error| cx.status_for(error));
     let start = epilogue.formula.mark();
     epilogue.compute(root, output.shape());
@@ -38,8 +37,8 @@ pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) ->
 
     let has_kernel = matches!(node.fusion(), Some(Fusion::Epilogue { .. } | Fusion::Alone));
     if let Some(&(_, mut x)) = node.inputs.first().filter(|_| has_kernel) {
-        if let Some(eps) = norm_in_matvec::eps(&ir[x]).filter(|_| groups.is_inlined[x.index()]) {
-            norm = Some(FusedNorm { weight: ir[x].input(Affine::SCALE).map(|weight| operand(ir, weight)), eps });
+        if let Some(eps) = ir[x].op().and_then(Op::rms_eps).filter(|_| groups.is_inlined[x.index()]) {
+            norm = Some(RmsNorm { weight: ir[x].input(Affine::SCALE).map(|weight| operand(ir, weight)), eps });
             x = ir[x].first();
         }
         source.value(x, ir[x].shape(), Scalar::Float);
@@ -52,22 +51,21 @@ pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) ->
         inputs: tensors.map(|&(role, id)| (role, operand(ir, id))).collect(),
         source: source.formula,
         norm,
-        sink: Sink { formula: epilogue.formula, output, window, overflow },
+        sink: Sink { formula: epilogue.formula, output, store_offset, overflow },
         later_results: ir.readers(anchor).filter_map(later_result).collect(),
-        choice: groups.choices[anchor.index()].as_ref().map(|chosen| chosen.choice),
     }
 }
 
 /// Where the values of `root` are written: in its own storage, or in a part of the state that it overwrites.
-fn destination(ir: &Ir, root: NodeId, cx: &mut Lowering) -> (Operand, Option<Window>) {
+fn destination(ir: &Ir, root: NodeId, cx: &mut Lowering) -> (Operand, Option<StoreOffset>) {
     let (node, whole) = (&ir[root], operand(ir, root));
     let Some(overwrite) = node.op().and_then(|op| op.properties().overwrites) else { return (whole, None) };
     let (axis, count) = (overwrite.axis, ir[node.first()].shape()[overwrite.axis]);
-    let window = node.input(overwrite.position).filter(|&at| ir[at].number().is_none()).map(|at| Window {
+    let store_offset = node.input(overwrite.position).filter(|&at| ir[at].number().is_none()).map(|at| StoreOffset {
         position: Position::new(cx, operand(ir, at), whole.shape()[axis] - count),
         stride: whole.layout.strides[axis],
     });
-    (whole.viewed(|layout| layout.sliced(axis, overwrite.start, count, 1)), window)
+    (whole.viewed(|layout| layout.sliced(axis, overwrite.start, count, 1)), store_offset)
 }
 
 struct Writer<'a> {

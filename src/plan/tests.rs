@@ -169,7 +169,7 @@ fn without_fusion_no_matmul_reads_a_bf16_or_strided_operand() {
             let ir = layout::choose(&graph.inline(&Default::default(), &[])?.pruned());
             let (ir, plan) = (copies::insert(&ir, &target, &mut Vec::new()), graph.plan(&target)?);
             let steps: HashMap<_, _> = plan.load_steps.iter().chain(&plan.steps).map(|s| (s.node(), s)).collect();
-            for (_, node) in ir.nodes().filter(|(_, node)| matches!(node.op(), Some(Op::Product(_)))) {
+            for (_, node) in ir.nodes().filter(|(_, node)| matches!(node.op(), Some(Op::Matmul(_)))) {
                 for operand in node.inputs[..2].iter().map(|input| &ir[input.1]) {
                     prop_assert!(operand.dtype != DType::BF16 && operand.layout.is_contiguous(), "{}", node.name);
                     let has_step = operand.inserted.is_some() && operand.layout.len() > 0;

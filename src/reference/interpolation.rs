@@ -8,7 +8,7 @@ use super::sums::sum;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ops::grid_sample::{GridSample, Outside};
 use crate::ops::resize::{Filter, Mapping, Resize, Rounding, TIE};
-use crate::ops::roi_align::{MOST_SAMPLES, RoiAlign};
+use crate::ops::roi_align::{MAX_SAMPLES, RoiAlign};
 
 /// Along one axis: each place that a filter touches, and its weight.
 type Taps = Vec<(i64, Real)>;
@@ -153,11 +153,7 @@ impl RoiAlign {
             [from, to].map(|edge| edge as f32 * self.scale as f32 - if self.is_aligned { 0.5 } else { 0.0 });
         let side = if self.is_aligned || end - start > 1.0 { end - start } else { 1.0 } / count as f32;
         let samples = if self.samples > 0 { self.samples } else { side.ceil() as usize };
-        (side.is_finite() && samples <= MOST_SAMPLES).then_some(Bins {
-            start: start.into(),
-            side: side.into(),
-            samples,
-        })
+        (side.is_finite() && samples <= MAX_SAMPLES).then_some(Bins { start: start.into(), side: side.into(), samples })
     }
 }
 

@@ -10,12 +10,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::Scalar;
 use crate::ops::attention::Attention;
 use crate::ops::experts::Experts;
-use crate::ops::matmul::{Product, ProductKind};
+use crate::ops::matmul::{Matmul, MatmulKind};
 use crate::ops::projection::Projection;
 use crate::ops::rope::Rope;
 use crate::tensor::DType;
 
-impl Evaluate for Product {
+impl Evaluate for Matmul {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         Ok(vec![matmul(self, operands)])
     }
@@ -38,12 +38,12 @@ fn weighted(x: Row, weights: Row, are_quantised: bool, operands: &Operands) -> R
     }
 }
 
-fn matmul(&Product { kind, scalar, .. }: &Product, operands: &Operands) -> Array {
+fn matmul(&Matmul { kind, scalar, .. }: &Matmul, operands: &Operands) -> Array {
     /// Rows of the result made together, so that each row of `b` is fetched once for all of them.
     const BLOCK: usize = 16;
     let (a, b) = (operands.all[0].array, operands.all[1].array);
     let (a_rank, b_rank, k) = (a.shape.len(), b.shape.len(), a.shape[a.shape.len() - 1]);
-    let transposed = (kind == ProductKind::MatMul && b_rank > 1).then(|| b.swapped(b_rank - 2, b_rank - 1));
+    let transposed = (kind == MatmulKind::MatMul && b_rank > 1).then(|| b.swapped(b_rank - 2, b_rank - 1));
     let b = transposed.as_ref().unwrap_or(b);
     let [rows, columns] = [a, b].map(|operand| operand.shape.iter().rev().nth(1).copied().unwrap_or(1));
     let batches = &operands.shape()[..a_rank.max(b_rank).saturating_sub(2)];

@@ -104,7 +104,7 @@ impl Reference {
         outputs.sort_by_key(|(name, _)| places.get(name));
         let mut reference = Self::new(ir, outputs.into_iter().collect(), Tensors::new());
         // Later stages are not known yet, so the roundings of the first stand for them.
-        if ir.awaited.is_some() {
+        if ir.host_read.is_some() {
             let all = tolerance::roundings(ir).into_iter().fold(Roundings::default(), Roundings::join);
             reference.roundings = reference.outputs.iter().map(|(name, _)| (name.to_owned(), all)).collect();
         }

@@ -6,7 +6,7 @@ use super::real::{ELEMENTARY, ROUNDING, Real};
 use super::sums::{integer_product, integer_sum, sum};
 use crate::error::Result;
 use crate::ops::norm::Norm;
-use crate::ops::reduce::{Fold, Reduce};
+use crate::ops::reduce::{Reduce, Reduction};
 use crate::ops::scan::Scan;
 
 impl Evaluate for Reduce {
@@ -15,23 +15,23 @@ impl Evaluate for Reduce {
     }
 }
 
-fn reduce(Reduce { fold, axes, scalar }: &Reduce, operands: &Operands) -> Array {
+fn reduce(Reduce { reduction, axes, scalar }: &Reduce, operands: &Operands) -> Array {
     let x = operands.get("x");
     let order: Vec<usize> =
         (0..x.shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
     let (rows, length) = (x.permuted(&order), axes.iter().map(|&axis| x.shape[axis]).product());
     Array::from_indices(operands.shape(), |index| {
         let row = rows.row(index, length);
-        match fold {
-            Fold::Sum if scalar.is_integer() => integer_sum(row.iter(), *scalar),
-            Fold::Sum => sum(row.iter()),
-            Fold::Mean => mean(row.iter(), length),
-            Fold::Max => largest(row),
-            Fold::Min => row.iter().fold(f64::INFINITY.into(), Real::smaller),
-            Fold::ArgMax => place_of_largest(row),
-            Fold::ArgMin => place_of_largest(Array::from_iter(row.iter().map(|x| -x)).all()),
-            Fold::Product if scalar.is_integer() => integer_product(row.iter(), *scalar),
-            Fold::Product => product(row),
+        match reduction {
+            Reduction::Sum if scalar.is_integer() => integer_sum(row.iter(), *scalar),
+            Reduction::Sum => sum(row.iter()),
+            Reduction::Mean => mean(row.iter(), length),
+            Reduction::Max => largest(row),
+            Reduction::Min => row.iter().fold(f64::INFINITY.into(), Real::smaller),
+            Reduction::ArgMax => place_of_largest(row),
+            Reduction::ArgMin => place_of_largest(Array::from_iter(row.iter().map(|x| -x)).all()),
+            Reduction::Product if scalar.is_integer() => integer_product(row.iter(), *scalar),
+            Reduction::Product => product(row),
         }
     })
 }

@@ -54,7 +54,7 @@ impl Suppress {
         };
         let class = |index: usize| operands.optional("classes").map(|classes| classes.at(&[row, &[index]].concat()));
         let is_too_low = |index: usize| self.min_score.is_some_and(|least| scores.values[index] as f32 <= least as f32);
-        let (limit, mut kept, mut is_uncertain) = (self.most_overlap as f32, Vec::new(), false);
+        let (limit, mut kept, mut is_uncertain) = (self.max_overlap as f32, Vec::new(), false);
         for index in sorted_places(scores, true).into_iter().take_while(|&index| !is_too_low(index)) {
             if kept.len() == operands.shape[row.len()] {
                 break;

@@ -48,7 +48,7 @@ pub trait Observer {
 }
 
 /// What a whole run was given, and what it left.
-pub struct Run<'a> {
+pub struct RunTensors<'a> {
     pub inputs: &'a Tensors,
     pub old_state: &'a Tensors,
     pub outputs: &'a Tensors,
@@ -56,7 +56,7 @@ pub struct Run<'a> {
 }
 
 /// The verdict on each output of `run`, and on each state at fault. One `tracer` serves all the stages of a run.
-pub fn judge(ir: &Ir, run: &Run, observer: &mut impl Observer, tracer: &mut Tracer) -> Result<Vec<Comparison>> {
+pub fn judge(ir: &Ir, run: &RunTensors, observer: &mut impl Observer, tracer: &mut Tracer) -> Result<Vec<Comparison>> {
     let mut wholes = HashMap::<NodeId, Vec<&Tensor>>::new();
     let stores = || ir.nodes().filter_map(|(id, node)| Some((&ir[node.overwritten()?].name, id)));
     for (name, id) in &ir.outputs {

@@ -11,16 +11,17 @@ use super::replay::Staged;
 use crate::error::Result;
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::{BufferId, Operand};
-use crate::plan::{self, Fate, Placement, Plan};
+use crate::plan::{self, Disposition, Placement, Plan};
 use crate::reference::non_finite::Tracer;
-use crate::reference::steps::{self, Array, Interest, Observation, Observer, Run};
+use crate::reference::steps::{self, Array, Interest, Observation, Observer, RunTensors};
 use crate::reference::{self, Comparison};
+use crate::target::problem::Problem;
 use crate::tensor::{Tensor, Tensors};
 use crate::watch;
 
 /// Runs the graph, and gives a verdict on each output. If not all of it is to be judged, `only` has the problems whose
 /// first nodes are.
-pub fn run(executor: &mut Executor, inputs: &Tensors, only: Option<&[String]>) -> Result<Vec<Comparison>> {
+pub fn run(executor: &mut Executor, inputs: &Tensors, only: Option<&[Problem]>) -> Result<Vec<Comparison>> {
     // What the reference has no room for is refused before any weight is loaded. The device's refusal says more.
     let first = executor.graph.next_stage(inputs, &mut Vec::new())?;
     reference::check_room(&plan::needed(&first, &executor.target))
@@ -34,8 +35,8 @@ pub fn run(executor: &mut Executor, inputs: &Tensors, only: Option<&[String]>) -
         executor.replay().write_inputs(&listed, inputs)?;
         let found = run_and_judge(executor, &ir, &values, only, &mut tracer)?;
         // An infinity that a stage hands on may never reach an output.
-        verdicts.extend(found.into_iter().filter(|verdict| ir.awaited.is_none() || !verdict.matches()));
-        if ir.awaited.is_some() {
+        verdicts.extend(found.into_iter().filter(|verdict| ir.host_read.is_none() || !verdict.matches()));
+        if ir.host_read.is_some() {
             for (name, tensor) in executor.replay().read_outputs()?.iter().skip(1) {
                 values.insert(name, tensor.clone());
             }
@@ -51,7 +52,7 @@ fn run_and_judge(
     Executor { plans, constants, states, budget, .. }: &mut Executor,
     ir: &Ir,
     values: &Tensors,
-    only: Option<&[String]>,
+    only: Option<&[Problem]>,
     tracer: &mut Tracer,
 ) -> Result<Vec<Comparison>> {
     let (replay, old_state) = (plans.last_replay().expect("a stage is ready"), states.download()?);
@@ -59,7 +60,7 @@ fn run_and_judge(
     replay.run()?;
     let (outputs, new_state) = (replay.read_outputs()?, states.download()?);
 
-    let run = Run { inputs: values, old_state: &old_state, outputs: &outputs, new_state: &new_state };
+    let run = RunTensors { inputs: values, old_state: &old_state, outputs: &outputs, new_state: &new_state };
     let mut step_through = || {
         old_state.iter().try_for_each(|(path, tensor)| states.write(path, tensor))?;
         replay.loaded.poison_arena()?;
@@ -78,21 +79,21 @@ fn is_observed(node: &Node) -> bool {
 }
 
 /// For each node of `ir`, what it takes to judge the first node that poses each of `problems`.
-fn interests(plan: &Plan, ir: &Ir, problems: &[String]) -> Vec<Interest> {
+fn interests(plan: &Plan, ir: &Ir, problems: &[Problem]) -> Vec<Interest> {
     let (mut first_nodes, mut written) = (HashMap::new(), HashSet::new());
     for step in &plan.steps {
-        let Some(problem) = step.chosen.as_ref().map(|chosen| chosen.problem.to_string()) else { continue };
-        if problems.contains(&problem) && *first_nodes.entry(problem).or_insert(step.node()) == step.node() {
+        let mut posed = step.chosen.iter().map(|chosen| chosen.problem).filter(|problem| problems.contains(problem));
+        if posed.any(|problem| *first_nodes.entry(problem).or_insert(step.node()) == step.node()) {
             written.extend(step.dispatch.writes.iter().map(|region| region.buffer));
         }
     }
     let mut interests = vec![Interest::None; ir.len()];
     for (id, node) in ir.nodes().rev() {
         let is_needed = ir.readers(id).any(|reader| interests[reader.index()] == Interest::Judged);
-        interests[id.index()] = match &plan.fates[id.index()] {
-            Fate::Stored(operand) if is_observed(node) && written.contains(&operand.buffer) => Interest::Judged,
+        interests[id.index()] = match &plan.dispositions[id.index()] {
+            Disposition::Stored(operand) if is_observed(node) && written.contains(&operand.buffer) => Interest::Judged,
             _ if !is_needed => Interest::None,
-            Fate::Stored(_) if is_observed(node) => Interest::Trusted,
+            Disposition::Stored(_) if is_observed(node) => Interest::Trusted,
             _ => Interest::Judged,
         };
     }
@@ -119,7 +120,7 @@ impl<'a> Stepper<'a> {
     fn new(
         loaded: &'a LoadedPlan,
         ir: &Ir,
-        only: Option<&[String]>,
+        only: Option<&[Problem]>,
         constants: &mut Constants,
         budget: Option<u64>,
     ) -> Result<Self> {
@@ -132,7 +133,7 @@ impl<'a> Stepper<'a> {
         }
         let (mut pending, mut at_load) = (HashMap::new(), BTreeSet::new());
         for index in (0..ir.len()).filter(|&index| is_judged[index] && interests[index] != Interest::None) {
-            let Fate::Stored(Operand { buffer, .. }) = plan.fates[index] else { continue };
+            let Disposition::Stored(Operand { buffer, .. }) = plan.dispositions[index] else { continue };
             if matches!(plan.buffers[buffer.0].placement, Placement::Constant { .. }) {
                 at_load.insert(buffer);
             } else if let Some(&last_writer) = last_writers.get(&buffer) {
@@ -190,18 +191,18 @@ impl Observer for Stepper<'_> {
     }
 
     fn is_rewritten(&self, id: NodeId) -> bool {
-        self.is_judged[id.index()] && matches!(self.loaded.plan.fates[id.index()], Fate::Rewritten)
+        self.is_judged[id.index()] && matches!(self.loaded.plan.dispositions[id.index()], Disposition::Rewritten)
     }
 
     fn observe(&mut self, id: NodeId) -> Result<Observation> {
         self.loaded.engine.check_cancellation()?;
-        Ok(match &self.loaded.plan.fates[id.index()] {
-            Fate::Stored(operand) if self.is_judged[id.index()] => {
+        Ok(match &self.loaded.plan.dispositions[id.index()] {
+            Disposition::Stored(operand) if self.is_judged[id.index()] => {
                 let stored = Array::of(&self.contents(operand.buffer)?);
                 let values = Array::from_iter(operand.layout.offsets().map(|offset| stored.get(offset)));
                 Observation::Stored(values.reshaped(operand.shape()))
             }
-            Fate::Rewritten if self.is_judged[id.index()] => Observation::Rewritten,
+            Disposition::Rewritten if self.is_judged[id.index()] => Observation::Rewritten,
             _ => Observation::Fused,
         })
     }

@@ -67,7 +67,7 @@ impl Device {
 
     fn new(context: Arc<Context>, options: &DeviceOptions) -> Self {
         let engine = Engine::new(context, options.cache_dir.clone());
-        let mut caps = Caps { choices: tuned::load(&engine), ..engine.context.caps().clone() };
+        let mut caps = Caps { tuned: tuned::load(&engine), ..engine.context.caps().clone() };
         let mut warning = None;
         if caps.quad_matrices {
             warning = trial::doubt_about_fragments(&engine);

@@ -78,7 +78,7 @@ impl Executor {
                 continue;
             }
             self.replay().choose_recording(inputs, staged, budget)?;
-            if start(self, &answers)?.is_break() || self.replay().plan().awaited.is_none() {
+            if start(self, &answers)?.is_break() || self.replay().plan().host_read.is_none() {
                 return Ok(());
             }
             self.replay().finish()?;
@@ -108,7 +108,7 @@ impl Executor {
 
     fn build(&mut self, inputs: Inputs, answers: &[Tensor]) -> Result<Work> {
         let ir = self.graph.inline(&input::forms(inputs)?, answers)?;
-        if let Some(awaited) = &ir.awaited
+        if let Some(awaited) = &ir.host_read
             && awaited.is_input
             && matches!(input::find(inputs, &awaited.name), Some(Input::Host(_)))
         {

@@ -110,7 +110,7 @@ impl LoadedPlan {
 
     /// The values that it leaves for later stages.
     pub fn carried(&self) -> impl Iterator<Item = (&str, BufferOffset)> {
-        let ports = self.plan.outputs.iter().skip(1).filter(|_| self.plan.awaited.is_some());
+        let ports = self.plan.outputs.iter().skip(1).filter(|_| self.plan.host_read.is_some());
         ports.map(|port| (port.name.as_str(), (self.place(port).0.clone(), self.place(port).1)))
     }
 

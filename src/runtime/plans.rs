@@ -49,7 +49,7 @@ impl Stage {
     }
 
     fn is_last(&self) -> bool {
-        self.replay().is_some_and(|replay| replay.plan().awaited.is_none())
+        self.replay().is_some_and(|replay| replay.plan().host_read.is_none())
     }
 }
 

@@ -55,7 +55,7 @@ impl Recording {
         };
         // All but the first output of an early stage are for later stages.
         let is_staged_output = |index, port: &Port| {
-            (index == 0 || loaded.plan.awaited.is_none()) && (staged.large_outputs || !is_large_output(port))
+            (index == 0 || loaded.plan.host_read.is_none()) && (staged.large_outputs || !is_large_output(port))
         };
         let inputs = Transfers::new(loaded, Direction::Upload, is_staged_input)?;
         let outputs = Transfers::new(loaded, Direction::Download, is_staged_output)?;
@@ -92,7 +92,7 @@ impl Replay {
         let plan = &loaded.plan;
         let stageable = Staged {
             large_inputs: plan.inputs.iter().any(|port| is_from_host(inputs, port) && is_large_input(&loaded, port)),
-            large_outputs: plan.awaited.is_none() && plan.outputs.iter().any(is_large_output),
+            large_outputs: plan.host_read.is_none() && plan.outputs.iter().any(is_large_output),
         };
         let recording = Recording::new(&loaded, inputs, Staged::default())?;
         let device_copies = DeviceCopies::new(&loaded)?;

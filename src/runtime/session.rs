@@ -22,6 +22,7 @@ use crate::graph::Graph;
 use crate::plan::Plan;
 use crate::reference::Comparison;
 use crate::target::Target;
+use crate::target::problem::Problem;
 use crate::tensor::{DType, Element, Tensor, Tensors};
 
 /// A graph on a device. It plans once for each set of input shapes, and all its plans share weights and state.
@@ -256,7 +257,7 @@ impl Session {
     }
 
     /// Those of `problems` whose kernels do not match the reference.
-    pub(crate) fn wrong_kernels(&mut self, inputs: &Tensors, problems: &[String]) -> Result<Vec<String>> {
+    pub(crate) fn wrong_kernels(&mut self, inputs: &Tensors, problems: &[Problem]) -> Result<Vec<Problem>> {
         let mut passes = |problems| {
             Result::Ok(check::run(&mut self.executor, inputs, Some(problems))?.iter().all(Comparison::matches))
         };
@@ -264,7 +265,7 @@ impl Session {
         if !passes(problems)? {
             for problem in problems {
                 if !passes(std::slice::from_ref(problem))? {
-                    wrong.push(problem.clone());
+                    wrong.push(*problem);
                 }
             }
         }

@@ -5,14 +5,12 @@ use super::engine::Engine;
 use super::executor::Executor;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::kernel::Choice;
-use crate::kernel::tiles::Tier;
 use crate::plan::Plan;
 use crate::target::{Caps, MatrixType, Target};
 use crate::tensor::{DType, Tensors};
 use crate::vulkan::cache_key;
 
-const PRODUCTS: &str = r#"Graph(
+const GRAPH: &str = r#"Graph(
     version: 1,
     inputs: {
         "x": (dtype: Float, shape: [256, 64], default: Normal(seed: 1)),
@@ -23,18 +21,18 @@ const PRODUCTS: &str = r#"Graph(
     outputs: ["y", "z"],
 )"#;
 
-/// Products for each type of matrix in `caps`, and a target that runs them on the kernels which need the layout.
+/// A graph for each type of matrix in `caps`, and a target that runs them on the kernels which need the layout.
 fn trials(caps: &Caps) -> impl Iterator<Item = Result<(Graph, Target)>> {
     let types = [(DType::F16, MatrixType::F16), (DType::BF16, MatrixType::BF16)];
     types.into_iter().filter(|&(_, matrix)| caps.subgroup_matrix(matrix).is_some()).map(|(dtype, _)| {
-        let mut graph = Graph::parse(PRODUCTS)?;
+        let mut graph = Graph::parse(GRAPH)?;
         graph.set_float(dtype)?;
-        let (plan, mut caps) = (graph.plan(&Target::new(caps.clone()))?, caps.clone());
-        let fills_fragments =
-            |choice: &Choice| matches!(choice, Choice::Gemm(tiling) if tiling.tile.tier == Tier::Fragments);
-        for problem in plan.steps.iter().filter_map(|step| Some(&step.chosen.as_ref()?.problem)) {
-            let choice = problem.candidates(&caps).into_iter().find(fills_fragments);
-            caps.choices.extend(choice.map(|choice| (problem.to_string(), choice.to_string())));
+        let mut caps = caps.clone();
+        caps.tuned.lists_alternatives = true;
+        for chosen in graph.plan(&Target::new(caps.clone()))?.chosen() {
+            let mut kernels = [&chosen.kernel].into_iter().chain(&chosen.alternatives);
+            let in_fragments = kernels.find(|kernel| kernel.contains("in fragments"));
+            caps.tuned.kernels.extend(in_fragments.map(|kernel| (chosen.problem, kernel.clone())));
         }
         Ok((graph, Target::new(caps)))
     })
@@ -64,7 +62,7 @@ pub fn doubt_about_fragments(engine: &Engine) -> Option<String> {
 /// The cache keeps a verdict for the driver: the mismatch, or nothing. An error, such as a lack of memory, is none.
 fn doubt(engine: &Engine, trial: impl FnOnce() -> Result<Option<String>>) -> Option<String> {
     let (cache, driver) = (&engine.pipelines.cache, engine.context.driver_key().to_le_bytes());
-    let key = cache_key([&driver[..], env!("CARGO_PKG_VERSION").as_bytes(), PRODUCTS.as_bytes()]);
+    let key = cache_key([&driver[..], env!("CARGO_PKG_VERSION").as_bytes(), GRAPH.as_bytes()]);
     let verdict = match cache.read(key) {
         Some(kept) => Ok(String::from_utf8_lossy(&kept).into_owned()),
         None => trial().map(Option::unwrap_or_default).inspect(|mismatch| cache.write(key, mismatch.as_bytes())),
@@ -85,9 +83,9 @@ mod tests {
     use crate::kernel::Program;
     use crate::{Device, DeviceOptions};
 
-    /// The trial on the portable kernels, which all devices have, with `definition` put before the product's.
+    /// The trial on the portable kernels, which all devices have, with `definition` put before the matmul's.
     fn try_with(engine: &Engine, definition: &str) -> Result<Option<String>> {
-        let (graph, target) = (Graph::parse(PRODUCTS)?, Target::portable());
+        let (graph, target) = (Graph::parse(GRAPH)?, Target::portable());
         let mut plan = graph.plan(&target)?;
         let program =
             &mut plan.steps.iter_mut().find(|step| step.kernel().starts_with("matmul")).unwrap().dispatch.program;

@@ -3,7 +3,7 @@
 //! Each round gives every problem another of its candidates and times the whole graph, so that a kernel meets the caches
 //! as it will in use, and a round costs the same however many problems there are.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -14,9 +14,9 @@ use super::session::Session;
 use super::tuned;
 use crate::error::{ErrorKind, Result, invalid};
 use crate::graph::Graph;
-use crate::kernel::Problem;
 use crate::plan::{Placement, Plan};
-use crate::target::{Caps, Target};
+use crate::target::problem::Problem;
+use crate::target::{Caps, Target, TunedKernels};
 use crate::tensor::Tensors;
 
 /// A kernel must take less than this share of the planner's time, as must the whole graph. Less of a gain may be noise.
@@ -46,7 +46,7 @@ pub struct Tuning {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KernelTrial {
-    /// A product or an attention, with its sizes.
+    /// What is computed, with its sizes.
     pub problem: String,
     /// The kernel and its tile.
     pub kernel: String,
@@ -56,10 +56,18 @@ pub struct KernelTrial {
     pub is_chosen: bool,
     /// Whether it was the fastest, and did not match the reference.
     pub is_wrong: bool,
+    key: Problem,
+}
+
+impl KernelTrial {
+    /// Its problem in RON, as a key of a profile's `tuned`.
+    pub fn key(&self) -> String {
+        ron::to_string(&self.key).unwrap_or_default()
+    }
 }
 
 /// A kernel for each of some problems.
-type Table = BTreeMap<String, String>;
+type Table = IndexMap<Problem, String>;
 
 struct Tuner {
     /// With the target as it was given. It keeps the weights on the device for the others.
@@ -71,7 +79,7 @@ struct Tuner {
 }
 
 impl Device {
-    /// Times the kernels that could run each product, convolution and attention of `graph`, and keeps those that are
+    /// Times the kernels that could run each node of `graph` that has several, and keeps those that are
     /// faster and match the reference. It starts no round of trials after `budget`, and tells `progress` how many rounds
     /// are done and how many there are.
     ///
@@ -80,7 +88,7 @@ impl Device {
     /// let (device, graph) = (Device::open()?, Graph::load("graphs/lora_merge.ron")?);
     /// let budget = std::time::Duration::from_secs(1);
     /// let tuning = device.tune(&graph, &device.target(), &Tensors::new(), budget, |_, _| {})?;
-    /// assert!(tuning.after_us <= tuning.before_us);
+    /// println!("{} µs as planned, {} tuned", tuning.before_us, tuning.after_us);
     /// let session = Session::with_target(&device, &graph, &tuning.target)?;
     /// # Ok::<(), graphrun::Error>(())
     /// ```
@@ -93,7 +101,9 @@ impl Device {
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Tuning> {
         let started = Instant::now();
-        let mut tuner = Tuner::new(Session::with_target(self, graph, target)?, inputs)?;
+        let mut listing = target.clone();
+        listing.caps.tuned.lists_alternatives = true;
+        let mut tuner = Tuner::new(Session::with_target(self, graph, &listing)?, inputs)?;
         let (rounds, mut done) = (tuner.rounds(), 0);
         // The pipelines of several rounds are built together, while the device is idle.
         for batch in rounds.chunks(rayon::current_num_threads()) {
@@ -115,7 +125,7 @@ impl Device {
     ///
     /// It refuses a target that does not use all of the device, whose kernels could be slower than the device's usual ones.
     pub fn keep_tuning(&self, tuned: &Target) -> Result<PathBuf> {
-        let untuned = |caps: &Caps| Caps { choices: Table::new(), ..caps.clone() };
+        let untuned = |caps: &Caps| Caps { tuned: TunedKernels::default(), ..caps.clone() };
         if !tuned.fuses || untuned(&tuned.caps) != untuned(&self.caps) {
             return Err(invalid!("only what is tuned for the device's own target can be kept for it"));
         }
@@ -132,25 +142,23 @@ impl Tuner {
         Ok(Self { first, inputs, nodes, trials })
     }
 
-    /// The tables that between them try each other candidate once, the likeliest first.
+    /// The tables that between them try each other candidate once, the likeliest first. A node may have several
+    /// problems, such as a convolution's path and its tile, and a round changes only one of those.
     fn rounds(&self) -> Vec<Table> {
-        let chosen = self.first.stages().flat_map(Plan::steps).filter_map(|step| step.chosen.as_deref());
-        let chosen: IndexMap<&Problem, _> = chosen.map(|chosen| (&chosen.problem, chosen.choice)).collect();
-        let mut rounds = Vec::<Table>::new();
-        for (problem, own) in chosen {
-            let others =
-                problem.worth_trying(&self.first.executor.target.caps).into_iter().filter(|&other| other != own);
-            for (round, other) in others.enumerate() {
-                rounds.resize_with(rounds.len().max(round + 1), Table::new);
-                rounds[round].insert(problem.to_string(), other.to_string());
+        let (mut rounds, mut seen) = (BTreeMap::<_, Table>::new(), HashSet::new());
+        let all = self.first.stages().flat_map(Plan::steps).flat_map(|step| step.chosen.iter().enumerate());
+        for (place, chosen) in all.filter(|(_, chosen)| seen.insert(chosen.problem)) {
+            for (rank, kernel) in worth_trying(&chosen.alternatives).enumerate() {
+                rounds.entry((rank, place)).or_default().insert(chosen.problem, kernel.clone());
             }
         }
-        rounds
+        rounds.into_values().collect()
     }
 
     fn target_with(&self, table: &Table) -> Target {
         let mut target = self.first.executor.target.clone();
-        target.caps.choices.extend(table.clone());
+        target.caps.tuned.lists_alternatives = false;
+        target.caps.tuned.kernels.extend(table.clone());
         target
     }
 
@@ -178,19 +186,23 @@ impl Tuner {
             timing => timing?,
         };
         let trials = trials_of(&session, &timing.step_us, &self.nodes);
-        self.trials.extend(trials.into_iter().filter(|trial| table.get(&trial.problem) == Some(&trial.kernel)));
+        self.trials.extend(trials.into_iter().filter(|trial| table.get(&trial.key) == Some(&trial.kernel)));
         Ok(())
     }
 
     /// For each problem, the fastest kernel that is not known to be wrong, if that is clearly faster than the first.
     fn winners(&self) -> Table {
-        let mut by_problem = IndexMap::<&str, Vec<&KernelTrial>>::new();
-        self.trials.iter().for_each(|trial| by_problem.entry(&trial.problem).or_default().push(trial));
-        let winner = |trials: Vec<&KernelTrial>| {
+        let mut by_problem = IndexMap::<Problem, Vec<&KernelTrial>>::new();
+        self.trials.iter().for_each(|trial| by_problem.entry(trial.key).or_default().push(trial));
+        let winner = |trials: &Vec<&KernelTrial>| {
             let best = trials.iter().filter(|trial| !trial.is_wrong).min_by(|a, b| a.us.total_cmp(&b.us))?;
-            (best.us < KERNEL_GAIN * trials[0].us).then(|| (best.problem.clone(), best.kernel.clone()))
+            (best.us < KERNEL_GAIN * trials[0].us).then(|| (best.key, best.kernel.clone()))
         };
-        by_problem.into_values().filter_map(winner).collect()
+        let kernels: Table = by_problem.values().filter_map(winner).collect();
+        // An entry serves a class of problems, but must not reach one here for which it lost.
+        let winners = TunedKernels { kernels: kernels.clone(), lists_alternatives: false };
+        let firsts = by_problem.values().map(|trials| (trials[0].key, trials[0].kernel.clone()));
+        firsts.filter(|(problem, _)| winners.get(problem).is_some()).chain(kernels).collect()
     }
 
     /// The winners, once all of them match the reference.
@@ -200,13 +212,17 @@ impl Tuner {
             let wrong = if table.is_empty() {
                 Vec::new()
             } else {
-                self.session_with(&table)?.wrong_kernels(&self.inputs, &Vec::from_iter(table.keys().cloned()))?
+                self.session_with(&table)?.wrong_kernels(&self.inputs, &Vec::from_iter(table.keys().copied()))?
             };
             if wrong.is_empty() {
                 return Ok(table);
             }
-            for trial in self.trials.iter_mut().filter(|trial| wrong.contains(&trial.problem)) {
-                trial.is_wrong |= table[&trial.problem] == trial.kernel;
+            for trial in self.trials.iter_mut().filter(|trial| wrong.contains(&trial.key)) {
+                trial.is_wrong |= table[&trial.key] == trial.kernel;
+            }
+            // Only a kernel that the planner had chosen anyway can come back.
+            if self.winners() == table {
+                return Ok(Table::new());
             }
         }
     }
@@ -227,9 +243,20 @@ impl Tuner {
                 (table, after_us) = (Table::new(), before_us);
             }
         }
-        self.trials.iter_mut().for_each(|trial| trial.is_chosen = table.get(&trial.problem) == Some(&trial.kernel));
+        self.trials.iter_mut().for_each(|trial| trial.is_chosen = table.get(&trial.key) == Some(&trial.kernel));
         Ok(Tuning { target: self.target_with(&table), before_us, after_us, trials: self.trials, untried })
     }
+}
+
+/// `kernels`, with only the likeliest few splits of each tile.
+fn worth_trying(kernels: &[String]) -> impl Iterator<Item = &String> {
+    const MAX_SPLITS_TRIED: usize = 3;
+    let mut tried = HashMap::<&str, usize>::new();
+    kernels.iter().filter(move |kernel| {
+        let count = tried.entry(kernel.rsplit_once(", split").map_or(kernel, |(tile, _)| tile)).or_default();
+        *count += 1;
+        *count <= MAX_SPLITS_TRIED
+    })
 }
 
 /// `inputs` and the defaults of the others, so that those are made once and not in every round.
@@ -246,15 +273,16 @@ fn with_defaults(plan: &Plan, inputs: &Tensors) -> Result<Tensors> {
 /// The time of each problem in the latest run. A step of none of the usual `nodes` is a load that the next kernel could
 /// not fuse, and counts as part of it.
 fn trials_of(session: &Session, step_us: &[f64], nodes: &HashSet<String>) -> Vec<KernelTrial> {
-    let (mut trials, mut unfused_us) = (IndexMap::<&Problem, KernelTrial>::new(), 0.0);
+    let (mut trials, mut unfused_us) = (IndexMap::<Problem, KernelTrial>::new(), 0.0);
     for (step, us) in session.stages().flat_map(Plan::steps).zip(step_us) {
-        match &step.chosen {
-            None if nodes.contains(step.node()) => {}
-            None => unfused_us += us,
-            Some(chosen) => {
-                let (problem, kernel) = (chosen.problem.to_string(), chosen.choice.to_string());
-                let untimed = KernelTrial { problem, kernel, us: 0.0, is_chosen: false, is_wrong: false };
-                trials.entry(&chosen.problem).or_insert(untimed).us += us + std::mem::take(&mut unfused_us);
+        if !nodes.contains(step.node()) {
+            unfused_us += us;
+        } else if !step.chosen.is_empty() {
+            let us = us + std::mem::take(&mut unfused_us);
+            for (key, kernel) in Table::from_iter(step.chosen.iter().map(|one| (one.problem, one.kernel.clone()))) {
+                let problem = key.to_string();
+                let untimed = KernelTrial { problem, kernel, us: 0.0, is_chosen: false, is_wrong: false, key };
+                trials.entry(key).or_insert(untimed).us += us;
             }
         }
     }

@@ -14,7 +14,20 @@ use crate::error::{Error, invalid};
 /// assert!(DType::F16.is_float() && DType::Q4_K.is_quantised());
 /// # Ok::<(), graphrun::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 #[strum(ascii_case_insensitive, parse_err_ty = Error, parse_err_fn = unknown)]
 #[non_exhaustive]
 #[allow(non_camel_case_types)]

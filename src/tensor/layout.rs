@@ -36,7 +36,7 @@ pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
 
 /// Elements that are evenly spaced.
 #[derive(Clone, Copy, Debug)]
-pub struct Run {
+pub struct MergedAxis {
     pub size: usize,
     pub stride: usize,
 }
@@ -85,7 +85,7 @@ impl Layout {
     pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
         let (runs, offset) = (self.runs(0..self.rank()), self.offset);
         (0..self.len()).map(move |index| {
-            let step = |(rest, offset): (usize, usize), &Run { size, stride }: &Run| {
+            let step = |(rest, offset): (usize, usize), &MergedAxis { size, stride }: &MergedAxis| {
                 (rest / size, offset + rest % size * stride)
             };
             runs.iter().rev().fold((index, offset), step).1
@@ -94,7 +94,7 @@ impl Layout {
 
     /// Whether the elements are in row-major order with no gaps.
     pub fn is_contiguous(&self) -> bool {
-        self.len() == 0 || matches!(self.runs(0..self.rank())[..], [] | [Run { stride: 1, .. }])
+        self.len() == 0 || matches!(self.runs(0..self.rank())[..], [] | [MergedAxis { stride: 1, .. }])
     }
 
     /// The axes from the one with the longest stride to the one with the shortest.
@@ -105,14 +105,14 @@ impl Layout {
     }
 
     /// `axes` as runs, with unit axes dropped and evenly spaced neighbours joined.
-    pub fn runs(&self, axes: impl IntoIterator<Item = usize>) -> Vec<Run> {
-        let mut runs: Vec<Run> = Vec::new();
+    pub fn runs(&self, axes: impl IntoIterator<Item = usize>) -> Vec<MergedAxis> {
+        let mut runs: Vec<MergedAxis> = Vec::new();
         for axis in axes {
             let (size, stride) = (self.shape[axis], self.strides[axis]);
             match runs.last_mut() {
                 _ if size == 1 => {}
-                Some(outer) if outer.stride == size * stride => *outer = Run { size: outer.size * size, stride },
-                _ => runs.push(Run { size, stride }),
+                Some(outer) if outer.stride == size * stride => *outer = MergedAxis { size: outer.size * size, stride },
+                _ => runs.push(MergedAxis { size, stride }),
             }
         }
         runs
@@ -177,7 +177,7 @@ impl Layout {
         let (mut left, mut stride) = (1, 1);
         for (axis, &size) in shape.iter().enumerate().rev() {
             if left == 1 && size > 1 {
-                Run { size: left, stride } = runs.pop()?;
+                MergedAxis { size: left, stride } = runs.pop()?;
             }
             if !left.is_multiple_of(size) {
                 return None;

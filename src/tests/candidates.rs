@@ -1,94 +1,179 @@
 //! Kernels that only a large problem or a tuner would choose, on problems that are small enough to check.
 
-use crate::kernel::Choice;
+use std::collections::BTreeSet;
+
+use crate::kernel::gemm::Tier;
+use crate::kernel::gemm::tiles::{SHALLOW_TILES, TILES};
 use crate::target::Caps;
 use crate::{Device, Graph, Session, Target, Tensors};
 
-/// No size is a whole number of blocks.
-const ATTENTION: &str = r#"Graph(
-    version: 1,
-    inputs: {
-        "q": (dtype: F32, shape: [1, 2, 70, 21], default: Normal(seed: 1)),
-        "k": (dtype: F32, shape: [1, 2, 150, 21], default: Normal(seed: 2)),
-        "v": (dtype: F32, shape: [1, 2, 150, 50], default: Normal(seed: 3)),
-    },
-    nodes: { "y": Attention(q: "q", k: "k", v: "v") },
-    outputs: ["y"],
-)"#;
+/// The device's own kernels, or a GPU's. On lavapipe those have its KHR matrices or else emulated fragments.
+fn caps(device: &Device, as_gpu: bool) -> Caps {
+    let caps = device.target().caps;
+    let emulates_fragments = as_gpu && caps.is_cpu && caps.subgroup_matrices.is_empty();
+    Caps { is_cpu: caps.is_cpu && !as_gpu, emulates_fragments, ..caps }
+}
 
-/// Checks each candidate for the first step of a graph, but for those that split the depth of a tile.
-fn check_candidates(text: &str) {
-    let (device, graph) = (Device::open().unwrap(), Graph::parse(text).unwrap());
-    let (plan, caps) = (graph.plan(&device.target()).unwrap(), device.target().caps);
-    let problem = &plan.steps()[0].chosen.as_ref().unwrap().problem;
-    let mut candidates = problem.candidates(&caps);
-    candidates.retain(|choice| !matches!(choice, Choice::Gemm(tiling) if tiling.splits > 1));
-    assert!(candidates.len() > 1);
-    for choice in candidates {
-        let choices = [(problem.to_string(), choice.to_string())].into();
-        let mut session =
-            Session::with_target(&device, &graph, &Target::new(Caps { choices, ..caps.clone() })).unwrap();
-        let verdicts = session.check(&Tensors::new()).unwrap();
-        assert!(verdicts[0].passes(), "{choice}: {}", verdicts[0]);
-        assert_eq!(session.plan(&Tensors::new()).unwrap().steps()[0].chosen.as_ref().unwrap().choice, choice);
+/// Checks each `wanted` kernel for each problem of a graph, and gives their names.
+fn check(device: &Device, mut caps: Caps, text: &str, mut wanted: impl FnMut(&str) -> bool) -> BTreeSet<String> {
+    let (graph, mut checked) = (Graph::parse(text).unwrap(), BTreeSet::new());
+    caps.tuned.lists_alternatives = true;
+    let plan = graph.plan(&Target::new(caps.clone())).unwrap();
+    let all = indexmap::IndexMap::<_, _>::from_iter(plan.chosen().map(|chosen| (chosen.problem, chosen)));
+    for (problem, chosen) in all {
+        for kernel in [&chosen.kernel].into_iter().chain(&chosen.alternatives).filter(|kernel| wanted(kernel)) {
+            caps.tuned.kernels = [(problem, kernel.clone())].into();
+            let mut session = Session::with_target(device, &graph, &Target::new(caps.clone())).unwrap();
+            for verdict in session.check(&Tensors::new()).unwrap() {
+                assert!(verdict.passes(), "{kernel} for {problem}: {verdict}");
+            }
+            assert!(session.plan(&Tensors::new()).unwrap().chosen().any(|chosen| chosen.kernel == *kernel));
+            checked.insert(kernel.clone());
+        }
+    }
+    checked
+}
+
+/// Checks the kernels that are `wanted`, of a GPU's, and that some have each of these `words` in their names.
+fn check_on_gpu(text: &str, wanted: fn(&str) -> bool, words: &[&str]) {
+    let device = Device::open().unwrap();
+    let caps = caps(&device, true);
+    let has_fragments = caps.has_fragments(crate::target::MatrixType::F16);
+    let checked = check(&device, caps, text, wanted);
+    for word in words.iter().filter(|word| has_fragments || !word.contains("fragments")) {
+        assert!(checked.iter().any(|kernel| kernel.contains(word)), "none of {checked:#?} has {word}");
     }
 }
 
-fn linear(x: &str, rows: usize, w: &str, columns: usize, depth: usize) -> String {
-    format!(
-        r#"Graph(
-        version: 1,
-        inputs: {{ "x": (dtype: {x}, shape: [{rows}, {depth}], default: Normal(seed: 1)) }},
-        consts: {{ "w": (dtype: {w}, shape: [{columns}, {depth}], data: Normal(seed: 2, std: 0.05)) }},
-        nodes: {{ "y": Linear(x: "x", w: "w") }},
-        outputs: ["y"],
-    )"#
-    )
+fn graph(inputs: &[(&str, &str, &str)], nodes: &str) -> String {
+    let input = |(seed, (name, dtype, shape)): (usize, &(&str, &str, &str))| {
+        format!(r#""{name}": (dtype: {dtype}, shape: [{shape}], default: Normal(seed: {seed}, std: 0.5)),"#)
+    };
+    let inputs = String::from_iter(inputs.iter().enumerate().map(input));
+    format!(r#"Graph(version: 1, inputs: {{ {inputs} }}, nodes: {{ {nodes} }}, outputs: ["y"])"#)
+}
+
+fn linear(x: &str, m: usize, w: &str, n: usize, k: usize) -> String {
+    graph(&[("x", x, &format!("{m}, {k}")), ("w", w, &format!("{n}, {k}"))], r#""y": Linear(x: "x", w: "w")"#)
+}
+
+fn is_matvec(kernel: &str) -> bool {
+    kernel.starts_with("matvec")
+}
+
+/// Sides end within a fragment, and some are longer than any tile's. Each tile meets the first matmul that it can take.
+#[test]
+fn every_tile_that_the_device_can_take_matches_the_reference() {
+    let matmuls = [
+        linear("F16", 299, "F16", 267, 136),
+        // With one step, the largest tiles fit lavapipe's shared memory.
+        linear("F16", 299, "F16", 267, 24),
+        linear("F16", 140, "F16", 43, 56),
+        linear("F16", 140, "F16", 43, 104),
+        linear("BF16", 39, "Q5_0", 43, 1120),
+    ];
+    let (device, mut met) = (Device::open().unwrap(), BTreeSet::new());
+    for (as_gpu, text) in [true, false].into_iter().flat_map(|as_gpu| matmuls.iter().map(move |text| (as_gpu, text))) {
+        let mut is_new = |tile: &str| !tile.contains(';') && met.insert(tile.to_owned());
+        check(&device, caps(&device, as_gpu), text, |kernel| kernel.strip_suffix(", split 1").is_some_and(&mut is_new));
+    }
+    let (caps, kind) = (caps(&device, true), crate::target::MatrixType::F16);
+    let must_fit = |tier: Tier| match tier {
+        Tier::Fragments | Tier::SlicedK { .. } => caps.has_fragments(kind),
+        Tier::Registers { .. } => caps.register_budget.is_none(),
+        Tier::Direct { .. } => device.is_cpu(),
+        // Which of these fit depends on the device's shapes.
+        Tier::Subgroup { .. } | Tier::Workgroup { .. } => false,
+    };
+    for tile in TILES.iter().chain(&SHALLOW_TILES).filter(|tile| must_fit(tile.tier)) {
+        assert!(met.contains(&tile.to_string()), "{tile} is not among {met:#?}");
+    }
+    assert_eq!(met.iter().any(|tile| tile.ends_with("in subgroups")), caps.subgroup_matrix(kind).is_some());
 }
 
 #[test]
-fn every_block_of_f32_attention_matches_the_reference() {
-    check_candidates(ATTENTION);
-}
-
-#[test]
-fn every_tile_of_a_thin_product_matches_the_reference() {
-    check_candidates(&linear("F16", 19, "F16", 43, 1096));
-    check_candidates(&linear("BF16", 19, "Q5_0", 43, 1120));
-}
-
-/// Each side is longer than any tile's, and ends within a strip.
-#[test]
-fn every_tile_of_a_ragged_product_matches_the_reference() {
-    check_candidates(&linear("F16", 299, "F16", 267, 200));
-    check_candidates(&linear("F16", 299, "Q8_0", 267, 32));
+fn fragments_take_blocks_and_operands_that_are_not_k_major() {
+    let is_small = |kernel: &str| {
+        ["tile 128x32x64", "tile 32x128x64"].iter().any(|tile| kernel.starts_with(tile)) && kernel.ends_with("split 2")
+    };
+    let transposed = [("x", "BF16", "136, 152"), ("w", "BF16", "136, 40")];
+    let transposed = graph(&transposed, r#""t": Transpose(x: "x"), "y": MatMul(a: "t", b: "w")"#);
+    for text in [linear("F16", 150, "Q8_0", 43, 160), transposed] {
+        check_on_gpu(&text, is_small, &["fragments"]);
+    }
 }
 
 #[test]
 fn every_launch_of_a_quantised_matvec_matches_the_reference() {
-    check_candidates(&linear("F16", 2, "Q4_K", 43, 4608));
-    check_candidates(&linear("BF16", 4, "Q4_0", 43, 256));
+    check_on_gpu(&linear("F16", 2, "Q4_K", 43, 4608), is_matvec, &["4 columns", "fragments"]);
+    check_on_gpu(&linear("BF16", 4, "Q4_0", 43, 256), is_matvec, &["1 columns", "fragments"]);
 }
 
 /// The vectors lie far outside f16's range until the norm's scale, which comes last, brings them back.
 #[test]
 fn every_launch_of_a_gate_with_a_norm_matches_the_reference() {
+    let nodes = r#""norm": RmsNorm(x: "x", w: "gain", eps: 1e-30), "both": Linear(x: "norm", w: "w"),
+        "gate": Slice(x: "both", axis: 1, end: 22), "up": Slice(x: "both", axis: 1, start: 22),
+        "silu": Silu(x: "gate"), "y": Mul(a: "silu", b: "up")"#;
+    let text = graph(&[("x", "BF16", "3, 512"), ("gain", "BF16", "512"), ("w", "Q5_K", "44, 512")], nodes);
     for size in ["1e-12", "1e12"] {
-        check_candidates(&format!(
-            r#"Graph(
-            version: 1,
-            inputs: {{ "x": (dtype: BF16, shape: [3, 512], default: Normal(seed: 1, std: {size})) }},
-            consts: {{
-                "gain": (dtype: BF16, shape: [512], data: Uniform(seed: 2)),
-                "w": (dtype: Q5_K, shape: [44, 512], data: Normal(seed: 3, std: 0.05)),
-            }},
-            nodes: {{
-                "norm": RmsNorm(x: "x", w: "gain", eps: 1e-30), "both": Linear(x: "norm", w: "w"),
-                "gate": Slice(x: "both", axis: 1, end: 22), "up": Slice(x: "both", axis: 1, start: 22),
-                "silu": Silu(x: "gate"), "y": Mul(a: "silu", b: "up"),
-            }},
-            outputs: ["y"],
-        )"#
-        ));
+        check_on_gpu(&text.replacen("0.5", size, 1), is_matvec, &["2 columns", "fragments"]);
+    }
+}
+
+#[test]
+fn every_launch_of_heads_with_a_norm_and_a_rope_matches_the_reference() {
+    let inputs = [("x", "F16", "1, 3, 512"), ("w", "Q4_K", "120, 512"), ("gain", "F32", "40"), ("pos", "I32", "3")];
+    let split = r#""flat": Linear(x: "x", w: "w"), "split": Reshape(x: "flat", shape: [1, 3, 3, 40]),"#;
+    for rest in [
+        r#""heads": Permute(x: "split", axes: [0, 2, 1, 3]), "norm": RmsNorm(x: "heads", w: "gain"), "y": Rope(x: "norm", pos: "pos")"#,
+        r#""norm": RmsNorm(x: "split"), "heads": Permute(x: "norm", axes: [0, 2, 1, 3]), "y": Rope(x: "heads", pos: "pos", interleaved: true)"#,
+    ] {
+        let text = graph(&inputs, &[split, rest].concat()).replace("Normal(seed: 3, std: 0.5)", "Values([7, 0, 900])");
+        let plan = Graph::parse(&text).unwrap().plan(&Target::load("tests/targets/h200.ron").unwrap()).unwrap();
+        assert_eq!(plan.steps().len(), 1, "{plan}");
+        check_on_gpu(&text, is_matvec, &["2 columns", "fragments"]);
+    }
+}
+
+/// No size is a whole number of blocks.
+#[test]
+fn every_block_of_attention_matches_the_reference() {
+    let attention = |dtype, [q, k, v]: [&str; 3], fields| {
+        graph(
+            &[("q", dtype, q), ("k", dtype, k), ("v", dtype, v)],
+            &format!(r#""y": Attention(q: "q", k: "k", v: "v", {fields})"#),
+        )
+    };
+    let in_fragments = |kernel: &str| kernel.contains("fragments");
+    check_on_gpu(&attention("F32", ["1, 2, 70, 21", "1, 2, 150, 21", "1, 2, 150, 50"], ""), |_| true, &["registers"]);
+    check_on_gpu(
+        &attention("F16", ["1, 2, 70, 32", "1, 1, 150, 32", "1, 1, 150, 48"], "causal: true"),
+        in_fragments,
+        &["fragments"],
+    );
+    check_on_gpu(
+        &attention("BF16", ["1, 1, 9, 80", "1, 1, 1030, 80", "1, 1, 1030, 16"], ""),
+        in_fragments,
+        &["fragments, split"],
+    );
+}
+
+#[test]
+fn every_launch_along_rows_and_windows_matches_the_reference() {
+    let rows = [("x", "F32", "2, 9000")];
+    for op in [r#"Sum(x: "x", axes: 1)"#, r#"ArgMax(x: "x")"#, r#"Softmax(x: "x")"#, r#"CumSum(x: "x")"#] {
+        check_on_gpu(&graph(&rows, &format!(r#""y": {op}"#)), |_| true, &["64 lanes", "256 lanes"]);
+    }
+    check_on_gpu(&graph(&rows, r#""y": TopK(x: "x", k: 5)"#), |_| true, &["by groups", "every element"]);
+    let image = [("x", "F32", "1, 8, 11, 13"), ("w", "F32", "8, 1, 3, 3"), ("grouped", "F32", "8, 4, 3, 3")];
+    for (op, words) in [
+        (r#"Conv2d(x: "x", w: "w", groups: 8, pad: 1)"#, ["GEMM", "4 pixels"]),
+        (r#"Conv2d(x: "x", w: "grouped", groups: 2)"#, ["GEMM", "4 pixels"]),
+        (r#"AvgPool2d(x: "x", kernel: 3, stride: 1)"#, ["by pixel", "8 pixels"]),
+        (r#"Resize(x: "x", scale: 2)"#, ["by pixel", "by rows"]),
+        (r#"Resize(x: "x", size: 5, antialias: true)"#, ["in passes", "at once"]),
+    ] {
+        check_on_gpu(&graph(&image, &format!(r#""y": {op}"#)), |_| true, &words);
     }
 }

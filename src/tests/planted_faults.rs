@@ -38,8 +38,8 @@ const GRAPH: &str = r#"Graph(
 
 /// The node whose kernel is spoilt, a piece of that kernel's source, and what replaces it.
 const FAULTS: &[(&str, &str, &str)] = &[
-    // A dropped tail, of the depth, of the columns and of a row.
-    ("linear", "i < a_valid(a_chunk(place, k))", "i < a_valid(a_chunk(place, k)) && k + place.y + i < DEPTH - 1"),
+    // A dropped tail, of K, of the columns and of a row.
+    ("linear", "i < a_valid(a_chunk(place, k))", "i < a_valid(a_chunk(place, k)) && k + place.y + i < K - 1"),
     ("linear", "column < b_ROWS", "column + 4 < b_ROWS"),
     ("mean", "if (column < end) total = COMBINE", "if (column + 8 < end) total = COMBINE"),
     // A missing bias.
@@ -162,7 +162,8 @@ fn the_check_of_a_tuners_winners_names_the_problem_at_fault() {
         outputs: ["y"])"#;
     let mut session = Session::new(&Device::open().unwrap(), &Graph::parse(text).unwrap()).unwrap();
     let mut plan = session.plan(&Tensors::new()).unwrap().clone();
-    let problems = Vec::from_iter(plan.steps.iter().filter_map(|step| Some(step.chosen.as_ref()?.problem.to_string())));
+    let is_matmul = |problem: &_| matches!(problem, crate::target::problem::Problem::Matmul { .. });
+    let problems = Vec::from_iter(plan.chosen().map(|chosen| chosen.problem).filter(is_matmul));
     assert!(problems.len() == 2 && session.wrong_kernels(&Tensors::new(), &problems).unwrap().is_empty());
 
     let program = &mut plan.steps.iter_mut().find(|step| step.node() == "narrow").unwrap().dispatch.program;

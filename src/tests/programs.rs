@@ -8,20 +8,23 @@ use super::models;
 use crate::kernel::Program;
 use crate::{DType, Graph, SelfTest, Target};
 
-/// Those of every selftest case that plans, with matrix units and without.
+/// Those of every selftest case, with matrix units and without. Only a listed case may be refused.
 pub fn of_selftest(target: &Target) -> IndexSet<Arc<Program>> {
-    let mut programs = IndexSet::new();
+    let (mut programs, refusals) = (IndexSet::new(), std::fs::read_to_string("tests/selftest-refusals.txt").unwrap());
     for case in SelfTest::all() {
         let (graph, inputs) = case.build().unwrap();
         for target in [target, &target.clone().without_subgroup_matrices()] {
-            let Ok(plan) = graph.plan_for(target, &inputs) else { continue };
-            programs.extend(plan.load_steps().iter().chain(plan.steps()).map(|step| step.dispatch.program.clone()));
+            match graph.plan_for(target, &inputs) {
+                Ok(plan) => programs
+                    .extend(plan.load_steps().iter().chain(plan.steps()).map(|step| step.dispatch.program.clone())),
+                Err(error) => assert!(refusals.contains(&format!("{case}: ")), "{case} on {}: {error}", target.name()),
+            }
         }
     }
     programs
 }
 
-/// The products of a layer of an 8B decoder, with weights of type `WEIGHT`, and its attention to a long cache.
+/// The matmuls of a layer of an 8B decoder, with weights of type `WEIGHT`, and its attention to a long cache.
 const DECODER_LAYER: &str = r#"Graph(
     version: 1,
     params: { "tokens": 1, "d": 128 },

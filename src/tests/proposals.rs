@@ -1,6 +1,6 @@
 //! The ways in which a random graph can grow. `None` gives up on a proposal.
 
-use super::random_graph::{MOST_ELEMENTS, Maker, Value};
+use super::random_graph::{MAX_ELEMENTS, Maker, Value};
 use crate::DType;
 use crate::ops::cases::{Arrangement, Cases, Values};
 use crate::ops::{FieldKind, definitions};
@@ -402,7 +402,7 @@ fn listed_case(m: &mut Maker) -> Option<Value> {
         let (dtype, Values::Between(low, high)) = (sample.dtype.unwrap_or(case.dtype), sample.values) else {
             return None;
         };
-        if sample.arrangement == Some(Arrangement::State) || sample.shape.iter().product::<usize>() > MOST_ELEMENTS {
+        if sample.arrangement == Some(Arrangement::State) || sample.shape.iter().product::<usize>() > MAX_ELEMENTS {
             return None;
         }
         let source = m.between(dtype, &sample.shape, low.into(), high.into());

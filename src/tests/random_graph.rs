@@ -10,7 +10,7 @@ use crate::{DType, Graph, Target, Tensor, Tensors};
 
 const SIZES: [usize; 16] = [1, 1, 2, 3, 4, 5, 7, 8, 8, 16, 17, 24, 32, 33, 64, 70];
 /// The reference is slow on large tensors.
-pub const MOST_ELEMENTS: usize = 40_000;
+pub const MAX_ELEMENTS: usize = 40_000;
 
 /// Tries `property` on `cases` graphs of up to `moves` proposals, and shrinks one that fails.
 ///
@@ -189,7 +189,7 @@ impl Maker {
         let (seed, len) = (self.below(1000), shape.iter().product::<usize>());
         let data = match dtype {
             DType::Bool => {
-                format!("Values({:?})", Vec::from_iter((0..len.min(MOST_ELEMENTS + 1)).map(|_| self.below(2))))
+                format!("Values({:?})", Vec::from_iter((0..len.min(MAX_ELEMENTS + 1)).map(|_| self.below(2))))
             }
             _ if dtype.is_integer() => format!("Normal(seed: {seed}, std: {})", self.pick(&[3, 3, 300, 100_000])),
             _ if dtype.is_float() && len <= 64 && self.one_in(12) => {
@@ -236,14 +236,15 @@ impl Maker {
     pub fn any(&mut self) -> Option<Value> {
         self.earlier(|value| !value.shape.is_empty()).or_else(|| {
             if self.one_in(12) {
-                let dtype = self.pick(&[DType::Q2_K, DType::Q3_K, DType::IQ4_NL, DType::IQ4_XS, DType::Q4_F32]);
+                let dtype =
+                    self.pick(&Vec::from_iter(DType::QUANTISED.iter().copied().filter(|dtype| !dtype.has_encoder())));
                 return Some(Value { name: format!("blocks:{dtype}"), dtype, shape: vec![12, 256] });
             }
             let mut shape = Vec::from_iter((0..self.below(4)).map(|_| self.size()));
             let last = if self.one_in(3) { self.pick(&[32, 64, 256, 256]) } else { self.size() };
             shape.push(if self.one_in(60) { 0 } else { last });
             let dtype = self.dtype(&shape);
-            self.fresh(dtype, &shape).filter(|_| shape.iter().product::<usize>() <= MOST_ELEMENTS)
+            self.fresh(dtype, &shape).filter(|_| shape.iter().product::<usize>() <= MAX_ELEMENTS)
         })
     }
 
@@ -260,7 +261,7 @@ impl Maker {
         self.nodes += &format!("    {name:?}: {op},\n");
         let ir = self.graph(&[&name]).inline(&Default::default(), &[]).ok()?;
         let node = &ir[ir.outputs.last()?.1];
-        let is_small = ir.nodes().all(|(_, node)| node.layout.len() <= MOST_ELEMENTS);
+        let is_small = ir.nodes().all(|(_, node)| node.layout.len() <= MAX_ELEMENTS);
         is_small.then(|| Value { name, dtype: node.dtype, shape: node.shape().to_vec() })
     }
 

@@ -10,7 +10,7 @@ use proptest::test_runner::TestCaseResult;
 use super::random_graph::for_graphs_with;
 use crate::error::Result;
 use crate::ir::NodeId;
-use crate::reference::steps::{self, Interest, Observation, Observer, Run};
+use crate::reference::steps::{self, Interest, Observation, Observer, RunTensors};
 use crate::{Device, Graph, Session, Target, Tensors};
 
 /// Sees no step, so that errors build up from a graph's sources to its outputs.
@@ -37,7 +37,7 @@ fn agree(device: &Device, graph: &Graph, targets: &[Target]) -> TestCaseResult {
         let mut session = Session::with_target(device, graph, target)?;
         let mut verdicts = session.check(&nothing)?;
         let outputs = graph.output_names().map(|name| Ok((name, session.output(name)?))).collect::<Result<_>>()?;
-        let run = Run { inputs: &nothing, old_state: &nothing, outputs: &outputs, new_state: &nothing };
+        let run = RunTensors { inputs: &nothing, old_state: &nothing, outputs: &outputs, new_state: &nothing };
         verdicts.extend(steps::judge(&ir, &run, &mut EndToEnd, &mut Default::default())?);
         // Only from the second run on does an old value differ from zero.
         if !session.state_paths()?.is_empty() {

@@ -6,8 +6,9 @@ use rspirv::dr::Operand::{IdRef, LiteralBit32, StorageClass};
 use rspirv::spirv::Op;
 use rspirv::spirv::StorageClass::Workgroup;
 
+use super::programs;
+use crate::Target;
 use crate::target::Caps;
-use crate::{SelfTest, Target};
 
 /// The size of the variables of the Workgroup storage class.
 fn workgroup_bytes(spirv: &[u8]) -> u32 {
@@ -40,25 +41,19 @@ fn workgroup_bytes(spirv: &[u8]) -> u32 {
 fn every_kernel_declares_the_shared_memory_that_it_has() {
     let h200 = Target::load("tests/targets/h200.ron").unwrap();
     let khr = Target::new(Caps { quad_matrices: false, ..h200.caps.clone() }).without_workgroup_matrices();
-    let targets = [Target::portable(), khr, h200.clone().without_subgroup_matrices(), h200];
+    let reserved = h200.caps.reserved_shared_bytes();
     let (mut seen, mut wrong) = (HashSet::new(), Vec::new());
-    for case in SelfTest::all() {
-        let (graph, inputs) = case.build().unwrap();
-        for (target, plan) in targets.iter().filter_map(|target| Some((target, graph.plan_for(target, &inputs).ok()?)))
-        {
-            for program in plan.load_steps().iter().chain(plan.steps()).map(|step| &step.dispatch.program) {
-                if !seen.insert((program.label.clone(), program.shared_bytes, program.subgroup_size)) {
-                    continue;
-                }
-                let actual = workgroup_bytes(&crate::vulkan::compile(program, &program.source()).unwrap());
-                // The driver keeps workgroup matrices there too, out of SPIR-V's sight.
-                let is_hidden = program.label.contains("coopmat2");
-                let least = actual + if is_hidden { target.caps.reserved_shared_bytes() } else { 0 };
-                // A little more covers padding and the arrays that only some variants use. Much more would lose kernels.
-                if program.shared_bytes < least || (program.shared_bytes > least + least / 10 && !is_hidden) {
-                    wrong.push(format!("{} declares {} and has {least}", program.label, program.shared_bytes));
-                }
-            }
+    for program in [Target::portable(), khr, h200].iter().flat_map(programs::of_selftest) {
+        if !seen.insert((program.label.clone(), program.shared_bytes, program.subgroup_size)) {
+            continue;
+        }
+        let actual = workgroup_bytes(&crate::vulkan::compile(&program, &program.source()).unwrap());
+        // The driver keeps workgroup matrices there too, out of SPIR-V's sight.
+        let is_hidden = program.label.contains("coopmat2");
+        let least = actual + if is_hidden { reserved } else { 0 };
+        // A little more covers padding and the arrays that only some variants use. Much more would lose kernels.
+        if program.shared_bytes < least || (program.shared_bytes > least + least / 10 && !is_hidden) {
+            wrong.push(format!("{} declares {} and has {least}", program.label, program.shared_bytes));
         }
     }
     assert!(seen.len() > 50 && wrong.is_empty(), "{wrong:#?}");

@@ -1,11 +1,10 @@
-//! Products whose last rows or columns go to a second dispatch.
+//! Matmuls whose last rows or columns go to a second dispatch.
 
-use crate::kernel::Choice;
 use crate::target::Caps;
 use crate::{DType, Device, Graph, Session, Target, Tensors};
 
-/// Each product is a little more than four large tiles.
-const PRODUCTS: &str = r#"Graph(
+/// Each matmul is a little more than four large tiles.
+const MATMULS: &str = r#"Graph(
     version: 1,
     inputs: {
         "tall": (dtype: F16, shape: [259, 512], default: Normal(seed: 1)),
@@ -25,24 +24,23 @@ const PRODUCTS: &str = r#"Graph(
     outputs: ["sum", "columns", "decoded", "conv"],
 )"#;
 
-/// Checks the products on `target`, each with the first tail that a tuner would try, and gives those choices.
+/// Checks each of the matmuls on `target` with the first tail that a tuner would try, and gives those kernels.
 fn checked_tails(device: &Device, target: Target) -> Vec<String> {
-    let graph = Graph::parse(PRODUCTS).unwrap();
-    let mut caps = Caps { compute_units: 4, is_cpu: false, choices: Default::default(), ..target.caps };
-    let plan = graph.plan(&Target::new(caps.clone())).unwrap();
-    for problem in plan.steps().iter().filter_map(|step| Some(&step.chosen.as_ref()?.problem)) {
-        let has_tail = |choice: &Choice| matches!(choice, Choice::Gemm(tiling) if tiling.tail.is_some());
-        let choice = problem.worth_trying(&caps).into_iter().find(has_tail).unwrap();
-        caps.choices.insert(problem.to_string(), choice.to_string());
+    let graph = Graph::parse(MATMULS).unwrap();
+    let mut caps = Caps { compute_units: 4, is_cpu: false, ..target.without_tuning().caps };
+    caps.tuned.lists_alternatives = true;
+    for chosen in graph.plan(&Target::new(caps.clone())).unwrap().chosen() {
+        let tailed = [&chosen.kernel].into_iter().chain(&chosen.alternatives).find(|kernel| kernel.contains("; from"));
+        caps.tuned.kernels.extend(tailed.map(|kernel| (chosen.problem, kernel.clone())));
     }
     let mut session = Session::with_target(device, &graph, &Target::new(caps.clone())).unwrap();
     for verdict in session.check(&Tensors::new()).unwrap() {
-        assert!(verdict.passes(), "{verdict}\n{:#?}", caps.choices);
+        assert!(verdict.passes(), "{verdict}\n{:#?}", caps.tuned);
     }
     let steps = session.plan(&Tensors::new()).unwrap().steps();
-    let products = steps.iter().filter(|step| ["matmul", "conv"].iter().any(|name| step.kernel().starts_with(name)));
-    assert_eq!(products.count(), 2 * caps.choices.len());
-    caps.choices.into_values().collect()
+    let gemms = steps.iter().filter(|step| ["matmul", "conv"].iter().any(|name| step.kernel().starts_with(name)));
+    assert_eq!(gemms.count(), 2 * caps.tuned.kernels.len());
+    caps.tuned.kernels.into_values().collect()
 }
 
 #[test]
@@ -51,7 +49,7 @@ fn tails_of_rows_and_of_columns_match_the_reference() {
     for words in ["from row", "from column"] {
         assert!(chosen.iter().any(|choice| choice.contains(words)), "{chosen:#?}");
     }
-    assert!(chosen.iter().any(|choice| !choice.ends_with("split 1")), "no tail is split in depth: {chosen:#?}");
+    assert!(chosen.iter().any(|choice| !choice.ends_with("split 1")), "no tail has a split-K: {chosen:#?}");
 }
 
 #[test]

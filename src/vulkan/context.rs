@@ -127,9 +127,9 @@ impl Context {
     /// A hash that changes with the device, its driver and what they can do, but not with the memory that is free.
     pub fn driver_key(&self) -> u128 {
         let device = &self.properties;
-        let numbers = [device.vendor_id, device.device_id, device.driver_version].map(u32::to_le_bytes);
-        let caps = format!("{:?}", Caps { memory_bytes: None, ..self.probe.caps.clone() });
-        super::cache::key([numbers.as_flattened(), &device.pipeline_cache_uuid, caps.as_bytes()])
+        let numbers = [device.vendor_id, device.device_id, device.driver_version];
+        let caps = Caps { memory_bytes: None, ..self.probe.caps.clone() };
+        crate::hash::identity((numbers, device.pipeline_cache_uuid, caps))
     }
 
     /// Its name and version.

@@ -53,9 +53,11 @@ mod random;
 mod samples;
 #[cfg(feature = "runtime")]
 mod sessions;
+mod shaders;
 #[cfg(feature = "cli")]
 mod state_files;
 mod tolerances;
+mod tuned_tables;
 #[cfg(feature = "cli")]
 mod tuning;
 mod weight_names;

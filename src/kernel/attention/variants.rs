@@ -2,40 +2,26 @@
 
 use std::fmt;
 
+use crate::kernel::choice::Candidate;
 use crate::kernel::power_of_two;
+use crate::target::problem::AttentionProblem;
 use crate::target::{Caps, MatrixType};
 
 /// How much of an operand the tiled kernel stages at a time.
-pub const SLAB: u32 = 16;
+pub const TILE_K: u32 = 16;
 /// Matrix units take heads whose sizes are multiples of this.
-pub const MATRIX_DEPTH: usize = 16;
-/// The largest head that matrix units take. A thread's share of a longer query would not fit its registers.
+pub const HEAD_MULTIPLE: usize = 16;
+/// A thread's share of a larger query would not fit its registers.
 pub const MAX_HEAD_SIZE: usize = 512;
-/// A workgroup that takes a share of the keys takes at least this many.
-pub const FEWEST_SHARED_KEYS: usize = 128;
+/// The keys of a split, for the kernels that take a block of queries.
+const MIN_SPLIT_KEYS: usize = 128;
 /// Up to this many queries, as in decoding, would leave a matrix mostly empty.
-const FEW_QUERIES: usize = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct AttentionProblem {
-    /// Counted through the whole batch.
-    pub heads: usize,
-    /// How many of them share their keys and values.
-    pub group: usize,
-    pub queries: usize,
-    pub keys: usize,
-    pub depth: usize,
-    pub value_depth: usize,
-    /// The type of q, k and v, if they share one that matrices can load as they lie.
-    pub matrices: Option<MatrixType>,
-    /// Whether the heads have been padded for those, so that the result may be narrower than a value.
-    pub is_padded: bool,
-}
+const MAX_DECODING_QUERIES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tier {
-    /// `KHR_cooperative_matrix`, with fragments that threads fill. Each subgroup has `strips` of 16 queries.
-    Fragments { kind: MatrixType, strips: u32 },
+    /// `KHR_cooperative_matrix`, with fragments that threads fill. Each subgroup has `fragments` of 16 queries.
+    Fragments { kind: MatrixType, fragments: u32 },
     /// `NV_cooperative_matrix2`.
     Workgroup(MatrixType),
     /// `KHR_cooperative_matrix`, through shared memory, with `lanes` threads for each query, which they may hold
@@ -56,7 +42,7 @@ pub struct Variant {
     pub keys: u32,
     pub values: u32,
     pub shared_bytes: u32,
-    /// How many workgroups share out the keys of each block of queries.
+    /// Split-KV: how many workgroups share out the keys of each block of queries.
     pub splits: usize,
 }
 
@@ -65,11 +51,39 @@ impl Variant {
         self.shared_bytes <= caps.shared_bytes && self.threads <= caps.max_threads
     }
 
+    pub fn min_split_keys(&self) -> usize {
+        // A join takes as long as two blocks of keys do.
+        if let Tier::Decoding { .. } = self.tier { 2 * self.keys as usize } else { MIN_SPLIT_KEYS }
+    }
+
     /// How many a workgroup has.
     pub fn heads(&self) -> usize {
         if let Tier::Decoding { heads } = self.tier { heads } else { 1 }
     }
 }
+
+/// A workgroup of the fragment kernel. `values` is the most of a value that it takes.
+#[derive(Clone, Copy)]
+struct FragmentBlock {
+    subgroups: u32,
+    fragments: u32,
+    keys: u32,
+    values: usize,
+}
+
+const NARROW: FragmentBlock = FragmentBlock { subgroups: 4, fragments: 1, keys: 64, values: 64 };
+const WIDE: FragmentBlock = FragmentBlock { subgroups: 8, fragments: 1, keys: 32, values: 128 };
+
+/// For heads of up to each size, the blocks that fill a thread's registers. The first is best for a large problem.
+const FRAGMENT_BLOCKS: [(usize, &[FragmentBlock]); 4] = [
+    (64, &[FragmentBlock { fragments: 2, ..NARROW }, NARROW]),
+    (128, &[FragmentBlock { keys: 64, ..WIDE }, FragmentBlock { subgroups: 4, ..WIDE }]),
+    (
+        256,
+        &[WIDE, FragmentBlock { values: 256, ..WIDE }, FragmentBlock { subgroups: 4, keys: 16, values: 256, ..WIDE }],
+    ),
+    (MAX_HEAD_SIZE, &[FragmentBlock { keys: 16, ..WIDE }, WIDE, FragmentBlock { subgroups: 4, keys: 16, ..WIDE }]),
+];
 
 /// What shaders/lib/lanes.glsl declares.
 fn bytes_for_lanes(caps: &Caps, threads: u32, lanes: u32) -> u32 {
@@ -77,38 +91,51 @@ fn bytes_for_lanes(caps: &Caps, threads: u32, lanes: u32) -> u32 {
 }
 
 impl AttentionProblem {
-    /// The variants that fit, with the one that should be fastest first.
-    pub fn candidates(&self, caps: &Caps) -> Vec<Variant> {
-        let mut variants = [self.on_matrices(caps), self.decoding(caps), self.tiled(caps)].concat();
-        variants.retain(|variant| variant.fits(caps));
-        variants.into_iter().flat_map(|whole| self.with_shared_keys(caps, whole).into_iter().chain([whole])).collect()
+    pub fn candidates(&self, caps: &Caps) -> Vec<Candidate<Variant>> {
+        /// Each tier lists its variants from the fastest, and each is about this much slower than the one before.
+        const NEXT_VARIANT: f64 = 1.05;
+        let mut candidates = Vec::new();
+        for (penalty, variants) in self.on_matrices(caps).chain([(1.0, self.decoding(caps)), (5.0, self.tiled(caps))]) {
+            let fitting = variants.into_iter().filter(|variant| variant.fits(caps));
+            let variants = fitting.flat_map(|whole| self.with_split_kv(caps, whole).into_iter().chain([whole]));
+            let estimates = std::iter::successors(Some(penalty), |estimate| Some(estimate * NEXT_VARIANT));
+            candidates.extend(variants.zip(estimates).map(|(kernel, estimate)| Candidate { kernel, estimate }));
+        }
+        candidates
     }
 
-    /// `whole` with its keys shared out, if they are many and its blocks of queries would leave half of the device idle.
-    fn with_shared_keys(&self, caps: &Caps, whole: Variant) -> Option<Variant> {
-        /// With fewer keys, the launch that joins the shares takes as long as they save.
-        const FEWEST_KEYS: usize = 1024;
-        const MOST_SPLITS: usize = 16;
-        let parts = self.value_depth.div_ceil(whole.values as usize);
+    pub fn suits_matrices(&self, caps: &Caps) -> bool {
+        self.on_matrices(caps).any(|(_, variants)| variants.iter().any(|variant| variant.fits(caps)))
+    }
+
+    /// `whole` with split-KV, if its keys are many and its blocks of queries would leave half of the device idle.
+    fn with_split_kv(&self, caps: &Caps, whole: Variant) -> Option<Variant> {
+        /// With fewer keys, the launch that joins the splits takes as long as they save.
+        const MIN_KEYS: usize = 1024;
+        const MAX_SPLITS: usize = 16;
+        let parts = self.value_size.div_ceil(whole.values as usize);
         let (workgroups, units) =
             (self.heads * self.queries.div_ceil(whole.queries as usize) * parts, caps.compute_units as usize);
-        let can_share = matches!(whole.tier, Tier::Fragments { .. } | Tier::Subgroup { .. } | Tier::Tiled { .. });
-        if !can_share || self.keys < FEWEST_KEYS || !(1..=units / 2).contains(&workgroups) {
+        let can_split = matches!(whole.tier, Tier::Fragments { .. } | Tier::Subgroup { .. } | Tier::Tiled { .. });
+        if !can_split || self.keys < MIN_KEYS || !(1..=units / 2).contains(&workgroups) {
             return None;
         }
-        let most = (2 * units / workgroups).min(self.keys / FEWEST_SHARED_KEYS).min(MOST_SPLITS);
+        let most = (2 * units / workgroups).min(self.keys / MIN_SPLIT_KEYS).min(MAX_SPLITS);
         Some(Variant { splits: 1 << most.ilog2(), ..whole })
     }
 
-    /// Those of them that use matrix units, which a CPU driver only emulates.
-    pub fn on_matrices(&self, caps: &Caps) -> Vec<Variant> {
-        let is_whole = |depth: usize| depth.is_multiple_of(MATRIX_DEPTH) && depth <= MAX_HEAD_SIZE;
-        let fills_matrices = self.queries > FEW_QUERIES && is_whole(self.depth) && is_whole(self.value_depth);
-        let Some(kind) = self.matrices.filter(|_| fills_matrices && !caps.is_cpu) else { return Vec::new() };
-        let mut variants =
-            [self.in_fragments(caps, kind), self.in_workgroups(caps, kind), self.in_subgroups(caps, kind)].concat();
-        variants.retain(|variant| variant.fits(caps));
-        variants
+    /// The penalty and the variants of each tier that uses matrix units, which a CPU driver only emulates.
+    fn on_matrices(&self, caps: &Caps) -> impl Iterator<Item = (f64, Vec<Variant>)> {
+        let is_whole = |size: usize| size.is_multiple_of(HEAD_MULTIPLE) && size <= MAX_HEAD_SIZE;
+        let fills_matrices =
+            self.queries > MAX_DECODING_QUERIES && is_whole(self.head_size) && is_whole(self.value_size);
+        self.matrices.filter(|_| fills_matrices && !caps.is_cpu).into_iter().flat_map(move |kind| {
+            [
+                (1.0, self.in_fragments(caps, kind)),
+                (1.2, self.in_workgroups(caps, kind)),
+                (1.5, self.in_subgroups(caps, kind)),
+            ]
+        })
     }
 
     /// Whether blocks of 128 queries fill the device. They halve the traffic in keys and values.
@@ -118,56 +145,52 @@ impl AttentionProblem {
 
     /// The largest part of a value, of whole matrices, that divides it evenly. Each part's workgroup scores the keys anew.
     fn value_part(&self, most: usize) -> u32 {
-        let mut parts = (MATRIX_DEPTH..=most).rev().step_by(MATRIX_DEPTH);
-        parts.find(|&part| self.value_depth.is_multiple_of(part)).unwrap_or(MATRIX_DEPTH) as u32
+        let mut parts = (HEAD_MULTIPLE..=most).rev().step_by(HEAD_MULTIPLE);
+        parts.find(|&part| self.value_size.is_multiple_of(part)).unwrap_or(HEAD_MULTIPLE) as u32
     }
 
     /// What shaders/attention/staging.glsl declares.
     fn staged_bytes(&self, keys: u32, values: u32) -> u32 {
-        16 * keys * ((self.depth as u32 + values) / 8 + 2)
+        16 * keys * ((self.head_size as u32 + values) / 8 + 2)
     }
 
     fn in_fragments(&self, caps: &Caps, kind: MatrixType) -> Vec<Variant> {
-        let variant = |&(subgroups, strips, keys, most_values): &(u32, u32, u32, usize)| Variant {
-            tier: Tier::Fragments { kind, strips },
+        let size = self.head_size.max(self.value_size);
+        let for_size = FRAGMENT_BLOCKS.iter().find(|&&(max_size, _)| size <= max_size && caps.has_fragments(kind));
+        let Some(mut blocks) = for_size.map(|(_, blocks)| blocks.to_vec()) else { return Vec::new() };
+        let fragments = self.queries.div_ceil(16) as u32;
+        if size <= 128 && self.queries.max(self.keys) <= 32 {
+            let all_queries = FragmentBlock { subgroups: fragments, keys: 16, ..WIDE };
+            blocks = vec![all_queries, NARROW, FragmentBlock { subgroups: 4, ..WIDE }];
+        } else if size <= 128 && !self.is_large(caps) {
+            blocks.reverse();
+        } else if size <= 64 && self.queries < 512 && !self.queries.is_multiple_of(64) {
+            // Short sequences are cut into equal blocks, which waste the least.
+            blocks
+                .insert(0, FragmentBlock { subgroups: fragments.div_ceil(fragments.div_ceil(8)), keys: 32, ..NARROW });
+        }
+        let variant = |FragmentBlock { subgroups, fragments, keys, values }| Variant {
+            tier: Tier::Fragments { kind, fragments },
             threads: 32 * subgroups,
-            queries: 16 * strips * subgroups,
+            queries: 16 * fragments * subgroups,
             keys,
-            values: self.value_part(most_values),
-            shared_bytes: self.staged_bytes(keys, self.value_part(most_values)),
+            values: self.value_part(values),
+            shared_bytes: self.staged_bytes(keys, self.value_part(values)),
             splits: 1,
         };
-        // Short sequences are cut into equal blocks, which waste the least.
-        let strips = self.queries.div_ceil(16) as u32;
-        let even = (strips.div_ceil(strips.div_ceil(8)), 1, 32, 64);
-        let is_ragged = self.queries < 512 && !self.queries.is_multiple_of(64);
-        // As much as a thread's registers hold.
-        let blocks: &[_] = match (self.depth.max(self.value_depth), self.is_large(caps)) {
-            _ if !caps.has_fragments(kind) => &[],
-            (..=128, _) if self.queries.max(self.keys) <= 32 => {
-                &[(strips, 1, 16, 128), (4, 1, 64, 64), (4, 1, 32, 128)]
-            }
-            (..=64, true) if is_ragged => &[even, (4, 2, 64, 64), (4, 1, 64, 64)],
-            (..=64, true) => &[(4, 2, 64, 64), (4, 1, 64, 64)],
-            (..=64, false) => &[(4, 1, 64, 64), (4, 2, 64, 64)],
-            (..=128, true) => &[(8, 1, 64, 128), (4, 1, 32, 128)],
-            (..=128, false) => &[(4, 1, 32, 128), (8, 1, 64, 128)],
-            (..=256, _) => &[(8, 1, 32, 128), (8, 1, 32, 256), (4, 1, 16, 256)],
-            _ => &[(8, 1, 16, 128), (8, 1, 32, 128), (4, 1, 16, 128)],
-        };
-        blocks.iter().map(variant).collect()
+        blocks.into_iter().map(variant).collect()
     }
 
     fn in_workgroups(&self, caps: &Caps, kind: MatrixType) -> Vec<Variant> {
         // This tier holds a whole matrix of results, and stores all of it.
-        if self.is_padded || self.depth.max(self.value_depth) > 256 {
+        if self.is_padded || self.head_size.max(self.value_size) > 256 {
             return Vec::new();
         }
-        let (depth, values) = (self.depth as u32, self.value_depth as u32);
-        let is_even = depth.is_multiple_of(32) && values.is_multiple_of(32);
+        let (head_size, values) = (self.head_size as u32, self.value_size as u32);
+        let is_even = head_size.is_multiple_of(32) && values.is_multiple_of(32);
         let blocks: &[u32] = if self.is_large(caps) && is_even { &[128, 64] } else { &[64] };
-        let has_products = |&&block: &&u32| {
-            caps.has_workgroup_matrix(kind, 2 * block, block, block, depth)
+        let has_matmuls = |&&block: &&u32| {
+            caps.has_workgroup_matrix(kind, 2 * block, block, block, head_size)
                 && caps.has_workgroup_matrix(kind, 2 * block, block, values, block)
         };
         let (tier, shared_bytes) = (Tier::Workgroup(kind), caps.reserved_shared_bytes());
@@ -180,7 +203,7 @@ impl AttentionProblem {
             shared_bytes,
             splits: 1,
         };
-        blocks.iter().filter(has_products).map(variant).collect()
+        blocks.iter().filter(has_matmuls).map(variant).collect()
     }
 
     fn in_subgroups(&self, caps: &Caps, kind: MatrixType) -> Vec<Variant> {
@@ -192,12 +215,13 @@ impl AttentionProblem {
         let mut parts = [128, 64].into_iter().map(|most| self.value_part(most));
         let Some(values) = parts.find(|&values| caps.has_registers(registers(values))) else { return Vec::new() };
         let (lanes, holds_queries) =
-            (subgroup_size / shape.m, caps.has_registers(registers(values + self.depth as u32)));
-        let query_words = if holds_queries { 0 } else { self.depth as u32 / 8 };
+            (subgroup_size / shape.m, caps.has_registers(registers(values + self.head_size as u32)));
+        let query_words = if holds_queries { 0 } else { self.head_size as u32 / 8 };
         // Each thread needs eight scores, to store them as one word.
-        let fewest_keys = 8 * lanes;
-        // With more, the unrolled products of a narrow subgroup would take minutes to compile.
-        let most_keys = (4 * subgroup_size * shape.n * shape.k / (self.depth as u32 + values)).min(2 * subgroup_size);
+        let min_keys = 8 * lanes;
+        // With more, the unrolled matmuls of a narrow subgroup would take minutes to compile.
+        let max_keys =
+            (4 * subgroup_size * shape.n * shape.k / (self.head_size as u32 + values)).min(2 * subgroup_size);
         let variant = |&(subgroups, keys): &(u32, u32)| {
             let (queries, threads) = (subgroups * shape.m, subgroups * subgroup_size);
             let shared_bytes = self.staged_bytes(keys, values) + 16 * queries * (keys / 4 + 1 + query_words);
@@ -214,27 +238,27 @@ impl AttentionProblem {
         // Few keys at a time leave room for more workgroups, which hide each other's waits.
         let blocks = [(4, 16), (8, 16), (4, 32), (4, 64), (2, 32), (2, 16)];
         let variants = blocks.iter().map(variant);
-        variants.filter(|own| own.keys.is_multiple_of(fewest_keys) && own.keys <= most_keys).collect()
+        variants.filter(|variant| variant.keys.is_multiple_of(min_keys) && variant.keys <= max_keys).collect()
     }
 
     fn decoding(&self, caps: &Caps) -> Vec<Variant> {
         /// The keys that each thread has in flight.
         const UNROLL: u32 = 4;
         /// More would take longer to join than they save.
-        const MOST_SPLITS: u32 = 32;
+        const MAX_SPLITS: u32 = 32;
         /// With fewer there would be so many slices that joining them took longer than a few keys do.
-        const FEWEST_LANES: u32 = 8;
-        let chunks = self.depth.max(self.value_depth).div_ceil(8);
-        if self.queries > FEW_QUERIES || chunks > caps.usual_threads() as usize {
+        const MIN_LANES: u32 = 8;
+        let chunks = self.head_size.max(self.value_size).div_ceil(8);
+        if self.queries > MAX_DECODING_QUERIES || chunks > caps.usual_threads() as usize {
             return Vec::new();
         }
-        let lanes = (chunks as u32).next_power_of_two().max(FEWEST_LANES);
+        let lanes = (chunks as u32).next_power_of_two().max(MIN_LANES);
         let variant = |heads: usize, threads: u32| {
             let (slices, workgroups) = (threads / lanes, self.heads / heads * self.queries);
             let keys = slices * UNROLL;
             let filling_splits = (2 * caps.compute_units as usize / workgroups).min(self.keys / (2 * keys as usize));
-            let (tier, splits) = (Tier::Decoding { heads }, power_of_two(filling_splits, MOST_SPLITS) as usize);
-            // The sums and statistics of each slice, and whether the workgroup is the last.
+            let (tier, splits) = (Tier::Decoding { heads }, power_of_two(filling_splits, MAX_SPLITS) as usize);
+            // The accumulators and statistics of each slice, and whether the workgroup is the last.
             let shared_bytes = heads as u32 * (32 * threads + 8 * slices) + 16 + bytes_for_lanes(caps, threads, lanes);
             Variant { tier, threads, queries: 1, keys, values: 8 * lanes, shared_bytes, splits }
         };
@@ -248,15 +272,15 @@ impl AttentionProblem {
 
     fn tiled(&self, caps: &Caps) -> Vec<Variant> {
         const THREADS: u32 = 128;
-        const MOST_VALUES: usize = 128;
-        const FEWEST_LANES: u32 = 8;
+        const MAX_VALUES: usize = 128;
+        const MIN_LANES: u32 = 8;
         /// A compute unit holds two workgroups, and blocks of half the size lose more than a few empty places do.
-        const FEWEST_WORKGROUPS_PER_UNIT: f64 = 1.5;
-        let parts = self.value_depth.div_ceil(MOST_VALUES).max(1);
-        let values = (self.value_depth.div_ceil(parts).max(1) as u32).next_multiple_of(4 * FEWEST_LANES);
+        const MIN_WORKGROUPS_PER_UNIT: f64 = 1.5;
+        let parts = self.value_size.div_ceil(MAX_VALUES).max(1);
+        let values = (self.value_size.div_ceil(parts).max(1) as u32).next_multiple_of(4 * MIN_LANES);
         let variant = |(rows, keys, lanes): (u32, u32, u32)| {
             let queries = rows * THREADS / lanes;
-            let staged = (SLAB * keys / 4 + queries * (SLAB / 4 + 1)).max(SLAB * values / 4);
+            let staged = (TILE_K * keys / 4 + queries * (TILE_K / 4 + 1)).max(TILE_K * values / 4);
             let shared_bytes = 16 * (staged + queries * (keys / 4 + 1)) + bytes_for_lanes(caps, THREADS, lanes);
             Variant {
                 tier: Tier::Tiled { rows, lanes },
@@ -268,28 +292,20 @@ impl AttentionProblem {
                 splits: 1,
             }
         };
-        // For each query a thread has its sums, and its scores with their mask. The rest is fitted to AMD's compiler.
+        // For each query a thread has its accumulators, and its scores with their mask. The rest is fitted to AMD's compiler.
         let suits = |&(rows, keys, lanes): &(u32, u32, u32)| {
             values.is_multiple_of(4 * lanes) && caps.has_registers(64 + rows * (values + 3 * keys) / lanes)
         };
         let blocks = [(8, 128, 16), (4, 64, 8), (4, 32, 8), (2, 64, 8), (2, 32, 8), (1, 64, 8), (1, 32, 8)];
         let mut variants = Vec::from_iter(blocks.into_iter().filter(suits).map(variant));
         // Those whose blocks would be mostly empty, or too few to fill the device, come last, and the smallest of them first.
-        let is_too_large = |own: &Variant| {
-            let workgroups = self.heads * self.queries.div_ceil(own.queries as usize) * parts;
+        let is_too_large = |variant: &Variant| {
+            let workgroups = self.heads * self.queries.div_ceil(variant.queries as usize) * parts;
             let per_unit = workgroups as f64 / f64::from(caps.compute_units);
-            own.queries as usize >= 2 * self.queries || per_unit < FEWEST_WORKGROUPS_PER_UNIT
+            variant.queries as usize >= 2 * self.queries || per_unit < MIN_WORKGROUPS_PER_UNIT
         };
-        variants.sort_by_key(|own| is_too_large(own).then_some(own.queries));
+        variants.sort_by_key(|variant| is_too_large(variant).then_some(variant.queries));
         variants
-    }
-}
-
-impl fmt::Display for AttentionProblem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { heads, queries, keys, depth, value_depth, matrices, .. } = self;
-        let units = matrices.map_or("F32", |kind| kind.dtype().name());
-        write!(f, "attention {heads}x{queries}x{keys} of depth {depth} and {value_depth} in {units}")
     }
 }
 

@@ -1,65 +1,38 @@
-//! The ways to share out a matvec, and which of them suit a problem. shaders/gemm/matvec.comp says what each part of a
-//! launch is.
+//! The ways to share out a matvec, and their estimates. shaders/gemm/matvec.comp says what each part of a launch is.
+//!
+//! The best counts of columns and lanes were found on an H200, an H100 and lavapipe.
 
 use std::fmt;
 
+use crate::kernel::choice::{Candidate, detuning};
 use crate::kernel::gemm::Loader;
 use crate::kernel::power_of_two;
-use crate::kernel::tiles::ProductSize;
+use crate::kernel::split::Split;
+use crate::target::problem::{GemmSize, MatvecProblem, Side};
 use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
 
 /// The most rows for which this kernel beats the GEMM whatever the other sizes are.
-pub const MOST_ROWS: usize = 4;
-/// A product of fewer multiply-adds is over before tiles would have filled, so it gains more from many threads.
-const SMALL_PRODUCT: usize = 1 << 19;
-const MOST_LANES: u32 = 128;
-/// A lane with more rounds would outlast lavapipe's limit on loops.
-const MOST_ROUNDS: usize = 2048;
-/// On matrix units, a workgroup has this many columns, and a subgroup takes this many values of k in a round.
+pub const MAX_ROWS: usize = 4;
+const MAX_LANES: usize = 128;
+/// A lane with more rounds would lose accuracy.
+const MAX_ROUNDS: usize = 2048;
+/// On matrix units, a workgroup has this many columns, and a subgroup takes this much of K in a round.
 const FRAGMENT_COLUMNS: usize = 16;
-const FRAGMENT_DEPTH: usize = 256;
+const FRAGMENT_K: usize = 256;
 
-/// Which operand of a product gives the vectors. The other is the matrix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Side {
-    Left,
-    Right,
-}
-
-/// results[batches, m, n] = Σ vectors[batches, m, k] · matrix[batches, n, k].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct MatvecProblem {
-    pub vectors: Side,
-    pub size: ProductSize,
-    /// The values of k in one chunk of the matrix: eight, or one if chunks run across k.
-    pub(super) step: usize,
-    /// How many chunks a lane takes in a row, if it has the registers.
-    span: usize,
-    /// Their type, if they are quantised.
-    blocks: Option<DType>,
-    /// Whether the vectors have 16 bits, and so lose nothing on matrix units.
-    has_half_vectors: bool,
-    /// Whether a workgroup must take all of the depth, and whether it finishes columns two at a time.
-    is_whole: bool,
-    pub(super) is_paired: bool,
-}
-
-/// How the work is shared out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct MatvecLaunch {
-    /// Whether the vectors are the left operand, and so few that a thread takes them all together.
-    pub reads_left_in_one_group: bool,
+    pub problem: MatvecProblem,
     /// Whether it runs shaders/gemm/matvec_fragments.comp, where all of a workgroup's threads are lanes.
     pub(super) is_in_fragments: bool,
     pub(super) threads: usize,
     pub(super) lanes: usize,
     pub(super) rows: usize,
     pub(super) columns: usize,
+    /// The chunks that a lane takes in a round.
     pub(super) span: usize,
-    /// Of one lane, in each of the `splits` of the depth.
-    pub(super) rounds: usize,
-    pub splits: usize,
+    pub split: Split,
     pub(super) unroll: usize,
 }
 
@@ -68,45 +41,45 @@ impl MatvecLaunch {
     pub(super) fn fragment_bytes(&self) -> u32 {
         /// Eight chunks of a vector, and one of padding.
         const LINE_BYTES: usize = 9 * 16;
-        // For each subgroup: four lines of each vector and one of zeros, and each vector's sums and squares.
+        // For each subgroup: four lines of each vector and one of zeros, and each vector's accumulators and squares.
         (self.threads / 32 * ((4 * self.rows + 1) * LINE_BYTES + 4 * self.rows * (self.columns + 1))) as u32
     }
 }
 
-/// A CPU has no waits to hide behind other threads, and pays dearly for adding up their sums.
+/// A CPU has no waits to hide behind other threads, and pays dearly for adding up their accumulators.
 fn busy_threads(caps: &Caps) -> usize {
     if caps.is_cpu { 32 * caps.compute_units as usize } else { caps.busy_threads() }
 }
 
 impl MatvecProblem {
-    /// The product of `a` and `b` as a matvec, if that suits its size.
-    pub fn new(size: ProductSize, a: &dyn Loader, b: &dyn Loader) -> Option<Self> {
-        let is_small = size.results().saturating_mul(size.k) <= SMALL_PRODUCT;
-        let (side, size, vectors, matrix) = if size.m <= MOST_ROWS || (is_small && size.n > MOST_ROWS) {
-            (Side::Left, size, a, b)
-        } else if size.n <= MOST_ROWS {
-            (Side::Right, size.transposed(), b, a)
+    /// The matmul of `a` and `b` as a matvec, if that suits its size.
+    pub fn new(size: GemmSize, a: &dyn Loader, b: &dyn Loader) -> Option<Self> {
+        /// A matmul of no more multiply-adds is over before tiles would have filled, so it gains more from many threads.
+        const MAX_SMALL: usize = 1 << 19;
+        let is_small = size.results().saturating_mul(size.k) <= MAX_SMALL;
+        if size.m <= MAX_ROWS || (is_small && size.n > MAX_ROWS) {
+            Some(Self::of(size, a.stored(), b))
         } else {
-            return None;
-        };
-        Some(Self::of(side, size, vectors.stored(), matrix))
+            (size.n <= MAX_ROWS).then(|| Self { vectors: Side::Right, ..Self::of(size.transposed(), b.stored(), a) })
+        }
     }
 
-    /// The product of a few rows and `matrix`, for a kernel that does more with its sums than an epilogue can.
-    pub fn whole(size: ProductSize, vector_dtype: DType, matrix: &dyn Loader, is_paired: bool) -> Self {
-        Self { is_whole: true, is_paired, ..Self::of(Side::Left, size, Some(vector_dtype), matrix) }
+    /// With the vectors on the left.
+    pub fn of(size: GemmSize, vector_dtype: Option<DType>, matrix: &dyn Loader) -> Self {
+        let is_k_major = matrix.is_k_major();
+        let blocks = matrix.stored().filter(|dtype| dtype.is_quantised() && is_k_major);
+        let has_half_vectors = blocks.is_some() && vector_dtype.is_some_and(DType::is_half);
+        Self { vectors: Side::Left, size, is_k_major, blocks, has_half_vectors, epilogue_columns: None }
     }
 
-    fn of(vectors: Side, size: ProductSize, vector_dtype: Option<DType>, matrix: &dyn Loader) -> Self {
-        let blocks = matrix.stored().filter(|dtype| dtype.is_quantised() && matrix.is_along_depth());
-        let span = blocks.and_then(DType::block_format).map_or(1, |format| format.span());
-        let step = if matrix.is_along_depth() { 8 } else { 1 };
-        let has_half_vectors = vector_dtype.is_some_and(DType::is_half);
-        Self { vectors, size, step, span, blocks, has_half_vectors, is_whole: false, is_paired: false }
+    /// The values of K in one chunk of the matrix.
+    pub(super) fn chunk_k(&self) -> usize {
+        if self.is_k_major { 8 } else { 1 }
     }
 
-    fn is_along_depth(&self) -> bool {
-        self.step > 1
+    /// The chunks that a lane takes in a round, if it has the registers.
+    fn full_span(&self) -> usize {
+        self.blocks.and_then(DType::block_format).map_or(1, |format| format.span())
     }
 
     /// Whether the matrix has a byte for each code, and so takes longer to load than to decode.
@@ -114,18 +87,18 @@ impl MatvecProblem {
         self.blocks.and_then(DType::block_format).is_some_and(|format| format.has_whole_bytes())
     }
 
-    /// How many turns it takes one lane to cover the depth.
-    fn turns(&self) -> usize {
-        self.size.k.div_ceil(self.step * self.span)
+    /// The rounds that one lane would take for all of K.
+    fn all_rounds(&self, span: usize) -> usize {
+        self.size.k.div_ceil(self.chunk_k() * span)
     }
 
-    /// An estimate for a thread that has the loads of `unroll` rounds in flight, fitted to AMD's compiler.
-    fn registers(&self, columns: usize, unroll: usize) -> u32 {
-        /// For addresses, counters and sums.
+    /// Whether a thread can have the loads of so many `chunks` of each column in flight. It is fitted to AMD's compiler.
+    fn has_registers(&self, caps: &Caps, columns: usize, chunks: usize) -> bool {
+        /// For addresses, counters and accumulators.
         const ALWAYS: usize = 32;
-        let chunks = if self.is_along_depth() { columns } else { 1 };
-        let words_in_a_chunk = if self.blocks.is_some() { 12 } else { 8 };
-        (ALWAYS + unroll * self.span * (self.size.m.min(MOST_ROWS) * self.step + words_in_a_chunk * chunks)) as u32
+        let chunk_words = if self.blocks.is_some() { 12 } else { 8 };
+        let matrix_words = if self.is_k_major { columns * chunk_words } else { chunk_words };
+        caps.has_registers((ALWAYS + chunks * (self.size.m.min(MAX_ROWS) * self.chunk_k() + matrix_words)) as u32)
     }
 
     /// Whether each thread that it takes to fill the device has many values of the matrix to read.
@@ -143,52 +116,67 @@ impl MatvecProblem {
         8 * self.size.batches * self.size.n >= caps.busy_threads()
     }
 
-    /// How many columns share each load of the vectors. Those would outweigh the loads of codes, or of one column
-    /// for many rows, and on a CPU no load is cheap.
-    fn columns(&self, caps: &Caps) -> usize {
-        match self.span {
-            _ if caps.is_cpu => power_of_two(self.size.n, 4) as usize,
-            _ if !self.is_large(caps) => 1,
-            1 if self.size.m <= 2 => 1,
-            1 => 2,
-            _ if self.has_whole_bytes() => 2,
-            _ if self.is_wide(caps) && self.size.m == 1 && caps.has_registers(self.registers(4, 1)) => 4,
-            // With more, a deep matrix would have too few workgroups.
-            _ if self.size.k > 2 * self.size.n * self.size.batches => 2,
-            span => span,
+    /// How many columns should share each load of the vectors.
+    fn best_columns(&self, caps: &Caps, span: usize) -> usize {
+        let GemmSize { batches, m, n, k } = self.size;
+        if caps.is_cpu {
+            // There no load is cheap.
+            return power_of_two(n, 4) as usize;
         }
+        // The vectors' loads outweigh those of codes, and those of one column for many rows.
+        if !self.is_large(caps) || (span == 1 && m <= 2) {
+            return 1;
+        }
+        if span == 1 || self.has_whole_bytes() {
+            return 2;
+        }
+        if self.is_wide(caps) && m == 1 && self.has_registers(caps, 4, span) {
+            return 4;
+        }
+        // With more, a matrix that is mostly K would have too few workgroups.
+        if k > 2 * n * batches { 2 } else { span }
     }
 
-    /// Enough lanes to fill the device, and where they read side by side, to leave each only a few rounds.
-    fn lanes(&self, caps: &Caps, columns: usize) -> usize {
-        const FEW_ROUNDS: usize = 4;
-        let turns = self.turns();
-        let filling = busy_threads(caps) / (self.size.batches * self.size.n.div_ceil(columns)) / self.span;
-        let (fewest, most) = match self.is_along_depth() {
-            _ if caps.is_cpu => (turns.div_ceil(MOST_ROUNDS), turns.div_ceil(FEW_ROUNDS)),
-            true if self.is_wide(caps) && self.blocks.is_some() => (32.min(turns / FEW_ROUNDS), turns),
-            true if self.has_whole_bytes() => (64.min(turns / FEW_ROUNDS), turns),
-            true => (turns / FEW_ROUNDS, turns),
+    /// Enough lanes to fill the device, within the bounds that its reads set.
+    fn best_lanes(&self, caps: &Caps, columns: usize, span: usize) -> usize {
+        /// A lane has the loads of this many rounds in flight.
+        const BEST_ROUNDS: usize = 4;
+        let rounds = self.all_rounds(span);
+        let filling = busy_threads(caps) / (self.size.batches * self.size.n.div_ceil(columns)) / span;
+        let lanes = if caps.is_cpu {
+            filling.max(rounds.div_ceil(caps.max_rounds(MAX_ROUNDS))).min(rounds.div_ceil(BEST_ROUNDS))
+        } else if !self.is_k_major {
             // These lanes read far apart, and many would only lengthen the final sum.
-            false => (4, turns.div_ceil(FEW_ROUNDS).min(32)),
+            filling.clamp(4, 32).min(rounds.div_ceil(BEST_ROUNDS))
+        } else {
+            // Beyond these, more lanes only lengthen the final sum, unless they are needed to fill the device.
+            let is_wide = self.is_wide(caps) && self.blocks.is_some();
+            let enough = if is_wide {
+                32
+            } else if self.has_whole_bytes() {
+                64
+            } else {
+                MAX_LANES
+            };
+            filling.max(enough.min(rounds / BEST_ROUNDS)).min(rounds)
         };
-        power_of_two(filling.max(fewest).min(most), MOST_LANES) as usize
+        power_of_two(lanes, MAX_LANES as u32) as usize
     }
 
     /// Little here depends on the number of rows, so that a new one seldom needs a new pipeline.
-    fn launch(&self, caps: &Caps, columns: usize, lanes: usize) -> MatvecLaunch {
+    fn launch(&self, caps: &Caps, columns: usize, lanes: usize, span: usize) -> MatvecLaunch {
         /// A matrix of this many values is worth reading once for several rows. A smaller one is spread over more threads.
-        const SHARED_MATRIX: usize = 1 << 16;
-        /// A part of the depth with fewer rounds would not repay the dispatch that adds up the parts.
-        const FEWEST_ROUNDS: usize = 16;
+        const MIN_SHARED_MATRIX: usize = 1 << 16;
+        /// A split with fewer rounds would not repay the dispatch that adds up the partials.
+        const MIN_SPLIT_ROUNDS: usize = 16;
         /// The loads that a lane has in flight, unless they are so many codes that its registers are full already.
         const CHUNKS_IN_FLIGHT: usize = 4;
         let (size, is_large, has_codes) = (self.size, self.is_large(caps), self.blocks.is_some());
-        let shares_matrix = is_large || size.n * size.k >= SHARED_MATRIX;
-        let rows = if shares_matrix { power_of_two(size.m, MOST_ROWS as u32) as usize } else { 1 };
+        let shares_matrix = is_large || size.n * size.k >= MIN_SHARED_MATRIX;
+        let rows = if shares_matrix { power_of_two(size.m, MAX_ROWS as u32) as usize } else { 1 };
 
         let all_lanes = size.batches * size.n.div_ceil(columns) * lanes;
-        // A tiny product ends sooner when it is spread over many compute units.
+        // A tiny matvec ends sooner when it is spread over many compute units.
         let threads = if caps.is_cpu || all_lanes <= caps.busy_threads() / 8 {
             lanes.max(caps.subgroup_size.unwrap_or(64).max(32) as usize)
         } else if is_large && self.has_whole_bytes() {
@@ -197,107 +185,81 @@ impl MatvecProblem {
             (if has_codes { 4 * lanes } else { lanes }).clamp(128, caps.usual_threads() as usize)
         };
 
-        let all_rounds = self.turns().div_ceil(lanes);
-        let filling_splits = (busy_threads(caps) / all_lanes).min(all_rounds / FEWEST_ROUNDS);
-        let wanted_splits = if self.is_whole { 1 } else { filling_splits.max(all_rounds.div_ceil(MOST_ROUNDS)) };
-        let rounds = all_rounds.div_ceil(wanted_splits);
-        let most_unroll =
-            if caps.is_cpu || (has_codes && is_large) { 1 } else { rounds.min(CHUNKS_IN_FLIGHT / self.span) };
-        let unroll =
-            (1..=most_unroll).rfind(|&unroll| caps.has_registers(self.registers(columns, unroll))).unwrap_or(1);
-        let reads_left_in_one_group = self.vectors == Side::Left && size.m <= MOST_ROWS;
-        let splits = all_rounds.div_ceil(rounds);
-        MatvecLaunch {
-            reads_left_in_one_group,
-            is_in_fragments: false,
-            threads,
-            lanes,
-            rows,
-            columns,
-            span: self.span,
-            rounds,
-            splits,
-            unroll,
-        }
+        let rounds = self.all_rounds(span).div_ceil(lanes);
+        let filling_splits = (busy_threads(caps) / all_lanes).min(rounds / MIN_SPLIT_ROUNDS);
+        let splits = filling_splits.max(rounds.div_ceil(caps.max_rounds(MAX_ROUNDS)));
+        let split = Split::new(rounds, if self.epilogue_columns.is_some() { 1 } else { splits });
+        let max_unroll = if caps.is_cpu || (has_codes && is_large) { 1 } else { CHUNKS_IN_FLIGHT / span };
+        let fits = |&unroll: &usize| self.has_registers(caps, columns, unroll * span);
+        let unroll = (1..=max_unroll.min(split.rounds)).rfind(fits).unwrap_or(1);
+        MatvecLaunch { problem: *self, is_in_fragments: false, threads, lanes, rows, columns, span, split, unroll }
     }
 
-    /// The launches that `caps` allows, with the one that should be fastest first.
-    pub fn candidates(&self, caps: &Caps) -> Vec<MatvecLaunch> {
+    pub fn candidates(&self, caps: &Caps) -> Vec<Candidate<MatvecLaunch>> {
+        const OTHER_KERNEL: f64 = 1.25;
+        let (mut in_lanes, mut in_fragments) = (self.in_lanes(caps), self.in_fragments(caps));
         // Other types take several loads to align their codes, which cost more from eight rows at once than along one.
         let is_aligned = self.blocks.and_then(DType::block_format).is_some_and(|format| format.is_aligned);
         let fills_device = self.size.n >= FRAGMENT_COLUMNS * caps.compute_units as usize;
-        if is_aligned && fills_device {
-            [self.in_fragments(caps), self.in_lanes(caps)].concat()
-        } else {
-            [self.in_lanes(caps), self.in_fragments(caps)].concat()
-        }
+        let prefers_fragments = is_aligned && fills_device && !in_fragments.is_empty();
+        let slower = if prefers_fragments { &mut in_lanes } else { &mut in_fragments };
+        slower.iter_mut().for_each(|candidate| candidate.estimate *= OTHER_KERNEL);
+        [in_lanes, in_fragments].concat()
     }
 
-    fn in_fragments(&self, caps: &Caps) -> Vec<MatvecLaunch> {
+    fn in_fragments(&self, caps: &Caps) -> Vec<Candidate<MatvecLaunch>> {
         /// Up to this many workgroups for each compute unit, larger ones help if they leave each subgroup one round.
-        const FEW_WORKGROUPS: usize = 4;
+        const MAX_WORKGROUPS_PER_UNIT: usize = 4;
         /// A thread finishes one result, and a workgroup may have 64.
-        const FEWEST_SUBGROUPS: usize = 2;
-        let ProductSize { batches, m, n, k } = self.size;
+        const MIN_SUBGROUPS: usize = 2;
+        let (GemmSize { batches, m, n, k }, span) = (self.size, self.full_span());
         // The units read codes as subnormals, in groups of 32.
-        let has_units = caps.has_fragments(MatrixType::F16) && caps.exact_f16 && self.span == 4;
-        let is_thin = self.has_half_vectors && self.vectors == Side::Left && batches == 1 && m <= MOST_ROWS;
-        if !has_units || !is_thin || !k.is_multiple_of(FRAGMENT_DEPTH) {
+        let has_units = caps.has_fragments(MatrixType::F16) && (caps.exact_f16 || caps.emulates_fragments) && span == 4;
+        let is_thin = self.has_half_vectors && self.vectors == Side::Left && batches == 1 && m <= MAX_ROWS;
+        if !has_units || !is_thin || !k.is_multiple_of(FRAGMENT_K) {
             return Vec::new();
         }
-        let launch = |most_subgroups: usize| {
-            let rounds = (k / FRAGMENT_DEPTH).div_ceil(most_subgroups);
-            let threads = 32 * (k / FRAGMENT_DEPTH).div_ceil(rounds).max(FEWEST_SUBGROUPS);
-            MatvecLaunch {
-                reads_left_in_one_group: true,
+        let are_few = n / FRAGMENT_COLUMNS <= MAX_WORKGROUPS_PER_UNIT * caps.compute_units as usize;
+        let best_subgroups = if are_few && k <= 16 * FRAGMENT_K { 16 } else { 8 };
+        let candidate = |subgroups: usize| {
+            let turns = Split::new(k / FRAGMENT_K, subgroups);
+            let threads = 32 * turns.count.max(MIN_SUBGROUPS);
+            let kernel = MatvecLaunch {
+                problem: *self,
                 is_in_fragments: true,
                 threads,
                 lanes: threads,
-                rows: power_of_two(m, MOST_ROWS as u32) as usize,
+                rows: power_of_two(m, MAX_ROWS as u32) as usize,
                 columns: FRAGMENT_COLUMNS,
-                span: self.span,
-                rounds,
-                splits: 1,
+                span,
+                split: Split { count: 1, ..turns },
                 unroll: 1,
+            };
+            let fits = threads <= caps.max_threads as usize && kernel.fragment_bytes() <= caps.shared_bytes;
+            fits.then_some(Candidate { kernel, estimate: detuning(subgroups, best_subgroups) })
+        };
+        [4, 8, 16].into_iter().filter_map(candidate).collect()
+    }
+
+    /// The best launch in plain arithmetic, and its neighbours.
+    fn in_lanes(&self, caps: &Caps) -> Vec<Candidate<MatvecLaunch>> {
+        let mut span = self.full_span();
+        while span > 1 && !self.has_registers(caps, self.best_columns(caps, span), span) {
+            span /= 2;
+        }
+        let min_columns = self.epilogue_columns.unwrap_or(1);
+        // A chunk that is not K-major has eight columns.
+        let (counts, best_columns): (&[usize], _) =
+            if self.is_k_major { (&[1, 2, 4], self.best_columns(caps, span).max(min_columns)) } else { (&[8], 8) };
+        let mut candidates = Vec::new();
+        for &columns in counts.iter().filter(|&&columns| columns >= min_columns) {
+            let best = self.best_lanes(caps, columns, span);
+            for lanes in [best, best / 2, best / 4, best * 2].into_iter().filter(|n| (1..=MAX_LANES).contains(n)) {
+                let estimate = detuning(columns, best_columns) * detuning(lanes, best);
+                candidates.push(Candidate { kernel: self.launch(caps, columns, lanes, span), estimate });
             }
-        };
-        let are_few = n / FRAGMENT_COLUMNS <= FEW_WORKGROUPS * caps.compute_units as usize;
-        let is_one_round = k <= 16 * FRAGMENT_DEPTH;
-        let mut launches = Vec::from((if are_few && is_one_round { [16, 8, 4] } else { [8, 4, 16] }).map(launch));
-        launches.retain(|own| own.threads <= caps.max_threads as usize && own.fragment_bytes() <= caps.shared_bytes);
-        launches.dedup();
-        launches
-    }
-
-    /// The launch in plain arithmetic that should be fastest, and then its neighbours.
-    fn in_lanes(&self, caps: &Caps) -> Vec<MatvecLaunch> {
-        if self.span > 1 && !caps.has_registers(self.registers(self.columns(caps), 1)) {
-            return Self { span: self.span / 2, ..*self }.in_lanes(caps);
         }
-        let fewest_columns = if self.is_paired { 2 } else { 1 };
-        let (usual_columns, other_columns): (usize, &[usize]) = match self.is_along_depth() {
-            true => (self.columns(caps).max(fewest_columns), &[1, 2, 4]),
-            false => (8, &[]),
-        };
-        let other_columns =
-            other_columns.iter().filter(|&&columns| columns != usual_columns && columns >= fewest_columns);
-        let mut launches = Vec::new();
-        for &columns in [usual_columns].iter().chain(other_columns) {
-            let usual = self.lanes(caps, columns);
-            let lanes = [usual, usual / 2, usual / 4, usual * 2].into_iter();
-            let lanes = lanes.filter(|lanes| (1..=MOST_LANES as usize).contains(lanes));
-            launches.extend(lanes.map(|lanes| self.launch(caps, columns, lanes)));
-        }
-        launches
-    }
-}
-
-impl fmt::Display for MatvecProblem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let side = if self.vectors == Side::Left { "left" } else { "right" };
-        let paired = if self.is_paired { ", in pairs" } else { "" };
-        write!(f, "{} vectors on the {side}, by turns of {}x{}{paired}", self.size.m, self.span, self.step)?;
-        self.blocks.filter(|_| self.has_half_vectors).map_or(Ok(()), |dtype| write!(f, ", 16 bits by {dtype}"))
+        candidates
     }
 }
 

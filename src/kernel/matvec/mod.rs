@@ -1,91 +1,127 @@
-//! Products in which one side has only a few rows, so that the time goes into reading the other once.
+//! Matmuls in which one side has only a few rows, so that the time goes into reading the other once.
+//!
+//! A launch takes longer than the ops around such a matmul do, so those join it as a prologue and an epilogue.
 
 mod launches;
 
-pub use launches::{MOST_ROWS, MatvecLaunch, MatvecProblem, Side};
+pub use launches::{MAX_ROWS, MatvecLaunch};
 
-use super::gemm::{Destination, Loader, combine};
-use super::tiles::ProductSize;
+use super::gemm::{Destination, Loader, join};
 use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, shader};
 use crate::error::Result;
+use crate::target::problem::{GemmSize, Side};
 use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
 
-/// An `RmsNorm` of the vectors, done as they are read.
-#[derive(Clone, Debug)]
-pub struct FusedNorm {
-    pub weight: Option<Operand>,
-    pub eps: f64,
-}
-
 pub struct Matvec<'a> {
-    pub problem: MatvecProblem,
-    /// Over `vector_space`.
-    pub vectors: &'a Formula,
-    pub vector_space: &'a Space,
-    /// The type that the graph gives the vectors.
-    pub vector_dtype: DType,
-    pub norm: Option<&'a FusedNorm>,
+    pub prologue: Prologue<'a>,
     pub matrix: &'a dyn Loader,
+    /// Declares what shaders/gemm/epilogue.glsl is to do before the sink's formula.
+    pub epilogue: Option<&'a Epilogue<'a>>,
     pub sink: &'a Sink,
     pub space: Space,
 }
 
+pub type Epilogue<'a> = dyn Fn(&mut Lowering, &mut Kernel) -> Result<()> + 'a;
+
+/// How the vectors are made as they are loaded: by a formula, and then perhaps a norm.
+pub struct Prologue<'a> {
+    pub formula: &'a Formula,
+    pub space: &'a Space,
+    /// The type that the graph gives them.
+    pub dtype: DType,
+    pub norm: Option<&'a RmsNorm>,
+}
+
+#[derive(Clone, Debug)]
+pub struct RmsNorm {
+    pub weight: Option<Operand>,
+    pub eps: f64,
+}
+
+/// How much of a prologue a kernel takes, at little more than the cost of doing that work once.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum TakesPrologue {
+    No,
+    Formula,
+    FormulaAndNorm,
+}
+
+impl RmsNorm {
+    /// Declares the function `reader` of its weight, for `width` values at a time, and sets `flag`, if it has one.
+    fn attach_weight(&self, kernel: &mut Kernel, flag: &str, reader: &str, width: usize) {
+        if let Some(weight) = &self.weight {
+            kernel.flag(flag, true).reader(reader, &Space::flat(1).access(weight), Scalar::Float, 2, width);
+        }
+    }
+
+    /// Declares what shaders/gemm/head_norm.glsl needs to normalise so many `heads`, counted through all rows.
+    pub fn attach_to_heads(&self, cx: &mut Lowering, kernel: &mut Kernel, heads: usize, size: usize) -> Result<()> {
+        // A thread finishes up to two pairs in each row, and a workgroup's first and last heads are shared with others.
+        let max_completed = MAX_ROWS * (4 * kernel.threads as usize / size + 2);
+        kernel.flag("HAS_HEAD_NORM", true).float("HEAD_NORM_EPS", self.eps);
+        self.attach_weight(kernel, "HAS_HEAD_NORM_WEIGHT", "load_head_norm_weight", 1);
+        kernel.define("HEAD_PAIRS", size / 2).define("MAX_COMPLETED", max_completed);
+        kernel.address("pairs", &cx.scratch(DType::F32, &[heads, size])?, true);
+        kernel.address("counters", &cx.counters(heads), true).shared_bytes += 4 * (size + max_completed + 1) as u32;
+        Ok(())
+    }
+}
+
+impl MatvecLaunch {
+    /// A thread must take all of the vectors together. For a norm, a workgroup must also see the whole of each.
+    pub fn takes_prologue(&self) -> TakesPrologue {
+        if self.problem.vectors == Side::Right || self.problem.size.m > MAX_ROWS {
+            return TakesPrologue::No;
+        }
+        if self.split.count == 1 { TakesPrologue::FormulaAndNorm } else { TakesPrologue::Formula }
+    }
+}
+
 impl Matvec<'_> {
     pub fn lower(self, cx: &mut Lowering, launch: MatvecLaunch) -> Result<()> {
-        let kernel = self.kernel(cx.caps, launch);
-        self.launch(cx, kernel, launch)
-    }
+        let MatvecLaunch { problem, threads, lanes, rows, columns, span, split, .. } = launch;
+        let (GemmSize { batches, m, n, k }, members) = (problem.size, problem.epilogue_columns.unwrap_or(1));
+        let mut kernel =
+            if launch.is_in_fragments { in_fragments(cx.caps, launch) } else { self.in_lanes(cx.caps, launch) };
+        kernel.define("ROWS", rows).define("SPAN", span).define("STEP", problem.chunk_k()).define("MEMBERS", members);
+        kernel.uint("K", k).uint("LAST_ROW", m - 1).uint("WIDTH", n / members);
+        kernel.include(shader!("gemm/prologue.glsl"), "").include(shader!("gemm/epilogue.glsl"), "");
+        (kernel.loop_rounds, kernel.flops) = (4 * split.rounds, problem.size.flops());
 
-    /// Its kernel, which lacks only a sink.
-    pub fn kernel(&self, caps: &Caps, launch: MatvecLaunch) -> Kernel {
-        let MatvecProblem { size: size @ ProductSize { m, n, k, .. }, step, is_paired, .. } = self.problem;
-        let MatvecLaunch { rows, span, rounds, .. } = launch;
-        let members = if is_paired { 2 } else { 1 };
-        let mut kernel = if launch.is_in_fragments { in_fragments(caps, launch) } else { self.in_lanes(caps, launch) };
-        kernel.define("MEMBERS", members).include(shader!("gemm/projection.glsl"), "");
-        kernel.define("ROWS", rows).define("SPAN", span).flag("HAS_NORM", self.norm.is_some());
-        kernel.uint("DEPTH", k).uint("LAST_ROW", m - 1).uint("WIDTH", n / members);
-        kernel.formula("load_vector", self.vectors, self.vector_space, Scalar::Float, 2, step);
+        let Prologue { formula, space, norm, .. } = self.prologue;
+        kernel.formula("load_vector", formula, space, Scalar::Float, 2, problem.chunk_k());
         self.matrix.attach(&mut kernel, "matrix", Scalar::Float);
-        if let Some(FusedNorm { weight, eps }) = self.norm {
-            kernel.float("EPS", *eps).flag("HAS_NORM_WEIGHT", weight.is_some());
-            if let Some(weight) = weight {
-                kernel.reader("load_norm_weight", &Space::flat(1).access(weight), Scalar::Float, 2, step);
-            }
+        if let Some(norm) = norm {
+            kernel.flag("HAS_NORM", true).float("NORM_EPS", norm.eps);
+            norm.attach_weight(&mut kernel, "HAS_NORM_WEIGHT", "load_norm_weight", problem.chunk_k());
         }
-        kernel.loop_rounds = 4 * rounds;
-        kernel.flops = size.flops();
-        kernel
-    }
+        if let Some(epilogue) = self.epilogue {
+            epilogue(cx, &mut kernel)?;
+        }
 
-    fn in_lanes(&self, caps: &Caps, launch: MatvecLaunch) -> Kernel {
-        let MatvecProblem { size: ProductSize { batches, m, n, k }, step, .. } = self.problem;
-        let MatvecLaunch { threads, lanes, rows, columns, span, rounds, unroll, .. } = launch;
-        let is_even = k.is_multiple_of(step * span * lanes * unroll) && rounds.is_multiple_of(unroll);
-        let mut kernel = Kernel::new(shader!("gemm/matvec.comp"), "matvec", threads as u32);
-        kernel.use_lanes(caps, lanes as u32).define("COLUMNS", columns).define("STEP", step).define("UNROLL", unroll);
-        kernel.flag("SCALES_SUMS", span > 1 && self.vector_dtype.is_half());
-        kernel.flag("HAS_ROUND_TAIL", unroll > 1 && !is_even).flag("HAS_CHUNK_TAIL", !k.is_multiple_of(step));
-        kernel.uint("ROUNDS", rounds).divisor("BATCHES", batches).divisor("ROW_GROUPS", m.div_ceil(rows));
-        kernel.divisor("COLUMN_GROUPS", n.div_ceil(columns));
-        kernel
-    }
-
-    pub fn launch(self, cx: &mut Lowering, mut kernel: Kernel, launch: MatvecLaunch) -> Result<()> {
-        let ProductSize { batches, m, n, .. } = self.problem.size;
-        let MatvecLaunch { threads, lanes, rows, columns, splits, .. } = launch;
-        let items = batches * m.div_ceil(rows) * n.div_ceil(columns) * splits;
+        let items = batches * m.div_ceil(rows) * n.div_ceil(columns) * split.count;
         let workgroups = items.div_ceil(threads / lanes);
         kernel.uint("ITEMS", items);
-        if splits == 1 {
+        if split.count == 1 {
             kernel.sink(self.sink, &self.space, Scalar::Float, 1);
             return cx.launch(kernel, workgroups);
         }
-        let partial = cx.scratch(DType::F32, &[splits * batches, m, n])?;
-        kernel.sink(&Sink::plain(partial.clone()), &Space::by_axis(), Scalar::Float, 1);
-        cx.launch(kernel, workgroups)?;
-        combine(cx, &partial, self.sink, &self.space, Destination::Whole, splits)
+        let partials = cx.launch_partials(kernel, workgroups, [split.count * batches, m, n], Scalar::Float, 1)?;
+        join(cx, &partials, self.sink, &self.space, Destination::Whole, split.count)
+    }
+
+    fn in_lanes(&self, caps: &Caps, launch: MatvecLaunch) -> Kernel {
+        let MatvecLaunch { problem, threads, lanes, rows, columns, span, split, unroll, .. } = launch;
+        let (GemmSize { batches, m, n, k }, chunk_k) = (problem.size, problem.chunk_k());
+        let is_even = k.is_multiple_of(chunk_k * span * lanes * unroll) && split.rounds.is_multiple_of(unroll);
+        let mut kernel = Kernel::new(shader!("gemm/matvec.comp"), "matvec", threads as u32);
+        kernel.use_lanes(caps, lanes as u32).define("COLUMNS", columns).define("UNROLL", unroll);
+        kernel.flag("SCALES_SUMS", span > 1 && self.prologue.dtype.is_half());
+        kernel.flag("HAS_ROUND_TAIL", unroll > 1 && !is_even).flag("HAS_CHUNK_TAIL", !k.is_multiple_of(chunk_k));
+        kernel.uint("ROUNDS", split.rounds).divisor("BATCHES", batches).divisor("ROW_GROUPS", m.div_ceil(rows));
+        kernel.divisor("COLUMN_GROUPS", n.div_ceil(columns));
+        kernel
     }
 }
 

@@ -2,13 +2,11 @@
 
 use std::ops::Range;
 
-use super::packed::Packed;
+use super::implicit_gemm::ImplicitGemm;
 use super::packing::Path;
 use crate::kernel::gemm::Loader;
-use crate::kernel::tiles::GemmProblem;
 use crate::ops::prelude::*;
 use crate::ops::window::Window;
-use crate::tensor::Layout;
 
 /// A larger problem is done a range of positions at a time, so that its scratch stays within this.
 const SCRATCH_BYTES: usize = 192 << 20;
@@ -59,18 +57,18 @@ pub(super) fn cases(cases: &mut Cases) {
 
 /// The samples of a range of positions.
 struct Samples<'a> {
-    packed: &'a Packed<'a>,
+    implicit: &'a ImplicitGemm<'a>,
     /// The corners of each, if a kernel of their own finds those.
     points: Option<&'a Operand>,
     positions: Range<usize>,
 }
 
-impl Packed<'_> {
+impl ImplicitGemm<'_> {
     fn point_words(&self) -> usize {
         /// A point that serves no more channels than this is found again in less time than it is stored and loaded.
-        const FEW_CHANNELS: usize = 16;
+        const MAX_CHANNELS: usize = 16;
         let groups = self.conv.offset_groups();
-        if self.channels / groups <= FEW_CHANNELS { 0 } else { groups * self.conv.window.taps() * POINT_WORDS }
+        if self.channels / groups <= MAX_CHANNELS { 0 } else { groups * self.conv.window.taps() * POINT_WORDS }
     }
 
     /// Whether the samples are first written to scratch, so that tiles side by side do not each take them again.
@@ -84,8 +82,7 @@ impl Packed<'_> {
     fn range_len(&self, caps: &Caps) -> usize {
         const TILE: usize = 256;
         const VECTOR: usize = 8;
-        let column_bytes =
-            if self.has_columns() { self.x.dtype.bytes(self.conv.groups * self.depth) as usize } else { 0 };
+        let column_bytes = if self.has_columns() { self.x.dtype.bytes(self.conv.groups * self.k) as usize } else { 0 };
         let fitting =
             SCRATCH_BYTES.min(caps.max_tensor_bytes as usize) / (4 * self.point_words() + column_bytes).max(1);
         let most = if fitting >= TILE { fitting / TILE * TILE } else { (fitting / VECTOR * VECTOR).max(VECTOR) };
@@ -94,33 +91,20 @@ impl Packed<'_> {
     }
 }
 
-/// The product of one whole range.
-pub(super) fn problem(packed: &Packed, caps: &Caps) -> GemmProblem {
-    let positions = 0..packed.range_len(caps);
-    // Only the form of the scratch matters here, and not where it lies.
-    let layout = Layout::row_major(&[packed.conv.groups, positions.len(), packed.depth]);
-    let scratch = Operand { layout, ..packed.x.clone() };
-    match packed.has_columns() {
-        true => packed.gemm("deform", &Space::by_axis().access(&scratch), positions).problem(),
-        false => {
-            packed.gemm("deform", &Samples { packed, points: None, positions: positions.clone() }, positions).problem()
-        }
-    }
-}
-
-pub(super) fn lower(cx: &mut Lowering, packed: &Packed) -> Result<()> {
-    let (task, step) = (packed.task, packed.range_len(cx.caps));
-    let point_words = step * packed.point_words();
+pub(super) fn lower(cx: &mut Lowering, implicit: &ImplicitGemm) -> Result<()> {
+    let (task, step) = (implicit.task, implicit.range_len(cx.caps));
+    let point_words = step * implicit.point_words();
     let points = (point_words > 0).then(|| cx.scratch(DType::I32, &[point_words])).transpose()?;
-    let column_shape = [packed.conv.groups, step, packed.depth];
-    let columns = packed.has_columns().then(|| cx.scratch(packed.x.dtype, &column_shape)).transpose()?;
-    for first in (0..packed.positions).step_by(step) {
-        let samples = Samples { packed, points: points.as_ref(), positions: first..packed.positions.min(first + step) };
+    let column_shape = [implicit.conv.groups, step, implicit.k];
+    let columns = implicit.has_columns().then(|| cx.scratch(implicit.x.dtype, &column_shape)).transpose()?;
+    for first in (0..implicit.positions).step_by(step) {
+        let samples =
+            Samples { implicit, points: points.as_ref(), positions: first..implicit.positions.min(first + step) };
         points.iter().try_for_each(|points| samples.locate(cx, points))?;
         match &columns {
             Some(columns) => samples.multiply_through(cx, columns)?,
-            None if packed.path == Path::Direct => samples.multiply_directly(cx, task)?,
-            None => packed.multiply(cx, packed.gemm("deform", &samples, samples.positions.clone()))?,
+            None if implicit.path == Path::Direct => samples.multiply_directly(cx, task)?,
+            None => implicit.gemm("deform", &samples, samples.positions.clone()).choose_and_lower(cx)?,
         }
     }
     Ok(())
@@ -129,8 +113,8 @@ pub(super) fn lower(cx: &mut Lowering, packed: &Packed) -> Result<()> {
 impl Samples<'_> {
     /// Declares what shaders/conv/point.glsl needs.
     fn attach_points(&self, kernel: &mut Kernel) {
-        let (task, planes) = (self.packed.task, Space::new([], [1], [0, 2, 3]));
-        self.packed.attach_geometry(kernel);
+        let (task, planes) = (self.implicit.task, Space::new([], [1], [0, 2, 3]));
+        self.implicit.attach_geometry(kernel);
         kernel.reader("load_offset", &planes.access(task.get("offset")), Scalar::Float, 2, 1);
         if let Some(mask) = task.optional("mask") {
             kernel.reader("load_mask", &planes.access(mask), Scalar::Float, 2, 1);
@@ -139,7 +123,7 @@ impl Samples<'_> {
     }
 
     fn locate(&self, cx: &mut Lowering, points: &Operand) -> Result<()> {
-        let conv = self.packed.conv;
+        let conv = self.implicit.conv;
         let mut kernel = Kernel::new(shader!("conv/deform_points.comp"), "deform_points", cx.caps.usual_threads());
         self.attach_points(&mut kernel);
         kernel.uint("FIRST_POSITION", self.positions.start).divisor("POSITIONS", self.positions.len());
@@ -149,10 +133,11 @@ impl Samples<'_> {
 
     /// Declares what shaders/conv/sample.glsl needs.
     fn attach_sampling(&self, kernel: &mut Kernel, width: usize) {
-        let conv = self.packed.conv;
-        self.packed.attach_image(kernel);
+        let conv = self.implicit.conv;
+        self.implicit.attach_image(kernel);
         kernel.define("SAMPLE_WIDTH", width).define("TAP_COUNT", conv.window.taps());
-        kernel.define("OFFSET_GROUP_CHANNELS", self.packed.channels / conv.offset_groups());
+        kernel.define("OFFSET_GROUP_CHANNELS", self.implicit.channels / conv.offset_groups());
+        kernel.flag("HAS_POINTS", self.points.is_some());
         match self.points {
             Some(points) => _ = kernel.uint("POSITION_COUNT", self.positions.len()).address("points", points, false),
             None => self.attach_points(kernel.uint("FIRST_SAMPLED", self.positions.start)),
@@ -161,14 +146,14 @@ impl Samples<'_> {
 
     fn multiply_directly(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         const WIDTH: usize = 4;
-        let Packed { conv, group_outputs, depth, .. } = *self.packed;
+        let ImplicitGemm { conv, group_outputs, k, .. } = *self.implicit;
         let (positions, chunks) = (self.positions.len(), group_outputs.div_ceil(WIDTH));
         let mut kernel = Kernel::new(shader!("conv/deform_direct.comp"), "deform_direct", 128);
         self.attach_sampling(&mut kernel, WIDTH);
         kernel.uint("FIRST_POSITION", self.positions.start).divisor("POSITIONS", positions).divisor("CHUNKS", chunks);
-        kernel.reader("load_weights", &self.packed.weights, Scalar::Float, 2, WIDTH);
-        kernel.sink(&task.sink, &self.packed.space(), Scalar::Float, WIDTH).loop_rounds = depth / WIDTH;
-        kernel.flops = 2 * (conv.groups * group_outputs * positions) as u64 * depth as u64;
+        kernel.reader("load_weights", &self.implicit.weights, Scalar::Float, 2, WIDTH);
+        kernel.sink(&task.sink, &self.implicit.space(), Scalar::Float, WIDTH).loop_rounds = k / WIDTH;
+        kernel.flops = 2 * (conv.groups * group_outputs * positions) as u64 * k as u64;
         cx.launch_threads(kernel, conv.groups * chunks * positions)
     }
 
@@ -178,10 +163,10 @@ impl Samples<'_> {
         let columns = columns.viewed(|layout| layout.sliced(1, 0, positions, 1));
         let mut kernel = Kernel::new(shader!("conv/deform_columns.comp"), "deform_columns", cx.caps.usual_threads());
         self.attach_sampling(&mut kernel, WIDTH);
-        kernel.divisor("CHUNKS", self.packed.depth / WIDTH).divisor("POSITIONS", positions);
+        kernel.divisor("CHUNKS", self.implicit.k / WIDTH).divisor("POSITIONS", positions);
         kernel.sink(&Sink::plain(columns.clone()), &space, Scalar::Float, WIDTH);
         cx.launch_threads(kernel, columns.layout.len() / WIDTH)?;
-        self.packed.multiply(cx, self.packed.gemm("deform", &space.access(&columns), self.positions.clone()))
+        self.implicit.gemm("deform", &space.access(&columns), self.positions.clone()).choose_and_lower(cx)
     }
 }
 

@@ -3,18 +3,18 @@
 mod deform;
 mod depthwise;
 mod grouped;
-mod packed;
+mod implicit_gemm;
 mod packing;
-mod phases;
+mod sub_pixel;
 
 use super::prelude::*;
-use super::window::{Slide, Window};
+use super::window::{Window, WindowAxis};
 use crate::kernel::gemm::Loader;
 use crate::limits;
 use crate::tensor::checked_len;
-use packed::Packed;
+use implicit_gemm::ImplicitGemm;
 use packing::{Packing, Path};
-use phases::Phased;
+use sub_pixel::SubPixel;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ConvKind {
@@ -87,11 +87,11 @@ fn conv(args: &Args, rank: usize, mut kind: ConvKind) -> Result<Typed> {
 
 fn transposed_size(args: &Args, window: &Window, size: &[usize]) -> Result<Vec<usize>> {
     let extra = args.steps("output_pad", size.len(), 0)?.unwrap_or(vec![0; size.len()]);
-    let side = |(axis, slide): (usize, &Slide)| {
+    let side = |(axis, slide): (usize, &WindowAxis)| {
         if extra[axis] >= slide.stride.max(slide.dilation) {
             return Err(args.error("output_pad", "must be less than the stride or the dilation"));
         }
-        let whole = size[axis].checked_sub(1).map(|steps| steps * slide.stride + slide.reach() + extra[axis]);
+        let whole = size[axis].checked_sub(1).map(|steps| steps * slide.stride + slide.dilated_kernel() + extra[axis]);
         let side = whole.and_then(|whole| whole.checked_sub(slide.before + slide.after));
         side.filter(|&side| side > 0)
             .ok_or_else(|| invalid!("the image of {size:?} leaves no output once `pad` is cut off"))
@@ -198,41 +198,29 @@ impl Operation for Conv {
             return Vec::new();
         };
         let packing = Packing::choose(self, caps, x, w.dtype);
+        let steps = vec![Preparation::of("x", packing.image(self, x)), Preparation::of("w", packing.weights(self))];
         self.packing = Some(packing);
-        vec![Preparation::of("x", packing.image(self, x)), Preparation::of("w", packing.weights(self))]
-    }
-
-    fn problem(&self, task: &Task, caps: &Caps) -> Option<Problem> {
-        let packing = self.packing.filter(|packing| matches!(packing.path, Path::Gemm | Path::CoopMat))?;
-        let packed = Packed::new(self, packing, caps, task).ok()?;
-        if matches!(self.kind, ConvKind::Deformable { .. }) {
-            return Some(Problem::Product(deform::problem(&packed, caps), None));
-        }
-        if let Some(phased) = Phased::of(&packed) {
-            return Some(Problem::Product(phased.gemm().problem(), None));
-        }
-        let pixels = packed.pixels();
-        let patches = pixels.as_ref().map_or(&packed as &dyn Loader, |pixels| pixels);
-        Some(Problem::Product(packed.gemm("conv", patches, 0..packed.positions).problem(), None))
+        steps
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let packing = self.packing.ok_or_else(|| unsupported!("its operands are too large to pack"))?;
+        let packing = self.packing.as_ref().ok_or_else(|| unsupported!("its operands are too large to pack"))?;
+        cx.chosen.extend(packing.chosen.clone());
         match packing.path {
             Path::Depthwise => return depthwise::lower(self, cx, task),
             Path::Grouped => return grouped::lower(self, cx, task),
             Path::Direct | Path::Gemm | Path::CoopMat => {}
         }
-        let packed = Packed::new(self, packing, cx.caps, task)?;
+        let implicit = ImplicitGemm::new(self, packing, cx.caps, task)?;
         if matches!(self.kind, ConvKind::Deformable { .. }) {
-            return deform::lower(cx, &packed);
+            return deform::lower(cx, &implicit);
         }
-        if let Some(phased) = Phased::of(&packed) {
-            return packed.multiply(cx, phased.gemm());
+        if let Some(sub_pixel) = SubPixel::of(&implicit) {
+            return sub_pixel.gemm().choose_and_lower(cx);
         }
-        let pixels = packed.pixels();
-        let patches = pixels.as_ref().map_or(&packed as &dyn Loader, |pixels| pixels);
-        packed.multiply(cx, packed.gemm("conv", patches, 0..packed.positions))
+        let pixels = implicit.pixels();
+        let patches = pixels.as_ref().map_or(&implicit as &dyn Loader, |pixels| pixels);
+        implicit.gemm("conv", patches, 0..implicit.positions).choose_and_lower(cx)
     }
 }
 
@@ -240,7 +228,7 @@ impl Conv {
     /// Whether each patch is one pixel.
     fn is_pointwise(&self) -> bool {
         self.kind == ConvKind::Plain
-            && self.window.axes.iter().all(|slide| Slide { dilation: 1, ..*slide } == Slide::POINT)
+            && self.window.axes.iter().all(|slide| WindowAxis { dilation: 1, ..*slide } == WindowAxis::POINT)
     }
 
     fn offset_groups(&self) -> usize {

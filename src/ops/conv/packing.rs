@@ -1,10 +1,14 @@
 //! The path that a convolution takes, and the layout in which that reads its image and weights.
 
-use super::{Conv, ConvKind, phases};
-use crate::kernel::tiles::Arithmetic;
-use crate::ops::prelude::*;
+use std::sync::Arc;
 
-/// Packed weights have a multiple of this many rows and columns, so that every row starts a cache line.
+use super::{Conv, ConvKind};
+use crate::kernel::choice::{self, Chosen, either};
+use crate::ops::prelude::*;
+use crate::ops::window::WindowAxis;
+use crate::target::problem::ComputeType;
+
+/// ImplicitGemm weights have a multiple of this many rows and columns, so that every row starts a cache line.
 const WEIGHT_ROWS: usize = 16;
 const WEIGHT_COLUMNS: usize = 64;
 
@@ -24,14 +28,16 @@ pub enum Path {
 
 /// A convolution's path, and the layout in which that reads the channels.
 ///
-/// They are cut into slabs that each lie within one weight group and one offset group, and each slab
+/// They are cut into slices that each lie within one weight group and one offset group, and each slice
 /// is padded with zeros, so that a vector never straddles two groups. Then `x` is
-/// [batch, sides.., slabs, padded slab], and `w` is [groups, rows, (tap, slab, padded slab)].
-#[derive(Clone, Copy, Debug)]
+/// [batch, sides.., slices, padded slice], and `w` is [groups, rows, (tap, slice, padded slice)].
+#[derive(Clone, Debug)]
 pub struct Packing {
     pub path: Path,
-    pub slabs: usize,
-    pub padded_slab: usize,
+    /// If there was more than one path.
+    pub chosen: Option<Arc<Chosen>>,
+    pub slices: usize,
+    pub padded_slice: usize,
 }
 
 impl Packing {
@@ -39,45 +45,54 @@ impl Packing {
     /// image that has pixels.
     pub fn choose(conv: &Conv, caps: &Caps, x: &TensorType, w: DType) -> Self {
         /// With no more output channels than this in a group, most of the narrowest tile would be empty.
-        const FEW_OUTPUTS: usize = 8;
+        const MAX_DIRECT_OUTPUTS: usize = 8;
         /// With no more pairs of channels than this, sampling takes longer than multiplying.
-        const FEW_PAIRS: usize = 128;
-        let (group_inputs, group_outputs) = (conv.channels / conv.groups, conv.outputs / conv.groups);
-        let is_thin = group_outputs <= FEW_OUTPUTS;
-        // A product can split its depth, and a thread cannot split its taps.
-        let fits_one_loop = caps.max_loop_rounds.is_none_or(|most| conv.window.taps() <= most as usize);
-        let path = match conv.kind {
-            ConvKind::Deformable { forced: Some(path), .. } => path,
-            ConvKind::Deformable { .. } if is_thin || group_inputs * group_outputs <= FEW_PAIRS => Path::Direct,
-            ConvKind::Plain if group_inputs == 1 && is_thin => Path::Depthwise,
-            ConvKind::Transposed if group_inputs == 1 && is_thin && fits_one_loop => Path::Depthwise,
-            _ if conv.has_small_groups() && !x.shape[2..].contains(&0) => Path::Grouped,
-            _ if x.dtype == w && Arithmetic::best_for(caps, w) != Arithmetic::F32 => Path::CoopMat,
+        const MAX_DIRECT_PAIRS: usize = 128;
+        let (inputs, outputs, taps) = (conv.channels / conv.groups, conv.outputs / conv.groups, conv.window.taps());
+        let is_thin = outputs <= MAX_DIRECT_OUTPUTS;
+        // A GEMM has split-K, and a thread cannot split its taps.
+        let fits_one_loop = caps.max_loop_rounds.is_none_or(|limit| taps <= limit as usize);
+        // The path that needs no GEMM, if there is one, and whether it is the faster.
+        let direct = match conv.kind {
+            ConvKind::Deformable { forced: Some(_), .. } => None,
+            ConvKind::Deformable { .. } => Some((Path::Direct, is_thin || inputs * outputs <= MAX_DIRECT_PAIRS)),
+            ConvKind::Plain if inputs == 1 => Some((Path::Depthwise, is_thin)),
+            ConvKind::Transposed if inputs == 1 && fits_one_loop => Some((Path::Depthwise, is_thin)),
+            _ => (conv.has_small_groups() && !x.shape[2..].contains(&0)).then_some((Path::Grouped, true)),
+        };
+        let is_deformable = matches!(conv.kind, ConvKind::Deformable { .. });
+        let problem = Problem::Conv { dtype: x.dtype, is_deformable, inputs, outputs, taps };
+        let choose = |(_, is_best)| choice::choose(caps, problem, either("direct", "GEMM", is_best), Vec::new);
+        let (kernel, chosen) = direct.and_then(choose).unzip();
+        let path = match (conv.kind, direct) {
+            (ConvKind::Deformable { forced: Some(path), .. }, _) => path,
+            (_, Some((path, _))) if kernel == Some("direct") => path,
+            _ if x.dtype == w && ComputeType::best_for(caps, w) != ComputeType::F32 => Path::CoopMat,
             _ => Path::Gemm,
         };
         let mut multiples = (1..=conv.offset_groups()).map(|multiple| multiple * conv.groups);
-        let slabs = multiples.find(|slabs| slabs.is_multiple_of(conv.offset_groups())).unwrap_or(conv.channels);
+        let slices = multiples.find(|slices| slices.is_multiple_of(conv.offset_groups())).unwrap_or(conv.channels);
         let vector = if matches!(path, Path::Direct | Path::Grouped) { 4 } else { 8 };
-        Self { path, slabs, padded_slab: (conv.channels / slabs).next_multiple_of(vector) }
+        Self { path, chosen, slices, padded_slice: (conv.channels / slices).next_multiple_of(vector) }
     }
 
     pub fn image(&self, conv: &Conv, TensorType { dtype, shape }: &TensorType) -> Vec<Step> {
         let reason = "a convolution reads its image channels-last";
-        let (slab, pixels) = (shape[1] / self.slabs, shape[2..].iter().product::<usize>());
-        let by_slab = Step::Reshape([&[shape[0], self.slabs, slab], &shape[2..]].concat());
+        let (slice, pixels) = (shape[1] / self.slices, shape[2..].iter().product::<usize>());
+        let by_slice = Step::Reshape([&[shape[0], self.slices, slice], &shape[2..]].concat());
         let by_pixel = Step::Permute([0].into_iter().chain(3..=shape.len()).chain([1, 2]).collect());
         match self.path {
             Path::Depthwise if dtype.is_quantised() => vec![WIDEN],
             Path::Depthwise => Vec::new(),
             // Its image is a matrix, which has whole chunks in either order.
-            _ if conv.is_pointwise() && slab == self.padded_slab && pixels.is_multiple_of(8) => {
-                vec![WIDEN, by_slab, by_pixel]
+            _ if conv.is_pointwise() && slice == self.padded_slice && pixels.is_multiple_of(8) => {
+                vec![WIDEN, by_slice, by_pixel]
             }
             _ => vec![
                 WIDEN,
-                by_slab,
+                by_slice,
                 by_pixel,
-                Step::Pack { last_axes: vec![self.padded_slab], suffix: ":packed", reason },
+                Step::Pack { last_axes: vec![self.padded_slice], suffix: ":packed", reason },
             ],
         }
     }
@@ -94,25 +109,38 @@ impl Packing {
             return vec![WIDEN, by_tap, pack(Vec::new())];
         }
         let (groups, taps, rows) = (conv.groups, conv.window.taps(), conv.outputs / conv.groups);
-        let (group_slabs, slab) = (self.slabs / groups, conv.channels / self.slabs);
+        let (group_slices, slice) = (self.slices / groups, conv.channels / self.slices);
         let (split, order) = match conv.kind {
-            ConvKind::Transposed => ([groups, group_slabs, slab, rows, taps], [0, 3, 4, 1, 2]),
-            _ => ([groups, rows, group_slabs, slab, taps], [0, 1, 4, 2, 3]),
+            ConvKind::Transposed => ([groups, group_slices, slice, rows, taps], [0, 3, 4, 1, 2]),
+            _ => ([groups, rows, group_slices, slice, taps], [0, 1, 4, 2, 3]),
         };
         let (by_tap, taps) = match conv.phases() {
-            Some(_) => phases::split_weights(conv),
+            Some(_) => split_weights(conv),
             None => (vec![Step::Reshape(split.into()), Step::Permute(order.into())], taps),
         };
-        let (batches, depth) = (groups * conv.phases().unwrap_or(1), taps * group_slabs * self.padded_slab);
-        let tiles = vec![rows.next_multiple_of(WEIGHT_ROWS), depth.next_multiple_of(WEIGHT_COLUMNS)];
+        let (batches, k) = (groups * conv.phases().unwrap_or(1), taps * group_slices * self.padded_slice);
+        let tiles = vec![rows.next_multiple_of(WEIGHT_ROWS), k.next_multiple_of(WEIGHT_COLUMNS)];
         let tile = Step::Pack {
             last_axes: tiles,
             suffix: ":tiled",
             reason: "a convolution's weights are padded to whole tiles",
         };
-        [vec![WIDEN], by_tap, vec![pack(vec![self.padded_slab]), Step::Reshape(vec![batches, rows, depth]), tile]]
-            .concat()
+        [vec![WIDEN], by_tap, vec![pack(vec![self.padded_slice]), Step::Reshape(vec![batches, rows, k]), tile]].concat()
     }
+}
+
+/// The steps that make the weights [groups, phases.., rows, taps.., channels of a group], and how many taps that is.
+fn split_weights(conv: &Conv) -> (Vec<Step>, usize) {
+    let (axes, groups) = (&conv.window.axes, conv.groups);
+    let last_axes = axes.iter().map(|slide| slide.phase_taps() * slide.stride).collect();
+    let split = axes.iter().flat_map(|slide| [slide.phase_taps(), slide.stride]);
+    let [tap_axes, phase_axes] = [3, 4].map(|first| (first..).step_by(2).take(axes.len()));
+    let steps = vec![
+        Step::Pack { last_axes, suffix: ":phases", reason: "each phase of a transposed convolution has as many taps" },
+        Step::Reshape([groups, conv.channels / groups, conv.outputs / groups].into_iter().chain(split).collect()),
+        Step::Permute([0].into_iter().chain(phase_axes).chain([2]).chain(tap_axes).chain([1]).collect()),
+    ];
+    (steps, axes.iter().map(WindowAxis::phase_taps).product())
 }
 
 const WIDEN: Step = Step::Widen { reason: "a convolution computes in floats" };

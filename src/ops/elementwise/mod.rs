@@ -6,6 +6,7 @@ mod unary;
 pub use binary::Binary;
 pub use unary::Unary;
 
+use super::Elementwise;
 use super::args::{common_dtype, holds};
 use super::definition::joined;
 use super::prelude::*;
@@ -124,40 +125,31 @@ impl Operation for Map {
         }
     }
 
-    fn prepare(&mut self, _: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        Vec::new()
-    }
-
-    fn problem(&self, _: &Task, _: &Caps) -> Option<Problem> {
-        None
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         lower_map(cx, &task.sink)
     }
 }
 
 impl Map {
-    /// The type in which it computes, which its operands written as numbers take.
-    pub fn scalar(&self) -> Scalar {
+    /// Whether it is a `Cpy`, whose rounding is the point of it, and so is kept even where it is fused.
+    pub fn is_copy(&self) -> bool {
+        matches!(self, Self::Cpy(_))
+    }
+}
+
+impl Elementwise for Map {
+    fn scalar(&self) -> Scalar {
         match *self {
             Self::Cpy(scalar) | Self::Unary(_, scalar) | Self::Binary(_, scalar) | Self::Where(scalar) => scalar,
             Self::BatchNorm { .. } => Scalar::Float,
         }
     }
 
-    /// Whether it is a `Cpy`, whose rounding is the point of it, and so is kept even where it is fused.
-    pub fn is_copy(&self) -> bool {
-        matches!(self, Self::Cpy(_))
-    }
-
-    /// The axis of the result along which the operand `role` lies, if that is a vector that does not broadcast.
-    pub fn vector_axis(&self, role: Role) -> Option<usize> {
+    fn vector_axis(&self, role: Role) -> Option<usize> {
         (matches!(self, Self::BatchNorm { .. }) && role != "x").then_some(1)
     }
 
-    /// Adds its terms to `formula`, given the terms of its `operands`.
-    pub fn express(&self, formula: &mut Formula, operands: &[(Role, Term)]) -> Term {
+    fn express(&self, formula: &mut Formula, operands: &[(Role, Term)]) -> Term {
         let terms: Vec<Term> = operands.iter().map(|operand| operand.1).collect();
         match *self {
             Self::Cpy(_) => terms[0],

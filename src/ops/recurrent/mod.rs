@@ -4,10 +4,9 @@ mod activation;
 
 pub use activation::{Activation, Function};
 
-use super::matmul::Product;
+use super::matmul::Matmul;
 use super::prelude::*;
 use crate::kernel::{BufferId, power_of_two};
-use crate::tensor::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell {
@@ -114,17 +113,12 @@ fn sweep(cases: &mut Cases, cell: Cell, variant: &str, activations: &[&str]) {
 
 /// The product of `x` and `w` for every step at once, into `gates`.
 fn projection<'a>(task: &Task, gates: &'a Operand) -> Task<'a> {
-    let mut product =
-        Task { choice: task.choice, ..Task::of(task.get("x"), gates.shape(), Sink::plain(gates.clone())) };
+    let mut product = Task::of(task.get("x"), gates.shape(), Sink::plain(gates.clone()));
     product.inputs.push(("w", task.get("w").clone()));
     product
 }
 
 impl Recurrent {
-    fn gates_shape(&self, task: &Task) -> [usize; 3] {
-        [task.shape[0], task.shape[1], self.cell.gates() * task.shape[2]]
-    }
-
     /// The kernel, but for the steps that it takes.
     fn kernel(&self, caps: &Caps, task: &Task, gates: &Operand, status: BufferId) -> Kernel {
         /// The rows of weights whose loads a thread has in flight.
@@ -133,14 +127,14 @@ impl Recurrent {
         // A thread sums a vector of gates over a slice of the hidden state.
         let width = if weights.dtype.is_half() { 8 } else { 4 };
         let chunks = weights.shape()[1] / width;
-        let most_threads = (1 << caps.max_threads.min(1024).ilog2()).min(caps.shared_bytes / (8 * width as u32)).max(1);
-        let threads = power_of_two(chunks * hidden.div_ceil(UNROLL), 1 << most_threads.ilog2()).max(32) as usize;
+        let max_threads = (1 << caps.max_threads.min(1024).ilog2()).min(caps.shared_bytes / (8 * width as u32)).max(1);
+        let threads = power_of_two(chunks * hidden.div_ceil(UNROLL), 1 << max_threads.ilog2()).max(32) as usize;
         let slices = (threads / chunks).clamp(1, hidden.div_ceil(UNROLL)).min(16);
 
         let mut kernel = Kernel::new(shader!("recurrent.comp"), "recurrent", threads as u32);
         match self.cell {
-            Cell::Lstm => kernel.define("LSTM", 1),
-            Cell::Gru { resets_first } => kernel.define("GRU", 1).flag("RESETS_FIRST", resets_first),
+            Cell::Lstm => kernel.flag("IS_LSTM", true),
+            Cell::Gru { resets_first } => kernel.flag("IS_GRU", true).flag("RESETS_FIRST", resets_first),
             Cell::Rnn => &mut kernel,
         };
         for (activation, name) in self.activations.iter().zip(["GATE_ACTIVATION", "ACTIVATION", "CELL_ACTIVATION"]) {
@@ -158,14 +152,16 @@ impl Recurrent {
             .uint("STEPS", task.shape[0]);
         kernel.reader("load_weights", &Space::rows(2, 1).access(weights), Scalar::Float, 2, width);
         kernel.reader("load_gates", &Space::by_axis().access(gates), Scalar::Float, 2, 1);
-        for (role, given) in
-            task.inputs.iter().filter(|input| matches!(input.0, "bias" | "bias_hidden" | "h" | "c" | "lengths"))
-        {
-            let (rank, scalar) = (given.layout.rank(), if *role == "lengths" { Scalar::Int } else { Scalar::Float });
+        let roles = ["bias", "bias_hidden", "h", "c", "lengths"];
+        for (role, flag) in roles.into_iter().zip(["HAS_BIAS", "HAS_BIAS_HIDDEN", "HAS_H", "HAS_C", "HAS_LENGTHS"]) {
+            let Some(given) = task.optional(role) else { continue };
+            let (rank, scalar) = (given.layout.rank(), if role == "lengths" { Scalar::Int } else { Scalar::Float });
+            kernel.flag(flag, true);
             kernel.reader(&format!("load_{role}"), &Space::rows(rank, rank - 1).access(given), scalar, 2, 1);
         }
         kernel.status("STATUS", status).sink(&task.sink, &Space::by_axis(), Scalar::Float, 1);
         for (number, last) in &task.later_results {
+            kernel.flag(["STORES_H", "STORES_C"][number - 1], true);
             kernel.writer(["store_h", "store_c"][number - 1], &Space::rows(2, 1).access(last), 1);
         }
         kernel.shared_bytes = u32::try_from(4 * (hidden + slices * chunks * width)).unwrap_or(u32::MAX);
@@ -228,31 +224,25 @@ impl Operation for Recurrent {
         vec![Preparation::of("w_hidden", vec![Step::Widen { reason }, Step::Permute(vec![1, 0]), pack])]
     }
 
-    fn problem(&self, task: &Task, caps: &Caps) -> Option<Problem> {
-        let gates =
-            Operand { dtype: DType::F32, layout: Layout::row_major(&self.gates_shape(task)), ..task.sink.output };
-        Product::linear(3).problem(&projection(task, &gates), caps)
-    }
-
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let (gates, [steps, batch, hidden]) =
-            (cx.scratch(DType::F32, &self.gates_shape(task))?, [0, 1, 2].map(|axis| task.shape[axis]));
+        let [steps, batch, hidden] = [0, 1, 2].map(|axis| task.shape[axis]);
+        let gates = cx.scratch(DType::F32, &[steps, batch, self.cell.gates() * hidden])?;
         if steps > 0 {
-            Product::linear(3).lower(cx, &projection(task, &gates))?;
+            Matmul::linear(3).lower(cx, &projection(task, &gates))?;
         }
         let status = cx.status(format!("a length is out of range: it must be from 0 to {steps}"));
         // Where a driver bounds loops, several launches take turns, and hand the state on.
         let rounds_of_a_step = self.kernel(cx.caps, task, &gates, status).loop_rounds;
-        let most_steps = cx.caps.max_loop_rounds.map_or(steps, |rounds| rounds as usize / rounds_of_a_step).max(1);
+        let max_steps = cx.caps.max_loop_rounds.map_or(steps, |rounds| rounds as usize / rounds_of_a_step).max(1);
         let carried =
-            Space::by_axis().access(&cx.scratch(DType::F32, &[if steps > most_steps { batch } else { 0 }, hidden, 2])?);
-        for first in (0..steps.max(1)).step_by(most_steps) {
-            let (mut kernel, end) = (self.kernel(cx.caps, task, &gates, status), steps.min(first + most_steps));
+            Space::by_axis().access(&cx.scratch(DType::F32, &[if steps > max_steps { batch } else { 0 }, hidden, 2])?);
+        for first in (0..steps.max(1)).step_by(max_steps) {
+            let (mut kernel, end) = (self.kernel(cx.caps, task, &gates, status), steps.min(first + max_steps));
             if first > 0 {
-                kernel.reader("load_carried", &carried, Scalar::Float, 2, 2);
+                kernel.flag("LOADS_CARRIED", true).reader("load_carried", &carried, Scalar::Float, 2, 2);
             }
             if end < steps {
-                kernel.writer("store_carried", &carried, 2);
+                kernel.flag("STORES_CARRIED", true).writer("store_carried", &carried, 2);
             }
             kernel.uint("FIRST_STEP", first).uint("END_STEP", end).loop_rounds *= end - first;
             kernel.flops *= (end - first) as u64;

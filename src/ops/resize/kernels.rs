@@ -1,10 +1,12 @@
 //! The kernels of a `Resize`, and which of them it takes.
 
 use super::{Filter, Mapping, Resize, Rounding, TIE};
+use crate::kernel::choice::either;
 use crate::kernel::power_of_two;
 use crate::ops::by_channel::ByChannel;
 use crate::ops::prelude::*;
-use crate::ops::window::{Slide, Window};
+use crate::ops::window::{Window, WindowAxis};
+use crate::target::problem::WindowOp;
 use crate::tensor::Layout;
 
 impl Mapping {
@@ -37,6 +39,11 @@ fn by_plane() -> Space {
     Space::new([0, 1], [2], [3])
 }
 
+fn problem(op: WindowOp, task: &Task, taps: usize) -> Problem {
+    let (x, width) = (task.get("x"), task.shape[task.shape.len() - 1]);
+    Problem::Window { op, dtype: x.dtype, is_channels_last: x.layout.strides[1] == 1, results: task.len(), width, taps }
+}
+
 impl Resize {
     /// How many pixels are blended along a side.
     fn taps(&self, side: &Mapping) -> f64 {
@@ -47,17 +54,19 @@ impl Resize {
     /// of their taps, and not the product.
     pub(super) fn lower_in_passes(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         /// Fewer would not repay a pass through memory.
-        const MANY_TAPS: f64 = 100.0;
+        const MIN_TAPS_FOR_PASSES: f64 = 100.0;
         /// Each thread reads this many pixels at most.
-        const MOST_TAPS: f64 = (1 << 24) as f64;
+        const MAX_TAPS: f64 = (1 << 24) as f64;
         let taps: f64 = self.axes.iter().map(|side| self.taps(side)).product();
-        if taps > MOST_TAPS {
+        if taps > MAX_TAPS {
             return Err(
                 unsupported!("each of its pixels would blend more than 2^24").help("shrink the image in two steps")
             );
         }
         let shrinking = Vec::from_iter((0..self.axes.len()).filter(|&side| self.axes[side].narrowing < 1.0));
-        if shrinking.len() < 2 || taps < MANY_TAPS || self.fill.is_some() {
+        let can_split = shrinking.len() >= 2 && self.fill.is_none();
+        let ways = either("in passes", "at once", taps >= MIN_TAPS_FOR_PASSES);
+        if !can_split || cx.choose(problem(WindowOp::Antialias, task, taps as usize), ways)? == "at once" {
             return self.lower_at_once(cx, task);
         }
         let (x, side) = (task.get("x"), shrinking[0]);
@@ -87,9 +96,12 @@ impl Resize {
     }
 
     fn lower_at_once(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let slide = |side: &Mapping| Slide { kernel: self.taps(side) as usize, ..Slide::POINT };
+        let slide = |side: &Mapping| WindowAxis { kernel: self.taps(side) as usize, ..WindowAxis::POINT };
         let window = Window { axes: self.axes.iter().map(slide).collect() };
-        let by_rows = self.suits_rows(cx.caps, task);
+        // Rows pay where each thread gets many pixels.
+        let ways = either("by rows", "by pixel", task.len() >= 8 * cx.caps.busy_threads());
+        let by_rows =
+            self.suits_rows(task) && cx.choose(problem(WindowOp::Resize, task, window.taps()), ways)? == "by rows";
         let mut kernel = match by_rows {
             true => Kernel::new(shader!("conv/resize_rows.comp"), "resize_rows", 128),
             false => Kernel::new(shader!("conv/resize.comp"), "resize", cx.caps.usual_threads()),
@@ -100,26 +112,28 @@ impl Resize {
         kernel.flag("ANTIALIASES", self.axes.iter().any(|axis| axis.narrowing < 1.0));
         kernel.flag("EXCLUDES_OUTSIDE", self.excludes_outside).loop_rounds = window.taps();
         match self.filter {
-            Filter::Nearest(None) => kernel.define("NEAREST", 1),
+            Filter::Nearest(None) => kernel.flag("IS_NEAREST", true),
             Filter::Nearest(Some(rounding)) => {
                 let words = self
                     .axes
                     .iter()
                     .zip(&task.shape[2..])
                     .flat_map(|(axis, &length)| axis.fixed_point(rounding, length));
-                kernel.define("NEAREST", 1).array("FIXED_STEPS", "int", words, Kernel::int)
+                kernel.flag("IS_NEAREST", true).flag("IS_FIXED_POINT", true).array(
+                    "FIXED_STEPS",
+                    "int",
+                    words,
+                    Kernel::int,
+                )
             }
             Filter::Linear => &mut kernel,
-            Filter::Cubic { a } => kernel.float("CUBIC_A", a),
+            Filter::Cubic { a } => kernel.flag("IS_CUBIC", true).float("CUBIC_A", a),
         };
         if let Some(fill) = self.fill {
             let inside = self.axes.iter().zip(&task.get("x").shape()[2..]).map(|(axis, &length)| axis.inside(length));
             kernel.array("FIRST_INSIDE", "int", inside.clone().map(|range| range.start), Kernel::int);
-            kernel.array("END_INSIDE", "int", inside.map(|range| range.end), Kernel::int).number(
-                "FILL",
-                fill,
-                self.scalar,
-            );
+            kernel.array("END_INSIDE", "int", inside.map(|range| range.end), Kernel::int);
+            kernel.flag("HAS_FILL", true).number("FILL", fill, self.scalar);
         }
         if by_rows {
             return launch_rows(cx, kernel, &window, task);
@@ -127,8 +141,8 @@ impl Resize {
         ByChannel::new(kernel, &window, task, self.scalar).launch(cx, task)
     }
 
-    /// Whether it is a plain blend of planes that lie row by row, and large enough to give each thread many pixels.
-    fn suits_rows(&self, caps: &Caps, task: &Task) -> bool {
+    /// Whether it is a plain blend of planes that lie row by row.
+    fn suits_rows(&self, task: &Task) -> bool {
         let is_plain = |axis: &Mapping| axis.narrowing == 1.0 && axis.step > 0.0;
         self.axes.len() == 2
             && self.axes.iter().all(is_plain)
@@ -137,18 +151,17 @@ impl Resize {
             && self.fill.is_none()
             && task.sink.access(&by_plane()).is_dense(2)
             && by_plane().access(task.get("x")).is_dense(2)
-            && task.len() >= 8 * caps.busy_threads()
     }
 }
 
 fn launch_rows(cx: &mut Lowering, mut kernel: Kernel, window: &Window, task: &Task) -> Result<()> {
     /// Beyond this, little more is saved on the source rows that two threads both read.
-    const MOST_ROWS: u32 = 16;
+    const MAX_ROWS: u32 = 16;
     let (x, output) = (task.get("x"), &task.shape[2..]);
     Window::check_sides(&x.shape()[2..], output)?;
     window.attach(&mut kernel, &x.shape()[2..], output);
     let width = task.sink.coalesced_width(&by_plane()).min(if window.taps() > 4 { 4 } else { 8 });
-    let rows = power_of_two(task.len() / width / (2 * cx.caps.busy_threads()), MOST_ROWS) as usize;
+    let rows = power_of_two(task.len() / width / (2 * cx.caps.busy_threads()), MAX_ROWS) as usize;
     let (chunks, bands) = (output[1].div_ceil(width), output[0].div_ceil(rows));
     kernel.uint("ROWS", rows).divisor("CHUNKS", chunks).divisor("BANDS", bands).loop_rounds = rows * window.taps();
     kernel.reader("load_x", &by_plane().access(x), Scalar::Float, 2, 1).sink(

@@ -3,7 +3,7 @@
 use crate::ir::{Ir, Node, Precision, Rule};
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::ops::norm::Norm;
-use crate::ops::reduce::Fold;
+use crate::ops::reduce::Reduction;
 use crate::ops::scatter::Combine;
 use crate::ops::{Op, Role, Source, Work};
 use crate::tensor::Data;
@@ -33,7 +33,7 @@ pub fn is_copy(node: &Node) -> bool {
 /// The operands that matrix units multiply, if it has any.
 pub fn factors(node: &Node) -> &'static [Role] {
     match node.op() {
-        Some(Op::Product(_) | Op::Conv(_) | Op::Experts(_)) => &["a", "b", "x", "w"],
+        Some(Op::Matmul(_) | Op::Conv(_) | Op::Experts(_)) => &["a", "b", "x", "w"],
         Some(Op::Attention(_)) => &["q", "k", "v"],
         _ => &[],
     }
@@ -88,7 +88,7 @@ pub fn is_root(ir: &Ir, node: &Node) -> bool {
 /// Whether it adds or multiplies any number of elements.
 pub fn is_sum(node: &Node) -> bool {
     match node.op() {
-        Some(Op::Reduce(reduce)) => matches!(reduce.fold, Fold::Sum | Fold::Mean | Fold::Product),
+        Some(Op::Reduce(reduce)) => matches!(reduce.reduction, Reduction::Sum | Reduction::Mean | Reduction::Product),
         Some(Op::Scatter(scatter)) => matches!(scatter.combine, Combine::Add | Combine::Mul),
         op => matches!(op, Some(Op::Scan(_))),
     }
@@ -120,5 +120,5 @@ pub fn is_by_channel(ir: &Ir, node: &Node) -> bool {
 /// Whether it is a matmul with so small a K that matrix units gain nothing, as one of positions or coordinates is.
 pub fn is_shallow(ir: &Ir, node: &Node) -> bool {
     const MAX_K: usize = 4;
-    matches!(node.op(), Some(Op::Product(_))) && ir[node.first()].shape().last().is_some_and(|&k| k <= MAX_K)
+    matches!(node.op(), Some(Op::Matmul(_))) && ir[node.first()].shape().last().is_some_and(|&k| k <= MAX_K)
 }

@@ -6,12 +6,12 @@ use crate::ir::{Node, NodeId};
 use crate::kernel::Scalar;
 use crate::ops::Op;
 use crate::ops::elementwise::Binary;
-use crate::ops::matmul::ProductKind;
+use crate::ops::matmul::MatmulKind;
 
 pub fn find(graph: &Matcher, id: NodeId) -> Option<Match> {
     let node = &graph[id];
     let axis = match node.op()? {
-        Op::Product(product) if product.kind == ProductKind::Linear && product.scalar == Scalar::Float => {
+        Op::Matmul(product) if product.kind == MatmulKind::Linear && product.scalar == Scalar::Float => {
             node.shape().len() - 1
         }
         Op::Conv(_) => 1,

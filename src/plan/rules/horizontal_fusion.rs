@@ -9,7 +9,7 @@ use super::patch::{Patch, Writer};
 use crate::ir::{Ir, Node, NodeId, Precision, Rule};
 use crate::kernel::check_size;
 use crate::ops::concat::Concat;
-use crate::ops::matmul::ProductKind;
+use crate::ops::matmul::MatmulKind;
 use crate::ops::view::View;
 use crate::ops::{Op, Work};
 use crate::plan::FusedNode;
@@ -21,15 +21,14 @@ const MAX_MEMBERS: usize = 16;
 
 /// The axis of a matmul's weights that runs through its outputs.
 fn output_axis(node: &Node) -> usize {
-    usize::from(matches!(node.op(), Some(Op::Product(matmul)) if matmul.kind == ProductKind::MatMul))
+    usize::from(matches!(node.op(), Some(Op::Matmul(matmul)) if matmul.kind == MatmulKind::MatMul))
 }
 
 /// The sets of two or more matmuls that can be joined.
 fn families(ir: &Ir, caps: &Caps) -> Vec<Vec<NodeId>> {
     let is_output = ir.output_flags();
     let mut families = IndexMap::<_, Vec<NodeId>>::new();
-    for (id, node) in
-        ir.nodes().filter(|(id, node)| matches!(node.op(), Some(Op::Product(_))) && !is_output[id.index()])
+    for (id, node) in ir.nodes().filter(|(id, node)| matches!(node.op(), Some(Op::Matmul(_))) && !is_output[id.index()])
     {
         let (weights, rest) = (&ir[node.inputs[1].1], &node.inputs[1..]);
         // A weight with another reader would then be on the device twice.

@@ -6,6 +6,7 @@ use std::ops::Deref;
 use super::patch::Patch;
 use crate::ir::{Ir, NodeId, Rule};
 use crate::kernel::Scalar;
+use crate::ops::Elementwise;
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::ops::view::View;
 use crate::ops::{Op, Role, Work};

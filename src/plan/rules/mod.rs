@@ -12,8 +12,6 @@ mod group_norm;
 mod horizontal_fusion;
 pub mod matching;
 pub mod norm;
-pub mod norm_in_matvec;
-pub mod padded_depth;
 mod patch;
 mod projections;
 mod rewriter;

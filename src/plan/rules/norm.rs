@@ -6,7 +6,7 @@ use crate::ir::NodeId;
 use crate::ops::Op;
 use crate::ops::elementwise::{Binary, Unary};
 use crate::ops::norm::Norm;
-use crate::ops::reduce::Fold;
+use crate::ops::reduce::Reduction;
 
 /// Starts from the node that divides by the root, or multiplies by its inverse.
 pub fn find(graph: &Matcher, quotient: NodeId) -> Option<Match> {
@@ -62,7 +62,7 @@ fn mean<'a>(graph: &'a Matcher, id: NodeId) -> Option<(NodeId, &'a [usize])> {
     let node = &graph[id];
     let Op::Reduce(reduce) = node.op()? else { return None };
     let keeps_axes = node.shape().len() == graph[node.first()].shape().len();
-    (reduce.fold == Fold::Mean && keeps_axes && node.dtype.is_float()).then_some((node.first(), &reduce.axes))
+    (reduce.reduction == Reduction::Mean && keeps_axes && node.dtype.is_float()).then_some((node.first(), &reduce.axes))
 }
 
 /// If `id` is x − Mean(x) over `axes`: x and that mean.

@@ -1,19 +1,19 @@
-//! Joins a `Linear` of few rows, as in decoding, with the split into heads, the rope or the gate that follows it.
+//! Joins a `Linear` of few rows, as in decoding, with the split into heads, their norm and rope, or the gate after it.
 //!
-//! It comes after `siblings`, and takes slices of the weights that those have joined. A prompt's plan and a token's then
+//! It comes after horizontal fusion, and takes slices of the weights which that has joined. A prompt's plan and a token's then
 //! share one copy of them.
 
 use std::ops::Range;
 
 use super::matching::{Match, Matcher};
-use super::norm_in_matvec;
 use super::patch::Patch;
 use crate::ir::{Ir, Node, NodeId};
 use crate::kernel::Scalar;
-use crate::kernel::matvec::MOST_ROWS;
+use crate::kernel::gemm::max_k;
+use crate::kernel::matvec::MAX_ROWS;
 use crate::ops::Op;
 use crate::ops::elementwise::{Binary, Unary};
-use crate::ops::matmul::ProductKind;
+use crate::ops::matmul::MatmulKind;
 use crate::ops::projection::Projection;
 use crate::ops::view::View;
 use crate::plan::FusedNode;
@@ -30,29 +30,30 @@ struct Found {
     last: NodeId,
 }
 
-pub fn find(graph: &Matcher, _: &Caps) -> Vec<Match> {
-    let products = graph.dag.node_indices().filter(|&id| is_thin_product(graph, id));
+pub fn find(graph: &Matcher, caps: &Caps) -> Vec<Match> {
+    let products = graph.dag.node_indices().filter(|&id| is_thin_product(graph, id, caps));
     let found = products
-        .filter_map(|product| gate(graph, product).map(|gate| vec![gate]).or_else(|| all_heads(graph, product)));
+        .filter_map(|product| gate(graph, product).map(|gate| vec![gate]).or_else(|| all_heads(graph, product, caps)));
     let patch = |found: Found| {
         Ok(Patch::new(found.last, vec![], move |writer| {
             let product = writer.new[writer.renamed(found.product)].clone();
             let replaced = [found.product].into_iter().chain(found.between.iter().copied());
             writer.fused.extend(replaced.map(|id| FusedNode::new(&writer.old[id], &writer.root.name)));
-            write(writer.new, found, product, writer.root.clone())
+            let norm_weight =
+                found.between.iter().find_map(|&id| writer.old[id].input("w")).map(|id| writer.renamed(id));
+            write(writer.new, found, product, norm_weight, writer.root.clone())
         }))
     };
     found.flatten().map(patch).collect()
 }
 
-fn is_thin_product(graph: &Matcher, id: NodeId) -> bool {
-    /// A projection's depth is never split, and one lane must get through it within lavapipe's limit on loops.
-    const MOST_DEPTH: usize = 1 << 16;
+/// Whether `id` is a `Linear` that a matvec takes with no split-K.
+fn is_thin_product(graph: &Matcher, id: NodeId, caps: &Caps) -> bool {
     let node = &graph[id];
-    let Some(Op::Product(product)) = node.op() else { return false };
+    let Some(Op::Matmul(product)) = node.op() else { return false };
     let (x, w) = (&graph[node.first()], &graph[node.inputs[1].1]);
     let is_float = |input: &(_, NodeId)| graph[input.1].dtype.is_float() || input.0 == "w" && w.dtype.is_quantised();
-    product.kind == ProductKind::Linear
+    product.kind == MatmulKind::Linear
         && product.scalar == Scalar::Float
         && node.dtype.is_float()
         && node.inputs.iter().all(is_float)
@@ -60,9 +61,9 @@ fn is_thin_product(graph: &Matcher, id: NodeId) -> bool {
         && node.layout.len() > 0
         && !graph.must_be_stored(id)
         && w.layout.is_contiguous()
-        && (8..=MOST_DEPTH).contains(&w.shape()[1])
+        && (8..=max_k(caps)).contains(&w.shape()[1])
         && w.shape()[1].is_multiple_of(8)
-        && x.layout.len() <= MOST_ROWS * w.shape()[1]
+        && x.layout.len() <= MAX_ROWS * w.shape()[1]
 }
 
 /// The outputs of `product` that its reader `id` is a slice of.
@@ -105,47 +106,68 @@ fn gate(graph: &Matcher, product: NodeId) -> Option<Found> {
 }
 
 /// A projection for `product`, or for each of its slices. If one of those had none, the product would have to stay.
-fn all_heads(graph: &Matcher, product: NodeId) -> Option<Vec<Found>> {
-    match heads(graph, product, product, 0..*graph[product].shape().last()?) {
+fn all_heads(graph: &Matcher, product: NodeId, caps: &Caps) -> Option<Vec<Found>> {
+    match heads(graph, product, product, 0..*graph[product].shape().last()?, caps) {
         Some(whole) => Some(vec![whole]),
-        None => graph.readers(product).map(|slice| heads(graph, product, slice, sliced(graph, slice)?)).collect(),
+        None => graph.readers(product).map(|slice| heads(graph, product, slice, sliced(graph, slice)?, caps)).collect(),
     }
 }
 
-/// `flat` is [batch, tokens, heads · d], and must be on its way to a rope or into a state.
-fn heads(graph: &Matcher, product: NodeId, flat: NodeId, outputs: Range<usize>) -> Option<Found> {
-    let split = graph.next(flat).filter(|&split| matches!(graph[split].view(), Some(View::Reshape)))?;
-    let by_head = graph.next(split)?;
+/// `flat` is [batch, tokens, heads · d], and must be on its way to a rope or into a state. Before a rope, each head may
+/// have a norm, on either side of the `Permute`.
+fn heads(graph: &Matcher, product: NodeId, flat: NodeId, outputs: Range<usize>, caps: &Caps) -> Option<Found> {
+    /// The heads whose norm fits a workgroup's shared memory.
+    const NORMED_SIZES: std::ops::RangeInclusive<usize> = 16..=512;
+    let next = |id: NodeId| graph.next(id).filter(|&next| graph[next].first() == id);
+    let eps = |id: NodeId| graph[id].op().and_then(Op::rms_eps).filter(|_| has_plain_operands(graph, id));
+    let norm_after = |id: NodeId| next(id).filter(|&norm| eps(norm).is_some() && graph[norm].dtype.is_float());
+
+    let split = next(flat).filter(|&split| matches!(graph[split].view(), Some(View::Reshape)))?;
+    let by_head = next(norm_after(split).unwrap_or(split))?;
     let is_split = graph[flat].shape().len() == 3 && graph[split].shape().get(..2) == graph[flat].shape().get(..2);
     let is_by_head = matches!(graph[by_head].view(), Some(View::Permute(axes)) if *axes == [0, 2, 1, 3]);
-    let reader = graph.next(by_head).filter(|&reader| is_split && is_by_head && graph[reader].first() == by_head)?;
-    let (rope, last) = match graph[reader].op()? {
-        Op::Rope(rope) if rope.turns_whole_pairs(graph[reader].shape()[3]) && has_plain_operands(graph, reader) => {
-            (Some(rope.clone()), reader)
+    let (norm, operand) = match (norm_after(split), norm_after(by_head)) {
+        (None, Some(norm)) => (Some(norm), norm),
+        (norm, _) => (norm, by_head),
+    };
+    let reader = next(operand).filter(|_| is_split && is_by_head)?;
+    let size = graph[by_head].shape()[3];
+    // A head's workgroups must see each other's results.
+    let can_norm = norm.is_none() || (caps.coherent_workgroups && NORMED_SIZES.contains(&size));
+    let (op, last) = match graph[reader].op()? {
+        Op::Rope(rope) if can_norm && rope.turns_whole_pairs(size) && has_plain_operands(graph, reader) => {
+            (Projection::RotatedHeads { rope: rope.clone(), norm_eps: norm.and_then(eps) }, reader)
         }
-        Op::Store(_) => (None, by_head),
+        Op::Store(_) if norm.is_none() => (Projection::Heads, by_head),
         _ => return None,
     };
-    Some(Found { op: Projection::Heads(rope), product, outputs, between: Vec::new(), last })
+    Some(Found { op, product, outputs, between: Vec::from_iter(norm), last })
 }
 
-/// A projection may read blocks, and so would not refuse a rope's.
-fn has_plain_operands(graph: &Matcher, rope: NodeId) -> bool {
-    graph.unreadable_blocks(&graph[rope]).is_none() && !graph[rope].dtype.is_quantised()
+/// A projection may read blocks, and so would not refuse those of a rope or a norm.
+fn has_plain_operands(graph: &Matcher, id: NodeId) -> bool {
+    graph.unreadable_blocks(&graph[id]).is_none() && !graph[id].dtype.is_quantised()
 }
 
-fn write(ir: &mut Ir, Found { op, outputs, .. }: Found, product: Node, last: Node) -> NodeId {
+fn write(
+    ir: &mut Ir,
+    Found { op, outputs, .. }: Found,
+    product: Node,
+    norm_weight: Option<NodeId>,
+    last: Node,
+) -> NodeId {
     let mut inputs = product.inputs;
     // A norm joins the load of a product that is its only reader.
-    if norm_in_matvec::eps(&ir[inputs[0].1]).is_some() && !ir[inputs[0].1].is_constant {
+    if ir[inputs[0].1].op().and_then(Op::rms_eps).is_some() && !ir[inputs[0].1].is_constant {
         inputs[0].1 = ir.push(ir[inputs[0].1].clone());
     }
     for (_, input) in &mut inputs[1..] {
         let shape = [&[outputs.len()], &ir[*input].shape()[1..]].concat();
         *input = ir.view(*input, View::Slice { axis: 0, start: outputs.start, step: 1 }, &shape);
     }
-    if matches!(op, Projection::Heads(Some(_))) {
+    if matches!(op, Projection::RotatedHeads { .. }) {
         inputs.extend(&last.inputs[1..]);
+        inputs.extend(norm_weight.map(|weight| (Projection::NORM_WEIGHT, weight)));
     }
     let projection = Node::new(&last.name, "Linear", op.into(), last.dtype, last.shape(), &last.origin);
     ir.push(Node { inputs, precision: last.precision, ..projection })

@@ -45,7 +45,7 @@ fn row_inputs(ir: &Ir, node: &Node) -> Option<Vec<bool>> {
         Op::Map(_) if inputs().all(|input| has_same_rows(input) || is_one_row(input)) => {
             inputs().map(has_same_rows).collect()
         }
-        Op::Product(_) if ir[node.inputs[1].1].shape().len() == 2 => only_first(),
+        Op::Matmul(_) if ir[node.inputs[1].1].shape().len() == 2 => only_first(),
         Op::Norm(Norm::Layer { .. } | Norm::Rms { .. }) => only_first(),
         Op::Norm(Norm::Softmax { axis } | Norm::LogSoftmax { axis }) if *axis == rank - 1 => only_first(),
         Op::Reduce(reduce) if reduce.axes == [rank - 1] && has_same_rows(&ir[node.first()]) => only_first(),
@@ -79,7 +79,7 @@ fn region(graph: &Matcher, picker: NodeId) -> Option<Vec<Member>> {
         members.push((id, by_row));
     }
     members.reverse();
-    members.iter().any(|(id, _)| matches!(graph[*id].op(), Some(Op::Product(_)))).then_some(members)
+    members.iter().any(|(id, _)| matches!(graph[*id].op(), Some(Op::Matmul(_)))).then_some(members)
 }
 
 /// Adds `region` for the rows that `picker` takes, and returns what stands for `picker`.

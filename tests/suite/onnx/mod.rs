@@ -1,4 +1,4 @@
-//! ONNX models as files and as graphs. python/tests has the ops, beside ONNX's own answers.
+//! ONNX models as files and as graphs. bindings/python/tests has the ops, beside ONNX's own answers.
 
 mod files;
 mod fuzz;

@@ -11,7 +11,7 @@ use crate::ir::{Node, NodeId};
 use crate::kernel::attention::MAX_HEAD_SIZE;
 use crate::ops::Op;
 use crate::ops::attention::Attention;
-use crate::ops::matmul::ProductKind;
+use crate::ops::matmul::MatmulKind;
 use crate::ops::norm::Norm;
 use crate::ops::view::View;
 use crate::tensor::DType;
@@ -65,7 +65,7 @@ fn matrix(node: &Node) -> &[usize] {
 /// Whether `id` is a `MatMul` of float matrices, none of them empty.
 fn is_matmul(graph: &Matcher, id: NodeId) -> bool {
     let holds_matrices = |node: &Node| node.dtype.is_float() && node.shape().len() >= 2 && node.layout.len() > 0;
-    matches!(graph[id].op(), Some(Op::Product(matmul)) if matmul.kind == ProductKind::MatMul)
+    matches!(graph[id].op(), Some(Op::Matmul(matmul)) if matmul.kind == MatmulKind::MatMul)
         && holds_matrices(&graph[id])
         && graph[id].inputs.iter().all(|input| holds_matrices(&graph[input.1]))
 }

@@ -1,4 +1,5 @@
-// Adds up the partial sums of a product whose depth was split, and finishes them.
+// Adds up the partials of a split-K, and finishes them.
+// Expects: BATCHES, CHUNKS, OUT_WIDTH, RESULT, ROWS, SPLITS
 
 void main() {
     uint item;
@@ -13,7 +14,7 @@ void main() {
     EACH(i, OUT_WIDTH) result[i] = RESULT(0);
     for (uint first = 0; first < SPLITS; first += UNROLL) {
         RESULT sums[UNROLL][OUT_WIDTH];
-        EACH(s, UNROLL) partial(uvec3(min(first + s, SPLITS - 1) * BATCHES + at.x, at.yz), sums[s]);
+        EACH(s, UNROLL) load_partial(uvec3(min(first + s, SPLITS - 1) * BATCHES + at.x, at.yz), sums[s]);
         EACH(s, UNROLL) EACH(i, OUT_WIDTH) result[i] += first + s < SPLITS ? sums[s][i] : RESULT(0);
     }
     finish(at, result);

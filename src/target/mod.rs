@@ -1,5 +1,9 @@
 //! What a device can do, as plain data: all that the planner knows of it.
 
+mod migration;
+pub(crate) mod problem;
+mod tuned;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -8,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Result, invalid};
 use crate::tensor::DType;
 use crate::{io, limits};
+pub(crate) use tuned::TunedKernels;
 
 const PROFILE_VERSION: u32 = 1;
 
@@ -59,8 +64,14 @@ pub(crate) struct Caps {
     /// `NV_cooperative_matrix2`, with all of its features.
     pub workgroup_matrices: Option<WorkgroupMatrices>,
     /// For some problems, the kernel to use in place of the one that the planner ranks first.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "TunedKernels::is_empty")]
+    pub tuned: TunedKernels,
+    /// Such a table with keys of text. Reading a profile moves it into `tuned`.
+    #[serde(default, skip_serializing)]
     pub choices: BTreeMap<String, String>,
+    /// For tests: whether shaders/lib/emulated_fragments.glsl stands in for matrix units.
+    #[serde(skip)]
+    pub emulates_fragments: bool,
 }
 
 /// A kind of operand that matrix units take.
@@ -97,7 +108,7 @@ pub(crate) struct MatrixShape {
 pub(crate) struct WorkgroupMatrices {
     pub reserved_shared_bytes: u32,
     pub max_side: u32,
-    /// For a number of threads, the shape of which a product's must be a multiple.
+    /// For a number of threads, the shape of which a matmul's must be a multiple.
     pub granules: Vec<(u32, MatrixShape)>,
 }
 
@@ -112,12 +123,19 @@ impl Caps {
         self.compute_units as usize * 1024
     }
 
+    /// `rounds`, or as many as a kernel's main loop can have where the driver limits loops.
+    pub fn max_rounds(&self, rounds: usize) -> usize {
+        /// A round may have this many smaller loops in it.
+        const INNER_LOOPS: usize = 4;
+        self.max_loop_rounds.map_or(rounds, |limit| rounds.min(limit as usize / INNER_LOOPS).max(1))
+    }
+
     /// Whether a thread can afford `count` registers.
     pub fn has_registers(&self, count: u32) -> bool {
         self.register_budget.is_none_or(|budget| count <= budget)
     }
 
-    /// The largest product of `kind` that a subgroup can do at once, among the shapes our kernels can use.
+    /// The largest matmul of `kind` that a subgroup can do at once, among the shapes our kernels can use.
     pub fn subgroup_matrix(&self, kind: MatrixType) -> Option<MatrixShape> {
         let subgroup = self.subgroup_size?;
         let is_usable = |shape: &MatrixShape| {
@@ -131,7 +149,8 @@ impl Caps {
     /// Whether threads can fill the fragments of matrices of `kind` themselves.
     pub fn has_fragments(&self, kind: MatrixType) -> bool {
         let is_square = |shape: MatrixShape| [shape.m, shape.n, shape.k] == [16; 3];
-        self.quad_matrices && self.subgroup_size == Some(32) && self.subgroup_matrix(kind).is_some_and(is_square)
+        let has_layout = self.quad_matrices && self.subgroup_size == Some(32);
+        self.emulates_fragments || (has_layout && self.subgroup_matrix(kind).is_some_and(is_square))
     }
 
     /// Whether `threads` threads can multiply an `m` × `k` by a `k` × `n` matrix of `kind` together.
@@ -210,7 +229,9 @@ impl Target {
             subgroup_matrices: Vec::new(),
             quad_matrices: false,
             workgroup_matrices: None,
+            tuned: TunedKernels::default(),
             choices: BTreeMap::new(),
+            emulates_fragments: false,
         })
     }
 
@@ -233,7 +254,11 @@ impl Target {
             PROFILE_VERSION => {}
             version => return Err(invalid!("this profile is of version {version}, and this graphrun reads version 1")),
         }
-        let caps: Caps = options.from_str(text).map_err(malformed)?;
+        let mut caps: Caps = options.from_str(text).map_err(malformed)?;
+        for (key, kernel) in std::mem::take(&mut caps.choices) {
+            let problems = migration::problems(&key).unwrap_or_default();
+            caps.tuned.kernels.extend(problems.into_iter().map(|problem| (problem, kernel.clone())));
+        }
         caps.check().map(|()| Self::new(caps))
     }
 
@@ -261,7 +286,7 @@ impl Target {
         self
     }
 
-    /// The same target without `KHR_cooperative_matrix`'s subgroup-wide products.
+    /// The same target without `KHR_cooperative_matrix`'s subgroup-wide matmuls.
     #[must_use]
     pub fn without_subgroup_matrices(mut self) -> Self {
         self.caps.subgroup_matrices.clear();
@@ -272,7 +297,7 @@ impl Target {
     /// The same target without its table of tuned kernels.
     #[must_use]
     pub fn without_tuning(mut self) -> Self {
-        self.caps.choices.clear();
+        self.caps.tuned.kernels.clear();
         self
     }
 
@@ -286,41 +311,35 @@ impl Target {
         fn least<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
             a.into_iter().chain(b).min()
         }
-        let own = &self.caps;
+        let wanted = &self.caps;
         let caps = Caps {
-            version: own.version,
-            name: own.name.clone(),
             max_workgroups: (
-                own.max_workgroups.0.min(device.max_workgroups.0),
-                own.max_workgroups.1.min(device.max_workgroups.1),
+                wanted.max_workgroups.0.min(device.max_workgroups.0),
+                wanted.max_workgroups.1.min(device.max_workgroups.1),
             ),
-            max_threads: own.max_threads.min(device.max_threads),
-            shared_bytes: own.shared_bytes.min(device.shared_bytes),
-            push_constant_bytes: own.push_constant_bytes.min(device.push_constant_bytes),
-            max_tensor_bytes: own.max_tensor_bytes.min(device.max_tensor_bytes),
-            memory_bytes: least(own.memory_bytes, device.memory_bytes),
-            max_loop_rounds: least(own.max_loop_rounds, device.max_loop_rounds),
-            compute_units: own.compute_units,
-            is_cpu: own.is_cpu,
-            register_budget: own.register_budget,
-            subgroup_size: own.subgroup_size.filter(|_| own.subgroup_size == device.subgroup_size),
-            direct_operands: own.direct_operands,
-            keeps_inf_and_nan: own.keeps_inf_and_nan && device.keeps_inf_and_nan,
-            exact_f16: own.exact_f16 && device.exact_f16,
-            shared_float_modes: own.exact_f16 && device.shared_float_modes,
-            coherent_workgroups: own.coherent_workgroups && device.coherent_workgroups,
-            quad_matrices: own.quad_matrices && device.quad_matrices,
-            subgroup_matrices: own
+            max_threads: wanted.max_threads.min(device.max_threads),
+            shared_bytes: wanted.shared_bytes.min(device.shared_bytes),
+            push_constant_bytes: wanted.push_constant_bytes.min(device.push_constant_bytes),
+            max_tensor_bytes: wanted.max_tensor_bytes.min(device.max_tensor_bytes),
+            memory_bytes: least(wanted.memory_bytes, device.memory_bytes),
+            max_loop_rounds: least(wanted.max_loop_rounds, device.max_loop_rounds),
+            subgroup_size: wanted.subgroup_size.filter(|_| wanted.subgroup_size == device.subgroup_size),
+            keeps_inf_and_nan: wanted.keeps_inf_and_nan && device.keeps_inf_and_nan,
+            exact_f16: wanted.exact_f16 && device.exact_f16,
+            shared_float_modes: wanted.exact_f16 && device.shared_float_modes,
+            coherent_workgroups: wanted.coherent_workgroups && device.coherent_workgroups,
+            quad_matrices: wanted.quad_matrices && device.quad_matrices,
+            subgroup_matrices: wanted
                 .subgroup_matrices
                 .iter()
                 .copied()
                 .filter(|shape| device.subgroup_matrices.contains(shape))
                 .collect(),
-            workgroup_matrices: own
+            workgroup_matrices: wanted
                 .workgroup_matrices
                 .clone()
-                .filter(|_| own.workgroup_matrices == device.workgroup_matrices),
-            choices: own.choices.clone(),
+                .filter(|_| wanted.workgroup_matrices == device.workgroup_matrices),
+            ..wanted.clone()
         };
         Self { caps, ..self.clone() }
     }

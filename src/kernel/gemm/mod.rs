@@ -2,17 +2,28 @@
 //!
 //! Matmuls, quantised matmuls and convolutions differ only in the [`Loader`]s that they give it.
 
-use super::tails::Part;
-use super::tiles::{Arithmetic, GemmProblem, ProductSize, Reading, Tier, Tile, Tiling};
-use super::{Access, Kernel, Lowering, MatrixScope, Operand, Scalar, Sink, Space, shader};
+mod cost;
+pub mod tiles;
+mod tiling;
+
+pub use cost::max_k;
+pub use tiles::Tier;
+pub use tiling::Tiling;
+
+use super::sink::MAPPED_ROWS;
+use super::split::Split;
+use super::{Access, Kernel, Lowering, Operand, Scalar, Sink, Space, shader};
 use crate::error::Result;
+use crate::target::problem::{ComputeType, GemmProblem, GemmSize, OperandLayout};
 use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
+use tiles::Tile;
+use tiling::Part;
 
 /// Supplies an operand in chunks of eight elements. shaders/gemm/strided.glsl gives the contract.
 pub trait Loader {
-    /// Whether a chunk runs along k, and not across rows.
-    fn is_along_depth(&self) -> bool {
+    /// Whether a chunk runs along K, and not across rows.
+    fn is_k_major(&self) -> bool {
         true
     }
 
@@ -28,7 +39,7 @@ pub trait Loader {
     fn attach(&self, kernel: &mut Kernel, side: &'static str, scalar: Scalar);
 }
 
-/// Sends each row of a product's results to a row of the sink that is only known at run time, or nowhere.
+/// Sends each row of a GEMM's results to a row of the sink that is only known at run time, or nowhere.
 pub trait RowMap {
     /// Declares `bool place_row(inout uvec3 at)`, and `bool is_idle(uint batch)` for a batch with no row to place.
     fn attach(&self, kernel: &mut Kernel);
@@ -60,7 +71,7 @@ impl Access {
 }
 
 impl Loader for Access {
-    fn is_along_depth(&self) -> bool {
+    fn is_k_major(&self) -> bool {
         self.chunk_coordinate() == 2
     }
 
@@ -78,19 +89,22 @@ impl Loader for Access {
 }
 
 /// The stride between the lines of `loader`'s operand, if a tensor layout can load it for `arithmetic`.
-fn pitch(loader: &dyn Loader, arithmetic: Arithmetic) -> Option<usize> {
+fn leading_dimension(loader: &dyn Loader, compute: ComputeType) -> Option<usize> {
     let access =
-        loader.memory().filter(|access| Some(access.dtype()) == arithmetic.matrix_type().map(MatrixType::dtype))?;
+        loader.memory().filter(|access| Some(access.dtype()) == compute.matrix_type().map(MatrixType::dtype))?;
     let along = access.chunk_coordinate();
     let across = if along == 2 { 1 } else { 2 };
-    access.stride(along).and(access.stride(across)).filter(|&pitch| pitch > 0 && access.is_aligned(along, 8))
+    access
+        .stride(along)
+        .and(access.stride(across))
+        .filter(|&leading_dimension| leading_dimension > 0 && access.is_aligned(along, 8))
 }
 
-/// Where a product's results go in its sink.
+/// Where a GEMM's results go in its sink.
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
     Whole,
-    /// It is one part of a larger product, which starts here.
+    /// It is one part of a larger GEMM, which starts here.
     Corner {
         row: usize,
         column: usize,
@@ -113,10 +127,10 @@ impl Destination<'_> {
 pub struct Gemm<'a> {
     /// The start of its kernel's label.
     pub name: &'static str,
-    pub size: ProductSize,
+    pub size: GemmSize,
     pub a: &'a dyn Loader,
     pub b: &'a dyn Loader,
-    pub arithmetic: Arithmetic,
+    pub compute: ComputeType,
     pub sink: &'a Sink,
     pub space: Space,
     pub destination: Destination<'a>,
@@ -137,27 +151,21 @@ impl Gemm<'_> {
     }
 
     pub fn problem(&self) -> GemmProblem {
-        let Self { size, a, b, arithmetic, sink, space, .. } = self.clone().oriented();
-        let reading = |loader: &dyn Loader| Reading {
-            is_along_depth: loader.is_along_depth(),
+        let Self { size, a, b, compute, sink, space, .. } = self.clone().oriented();
+        let layout = |loader: &dyn Loader| OperandLayout {
+            is_k_major: loader.is_k_major(),
             stored: loader.stored(),
-            has_pitch: pitch(loader, arithmetic).is_some(),
+            has_leading_dimension: leading_dimension(loader, compute).is_some(),
         };
-        GemmProblem {
-            size,
-            arithmetic,
-            a: reading(a),
-            b: reading(b),
-            has_unaligned_rows: sink.has_unaligned_rows(&space),
-        }
+        GemmProblem { size, compute, a: layout(a), b: layout(b), has_unaligned_rows: sink.has_unaligned_rows(&space) }
     }
 
     pub fn lower(mut self, cx: &mut Lowering, tiling: Tiling) -> Result<()> {
         if matches!(
-            (tiling.tile.tier, self.arithmetic),
-            (Tier::Registers { .. } | Tier::Direct { .. }, Arithmetic::Matrices(_))
+            (tiling.tile.tier, self.compute),
+            (Tier::Registers { .. } | Tier::Direct { .. }, ComputeType::Matrices(_))
         ) {
-            self.arithmetic = Arithmetic::F32;
+            self.compute = ComputeType::F32;
         }
         let problem = self.problem();
         let whole = self.oriented();
@@ -171,39 +179,36 @@ impl Gemm<'_> {
     }
 
     fn launch(&self, cx: &mut Lowering, problem: &GemmProblem, part: Part) -> Result<()> {
-        let Part { row, column, size: ProductSize { batches, m, n, k }, tile, splits } = part;
-        let depth = tile.k as usize;
-        let split_depth = k.div_ceil(splits).next_multiple_of(depth);
-        let (splits, tiles) = (k.div_ceil(split_depth), m.div_ceil(tile.m as usize) * n.div_ceil(tile.n as usize));
+        let Part { row, column, size: GemmSize { batches, m, n, k }, tile, splits } = part;
+        let (tile_k, tiles) = (tile.k as usize, m.div_ceil(tile.m as usize) * n.div_ceil(tile.n as usize));
+        let split = Split::new(k.div_ceil(tile_k), splits);
 
         let mut kernel = self.kernel(cx.caps, &tile);
-        kernel.define("TILE_DEPTH", depth).define("SHARED_WORDS", tile.shared_words(cx.caps, problem));
-        kernel.uint("DEPTH", k).uint("SPLIT_DEPTH", split_depth).divisor("BATCHES", batches);
-        kernel.flag("HAS_DEPTH_TAIL", !k.is_multiple_of(depth)).divisor("TILES", tiles);
+        kernel.define("TILE_K", tile_k).define("SHARED_WORDS", tile.shared_words(cx.caps, problem));
+        kernel.uint("K", k).uint("SPLIT_K", split.rounds * tile_k).divisor("BATCHES", batches);
+        kernel.flag("HAS_K_TAIL", !k.is_multiple_of(tile_k)).divisor("TILES", tiles);
         if tile.tier == Tier::Fragments {
-            kernel.flag("IS_ONE_STEP", split_depth == depth);
+            kernel.flag("IS_ONE_STEP", split.rounds == 1);
         }
         if let Destination::Mapped(map) = self.destination {
-            map.attach(kernel.define("HAS_IDLE_BATCHES", 1));
+            map.attach(kernel.flag("HAS_IDLE_BATCHES", true));
         }
-        for (name, first) in [("a_FIRST_ROW", row), ("b_FIRST_ROW", column)] {
-            if first > 0 {
-                kernel.uint(name, first);
-            }
+        for (side, first) in [("a", row), ("b", column)].into_iter().filter(|&(_, first)| first > 0) {
+            kernel.flag(&format!("{side}_IS_TAIL"), true).uint(&format!("{side}_FIRST_ROW"), first);
         }
         self.attach_operands(&mut kernel, &tile, problem);
         kernel.shared_bytes = tile.shared_bytes(cx.caps, problem);
-        kernel.loop_rounds = 4 * split_depth / depth;
+        kernel.loop_rounds = 4 * split.rounds;
         kernel.flops = self.size.flops();
 
-        if splits == 1 {
-            self.attach_results(&mut kernel, &tile, self.sink, &self.space, self.destination);
+        if split.count == 1 {
+            self.attach_results(&mut kernel, &tile);
             return cx.launch(kernel, batches * tiles);
         }
-        let partial = cx.scratch(self.arithmetic.scalar().dtype(), &[splits * batches, m, n])?;
-        self.attach_results(&mut kernel, &tile, &Sink::plain(partial.clone()), &Space::by_axis(), Destination::Whole);
-        cx.launch(kernel, splits * batches * tiles)?;
-        combine(cx, &partial, self.sink, &self.space, self.destination, splits)
+        let (shape, width) =
+            ([split.count * batches, m, n], tile.result_width().unwrap_or(if n % 4 == 0 { 4 } else { 1 }));
+        let partials = cx.launch_partials(kernel, shape[0] * tiles, shape, self.compute.scalar(), width)?;
+        join(cx, &partials, self.sink, &self.space, self.destination, split.count)
     }
 
     /// The kernel of `tile`'s tier.
@@ -215,17 +220,15 @@ impl Gemm<'_> {
             Tier::Direct { .. } => (shader!("gemm/direct.comp"), "direct"),
             Tier::Subgroup { .. } => (shader!("gemm/subgroup.comp"), "coopmat"),
             Tier::Fragments => (shader!("gemm/fragments.comp"), "coopmat_fragments"),
-            Tier::Sliced { .. } => (shader!("gemm/sliced.comp"), "coopmat_sliced"),
+            Tier::SlicedK { .. } => (shader!("gemm/sliced.comp"), "coopmat_sliced"),
             Tier::Workgroup { .. } => (shader!("gemm/workgroup.comp"), "coopmat2"),
         };
         let label = format!("{}_{tier}_{}x{}x{}", self.name, tile.m, tile.n, tile.k);
         let mut kernel = Kernel::new(shader, label, tile.threads(caps));
-        match (tile.tier, self.arithmetic.matrix_type()) {
-            (Tier::Workgroup { .. }, Some(kind)) => {
-                kernel.use_matrices(MatrixScope::Workgroup, kind).define("UNROLL", UNROLL)
-            }
+        match (tile.tier, self.compute.matrix_type()) {
+            (Tier::Workgroup { .. }, Some(kind)) => kernel.use_workgroup_matrices(kind).define("UNROLL", UNROLL),
             (_, Some(kind)) => kernel.use_subgroup_matrices(caps, kind),
-            (_, None) => kernel.flag("IS_INTEGER", self.arithmetic == Arithmetic::I32),
+            (_, None) => kernel.flag("IS_INTEGER", self.compute == ComputeType::I32),
         };
         if let Tier::Registers { m, n } | Tier::Subgroup { m, n } = tile.tier {
             kernel.define("INNER_ROWS", m).define("INNER_COLUMNS", n);
@@ -238,49 +241,50 @@ impl Gemm<'_> {
 
     fn attach_operands(&self, kernel: &mut Kernel, tile: &Tile, problem: &GemmProblem) {
         let [a_words, b_words] = tile.staged_words(problem);
-        let operand_dtype = self.arithmetic.matrix_type().map(MatrixType::dtype);
+        let operand_dtype = self.compute.matrix_type().map(MatrixType::dtype);
         for (side, loader, rows, tile_rows, words) in [
             ("a", self.a, self.size.m, tile.m, 0..a_words),
             ("b", self.b, self.size.n, tile.n, a_words..a_words + b_words),
         ] {
             let (name, stored) = (|suffix: &str| format!("{side}_{suffix}"), loader.stored());
-            loader.attach(kernel, side, self.arithmetic.scalar());
+            loader.attach(kernel, side, self.compute.scalar());
             kernel.uint(&name("ROWS"), rows).define(&name("TILE"), tile_rows);
-            kernel.flag(&name("ALONG_DEPTH"), loader.is_along_depth()).flag(&name("IS_STAGED"), !words.is_empty());
+            kernel.flag(&name("IS_K_MAJOR"), loader.is_k_major()).flag(&name("IS_STAGED"), !words.is_empty());
             kernel.flag(&name("IS_RAW"), stored.is_some() && stored == operand_dtype);
             kernel.flag(&name("HAS_CODES"), stored.is_some_and(DType::is_quantised));
             kernel.define(&name("START"), words.start);
-            if let (Tier::Workgroup { .. }, Some(pitch)) = (tile.tier, pitch(loader, self.arithmetic)) {
-                kernel.uint(&name("PITCH"), pitch);
+            if let (Tier::Workgroup { .. }, Some(leading_dimension)) =
+                (tile.tier, leading_dimension(loader, self.compute))
+            {
+                kernel.uint(&name("LD"), leading_dimension);
             }
             kernel.include(shader!("gemm/operand.glsl"), side);
             match tile.tier {
-                Tier::Sliced { .. } => {}
-                Tier::Fragments => _ = kernel.include(shader!("gemm/squares.glsl"), side),
+                Tier::SlicedK { .. } => {}
+                Tier::Fragments => _ = kernel.include(shader!("gemm/fragment_operand.glsl"), side),
                 _ => _ = kernel.include(shader!("gemm/stage.glsl"), side),
             }
         }
     }
 
-    fn attach_results(&self, kernel: &mut Kernel, tile: &Tile, sink: &Sink, space: &Space, destination: Destination) {
-        /// A product no deeper than this is over in a moment, so it starts loading its epilogue's operand before all else.
-        const SHALLOW: usize = 512;
-        /// A subgroup with more sums has no registers left for that.
-        const MOST_SUMS: u32 = 2048;
-        let (width, subgroup_sums) = match tile.tier {
-            Tier::Registers { .. } | Tier::Direct { .. } | Tier::Sliced { .. } => (4, None),
-            Tier::Subgroup { m, n } => (sink.coalesced_width(space), Some(m * n)),
-            Tier::Fragments => (8, Some(32 * tile.m.min(tile.n))),
-            Tier::Workgroup { .. } => (1, None),
+    fn attach_results(&self, kernel: &mut Kernel, tile: &Tile) {
+        /// A GEMM with no more K than this is over in a moment, so it starts loading its epilogue's operand before all else.
+        const MAX_K: usize = 512;
+        /// A subgroup with more accumulators has no registers left for that.
+        const MAX_ACCUMULATORS: u32 = 2048;
+        let Self { sink, ref space, destination, .. } = *self;
+        let width = tile.result_width().unwrap_or(sink.coalesced_width(space));
+        let subgroup_accumulators = match tile.tier {
+            Tier::Subgroup { m, n } => Some(m * n),
+            Tier::Fragments => Some(32 * tile.m.min(tile.n)),
+            _ => None,
         };
-        let can_preload = self.size.k <= SHALLOW && subgroup_sums.is_some_and(|sums| sums <= MOST_SUMS);
-        let (scalar, is_whole) = (self.arithmetic.scalar(), matches!(destination, Destination::Whole));
+        let can_preload =
+            self.size.k <= MAX_K && subgroup_accumulators.is_some_and(|accumulators| accumulators <= MAX_ACCUMULATORS);
+        let (scalar, is_whole) = (self.compute.scalar(), matches!(destination, Destination::Whole));
         match sink.streamed_operand(space).filter(|_| can_preload && width == 8 && is_whole) {
             None => attach_sink(kernel, sink, space, destination, scalar, width),
-            preloaded => _ = kernel.define("PRELOADS", 1).sink_from(sink, space, scalar, width, "", preloaded),
-        }
-        if let (Tier::Workgroup { .. }, Some(kind)) = (tile.tier, self.arithmetic.matrix_type()) {
-            kernel.matrix_sink(sink, space, kind, !matches!(destination, Destination::Mapped(_)));
+            preloaded => _ = kernel.flag("PRELOADS", true).sink_from(sink, space, scalar, width, "", preloaded),
         }
     }
 }
@@ -296,31 +300,29 @@ fn attach_sink(
     let shift = match destination {
         Destination::Whole => "",
         Destination::Corner { row, column } => {
-            kernel
-                .uint("FIRST_ROW", row)
-                .uint("FIRST_COLUMN", column)
-                .define("ORIGIN", "uvec3(0, FIRST_ROW, FIRST_COLUMN)");
+            kernel.uint("FIRST_ROW", row).uint("FIRST_COLUMN", column);
+            kernel.flag("HAS_ORIGIN", true).define("ORIGIN", "uvec3(0, FIRST_ROW, FIRST_COLUMN)");
             "at += ORIGIN;"
         }
-        Destination::Mapped(_) => "if (!place_row(at)) return;",
+        Destination::Mapped(_) => MAPPED_ROWS,
     };
     kernel.sink_from(sink, space, scalar, width, shift, None);
 }
 
-/// Adds up the `splits` partial sums of each result, in a fixed order, and finishes it.
-pub(super) fn combine(
+/// Adds up the `splits` partials of each result, in a fixed order, and finishes it.
+pub(super) fn join(
     cx: &mut Lowering,
-    partial: &Operand,
+    partials: &Operand,
     sink: &Sink,
     space: &Space,
     destination: Destination,
     splits: usize,
 ) -> Result<()> {
     const WIDTH: usize = 4;
-    let (partial, scalar) = (Space::by_axis().access(partial), Scalar::of(partial.dtype));
-    let (batches, rows, chunks) = (partial.extent(0) / splits, partial.extent(1), partial.extent(2).div_ceil(WIDTH));
-    let mut kernel = Kernel::new(shader!("gemm/combine.comp"), "combine", 128);
-    kernel.reader("partial", &partial, scalar, 2, WIDTH).uint("SPLITS", splits).uint("BATCHES", batches);
+    let (partials, scalar) = (Space::by_axis().access(partials), Scalar::of(partials.dtype));
+    let (batches, rows, chunks) = (partials.extent(0) / splits, partials.extent(1), partials.extent(2).div_ceil(WIDTH));
+    let mut kernel = Kernel::new(shader!("gemm/join.comp"), "split_k_join", 128);
+    kernel.reader("load_partial", &partials, scalar, 2, WIDTH).uint("SPLITS", splits).uint("BATCHES", batches);
     kernel.divisor("ROWS", rows).divisor("CHUNKS", chunks).loop_rounds = splits;
     if let Destination::Mapped(map) = destination {
         map.attach(&mut kernel);

@@ -6,11 +6,11 @@ use super::packing::{Packing, Path};
 use super::{Conv, ConvKind};
 use crate::kernel::Access;
 use crate::kernel::gemm::{Destination, Gemm, Loader};
-use crate::kernel::tiles::{Arithmetic, ProductSize};
 use crate::ops::prelude::*;
 use crate::ops::window::Window;
+use crate::target::problem::{ComputeType, GemmSize};
 
-pub struct Packed<'a> {
+pub struct ImplicitGemm<'a> {
     pub conv: &'a Conv,
     pub task: &'a Task<'a>,
     pub path: Path,
@@ -23,22 +23,22 @@ pub struct Packed<'a> {
     /// Input channels, with their padding.
     pub channels: usize,
     /// Taps times a group's padded channels.
-    pub depth: usize,
-    arithmetic: Arithmetic,
+    pub k: usize,
+    compute: ComputeType,
 }
 
-impl<'a> Packed<'a> {
-    pub fn new(conv: &'a Conv, packing: Packing, caps: &Caps, task: &'a Task) -> Result<Self> {
+impl<'a> ImplicitGemm<'a> {
+    pub fn new(conv: &'a Conv, packing: &Packing, caps: &Caps, task: &'a Task) -> Result<Self> {
         let (x, w, shape, path) = (task.get("x"), task.get("w"), task.shape, packing.path);
         Window::check_sides(&x.shape()[1..shape.len() - 1], &shape[2..])?;
         let has_one_type = path == Path::CoopMat && x.dtype == w.dtype;
-        let arithmetic = if has_one_type { Arithmetic::matrices_for(caps, x.dtype) } else { Arithmetic::F32 };
-        if path == Path::CoopMat && arithmetic == Arithmetic::F32 {
+        let compute = if has_one_type { ComputeType::matrices_for(caps, x.dtype) } else { ComputeType::F32 };
+        if path == Path::CoopMat && compute == ComputeType::F32 {
             let (x, w) = (x.dtype, w.dtype);
             let error = unsupported!("path CoopMat needs cooperative matrices of {x} × {w}, which the target lacks");
             return Err(error.help("leave `path` out, or give x and w one 16-bit type on a device that has them"));
         }
-        let channels = packing.slabs * packing.padded_slab;
+        let channels = packing.slices * packing.padded_slice;
         Ok(Self {
             conv,
             task,
@@ -49,8 +49,8 @@ impl<'a> Packed<'a> {
             positions: task.len() / shape[1],
             group_outputs: shape[1] / conv.groups,
             channels,
-            depth: conv.window.taps() * channels / conv.groups,
-            arithmetic,
+            k: conv.window.taps() * channels / conv.groups,
+            compute,
         })
     }
 
@@ -71,19 +71,19 @@ impl<'a> Packed<'a> {
     /// The image's pixels as the rows of a matrix, if each patch is only one. Tensor layouts can load that.
     pub fn pixels(&self) -> Option<Access> {
         let Conv { window, groups, .. } = self.conv;
-        let slabs = window.axes.len() + 1;
-        let space = Space::new([slabs], 0..slabs, [slabs + 1, slabs + 2]).after_split(slabs, *groups);
+        let slices = window.axes.len() + 1;
+        let space = Space::new([slices], 0..slices, [slices + 1, slices + 2]).after_split(slices, *groups);
         self.conv.is_pointwise().then(|| space.access(self.x))
     }
 
-    /// The product of the weights and `patches`, which are those of `positions`.
+    /// The GEMM of the weights and `patches`, which are those of `positions`.
     pub fn gemm(&'a self, name: &'static str, patches: &'a dyn Loader, positions: Range<usize>) -> Gemm<'a> {
         Gemm {
             name,
-            size: ProductSize { batches: self.conv.groups, m: positions.len(), n: self.group_outputs, k: self.depth },
+            size: GemmSize { batches: self.conv.groups, m: positions.len(), n: self.group_outputs, k: self.k },
             a: patches,
             b: &self.weights,
-            arithmetic: self.arithmetic,
+            compute: self.compute,
             sink: &self.task.sink,
             space: self.space(),
             destination: if positions.len() < self.positions {
@@ -93,16 +93,10 @@ impl<'a> Packed<'a> {
             },
         }
     }
-
-    /// Launches `gemm` with the tiling that was chosen.
-    pub fn multiply(&self, cx: &mut Lowering, gemm: Gemm) -> Result<()> {
-        let Choice::Gemm(tiling) = self.task.chosen()? else { unreachable!("its problem has no other candidates") };
-        gemm.lower(cx, tiling)
-    }
 }
 
 /// The patches of the image, gathered as they are needed: an implicit GEMM.
-impl Loader for Packed<'_> {
+impl Loader for ImplicitGemm<'_> {
     fn stored(&self) -> Option<DType> {
         Some(self.x.dtype)
     }
