@@ -64,18 +64,18 @@ Statistics measure() {
 #if IS_SPLIT && !ONLY_MEASURES
 Statistics join_splits() {
     uint split = min(lane(), SPLITS.value - 1);
-    float own[2];
-    load_statistics(uvec3(row, split, 0), own);
+    float partial[2];
+    load_statistics(uvec3(row, split, 0), partial);
 #if IS_LOGARITHM
-    float centre = lanes_larger(own[0]), weight = softmax_weight(own[0], centre), is_top = float(own[0] == centre);
-    float total = own[1] * weight + to_f32(weight - is_top), ties = lanes_add(lane() == split ? is_top : 0.0);
+    float centre = lanes_larger(partial[0]), weight = softmax_weight(partial[0], centre), is_top = float(partial[0] == centre);
+    float total = partial[1] * weight + to_f32(weight - is_top), ties = lanes_add(lane() == split ? is_top : 0.0);
     if (lane() == 0) total += to_f32(ties - 1.0);
 #elif IS_SOFTMAX
-    float centre = lanes_larger(own[0]), total = own[1] * softmax_weight(own[0], centre);
+    float centre = lanes_larger(partial[0]), total = partial[1] * softmax_weight(partial[0], centre);
 #else
     float count = float(min(SPLIT_LENGTH, LENGTH - split * SPLIT_LENGTH));
-    float centre = divide(lanes_add(lane() == split ? count * own[0] : 0.0), float(LENGTH));
-    float total = own[1] + count * (own[0] - centre) * (own[0] - centre);
+    float centre = divide(lanes_add(lane() == split ? count * partial[0] : 0.0), float(LENGTH));
+    float total = partial[1] + count * (partial[0] - centre) * (partial[0] - centre);
 #endif
     return Statistics(centre, lanes_add(lane() == split ? total : 0.0));
 }
@@ -98,8 +98,8 @@ void main() {
 #endif
 
 #if ONLY_MEASURES
-    Statistics own = measure();
-    if (lane() == 0 && item < ITEMS) finish(uvec3(row, split, 0), float[](own.centre, own.total));
+    Statistics partial = measure();
+    if (lane() == 0 && item < ITEMS) finish(uvec3(row, split, 0), float[](partial.centre, partial.total));
 #else
 #if IS_SPLIT
     Statistics whole = join_splits();

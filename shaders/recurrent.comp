@@ -8,8 +8,8 @@
 shared float factors[HIDDEN];
 shared float sums[SLICES][CHUNKS * WIDTH];
 
-const uint OWN = (HIDDEN + THREADS - 1) / THREADS, SLICE = (HIDDEN + SLICES * UNROLL - 1) / (SLICES * UNROLL) * UNROLL;
-#define EACH_UNIT(body) EACH(own, OWN) { uint unit = own * THREADS + thread_index(); if (unit < HIDDEN) { body } }
+const uint SLOTS = (HIDDEN + THREADS - 1) / THREADS, SLICE = (HIDDEN + SLICES * UNROLL - 1) / (SLICES * UNROLL) * UNROLL;
+#define EACH_UNIT(body) EACH(slot, SLOTS) { uint unit = slot * THREADS + thread_index(); if (unit < HIDDEN) { body } }
 
 float softsign(float x) { return x / (1.0 + abs(x)); }
 float thresholded_relu(float x, float alpha) { return x > alpha ? x : 0.0; }
@@ -18,8 +18,8 @@ float hard_sigmoid(float x, float alpha, float beta) { return smaller(larger(alp
 float scaled_tanh(float x, float alpha, float beta) { return alpha * hyperbolic_tangent(beta * x); }
 
 // Leaves the products of `state` in `sums`.
-void multiply_state(float state[OWN]) {
-    EACH_UNIT(factors[unit] = state[own];)
+void multiply_state(float state[SLOTS]) {
+    EACH_UNIT(factors[unit] = state[slot];)
     barrier();
     for (uint item = thread_index(); item < SLICES * CHUNKS; item += THREADS) {
         uint slice = item / CHUNKS, column = item % CHUNKS * WIDTH, end = min(HIDDEN, (slice + 1) * SLICE);
@@ -52,28 +52,28 @@ float from_input(uint time, uint gate, uint unit) {
     return product[0] + bias[0];
 }
 
-void take_step(uint time, inout float h[OWN], inout float c[OWN]) {
+void take_step(uint time, inout float h[SLOTS], inout float c[SLOTS]) {
     // These loads are under way while the state is multiplied.
-    float inputs[OWN][GATES];
-    EACH_UNIT(EACH(gate, GATES) inputs[own][gate] = from_input(time, gate, unit);)
+    float inputs[SLOTS][GATES];
+    EACH_UNIT(EACH(gate, GATES) inputs[slot][gate] = from_input(time, gate, unit);)
     multiply_state(h);
-#define GATE(gate) (inputs[own][gate] + from_state(gate, unit))
+#define GATE(gate) (inputs[slot][gate] + from_state(gate, unit))
 #if IS_LSTM
     EACH_UNIT(
-        c[own] = GATE_ACTIVATION(GATE(1)) * c[own] + GATE_ACTIVATION(GATE(0)) * ACTIVATION(GATE(2));
-        h[own] = GATE_ACTIVATION(GATE(3)) * CELL_ACTIVATION(c[own]);
+        c[slot] = GATE_ACTIVATION(GATE(1)) * c[slot] + GATE_ACTIVATION(GATE(0)) * ACTIVATION(GATE(2));
+        h[slot] = GATE_ACTIVATION(GATE(3)) * CELL_ACTIVATION(c[slot]);
     )
 #elif IS_GRU
-    float reset[OWN], kept[OWN];
-    EACH_UNIT(reset[own] = GATE_ACTIVATION(GATE(0)); kept[own] = GATE_ACTIVATION(GATE(1));)
+    float reset[SLOTS], kept[SLOTS];
+    EACH_UNIT(reset[slot] = GATE_ACTIVATION(GATE(0)); kept[slot] = GATE_ACTIVATION(GATE(1));)
 #if RESETS_FIRST
-    EACH_UNIT(reset[own] *= h[own];)
+    EACH_UNIT(reset[slot] *= h[slot];)
     multiply_state(reset);
-    EACH_UNIT(reset[own] = 1.0;)
+    EACH_UNIT(reset[slot] = 1.0;)
 #endif
-    EACH_UNIT(h[own] = (1.0 - kept[own]) * ACTIVATION(inputs[own][2] + reset[own] * from_state(2, unit)) + kept[own] * h[own];)
+    EACH_UNIT(h[slot] = (1.0 - kept[slot]) * ACTIVATION(inputs[slot][2] + reset[slot] * from_state(2, unit)) + kept[slot] * h[slot];)
 #else
-    EACH_UNIT(h[own] = ACTIVATION(GATE(0));)
+    EACH_UNIT(h[slot] = ACTIVATION(GATE(0));)
 #endif
 }
 
@@ -101,20 +101,20 @@ void main() {
     if (uint(length[0]) > STEPS) report(STATUS);
 #endif
     uint count = min(uint(length[0]), STEPS);
-    float h[OWN], c[OWN];
-    EACH_UNIT(h[own] = starting_state(unit).x; c[own] = starting_state(unit).y;)
+    float h[SLOTS], c[SLOTS];
+    EACH_UNIT(h[slot] = starting_state(unit).x; c[slot] = starting_state(unit).y;)
     for (uint step = FIRST_STEP; step < END_STEP; step++) {
         uint time = IS_REVERSED != 0 && step < count ? count - 1 - step : step;
         if (step < count) take_step(time, h, c);
-        EACH_UNIT(finish(uvec3(time, workgroup(), unit), float[](step < count ? h[own] : 0.0));)
+        EACH_UNIT(finish(uvec3(time, workgroup(), unit), float[](step < count ? h[slot] : 0.0));)
     }
 #if STORES_CARRIED
-    EACH_UNIT(store_carried(uvec3(workgroup(), unit, 0), float[](h[own], c[own]));)
+    EACH_UNIT(store_carried(uvec3(workgroup(), unit, 0), float[](h[slot], c[slot]));)
 #endif
 #if STORES_H
-    EACH_UNIT(store_h(uvec3(0, workgroup(), unit), float[](h[own]));)
+    EACH_UNIT(store_h(uvec3(0, workgroup(), unit), float[](h[slot]));)
 #endif
 #if STORES_C
-    EACH_UNIT(store_c(uvec3(0, workgroup(), unit), float[](c[own]));)
+    EACH_UNIT(store_c(uvec3(0, workgroup(), unit), float[](c[slot]));)
 #endif
 }

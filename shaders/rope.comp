@@ -12,10 +12,10 @@ void main() {
     at.x = item;
 
     int position = position_of(at);
-    float own[OUT_WIDTH], other[OUT_WIDTH], result[OUT_WIDTH];
-    load_x(at, own);
+    float x[OUT_WIDTH], other[OUT_WIDTH], result[OUT_WIDTH];
+    load_x(at, x);
     if (IS_PARTIAL != 0 && at.z >= 2 * PAIRS) {
-        finish(at, own);
+        finish(at, x);
         return;
     }
 #if !INTERLEAVED
@@ -23,7 +23,7 @@ void main() {
 #elif OUT_WIDTH == 1
     load_x(uvec3(at.xy, at.z ^ 1), other);
 #else
-    EACH(i, OUT_WIDTH) other[i] = own[i ^ 1];
+    EACH(i, OUT_WIDTH) other[i] = x[i ^ 1];
 #endif
 
     EACH(i, OUT_WIDTH) {
@@ -31,7 +31,7 @@ void main() {
         bool is_second = INTERLEAVED != 0 ? element % 2 == 1 : element >= PAIRS;
         uint pair = INTERLEAVED != 0 ? element / 2 : is_second ? element - PAIRS : element;
         vec2 turn = rotation_of(at, position, HAS_FULL_TABLES != 0 ? element : pair);
-        result[i] = own[i] * turn.x + other[i] * (is_second ? turn.y : -turn.y);
+        result[i] = x[i] * turn.x + other[i] * (is_second ? turn.y : -turn.y);
     }
     finish(at, result);
 }

@@ -18,10 +18,10 @@ void main() {
         EACH(i, WIDTH) values[i] = SCALAR(0);
         if (place < LENGTH) load_x(at, values);
         EACH(i, WIDTH) {
-            uint own = IS_REVERSED != 0 ? WIDTH - 1 - i : i;
+            uint element = IS_REVERSED != 0 ? WIDTH - 1 - i : i;
             SCALAR earlier = total;
-            total += values[own];
-            values[own] = IS_EXCLUSIVE != 0 ? earlier : total;
+            total += values[element];
+            values[element] = IS_EXCLUSIVE != 0 ? earlier : total;
         }
         SCALAR start = carried[0] + sum_before(total);
         carried[0] += total;

@@ -1,9 +1,9 @@
 // A formula whose operands are dense along rows and whose output is dense along columns.
-// A square of it goes through shared memory, so that reads and writes are both contiguous.
+// A tile of it goes through shared memory, so that reads and writes are both contiguous.
 // Expects: COLUMNS, COLUMN_TILES, IN_WIDTH, OUT_WIDTH, RESULT, ROWS, SIDE_LENGTH
 
 // The spare column spreads each column over the memory's banks.
-shared RESULT square[SIDE_LENGTH][SIDE_LENGTH + 1];
+shared RESULT tile[SIDE_LENGTH][SIDE_LENGTH + 1];
 
 void main() {
     if (is_spare()) return;
@@ -21,7 +21,7 @@ void main() {
     }
     EACH(i, READS) {
         uint element = (i * THREADS + thread_index()) * IN_WIDTH;
-        EACH(j, IN_WIDTH) square[element / SIDE_LENGTH][element % SIDE_LENGTH + j] = values[i][j];
+        EACH(j, IN_WIDTH) tile[element / SIDE_LENGTH][element % SIDE_LENGTH + j] = values[i][j];
     }
     barrier();
 
@@ -29,7 +29,7 @@ void main() {
         uint element = (i * THREADS + thread_index()) * OUT_WIDTH;
         uvec2 inside = uvec2(element / SIDE_LENGTH, element % SIDE_LENGTH), at = corner + inside;
         RESULT result[OUT_WIDTH];
-        EACH(j, OUT_WIDTH) result[j] = square[inside.y + j][inside.x];
+        EACH(j, OUT_WIDTH) result[j] = tile[inside.y + j][inside.x];
         if (at.x < ROWS && at.y < COLUMNS) finish(uvec3(0, at), result);
     }
 }

@@ -85,10 +85,10 @@ void finish_query(uint fragment, uint row) {
     // Neighbouring threads swap a pair, which leaves each with four results in a row.
     bool is_odd = quad_lane() % 2 != 0;
     EACH(j, VALUE_MATRICES) {
-        vec4 own;
-        EACH(e, 4) own[e] = acc[fragment][j][4 * row + e] * scale;
-        vec2 other = subgroupShuffleXor(is_odd ? own.xy : own.zw, 1);
-        vec4 four = is_odd ? vec4(other, own.zw) : vec4(own.xy, other);
+        vec4 results;
+        EACH(e, 4) results[e] = acc[fragment][j][4 * row + e] * scale;
+        vec2 other = subgroupShuffleXor(is_odd ? results.xy : results.zw, 1);
+        vec4 four = is_odd ? vec4(other, results.zw) : vec4(results.xy, other);
         uvec3 at = uvec3(work.result_head, own_query(fragment, row), work.first_value + 16 * j + quad_lane() % 2 * 8 + quad_lane() / 2 * 4);
         if (at.y < QUERIES && (RESULT_SIZE == VALUE_SIZE || at.z < RESULT_SIZE)) finish(at, float[](four.x, four.y, four.z, four.w));
     }

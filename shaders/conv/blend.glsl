@@ -12,9 +12,9 @@ float blend(uint image, float source[RANK], uint channel, inout float sums[WIDTH
         Pixel taps = tap_coordinates(tap), pixel;
         float weight = 1.0, values[WIDTH];
         EACH(axis, RANK) {
-            float own;
-            find_tap(axis, source[axis], taps[axis], pixel[axis], own);
-            weight *= own;
+            float axis_weight;
+            find_tap(axis, source[axis], taps[axis], pixel[axis], axis_weight);
+            weight *= axis_weight;
         }
         if (!is_inside(pixel)) continue;
         load_x(uvec3(0, pixel_index(image, pixel), channel), values);

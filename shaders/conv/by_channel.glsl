@@ -14,10 +14,10 @@ void main() {
     uvec3 at = CHANNELS_LAST != 0 ? uvec3(0, item, inner) : uvec3(0, inner, item);
     Pixel pixel;
     uint image = find_pixel(at.y, pixel);
-    RESULT results[OUT_WIDTH], own[WIDTH];
+    RESULT results[OUT_WIDTH], made[WIDTH];
     EACH(step, OUT_WIDTH / WIDTH) {
-        make(image, pixel, at + uvec3(0, step, 0), own);
-        EACH(i, WIDTH) results[step + i] = own[i];
+        make(image, pixel, at + uvec3(0, step, 0), made);
+        EACH(i, WIDTH) results[step + i] = made[i];
         pixel[RANK - 1]++;
     }
     finish(CHANNELS_LAST != 0 ? at : at.xzy, results);

@@ -14,14 +14,14 @@ void make(uint image, Pixel pixel, uvec3 at, out RESULT result[WIDTH]) {
         bool lands = true;
         EACH(axis, RANK) {
             uint turns = (KERNEL[axis] - 1) / tap_step(axis) + 1, padded = pixel[axis] + PAD[axis];
-            uint own = padded % tap_step(axis) + rest % turns * tap_step(axis), origin = padded - own * DILATION[axis];
+            uint axis_tap = padded % tap_step(axis) + rest % turns * tap_step(axis), origin = padded - axis_tap * DILATION[axis];
             rest /= turns;
             uint place = origin / STRIDE[axis];
-            lands = all(bvec4(lands, own < KERNEL[axis], own * DILATION[axis] <= padded, origin % STRIDE[axis] == 0));
+            lands = all(bvec4(lands, axis_tap < KERNEL[axis], axis_tap * DILATION[axis] <= padded, origin % STRIDE[axis] == 0));
             lands = all(bvec2(lands, place < IN_SIZES[axis]));
             // Every load is made, at a place that exists, so that none waits for a branch.
             source[axis] = int(min(place, IN_SIZES[axis] - 1));
-            tap = tap * KERNEL[axis] + min(own, KERNEL[axis] - 1);
+            tap = tap * KERNEL[axis] + min(axis_tap, KERNEL[axis] - 1);
         }
         float values[WIDTH], weights[WIDTH];
         load_x(uvec3(0, pixel_index(image, source), at.z), values);

@@ -9,10 +9,10 @@ Chunk SIDE_fetch(uvec3 at) {
     bool is_real = true;
     EACH(i, RANK) {
         uint axis = RANK - 1 - i, taps = (KERNEL[axis] + STRIDE[axis] - 1) / STRIDE[axis];
-        int own = int(axis == 0 ? tap : tap % taps);
+        int axis_tap = int(axis == 0 ? tap : tap % taps);
         tap /= taps;
-        pixel[axis] -= own;
-        if (KERNEL[axis] % STRIDE[axis] != 0) is_real = is_real && own * STRIDE[axis] + phase[axis] < KERNEL[axis];
+        pixel[axis] -= axis_tap;
+        if (KERNEL[axis] % STRIDE[axis] != 0) is_real = is_real && axis_tap * STRIDE[axis] + phase[axis] < KERNEL[axis];
     }
     Chunk fetched = ZERO_CHUNK;
     if (is_real && is_inside(pixel)) fetched = x_FETCH(x_address, pixel_index(image, pixel) * CHANNELS + channel);

@@ -9,7 +9,7 @@ const uint SHARE = a_TILE / LANES;
 // Where chunk number `chunk` of an operand starts within a step, and where its element `i` is: (row, k).
 uvec2 place_of(uint is_k_major, uint chunk, uint i) { return is_k_major != 0 ? uvec2(chunk, i) : uvec2((chunk & ~7u) + i, chunk % 8); }
 
-// Rows past the end repeat the last, and what lies past the depth becomes zeros.
+// Rows past the end repeat the last, and what lies past K becomes zeros.
 #define READ(side, first_row, k, chunk, values) { \
     uint last_row = side##_IS_K_MAJOR != 0 ? side##_ROWS - 1 : (side##_ROWS - 1) & ~7u; \
     uvec2 place = uvec2(first_row, k) + place_of(side##_IS_K_MAJOR, chunk, 0); \
@@ -28,7 +28,7 @@ void main() {
     EACH(row, a_TILE) EACH(column, INNER_COLUMNS) acc[row][column] = RESULT(0);
     [[dont_unroll]] for (uint k = tile.first_k; k < tile.end_k; k += 8) {
         RESULT share[SHARE][8], right[INNER_COLUMNS][8];
-        EACH(own, SHARE) READ(a, tile.a_first, k, gl_SubgroupInvocationID * SHARE + own, share[own])
+        EACH(turn, SHARE) READ(a, tile.a_first, k, gl_SubgroupInvocationID * SHARE + turn, share[turn])
         EACH(chunk, INNER_COLUMNS) {
             RESULT values[8];
             READ(b, first_column, k, chunk, values)

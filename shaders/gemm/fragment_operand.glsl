@@ -1,7 +1,6 @@
-// One operand of gemm/fragments.comp, in squares of 32 rows by a slab of 32 values of k. Half a square is a strip,
-// which is as high as a matrix.
+// One operand of gemm/fragments.comp, in subtiles of 32 rows by a K block of 32. Half a subtile is as high as a fragment.
 //
-// Of a strip, each thread takes a chunk from each of two rows, and its chunks in successive slabs
+// Of a fragment's rows, each thread takes a chunk from each of two, and its chunks in successive K blocks
 // are neighbours. That is not how matrices number k, but a sum does not mind if both operands agree.
 // Expects: IS_ONE_STEP, SIDE_HAS_CODES, SIDE_IS_K_MAJOR, SIDE_IS_STAGED, SIDE_ROWS, SIDE_TILE, TILE_K
 
@@ -12,20 +11,20 @@
 #define FRAGMENT_OPERAND_GLSL
 const uint K_BLOCKS = TILE_K / 32, SUBGROUPS = THREADS / 32;
 
-// A thread's share of a strip: of its two matrices, by half of the depth.
+// A thread's share of the two fragments that lie side by side in a K block.
 struct FragmentPair {
     uvec4 matrices[2];
 };
 #endif
 
-// A subgroup loads a square at a time, or a strip if there are not enough squares for all to have as many.
-// Chunks that run across the rows hold a thread's rows of a whole square, but only one k.
+// A subgroup loads a subtile at a time, or half of one if there are not enough subtiles for all to have as many.
+// Chunks that run across the rows hold a thread's rows of a whole subtile, but only one k.
 const bool SIDE_HAS_EVEN_SUBTILES = SIDE_IS_STAGED == 0 || SIDE_TILE * K_BLOCKS % THREADS == 0;
 const uint SIDE_HEIGHT = SIDE_HAS_EVEN_SUBTILES || SIDE_IS_K_MAJOR == 0 ? 2 : 1;
 const uint SIDE_CHUNKS = SIDE_IS_K_MAJOR != 0 ? 2 * SIDE_HEIGHT : 8;
 
-// A square's rows are dealt out so that each thread ends with the sums of eight neighbouring columns. Only a's tile may
-// end in half a square, and its rows are then in order.
+// A subtile's rows are dealt out so that each thread ends with the accumulators of eight neighbouring columns. Only a's tile may
+// end in half a subtile, and its rows are then in order.
 const bool SIDE_IS_DEALT = SIDE_TILE % 32 == 0;
 uint SIDE_first_row(uint fragment) { return tile.SIDE_first + (SIDE_IS_DEALT ? fragment / 2 * 32 + fragment % 2 * 4 : 16 * fragment); }
 // This thread's row number `i`, counted from such a first row.
@@ -59,7 +58,7 @@ void SIDE_fragments(uint row, uint k_block, uint k, Chunk fetched[SIDE_CHUNKS], 
 
 #if SIDE_IS_STAGED
 // The subgroups share out the loads, and each multiplies by them all.
-const uint SIDE_OWN_FRAGMENTS = SIDE_TILE / 16, SIDE_LOADS = SIDE_OWN_FRAGMENTS / SIDE_HEIGHT * K_BLOCKS;
+const uint SIDE_FRAGMENT_ROWS = SIDE_TILE / 16, SIDE_LOADS = SIDE_FRAGMENT_ROWS / SIDE_HEIGHT * K_BLOCKS;
 const uint SIDE_TURNS = (SIDE_LOADS + SUBGROUPS - 1) / SUBGROUPS;
 Chunk SIDE_fetched[SIDE_TURNS][SIDE_CHUNKS];
 
@@ -75,14 +74,14 @@ bool SIDE_find_load(uint turn, out uint fragment, out uint k_block) {
     }
     fragment = load / K_BLOCKS * SIDE_HEIGHT;
     k_block = load % K_BLOCKS;
-    // Two quads load at once, and from different slabs they miss each other's banks. That takes a spare register.
+    // Two quads load at once, and from different K blocks they miss each other's banks. That takes a spare register.
     const uint MAX_FRAGMENTS = 9;
-    if (SIDE_IS_K_MAJOR != 0 && SIDE_HAS_CODES == 0 && SIDE_OWN_FRAGMENTS <= MAX_FRAGMENTS) k_block ^= quad() % 2 % K_BLOCKS;
+    if (SIDE_IS_K_MAJOR != 0 && SIDE_HAS_CODES == 0 && SIDE_FRAGMENT_ROWS <= MAX_FRAGMENTS) k_block ^= quad() % 2 % K_BLOCKS;
     return true;
 }
 
 uint SIDE_word(uint stage, uint fragment, uint k_block, uint part) {
-    return (((stage * K_BLOCKS + k_block) * SIDE_OWN_FRAGMENTS + fragment) * 2 + part) * 32 + gl_SubgroupInvocationID;
+    return (((stage * K_BLOCKS + k_block) * SIDE_FRAGMENT_ROWS + fragment) * 2 + part) * 32 + gl_SubgroupInvocationID;
 }
 
 // The hardware keeps a left matrix's pairs in another order. Stored in that, they load straight into place.
@@ -99,18 +98,18 @@ void SIDE_stash(uint k, uint stage) {
     EACH(turn, SIDE_TURNS) {
         uint fragment, k_block;
         if (!SIDE_find_load(turn, fragment, k_block)) continue;
-        FragmentPair own[SIDE_HEIGHT];
-        SIDE_fragments(SIDE_first_row(fragment), k_block, k, SIDE_fetched[turn], own);
+        FragmentPair pairs[SIDE_HEIGHT];
+        SIDE_fragments(SIDE_first_row(fragment), k_block, k, SIDE_fetched[turn], pairs);
         bool is_repeat = turn * SUBGROUPS + gl_SubgroupID >= SIDE_LOADS;
         if (is_repeat) continue;
-        EACH(i, SIDE_HEIGHT) EACH(part, 2) staged[SIDE_word(stage, fragment + i, k_block, part)] = SIDE_reordered(own[i].matrices[part]);
+        EACH(i, SIDE_HEIGHT) EACH(part, 2) staged[SIDE_word(stage, fragment + i, k_block, part)] = SIDE_reordered(pairs[i].matrices[part]);
     }
 }
 
 uvec4 SIDE_matrix(uint stage, uint k_block, uint fragment, uint part) { return SIDE_reordered(staged[SIDE_word(stage, fragment, k_block, part)]); }
 #else
-// Each subgroup has a square's rows to itself.
-const uint SIDE_OWN_FRAGMENTS = 2;
+// Each subgroup has a subtile's rows to itself.
+const uint SIDE_FRAGMENT_ROWS = 2;
 Chunk SIDE_fetched[K_BLOCKS][SIDE_CHUNKS];
 FragmentPair SIDE_taken[2];
 

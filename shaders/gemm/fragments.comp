@@ -1,22 +1,22 @@
 // The GEMM on cooperative matrices whose layout is known, so that threads can fill them.
 //
 // The tile's shorter side is staged in shared memory, and every subgroup multiplies all of it by
-// 32 rows of the longer side. Those go from memory straight into matrices, and the sums straight out.
+// 32 rows of the longer side. Those go from memory straight into matrices, and the accumulators straight out.
 // That leaves room in shared memory for two steps, so each step needs only one barrier.
 // Expects: IS_ONE_STEP, OUT, PRELOADS, SIDE_IS_STAGED, SIDE_ROWS, TILE_K
 
 #if a_IS_STAGED
 #define staged_operand(name) a_##name
-#define own_operand(name) b_##name
+#define direct_operand(name) b_##name
 #else
 #define staged_operand(name) b_##name
-#define own_operand(name) a_##name
+#define direct_operand(name) a_##name
 #endif
 
-const uint DOWN = a_OWN_FRAGMENTS, ACROSS = b_OWN_FRAGMENTS;
+const uint DOWN = a_FRAGMENT_ROWS, ACROSS = b_FRAGMENT_ROWS;
 Accumulator acc[DOWN][ACROSS];
 
-// In each square of results, a thread has four vectors of eight, or two if only the upper half is in the tile.
+// In each subtile of results, a thread has four vectors of eight, or two if only the upper half is in the tile.
 #define EACH_SUBTILE(down, across) EACH(down, (DOWN + 1) / 2) EACH(across, ACROSS / 2)
 #define EACH_VECTOR(down, i) EACH(i, 4) if (2 * down + i / 2 < DOWN)
 
@@ -34,7 +34,7 @@ void multiply(uint stage, uint k_block) {
     }
 }
 
-// Where vector `i` of a square of results lies.
+// Where vector `i` of a subtile of results lies.
 uvec3 vector_at(uint down, uint across, uint i) {
     uvec2 subtile = uvec2(a_own_first(), b_own_first()) + 32 * uvec2(down, across);
     return uvec3(tile.out_batch, subtile + uvec2(a_row(i), 8 * quad_lane()));
@@ -52,7 +52,7 @@ Chunk preloaded[(DOWN + 1) / 2][ACROSS / 2][4];
 
 void finish_results() {
     EACH_SUBTILE(down, across) {
-        // The epilogue's loads for the whole square go out before its first store.
+        // The epilogue's loads for the whole subtile go out before its first store.
         OUT values[4][8];
         EACH_VECTOR(down, i) {
             float result[8];
@@ -68,7 +68,7 @@ void finish_results() {
 
 uint steps() { return IS_ONE_STEP != 0 ? 1 : (tile.end_k - tile.first_k - 1) / TILE_K + 1; }
 
-// A step past the last repeats it. A branch would keep the compiler from mixing loads in among the products.
+// A step past the last repeats it. A branch would keep the compiler from mixing loads in among the multiplies.
 uint k_of(uint step) { return (tile.first_k / TILE_K + min(step, steps() - 1)) * TILE_K; }
 
 void main() {
@@ -80,7 +80,7 @@ void main() {
     EACH_SUBTILE(down, across) EACH_VECTOR(down, i) preloaded[down][across][i] = preload(clamped(vector_at(down, across, i)));
 #endif
     staged_operand(prefetch)(k_of(0));
-    EACH(k_block, K_BLOCKS) own_operand(prefetch)(k_block, k_of(0));
+    EACH(k_block, K_BLOCKS) direct_operand(prefetch)(k_block, k_of(0));
     staged_operand(stash)(k_of(0), 0);
     staged_operand(prefetch)(k_of(1));
 
@@ -90,9 +90,9 @@ void main() {
     for (uint step = 0; step < steps(); step++) {
         barrier();
         EACH(k_block, K_BLOCKS) {
-            own_operand(take)(k_block, k_of(step));
+            direct_operand(take)(k_block, k_of(step));
             multiply(step % 2, k_block);
-            own_operand(prefetch)(k_block, k_of(step + 1));
+            direct_operand(prefetch)(k_block, k_of(step + 1));
             if (k_block == 0 && IS_ONE_STEP == 0) {
                 staged_operand(stash)(k_of(step + 1), 1 - step % 2);
                 staged_operand(prefetch)(k_of(step + 2));

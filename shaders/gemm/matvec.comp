@@ -66,7 +66,7 @@ void finish_results(uint out_batch, bool is_wanted) {
     float totals[SUMS];
     EACH(member, MEMBERS) EACH(row, ROWS) EACH(place, PLACES) totals[member * RESULTS + row * PLACES + place] = acc[row][member * PLACES + place];
 #if SUBGROUP_SIZE > 1
-    // In each round a lane hands half of its sums to another, and takes over that one's other half.
+    // In each round a lane hands half of its accumulators to another, and takes over that one's other half.
     [[unroll]] for (uint distance = 1; distance < DEALT; distance *= 2) EACH(i, SUMS / 2) if (i < SUMS / (2 * distance)) {
         vec2 pair = vec2(totals[2 * i], totals[2 * i + 1]);
         if ((lane() & distance) != 0) pair = pair.yx;

@@ -1,5 +1,5 @@
-// The GEMM for a small or thin product, on cooperative matrices whose layout is known. Every subgroup makes the whole
-// tile, for its own slices of the depth, and they add up their sums at the end.
+// The GEMM for a small or thin matmul, on cooperative matrices whose layout is known. Every subgroup makes the whole
+// tile, for its own slices of K (sliced-K), and they add up their accumulators at the end.
 //
 // Chunks go from memory straight into matrices, and each fills a thread's share of a row in two of them. That is not
 // how matrices number k, but a sum does not mind if both operands agree. Nothing is loaded ahead, since more
@@ -40,7 +40,7 @@ void multiply(uint slice) {
 }
 
 void finish_results() {
-    // A subgroup's sums, in vectors of four.
+    // A subgroup's accumulators, in vectors of four.
     const uint WORDS = a_TILE * b_TILE / 4;
     EACH(i, 2 * DOWN) EACH(j, ACROSS) {
         vec4 four;

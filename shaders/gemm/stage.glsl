@@ -12,12 +12,12 @@
 const uint SIDE_LINE = (SIDE_IS_K_MAJOR != 0 ? TILE_K : SIDE_TILE) / 8;
 const uint SIDE_LINE_WORDS = (HAS_MATRICES != 0 ? SIDE_LINE : SIDE_TILE / 4) + 1;
 const uint SIDE_CHUNKS = SIDE_TILE * TILE_K / 8;
-const uint SIDE_OWN_CHUNKS = (SIDE_CHUNKS + THREADS - 1) / THREADS;
-Chunk SIDE_fetched[SIDE_OWN_CHUNKS];
+const uint SIDE_TURNS = (SIDE_CHUNKS + THREADS - 1) / THREADS;
+Chunk SIDE_fetched[SIDE_TURNS];
 
-// The row and k, within the tile, of this thread's chunk number `own`; false if it has none.
-bool SIDE_place(uint own, out uvec2 place) {
-    uint chunk = own * THREADS + thread_index(), line = chunk / SIDE_LINE;
+// The row and k, within the tile, of this thread's chunk number `turn`; false if it has none.
+bool SIDE_place(uint turn, out uvec2 place) {
+    uint chunk = turn * THREADS + thread_index(), line = chunk / SIDE_LINE;
     // Eight threads store at once. Two lines of four words miss each other's banks only if they lie four apart.
     if (HAS_MATRICES != 0 && SIDE_LINE == 4) line = line & ~7u | line % 2 * 4 | line % 8 / 2;
     place = uvec2(line, chunk % SIDE_LINE * 8);
@@ -32,9 +32,9 @@ uvec3 SIDE_chunk(uvec2 place, uint k) {
 }
 
 void SIDE_prefetch(uint k) {
-    EACH(own, SIDE_OWN_CHUNKS) {
+    EACH(turn, SIDE_TURNS) {
         uvec2 place;
-        if (SIDE_place(own, place)) SIDE_fetched[own] = SIDE_fetch_within(SIDE_chunk(place, k));
+        if (SIDE_place(turn, place)) SIDE_fetched[turn] = SIDE_fetch_within(SIDE_chunk(place, k));
     }
 }
 
@@ -45,21 +45,21 @@ uint SIDE_word(uint row, uint k) {
 }
 
 void SIDE_stash(uint k) {
-    EACH(own, SIDE_OWN_CHUNKS) {
+    EACH(turn, SIDE_TURNS) {
         uvec2 place;
-        if (!SIDE_place(own, place)) continue;
-        uvec4 pairs = SIDE_pairs(SIDE_fetched[own], SIDE_chunk(place, k));
+        if (!SIDE_place(turn, place)) continue;
+        uvec4 pairs = SIDE_pairs(SIDE_fetched[turn], SIDE_chunk(place, k));
         if (HAS_K_TAIL != 0 && k + TILE_K > K) pairs = SIDE_trimmed(pairs, SIDE_chunk(place, k));
         staged[SIDE_word(place.x, place.y)] = pairs;
     }
 }
 #else
 void SIDE_stash(uint k) {
-    EACH(own, SIDE_OWN_CHUNKS) {
+    EACH(turn, SIDE_TURNS) {
         uvec2 place;
-        if (!SIDE_place(own, place)) continue;
+        if (!SIDE_place(turn, place)) continue;
         RESULT v[8];
-        SIDE_values(SIDE_fetched[own], SIDE_in_whole(SIDE_chunk(place, k)), v);
+        SIDE_values(SIDE_fetched[turn], SIDE_in_whole(SIDE_chunk(place, k)), v);
         EACH(i, 8) v[i] = i < SIDE_valid(SIDE_chunk(place, k)) ? v[i] : RESULT(0);
         uint first = SIDE_START + place.y * SIDE_LINE_WORDS + place.x / 4;
 #if SIDE_IS_K_MAJOR
@@ -77,5 +77,5 @@ void SIDE_prefetch(uint k) {}
 void SIDE_stash(uint k) {}
 #endif
 
-// Matrix A is rows × depth and matrix B is depth × rows, so the same lines are rows of one and columns of the other.
+// Matrix A is rows × K and matrix B is K × rows, so the same lines are rows of one and columns of the other.
 #define SIDE_LAYOUT(is_a) ((SIDE_IS_K_MAJOR != 0) == is_a ? gl_CooperativeMatrixLayoutRowMajor : gl_CooperativeMatrixLayoutColumnMajor)

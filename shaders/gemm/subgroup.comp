@@ -62,9 +62,9 @@ void main() {
     find_tile();
     if (is_idle_tile()) return;
     const uint GRID_COLUMNS = b_TILE / INNER_COLUMNS;
-    uvec2 own = uvec2(gl_SubgroupID / GRID_COLUMNS * INNER_ROWS, gl_SubgroupID % GRID_COLUMNS * INNER_COLUMNS);
+    uvec2 offset = uvec2(gl_SubgroupID / GRID_COLUMNS * INNER_ROWS, gl_SubgroupID % GRID_COLUMNS * INNER_COLUMNS);
     EACH(i, DOWN) EACH(j, ACROSS) acc[i][j] = Accumulator(0.0);
-    corner = uvec2(tile.a_first, tile.b_first) + own;
+    corner = uvec2(tile.a_first, tile.b_first) + offset;
 
     a_prefetch(tile.first_k);
     b_prefetch(tile.first_k);
@@ -83,10 +83,10 @@ void main() {
         }
         EACH(step, TILE_K / MATRIX_K) {
             Right right[ACROSS];
-            EACH(j, ACROSS) coopMatLoad(right[j], staged, b_word(own.y + j * MATRIX_N, step * MATRIX_K), b_LINE_WORDS, b_LAYOUT(false));
+            EACH(j, ACROSS) coopMatLoad(right[j], staged, b_word(offset.y + j * MATRIX_N, step * MATRIX_K), b_LINE_WORDS, b_LAYOUT(false));
             EACH(i, DOWN) {
                 Left left;
-                coopMatLoad(left, staged, a_word(own.x + i * MATRIX_M, step * MATRIX_K), a_LINE_WORDS, a_LAYOUT(true));
+                coopMatLoad(left, staged, a_word(offset.x + i * MATRIX_M, step * MATRIX_K), a_LINE_WORDS, a_LAYOUT(true));
                 EACH(j, ACROSS) acc[i][j] = coopMatMulAdd(left, right[j], acc[i][j]);
             }
         }

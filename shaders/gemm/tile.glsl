@@ -12,7 +12,7 @@ shared uvec4 staged[SHARED_WORDS];
 
 struct Tile {
     uint batch;
-    uint out_batch; // With the depth split, each part writes batches of its own.
+    uint out_batch; // With split-K, each split writes batches of its own.
     uint a_first, b_first;
     uint first_k, end_k;
 } tile;

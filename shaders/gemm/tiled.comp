@@ -21,7 +21,7 @@ void main() {
     if (is_idle_tile()) return;
     // Eight threads across, then down: 32 neighbours read 4 words of A and 8 of B between them.
     const uint ACROSS = min(GRID.y, 8);
-    uvec2 own = uvec2(thread_index() / ACROSS % GRID.x, thread_index() / (ACROSS * GRID.x) * ACROSS + thread_index() % ACROSS);
+    uvec2 thread = uvec2(thread_index() / ACROSS % GRID.x, thread_index() / (ACROSS * GRID.x) * ACROSS + thread_index() % ACROSS);
 
     Four acc[INNER_ROWS][VECTORS.y];
     EACH(i, INNER_ROWS) EACH(j, VECTORS.y) acc[i][j] = Four(0);
@@ -38,15 +38,15 @@ void main() {
         }
         EACH(step, TILE_K) {
             Four left[VECTORS.x], right[VECTORS.y];
-            EACH(i, VECTORS.x) left[i] = as_four(staged[a_START + step * a_LINE_WORDS + i * GRID.x + own.x]);
-            EACH(j, VECTORS.y) right[j] = as_four(staged[b_START + step * b_LINE_WORDS + j * GRID.y + own.y]);
+            EACH(i, VECTORS.x) left[i] = as_four(staged[a_START + step * a_LINE_WORDS + i * GRID.x + thread.x]);
+            EACH(j, VECTORS.y) right[j] = as_four(staged[b_START + step * b_LINE_WORDS + j * GRID.y + thread.y]);
             EACH(i, INNER_ROWS) EACH(j, VECTORS.y) acc[i][j] += left[i / 4][i % 4] * right[j];
         }
         barrier();
     }
 
     EACH(i, INNER_ROWS) EACH(j, VECTORS.y) {
-        uint row = tile.a_first + 4 * (i / 4 * GRID.x + own.x) + i % 4, column = tile.b_first + 4 * (j * GRID.y + own.y);
+        uint row = tile.a_first + 4 * (i / 4 * GRID.x + thread.x) + i % 4, column = tile.b_first + 4 * (j * GRID.y + thread.y);
         Four sum = acc[i][j];
         if (row < a_ROWS && column < b_ROWS) finish(uvec3(tile.out_batch, row, column), RESULT[](sum.x, sum.y, sum.z, sum.w));
     }

@@ -8,9 +8,9 @@ bool find_place(uvec3 at, out uint place) {
     EACH(axis, COORDINATES) {
         int index[1];
         load_index(at + uvec3(0, 0, axis), index);
-        uint own = uint(index[0]) + (ALLOWS_NEGATIVE != 0 && index[0] < 0 ? SIZES[axis] : 0);
-        is_inside = is_inside && own < SIZES[axis];
-        place = place * SIZES[axis] + own;
+        uint coordinate = uint(index[0]) + (ALLOWS_NEGATIVE != 0 && index[0] < 0 ? SIZES[axis] : 0);
+        is_inside = is_inside && coordinate < SIZES[axis];
+        place = place * SIZES[axis] + coordinate;
     }
     if (!is_inside) report(STATUS);
     return is_inside;

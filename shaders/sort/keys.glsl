@@ -46,11 +46,11 @@ void store_key(uint row, uint place, uint64_t key) {
     POINTER(Uvec2Out, advance(sorted_address, 8 * (row * SORTED_LENGTH + place))).value = unpackUint2x32(key);
 #else
     SCALAR x[1];
-    uint own = source(row, uint(key));
-    load_x(uvec3(0, row, own), x);
+    uint index = source(row, uint(key));
+    load_x(uvec3(0, row, index), x);
     finish(uvec3(0, row, place), x);
 #if STORES_PLACES
-    store_place(uvec3(0, row, place), int[](int(own)));
+    store_place(uvec3(0, row, place), int[](int(index)));
 #endif
 #endif
 }

@@ -54,29 +54,29 @@ uint count_bits(uvec4 bits) { ivec4 counts = bitCount(bits); return counts.x + c
 
 void main() {
     if (is_spare()) return;
-    uint row = workgroup(), own = thread_index(), count = 0, index;
+    uint row = workgroup(), thread = thread_index(), count = 0, index;
     Kept kept = POINTER(Kept, advance(kept_address, 32 * row * MAX_KEPT));
     Box box;
     // The first of a turn has its best score, so where that is too low, so are all the rest.
     for (uint first = 0; count < MAX_KEPT && load_candidate(row, first, index, box); first += THREADS) {
-        bool lives = load_candidate(row, first + own, index, box);
+        bool lives = load_candidate(row, first + thread, index, box);
         for (uint other = 0; other < count && lives; other += 8) {
             EACH(i, 8) lives = !suppresses(kept.boxes[min(other + i, count - 1)], box) && lives;
         }
-        turn[own] = box;
-        is_alive[own] = uint(lives);
+        turn[thread] = box;
+        is_alive[thread] = uint(lives);
         barrier();
         uvec4 bits = uvec4(0), earlier;
-        for (uint other = 0; other < own && lives; other += 4) EACH(i, 4) {
-            if (other + i < own && suppresses(turn[other + i], box)) bits[other / 32] |= 1u << (other + i) % 32;
+        for (uint other = 0; other < thread && lives; other += 4) EACH(i, 4) {
+            if (other + i < thread && suppresses(turn[other + i], box)) bits[other / 32] |= 1u << (other + i) % 32;
         }
-        rivals[own] = bits;
+        rivals[thread] = bits;
         barrier();
-        if (own == 0) settle_turn();
+        if (thread == 0) settle_turn();
         barrier();
-        EACH(word, 4) earlier[word] = word < own / 32 ? ~0u : word == own / 32 ? (1u << own % 32) - 1 : 0;
+        EACH(word, 4) earlier[word] = word < thread / 32 ? ~0u : word == thread / 32 ? (1u << thread % 32) - 1 : 0;
         uint slot = count + count_bits(survivors & earlier);
-        if ((survivors[own / 32] >> own % 32 & 1) != 0 && slot < MAX_KEPT) {
+        if ((survivors[thread / 32] >> thread % 32 & 1) != 0 && slot < MAX_KEPT) {
             kept.boxes[slot] = box;
             finish(uvec3(0, row, slot), int[](int(index)));
         }
@@ -84,8 +84,8 @@ void main() {
         memoryBarrierBuffer();
         barrier();
     }
-    for (uint slot = count + own; slot < SLOTS; slot += THREADS) finish(uvec3(0, row, slot), int[](-1));
+    for (uint slot = count + thread; slot < SLOTS; slot += THREADS) finish(uvec3(0, row, slot), int[](-1));
 #if STORES_COUNT
-    if (own == 0) store_count(uvec3(0, 0, row), int[](int(count)));
+    if (thread == 0) store_count(uvec3(0, 0, row), int[](int(count)));
 #endif
 }

@@ -21,6 +21,7 @@ pub enum Matrices {
     Emulated,
 }
 
+#[derive(Default)]
 pub struct Kernel {
     pub(super) label: String,
     pub(super) threads: u32,
@@ -47,25 +48,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn new(shader: Shader, label: impl Into<String>, threads: u32) -> Self {
-        Self {
-            label: label.into(),
-            threads,
-            shader,
-            parts: Vec::new(),
-            defines: String::new(),
-            functions: String::new(),
-            params: Vec::new(),
-            reads: Vec::new(),
-            writes: Vec::new(),
-            bytes: 0,
-            block_types: Default::default(),
-            has_64_bit_values: false,
-            uses_subgroups: false,
-            matrices: None,
-            shared_bytes: 0,
-            loop_rounds: 0,
-            flops: 0,
-        }
+        Self { label: label.into(), threads, shader, ..Self::default() }
     }
 
     pub fn define(&mut self, name: &str, value: impl Display) -> &mut Self {

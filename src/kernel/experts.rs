@@ -56,10 +56,8 @@ fn attach_indices(kernel: &mut Kernel, indices: &Operand, experts: usize, status
 
 impl RowMap for Groups {
     fn attach(&self, kernel: &mut Kernel) {
-        kernel
-            .address("groups", &self.table, false)
-            .define("GROUP_ROWS", self.rows)
-            .declare(shader!("gemm/groups.glsl"));
+        kernel.address("groups", &self.table, false).define("GROUP_ROWS", self.rows);
+        kernel.declare(shader!("gemm/groups.glsl"));
     }
 }
 

@@ -48,12 +48,8 @@ fn lower_transposed(cx: &mut Lowering, sink: &Sink, space: &Space) -> Result<()>
     kernel.define("SIDE_LENGTH", SIDE).define("IN_WIDTH", sink.formula.best_width());
     kernel.uint("ROWS", rows).uint("COLUMNS", columns).divisor("COLUMN_TILES", columns.div_ceil(SIDE));
     kernel.formula("load_x", &sink.formula, space, scalar, 1, sink.formula.best_width());
-    kernel.sink(
-        &Sink { store_offset: sink.store_offset.clone(), overflow: sink.overflow, ..Sink::plain(sink.output.clone()) },
-        space,
-        scalar,
-        sink.best_width(),
-    );
+    let formula = Sink::plain(sink.output.clone()).formula;
+    kernel.sink(&Sink { formula, ..sink.clone() }, space, scalar, sink.best_width());
     kernel.shared_bytes = scalar.dtype().bytes(SIDE * (SIDE + 1)) as u32;
     cx.launch(kernel, rows.div_ceil(SIDE) * columns.div_ceil(SIDE))
 }
@@ -94,11 +90,8 @@ fn lower_blocks(cx: &mut Lowering, sink: &Sink) -> Result<()> {
     let (lanes, space) = (dtype.block_len() as u32 / 32, Space::flat(output.layout.rank()));
     let mut kernel =
         Kernel::new(shader!("quant/encode.comp"), format!("encode_{}", dtype.name().to_lowercase()), THREADS);
-    kernel
-        .use_lanes(cx.caps, lanes)
-        .define("BITS", format.code_bits)
-        .flag("HAS_MINIMUM", encoder.scheme.has_minimum())
-        .define("BLOCK_BYTES", dtype.block_bytes());
+    kernel.use_lanes(cx.caps, lanes).define("BITS", format.code_bits).flag("HAS_MINIMUM", encoder.scheme.has_minimum());
+    kernel.define("BLOCK_BYTES", dtype.block_bytes());
     kernel.formula("load_x", &sink.formula, &space, Scalar::Float, 2, 8).address("out", output, true);
     kernel.uint("BYTES", output.bytes() as usize).shared_bytes += THREADS / lanes * dtype.block_bytes() as u32;
     cx.launch_threads(kernel, output.layout.len() / 32)

@@ -1,7 +1,7 @@
 //! A kernel's source text, which is also the key of its pipeline.
 
 /// A file of shaders/, embedded in the binary.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Shader {
     pub name: &'static str,
     #[cfg_attr(not(feature = "runtime"), allow(dead_code))]

@@ -85,27 +85,18 @@ impl Rows<'_> {
             Reduction::Min => ("smaller", greatest),
         };
         let mut kernel = Kernel::new(shader!("reduce.comp"), "reduce", threads);
-        kernel
-            .use_lanes(cx.caps, lanes as u32)
-            .define("SCALAR", self.scalar)
-            .define("TOTAL", total)
-            .define("WIDTH", width);
-        kernel
-            .define("COMBINE", combine)
-            .define("LANES_COMBINE", format_args!("lanes_{combine}"))
-            .define("IDENTITY", identity);
-        kernel
-            .define("UNROLL", if split.count * split.rounds > 1 { 4 } else { 1 })
-            .flag("FINDS_PLACE", self.reduction.finds_place());
+        kernel.use_lanes(cx.caps, lanes as u32).define("SCALAR", self.scalar).define("TOTAL", total);
+        kernel.define("WIDTH", width);
+        kernel.define("COMBINE", combine).define("LANES_COMBINE", format_args!("lanes_{combine}"));
+        kernel.define("IDENTITY", identity);
+        kernel.define("UNROLL", if split.count * split.rounds > 1 { 4 } else { 1 });
+        kernel.flag("FINDS_PLACE", self.reduction.finds_place());
         kernel.flag("FINDS_LEAST", self.reduction == Reduction::ArgMin);
         if let Some(places) = places {
             kernel.flag("HAS_PLACES", true).reader("load_place", &self.space.access(places), Scalar::Int, 2, 1);
         }
-        kernel
-            .uint("LENGTH", length)
-            .uint("SPLIT_LENGTH", split.rounds * lanes * width)
-            .uint("ITEMS", rows * split.count)
-            .divisor("ROWS", rows);
+        kernel.uint("LENGTH", length).uint("SPLIT_LENGTH", split.rounds * lanes * width);
+        kernel.uint("ITEMS", rows * split.count).divisor("ROWS", rows);
         kernel.formula("load_x", self.source, &self.space, self.scalar, 2, width);
         kernel.loop_rounds = split.rounds;
         let workgroups = (rows * split.count).div_ceil(threads as usize / lanes);

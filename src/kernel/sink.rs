@@ -139,9 +139,9 @@ impl Kernel {
     /// Declares `bool NAME(uvec3 at, out uint position)`, for the element `at` of a tensor of `shape`.
     /// It fails the run and gives false if the position is out of range.
     pub fn position(&mut self, name: &str, position: &Position, shape: &[usize], space: &Space) -> &mut Self {
-        let spread = |own: &Layout| match own.len() {
-            1 => Layout { offset: own.offset, ..Layout::row_major(&[]) }.broadcast(shape),
-            _ => own.along(0, shape),
+        let spread = |layout: &Layout| match layout.len() {
+            1 => Layout { offset: layout.offset, ..Layout::row_major(&[]) }.broadcast(shape),
+            _ => layout.along(0, shape),
         };
         self.indexed(name, &space.access(&position.tensor.viewed(spread)), false)
             .uint(&format!("{name}_last"), position.last);

@@ -109,15 +109,11 @@ impl Sorting {
 
     fn attach_elements(&self, kernel: &mut Kernel) {
         let scalar = Scalar::of(self.x.dtype());
-        kernel
-            .flag("IS_DESCENDING", self.is_descending)
-            .define("SCALAR", scalar)
-            .reader("load_x", &self.x, scalar, 2, 1);
+        kernel.flag("IS_DESCENDING", self.is_descending).define("SCALAR", scalar);
+        kernel.reader("load_x", &self.x, scalar, 2, 1);
         if let Some(keys) = &self.by_low_words {
-            kernel
-                .flag("IS_SECOND_SORT", true)
-                .address("by_low_words", keys, false)
-                .uint("ROW_LENGTH", self.x.extent(2));
+            kernel.flag("IS_SECOND_SORT", true).address("by_low_words", keys, false);
+            kernel.uint("ROW_LENGTH", self.x.extent(2));
         }
     }
 
@@ -184,11 +180,8 @@ fn merge(cx: &Lowering, rows: usize, runs: &Runs) -> (Kernel, usize, usize) {
     let passes = (count - 1).ilog(MAX_MERGED) + 1;
     let merged = (2..MAX_MERGED).find(|merged| merged.pow(passes) >= count).unwrap_or(MAX_MERGED);
     let mut kernel = Kernel::new(shader!("sort/merge.comp"), "sort_merge", threads);
-    kernel
-        .define("MERGED", merged)
-        .divisor("RUN", runs.run)
-        .divisor("ROW", runs.length)
-        .uint("ITEMS", rows * runs.length);
+    kernel.define("MERGED", merged).divisor("RUN", runs.run).divisor("ROW", runs.length);
+    kernel.uint("ITEMS", rows * runs.length);
     (kernel, merged * runs.run, (rows * runs.length).div_ceil(threads as usize))
 }
 

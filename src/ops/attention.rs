@@ -131,14 +131,7 @@ impl Operation for Attention {
     const DEFINITIONS: &'static [Definition] = &[op("Attention", FIELDS, attention, cases)];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::DenseRows,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: Accuracy::Narrowed,
-        }
+        Properties { order: Order::DenseRows, ..Properties::usual(Scalar::Float, Accuracy::Narrowed) }
     }
 
     fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation> {

@@ -39,11 +39,8 @@ impl Operation for BitCast {
     fn properties(&self) -> Properties<'_> {
         Properties {
             fusion: Fusion::Alone,
-            order: Order::RowMajor,
             blocks: Blocks::ReadsAndWrites,
-            overwrites: None,
-            arithmetic: self.scalar,
-            accuracy: Accuracy::Exact,
+            ..Properties::usual(self.scalar, Accuracy::Exact)
         }
     }
 
@@ -53,12 +50,12 @@ impl Operation for BitCast {
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let as_bytes = |own: &Operand| {
-            let offset = own.dtype.bytes(own.layout.offset) as usize;
+        let as_bytes = |operand: &Operand| {
+            let offset = operand.dtype.bytes(operand.layout.offset) as usize;
             Operand {
                 dtype: DType::U8,
-                layout: Layout { offset, ..Layout::row_major(&[own.bytes() as usize]) },
-                ..*own
+                layout: Layout { offset, ..Layout::row_major(&[operand.bytes() as usize]) },
+                ..*operand
             }
         };
         let output = as_bytes(&task.sink.output);

@@ -103,11 +103,8 @@ impl RowSegment {
         window.attach(&mut kernel, input, output);
         let width = output[output.len() - 1];
         let runs = width.div_ceil(self.pixels);
-        kernel
-            .flag("CHANNELS_LAST", self.is_channels_last)
-            .flag("STORES_CHANNELS", stores_channels(task))
-            .define("WIDTH", self.channels)
-            .define("PIXELS", self.pixels);
+        kernel.flag("CHANNELS_LAST", self.is_channels_last).flag("STORES_CHANNELS", stores_channels(task));
+        kernel.define("WIDTH", self.channels).define("PIXELS", self.pixels);
         kernel.divisor("CHUNKS", task.shape[1] / self.channels).divisor("RUNS", runs);
         kernel.define("UNROLLED", if window.taps() <= MAX_UNROLLED_TAPS { "[[unroll]]" } else { "" }).loop_rounds =
             window.taps();

@@ -17,7 +17,7 @@ fn concat(args: &Args) -> Result<Typed> {
     let first = parts().next().ok_or_else(|| args.error("xs", "must name at least one tensor"))?;
     let (axis, mut shape) = (args.axis(first.shape.len(), None)?, first.shape.clone());
     for part in parts().skip(1) {
-        let agrees = |own: usize| own == axis || part.shape[own] == shape[own];
+        let agrees = |other: usize| other == axis || part.shape[other] == shape[other];
         if part.shape.len() != shape.len() || !(0..shape.len()).all(agrees) {
             let complaint = format!("may differ only on axis {axis}, but has {:?} and {:?}", first.shape, part.shape);
             return Err(args.error("xs", complaint));
@@ -46,9 +46,7 @@ impl Operation for Concat {
             fusion: Fusion::Alone,
             order: Order::Any,
             blocks: Blocks::ReadsAndWrites,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: Accuracy::Exact,
+            ..Properties::usual(Scalar::Float, Accuracy::Exact)
         }
     }
 

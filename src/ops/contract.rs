@@ -58,6 +58,14 @@ pub struct Properties<'a> {
     pub accuracy: Accuracy,
 }
 
+impl Properties<'_> {
+    /// Those of a kernel that takes an epilogue, reads and stores row-major, and knows neither blocks nor state.
+    pub fn usual(arithmetic: Scalar, accuracy: Accuracy) -> Self {
+        let fusion = Fusion::Epilogue { load: FusedLoad::Never, affine: Affine::None };
+        Self { fusion, order: Order::RowMajor, blocks: Blocks::Neither, overwrites: None, arithmetic, accuracy }
+    }
+}
+
 /// How its work can share a kernel with that of others.
 #[derive(Clone, Copy)]
 pub enum Fusion<'a> {
@@ -71,11 +79,6 @@ pub enum Fusion<'a> {
     },
     /// Its kernels write their results themselves.
     Alone,
-}
-
-impl Fusion<'_> {
-    /// The commonest kind of kernel: one that takes an epilogue, and nothing else.
-    pub const EPILOGUE: Self = Self::Epilogue { load: FusedLoad::Never, affine: Affine::None };
 }
 
 /// Whether its kernel can compute its first operand as it reads it.

@@ -57,14 +57,8 @@ impl Operation for Experts {
         &[op("IndexedLinear", &[tensor("x"), tensor("w"), tensor("indices"), DTYPE], experts, cases)];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::RowMajor,
-            blocks: Blocks::Reads,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: if self.has_quantised_weights { Accuracy::Narrowed } else { Accuracy::Rounded },
-        }
+        let accuracy = if self.has_quantised_weights { Accuracy::Narrowed } else { Accuracy::Rounded };
+        Properties { blocks: Blocks::Reads, ..Properties::usual(Scalar::Float, accuracy) }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

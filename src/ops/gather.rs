@@ -90,14 +90,7 @@ impl Operation for Gather {
     ];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::RowMajor,
-            blocks: Blocks::Reads,
-            overwrites: None,
-            arithmetic: self.scalar,
-            accuracy: Accuracy::Exact,
-        }
+        Properties { blocks: Blocks::Reads, ..Properties::usual(self.scalar, Accuracy::Exact) }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
@@ -113,10 +106,8 @@ impl Operation for Gather {
         let chunks = source.extent(2).div_ceil(width);
 
         let mut kernel = Kernel::new(shader!("index/gather.comp"), "gather", cx.caps.usual_threads());
-        kernel
-            .divisor("CHUNKS", chunks)
-            .divisor("INDICES", output.extent(1))
-            .flag("BY_ELEMENT", self.picks == Picks::Elements);
+        kernel.divisor("CHUNKS", chunks).divisor("INDICES", output.extent(1));
+        kernel.flag("BY_ELEMENT", self.picks == Picks::Elements);
         match self.picks {
             Picks::Slices => {
                 self.indexed.attach(cx, &mut kernel, task.get("indices"), &Space::new([], 0..after - axis, []))

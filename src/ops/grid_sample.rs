@@ -63,14 +63,7 @@ impl Operation for GridSample {
     const DEFINITIONS: &'static [Definition] = &[op("GridSample", FIELDS, grid_sample, cases)];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::Any,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: Accuracy::Rounded,
-        }
+        Properties { order: Order::Any, ..Properties::usual(Scalar::Float, Accuracy::Rounded) }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

@@ -74,8 +74,7 @@ impl Indexed {
         });
         kernel.define("COORDINATES", self.sizes.len()).flag("ALLOWS_NEGATIVE", self.allows_negative);
         kernel.array("SIZES", "uint", self.sizes.iter().copied(), Kernel::uint).status("STATUS", status);
-        kernel
-            .reader("load_index", &space.access(indices), Scalar::Int, 2, 1)
-            .include(shader!("index/places.glsl"), "");
+        kernel.reader("load_index", &space.access(indices), Scalar::Int, 2, 1);
+        kernel.include(shader!("index/places.glsl"), "");
     }
 }

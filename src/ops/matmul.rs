@@ -26,7 +26,7 @@ pub struct Matmul {
     has_quantised_weights: bool,
 }
 
-fn product(args: &Args, kind: MatmulKind, dtype: DType, shape: Vec<usize>) -> Result<Typed> {
+fn typed_matmul(args: &Args, kind: MatmulKind, dtype: DType, shape: Vec<usize>) -> Result<Typed> {
     let has_quantised_weights = args.operands[1].1.dtype.is_quantised();
     typed(Matmul { kind, scalar: Scalar::of(dtype), rank: shape.len(), has_quantised_weights }, dtype, shape)
 }
@@ -45,7 +45,7 @@ fn matmul(args: &Args) -> Result<Typed> {
     }
     let batch = broadcast_shapes(a_batch, b_batch).map_err(|error| mismatch(error.message().to_owned()))?;
     let dtype = exact_dtype([a, b]).unwrap_or(common_dtype([a, b]));
-    product(args, MatmulKind::MatMul, dtype, [&batch, rows, columns].concat())
+    typed_matmul(args, MatmulKind::MatMul, dtype, [&batch, rows, columns].concat())
 }
 
 fn linear(args: &Args) -> Result<Typed> {
@@ -54,7 +54,7 @@ fn linear(args: &Args) -> Result<Typed> {
     args.expect_shape("w", &[outputs, k])?;
     args.expect_shape("bias", &[outputs])?;
     let dtype = exact_dtype(args.operands.iter().map(|(_, arg)| arg)).unwrap_or(x.float_dtype());
-    product(args, MatmulKind::Linear, dtype, [rows, &[outputs]].concat())
+    typed_matmul(args, MatmulKind::Linear, dtype, [rows, &[outputs]].concat())
 }
 
 fn matmul_cases(cases: &mut Cases) {
@@ -102,13 +102,13 @@ fn linear_cases(cases: &mut Cases) {
     cases.dense("", &[DType::Q8_0], &[sample("x", &[250, 256]).of(DType::BF16), sample("w", &[4100, 256])]);
 }
 
-/// One of a product's operands, as [batch.., rows.., k].
+/// One of a matmul's operands, as [batch.., rows.., k].
 struct Factor {
     space: Space,
     access: Access,
 }
 
-/// A product's operands, and how its result is indexed.
+/// A matmul's operands, and how its result is indexed.
 struct Arranged {
     a: Factor,
     b: Factor,
@@ -131,7 +131,7 @@ impl Matmul {
                 b.viewed(|layout| layout.permuted(&Vec::from_iter((0..b_rank - 2).chain([b_rank - 1, b_rank - 2]))))
             }
         };
-        // With one matrix on the right, all of the left's leading axes are rows of a single product.
+        // With one matrix on the right, all of the left's leading axes are rows of a single matmul.
         let batch = if b_rank <= 2 { 0 } else { rank - 1 - usize::from(a_rank > 1) };
         let factor = |operand: &Operand| {
             let matrix = &operand.shape()[operand.layout.rank().saturating_sub(2)..];
@@ -202,19 +202,14 @@ impl Operation for Matmul {
 
     fn properties(&self) -> Properties<'_> {
         let fusion = match self.kind {
-            MatmulKind::MatMul => Fusion::EPILOGUE,
+            MatmulKind::MatMul => Fusion::Epilogue { load: FusedLoad::Never, affine: Affine::None },
             MatmulKind::Linear => {
                 Fusion::Epilogue { load: FusedLoad::IfItsKernelCan, affine: Affine::Shift(self.rank - 1) }
             }
         };
-        Properties {
-            fusion,
-            order: Order::Matrices { b_is_transposed: self.kind == MatmulKind::Linear },
-            blocks: Blocks::Reads,
-            overwrites: None,
-            arithmetic: self.scalar,
-            accuracy: if self.has_quantised_weights { Accuracy::Narrowed } else { Accuracy::of(self.scalar) },
-        }
+        let accuracy = if self.has_quantised_weights { Accuracy::Narrowed } else { Accuracy::of(self.scalar) };
+        let order = Order::Matrices { b_is_transposed: self.kind == MatmulKind::Linear };
+        Properties { fusion, order, blocks: Blocks::Reads, ..Properties::usual(self.scalar, accuracy) }
     }
 
     fn takes_prologue(&self, cx: &mut Lowering, task: &Task) -> TakesPrologue {

@@ -90,14 +90,8 @@ impl Operation for Norm {
             Self::Layer { axis, .. } | Self::Rms { axis, .. } => (Affine::ScaleAndShift(axis), Order::RowMajor),
             Self::Group { .. } => (Affine::ScaleAndShift(1), Order::Any),
         };
-        Properties {
-            fusion: Fusion::Epilogue { load: FusedLoad::Always, affine },
-            order,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: Accuracy::Rounded,
-        }
+        let fusion = Fusion::Epilogue { load: FusedLoad::Always, affine };
+        Properties { fusion, order, ..Properties::usual(Scalar::Float, Accuracy::Rounded) }
     }
 
     fn rms_eps(&self) -> Option<f64> {

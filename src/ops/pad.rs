@@ -112,14 +112,7 @@ impl Operation for Pad {
     const DEFINITIONS: &'static [Definition] = &[op("Pad", FIELDS, pad, cases)];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::Any,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: self.scalar,
-            accuracy: Accuracy::Exact,
-        }
+        Properties { order: Order::Any, ..Properties::usual(self.scalar, Accuracy::Exact) }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
@@ -130,10 +123,8 @@ impl Operation for Pad {
             Some(task.sink.best_width()).filter(|&width| width <= row && task.len().is_multiple_of(width)).unwrap_or(1);
         let mut kernel = Kernel::new(shader!("pad.comp"), "pad", cx.caps.usual_threads());
         kernel.flag("REFLECTS", self.mode == PadMode::Reflect).flag("CLAMPS", self.mode == PadMode::Edge);
-        kernel
-            .flag("WRAPS", self.mode == PadMode::Wrap)
-            .define("RANK", axes.len())
-            .flag("SPANS_ROWS", !row.is_multiple_of(width));
+        kernel.flag("WRAPS", self.mode == PadMode::Wrap).define("RANK", axes.len());
+        kernel.flag("SPANS_ROWS", !row.is_multiple_of(width));
         kernel.array("OUT_SIZES", "Divisor", axes.iter().map(|axis| axis.padded_size), Kernel::divisor);
         kernel.array("SIZES", "int", axes.iter().map(|axis| axis.size as i32), Kernel::int);
         kernel.array("BEFORE", "int", axes.iter().map(|axis| axis.before as i32), Kernel::int);

@@ -89,14 +89,8 @@ impl Operation for Pool {
     ];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::Any,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: self.scalar,
-            accuracy: if self.kind == PoolKind::Max { Accuracy::Exact } else { Accuracy::Rounded },
-        }
+        let accuracy = if self.kind == PoolKind::Max { Accuracy::Exact } else { Accuracy::Rounded };
+        Properties { order: Order::Any, ..Properties::usual(self.scalar, accuracy) }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

@@ -64,14 +64,9 @@ impl Operation for Projection {
     const DEFINITIONS: &'static [Definition] = &[];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::Epilogue { load: FusedLoad::IfItsKernelCan, affine: Affine::None },
-            order: Order::Matrices { b_is_transposed: true },
-            blocks: Blocks::Reads,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: Accuracy::Narrowed,
-        }
+        let fusion = Fusion::Epilogue { load: FusedLoad::IfItsKernelCan, affine: Affine::None };
+        let order = Order::Matrices { b_is_transposed: true };
+        Properties { fusion, order, blocks: Blocks::Reads, ..Properties::usual(Scalar::Float, Accuracy::Narrowed) }
     }
 
     fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation> {

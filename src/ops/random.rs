@@ -35,24 +35,16 @@ impl Operation for Random {
     ];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::RowMajor,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: if self.is_normal { Accuracy::Rounded } else { Accuracy::Exact },
-        }
+        let accuracy = if self.is_normal { Accuracy::Rounded } else { Accuracy::Exact };
+        Properties::usual(Scalar::Float, accuracy)
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         const WIDTH: usize = 4;
         let count = task.get("count");
         let mut kernel = Kernel::new(shader!("random.comp"), "random", cx.caps.usual_threads());
-        kernel
-            .flag("IS_NORMAL", self.is_normal)
-            .uint("SEED_LOW", self.seed as u32 as usize)
-            .uint("SEED_HIGH", (self.seed >> 32) as usize);
+        kernel.flag("IS_NORMAL", self.is_normal).uint("SEED_LOW", self.seed as u32 as usize);
+        kernel.uint("SEED_HIGH", (self.seed >> 32) as usize);
         kernel.reader("load_count", &Space::flat(count.layout.rank()).access(count), Scalar::Int, 2, 1);
         kernel.sink(&task.sink, &Space::flat(task.shape.len()), Scalar::Float, WIDTH);
         cx.launch_threads(kernel, task.len().div_ceil(WIDTH))

@@ -73,18 +73,14 @@ impl Operation for Reduce {
     ];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::Epilogue { load: FusedLoad::Always, affine: Affine::None },
-            order: Order::ReadsAny,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: if self.reduction.finds_place() { Scalar::Int } else { self.scalar },
-            accuracy: if matches!(self.reduction, Reduction::Sum | Reduction::Mean | Reduction::Product) {
-                Accuracy::of(self.scalar)
-            } else {
-                Accuracy::Exact
-            },
-        }
+        let arithmetic = if self.reduction.finds_place() { Scalar::Int } else { self.scalar };
+        let accuracy = if matches!(self.reduction, Reduction::Sum | Reduction::Mean | Reduction::Product) {
+            Accuracy::of(self.scalar)
+        } else {
+            Accuracy::Exact
+        };
+        let fusion = Fusion::Epilogue { load: FusedLoad::Always, affine: Affine::None };
+        Properties { fusion, order: Order::ReadsAny, ..Properties::usual(arithmetic, accuracy) }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

@@ -50,14 +50,7 @@ impl Operation for RoiAlign {
     const DEFINITIONS: &'static [Definition] = &[op("RoiAlign", FIELDS, roi_align, cases)];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::ChannelsLast,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: Accuracy::Rounded,
-        }
+        Properties { order: Order::ChannelsLast, ..Properties::usual(Scalar::Float, Accuracy::Rounded) }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

@@ -55,9 +55,8 @@ impl Rope {
             }
             if positions.is_some() {
                 let rows = task.get("cos").shape()[0];
-                kernel
-                    .uint("TABLE_ROWS", rows)
-                    .status("STATUS", cx.status(format!("a position is out of range: the tables have {rows} rows")));
+                kernel.uint("TABLE_ROWS", rows);
+                kernel.status("STATUS", cx.status(format!("a position is out of range: the tables have {rows} rows")));
             }
         }
     }
@@ -101,7 +100,7 @@ fn rope(args: &Args) -> Result<Typed> {
 
     // What there is for each token may also differ from one sequence to the next.
     let expect_by_token = |role: Role, rest: &[usize]| match (&args.get(role).shape[..], leading.first()) {
-        (&[sequences, ref own @ ..], Some(&batch)) if own.len() > rest.len() => {
+        (&[sequences, ref table @ ..], Some(&batch)) if table.len() > rest.len() => {
             args.expect_shape(role, &[&[if sequences == 1 { 1 } else { batch }, tokens], rest].concat())
         }
         _ => args.expect_shape(role, &[&[tokens], rest].concat()),
@@ -137,12 +136,13 @@ fn cases(cases: &mut Cases) {
 
 /// [sequences?, tokens, last?] over the same coordinates as `x`: (the leading axes, token, `last`).
 fn by_token(operand: &Operand, has_last: bool, x: &[usize], space: &Space) -> Access {
-    let spread = |own: &Layout| {
-        let mut own = if has_last { own.clone() } else { own.repeated(own.rank() - 1, own.shape[own.rank() - 1]) };
-        while own.rank() > 2 && own.rank() < x.len() {
-            own = own.repeated(0, own.shape[0]);
+    let spread = |table: &Layout| {
+        let mut table =
+            if has_last { table.clone() } else { table.repeated(table.rank() - 1, table.shape[table.rank() - 1]) };
+        while table.rank() > 2 && table.rank() < x.len() {
+            table = table.repeated(0, table.shape[0]);
         }
-        own.broadcast(&[&x[..x.len() - 1], &own.shape[own.rank() - 1..]].concat())
+        table.broadcast(&[&x[..x.len() - 1], &table.shape[table.rank() - 1..]].concat())
     };
     space.access(&operand.viewed(spread))
 }
@@ -151,14 +151,7 @@ impl Operation for Rope {
     const DEFINITIONS: &'static [Definition] = &[op("Rope", FIELDS, rope, cases)];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::RowMajor,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: Accuracy::Rounded,
-        }
+        Properties::usual(Scalar::Float, Accuracy::Rounded)
     }
 
     fn prepare(&mut self, operands: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
@@ -175,18 +168,12 @@ impl Operation for Rope {
             (Space::new(0..rank - 2, [rank - 2], [rank - 1]), task.shape[rank - 2], task.shape[rank - 1]);
         let width = if self.width.is_multiple_of(8) && head_size.is_multiple_of(4) { 4 } else { 1 };
         let mut kernel = Kernel::new(shader!("rope.comp"), "rope", 128);
-        kernel
-            .flag("INTERLEAVED", self.is_interleaved)
-            .flag("HAS_FULL_TABLES", self.has_full_tables)
-            .flag("IS_PARTIAL", self.width < head_size);
+        kernel.flag("INTERLEAVED", self.is_interleaved).flag("HAS_FULL_TABLES", self.has_full_tables);
+        kernel.flag("IS_PARTIAL", self.width < head_size);
         kernel.divisor("CHUNKS", head_size / width).divisor("TOKENS", tokens);
         self.attach_angles(cx, &mut kernel, task, &space);
-        kernel.reader("load_x", &space.access(x), Scalar::Float, 2, width).sink(
-            &task.sink,
-            &space,
-            Scalar::Float,
-            width,
-        );
+        kernel.reader("load_x", &space.access(x), Scalar::Float, 2, width);
+        kernel.sink(&task.sink, &space, Scalar::Float, width);
         cx.launch_threads(kernel, task.len() / width)
     }
 }

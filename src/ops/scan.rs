@@ -37,14 +37,8 @@ impl Operation for Scan {
     const DEFINITIONS: &'static [Definition] = &[op("CumSum", FIELDS, cumulative_sum, cases)];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::Epilogue { load: FusedLoad::Always, affine: Affine::None },
-            order: Order::RowMajor,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: self.scalar,
-            accuracy: Accuracy::of(self.scalar),
-        }
+        let fusion = Fusion::Epilogue { load: FusedLoad::Always, affine: Affine::None };
+        Properties { fusion, ..Properties::usual(self.scalar, Accuracy::of(self.scalar)) }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

@@ -57,7 +57,7 @@ fn element_cases(cases: &mut Cases) {
     for reduce in ["Add", "Mul", "Min", "Max"] {
         cases.dense(&format!("axis: 1, reduce: {reduce}"), &[DType::F32, DType::I32], &operands);
     }
-    let large = operands.clone().map(|own| if own.role == "indices" { own.of(DType::I64) } else { own.large() });
+    let large = operands.clone().map(|case| if case.role == "indices" { case.of(DType::I64) } else { case.large() });
     cases.dense("axis: 1, reduce: Add", &[DType::I64], &large);
     let histogram = [sample("x", &[4]), sample("indices", &[200_000]).of(DType::I32), sample("updates", &[200_000])];
     cases.dense("reduce: Add, negative: true", &[DType::F32, DType::I32], &histogram);
@@ -115,18 +115,10 @@ impl Scatter {
             Combine::Min => kernel.define("COMBINE", "smaller"),
             Combine::Max => kernel.define("COMBINE", "larger"),
         };
-        kernel
-            .flag("COMBINES", self.combine != Combine::Replace)
-            .define("SCALAR", self.scalar)
-            .define("WIDTH", width)
-            .divisor("CHUNKS", updates.extent(2).div_ceil(width));
-        kernel.uint("UPDATES", updates.extent(1)).address("keys", keys, false).reader(
-            "load_update",
-            updates,
-            self.scalar,
-            2,
-            width,
-        );
+        kernel.flag("COMBINES", self.combine != Combine::Replace).define("SCALAR", self.scalar).define("WIDTH", width);
+        kernel.divisor("CHUNKS", updates.extent(2).div_ceil(width));
+        kernel.uint("UPDATES", updates.extent(1)).address("keys", keys, false);
+        kernel.reader("load_update", updates, self.scalar, 2, width);
         kernel
     }
 }
@@ -138,18 +130,12 @@ impl Operation for Scatter {
     ];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::RowMajor,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: self.scalar,
-            accuracy: if matches!(self.combine, Combine::Add | Combine::Mul) {
-                Accuracy::of(self.scalar)
-            } else {
-                Accuracy::Exact
-            },
-        }
+        let accuracy = if matches!(self.combine, Combine::Add | Combine::Mul) {
+            Accuracy::of(self.scalar)
+        } else {
+            Accuracy::Exact
+        };
+        Properties::usual(self.scalar, accuracy)
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
@@ -181,9 +167,8 @@ impl Operation for Scatter {
         let others = &lines.result.axes[0];
         let sizes = |shape: &[usize]| Vec::from_iter(others.iter().map(|&axis| shape[axis]).chain([1]));
         kernel.define("LINE_RANK", others.len() + 1).array("LINE_SIZES", "Divisor", sizes(task.shape), Kernel::divisor);
-        kernel
-            .array("UPDATED_SIZES", "uint", sizes(task.get("indices").shape()), Kernel::uint)
-            .divisor("PLACES", x.extent(1));
+        kernel.array("UPDATED_SIZES", "uint", sizes(task.get("indices").shape()), Kernel::uint);
+        kernel.divisor("PLACES", x.extent(1));
         kernel.reader("load_x", &x, self.scalar, 2, width).sink(&task.sink, &lines.result, self.scalar, width);
         cx.launch_threads(kernel, x.extent(0) * x.extent(1) * chunks)
     }

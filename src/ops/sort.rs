@@ -58,14 +58,7 @@ impl Operation for Sort {
     ];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::RowMajor,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: self.scalar,
-            accuracy: Accuracy::Exact,
-        }
+        Properties::usual(self.scalar, Accuracy::Exact)
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

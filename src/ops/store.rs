@@ -41,13 +41,12 @@ impl Operation for Store {
     const DEFINITIONS: &'static [Definition] = &[op("Store", FIELDS, store, cases)];
 
     fn properties(&self) -> Properties<'_> {
+        let overwrites = Some(Overwrite { state: "into", axis: self.axis, start: self.at, position: "at" });
         Properties {
             fusion: Fusion::Placement,
-            order: Order::RowMajor,
             blocks: Blocks::ReadsAndWrites,
-            overwrites: Some(Overwrite { state: "into", axis: self.axis, start: self.at, position: "at" }),
-            arithmetic: self.scalar,
-            accuracy: Accuracy::Exact,
+            overwrites,
+            ..Properties::usual(self.scalar, Accuracy::Exact)
         }
     }
 

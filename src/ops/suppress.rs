@@ -51,14 +51,7 @@ impl Operation for Suppress {
     const DEFINITIONS: &'static [Definition] = &[op("Nms", FIELDS, suppress, cases).giving(&["indices", "count"])];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::Alone,
-            order: Order::RowMajor,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: Scalar::Int,
-            accuracy: Accuracy::Exact,
-        }
+        Properties { fusion: Fusion::Alone, ..Properties::usual(Scalar::Int, Accuracy::Exact) }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
@@ -73,11 +66,8 @@ impl Operation for Suppress {
         let boxes = task.get("boxes").broadcast(&[scores.shape(), &[4]].concat());
 
         let mut kernel = Kernel::new(shader!("sort/suppress.comp"), "suppress", THREADS);
-        kernel
-            .uint("CANDIDATES", candidates)
-            .uint("SLOTS", slots)
-            .uint("MAX_KEPT", max_kept)
-            .float("MAX_OVERLAP", self.max_overlap);
+        kernel.uint("CANDIDATES", candidates).uint("SLOTS", slots).uint("MAX_KEPT", max_kept);
+        kernel.float("MAX_OVERLAP", self.max_overlap);
         if let Some(min_score) = self.min_score {
             kernel.flag("HAS_MIN_SCORE", true).float("MIN_SCORE", min_score);
             kernel.reader("load_score", &by_score, Scalar::Float, 2, 1);

@@ -137,7 +137,7 @@ fn expand(args: &Args) -> Result<Typed> {
     let (source, sizes) = (&args.get("x").shape, args.required("shape", args.integers("shape")?)?);
     // As in PyTorch, -1 keeps an axis as it is.
     let size = |(axis, &size): (usize, &i64)| match (axis + source.len()).checked_sub(sizes.len()) {
-        Some(own) if size == -1 => Ok(source[own]),
+        Some(place) if size == -1 => Ok(source[place]),
         _ => args.at_least("shape", size, 0),
     };
     let shape = sizes.iter().enumerate().map(size).collect::<Result<Vec<_>, _>>()?;

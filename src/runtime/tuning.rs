@@ -121,7 +121,7 @@ impl Device {
     }
 
     /// Keeps the table of a [tuned](Self::tune) target, beside what is kept already, and says where. Whenever this device is
-    /// opened with the same driver and cache, its [`target`](Self::target) has the table.
+    /// opened with the same cache, its [`target`](Self::target) has the table.
     ///
     /// It refuses a target that does not use all of the device, whose kernels could be slower than the device's usual ones.
     pub fn keep_tuning(&self, tuned: &Target) -> Result<PathBuf> {

@@ -32,8 +32,8 @@ fn reserved_names(source: &str) -> BTreeSet<&str> {
     let declaration =
         Regex::new(r"(?m)^struct (\w+)|^(?:kernel )?[\w<>, ]+ (\w+)\(|[\w>&*] (\w+)(?: =|[;,)\[])").unwrap();
     // SPIRV-Cross's own templates come first, and those are its concern.
-    let own = &source[source.find("\nstruct _").unwrap_or(0)..];
-    let names = declaration.captures_iter(own).filter_map(|found| found.iter().skip(1).flatten().next());
+    let ours = &source[source.find("\nstruct _").unwrap_or(0)..];
+    let names = declaration.captures_iter(ours).filter_map(|found| found.iter().skip(1).flatten().next());
     names.map(|name| name.as_str()).filter(|name| RESERVED.split(' ').any(|word| word == *name)).collect()
 }
 

@@ -109,8 +109,8 @@ fn partner(m: &mut Maker, x: &Value) -> Option<String> {
 fn binary(m: &mut Maker) -> Option<Value> {
     let (x, any) = (m.any()?, op_with_fields(m, &["a", "b", "dtype"]));
     let op = m.pick(&["Add", "Mul", any, any, any]);
-    let (own, other) = (x.to_string(), partner(m, &x)?);
-    let [a, b] = m.pick(&[[&own, &other], [&other, &own]]);
+    let (value, other) = (x.to_string(), partner(m, &x)?);
+    let [a, b] = m.pick(&[[&value, &other], [&other, &value]]);
     m.typed(op, format!("a: {a}, b: {b}"))
 }
 
@@ -216,23 +216,27 @@ fn projections(m: &mut Maker) -> Option<Value> {
         let activation = m.hidden(format!("{function}(x: {})", halves[gate]))?;
         return m.typed("Mul", format!("a: {activation}, b: {}", halves[1 - gate]));
     }
-    let (head_depth, mut last) = (m.pick(&[2, 8, 24]), None);
+    let (head_size, mut last) = (m.pick(&[2, 8, 24]), None);
     for _ in 0..m.pick(&[1, 2, 3]) {
         let heads = m.pick(&[1, 3, 4]);
-        let flat = product(m, heads * head_depth)?;
-        let split = m.hidden(format!("Reshape(x: {flat}, shape: {:?})", [batch, tokens, heads, head_depth]))?;
-        let mut own = m.hidden(format!("Permute(x: {split}, axes: [0, 2, 1, 3])"))?;
+        let flat = product(m, heads * head_size)?;
+        let split = m.hidden(format!("Reshape(x: {flat}, shape: {:?})", [batch, tokens, heads, head_size]))?;
+        let mut value = m.hidden(format!("Permute(x: {split}, axes: [0, 2, 1, 3])"))?;
         let (is_rotated, is_stored) = m.pick(&[(true, false), (true, true), (false, true)]);
+        if is_rotated && m.one_in(2) {
+            let weight = m.between(dtype, &[head_size], 0.5, 2.0);
+            value = m.hidden(format!("RmsNorm(x: {value}, w: {weight})"))?;
+        }
         if is_rotated {
             let pos = m.between(DType::I32, &[batch, tokens], 0.0, 100_000.0);
-            let rope = format!("Rope(x: {own}, pos: {pos}, interleaved: {})", m.one_in(2));
-            own = if is_stored { m.hidden(rope) } else { m.node(rope) }?;
+            let rope = format!("Rope(x: {value}, pos: {pos}, interleaved: {})", m.one_in(2));
+            value = if is_stored { m.hidden(rope) } else { m.node(rope) }?;
         }
         if is_stored {
-            let (state, at) = (m.state(dtype, &[batch, heads, tokens + 2, head_depth]), position(m, 2));
-            own = m.node(format!("Store(into: {state}, x: {own}, axis: 2, at: {at})"))?;
+            let (state, at) = (m.state(dtype, &[batch, heads, tokens + 2, head_size]), position(m, 2));
+            value = m.node(format!("Store(into: {state}, x: {value}, axis: 2, at: {at})"))?;
         }
-        last = Some(own);
+        last = Some(value);
     }
     last
 }

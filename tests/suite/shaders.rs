@@ -14,7 +14,7 @@ fn read_all(folder: &Path, files: &mut BTreeMap<String, String>) {
     for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
             read_all(&path, files);
-        } else {
+        } else if !path.ends_with("README.md") {
             files.insert(path.display().to_string(), std::fs::read_to_string(&path).unwrap());
         }
     }

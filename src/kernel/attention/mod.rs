@@ -122,11 +122,8 @@ impl AttentionKernel<'_> {
                 let steps = head_size.div_ceil(TILE_K as usize) + (variant.keys / TILE_K) as usize;
                 kernel.loop_rounds = keys.div_ceil(variant.keys as usize).saturating_mul(steps + 3);
                 // Shared memory serves two neighbouring threads as one if they read the same vector, as one lane does.
-                kernel
-                    .use_lanes(caps, lanes)
-                    .flag("INTERLEAVES_LANES", true)
-                    .define("ROWS", rows)
-                    .define("TILE_K", TILE_K)
+                kernel.use_lanes(caps, lanes).flag("INTERLEAVES_LANES", true);
+                kernel.define("ROWS", rows).define("TILE_K", TILE_K)
             }
             Tier::Subgroup { kind, lanes, holds_queries } => {
                 kernel.use_subgroup_matrices(caps, kind).define("LANES", lanes).flag("HOLDS_QUERIES", holds_queries)
@@ -145,20 +142,13 @@ impl AttentionKernel<'_> {
         let AttentionProblem { heads, queries, keys, head_size, value_size, .. } = self.heads.problem();
         let blocks = queries.div_ceil(variant.queries as usize);
         let (head_blocks, value_parts) = (heads / variant.heads(), value_size.div_ceil(variant.values as usize));
-        kernel
-            .define("QUERY_BLOCK", variant.queries)
-            .define("KEY_BLOCK", variant.keys)
-            .define("HEAD_BLOCK", variant.heads());
+        kernel.define("QUERY_BLOCK", variant.queries).define("KEY_BLOCK", variant.keys);
+        kernel.define("HEAD_BLOCK", variant.heads());
         kernel.define("VALUE_BLOCK", variant.values).define("VALUE_PARTS", value_parts);
-        kernel
-            .define("HEAD_SIZE", head_size)
-            .define("VALUE_SIZE", value_size)
-            .define("RESULT_SIZE", self.sink.output.shape()[3]);
-        kernel
-            .divisor("QUERY_BLOCKS", blocks)
-            .divisor("HEAD_BLOCKS", head_blocks)
-            .uint("QUERIES", queries)
-            .uint("KEYS", keys);
+        kernel.define("HEAD_SIZE", head_size).define("VALUE_SIZE", value_size);
+        kernel.define("RESULT_SIZE", self.sink.output.shape()[3]);
+        kernel.divisor("QUERY_BLOCKS", blocks).divisor("HEAD_BLOCKS", head_blocks).uint("QUERIES", queries);
+        kernel.uint("KEYS", keys);
         kernel.float("SCALE", self.scale).flag("IS_CAUSAL", self.is_causal).flag("HAS_MASK", self.mask.is_some());
         if let Some(mask) = &self.mask {
             kernel.flag("MASK_IS_BOOL", mask.dtype == DType::Bool);

@@ -62,9 +62,8 @@ impl Access {
         } else {
             kernel.reader(side, self, scalar, coordinate, 8);
         }
-        kernel
-            .define(&format!("{side}_BLOCK"), dtype.block_len())
-            .define(&format!("{side}_BLOCK_BYTES"), dtype.block_bytes());
+        kernel.define(&format!("{side}_BLOCK"), dtype.block_len());
+        kernel.define(&format!("{side}_BLOCK_BYTES"), dtype.block_bytes());
         kernel.define(&format!("{side}_ALONG"), coordinate).define(&format!("{side}_VALUE"), scalar);
         kernel.flag(&format!("{side}_IS_ALIGNED"), is_aligned).include(shader!("gemm/strided.glsl"), side);
     }

@@ -44,6 +44,7 @@ pub struct Tile {
 /// A slice of a quantised operand has this much of K, to have enough bytes in flight. Those tiles' rates include decoding it.
 const QUANTISED_K: u32 = 128;
 
+/// Some are 96, 144 or 160 on a side, so that more matmuls fill whole waves.
 pub const TILES: &[Tile] = &[
     Tile { tier: Tier::Fragments, m: 128, n: 256, k: 64, rate: 1580.0, resident: 1, latency: 1280.0 },
     Tile { tier: Tier::Fragments, m: 256, n: 128, k: 64, rate: 1540.0, resident: 1, latency: 1280.0 },

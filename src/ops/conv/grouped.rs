@@ -25,13 +25,8 @@ pub fn lower(conv: &Conv, cx: &mut Lowering, task: &Task) -> Result<()> {
     let segment = RowSegment::choose(cx, WindowOp::Conv, &conv.window, task, &rows)?.unwrap_or(RowSegment::ONE_PIXEL);
     let mut kernel = segment.kernel(cx.caps, "conv_grouped", &rows);
     kernel.flag("HAS_WEIGHTS", true).define("GROUP_INPUTS", MAX_CHANNELS).define("IDENTITY", "0.0");
-    kernel.reader(
-        "load_weights",
-        &Space::rows(rank, rank - 1).access(task.get("w")),
-        Scalar::Float,
-        2,
-        segment.channels,
-    );
+    let weights = Space::rows(rank, rank - 1).access(task.get("w"));
+    kernel.reader("load_weights", &weights, Scalar::Float, 2, segment.channels);
     kernel.flops = 2 * (task.len() * conv.window.taps() * MAX_CHANNELS) as u64;
     segment.launch(kernel, &conv.window, &x.shape()[1..rank - 1], cx, task)
 }

@@ -104,8 +104,7 @@ impl Loader for ImplicitGemm<'_> {
     fn attach(&self, kernel: &mut Kernel, side: &'static str, _: Scalar) {
         self.attach_geometry(kernel);
         self.attach_image(kernel);
-        kernel
-            .flag("IS_TRANSPOSED", self.conv.kind == ConvKind::Transposed)
-            .include(shader!("conv/patches.glsl"), side);
+        kernel.flag("IS_TRANSPOSED", self.conv.kind == ConvKind::Transposed);
+        kernel.include(shader!("conv/patches.glsl"), side);
     }
 }

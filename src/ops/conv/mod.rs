@@ -177,14 +177,8 @@ impl Operation for Conv {
     ];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::Epilogue { load: FusedLoad::Never, affine: Affine::Shift(1) },
-            order: Order::ChannelsLast,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: Accuracy::Narrowed,
-        }
+        let fusion = Fusion::Epilogue { load: FusedLoad::Never, affine: Affine::Shift(1) };
+        Properties { fusion, order: Order::ChannelsLast, ..Properties::usual(Scalar::Float, Accuracy::Narrowed) }
     }
 
     fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation> {

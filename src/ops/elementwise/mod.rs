@@ -115,13 +115,14 @@ impl Operation for Map {
             Self::Binary(function, _) => function.gives_truth(),
             _ => false,
         };
+        let arithmetic = if gives_truth { Scalar::Int } else { self.scalar() };
+        let accuracy = if is_exact { Accuracy::Exact } else { Accuracy::Rounded };
+        let blocks = if self.is_copy() { Blocks::ReadsAndWrites } else { Blocks::Neither };
         Properties {
             fusion: Fusion::Elementwise(self),
             order: Order::Any,
-            blocks: if self.is_copy() { Blocks::ReadsAndWrites } else { Blocks::Neither },
-            overwrites: None,
-            arithmetic: if gives_truth { Scalar::Int } else { self.scalar() },
-            accuracy: if is_exact { Accuracy::Exact } else { Accuracy::Rounded },
+            blocks,
+            ..Properties::usual(arithmetic, accuracy)
         }
     }
 

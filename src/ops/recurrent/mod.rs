@@ -1,4 +1,4 @@
-//! `Lstm`, `Gru` and `Rnn`. One product takes in the whole sequence, and one kernel then steps through it.
+//! `Lstm`, `Gru` and `Rnn`. One matmul takes in the whole sequence, and one kernel then steps through it.
 
 mod activation;
 
@@ -11,7 +11,7 @@ use crate::kernel::{BufferId, power_of_two};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell {
     Lstm,
-    /// PyTorch's reset gate comes after the hidden product, and the original's before it.
+    /// PyTorch's reset gate comes after the hidden matmul, and the original's before it.
     Gru {
         resets_first: bool,
     },
@@ -38,7 +38,7 @@ impl Cell {
 
 /// The fields that they all have, and their own.
 macro_rules! fields {
-    ($($own:expr),*) => {
+    ($($field:expr),*) => {
         &[
             tensor("x"),
             tensor("w"),
@@ -47,7 +47,7 @@ macro_rules! fields {
             optional(tensor("bias_hidden")),
             optional(tensor("h")),
             optional(tensor("lengths")),
-            $($own,)*
+            $($field,)*
             attribute("activation"),
             attribute("alpha"),
             attribute("beta"),
@@ -111,11 +111,11 @@ fn sweep(cases: &mut Cases, cell: Cell, variant: &str, activations: &[&str]) {
     }
 }
 
-/// The product of `x` and `w` for every step at once, into `gates`.
+/// The matmul of `x` and `w` for every step at once, into `gates`.
 fn projection<'a>(task: &Task, gates: &'a Operand) -> Task<'a> {
-    let mut product = Task::of(task.get("x"), gates.shape(), Sink::plain(gates.clone()));
-    product.inputs.push(("w", task.get("w").clone()));
-    product
+    let mut matmul = Task::of(task.get("x"), gates.shape(), Sink::plain(gates.clone()));
+    matmul.inputs.push(("w", task.get("w").clone()));
+    matmul
 }
 
 impl Recurrent {
@@ -140,16 +140,10 @@ impl Recurrent {
         for (activation, name) in self.activations.iter().zip(["GATE_ACTIVATION", "ACTIVATION", "CELL_ACTIVATION"]) {
             activation.attach(&mut kernel, name);
         }
-        kernel
-            .define("GATES", self.cell.gates())
-            .define("HIDDEN", hidden)
-            .define("WIDTH", width)
-            .define("CHUNKS", chunks);
-        kernel
-            .define("SLICES", slices)
-            .define("UNROLL", UNROLL)
-            .flag("IS_REVERSED", self.is_reversed)
-            .uint("STEPS", task.shape[0]);
+        kernel.define("GATES", self.cell.gates()).define("HIDDEN", hidden).define("WIDTH", width);
+        kernel.define("CHUNKS", chunks);
+        kernel.define("SLICES", slices).define("UNROLL", UNROLL).flag("IS_REVERSED", self.is_reversed);
+        kernel.uint("STEPS", task.shape[0]);
         kernel.reader("load_weights", &Space::rows(2, 1).access(weights), Scalar::Float, 2, width);
         kernel.reader("load_gates", &Space::by_axis().access(gates), Scalar::Float, 2, 1);
         let roles = ["bias", "bias_hidden", "h", "c", "lengths"];
@@ -208,14 +202,7 @@ impl Operation for Recurrent {
     ];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::RowMajor,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: Scalar::Float,
-            accuracy: Accuracy::Rounded,
-        }
+        Properties::usual(Scalar::Float, Accuracy::Rounded)
     }
 
     fn prepare(&mut self, operands: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {

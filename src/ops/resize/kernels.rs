@@ -164,11 +164,7 @@ fn launch_rows(cx: &mut Lowering, mut kernel: Kernel, window: &Window, task: &Ta
     let rows = power_of_two(task.len() / width / (2 * cx.caps.busy_threads()), MAX_ROWS) as usize;
     let (chunks, bands) = (output[1].div_ceil(width), output[0].div_ceil(rows));
     kernel.uint("ROWS", rows).divisor("CHUNKS", chunks).divisor("BANDS", bands).loop_rounds = rows * window.taps();
-    kernel.reader("load_x", &by_plane().access(x), Scalar::Float, 2, 1).sink(
-        &task.sink,
-        &by_plane(),
-        Scalar::Float,
-        width,
-    );
+    kernel.reader("load_x", &by_plane().access(x), Scalar::Float, 2, 1);
+    kernel.sink(&task.sink, &by_plane(), Scalar::Float, width);
     cx.launch_threads(kernel, task.shape[0] * task.shape[1] * bands * chunks)
 }

@@ -178,14 +178,8 @@ impl Operation for Resize {
     const DEFINITIONS: &'static [Definition] = &[op("Resize", FIELDS, resize, cases)];
 
     fn properties(&self) -> Properties<'_> {
-        Properties {
-            fusion: Fusion::EPILOGUE,
-            order: Order::Any,
-            blocks: Blocks::Neither,
-            overwrites: None,
-            arithmetic: self.scalar,
-            accuracy: if matches!(self.filter, Filter::Nearest(_)) { Accuracy::Exact } else { Accuracy::Rounded },
-        }
+        let accuracy = if matches!(self.filter, Filter::Nearest(_)) { Accuracy::Exact } else { Accuracy::Rounded };
+        Properties { order: Order::Any, ..Properties::usual(self.scalar, accuracy) }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
