@@ -15,14 +15,14 @@ pub(crate) fn printable(text: &str) -> String {
 /// The name among `known` of which `wrong` is likely a misspelling.
 pub(crate) fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let wrong = wrong.to_lowercase();
-    let reach = (wrong.chars().count() / 3).clamp(1, 4);
+    let max_distance = (wrong.chars().count() / 3).clamp(1, 4);
     let (distance, name) = known
         .into_iter()
-        .filter(|name| name.len().abs_diff(wrong.len()) <= 4 * reach && wrong.len() <= 256)
+        .filter(|name| name.len().abs_diff(wrong.len()) <= 4 * max_distance && wrong.len() <= 256)
         .take(20_000)
         .map(|name| (strsim::osa_distance(&wrong, &name.to_lowercase()), name))
         .min_by_key(|&(distance, _)| distance)?;
-    (distance <= reach).then_some(name)
+    (distance <= max_distance).then_some(name)
 }
 
 /// Advice for a name that is not among `known`: the nearest one, or all of them when they are few.

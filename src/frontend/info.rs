@@ -9,7 +9,6 @@ use crate::tensor::DType;
 
 /// A graph's inputs, outputs, params and states, from [`Graph::info`](crate::Graph::info).
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct GraphInfo {
     inputs: Vec<InputInfo>,
     outputs: Vec<TensorInfo>,
@@ -79,7 +78,6 @@ impl GraphInfo {
 
 /// An input of a graph.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct InputInfo {
     pub(super) name: String,
     pub(super) dtype: DType,
@@ -111,7 +109,6 @@ impl InputInfo {
 
 /// One axis of an input. `Display` gives `3`, `batch` or `batch=3`.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Dimension {
     pub(super) name: Option<String>,
     pub(super) size: Option<usize>,
@@ -148,7 +145,6 @@ impl fmt::Display for Dimension {
 
 /// An output or a state of a graph.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct TensorInfo {
     name: String,
     dtype: Option<DType>,
@@ -174,7 +170,6 @@ impl TensorInfo {
 
 /// A param of a graph.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct ParamInfo {
     pub(super) name: String,
     pub(super) value: Option<f64>,

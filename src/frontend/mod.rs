@@ -4,3 +4,6 @@
 pub mod info;
 pub mod onnx;
 pub mod ron;
+
+/// The type of each input that has a tensor, by its name.
+pub type GivenInputs<'a> = indexmap::IndexMap<&'a str, crate::tensor::Given<'a>>;

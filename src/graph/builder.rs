@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use indexmap::IndexMap;
 
 use super::Graph;
-use crate::error::{Result, Span, invalid};
+use crate::error::{Result, invalid};
 use crate::frontend::ron::syntax::{self, Kind, Name};
 use crate::frontend::ron::{Document, write};
 use crate::tensor::DType;
@@ -22,28 +22,12 @@ use crate::tensor::DType;
 /// assert_eq!(Value::map([("x", "image")]).to_string(), r#"{ "x": "image" }"#);
 /// ```
 #[derive(Clone, Debug)]
-pub struct Value(syntax::Tree);
-
-fn name(text: &str) -> Name {
-    Name { text: text.to_owned(), span: Span::default() }
-}
+pub struct Value(Kind);
 
 impl Value {
     /// A map, for the `inputs` and `params` of a call.
     pub fn map<V: Into<Value>>(entries: impl IntoIterator<Item = (impl AsRef<str>, V)>) -> Self {
-        Self::new(Kind::Map(entries.into_iter().map(|(key, value)| (name(key.as_ref()), value.into().0)).collect()))
-    }
-
-    fn new(kind: Kind) -> Self {
-        Self(syntax::Tree { kind, span: Span::default() })
-    }
-
-    fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
-        Self::new(Kind::Record(fields.into_iter().map(|(field, value)| (name(field), value.0)).collect()))
-    }
-
-    fn tagged(word: &str, arguments: Option<Value>) -> Self {
-        Self::new(Kind::Tagged(Box::new((name(word), arguments.map(|arguments| arguments.0)))))
+        Self(Kind::map(entries.into_iter().map(|(key, value)| (key, value.into().0))))
     }
 }
 
@@ -64,7 +48,7 @@ fn bad_word(value: &syntax::Tree) -> Option<&str> {
 
 impl Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&write::write(&mut self.0.clone(), 0))
+        f.write_str(&write::write(&mut self.0.clone().into_tree(), 0))
     }
 }
 
@@ -78,17 +62,17 @@ macro_rules! values_from {
     )*};
 }
 
-values_from!(bool => |truth| Self::new(Kind::Bool(truth)));
-values_from!(f64 => |number| Self::new(Kind::Number(number)));
+values_from!(bool => |truth| Self(Kind::Bool(truth)));
+values_from!(f64 => |number| Self(Kind::Number(number)));
 values_from!(i32, u32, f32 => |number| Self::from(f64::from(number)));
 values_from!(i64, u64, usize => |number| Self::from(number as f64));
-values_from!(DType => |dtype: DType| Self::tagged(dtype.name(), None));
-values_from!(String => |text| Self::new(Kind::Text(text)));
+values_from!(DType => |dtype: DType| Self(Kind::tagged(dtype.name(), None)));
+values_from!(String => |text| Self(Kind::Text(text)));
 values_from!(&str, &String => |text| Self::from(String::from(text)));
 
 impl<T: Into<Value>> From<Vec<T>> for Value {
     fn from(items: Vec<T>) -> Self {
-        Self::new(Kind::List(items.into_iter().map(|item| item.into().0).collect()))
+        Self(Kind::list(items.into_iter().map(|item| item.into().0)))
     }
 }
 
@@ -144,19 +128,20 @@ impl From<Op> for Value {
         if arguments.is_empty() {
             // These words are literals in a file.
             return match name.as_str() {
-                "None" => Self::new(Kind::None),
+                "None" => Self(Kind::None),
                 "true" | "false" => Self::from(name == "true"),
                 "inf" => Self::from(f64::INFINITY),
                 "NaN" => Self::from(f64::NAN),
-                _ => Self::tagged(&name, None),
+                _ => Self(Kind::tagged(&name, None)),
             };
         }
         if arguments.iter().any(|(field, _)| !field.is_empty()) {
-            let fields = arguments.iter().map(|(field, value)| (field.as_str(), value.clone()));
-            return Self::tagged(&name, Some(Self::record(fields)));
+            let fields = arguments.iter().map(|(field, value)| (field.as_str(), value.0.clone()));
+            return Self(Kind::tagged(&name, Some(Kind::record(fields))));
         }
-        let mut values: Vec<Value> = arguments.into_iter().map(|(_, value)| value).collect();
-        if name == "Some" && values.len() == 1 { values.remove(0) } else { Self::tagged(&name, Some(values.into())) }
+        let mut values: Vec<Kind> = arguments.into_iter().map(|(_, value)| value.0).collect();
+        let is_some = name == "Some" && values.len() == 1;
+        Self(if is_some { values.remove(0) } else { Kind::tagged(&name, Some(Kind::list(values))) })
     }
 }
 
@@ -193,7 +178,7 @@ impl GraphBuilder {
 
     /// Declares an input.
     pub fn input(&mut self, name: &str, dtype: impl Into<Value>, shape: impl Into<Value>) -> &mut Self {
-        self.tensor("inputs", name, dtype.into(), shape.into(), None)
+        self.declare("inputs", name, tensor(dtype, shape, None))
     }
 
     /// Declares an input that holds `data` when no tensor is given for it.
@@ -204,17 +189,17 @@ impl GraphBuilder {
         shape: impl Into<Value>,
         data: Op,
     ) -> &mut Self {
-        self.tensor("inputs", name, dtype.into(), shape.into(), Some(("default", data)))
+        self.declare("inputs", name, tensor(dtype, shape, Some(("default", data))))
     }
 
     /// Declares a constant.
     pub fn constant(&mut self, name: &str, dtype: impl Into<Value>, shape: impl Into<Value>, data: Op) -> &mut Self {
-        self.tensor("consts", name, dtype.into(), shape.into(), Some(("data", data)))
+        self.declare("consts", name, tensor(dtype, shape, Some(("data", data))))
     }
 
     /// Declares a state.
     pub fn state(&mut self, name: &str, dtype: impl Into<Value>, shape: impl Into<Value>) -> &mut Self {
-        self.tensor("state", name, dtype.into(), shape.into(), None)
+        self.declare("state", name, tensor(dtype, shape, None))
     }
 
     /// Declares a file or folder of weights.
@@ -238,28 +223,21 @@ impl GraphBuilder {
         let sections = self.sections.iter().map(|(&section, entries)| (section, Value::map(entries.iter().cloned())));
         let fields =
             [("version", Value::from(1))].into_iter().chain(sections).chain([("outputs", self.outputs[..].into())]);
-        let Value(root) = Value::tagged("Graph", Some(Value::record(fields)));
+        let root = Kind::tagged("Graph", Some(Kind::record(fields.map(|(field, value)| (field, value.0))))).into_tree();
         if let Some(word) = bad_word(&root) {
             return Err(invalid!("{word:?} cannot be the name of an op or a field"));
         }
         Document::from_tree(root).map(Graph::new)
     }
 
-    fn tensor(
-        &mut self,
-        section: &'static str,
-        name: &str,
-        dtype: Value,
-        shape: Value,
-        data: Option<(&str, Op)>,
-    ) -> &mut Self {
-        let fields =
-            [("dtype", dtype), ("shape", shape)].into_iter().chain(data.map(|(field, data)| (field, data.into())));
-        self.declare(section, name, Value::record(fields))
-    }
-
     fn declare(&mut self, section: &'static str, name: &str, value: Value) -> &mut Self {
         self.sections.entry(section).or_default().push((name.to_owned(), value));
         self
     }
+}
+
+/// The declaration of a tensor, with any data under the name of its field.
+fn tensor(dtype: impl Into<Value>, shape: impl Into<Value>, data: Option<(&str, Op)>) -> Value {
+    let data = data.map(|(field, data)| (field, Value::from(data).0));
+    Value(Kind::record([("dtype", dtype.into().0), ("shape", shape.into().0)].into_iter().chain(data)))
 }

@@ -114,12 +114,10 @@ impl Graph {
             let size = |used: &str| {
                 self.sizes.get(used).map(|&size| size as f64).ok_or_else(|| invalid!("{used:?} has not been set"))
             };
-            let size =
-                crate::ops::whole(expr.evaluate(size).map_err(cannot)?).and_then(|size| usize::try_from(size).ok());
-            self.sizes.insert(
-                name.to_owned(),
-                size.ok_or_else(|| cannot(invalid!("a dimension is a whole number from 0 up")))?,
-            );
+            let size = crate::ops::whole(expr.evaluate(size).map_err(cannot)?);
+            let refusal = || cannot(invalid!("a dimension is a whole number from 0 up"));
+            let size = size.and_then(|size| usize::try_from(size).ok()).ok_or_else(refusal)?;
+            self.sizes.insert(name.to_owned(), size);
         }
         self.settings.params.insert(name.to_owned(), ParamDecl::Expr(expr));
         Ok(self)

@@ -4,20 +4,20 @@ use indexmap::IndexMap;
 
 use super::{File, Graph};
 use crate::error::{Result, invalid, unsupported};
-use crate::frontend::onnx::Choices;
+use crate::frontend::GivenInputs;
 use crate::frontend::ron::{self, Expr, ParamDecl};
 use crate::ir::{Builder, HostRead, Ir};
 use crate::plan::precision;
 use crate::reference::Reference;
-use crate::tensor::{Given, Tensor, Tensors, given_as};
+use crate::tensor::{Tensor, Tensors, given_as};
 
-pub fn given(inputs: &Tensors) -> IndexMap<&str, Given<'_>> {
+pub fn given(inputs: &Tensors) -> GivenInputs<'_> {
     inputs.iter().map(|(name, tensor)| (name, (tensor.dtype(), tensor.shape()))).collect()
 }
 
 impl Graph {
     /// The stage that follows the `answers`, for inputs of the `given` types. Most graphs have only one.
-    pub(crate) fn inline(&self, given: &IndexMap<&str, Given>, answers: &[Tensor]) -> Result<Ir> {
+    pub(crate) fn inline(&self, given: &GivenInputs, answers: &[Tensor]) -> Result<Ir> {
         let mut builder = Builder::new(self.settings.float, answers);
         let outcome = self.build(&mut builder, given);
         self.with_precision(builder.finish(outcome)?)
@@ -27,14 +27,12 @@ impl Graph {
         precision::choose(ir, &precision::Options { float: self.settings.float, kept: &self.kept })
     }
 
-    fn build(&self, builder: &mut Builder, given: &IndexMap<&str, Given>) -> Result<()> {
+    fn build(&self, builder: &mut Builder, given: &GivenInputs) -> Result<()> {
         match &self.file {
             File::Ron(document) => {
                 ron::inline(builder, document, &self.settings, given).map_err(|error| error.in_source(&document.source))
             }
-            File::Onnx(model) => {
-                model.build(builder, Choices { sizes: &self.sizes, extra_outputs: &self.settings.extra_outputs }, given)
-            }
+            File::Onnx(model) => model.build(builder, &self.sizes, &self.settings.extra_outputs, given),
         }
     }
 
@@ -42,8 +40,8 @@ impl Graph {
     pub(crate) fn next_stage(&self, inputs: &Tensors, answers: &mut Vec<Tensor>) -> Result<Ir> {
         loop {
             let ir = self.inline(&given(inputs), answers)?;
-            let awaited = ir.host_read.as_ref().filter(|awaited| awaited.is_input);
-            let Some(tensor) = awaited.and_then(|awaited| inputs.get(&awaited.name)) else { return Ok(ir) };
+            let read = ir.host_read.as_ref().filter(|read| read.is_input);
+            let Some(tensor) = read.and_then(|read| inputs.get(&read.name)) else { return Ok(ir) };
             let node = &ir[ir.outputs[0].1];
             answers.push(given_as(tensor, node.dtype, node.shape())?);
         }
@@ -55,25 +53,19 @@ impl Graph {
         loop {
             let ir = self.next_stage(inputs, &mut answers)?.pruned();
             let reference = Reference::evaluate(&ir, &values, state)?;
-            let Some(awaited) = &ir.host_read else { return Ok(reference) };
-            answers.push(reference.outputs()[&awaited.name].clone());
+            let Some(read) = &ir.host_read else { return Ok(reference) };
+            answers.push(reference.outputs()[&read.name].clone());
             reference.outputs().iter().skip(1).for_each(|(name, tensor)| drop(values.insert(name, tensor.clone())));
         }
     }
 
     /// The graph with 1 for each dimension that only an input could give a value.
     pub(crate) fn smallest(&self) -> Result<Ir> {
+        // A model has no state to find, and may not take inputs so small.
+        let File::Ron(document) = &self.file else { return Ok(Ir::default()) };
         let mut graph = self.clone();
-        match &self.file {
-            File::Ron(document) => {
-                for (name, span) in
-                    document.named_dimensions().filter(|(name, _)| !document.body.params.contains_key(*name))
-                {
-                    graph.settings.params.entry(name.to_owned()).or_insert(ParamDecl::Expr(Expr::number(1.0, span)));
-                }
-            }
-            // A model has no state to find, and may not take inputs so small.
-            File::Onnx(_) => return Ok(Ir::default()),
+        for (name, span) in document.named_dimensions().filter(|(name, _)| !document.body.params.contains_key(*name)) {
+            graph.settings.params.entry(name.to_owned()).or_insert(ParamDecl::Expr(Expr::number(1.0, span)));
         }
         graph.inline(&IndexMap::new(), &[])
     }
@@ -82,7 +74,7 @@ impl Graph {
     #[cfg(feature = "runtime")]
     pub(crate) fn check_supported(&self) -> Result<()> {
         let File::Onnx(model) = &self.file else { return Ok(()) };
-        model.refusal().cloned().map_or(Ok(()), Err)?;
+        model.check()?;
         // Only a rule can tell which attributes it takes, so the model is tried with stand-ins for its open dimensions.
         let error_at = |size: usize| {
             let mut graph = self.clone();
@@ -111,14 +103,11 @@ impl Graph {
         let mut answers = Vec::new();
         let stage = self.next_stage(inputs, &mut answers)?;
         if let Some(HostRead { name, reason, is_input }) = stage.host_read {
-            let help = if is_input {
-                "give that input, whose value is then fixed"
-            } else {
-                "call the model from a graph file, as a block"
-            };
-            return Err(
-                unsupported!("{name:?} decides {reason}, and a graph file's shapes cannot depend on data").help(help)
-            );
+            let error = unsupported!("{name:?} decides {reason}, and a graph file's shapes cannot depend on data");
+            return Err(match is_input {
+                true => error.help("give that input, whose value is then fixed"),
+                false => error.help("call the model from a graph file, as a block"),
+            });
         }
         let mut builder = Builder::new(self.settings.float, &answers);
         builder.calls = Some(Default::default());

@@ -8,12 +8,10 @@ use crate::tensor::{DType, MappedFile};
 /// The type of the elements in a file.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stored {
+    /// One that graphrun computes with.
     Native(DType),
     /// An integer type other than `I64`, `I32` and `U8`.
-    Integer {
-        signed: bool,
-        bytes: usize,
-    },
+    Integer { signed: bool, bytes: usize },
     /// A type that graphrun can carry along but not compute with, by the file's name for it.
     Foreign(String),
 }

@@ -71,15 +71,14 @@ fn variant(name: &str) -> &'static str {
 /// Of the files `names`, the whole model; or else the shards that an index lists; or else all.
 fn weights(folder: &Path, variant: &'static str, names: &BTreeSet<String>) -> Result<Weights> {
     let infix = if variant.is_empty() { String::new() } else { format!(".{variant}") };
+    let unindexed = |shards| Ok(Weights { variant, index: None, shards });
     let mut usual_names = STEMS.iter().map(|stem| format!("{stem}{infix}.safetensors"));
     if let Some(whole) = usual_names.find(|name| names.contains(name)) {
-        return Ok(Weights { variant, index: None, shards: vec![folder.join(whole)] });
+        return unindexed(vec![folder.join(whole)]);
     }
     let indexes: Vec<_> = names.iter().filter(|name| is_index(name)).collect();
     let index = match indexes[..] {
-        [] => {
-            return Ok(Weights { variant, index: None, shards: names.iter().map(|name| folder.join(name)).collect() });
-        }
+        [] => return unindexed(names.iter().map(|name| folder.join(name)).collect()),
         [only] => only,
         _ => names.get(&format!("model.safetensors.index{infix}.json")).ok_or_else(|| {
             Error::reading(folder, "it holds several index files, and none is model.safetensors.index.json")

@@ -12,7 +12,7 @@ use super::atomic::unsuitable;
 use super::value::MetadataValue;
 use super::{Entry, Stored};
 use crate::error::{Result, invalid};
-use crate::limits;
+use crate::limits::{self, METADATA_VALUES};
 use crate::tensor::{DType, MappedFile, Tensors, checked_len};
 
 const DEFAULT_ALIGNMENT: usize = 32;
@@ -199,11 +199,8 @@ impl<'a> Reader<'a> {
             ARRAY => {
                 let (kind, count) = (self.integer(4)? as u32, self.integer(8)?);
                 *items += count;
-                if *items > limits::METADATA_VALUES {
-                    return Err(invalid!(
-                        "its metadata lists more than the limit of {} values",
-                        limits::METADATA_VALUES
-                    ));
+                if *items > METADATA_VALUES {
+                    return Err(invalid!("its metadata lists more than the limit of {METADATA_VALUES} values"));
                 }
                 MetadataValue::List((0..count).map(|_| self.value(kind, items)).collect::<Result<_>>()?)
             }
@@ -322,9 +319,8 @@ pub fn header<'a>(
 pub fn write(tensors: &Tensors, file: &mut File) -> io::Result<()> {
     if let Some((name, tensor)) = tensors.iter().find(|(_, tensor)| tensor.shape().len() > MAX_AXES) {
         let axes = tensor.shape().len();
-        return Err(unsuitable(format!(
-            "{name:?} has {axes} axes, and GGUF allows {MAX_AXES}; reshape it, or write a .safetensors file"
-        )));
+        let help = "reshape it, or write a .safetensors file";
+        return Err(unsuitable(format!("{name:?} has {axes} axes, and GGUF allows {MAX_AXES}; {help}")));
     }
     let mut metadata = Metadata::default();
     metadata.set_u32("general.quantization_version", 2);

@@ -95,10 +95,8 @@ impl TensorFile {
 
     /// The type in which the file holds a tensor, which may be one that [`DType`](crate::DType) lacks.
     pub fn stored_dtype(&self, name: &str) -> Option<&str> {
-        self.entries
-            .get(name)
-            .map(|entry| entry.stored.name())
-            .or_else(|| Some(self.initializers.get(name)?.element.name()))
+        let of_initializer = || Some(self.initializers.get(name)?.element.name());
+        self.entries.get(name).map(|entry| entry.stored.name()).or_else(of_initializer)
     }
 
     /// The shape of a tensor, outermost axis first, without reading the tensor.

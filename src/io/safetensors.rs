@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::atomic::unsuitable;
 use super::{Entry, Stored};
 use crate::error::{Result, invalid};
-use crate::tensor::{DType, MappedFile, Tensors};
+use crate::tensor::{MappedFile, Tensors};
 use crate::{limits, text};
 
 /// What a safetensors file's header says.
@@ -48,17 +48,9 @@ pub fn read(file: &Arc<MappedFile>) -> Result<Header> {
 fn stored(dtype: Dtype) -> Stored {
     let bytes = dtype.bitsize() / 8;
     match dtype {
-        Dtype::F32 => Stored::Native(DType::F32),
-        Dtype::F16 => Stored::Native(DType::F16),
-        Dtype::BF16 => Stored::Native(DType::BF16),
-        Dtype::I32 => Stored::Native(DType::I32),
-        Dtype::U8 => Stored::Native(DType::U8),
-        Dtype::BOOL => Stored::Native(DType::Bool),
-        Dtype::F64 => Stored::Native(DType::F64),
-        Dtype::I64 => Stored::Native(DType::I64),
         Dtype::I8 | Dtype::I16 => Stored::Integer { signed: true, bytes },
         Dtype::U16 | Dtype::U32 | Dtype::U64 => Stored::Integer { signed: false, bytes },
-        other => Stored::Foreign(other.to_string()),
+        _ => dtype.to_string().parse().map_or_else(|_| Stored::Foreign(dtype.to_string()), Stored::Native),
     }
 }
 

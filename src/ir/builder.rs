@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::stages::Wait;
 use super::{Ir, Node, NodeId, Origin, Precision, Rule};
 use crate::error::{Result, Span, invalid, unsupported};
-use crate::limits;
+use crate::limits::{self, NODES};
 use crate::ops::{self, Arg, Args, Attribute, Definition, FieldKind, MAX_EXACT, Role, Source, TensorType, Work};
 use crate::tensor::{DType, Data, Tensor, checked_len};
 
@@ -67,11 +67,8 @@ impl Builder {
 
     /// Checks that the graph can take `more` nodes.
     pub fn check_room(&self, more: usize) -> Result<()> {
-        if self.ir.len().saturating_add(more) > limits::NODES {
-            return Err(invalid!(
-                "with its blocks inlined, the graph has more than the limit of {} nodes",
-                limits::NODES
-            ));
+        if self.ir.len().saturating_add(more) > NODES {
+            return Err(invalid!("with its blocks inlined, the graph has more than the limit of {NODES} nodes"));
         }
         Ok(())
     }
@@ -84,23 +81,15 @@ impl Builder {
 
     /// Adds an input, a constant, a state or a number.
     pub fn source(&mut self, name: &str, origin: &Arc<Origin>, source: Source, form: &TensorType) -> Result<NodeId> {
-        let kind = match source {
-            Source::Input(_) => "input",
-            Source::Constant(Data::Stored(_)) => "weight",
-            Source::Constant(_) => "const",
-            Source::State => "state",
-            Source::Number(_) => "number",
-        };
         let len = checked_len(form.dtype, &form.shape)?;
         if let (Source::Constant(data) | Source::Input(Some(data)), DType::I64) = (&source, form.dtype) {
             check_exact(data, len)?;
         }
-        self.push(Node::new(name, kind, Work::Source(source), form.dtype, &form.shape, origin))
+        self.push(Node::source(name, source, form.dtype, &form.shape, origin))
     }
 
     pub fn number(&mut self, origin: &Arc<Origin>, value: f64) -> Result<NodeId> {
-        let form = TensorType { dtype: DType::F32, shape: Vec::new() };
-        self.source(&format!("{value:?}"), origin, Source::Number(value), &form)
+        self.push(Node::of_number(value, origin))
     }
 
     /// Adds a tensor from a file of weights, as the float type that the user has chosen, and in 32 bits where it can be.
@@ -149,12 +138,8 @@ impl Builder {
             calls.insert(ids[0], call);
         }
         for (number, (label, form)) in definition.results.iter().zip(&typed.results).enumerate().skip(1) {
-            ids.push(self.push(result(
-                &format!("{name}.{label}"),
-                Work::Result(number),
-                form,
-                vec![("of", ids[0])],
-            ))?);
+            let later = result(&format!("{name}.{label}"), Work::Result(number), form, vec![("of", ids[0])]);
+            ids.push(self.push(later)?);
         }
         Ok(ids)
     }
@@ -181,22 +166,12 @@ impl Builder {
             let node = &self.ir[id];
             let takes_number = definition.field(role).is_some_and(|field| field.kind == FieldKind::TensorOrNumber);
             if node.number().is_some() && !takes_number {
-                return Err(span
-                    .into_iter()
-                    .fold(invalid!("`{role}` must name a tensor"), |error, span| error.at(span)));
+                let error = invalid!("`{role}` must name a tensor");
+                return Err(if let Some(span) = span { error.at(span) } else { error });
             }
             let (is_weight, is_state) = (self.weights.contains(&node.base), node.is_state());
-            Ok((
-                role,
-                Arg {
-                    dtype: node.dtype,
-                    shape: node.shape().to_vec(),
-                    number: node.number(),
-                    is_weight,
-                    is_state,
-                    span,
-                },
-            ))
+            let (dtype, shape, number) = (node.dtype, node.shape().to_vec(), node.number());
+            Ok((role, Arg { dtype, shape, number, is_weight, is_state, span }))
         };
         Ok(Args { operands: operands.into_iter().map(arg).collect::<Result<_>>()?, attributes, float: self.float() })
     }
@@ -229,9 +204,8 @@ impl Builder {
         let mut seen: HashSet<NodeId> =
             self.waits.iter().flat_map(|wait| &wait.carried).map(|carried| carried.1).collect();
         let is_made = |id: NodeId| {
-            self.ir[self.ir[id].base].is_computed()
-                && !self.ir[id].is_constant
-                && self.ir[self.ir[id].base].overwritten().is_none()
+            let base = &self.ir[self.ir[id].base];
+            base.is_computed() && base.overwritten().is_none() && !self.ir[id].is_constant
         };
         let carried =
             live.into_iter().filter(|&id| is_made(id) && !seen.contains(&self.ir[id].base) && seen.insert(id));

@@ -13,7 +13,7 @@ use petgraph::Direction::Outgoing;
 use petgraph::graph::DiGraph;
 
 pub use builder::{Builder, Call};
-pub use node::{Node, NodeId, Origin, Precision, Rule};
+pub use node::{Inputs, Kind, Node, NodeId, Origin, Precision, Rule};
 pub use stages::HostRead;
 
 use crate::error::Error;
@@ -41,7 +41,7 @@ pub struct Ir {
 }
 
 /// What decides a node's value: its work, inputs, dtype and shape. The work is text because ops hold floats.
-type Expression = (String, Vec<(Role, NodeId)>, DType, Vec<usize>);
+type Expression = (String, Inputs, DType, Vec<usize>);
 
 impl Index<NodeId> for Ir {
     type Output = Node;
@@ -112,7 +112,7 @@ impl Ir {
     }
 
     /// A node of the planner's own that does `work` on `source`, named after it with `suffix`.
-    fn derive(&self, source: NodeId, suffix: &str, kind: &'static str, work: Work, shape: &[usize]) -> Node {
+    fn derive(&self, source: NodeId, suffix: &str, kind: Kind, work: Work, shape: &[usize]) -> Node {
         let Node { name, dtype, origin, .. } = &self[source];
         Node { inputs: vec![("x", source)], ..Node::new(&format!("{name}{suffix}"), kind, work, *dtype, shape, origin) }
     }
@@ -213,9 +213,8 @@ impl Ir {
                 node.inputs.iter().for_each(|input| is_needed[input.1.index()] = true);
             }
         }
-        self.rewrite_in_order(self.dag.node_indices().filter(|id| is_needed[id.index()]), |new, _, _, node| {
-            new.push(node)
-        })
+        let needed = self.dag.node_indices().filter(|id| is_needed[id.index()]);
+        self.rewrite_in_order(needed, |new, _, _, node| new.push(node))
     }
 
     /// The block type of an operand of `node`, if its op cannot read those.

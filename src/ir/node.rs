@@ -5,11 +5,15 @@ use std::sync::Arc;
 use petgraph::graph::NodeIndex;
 
 use crate::error::{Error, SourceText, Span};
+use crate::ops::elementwise::Map;
 use crate::ops::view::View;
 use crate::ops::{Fusion, Op, Role, Source, Work};
 use crate::tensor::{DType, Data, Layout};
 
 pub type NodeId = NodeIndex;
+pub type Inputs = Vec<(Role, NodeId)>;
+/// An op's name in a graph file, or what kind of source a node is.
+pub type Kind = &'static str;
 
 /// Where a node comes from, for errors and totals.
 #[derive(Debug)]
@@ -73,10 +77,9 @@ pub struct Inserted {
 pub struct Node {
     /// Any text, such as the path `all[3].h`.
     pub name: Arc<str>,
-    /// The op's name in a graph file, or what kind of source it is.
-    pub kind: &'static str,
+    pub kind: Kind,
     pub work: Work,
-    pub inputs: Vec<(Role, NodeId)>,
+    pub inputs: Inputs,
     pub dtype: DType,
     pub precision: Precision,
     /// Where its elements lie in the storage of `base`.
@@ -93,14 +96,7 @@ pub struct Node {
 
 impl Node {
     /// A row-major node with no inputs. Pushing it works out `base` and `is_constant`.
-    pub fn new(
-        name: &str,
-        kind: &'static str,
-        work: Work,
-        dtype: DType,
-        shape: &[usize],
-        origin: &Arc<Origin>,
-    ) -> Self {
+    pub fn new(name: &str, kind: Kind, work: Work, dtype: DType, shape: &[usize], origin: &Arc<Origin>) -> Self {
         let (inputs, layout, base) = (Vec::new(), Layout::row_major(shape), NodeId::end());
         Self {
             name: name.into(),
@@ -118,8 +114,19 @@ impl Node {
         }
     }
 
-    pub fn constant(name: &str, data: Data, dtype: DType, shape: &[usize], origin: &Arc<Origin>) -> Self {
-        Self::new(name, "const", Work::Source(Source::Constant(data)), dtype, shape, origin)
+    pub fn source(name: &str, source: Source, dtype: DType, shape: &[usize], origin: &Arc<Origin>) -> Self {
+        let kind = match source {
+            Source::Input(_) => "input",
+            Source::Constant(Data::Stored(_)) => "weight",
+            Source::Constant(_) => "const",
+            Source::State => "state",
+            Source::Number(_) => "number",
+        };
+        Self::new(name, kind, Work::Source(source), dtype, shape, origin)
+    }
+
+    pub fn of_number(value: f64, origin: &Arc<Origin>) -> Self {
+        Self::source(&format!("{value:?}"), Source::Number(value), DType::F32, &[], origin)
     }
 
     pub fn inserted_by(self, rule: Rule, reason: impl Into<String>) -> Self {
@@ -151,6 +158,10 @@ impl Node {
         if let Work::Compute(op) = &self.work { Some(op) } else { None }
     }
 
+    pub fn map(&self) -> Option<&Map> {
+        if let Op::Map(map) = self.op()? { Some(map) } else { None }
+    }
+
     pub fn view(&self) -> Option<&View> {
         if let Work::View(view) = &self.work { Some(view) } else { None }
     }
@@ -178,9 +189,9 @@ impl Node {
         self.input(self.op()?.properties().overwrites?.state)
     }
 
-    /// Whether it must be rounded to its dtype even where it is fused.
+    /// Whether it is a `Cpy`, which must be rounded to its dtype even where it is fused.
     pub fn keeps_rounding(&self) -> bool {
-        matches!(self.op(), Some(Op::Map(map)) if map.is_copy())
+        self.map().is_some_and(Map::is_copy)
     }
 
     /// The names to blame if it overflows, where the planner has narrowed it.

@@ -50,14 +50,7 @@ impl Ir {
             answered.iter().flat_map(|wait| &wait.carried).map(|(name, id)| (*id, name.as_str())).collect();
         let stage = self.rewrite(|new, id, node| {
             let Some(name) = carried.get(&id) else { return new.push(node) };
-            new.push(Node::new(
-                name,
-                "input",
-                Work::Source(Source::Input(None)),
-                node.dtype,
-                node.shape(),
-                &node.origin,
-            ))
+            new.push(Node::source(name, Source::Input(None), node.dtype, node.shape(), &node.origin))
         });
         if stage.host_read.is_none() {
             return Ok(stage);

@@ -27,12 +27,9 @@ fn node_rules(ir: &Ir, id: NodeId, node: &Node) -> Vec<(bool, &'static str)> {
     if node.inputs.iter().any(|input| input.1 >= id) {
         return vec![(false, "a node follows its inputs")];
     }
-    let inputs = || node.inputs.iter().map(|input| &ir[input.1]);
     let has_own_storage = node.base == id && node.layout.offset == 0 && node.layout.extent() == node.layout.len();
-    let mut rules = vec![(
-        ir.dag.neighbors_directed(id, petgraph::Incoming).count() == node.inputs.len(),
-        "each input has an edge",
-    )];
+    let edges = ir.dag.neighbors_directed(id, petgraph::Incoming).count();
+    let mut rules = vec![(edges == node.inputs.len(), "each input has an edge")];
     match &node.work {
         Work::Source(source) => rules.extend([
             (node.inputs.is_empty(), "a source has no inputs"),
@@ -43,17 +40,13 @@ fn node_rules(ir: &Ir, id: NodeId, node: &Node) -> Vec<(bool, &'static str)> {
             ),
         ]),
         Work::View(view) => {
-            let source = &ir[node.first()];
+            let (source, layout) = (&ir[node.first()], &node.layout);
+            let viewed = view.apply(&source.layout, node.shape());
+            let end = || layout.offset + layout.extent();
             rules.extend([
                 (node.base == source.base && node.dtype == source.dtype, "a view has its operand's storage"),
-                (
-                    view.apply(&source.layout, node.shape()).as_ref() == Some(&node.layout),
-                    "a view's strides follow from its operand's",
-                ),
-                (
-                    node.layout.len() == 0 || node.layout.offset + node.layout.extent() <= ir[node.base].layout.len(),
-                    "a view lies within its storage",
-                ),
+                (viewed.as_ref() == Some(layout), "a view's strides follow from its operand's"),
+                (layout.len() == 0 || end() <= ir[node.base].layout.len(), "a view lies within its storage"),
             ]);
         }
         Work::Compute(_) => rules.extend([
@@ -66,10 +59,8 @@ fn node_rules(ir: &Ir, id: NodeId, node: &Node) -> Vec<(bool, &'static str)> {
         ]),
     }
     if !node.inputs.is_empty() {
-        rules.push((
-            node.is_constant == inputs().all(|input| input.is_constant),
-            "a node is constant if its inputs are",
-        ));
+        let has_constant_inputs = node.inputs.iter().all(|input| ir[input.1].is_constant);
+        rules.push((node.is_constant == has_constant_inputs, "a node is constant if its inputs are"));
     }
     rules
 }

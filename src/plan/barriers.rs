@@ -46,11 +46,8 @@ pub fn place(steps: &mut [Step], buffers: &[Buffer]) {
     let (mut read, mut written) = (Bytes::default(), Bytes::default());
     for step in steps {
         let [reads, writes] = [&step.dispatch.reads, &step.dispatch.writes].map(|regions| {
-            regions
-                .iter()
-                .filter(|region| !region.bytes.is_empty())
-                .map(|region| locate(buffers, region))
-                .collect::<Vec<_>>()
+            let touched = regions.iter().filter(|region| !region.bytes.is_empty());
+            Vec::from_iter(touched.map(|region| locate(buffers, region)))
         });
         step.follows_barrier = reads.iter().chain(&writes).any(|bytes| written.overlaps(bytes))
             || writes.iter().any(|bytes| read.overlaps(bytes));

@@ -78,23 +78,21 @@ fn copy_for_matmul(ir: &mut Ir, id: NodeId, folds: bool) -> Option<NodeId> {
 
 /// The one of an operand's last two axes along which it is dense.
 fn dense_axis(operand: &Node) -> Option<usize> {
-    (0..operand.layout.rank())
-        .rev()
-        .take(2)
-        .find(|&axis| operand.layout.strides[axis] == 1 && operand.shape()[axis] > 1)
+    let mut last_two = (0..operand.layout.rank()).rev().take(2);
+    last_two.find(|&axis| operand.layout.strides[axis] == 1 && operand.shape()[axis] > 1)
 }
 
 /// Whether tiles of `operand` can be read in place at little cost. A small one can, however it lies.
 fn is_readable(operand: &Node) -> bool {
     /// So many elements stay in the cache, in whatever order they are read.
-    const SMALL: usize = 1 << 14;
-    operand.layout.len() <= SMALL || operand.layout.is_contiguous() || dense_axis(operand).is_some()
+    const MAX_CACHED_ELEMENTS: usize = 1 << 14;
+    operand.layout.len() <= MAX_CACHED_ELEMENTS || operand.layout.is_contiguous() || dense_axis(operand).is_some()
 }
 
 /// A copy of `id` whose lines start on 16-byte boundaries, where matrix units would otherwise starve.
 fn align(ir: &mut Ir, id: NodeId, caps: &Caps) -> Option<Padded> {
     /// A smaller operand is multiplied in less time than a copy takes to launch.
-    const LARGE: usize = 1 << 18;
+    const MIN_ELEMENTS: usize = 1 << 18;
     /// Lines are padded to a whole step of a tile, which would more than double a shorter one.
     const LINE: usize = 64;
     const REASON: &str = "matmul input that is non-contiguous in the aligned 16 bytes that matrix units load";
@@ -103,7 +101,7 @@ fn align(ir: &mut Ir, id: NodeId, caps: &Caps) -> Option<Padded> {
         (0..layout.rank()).filter(|&other| other != axis && layout.shape[other] > 1).map(|other| layout.strides[other]);
     let is_aligned = steps.chain([layout.offset]).all(|step| step.is_multiple_of(8));
     let (length, len) = (layout.shape[axis], layout.len());
-    let is_worthwhile = (LARGE..=layout.extent()).contains(&len)
+    let is_worthwhile = (MIN_ELEMENTS..=layout.extent()).contains(&len)
         && length >= LINE
         && ComputeType::best_for(caps, dtype) != ComputeType::F32;
     if is_aligned || !is_worthwhile || check_size(caps, dtype, len / length * length.next_multiple_of(LINE)).is_err() {

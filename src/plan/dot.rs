@@ -52,20 +52,17 @@ impl Plan {
         dot += "  node [fontname=sans, shape=box, style=\"rounded,filled\", fillcolor=white];\n";
         let (mut makers, mut sources, mut edges) =
             (HashMap::<BufferId, Vec<usize>>::new(), IndexSet::new(), IndexSet::new());
-        let mut connect =
-            |makers: &HashMap<_, Vec<usize>>, buffer: BufferId, to: String, shows_source: bool| match makers
-                .get(&buffer)
-            {
-                Some(made) => {
-                    let drawn = made.iter().filter(|&&maker| is_drawn[maker]);
-                    edges.extend(drawn.map(|maker| format!("  step{maker} -> {to};\n")));
-                }
-                None if shows_source => {
-                    sources.insert(buffer);
-                    edges.insert(format!("  source{} -> {to};\n", buffer.0));
-                }
-                None => {}
-            };
+        let mut connect = |made: Option<&Vec<usize>>, buffer: BufferId, to: String, shows_source: bool| match made {
+            Some(made) => {
+                let drawn = made.iter().filter(|&&maker| is_drawn[maker]);
+                edges.extend(drawn.map(|maker| format!("  step{maker} -> {to};\n")));
+            }
+            None if shows_source => {
+                sources.insert(buffer);
+                edges.insert(format!("  source{} -> {to};\n", buffer.0));
+            }
+            None => {}
+        };
         let absorbed = self.absorbed();
         for (index, step) in steps.iter().enumerate() {
             let first = firsts[index];
@@ -76,14 +73,14 @@ impl Plan {
                 dot += &format!("  step{index} [label=\"{}\"{colour}{style}];\n", describe(step, rounds[index], fused));
             }
             for buffer in distinct(&step.dispatch.reads).filter(|_| is_drawn[first]) {
-                connect(&makers, buffer, format!("step{first}"), first == index);
+                connect(makers.get(&buffer), buffer, format!("step{first}"), first == index);
             }
             distinct(&step.dispatch.writes).for_each(|buffer| makers.entry(buffer).or_default().push(first));
         }
         for (index, output) in self.outputs.iter().enumerate() {
             let text = label(&[output.name.clone(), format!("{} {:?}", output.dtype, output.shape)]);
             dot += &format!("  output{index} [label=\"{text}\", shape=ellipse, fillcolor=lightblue];\n");
-            connect(&makers, output.buffer, format!("output{index}"), true);
+            connect(makers.get(&output.buffer), output.buffer, format!("output{index}"), true);
         }
         for id in sources {
             let buffer = &self.buffers[id.0];

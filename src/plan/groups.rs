@@ -43,13 +43,8 @@ impl Groups {
         for index in (0..roots.len()).rev() {
             roots[index] = roots[roots[index].index()];
         }
-        let anchored = ir
-            .nodes()
-            .filter(|(_, node)| node.is_computed())
-            .map(|(id, node)| (id, node, self.anchor(roots[id.index()])));
-        anchored
-            .filter(|(id, _, anchor)| anchor != id)
-            .map(|(_, node, anchor)| FusedNode::new(node, &ir[anchor].name))
-            .collect()
+        let anchor = |id: NodeId| self.anchor(roots[id.index()]);
+        let fused = ir.nodes().filter(|&(id, node)| node.is_computed() && anchor(id) != id);
+        fused.map(|(id, node)| FusedNode::new(node, &ir[anchor(id)].name)).collect()
     }
 }

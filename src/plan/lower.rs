@@ -9,7 +9,7 @@ use super::storage::{self, Buffer, Placement};
 use super::{Disposition, Plan, Port, Step, tasks};
 use crate::error::{Error, Result, unsupported};
 use crate::ir::{Ir, Node, NodeId, Rule};
-use crate::kernel::{Extra, Lowering, Program, check_len, check_size};
+use crate::kernel::{Extra, Lowering, Operand, Program, check_len, check_size};
 use crate::ops::{Blocks, Op};
 use crate::text;
 
@@ -24,7 +24,7 @@ struct Lowerer<'a> {
 
 pub fn lower(ir: &Ir, groups: &Groups, cx: Lowering) -> Result<Plan> {
     let caps = cx.caps;
-    let plan = Plan::new(&caps.name, storage::buffers(ir, &groups.is_inlined));
+    let plan = Plan { target: caps.name.clone(), buffers: storage::buffers(ir, &groups.is_inlined), ..Plan::default() };
     let (mut lowerer, mut refusals) = (Lowerer { ir, groups, cx, plan, programs: HashSet::new() }, Vec::new());
     // Lowering's arithmetic relies on sizes that have been checked, so it skips whatever reads one that failed.
     let mut is_oversized = vec![false; ir.len()];
@@ -93,13 +93,8 @@ impl Lowerer<'_> {
                 Extra::Scratch { bytes } if is_at_load => (bytes, Placement::LoadScratch),
                 Extra::Scratch { bytes } => (bytes, Placement::Arena { arena: 0, offset: 0 }),
             };
-            self.plan.buffers.push(Buffer {
-                name: format!("{}:scratch", node.name).into(),
-                form: None,
-                bytes,
-                placement,
-                is_kept: false,
-            });
+            let name = format!("{}:scratch", node.name).into();
+            self.plan.buffers.push(Buffer { name, form: None, bytes, placement, is_kept: false });
         }
         for mut dispatch in cx.dispatches.drain(..) {
             match self.programs.get(&dispatch.program) {
@@ -115,15 +110,9 @@ impl Lowerer<'_> {
     fn finish(self) -> Plan {
         let Self { ir, groups, mut plan, .. } = self;
         let port = |name: &str, id: NodeId| {
-            let operand = tasks::operand(ir, id);
-            let offset_bytes = if operand.layout.len() == 0 { 0 } else { operand.dtype.bytes(operand.layout.offset) };
-            Port {
-                name: name.to_owned(),
-                dtype: operand.dtype,
-                shape: operand.layout.shape,
-                buffer: operand.buffer,
-                offset_bytes,
-            }
+            let Operand { buffer, dtype, layout, .. } = tasks::operand(ir, id);
+            let offset_bytes = if layout.len() == 0 { 0 } else { dtype.bytes(layout.offset) };
+            Port { name: name.to_owned(), dtype, shape: layout.shape, buffer, offset_bytes }
         };
         for (id, node) in ir.nodes() {
             match plan.buffers[id.index()].placement {

@@ -67,11 +67,8 @@ fn live_ranges(plan: &Plan, levels: &[usize]) -> Vec<LiveRange> {
 
 /// Each start and end as (level, is a start, index), with a level's ends before the next one's starts.
 fn events(ranges: &[LiveRange]) -> BTreeSet<(usize, bool, usize)> {
-    ranges
-        .iter()
-        .enumerate()
-        .flat_map(|(index, range)| [(range.first, true, index), (range.last + 1, false, index)])
-        .collect()
+    let ends = |(index, range): (usize, &LiveRange)| [(range.first, true, index), (range.last + 1, false, index)];
+    ranges.iter().enumerate().flat_map(ends).collect()
 }
 
 /// The first offset from `start` on at which `bytes` lie within one arena.

@@ -47,7 +47,7 @@ use crate::tensor::DType;
 /// assert!(plan.to_json().starts_with('{') && plan.to_dot().starts_with("digraph"));
 /// # Ok::<(), graphrun::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub(crate) target: String,
     pub(crate) buffers: Vec<Buffer>,
@@ -198,25 +198,6 @@ impl Plan {
         self.steps.iter().flat_map(|step| &step.chosen).map(Arc::as_ref)
     }
 
-    /// A plan with no steps yet.
-    fn new(target: &str, buffers: Vec<Buffer>) -> Self {
-        Self {
-            target: target.to_owned(),
-            buffers,
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-            states: Vec::new(),
-            load_steps: Vec::new(),
-            steps: Vec::new(),
-            fused: Vec::new(),
-            notes: Vec::new(),
-            arenas: Vec::new(),
-            dispositions: Vec::new(),
-            peak_live_bytes: 0,
-            host_read: None,
-        }
-    }
-
     /// The name of the target that it was made for.
     pub fn target_name(&self) -> &str {
         &self.target
@@ -229,7 +210,7 @@ impl Plan {
 
     /// The value that this stage ends in, if that decides shapes. The rest is planned once a run has found it.
     pub fn waits_for(&self) -> Option<&str> {
-        self.host_read.as_ref().map(|awaited| awaited.name.as_str())
+        self.host_read.as_ref().map(|read| read.name.as_str())
     }
 
     /// The work on constants, which is done once.

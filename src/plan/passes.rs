@@ -80,9 +80,8 @@ fn later_passes(ir: &Ir, written: &Ir, target: &Target, mut rewriter: Rewriter) 
     if let Some(available) = caps.memory_bytes.filter(|&available| plan.device_bytes() > available) {
         let (needed, available) = (text::bytes(plan.device_bytes()), text::bytes(available));
         let error = unsupported!("the graph needs {needed} of device memory, and {} has {available}", plan.target);
-        return Err(error
-            .help("use smaller inputs, a narrower Float, or quantised weights")
-            .remedied_by(Remedy::NarrowerFloat));
+        let error = error.help("use smaller inputs, a narrower Float, or quantised weights");
+        return Err(error.remedied_by(Remedy::NarrowerFloat));
     }
     Ok(plan)
 }

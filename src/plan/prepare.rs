@@ -1,7 +1,7 @@
 //! Gives each op its operands in the form that it asks for. Nodes with the same need share what is made for it.
 
 use crate::ir::{Ir, Node, NodeId, Rule};
-use crate::ops::{Preparation, Start, Step, TensorType, Work};
+use crate::ops::{Preparation, Source, Start, Step, TensorType, Work};
 use crate::target::Caps;
 use crate::tensor::DType;
 
@@ -15,7 +15,7 @@ pub fn prepare(ir: &Ir, caps: &Caps) -> Ir {
                 Start::Operand => node.input(role).expect("an op prepares only the operands that it has"),
                 Start::Table(dtype, length, data) => {
                     let name = format!("{}:{role}", node.name);
-                    new.push_shared(Node::constant(&name, data, dtype, &[length], &node.origin))
+                    new.push_shared(Node::source(&name, Source::Constant(data), dtype, &[length], &node.origin))
                 }
             };
             node.set_input(role, steps.into_iter().fold(start, |id, step| apply(new, id, step)));

@@ -6,10 +6,13 @@ use std::fmt::{self, Display, Formatter};
 use indexmap::IndexSet;
 use serde_json::json;
 
-use super::storage::Placement;
+use super::storage::{Buffer, Placement};
 use super::{FusedNode, Plan, Step};
 use crate::kernel::{BufferId, Region};
 use crate::text::{bytes, counted, printable};
+
+/// The fused nodes, by the name of the node that does their work.
+type Absorbed<'a> = HashMap<&'a str, Vec<&'a FusedNode>>;
 
 impl Plan {
     /// The plan as one JSON object; docs/cli.md lists its fields.
@@ -29,7 +32,7 @@ impl Plan {
             "load_steps": Vec::from_iter(self.load_steps.iter().map(step)),
             "folded": Vec::from_iter(self.fused.iter().map(fused)),
             "notes": self.notes,
-            "waits_for": self.host_read.as_ref().map(|awaited| json!({ "value": awaited.name, "decides": awaited.reason })),
+            "waits_for": self.host_read.as_ref().map(|read| json!({ "value": read.name, "decides": read.reason })),
             "barriers": self.barriers(),
             "arena_bytes": self.arena_bytes(),
             "peak_live_bytes": self.peak_live_bytes,
@@ -50,31 +53,22 @@ impl Plan {
         )
     }
 
-    /// The fused nodes, by the name of the node that does their work.
-    pub(super) fn absorbed(&self) -> HashMap<&str, Vec<&FusedNode>> {
-        let mut absorbed = HashMap::<_, Vec<_>>::new();
+    pub(super) fn absorbed(&self) -> Absorbed<'_> {
+        let mut absorbed = Absorbed::new();
         self.fused.iter().for_each(|fused| absorbed.entry(fused.into.as_str()).or_default().push(fused));
         absorbed
     }
 
     fn names(&self, regions: &[Region]) -> String {
         let name = |buffer: BufferId| match &self.buffers[buffer.0] {
-            super::Buffer { name, placement: Placement::Arena { arena: 0, offset }, .. } => format!("{name}@{offset}"),
-            super::Buffer { name, placement: Placement::Arena { arena, offset }, .. } => {
-                format!("{name}@{arena}:{offset}")
-            }
+            Buffer { name, placement: Placement::Arena { arena: 0, offset }, .. } => format!("{name}@{offset}"),
+            Buffer { name, placement: Placement::Arena { arena, offset }, .. } => format!("{name}@{arena}:{offset}"),
             buffer => buffer.name.to_string(),
         };
         distinct(regions).map(name).collect::<Vec<_>>().join(", ")
     }
 
-    fn write_steps(
-        &self,
-        f: &mut Formatter<'_>,
-        title: &str,
-        steps: &[Step],
-        absorbed: &mut HashMap<&str, Vec<&FusedNode>>,
-    ) -> fmt::Result {
+    fn write_steps(&self, f: &mut Formatter<'_>, title: &str, steps: &[Step], absorbed: &mut Absorbed) -> fmt::Result {
         if !steps.is_empty() {
             writeln!(f, "\n{title}")?;
         }
@@ -84,21 +78,15 @@ impl Plan {
                 lines.push("      ---- barrier".to_owned());
             }
             let launch = format!("{} × {} threads", dispatch.workgroups, dispatch.program.threads);
-            lines.push(format!(
-                "{index:>4}  {} {}: {}  ({}, {launch})",
-                step.op,
-                step.node,
-                step.result,
-                step.kernel()
-            ));
+            let Step { op, node, result, .. } = step;
+            lines.push(format!("{index:>4}  {op} {node}: {result}  ({}, {launch})", step.kernel()));
             lines.push(format!("        {} -> {}", self.names(&dispatch.reads), self.names(&dispatch.writes)));
             // A node's later steps would only repeat these.
             if index == 0 || steps[index - 1].node != step.node {
                 lines.extend(step.inserted.iter().map(|reason| format!("        inserted: {reason}")));
             }
-            lines.extend(
-                absorbed.remove(step.node()).into_iter().flatten().map(|fused| format!("        folded: {fused}")),
-            );
+            let fused = absorbed.remove(step.node()).unwrap_or_default();
+            lines.extend(fused.iter().map(|fused| format!("        folded: {fused}")));
             lines.iter().try_for_each(|line| writeln!(f, "{}", printable(line)))?;
         }
         Ok(())
@@ -120,9 +108,9 @@ impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "target {}", printable(&self.target))?;
         for (kind, ports) in [("input ", &self.inputs), ("state ", &self.states), ("output", &self.outputs)] {
-            ports.iter().try_for_each(|port| {
-                writeln!(f, "{kind} {}: {} {:?}", printable(&port.name), port.dtype, port.shape)
-            })?;
+            for port in ports {
+                writeln!(f, "{kind} {}: {} {:?}", printable(&port.name), port.dtype, port.shape)?;
+            }
         }
         let mut absorbed = self.absorbed();
         self.write_steps(f, "at load", &self.load_steps, &mut absorbed)?;
@@ -131,13 +119,9 @@ impl Display for Plan {
             writeln!(f)?;
         }
         self.notes.iter().try_for_each(|note| writeln!(f, "note: {}", printable(note)))?;
-        if let Some(awaited) = &self.host_read {
-            writeln!(
-                f,
-                "\nthen the host waits for {:?}, which decides {}, and plans the rest",
-                awaited.name,
-                printable(&awaited.reason)
-            )?;
+        if let Some(read) = &self.host_read {
+            let (name, reason) = (&read.name, printable(&read.reason));
+            writeln!(f, "\nthen the host waits for {name:?}, which decides {reason}, and plans the rest")?;
         }
         write!(f, "\n{}", self.summary())
     }

@@ -5,7 +5,7 @@ use super::storage::{Buffer, owner};
 
 /// Moving a step earlier keeps its result alive for longer. Once this much has been written, a
 /// barrier costs nothing beside the work, and later steps are no longer moved ahead of it.
-const HOISTED_BYTES: u64 = 32 << 20;
+const MAX_HOISTED_BYTES: u64 = 32 << 20;
 
 /// Sorts `steps`, which must be in a valid order already, and returns the level of each.
 pub fn order(steps: &mut Vec<Step>, buffers: &[Buffer]) -> Vec<usize> {
@@ -16,7 +16,7 @@ pub fn order(steps: &mut Vec<Step>, buffers: &[Buffer]) -> Vec<usize> {
     for step in steps.drain(..) {
         let reads = || step.dispatch.reads.iter().map(|region| owner(buffers, region.buffer).0);
         let writes = || step.dispatch.writes.iter().map(|region| owner(buffers, region.buffer).0);
-        if written > HOISTED_BYTES {
+        if written > MAX_HOISTED_BYTES {
             (floor, written) = (top + 1, 0);
         }
         let level =

@@ -25,25 +25,20 @@ pub struct Buffer {
 pub enum Placement {
     /// A view, a number, or a value that stays in registers.
     Nowhere,
-    Input {
-        default: Option<Data>,
-    },
+    /// Given for each run, unless it has a default.
+    Input { default: Option<Data> },
+    /// Kept from one run to the next.
     State,
     /// The state in this buffer, after its `Store`.
     Updated(BufferId),
     /// Made at load, from `data` or by load steps. Plans on one device share constants of equal `recipe`.
-    Constant {
-        recipe: u128,
-        data: Option<(Data, DType, Vec<usize>)>,
-    },
+    Constant { recipe: u128, data: Option<(Data, DType, Vec<usize>)> },
     /// A load step's scratch.
     LoadScratch,
     /// Words that are zeroed at load, and that their kernel leaves so.
     Counters,
-    Arena {
-        arena: usize,
-        offset: u64,
-    },
+    /// An intermediate, which shares its bytes with those of other live ranges.
+    Arena { arena: usize, offset: u64 },
     /// A word that a kernel sets to fail the run with this error.
     Status(Error),
 }
@@ -76,13 +71,8 @@ pub fn buffers(ir: &Ir, is_inlined: &[bool]) -> Vec<Buffer> {
             _ if node.is_constant => Placement::Constant { recipe, data: None },
             _ => Placement::Arena { arena: 0, offset: 0 },
         };
-        Buffer {
-            name: node.name.clone(),
-            form: Some((node.dtype, node.shape().to_vec())),
-            bytes: node.bytes(),
-            placement,
-            is_kept: node.is_kept,
-        }
+        let form = Some((node.dtype, node.shape().to_vec()));
+        Buffer { name: node.name.clone(), form, bytes: node.bytes(), placement, is_kept: node.is_kept }
     });
     buffers.collect()
 }

@@ -24,7 +24,7 @@ fn targets() -> [Target; 4] {
 
 /// Tries `property` on plans for each target, and checks that the search met plans with several arenas.
 fn for_plans(property: impl Fn(&Plan) -> TestCaseResult + Sync) {
-    let most_arenas = AtomicUsize::new(0);
+    let max_arenas = AtomicUsize::new(0);
     for_graphs(100, 20, |graph| {
         for target in targets() {
             match graph.plan(&target) {
@@ -32,14 +32,14 @@ fn for_plans(property: impl Fn(&Plan) -> TestCaseResult + Sync) {
                 plan => {
                     let plan = plan?;
                     prop_assert!(plan.arenas.iter().all(|&bytes| bytes <= target.caps.max_tensor_bytes));
-                    most_arenas.fetch_max(plan.arenas.len(), Ordering::Relaxed);
+                    max_arenas.fetch_max(plan.arenas.len(), Ordering::Relaxed);
                     property(&plan).map_err(|why| TestCaseError::fail(format!("{why}\n{plan}")))?;
                 }
             }
         }
         Ok(())
     });
-    assert!(most_arenas.into_inner() > 1);
+    assert!(max_arenas.into_inner() > 1);
 }
 
 /// An allocation, as whether it is an arena and its number, and bytes within it.
@@ -136,11 +136,8 @@ fn each_read_sees_the_write_it_should() {
                     }
                     // A Store of nothing has no step.
                     Placement::Updated(_) => {
-                        written.contains(&read.buffer)
-                            || !plan
-                                .steps
-                                .iter()
-                                .any(|step| step.dispatch.writes.iter().any(|write| write.buffer == read.buffer))
+                        let mut writes = plan.steps.iter().flat_map(|step| &step.dispatch.writes);
+                        written.contains(&read.buffer) || writes.all(|write| write.buffer != read.buffer)
                     }
                     Placement::Constant { .. } | Placement::LoadScratch => written.contains(&read.buffer),
                     Placement::Nowhere | Placement::Status(_) | Placement::Counters => false,
@@ -211,9 +208,8 @@ fn submissions_cover_each_workgroup_once_and_in_order() {
                     dispatch.flops * piece.workgroups.len() as u64 / u64::from(dispatch.workgroups)
                 };
                 let workgroups: usize = submission.iter().map(|piece| piece.workgroups.len()).sum();
-                prop_assert!(
-                    workgroups == 1 || submission.iter().map(share).sum::<u64>() <= budget.unwrap_or(u64::MAX)
-                );
+                let work: u64 = submission.iter().map(share).sum();
+                prop_assert!(workgroups == 1 || work <= budget.unwrap_or(u64::MAX));
             }
         }
         Ok(())

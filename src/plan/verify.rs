@@ -18,11 +18,9 @@ fn rules(plan: &Plan, step: &Step) -> [(bool, &'static str); 4] {
     let placement = |region: &Region| &plan.buffers[region.buffer.0].placement;
     let is_within =
         |region: &Region| region.bytes.is_empty() || region.bytes.end <= plan.buffers[region.buffer.0].bytes;
-    let is_given = |region: &Region| {
-        matches!(
-            placement(region),
-            Placement::Input { .. } | Placement::State | Placement::Constant { data: Some(_), .. }
-        )
+    let is_given = |region: &Region| match placement(region) {
+        Placement::Constant { data, .. } => data.is_some(),
+        other => matches!(other, Placement::Input { .. } | Placement::State),
     };
     let is_declared = |param: &Param| match *param {
         Param::Address(buffer, _) => {
@@ -31,13 +29,11 @@ fn rules(plan: &Plan, step: &Step) -> [(bool, &'static str); 4] {
         }
         Param::Word(_) => true,
     };
+    let mut params = step.dispatch.pushed.iter().chain(&step.dispatch.spilled);
     [
         (regions().all(|region| !matches!(placement(region), Placement::Nowhere)), "what it touches has storage"),
         (regions().all(is_within), "it stays within its buffers"),
         (!step.dispatch.writes.iter().any(is_given), "it writes no input, old state or weight"),
-        (
-            step.dispatch.pushed.iter().chain(&step.dispatch.spilled).all(is_declared),
-            "it declares each address that it has",
-        ),
+        (params.all(is_declared), "it declares each address that it has"),
     ]
 }

@@ -162,10 +162,8 @@ impl Importer<'_, '_> {
         let place = |role: Role| call.operands.iter().position(|operand| operand.0 == role && takes_number(role));
         let (Some(a), Some(b)) = (place("a"), place("b")) else { return Ok(()) };
         let rank = |except: usize| {
-            (0..call.operands.len())
-                .filter(|&place| place != except)
-                .map(|place| self.rank(call.operands[place].1))
-                .max()
+            let others = call.operands.iter().enumerate().filter(|&(place, _)| place != except);
+            others.map(|(_, operand)| self.rank(operand.1)).max()
         };
         let fits = |(place, other): &(usize, usize)| {
             let (value, other) = (call.operands[*place].1, &self.builder.ir()[call.operands[*other].1]);

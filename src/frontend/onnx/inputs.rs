@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::Onnx;
 use crate::error::{Remedy, Result, invalid, unsupported};
+use crate::frontend::GivenInputs;
 use crate::frontend::info::{self, InputInfo};
 use crate::io::onnx::{Dimension, Port};
 use crate::ops::TensorType;
@@ -36,7 +37,7 @@ impl Onnx {
     }
 
     /// What is `set`, and otherwise the size in the first given input that has the name.
-    fn bound(&self, set: &Sizes, given: &IndexMap<&str, Given>) -> Sizes {
+    fn bound(&self, set: &Sizes, given: &GivenInputs) -> Sizes {
         let mut sizes = set.clone();
         for port in &self.model.graph.inputs {
             let shape = given.get(port.name.as_str()).map_or(&[][..], |given| given.1);
@@ -48,7 +49,7 @@ impl Onnx {
     }
 
     /// The name and the type of each input, with those of the optional ones that are `given`.
-    pub fn input_types(&self, set: &Sizes, given: &IndexMap<&str, Given>) -> Result<Vec<(&str, TensorType)>> {
+    pub fn input_types(&self, set: &Sizes, given: &GivenInputs) -> Result<Vec<(&str, TensorType)>> {
         if let Some(name) = given.keys().find(|name| !self.takes(name)) {
             return Err(invalid!("the model has no input named {name:?}").suggest(name, self.input_names()));
         }
@@ -64,7 +65,7 @@ impl Onnx {
         self.model.graph.inputs.iter().chain(overridden).map(|port| Ok((port.name.as_str(), typed(port)?))).collect()
     }
 
-    pub fn describe(&self, set: &Sizes, given: &IndexMap<&str, Given>) -> Vec<InputInfo> {
+    pub fn describe(&self, set: &Sizes, given: &GivenInputs) -> Vec<InputInfo> {
         let bound = self.bound(set, given);
         let dimension = |dimension: &Dimension| match dimension {
             Dimension::Fixed(size) => info::Dimension { name: None, size: Some(*size), is_fixed: true },

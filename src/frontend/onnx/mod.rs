@@ -17,11 +17,12 @@ use indexmap::{IndexMap, IndexSet};
 pub use inputs::Sizes;
 
 use crate::error::{Error, Result, invalid};
-use crate::io::onnx::{DataType, Model, Port};
+use crate::frontend::GivenInputs;
+use crate::io::onnx::Model;
 use crate::ir::{Builder, Call, NodeId, Origin, Precision};
 use crate::ops::Source;
 use crate::reference::KnownValues;
-use crate::tensor::{DType, FileAccess, Given};
+use crate::tensor::{DType, FileAccess};
 use emit::Shared;
 use node::Current;
 use support::Faults;
@@ -38,22 +39,17 @@ pub struct Onnx {
 /// The outputs, and those of the further values that were wanted and that the model has.
 pub type Results = (Vec<NodeId>, IndexMap<String, NodeId>);
 
-/// What the user has chosen for a model.
-#[derive(Clone, Copy)]
-pub struct Choices<'a> {
-    pub sizes: &'a Sizes,
-    /// The names of further values to return.
-    pub extra_outputs: &'a IndexSet<String>,
-}
-
 /// Where a model's nodes go in a larger graph.
 pub struct Site<'a> {
     /// What their names start with.
     pub path: &'a str,
     pub origin: &'a Arc<Origin>,
+    /// The names of further values to return.
+    pub wanted: &'a Names,
 }
 
 pub type Value = NodeId;
+type Names = IndexSet<String>;
 
 /// The state of one import. `walk` drives it, and the other files give it their methods.
 pub struct Importer<'a, 'b> {
@@ -77,10 +73,9 @@ impl Onnx {
         Ok(Self { refusal: support::check(&model).err(), model, path: path.to_owned() })
     }
 
-    /// What no input could make it run with.
-    #[cfg(feature = "runtime")]
-    pub fn refusal(&self) -> Option<&Error> {
-        self.refusal.as_ref()
+    /// Refuses what no input could make it run with.
+    pub fn check(&self) -> Result<()> {
+        self.refusal.clone().map_or(Ok(()), Err)
     }
 
     pub fn path(&self) -> &Path {
@@ -96,27 +91,23 @@ impl Onnx {
     }
 
     /// The declared type of an input or an output.
-    fn element(&self, name: &str) -> Option<DataType> {
-        let graph = &self.model.graph;
-        graph.inputs.iter().chain(&graph.outputs).chain(&graph.optional_inputs).find(|port| port.name == name)?.element
-    }
-
     pub fn dtype(&self, name: &str) -> Option<DType> {
-        self.element(name)?.dtype().ok()
+        let graph = &self.model.graph;
+        let mut ports = graph.inputs.iter().chain(&graph.outputs).chain(&graph.optional_inputs);
+        ports.find(|port| port.name == name)?.element?.dtype().ok()
     }
 
     /// Adds the model to `builder` as a whole graph, for inputs of the `given` types.
-    pub fn build(&self, builder: &mut Builder, choices: Choices, given: &IndexMap<&str, Given>) -> Result<()> {
-        self.refusal.clone().map_or(Ok(()), Err)?;
+    pub fn build(&self, builder: &mut Builder, set: &Sizes, wanted: &Names, given: &GivenInputs) -> Result<()> {
+        self.check()?;
         let origin = Arc::new(Origin { block: "".into(), text: None });
         let mut inputs = Vec::new();
-        for (name, form) in self.input_types(choices.sizes, given)? {
+        for (name, form) in self.input_types(set, given)? {
             inputs.push((name, builder.source(name, &origin, Source::Input(None), &form)?));
         }
-        let site = Site { path: "", origin: &origin };
-        let (outputs, mut extras) = self.inline(builder, site, &inputs, choices.extra_outputs)?;
+        let (outputs, mut extras) = self.inline(builder, Site { path: "", origin: &origin, wanted }, &inputs)?;
         self.output_names().zip(outputs).for_each(|(name, id)| builder.output(name, id));
-        for name in choices.extra_outputs {
+        for name in wanted {
             let known = self.model.graph.nodes.iter().flat_map(|node| &node.outputs).map(String::as_str);
             let missing = || invalid!("the model has no output or other value named {name:?}").suggest(name, known);
             builder.output(name, extras.swap_remove(name).ok_or_else(missing)?);
@@ -125,14 +116,8 @@ impl Onnx {
     }
 
     /// Adds the model as a block of another graph, whose tensors are checked and converted as given inputs are.
-    pub fn call(
-        &self,
-        builder: &mut Builder,
-        site: Site,
-        passed: &IndexMap<&str, NodeId>,
-        wanted: &IndexSet<String>,
-    ) -> Result<Results> {
-        self.refusal.clone().map_or(Ok(()), Err)?;
+    pub fn call(&self, builder: &mut Builder, site: Site, passed: &IndexMap<&str, NodeId>) -> Result<Results> {
+        self.check()?;
         let given =
             passed.iter().map(|(&name, &id)| (name, (builder.ir()[id].dtype, builder.ir()[id].shape()))).collect();
         let (forms, mut inputs) = (self.input_types(&Sizes::new(), &given)?, Vec::new());
@@ -143,7 +128,7 @@ impl Onnx {
             let id = if is_ready { id } else { builder.node(&format!("{}{name}", site.path), site.origin, copy)?[0] };
             inputs.push((name, id));
         }
-        self.inline(builder, site, &inputs, wanted)
+        self.inline(builder, site, &inputs)
     }
 
     /// A measure of the work that importing it takes, in bytes of a graph file.
@@ -151,17 +136,11 @@ impl Onnx {
         64 * self.model.graph.nodes.len()
     }
 
-    fn inline(
-        &self,
-        builder: &mut Builder,
-        site: Site,
-        inputs: &[(&str, NodeId)],
-        wanted: &IndexSet<String>,
-    ) -> Result<Results> {
-        let has_open_shapes = self.dimensions().next().is_some()
-            || self.model.graph.inputs.iter().any(|Port { shape, .. }| shape.is_none());
+    fn inline(&self, builder: &mut Builder, site: Site, inputs: &[(&str, NodeId)]) -> Result<Results> {
+        let has_open_rank = self.model.graph.inputs.iter().any(|input| input.shape.is_none());
+        let has_open_shapes = has_open_rank || self.dimensions().next().is_some();
         builder.precision = Precision::Open;
-        let results = Importer::new(&self.model, builder, site, has_open_shapes).model(inputs, wanted);
+        let results = Importer::new(&self.model, builder, site, has_open_shapes).model(inputs);
         builder.precision = Precision::Written;
         results
     }

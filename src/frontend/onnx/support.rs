@@ -113,8 +113,8 @@ impl Faults {
         self.count += 1;
         let key = (culprit, error.message().to_owned());
         if self.entries.len() < MAX_ENTRIES || self.entries.contains_key(&key) {
-            self.entries.entry(key).or_insert_with(|| Entry { first_name: name.to_owned(), error, count: 0 }).count +=
-                1;
+            let entry = Entry { first_name: name.to_owned(), error, count: 0 };
+            self.entries.entry(key).or_insert(entry).count += 1;
         }
     }
 

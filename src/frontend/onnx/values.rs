@@ -62,10 +62,8 @@ impl Importer<'_, '_> {
             return Ok(value);
         }
         let tensor = stored.tensor()?;
-        let (name, form) = (
-            format!("{}{}", self.site.path, stored.name),
-            TensorType { dtype: tensor.dtype(), shape: stored.shape.clone() },
-        );
+        let name = format!("{}{}", self.site.path, stored.name);
+        let form = TensorType { dtype: tensor.dtype(), shape: stored.shape.clone() };
         let value = self.builder.source(&name, self.site.origin, Source::Constant(Data::Stored(tensor)), &form)?;
         self.shared.constants.insert(key, value);
         Ok(value)
@@ -187,11 +185,8 @@ impl Importer<'_, '_> {
     }
 
     pub fn slice(&mut self, x: Value, axis: usize, start: usize, end: usize) -> Result<Value> {
-        if start == 0 && end >= self.size(x, axis as i64)? {
-            Ok(x)
-        } else {
-            op!(self, Slice(x: x, axis: axis, start: start, end: end))
-        }
+        let is_whole = start == 0 && end >= self.size(x, axis as i64)?;
+        if is_whole { Ok(x) } else { op!(self, Slice(x: x, axis: axis, start: start, end: end)) }
     }
 
     /// Element `index` along `axis`, without that axis.

@@ -3,14 +3,12 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use indexmap::IndexSet;
-
 use super::node::{Attributes, Current};
 use super::{Importer, Site, Value, ops, support};
 use crate::error::{ErrorKind, Result, invalid, unsupported};
 use crate::io::onnx::{Attribute, Graph, Model, Node, Opsets, Port};
 use crate::ir::Builder;
-use crate::limits;
+use crate::limits::{self, ONNX_NODES};
 
 /// One use of a graph.
 pub struct Scope<'a> {
@@ -40,7 +38,7 @@ impl<'a, 'b> Importer<'a, 'b> {
         Self { model, builder, site, scopes, node, shared, known, has_open_shapes, imported_nodes: 0, faults }
     }
 
-    pub fn model(mut self, inputs: &[(&'a str, Value)], wanted: &IndexSet<String>) -> Result<super::Results> {
+    pub fn model(mut self, inputs: &[(&'a str, Value)]) -> Result<super::Results> {
         let (graph, path) = (&self.model.graph, self.site.path.to_owned());
         self.enter(graph, &[], path, &self.model.opsets, Rc::default(), true)?;
         self.bind(inputs.iter().copied());
@@ -48,7 +46,7 @@ impl<'a, 'b> Importer<'a, 'b> {
         std::mem::take(&mut self.faults).report().inspect_err(|_| self.builder.stop_waiting())?;
         outcome?;
         let outputs = graph.outputs.iter().map(|port| self.output(port)).collect::<Result<_>>()?;
-        let found = wanted.iter().filter_map(|name| Some((name.clone(), self.lookup(name).ok()?.value)));
+        let found = self.site.wanted.iter().filter_map(|name| Some((name.clone(), self.lookup(name).ok()?.value)));
         Ok((outputs, found.collect()))
     }
 
@@ -106,11 +104,9 @@ impl<'a, 'b> Importer<'a, 'b> {
 
     pub fn count(&mut self, nodes: usize) -> Result<()> {
         self.imported_nodes += nodes;
-        if self.imported_nodes > limits::ONNX_NODES {
-            return Err(invalid!(
-                "with its loops and functions inlined, the model has more than the limit of {} nodes",
-                limits::ONNX_NODES
-            ));
+        if self.imported_nodes > ONNX_NODES {
+            let limit = format!("the limit of {ONNX_NODES} nodes");
+            return Err(invalid!("with its loops and functions inlined, the model has more than {limit}"));
         }
         Ok(())
     }

@@ -60,12 +60,7 @@ impl Declarer<'_> {
         })
     }
 
-    fn source(
-        &self,
-        kind: &'static str,
-        tensor: &TensorDecl,
-        source: impl Fn(Given) -> Result<Source>,
-    ) -> Result<Declared> {
+    fn source(&self, kind: &str, tensor: &TensorDecl, source: impl Fn(Given) -> Result<Source>) -> Result<Declared> {
         let name = format!("{}{}", self.path, tensor.name.text);
         let dtype = tensor.dtype.or_float(self.float);
         let declare = || {

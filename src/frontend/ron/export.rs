@@ -2,34 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::syntax::{Kind, Name, Tree};
+use super::syntax::Kind;
 use super::write::write;
-use crate::error::Span;
 use crate::ir::{Call, Ir, Node, NodeId};
 use crate::ops::view::View;
 use crate::ops::{Attribute, FieldKind, Source, Work};
 use crate::tensor::{DType, Data};
 
 const WEIGHTS: &str = "model";
-
-fn value(kind: Kind) -> Tree {
-    Tree { kind, span: Span::default() }
-}
-
-fn named<'a>(entries: impl IntoIterator<Item = (&'a str, Kind)>) -> Vec<(Name, Tree)> {
-    entries
-        .into_iter()
-        .map(|(text, kind)| (Name { text: text.to_owned(), span: Span::default() }, value(kind)))
-        .collect()
-}
-
-fn tagged(tag: &str, arguments: Option<Kind>) -> Kind {
-    Kind::Tagged(Box::new((Name { text: tag.to_owned(), span: Span::default() }, arguments.map(value))))
-}
-
-fn list(items: impl IntoIterator<Item = Kind>) -> Kind {
-    Kind::List(items.into_iter().map(value).collect())
-}
 
 struct Exporter<'a> {
     ir: &'a Ir,
@@ -77,20 +57,18 @@ pub fn export(ir: &Ir, calls: HashMap<NodeId, Call>, weights: &str) -> String {
         }
     }
     for (name, id) in copies {
-        nodes.push((name, tagged("Cpy", Some(Kind::Record(named([("x", exporter.operand(id))]))))));
+        nodes.push((name, Kind::tagged("Cpy", Some(Kind::record([("x", exporter.operand(id))])))));
     }
     let inputs = Vec::from_iter(input_ids.iter().map(|&id| (exporter.name(id), declaration(&ir[id], None))));
-    let map =
-        |entries: &[(String, Kind)]| Kind::Map(named(entries.iter().map(|(name, kind)| (name.as_str(), kind.clone()))));
-    let graph = Kind::Record(named([
+    let graph = Kind::record([
         ("version", Kind::Number(1.0)),
-        ("weights", Kind::Map(named([(WEIGHTS, Kind::Text(weights.to_owned()))]))),
-        ("inputs", map(&inputs)),
-        ("consts", map(&consts)),
-        ("nodes", map(&nodes)),
-        ("outputs", list(outputs.into_iter().map(Kind::Text))),
-    ]));
-    write(&mut value(tagged("Graph", Some(graph))), 2) + "\n"
+        ("weights", Kind::map([(WEIGHTS, Kind::Text(weights.to_owned()))])),
+        ("inputs", Kind::map(inputs)),
+        ("consts", Kind::map(consts)),
+        ("nodes", Kind::map(nodes)),
+        ("outputs", Kind::list(outputs.into_iter().map(Kind::Text))),
+    ]);
+    write(&mut Kind::tagged("Graph", Some(graph)).into_tree(), 2) + "\n"
 }
 
 /// The calls that make the nodes of `ir`, with the types and the copies that the planner has given it.
@@ -130,18 +108,22 @@ fn weight(node: &Node) -> Kind {
     Kind::Text(format!("{WEIGHTS}:{}", node.name))
 }
 
+fn numbers(values: &[f64]) -> Kind {
+    Kind::list(values.iter().copied().map(Kind::Number))
+}
+
 fn declaration(node: &Node, data: Option<&Data>) -> Kind {
-    let shape = list(node.shape().iter().map(|&size| Kind::Number(size as f64)));
+    let shape = Kind::list(node.shape().iter().map(|&size| Kind::Number(size as f64)));
     let data = data.map(|data| match *data {
-        Data::Fill(number) => tagged("Fill", Some(list([Kind::Number(number)]))),
-        Data::Values(ref numbers) => tagged("Values", Some(list([list(numbers.iter().copied().map(Kind::Number))]))),
+        Data::Fill(number) => Kind::tagged("Fill", Some(Kind::list([Kind::Number(number)]))),
+        Data::Values(ref values) => Kind::tagged("Values", Some(Kind::list([numbers(values)]))),
         Data::Range { start, step } => {
-            tagged("Range", Some(Kind::Record(named([("start", Kind::Number(start)), ("step", Kind::Number(step))]))))
+            Kind::tagged("Range", Some(Kind::record([("start", Kind::Number(start)), ("step", Kind::Number(step))])))
         }
         _ => unreachable!("no other front end makes {data:?}"),
     });
-    let fields = [("dtype", tagged(node.dtype.name(), None)), ("shape", shape)];
-    Kind::Record(named(fields.into_iter().chain(data.map(|data| ("data", data)))))
+    let fields = [("dtype", Kind::tagged(node.dtype.name(), None)), ("shape", shape)];
+    Kind::record(fields.into_iter().chain(data.map(|data| ("data", data))))
 }
 
 impl Exporter<'_> {
@@ -186,11 +168,10 @@ impl Exporter<'_> {
         match node.work {
             Work::Source(Source::Number(number)) => Kind::Number(number),
             Work::Source(Source::Constant(Data::Stored(_))) if !self.calls.contains_key(&id) => weight(node),
-            Work::Result(number) => Kind::Text(format!(
-                "{}.{}",
-                self.name(node.first()),
-                self.calls[&node.first()].definition.results[number]
-            )),
+            Work::Result(number) => {
+                let label = self.calls[&node.first()].definition.results[number];
+                Kind::Text(format!("{}.{label}", self.name(node.first())))
+            }
             _ => Kind::Text(self.name(id)),
         }
     }
@@ -205,19 +186,19 @@ impl Exporter<'_> {
             }
         }
         let list_field = call.definition.fields.iter().find(|field| field.kind == FieldKind::Tensors);
-        fields.extend(list_field.map(|field| (field.name, list(parts))));
+        fields.extend(list_field.map(|field| (field.name, Kind::list(parts))));
         fields.extend(call.attributes.iter().map(|(name, attribute, _)| {
             let kind = match attribute {
                 Attribute::Bool(truth) => Kind::Bool(*truth),
-                Attribute::Word(word) => tagged(word, None),
+                Attribute::Word(word) => Kind::tagged(word, None),
                 Attribute::Number(number) => Kind::Number(*number),
-                Attribute::List(numbers) => list(numbers.iter().copied().map(Kind::Number)),
+                Attribute::List(values) => numbers(values),
             };
             (*name, kind)
         }));
         // In a file, rows of a weight are `Float` unless they say otherwise.
         let rows_type = (call.definition.name == "Gather").then(|| self.ir[call.operands[0].1].dtype);
-        fields.extend(call.dtype.or(rows_type).map(|dtype| ("dtype", tagged(dtype.name(), None))));
-        tagged(call.definition.name, Some(Kind::Record(named(fields))))
+        fields.extend(call.dtype.or(rows_type).map(|dtype| ("dtype", Kind::tagged(dtype.name(), None))));
+        Kind::tagged(call.definition.name, Some(Kind::record(fields)))
     }
 }

@@ -48,10 +48,8 @@ impl OpenFiles {
     pub fn open(&self, path: &Path, access: FileAccess) -> Result<Arc<Opened>> {
         let mut opened = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if !opened.contains_key(path) {
-            opened.insert(
-                path.to_owned(),
-                Arc::new(Opened { file: TensorFile::open_with(path, access)?, read: Mutex::default() }),
-            );
+            let file = TensorFile::open_with(path, access)?;
+            opened.insert(path.to_owned(), Arc::new(Opened { file, read: Mutex::default() }));
         }
         Ok(opened[path].clone())
     }

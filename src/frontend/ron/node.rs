@@ -66,18 +66,12 @@ impl NodeDecl {
             "Call" | "Repeat" => CallDecl::parse(&op.text, fields).map(|call| Work::Call(Box::new(call))),
             _ => OpDecl::parse(&op, fields).map(Work::Op),
         };
-        Ok(Self {
-            name: name.clone(),
-            span,
-            work: work.map_err(|error| error.context(format_args!("node {:?}", name.text)))?,
-        })
+        let work = work.map_err(|error| error.context(format_args!("node {:?}", name.text)))?;
+        Ok(Self { name: name.clone(), span, work })
     }
 
     pub fn call(&self) -> Option<&CallDecl> {
-        match &self.work {
-            Work::Call(call) => Some(call),
-            Work::Op(_) => None,
-        }
+        if let Work::Call(call) = &self.work { Some(call) } else { None }
     }
 
     /// Whether a path such as `name.y` may mean one of its results.

@@ -11,6 +11,10 @@ pub struct OperandDecl {
     /// The entries of a `FirstOf` before its last.
     pub preferred: Vec<Name>,
     pub last: Entry,
+    /// Whether its op can do without it. One of a list is needed.
+    pub is_optional: bool,
+    /// Whether a string that names no tensor may stand for a number.
+    pub may_be_expression: bool,
     pub span: Span,
 }
 
@@ -28,19 +32,15 @@ impl Name {
     }
 }
 
-/// Whether an operand in `field` may be left out. One of a list may not.
-pub fn is_optional(field: &Field) -> bool {
-    !field.is_required && field.kind != FieldKind::Tensors
-}
-
 impl OperandDecl {
     /// An operand of an op.
     pub fn of_field(value: Tree, field: &Field) -> Result<Self> {
         let operand = Self::parse(value)?;
-        if matches!(operand.last, Entry::None) && !is_optional(field) {
+        let is_optional = !field.is_required && field.kind != FieldKind::Tensors;
+        if matches!(operand.last, Entry::None) && !is_optional {
             return Err(invalid!("`{}` needs a tensor, so it cannot fall back to None", field.name).at(operand.span));
         }
-        Ok(operand)
+        Ok(Self { is_optional, may_be_expression: field.kind == FieldKind::TensorOrNumber, ..operand })
     }
 
     /// An input of a call.
@@ -64,15 +64,12 @@ impl OperandDecl {
 
     fn parse(value: Tree) -> Result<Self> {
         let span = value.span;
-        if !value.is_tagged("FirstOf") {
-            return Ok(Self { preferred: Vec::new(), last: Entry::parse(value)?, span });
-        }
-        let (preferred, last) = first_of(value)?;
+        let (preferred, last) = if value.is_tagged("FirstOf") { first_of(value)? } else { (Vec::new(), value) };
         let last = match last.kind {
             Kind::None if !preferred.is_empty() => Entry::None,
             _ => Entry::parse(last)?,
         };
-        Ok(Self { preferred, last, span })
+        Ok(Self { preferred, last, is_optional: false, may_be_expression: false, span })
     }
 }
 

@@ -143,12 +143,7 @@ impl<'a> Params<'a> {
     }
 
     /// Works out those of `declared` that have no value in this scope yet, and checks the `asserts`.
-    pub fn declare(
-        &mut self,
-        declared: impl IntoIterator<Item = (&'a str, &'a ParamDecl)>,
-        asserts: &'a [AssertDecl],
-        sources: &Sources,
-    ) -> Result<()> {
+    pub fn declare(&mut self, declared: Declared<'a>, asserts: &'a [AssertDecl], sources: &Sources) -> Result<()> {
         for step in self.in_order(declared, asserts)? {
             match step {
                 Step::Check(assert) => self.fuel.spend(32).and_then(|()| self.check(assert))?,
@@ -164,11 +159,7 @@ impl<'a> Params<'a> {
 
     /// The `asserts`, and then those of `declared` that have no value in this scope yet, each after the params that it
     /// uses. A graph's own refusal thus comes before the complaints of params that it does not need.
-    fn in_order(
-        &self,
-        declared: impl IntoIterator<Item = (&'a str, &'a ParamDecl)>,
-        asserts: &'a [AssertDecl],
-    ) -> Result<Vec<Step<'a>>> {
+    fn in_order(&self, declared: Declared<'a>, asserts: &'a [AssertDecl]) -> Result<Vec<Step<'a>>> {
         let open: Declared = declared.into_iter().filter(|(name, _)| !self.locals.contains_key(name)).collect();
         let params = open.iter().map(|(name, param)| Step::Evaluate(name, param));
         let steps = Vec::from_iter(asserts.iter().map(Step::Check).chain(params));
@@ -209,11 +200,8 @@ impl<'a> Params<'a> {
             (None, None) => {
                 let absence = self.absence(metadata, sources)?;
                 let is_settable = self.outer.is_none() && !sources.is_called();
-                return Err(if is_settable {
-                    absence.remedied_by(Remedy::OverrideParam(name.to_owned()))
-                } else {
-                    absence
-                });
+                let remedy = Remedy::OverrideParam(name.to_owned());
+                return Err(if is_settable { absence.remedied_by(remedy) } else { absence });
             }
         };
         Ok(Param { is_bound: is_bound || param.is_bound, ..param })
@@ -221,9 +209,8 @@ impl<'a> Params<'a> {
 
     /// The value of the first key that the metadata has.
     fn stored(&self, metadata: &MetadataDecl, sources: &Sources) -> Result<Option<ParamValue>> {
-        self.spend(
-            metadata.keys.iter().map(|key| &key.written).chain([&metadata.of]).map(|name| 16 + name.text.len()).sum(),
-        )?;
+        let names = metadata.keys.iter().map(|key| &key.written).chain([&metadata.of]);
+        self.spend(names.map(|name| 16 + name.text.len()).sum())?;
         let weights = sources.get(&metadata.of.text).map_err(|error| error.at(metadata.of.span))?.open()?;
         let read = |key: &str| {
             let Some(stored) = weights.metadata_value(key)? else { return Ok(None) };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::files::{Files, Opened, Weights};
-use super::schema::{Block, Document, WeightsDecl};
+use super::schema::{Block, Document, Model, WeightsDecl};
 use super::syntax::Name;
 use super::tensors::DataDecl;
 use crate::error::{Error, Remedy, Result, invalid};
@@ -52,12 +52,7 @@ impl<'a> Sources<'a> {
     }
 
     /// The sources of `document`, which is this one's `block`. `spend` is told of the bytes that their names take.
-    pub fn of_callee(
-        &'a self,
-        block: &str,
-        document: &'a Document,
-        spend: impl Fn(usize) -> Result<()>,
-    ) -> Result<Self> {
+    pub fn callee(&'a self, block: &str, document: &'a Document, spend: impl Fn(usize) -> Result<()>) -> Result<Self> {
         let path = format!("{}{block}.", self.path);
         spend(path.len())?;
         let mut callee = Self { document, files: self.files, path, caller: Some(self), weights: IndexMap::new() };
@@ -110,14 +105,14 @@ impl<'a> Sources<'a> {
     fn ambiguity(&self, name: &str, caller: &Self) -> Error {
         let (written, other) = (self.written(name), caller.written(name));
         let (key, caller_file) = (&written.full_name[caller.path.len()..], &caller.document.source.name);
-        let own_path = written.location().display().to_string();
+        let called_path = written.location().display().to_string();
         invalid!("a called file and its caller both have weights named {name:?}, with different paths")
             .at(written.path.span)
             .in_source(&self.document.source)
             .note(format!("in {caller_file}, they are {:?}", other.path.text))
             .help(format!(
                 "to share the caller's, add {key:?}: SameAs({name:?}) to its weights; \
-                 to keep {own_path} for the called file, give the caller's another name"
+                 to keep {called_path} for the called file, give the caller's another name"
             ))
             .remedied_by(Remedy::ReplaceWeights(written.full_name))
     }
@@ -142,10 +137,7 @@ impl<'a> Sources<'a> {
     }
 
     /// Adds to the `shapes` of the given inputs those of the others that have a file as their default.
-    pub fn add_default_shapes<'s>(&self, shapes: &mut IndexMap<&'s str, Vec<usize>>) -> Result<()>
-    where
-        'a: 's,
-    {
+    pub fn add_default_shapes(&self, shapes: &mut IndexMap<&'a str, Vec<usize>>) -> Result<()> {
         for (name, (_, default)) in &self.document.inputs {
             if let (Some(DataDecl::File(path)), false) = (default, shapes.contains_key(name.as_str())) {
                 shapes.insert(name, self.data(path, name)?.shape().to_vec());
@@ -258,9 +250,7 @@ impl Document {
 
     /// The graph file that `block` is, if it is one.
     fn called(&self, block: &str) -> Option<&Document> {
-        match self.blocks.get(block)? {
-            Block::File(callee) => callee.document(),
-            Block::Local(_) => None,
-        }
+        let Block::File(callee) = self.blocks.get(block)? else { return None };
+        if let Model::Ron(document) = &callee.model { Some(document) } else { None }
     }
 }

@@ -39,6 +39,33 @@ pub enum Kind {
     Tagged(Box<(Name, Option<Tree>)>),
 }
 
+/// Trees that are built and not parsed. Their spans are set when they are written.
+impl Kind {
+    pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
+        Self::List(items.into_iter().map(Self::into_tree).collect())
+    }
+
+    pub fn map(entries: impl IntoIterator<Item = (impl AsRef<str>, Self)>) -> Self {
+        Self::Map(entries.into_iter().map(|(key, value)| (unplaced(key.as_ref()), value.into_tree())).collect())
+    }
+
+    pub fn record<'a>(fields: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+        Self::Record(fields.into_iter().map(|(field, value)| (unplaced(field), value.into_tree())).collect())
+    }
+
+    pub fn tagged(word: &str, arguments: Option<Self>) -> Self {
+        Self::Tagged(Box::new((unplaced(word), arguments.map(Self::into_tree))))
+    }
+
+    pub fn into_tree(self) -> Tree {
+        Tree { kind: self, span: Span::default() }
+    }
+}
+
+fn unplaced(text: &str) -> Name {
+    Name { text: text.to_owned(), span: Span::default() }
+}
+
 /// The tree of `text`. The outermost record's `version` is left in `version` as soon as it is read, whatever follows it.
 pub fn parse(text: &str, version: &mut Option<Tree>) -> Result<Tree> {
     let mut parser = Parser { text, at: 0, depth: 0, version };

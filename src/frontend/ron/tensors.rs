@@ -50,25 +50,21 @@ impl TensorDecl {
 
 #[derive(Debug)]
 pub enum DataDecl {
+    /// All zero bytes, which suit a block type too.
     Zeros,
+    /// One number for every element.
     Fill(Expr),
     /// It comes to a list.
     Values(Expr, Span),
-    Range {
-        start: Expr,
-        step: Expr,
-    },
-    Normal {
-        seed: Expr,
-        mean: Expr,
-        std: Expr,
-    },
-    Uniform {
-        seed: Expr,
-        low: Expr,
-        high: Expr,
-    },
+    /// In row-major order.
+    Range { start: Expr, step: Expr },
+    /// Drawn from a normal distribution.
+    Normal { seed: Expr, mean: Expr, std: Expr },
+    /// Drawn evenly between two bounds.
+    Uniform { seed: Expr, low: Expr, high: Expr },
+    /// The path of a tensor file.
     File(Name),
+    /// Such as `model:fc.weight`.
     Weight(Name),
     /// The first of these weights that exists, or else the other data.
     FirstOf(Vec<Name>, Box<DataDecl>),

@@ -59,12 +59,8 @@ fn check_name(name: &str) -> Result<()> {
 
 impl Reader {
     fn opsets(&mut self, messages: Vec<Bytes>) -> Result<Opsets> {
-        Ok(self
-            .decoder
-            .all::<proto::Opset>(messages)?
-            .into_iter()
-            .map(|opset| (canonical(opset.domain), opset.version))
-            .collect())
+        let opsets = self.decoder.all::<proto::Opset>(messages)?;
+        Ok(opsets.into_iter().map(|opset| (canonical(opset.domain), opset.version)).collect())
     }
 
     fn function(&mut self, bytes: Bytes) -> Result<((String, String), Function)> {

@@ -57,10 +57,8 @@ impl DataType {
 
     /// The dtype of a value of this type. Those whose arithmetic would wrap elsewhere can only be stored weights.
     pub fn dtype(self) -> Result<DType> {
-        self.facts()
-            .filter(|facts| !matches!(facts.0, "U16" | "U4" | "I4"))
-            .map(|facts| facts.2)
-            .ok_or_else(|| self.refusal())
+        let facts = self.facts().filter(|facts| !matches!(facts.0, "U16" | "U4" | "I4"));
+        facts.map(|facts| facts.2).ok_or_else(|| self.refusal())
     }
 }
 
@@ -97,20 +95,18 @@ impl Files {
         checked_len(DType::U8, &shape).map_err(|error| error.context(format_args!("the tensor {name:?}")))?;
         let bits = DataType(tensor.element).facts().map_or(0, |facts| facts.1);
         let bytes = shape.iter().fold(bits, |bits, &size| bits.saturating_mul(size)).div_ceil(8);
-        let data = if tensor.location == 1 { self.external_data(external, bytes) } else { Ok(self.own_data(tensor)) };
+        let data =
+            if tensor.location == 1 { self.external_data(external, bytes) } else { Ok(self.inline_data(tensor)) };
         Ok(StoredTensor { name, element: DataType(tensor.element), shape, data, decoded: OnceLock::new() })
     }
 
-    fn own_data(&self, tensor: &proto::Tensor) -> Data {
+    fn inline_data(&self, tensor: &proto::Tensor) -> Data {
         let proto::Tensor { raw, floats, doubles, int32s, int64s, .. } = tensor;
         let fields = [(raw, false), (floats, false), (doubles, false), (int32s, true), (int64s, true)];
-        let (range, is_varints) =
-            fields.into_iter().find(|field| !field.0.is_empty()).map_or((0..0, false), |(bytes, is_varints)| {
-                // Decoding has only sliced the mapping.
-                let start = bytes.as_ptr().addr() - self.model.bytes().as_ptr().addr();
-                (start..start + bytes.len(), is_varints)
-            });
-        Data { file: self.model.clone(), range, is_varints }
+        let (bytes, is_varints) = fields.into_iter().find(|field| !field.0.is_empty()).unwrap_or((raw, false));
+        // Decoding has only sliced the mapping.
+        let start = if bytes.is_empty() { 0 } else { bytes.as_ptr().addr() - self.model.bytes().as_ptr().addr() };
+        Data { file: self.model.clone(), range: start..start + bytes.len(), is_varints }
     }
 
     /// Where no length is stated, it is the `bytes` that the tensor needs, since other tensors may follow in the file.
@@ -132,9 +128,8 @@ impl Files {
 /// snapshot, its data may also be a link into the folder where the model really lies.
 fn external_path(model: &Path, location: &str) -> Result<PathBuf> {
     let leaves = || invalid!("its external data, {location:?}, is not within the model's folder");
-    if location.is_empty()
-        || !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-    {
+    let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    if location.is_empty() || !Path::new(location).components().all(descends) {
         return Err(leaves());
     }
     let real = |path: &Path| path.canonicalize().map_err(|cause| Error::reading(path, cause));
@@ -146,9 +141,8 @@ fn external_path(model: &Path, location: &str) -> Result<PathBuf> {
 impl StoredTensor {
     /// A view of the file where the type allows. Anything else is decoded once.
     pub fn tensor(&self) -> Result<Tensor> {
-        self.decoded
-            .get_or_init(|| self.decode().map_err(|error| error.context(format_args!("the tensor {:?}", self.name))))
-            .clone()
+        let blame = |error: Error| error.context(format_args!("the tensor {:?}", self.name));
+        self.decoded.get_or_init(|| self.decode().map_err(blame)).clone()
     }
 
     fn decode(&self) -> Result<Tensor> {
@@ -160,13 +154,9 @@ impl StoredTensor {
             unpacked.extend(&decode_varint(&mut stored).map_err(damaged)?.to_le_bytes()[..size]);
         }
         let bytes = if *is_varints { &unpacked } else { stored };
-        if bytes.len() != (len * bits).div_ceil(8) {
-            return Err(invalid!(
-                "it holds {} bytes of data, where {name} {:?} needs {}",
-                bytes.len(),
-                self.shape,
-                (len * bits).div_ceil(8)
-            ));
+        let (held, needed) = (bytes.len(), (len * bits).div_ceil(8));
+        if held != needed {
+            return Err(invalid!("it holds {held} bytes of data, where {name} {:?} needs {needed}", self.shape));
         }
         let nibble = |index: usize| bytes[index / 2] >> (index % 2 * 4) << 4;
         match name {

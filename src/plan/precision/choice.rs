@@ -118,7 +118,7 @@ impl Chooser<'_> {
             Some(KEPT)
         } else if has_large_factor && half == Some(DType::F16) {
             Some("an operand may lie outside the range of f16")
-        } else if traits::is_shallow(ir, node) {
+        } else if traits::has_small_k(ir, node) {
             Some("their K is too small for matrix units")
         } else {
             self.needs.of_operands(id).map(Need::reason)
@@ -180,7 +180,7 @@ impl Chooser<'_> {
     /// `natural`, unless that has 16 bits and there is a `reason` for f32, or one is found here.
     fn result(&self, id: NodeId, natural: DType, reason: Option<&'static str>) -> Choice {
         let (ir, node) = (&*self.graph, &self.graph[id]);
-        let is_cast = traits::is_copy(node) && ir[node.first()].dtype != node.dtype;
+        let is_cast = node.keeps_rounding() && ir[node.first()].dtype != node.dtype;
         // A number that the model itself has in this type loses nothing by being picked.
         let only_picks =
             natural == node.dtype && node.op().is_some_and(|op| op.properties().accuracy == Accuracy::Exact);

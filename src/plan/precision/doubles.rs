@@ -3,10 +3,10 @@
 //! Constants are worked out here, in f64. What is left runs in f32, which needs the user's word unless it loses nothing.
 
 use super::choice::Choice;
-use super::{needed, retyped, traits};
+use super::{needed, retyped};
 use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, Node, NodeId};
-use crate::ops::{Op, Work};
+use crate::ops::{Op, Source, Work};
 use crate::reference::KnownValues;
 use crate::tensor::{DType, Data};
 
@@ -53,17 +53,16 @@ fn fold_constants(ir: &Ir) -> Result<Ir> {
         let folds = is_small[id.index()] && !node.inputs.is_empty() && meets_doubles(ir, node);
         values.push(if folds { Some(known.evaluate(ir, id)?.into()) } else { None });
     }
-    Ok(ir.rewrite(|new, id, node| match values[id.index()].take() {
-        Some(values) => {
-            new.push(Node::constant(&node.name, Data::Values(values), node.dtype, node.shape(), &node.origin))
-        }
-        None => new.push(node),
+    Ok(ir.rewrite(|new, id, node| {
+        let Some(values) = values[id.index()].take() else { return new.push(node) };
+        let constant = Source::Constant(Data::Values(values));
+        new.push(Node::source(&node.name, constant, node.dtype, node.shape(), &node.origin))
     }))
 }
 
 /// The first node that would give another result in f32. Moving doubles does not, if they were narrower before or will be.
 fn first_to_lose_digits(ir: &Ir) -> Option<&Node> {
-    let moves = |node: &Node| node.view().is_some() || (traits::is_copy(node) && node.dtype.is_float());
+    let moves = |node: &Node| node.view().is_some() || (node.keeps_rounding() && node.dtype.is_float());
     let is_narrower = |node: &Node| node.dtype.is_float() && node.dtype != DType::F64;
     let mut was_narrower = Vec::new();
     for (_, node) in ir.nodes() {

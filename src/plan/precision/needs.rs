@@ -45,12 +45,12 @@ impl Needs {
             let passed = match all.needs[id.index()] {
                 _ if is_layer => all.of_operands(id),
                 Some(Need::Range(_)) if traits::is_power(ir, node) => None,
-                _ if traits::is_copy(node) && node.dtype.is_half() => None,
+                _ if node.keeps_rounding() && node.dtype.is_half() => None,
                 need => need,
             };
             for &(role, input) in node.inputs.iter().filter(|input| ir[input.1].dtype.is_float()) {
                 let need = &mut all.needs[input.index()];
-                *need = (*need).max(passed).max(own_need(node, role));
+                *need = (*need).max(passed).max(direct_need(node, role));
             }
         }
         all
@@ -79,10 +79,10 @@ fn in_network(ir: &Ir) -> Vec<bool> {
 }
 
 /// What `node` itself needs of its operand `role`.
-fn own_need(node: &Node, role: Role) -> Option<Need> {
+fn direct_need(node: &Node, role: Role) -> Option<Need> {
     use Unary::*;
     let (unary, binary) = (traits::unary(node), traits::binary(node));
-    let makes_integers = traits::is_copy(node) && node.dtype.is_integer() && node.dtype != DType::Bool;
+    let makes_integers = node.keeps_rounding() && node.dtype.is_integer() && node.dtype != DType::Bool;
     let rounds = matches!(unary, Some(Floor | Ceil | Round | Trunc))
         || matches!(binary, Some(Binary::Mod | Binary::Fmod | Binary::FloorDiv | Binary::TruncDiv));
     if matches!(unary, Some(Log | Log1p)) {

@@ -14,20 +14,12 @@ pub fn is_open(node: &Node) -> bool {
     (moves || matches!(node.precision, Precision::Open)) && !matches!(node.op(), Some(Op::BitCast(_)))
 }
 
-fn map(node: &Node) -> Option<&Map> {
-    if let Op::Map(map) = node.op()? { Some(map) } else { None }
-}
-
 pub fn unary(node: &Node) -> Option<Unary> {
-    if let Map::Unary(function, _) = map(node)? { Some(*function) } else { None }
+    if let Map::Unary(function, _) = node.map()? { Some(*function) } else { None }
 }
 
 pub fn binary(node: &Node) -> Option<Binary> {
-    if let Map::Binary(function, _) = map(node)? { Some(*function) } else { None }
-}
-
-pub fn is_copy(node: &Node) -> bool {
-    map(node).is_some_and(Map::is_copy)
+    if let Map::Binary(function, _) = node.map()? { Some(*function) } else { None }
 }
 
 /// The operands that matrix units multiply, if it has any.
@@ -118,7 +110,7 @@ pub fn is_by_channel(ir: &Ir, node: &Node) -> bool {
 }
 
 /// Whether it is a matmul with so small a K that matrix units gain nothing, as one of positions or coordinates is.
-pub fn is_shallow(ir: &Ir, node: &Node) -> bool {
+pub fn has_small_k(ir: &Ir, node: &Node) -> bool {
     const MAX_K: usize = 4;
     matches!(node.op(), Some(Op::Matmul(_))) && ir[node.first()].shape().last().is_some_and(|&k| k <= MAX_K)
 }

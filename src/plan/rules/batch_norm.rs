@@ -6,8 +6,8 @@ use super::matching::{Match, Matcher};
 use super::patch::Patch;
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::Scalar;
-use crate::ops::Op;
 use crate::ops::elementwise::{Binary, Map};
+use crate::ops::{Op, Source};
 use crate::target::Caps;
 use crate::tensor::{DType, Data, Layout};
 
@@ -36,17 +36,16 @@ fn scale_and_shift(ir: &mut Ir, norm: &Node) -> NodeId {
     let mut conv = Node { dtype: DType::F32, ..ir[norm.first()].clone() };
     let channels = norm.shape()[1];
     let [zeros, ones] = [("zeros", Data::Zeros), ("ones", Data::Fill(1.0))].map(|(name, data)| {
-        ir.push(Node::constant(&format!("{}:{name}", norm.name), data, DType::F32, &[channels], &norm.origin))
+        let name = format!("{}:{name}", norm.name);
+        ir.push(Node::source(&name, Source::Constant(data), DType::F32, &[channels], &norm.origin))
     });
     let mut along_channels = vec![1; norm.shape().len()];
     along_channels[1] = channels;
     let mut at_load = |suffix: &str, vector: NodeId, mut step: Node| {
         step.set_input("x", ir.reshape(vector, &along_channels));
         let (name, layout) = (format!("{}:{suffix}", norm.name).into(), Layout::row_major(&along_channels));
-        ir.push(
-            Node { name, dtype: DType::F32, layout, ..step }
-                .inserted_by(Rule::Fuse, "the norm's operands are constant"),
-        )
+        let step = Node { name, dtype: DType::F32, layout, ..step };
+        ir.push(step.inserted_by(Rule::Fuse, "the norm's operands are constant"))
     };
     let shift = at_load("shift", conv.input("bias").unwrap_or(zeros), norm.clone());
     let mut scale_only = norm.clone();

@@ -11,9 +11,7 @@ use crate::ops::matmul::MatmulKind;
 pub fn find(graph: &Matcher, id: NodeId) -> Option<Match> {
     let node = &graph[id];
     let axis = match node.op()? {
-        Op::Matmul(product) if product.kind == MatmulKind::Linear && product.scalar == Scalar::Float => {
-            node.shape().len() - 1
-        }
+        Op::Matmul(op) if op.kind == MatmulKind::Linear && op.scalar == Scalar::Float => node.shape().len() - 1,
         Op::Conv(_) => 1,
         _ => return None,
     };

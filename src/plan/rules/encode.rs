@@ -12,13 +12,12 @@ use crate::tensor::DType;
 pub fn find(graph: &Matcher, _: &Caps) -> Vec<Match> {
     let patch = |(id, node): (NodeId, &Node)| {
         let encodes = |input: NodeId| node.dtype.is_quantised() && graph[input].dtype != node.dtype;
-        match node.op()? {
-            Op::Concat(_) if node.inputs.iter().any(|part| encodes(part.1)) => {
-                Some(Patch::new(id, vec![], after_concat))
-            }
-            Op::Store(_) if encodes(node.first()) => Some(Patch::new(id, vec![], before_store)),
-            _ => None,
-        }
+        let write = match node.op()? {
+            Op::Concat(_) if node.inputs.iter().any(|part| encodes(part.1)) => after_concat,
+            Op::Store(_) if encodes(node.first()) => before_store,
+            _ => return None,
+        };
+        Some(Patch::new(id, vec![], write))
     };
     graph.nodes().filter_map(patch).map(Ok).collect()
 }
@@ -31,9 +30,7 @@ fn after_concat(Writer { new, root, .. }: &mut Writer) -> NodeId {
 
 fn before_store(Writer { new, root, .. }: &mut Writer) -> NodeId {
     let mut store = root.clone();
-    store.set_input(
-        "x",
-        new.insert_copy(root.first(), root.dtype, Rule::Encode, format!("its state holds {}", root.dtype)),
-    );
+    let reason = format!("its state holds {}", root.dtype);
+    store.set_input("x", new.insert_copy(root.first(), root.dtype, Rule::Encode, reason));
     new.push(store)
 }

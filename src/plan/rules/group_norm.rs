@@ -5,6 +5,7 @@ use super::matching::{Match, Matcher};
 use crate::ir::NodeId;
 use crate::ops::norm::Norm;
 use crate::ops::{Op, Source, Work};
+use crate::tensor::Tensor;
 
 pub fn find(graph: &Matcher, id: NodeId) -> Option<Match> {
     let node = &graph[id];
@@ -31,8 +32,6 @@ fn is_filled(graph: &Matcher, id: NodeId, value: f64) -> bool {
     const MAX_ELEMENTS: usize = 1 << 12;
     let node = &graph[if graph.is_float_copy(id) { graph[id].first() } else { id }];
     let Work::Source(Source::Constant(data)) = &node.work else { return false };
-    node.layout.len() <= MAX_ELEMENTS
-        && data
-            .tensor(node.dtype, node.shape())
-            .is_ok_and(|tensor| tensor.to_f64().iter().all(|&element| element == value))
+    let holds_only_value = |tensor: Tensor| tensor.to_f64().iter().all(|&element| element == value);
+    node.layout.len() <= MAX_ELEMENTS && data.tensor(node.dtype, node.shape()).is_ok_and(holds_only_value)
 }

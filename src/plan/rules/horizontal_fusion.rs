@@ -80,11 +80,8 @@ fn join(writer: &mut Writer, members: &[&Node]) -> NodeId {
         shape
     };
 
-    let mut matmul = Node {
-        name: name.into(),
-        layout: Layout::row_major(&widened(first, first.shape().len() - 1)),
-        ..first.clone()
-    };
+    let layout = Layout::row_major(&widened(first, first.shape().len() - 1));
+    let mut matmul = Node { name: name.into(), layout, ..first.clone() };
     matmul.inputs[0].1 = writer.root.first();
     let narrowed = Vec::from_iter(members.iter().filter_map(|member| member.narrowed()).flatten().cloned());
     if !narrowed.is_empty() {
@@ -96,9 +93,8 @@ fn join(writer: &mut Writer, members: &[&Node]) -> NodeId {
         let name = format!("{}:{}", matmul.name, input.0);
         let concat =
             Node::new(&name, "Concat", Concat { axis }.into(), part.dtype, &widened(part, axis), &first.origin);
-        input.1 = writer.new.push_shared(
-            Node { inputs: parts, ..concat }.inserted_by(Rule::Fuse, "matmuls that share an input run as one"),
-        );
+        let concat = concat.inserted_by(Rule::Fuse, "matmuls that share an input run as one");
+        input.1 = writer.new.push_shared(Node { inputs: parts, ..concat });
     }
     writer.new.push_shared(matmul)
 }

@@ -4,12 +4,11 @@ use std::mem::discriminant;
 use std::ops::Deref;
 
 use super::patch::Patch;
-use crate::ir::{Ir, NodeId, Rule};
+use crate::ir::{Inputs, Ir, Kind, NodeId, Rule};
 use crate::kernel::Scalar;
-use crate::ops::Elementwise;
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::ops::view::View;
-use crate::ops::{Op, Role, Work};
+use crate::ops::{Elementwise, Work};
 
 /// What a rule makes of a pattern that is there: a patch, or a note for the plan on why it must stay as it is.
 pub type Match = Result<Patch, String>;
@@ -40,12 +39,8 @@ impl<'a> Matcher<'a> {
         Self { ir, is_output: ir.output_flags() }
     }
 
-    pub fn map(&self, id: NodeId) -> Option<&Map> {
-        if let Some(Op::Map(map)) = self[id].op() { Some(map) } else { None }
-    }
-
     fn float_map(&self, id: NodeId) -> Option<&Map> {
-        self.map(id).filter(|map| map.scalar() == Scalar::Float && self[id].dtype.is_float())
+        self[id].map().filter(|map| map.scalar() == Scalar::Float && self[id].dtype.is_float())
     }
 
     /// The function of `id` and its operand.
@@ -140,13 +135,7 @@ impl<'a> Matcher<'a> {
 
     /// Follows a norm's result `root` through its product with a vector along `axis` and, if it `takes_bias`, its sum
     /// with another. Gives the last node, and the norm's inputs.
-    pub fn scale_and_shift(
-        &self,
-        x: NodeId,
-        mut root: NodeId,
-        axis: usize,
-        takes_bias: bool,
-    ) -> (NodeId, Vec<(Role, NodeId)>) {
+    pub fn scale_and_shift(&self, x: NodeId, mut root: NodeId, axis: usize, takes_bias: bool) -> (NodeId, Inputs) {
         let mut inputs = vec![("x", x)];
         for (role, function) in [("w", Binary::Mul)].into_iter().chain(takes_bias.then_some(("bias", Binary::Add))) {
             if let Some((next, vector)) = self.next_with_vector(root, function, axis) {
@@ -171,13 +160,7 @@ impl<'a> Matcher<'a> {
 
     /// Replaces all that lies between `inputs` and `root` with the op `kind`, unless a node within must stay.
     /// The note for that names `mark`. A `w` or a `bias` is made a vector.
-    pub fn one_op(
-        &self,
-        [mark, root]: [NodeId; 2],
-        kind: &'static str,
-        work: Work,
-        inputs: Vec<(Role, NodeId)>,
-    ) -> Match {
+    pub fn one_op(&self, [mark, root]: [NodeId; 2], kind: Kind, work: Work, inputs: Inputs) -> Match {
         let (mut nodes, mut unvisited) = (Vec::new(), vec![root]);
         while let Some(id) = unvisited.pop() {
             if !self[id].is_constant && !nodes.contains(&id) && inputs.iter().all(|input| input.1 != id) {

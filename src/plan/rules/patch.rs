@@ -1,8 +1,8 @@
 //! What a rule gives for a pattern that it has found: the nodes that go, and a way to write what replaces them.
 
-use crate::ir::{Ir, Node, NodeId};
+use crate::ir::{Inputs, Ir, Kind, Node, NodeId};
+use crate::ops::Work;
 use crate::ops::view::View;
-use crate::ops::{Role, Work};
 use crate::plan::FusedNode;
 
 pub struct Patch {
@@ -47,13 +47,10 @@ impl Writer<'_> {
     }
 
     /// Adds the op that replaces the pattern, with the root's name and dtype.
-    pub fn op(&mut self, kind: &'static str, work: Work, inputs: Vec<(Role, NodeId)>, shape: &[usize]) -> NodeId {
+    pub fn op(&mut self, kind: Kind, work: Work, inputs: Inputs, shape: &[usize]) -> NodeId {
         let Node { name, dtype, precision, origin, .. } = self.root;
-        self.new.push(Node {
-            inputs,
-            precision: precision.clone(),
-            ..Node::new(name, kind, work, *dtype, shape, origin)
-        })
+        let node = Node::new(name, kind, work, *dtype, shape, origin);
+        self.new.push(Node { inputs, precision: precision.clone(), ..node })
     }
 
     /// The node `old` of the old graph, whose elements lie along one axis, as a vector.

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::matching::{Match, Matcher};
-use super::patch::Patch;
-use crate::ir::{Ir, Node, NodeId};
+use super::patch::{Patch, Writer};
+use crate::ir::NodeId;
 use crate::kernel::Scalar;
 use crate::kernel::gemm::max_k;
 use crate::kernel::matvec::MAX_ROWS;
@@ -22,8 +22,8 @@ use crate::target::Caps;
 /// A projection that can replace the node `last`.
 struct Found {
     op: Projection,
-    product: NodeId,
-    /// The rows of the product's weights that it takes.
+    matmul: NodeId,
+    /// The rows of the matmul's weights that it takes.
     outputs: Range<usize>,
     /// The computed nodes between the two, which go too.
     between: Vec<NodeId>,
@@ -31,30 +31,20 @@ struct Found {
 }
 
 pub fn find(graph: &Matcher, caps: &Caps) -> Vec<Match> {
-    let products = graph.dag.node_indices().filter(|&id| is_thin_product(graph, id, caps));
-    let found = products
-        .filter_map(|product| gate(graph, product).map(|gate| vec![gate]).or_else(|| all_heads(graph, product, caps)));
-    let patch = |found: Found| {
-        Ok(Patch::new(found.last, vec![], move |writer| {
-            let product = writer.new[writer.renamed(found.product)].clone();
-            let replaced = [found.product].into_iter().chain(found.between.iter().copied());
-            writer.fused.extend(replaced.map(|id| FusedNode::new(&writer.old[id], &writer.root.name)));
-            let norm_weight =
-                found.between.iter().find_map(|&id| writer.old[id].input("w")).map(|id| writer.renamed(id));
-            write(writer.new, found, product, norm_weight, writer.root.clone())
-        }))
-    };
-    found.flatten().map(patch).collect()
+    let matmuls = graph.dag.node_indices().filter(|&id| is_matvec(graph, id, caps));
+    let found = matmuls
+        .filter_map(|matmul| gate(graph, matmul).map(|gate| vec![gate]).or_else(|| all_heads(graph, matmul, caps)));
+    found.flatten().map(|found| Ok(Patch::new(found.last, vec![], move |writer| write(writer, found)))).collect()
 }
 
 /// Whether `id` is a `Linear` that a matvec takes with no split-K.
-fn is_thin_product(graph: &Matcher, id: NodeId, caps: &Caps) -> bool {
+fn is_matvec(graph: &Matcher, id: NodeId, caps: &Caps) -> bool {
     let node = &graph[id];
-    let Some(Op::Matmul(product)) = node.op() else { return false };
+    let Some(Op::Matmul(matmul)) = node.op() else { return false };
     let (x, w) = (&graph[node.first()], &graph[node.inputs[1].1]);
     let is_float = |input: &(_, NodeId)| graph[input.1].dtype.is_float() || input.0 == "w" && w.dtype.is_quantised();
-    product.kind == MatmulKind::Linear
-        && product.scalar == Scalar::Float
+    matmul.kind == MatmulKind::Linear
+        && matmul.scalar == Scalar::Float
         && node.dtype.is_float()
         && node.inputs.iter().all(is_float)
         && !node.is_constant
@@ -66,7 +56,7 @@ fn is_thin_product(graph: &Matcher, id: NodeId, caps: &Caps) -> bool {
         && x.layout.len() <= MAX_ROWS * w.shape()[1]
 }
 
-/// The outputs of `product` that its reader `id` is a slice of.
+/// The outputs of `matmul` that its reader `id` is a slice of.
 fn sliced(graph: &Matcher, id: NodeId) -> Option<Range<usize>> {
     let (node, last) = (&graph[id], graph[id].shape().len().checked_sub(1)?);
     match *node.view()? {
@@ -77,8 +67,8 @@ fn sliced(graph: &Matcher, id: NodeId) -> Option<Range<usize>> {
     }
 }
 
-fn gate(graph: &Matcher, product: NodeId) -> Option<Found> {
-    let (halves, outputs) = (Vec::from_iter(graph.readers(product)), *graph[product].shape().last()?);
+fn gate(graph: &Matcher, matmul: NodeId) -> Option<Found> {
+    let (halves, outputs) = (Vec::from_iter(graph.readers(matmul)), *graph[matmul].shape().last()?);
     let &[one, other] = &halves[..] else { return None };
     [(one, other), (other, one)].into_iter().find_map(|(gate, value)| {
         let (gates, values) = (sliced(graph, gate)?, sliced(graph, value)?);
@@ -95,27 +85,22 @@ fn gate(graph: &Matcher, product: NodeId) -> Option<Found> {
             2 * gates.len() == outputs && gates.len() == values.len() && gates.start + values.start == gates.len();
         let is_gated = graph.next(activation)? == last && graph.other_operand(last, Binary::Mul, value)? == activation;
         let op = Projection::Gated { function, is_gate_first: gates.start == 0 };
-        (are_halves && gates.start != values.start && gates.start.min(values.start) == 0 && is_gated).then(|| Found {
-            op,
-            product,
-            outputs: 0..outputs,
-            between: vec![activation],
-            last,
-        })
+        let fits = are_halves && gates.start != values.start && gates.start.min(values.start) == 0 && is_gated;
+        fits.then(|| Found { op, matmul, outputs: 0..outputs, between: vec![activation], last })
     })
 }
 
-/// A projection for `product`, or for each of its slices. If one of those had none, the product would have to stay.
-fn all_heads(graph: &Matcher, product: NodeId, caps: &Caps) -> Option<Vec<Found>> {
-    match heads(graph, product, product, 0..*graph[product].shape().last()?, caps) {
+/// A projection for `matmul`, or for each of its slices. If one of those had none, the matmul would have to stay.
+fn all_heads(graph: &Matcher, matmul: NodeId, caps: &Caps) -> Option<Vec<Found>> {
+    match heads(graph, matmul, matmul, 0..*graph[matmul].shape().last()?, caps) {
         Some(whole) => Some(vec![whole]),
-        None => graph.readers(product).map(|slice| heads(graph, product, slice, sliced(graph, slice)?, caps)).collect(),
+        None => graph.readers(matmul).map(|slice| heads(graph, matmul, slice, sliced(graph, slice)?, caps)).collect(),
     }
 }
 
 /// `flat` is [batch, tokens, heads · d], and must be on its way to a rope or into a state. Before a rope, each head may
 /// have a norm, on either side of the `Permute`.
-fn heads(graph: &Matcher, product: NodeId, flat: NodeId, outputs: Range<usize>, caps: &Caps) -> Option<Found> {
+fn heads(graph: &Matcher, matmul: NodeId, flat: NodeId, outputs: Range<usize>, caps: &Caps) -> Option<Found> {
     /// The heads whose norm fits a workgroup's shared memory.
     const NORMED_SIZES: std::ops::RangeInclusive<usize> = 16..=512;
     let next = |id: NodeId| graph.next(id).filter(|&next| graph[next].first() == id);
@@ -141,7 +126,7 @@ fn heads(graph: &Matcher, product: NodeId, flat: NodeId, outputs: Range<usize>, 
         Op::Store(_) if norm.is_none() => (Projection::Heads, by_head),
         _ => return None,
     };
-    Some(Found { op, product, outputs, between: Vec::from_iter(norm), last })
+    Some(Found { op, matmul, outputs, between: Vec::from_iter(norm), last })
 }
 
 /// A projection may read blocks, and so would not refuse those of a rope or a norm.
@@ -149,15 +134,13 @@ fn has_plain_operands(graph: &Matcher, id: NodeId) -> bool {
     graph.unreadable_blocks(&graph[id]).is_none() && !graph[id].dtype.is_quantised()
 }
 
-fn write(
-    ir: &mut Ir,
-    Found { op, outputs, .. }: Found,
-    product: Node,
-    norm_weight: Option<NodeId>,
-    last: Node,
-) -> NodeId {
-    let mut inputs = product.inputs;
-    // A norm joins the load of a product that is its only reader.
+fn write(writer: &mut Writer, Found { op, matmul, outputs, between, .. }: Found) -> NodeId {
+    let (old, last) = (writer.old, writer.root);
+    writer.fused.extend([&matmul].into_iter().chain(&between).map(|&id| FusedNode::new(&old[id], &last.name)));
+    let norm_weight = between.iter().find_map(|&id| old[id].input("w")).map(|id| writer.renamed(id));
+    let mut inputs = writer.new[writer.renamed(matmul)].inputs.clone();
+    let ir = &mut *writer.new;
+    // A norm joins the load of a matmul that is its only reader.
     if ir[inputs[0].1].op().and_then(Op::rms_eps).is_some() && !ir[inputs[0].1].is_constant {
         inputs[0].1 = ir.push(ir[inputs[0].1].clone());
     }
@@ -169,6 +152,5 @@ fn write(
         inputs.extend(&last.inputs[1..]);
         inputs.extend(norm_weight.map(|weight| (Projection::NORM_WEIGHT, weight)));
     }
-    let projection = Node::new(&last.name, "Linear", op.into(), last.dtype, last.shape(), &last.origin);
-    ir.push(Node { inputs, precision: last.precision, ..projection })
+    writer.op("Linear", op.into(), inputs, last.shape())
 }

@@ -107,11 +107,8 @@ fn clip(cx: &mut Importer) -> Result<Value> {
         *bound = input.map_or(Ok(*bound), |input| cx.scalar(input))?;
     }
     if bounds.iter().zip(given).all(|(bound, input)| bound.is_some() || input.is_none()) {
-        return if bounds == [None; 2] {
-            Ok(x)
-        } else {
-            op!(cx, Clamp(x: x, min: bounds[0], max: bounds[1], dtype: dtype))
-        };
+        let [min, max] = bounds;
+        return if bounds == [None; 2] { Ok(x) } else { op!(cx, Clamp(x: x, min: min, max: max, dtype: dtype)) };
     }
     for (op, bound) in ["Max", "Min"].into_iter().zip(given) {
         x = bound.map_or(Ok(x), |bound| op!(cx, [op](a: x, b: bound, dtype: dtype)))?;

@@ -48,30 +48,19 @@ pub fn restricted(cx: &mut Importer, mask: Option<Value>, allowed: Value) -> Res
 
 /// Which keys a query sees, by their distance from its own place.
 #[derive(Clone, Copy)]
-pub struct KeyWindow {
-    pub left: Option<usize>,
-    pub right: Option<usize>,
+struct KeyWindow {
+    left: Option<i64>,
+    right: Option<i64>,
 }
 
-impl KeyWindow {
-    /// As a mask, where the first query is at the key `first`.
-    pub fn mask(
-        self,
-        cx: &mut Importer,
-        mut mask: Option<Value>,
-        [queries, keys]: [usize; 2],
-        first: Value,
-    ) -> Result<Option<Value>> {
-        let distances = op!(cx, Sub(a: diagonals(cx, queries, keys)?, b: first))?;
-        for (op, bound) in [("Ge", self.left.map(|left| -(left as i64))), ("Le", self.right.map(|right| right as i64))]
-        {
-            if let Some(bound) = bound {
-                let allowed = op!(cx, [op](a: distances, b: bound))?;
-                mask = Some(restricted(cx, mask, allowed)?);
-            }
-        }
-        Ok(mask)
+/// `mask`, restricted to the keys whose `distances` are within `bounds`.
+fn windowed(cx: &mut Importer, mut mask: Option<Value>, distances: Value, bounds: KeyWindow) -> Result<Option<Value>> {
+    for (op, bound) in [("Ge", bounds.left.map(|left| -left)), ("Le", bounds.right)] {
+        let Some(bound) = bound else { continue };
+        let allowed = op!(cx, [op](a: distances, b: bound))?;
+        mask = Some(restricted(cx, mask, allowed)?);
     }
+    Ok(mask)
 }
 
 /// The given mask, made as long as the keys and of a type that `Attention` takes.
@@ -95,7 +84,7 @@ fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let (queries, keys) = (cx.size(q, 2)?, cx.size(k, 2)?);
     let past = keys - cx.size(new_k, 2)?;
     let (scale, soft_cap) = (cx.optional_float("scale")?, cx.optional_float("softcap")?.filter(|&cap| cap > 0.0));
-    let window = |name: &str| cx.int(name, -1).map(|size| usize::try_from(size).ok());
+    let window = |name: &str| cx.int(name, -1).map(|size| (size >= 0).then_some(size));
     let (left, right) = (window("left_window_size")?, window("right_window_size")?);
     let key_window = KeyWindow { left, right: if cx.flag("is_causal")? { Some(0) } else { right } };
 
@@ -108,7 +97,8 @@ fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
             first = op!(cx, Sub(a: lengths, b: queries))?;
         }
     }
-    let whole_mask = key_window.mask(cx, mask, [queries, keys], first)?;
+    let distances = op!(cx, Sub(a: diagonals(cx, queries, keys)?, b: first))?;
+    let whole_mask = windowed(cx, mask, distances, key_window)?;
     let is_causal = key_window.right == Some(0) && cx.is_constant(first) && past + queries <= keys;
     let y = op!(cx, Attention(
         q: q, k: k, v: v, scale: scale, soft_cap: soft_cap,
@@ -166,14 +156,8 @@ fn flex_attention(cx: &mut Importer) -> Result<Value> {
 }
 
 /// `x`, which has three or four axes, turned by the angles whose `cos` and `sin` are given.
-pub fn rotate(
-    cx: &mut Importer,
-    x: Value,
-    heads: usize,
-    [cos, sin]: [Value; 2],
-    pos: Option<Value>,
-    interleaved: bool,
-) -> Result<Value> {
+pub fn rotate(cx: &mut Importer, x: Value, heads: usize, [cos, sin]: [Value; 2], pos: Option<Value>) -> Result<Value> {
+    let interleaved = cx.flag("interleaved")?;
     let turned = op!(cx, Rope(x: split_heads(cx, x, heads)?, pos: pos, cos: cos, sin: sin, interleaved: interleaved))?;
     if cx.rank(x) == 3 { join_heads(cx, turned) } else { Ok(turned) }
 }
@@ -191,5 +175,5 @@ pub fn rotary_tables(cx: &mut Importer, index: usize) -> Result<[Value; 2]> {
 fn rotary_embedding(cx: &mut Importer) -> Result<Value> {
     let (x, tables) = (cx.input(0)?, rotary_tables(cx, 1)?);
     let by_head = with_heads(cx, x, "num_heads")?;
-    rotate(cx, x, cx.size(by_head, 1)?, tables, cx.optional(3), cx.flag("interleaved")?)
+    rotate(cx, x, cx.size(by_head, 1)?, tables, cx.optional(3))
 }

@@ -27,14 +27,14 @@ fn stacked(cx: &mut Importer, rounds: &[Value], port: &Port, axis: i64) -> Resul
 }
 
 fn unroll_loop(cx: &mut Importer) -> Result<Vec<Value>> {
-    let (body, most_rounds, has_condition) = (cx.graph("body")?, cx.int_at(0, "trip count")?, cx.optional(1).is_some());
+    let (body, max_rounds, has_condition) = (cx.graph("body")?, cx.int_at(0, "trip count")?, cx.optional(1).is_some());
     let condition = cx.optional(1).map_or_else(|| cx.filled(DType::Bool, &[], 1.0), Ok)?;
     // The condition is carried as the first of them.
     let mut carried = [vec![condition], cx.inputs_from(2)?].concat();
     let ports = needed(body.outputs.get(carried.len()..), "a body with an output for each carried value")?;
     let mut scans = vec![Vec::new(); ports.len()];
-    for round in 0..most_rounds.unwrap_or(i64::MAX) {
-        if (has_condition || most_rounds.is_none()) && !is_true(cx, carried[0])? {
+    for round in 0..max_rounds.unwrap_or(i64::MAX) {
+        if (has_condition || max_rounds.is_none()) && !is_true(cx, carried[0])? {
             break;
         }
         let inputs = [&[cx.filled(DType::I64, &[], round as f64)?], &carried[..]].concat();
@@ -57,10 +57,10 @@ fn unroll_scan(cx: &mut Importer) -> Result<Vec<Value>> {
     let ports = needed(body.outputs.get(carried.len()..), "a body with an output for each carried value")?;
     let listed =
         |name: &str, count: usize| cx.ints(name).map(|values| [values.unwrap_or_default(), vec![0; count]].concat());
-    let (axes, are_reversed) =
-        (listed("scan_input_axes", scanned.len())?, listed("scan_input_directions", scanned.len())?);
-    let (out_axes, out_reversed) =
-        (listed("scan_output_axes", ports.len())?, listed("scan_output_directions", ports.len())?);
+    let axes = listed("scan_input_axes", scanned.len())?;
+    let are_reversed = listed("scan_input_directions", scanned.len())?;
+    let out_axes = listed("scan_output_axes", ports.len())?;
+    let out_reversed = listed("scan_output_directions", ports.len())?;
 
     let (rounds, mut scans) = (cx.size(scanned[0], axes[0])?, vec![Vec::new(); ports.len()]);
     for round in 0..rounds {

@@ -16,13 +16,10 @@ pub const OPS: Family = &[
 pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> Result<Value> {
     let (window, groups) = (Window::over(cx, x, kernel(cx, w)?)?, cx.int("group", 1)?);
     if cx.len(x) == 0 {
-        let side = |(axis, size): (usize, usize)| {
-            let room = (size + window.total_pad(axis)).checked_sub(window.dilated_size(axis));
-            Ok(needed(room, "an image that holds its kernel")? / window.stride[axis] + 1)
-        };
-        let spatial_dims =
-            spatial_dims(cx, x)?.into_iter().enumerate().take(window.kernel.len()).map(side).collect::<Result<_>>()?;
-        return only_bias(cx, x, bias, cx.size(w, 0)?, spatial_dims);
+        let room = |axis, size| needed(window.room(axis, size), "an image that holds its kernel");
+        let dims = spatial_dims(cx, x)?.into_iter().zip(&window.stride).enumerate();
+        let sizes = dims.map(|(axis, (size, stride))| Ok(room(axis, size)? / stride + 1)).collect::<Result<_>>()?;
+        return only_bias(cx, x, bias, cx.size(w, 0)?, sizes);
     }
     let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
     op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: groups))
@@ -35,16 +32,9 @@ fn kernel(cx: &Importer, w: Value) -> Result<Vec<usize>> {
 }
 
 /// The result of a convolution of an empty `x`, which has nothing to sum.
-fn only_bias(
-    cx: &mut Importer,
-    x: Value,
-    bias: Option<Value>,
-    channels: usize,
-    spatial_dims: Vec<usize>,
-) -> Result<Value> {
-    let bias =
-        bias.map(|bias| cx.reshape(bias, &[vec![channels], vec![1; spatial_dims.len()]].concat())).transpose()?;
-    let zeros = cx.filled(cx.dtype(x), &[vec![cx.size(x, 0)?, channels], spatial_dims].concat(), 0.0)?;
+fn only_bias(cx: &mut Importer, x: Value, bias: Option<Value>, channels: usize, sizes: Vec<usize>) -> Result<Value> {
+    let bias = bias.map(|bias| cx.reshape(bias, &[vec![channels], vec![1; sizes.len()]].concat())).transpose()?;
+    let zeros = cx.filled(cx.dtype(x), &[vec![cx.size(x, 0)?, channels], sizes].concat(), 0.0)?;
     cx.biased(zeros, bias)
 }
 
@@ -75,17 +65,12 @@ fn conv_transpose(cx: &mut Importer) -> Result<Value> {
     }
     let (bias, groups) = (cx.optional(2), cx.int("group", 1)?);
     if cx.len(x) == 0 {
-        let side = |(axis, (size, extra))| {
+        let size = |(axis, (size, extra))| {
             window.spread(axis, size).saturating_add(extra).saturating_sub(window.total_pad(axis))
         };
         let channels = cx.size(w, 1)?.saturating_mul(groups.max(1) as usize);
-        return only_bias(
-            cx,
-            x,
-            bias,
-            channels,
-            spatial_dims.into_iter().zip(output_pad).enumerate().map(side).collect(),
-        );
+        let sizes = spatial_dims.into_iter().zip(output_pad).enumerate().map(size).collect();
+        return only_bias(cx, x, bias, channels, sizes);
     }
     let (op, Window { stride, pad, dilation, .. }) = (window.op("ConvTranspose")?, window);
     op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, output_pad: output_pad, dilation: dilation, groups: groups))
@@ -128,10 +113,7 @@ fn col2im(cx: &mut Importer) -> Result<Value> {
     let taps = window.kernel.iter().fold(1, |taps: usize, &size| taps.saturating_mul(size));
     let (mut blocks, mut output_pad) = (vec![n * (rows / taps), taps], Vec::new());
     for (axis, size) in image.iter().enumerate().take(window.kernel.len()) {
-        let room = needed(
-            (size + window.total_pad(axis)).checked_sub(window.dilated_size(axis)),
-            "an image that holds a block",
-        )?;
+        let room = needed(window.room(axis, *size), "an image that holds a block")?;
         blocks.push(room / window.stride[axis] + 1);
         output_pad.push(room % window.stride[axis]);
     }

@@ -43,36 +43,22 @@ fn scatter(cx: &mut Importer, op: &str, axis: Option<i64>) -> Result<Value> {
     op!(cx, [op](x: x, indices: indices, updates: updates, axis: axis, reduce: reduce, negative: true, dtype: dtype))
 }
 
-/// `cache` with `update` written along `axis`, from each sequence's own place in `starts`.
-pub fn write_at(
-    cx: &mut Importer,
-    cache: Value,
-    update: Value,
-    axis: usize,
-    starts: Value,
-    wraps: bool,
-) -> Result<Value> {
-    let (shape, capacity) = (cx.shape(update), cx.size(cache, axis as i64)?);
-    let length = cx.size(update, axis as i64)?;
+/// `cache` with `new` written along `axis`, from each sequence's own place in `starts`.
+pub fn write_at(cx: &mut Importer, [cache, new]: [Value; 2], axis: usize, starts: Value, wraps: bool) -> Result<Value> {
+    let (shape, capacity, length) = (cx.shape(new), cx.size(cache, axis as i64)?, cx.size(new, axis as i64)?);
     let starts = cx.reshape(starts, &[vec![cx.len(starts)], vec![1; shape.len() - 1]].concat())?;
     let mut places = op!(cx, Add(a: starts, b: cx.iota(length, shape.len() - axis - 1)?))?;
     if wraps {
         places = op!(cx, Mod(a: places, b: capacity))?;
     }
-    op!(cx, ScatterElements(x: cache, indices: cx.expand(places, &shape)?, updates: update, axis: axis))
+    op!(cx, ScatterElements(x: cache, indices: cx.expand(places, &shape)?, updates: new, axis: axis))
 }
 
 fn tensor_scatter(cx: &mut Importer) -> Result<Value> {
     let [cache, update] = cx.inputs()?;
     let starts = cx.optional(2).map_or_else(|| cx.list(&[0]), Ok)?;
-    write_at(
-        cx,
-        cache,
-        update,
-        cx.axis(cache, -2)?,
-        starts,
-        cx.choice("mode", &[("linear", false), ("circular", true)])?,
-    )
+    let (axis, wraps) = (cx.axis(cache, -2)?, cx.choice("mode", &[("linear", false), ("circular", true)])?);
+    write_at(cx, [cache, update], axis, starts, wraps)
 }
 
 fn one_hot(cx: &mut Importer) -> Result<Value> {

@@ -6,7 +6,7 @@ use super::matmul::{gemm, matmul, transposed_if};
 use super::norms::{group_norm, statistics};
 use super::pools::pool;
 use super::prelude::*;
-use super::quantised::{self, centred, integer_product, quantise_by_range, spread};
+use super::quantised::{self, centred, integer_matmul, quantise_by_range, spread};
 
 pub const OPS: Family = &[
     ("Gelu BiasGelu FastGelu", One(gelu)),
@@ -43,15 +43,11 @@ fn skip_norm(cx: &mut Importer, op: &str, norm_bias: Option<Value>, bias: Option
 }
 
 fn embed_norm(cx: &mut Importer) -> Result<Vec<Value>> {
-    embed_and_normalise(cx, [2, 3, 4, 5, 6].map(|index| cx.optional(index)), cx.optional(8))
+    embed_and_norm(cx, [2, 3, 4, 5, 6].map(|index| cx.optional(index)), cx.optional(8))
 }
 
 /// `weights` are the tables of words, positions and segments, and the scale and the bias of the norm.
-pub fn embed_and_normalise(
-    cx: &mut Importer,
-    weights: [Option<Value>; 5],
-    places: Option<Value>,
-) -> Result<Vec<Value>> {
+pub fn embed_and_norm(cx: &mut Importer, weights: [Option<Value>; 5], places: Option<Value>) -> Result<Vec<Value>> {
     // ONNX Runtime gives lengths whatever it says.
     cx.ignore(&["mask_index_type"]);
     let (ids, [words, positions, segments, w, bias]) = (cx.input(0)?, weights);
@@ -183,10 +179,8 @@ fn as_blocks(cx: &mut Importer, codes: Value, header: [Value; 2]) -> Result<Valu
 
 fn gather_block_quantized(cx: &mut Importer) -> Result<Value> {
     let ([table, indices, scales], bits) = (cx.inputs()?, cx.int("bits", 4)?.max(1) as usize);
-    if cx.int("gather_axis", 0)? != 0
-        || axis_of(cx.int("quantize_axis", 1)?, cx.rank(table))? != cx.rank(table) - 1
-        || cx.rank(table) < 2
-    {
+    let rank = cx.rank(table);
+    if cx.int("gather_axis", 0)? != 0 || axis_of(cx.int("quantize_axis", 1)?, rank)? != rank - 1 || rank < 2 {
         return Err(unsupported!("only rows of a table that is quantised along its last axis can be gathered"));
     }
     // 4-bit types have one code to an element. Plain bytes are packed.
@@ -204,15 +198,15 @@ fn gather_block_quantized(cx: &mut Importer) -> Result<Value> {
     op!(cx, Mul(a: cx.in_f32(steps)?, b: spread(cx, scales, codes, -1, block)?, dtype: cx.dtype(scales)))
 }
 
-/// The product of two operands' codes, as the floats that it stands for.
-pub fn scaled_product(
+/// The matmul of two operands' codes, as the floats that it stands for.
+pub fn scaled_matmul(
     cx: &mut Importer,
     codes: [Value; 2],
     scales: [Value; 2],
     zeros: [Option<Value>; 2],
     bias: Option<Value>,
 ) -> Result<Value> {
-    let sums = integer_product(cx, codes, zeros)?;
+    let sums = integer_matmul(cx, codes, zeros)?;
     let scale = op!(cx, Mul(a: spread(cx, scales[0], codes[0], -2, 0)?, b: scales[1]))?;
     let y = op!(cx, Mul(a: cx.in_f32(sums)?, b: scale, dtype: cx.dtype(scale)))?;
     cx.biased(y, bias)
@@ -221,10 +215,10 @@ pub fn scaled_product(
 fn dynamic_quantize_matmul(cx: &mut Importer) -> Result<Value> {
     let [x, b, b_scale] = cx.inputs()?;
     let [a, a_scale, a_zero] = quantise_by_range(cx, x)?;
-    scaled_product(cx, [a, b], [a_scale, b_scale], [Some(a_zero), cx.optional(3)], cx.optional(4))
+    scaled_matmul(cx, [a, b], [a_scale, b_scale], [Some(a_zero), cx.optional(3)], cx.optional(4))
 }
 
 fn matmul_integer_to_float(cx: &mut Importer) -> Result<Value> {
     let [a, b, a_scale, b_scale] = cx.inputs()?;
-    scaled_product(cx, [a, b], [a_scale, b_scale], [cx.optional(4), cx.optional(5)], cx.optional(6))
+    scaled_matmul(cx, [a, b], [a_scale, b_scale], [cx.optional(4), cx.optional(5)], cx.optional(6))
 }

@@ -3,7 +3,7 @@
 use super::attention::{appended, join_heads, restricted, rotary_tables, rotate, split_heads};
 use super::indexing::write_at;
 use super::matmul::linear;
-use super::microsoft::scaled_product;
+use super::microsoft::scaled_matmul;
 use super::prelude::*;
 use super::shapes::diagonals;
 
@@ -43,14 +43,11 @@ fn padding_mask(cx: &mut Importer, padding: Value, batch: usize, keys: usize) ->
     op!(cx, Where(cond: is_seen, a: 0, b: cx.float("mask_filter_value", -10000.0)?, dtype: DType::F32))
 }
 
+/// A node's optional inputs that change the scores: the padding of the keys, and a bias.
+type Masks = (Option<Value>, Option<Value>);
+
 /// Attention over operands that have their heads, with the heads joined again. The first `past` keys are from the cache.
-fn attend(
-    cx: &mut Importer,
-    [q, k, v]: [Value; 3],
-    past: usize,
-    padding: Option<Value>,
-    bias: Option<Value>,
-) -> Result<Value> {
+fn attend(cx: &mut Importer, [q, k, v]: [Value; 3], past: usize, (padding, bias): Masks) -> Result<Value> {
     let (batch, queries, keys) = (cx.size(q, 0)?, cx.size(q, 2)?, cx.size(k, 2)?);
     let mut mask = match padding.map(|padding| padding_mask(cx, padding, batch, keys)).transpose()? {
         Some(mask) => Some(cx.biased(mask, bias)?),
@@ -72,13 +69,7 @@ fn attend(
 }
 
 /// Attention over the result of one matmul, with the keys and values of the `past` in one tensor.
-fn attend_packed(
-    cx: &mut Importer,
-    qkv: Value,
-    padding: Option<Value>,
-    past: Option<Value>,
-    bias: Option<Value>,
-) -> Result<Vec<Value>> {
+fn attend_packed(cx: &mut Importer, qkv: Value, past: Option<Value>, masks: Masks) -> Result<Vec<Value>> {
     cx.refuse(&["do_rotary", "past_present_share_buffer"])?;
     cx.ignore(&["rotary_embedding_dim"]);
     let (heads, third) = (cx.positive("num_heads")?, cx.size(qkv, -1)? / 3);
@@ -89,7 +80,7 @@ fn attend_packed(
         let new = split_heads(cx, *part, heads)?;
         *part = appended(cx, past, new)?;
     }
-    let y = attend(cx, parts, past.map_or(Ok(0), |past| cx.size(past, 3))?, padding, bias)?;
+    let y = attend(cx, parts, past.map_or(Ok(0), |past| cx.size(past, 3))?, masks)?;
     Ok(if cx.wants(1) { vec![y, cx.stack(&parts[1..], 0)?] } else { vec![y] })
 }
 
@@ -98,13 +89,13 @@ fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
     cx.ignore_inputs(&[6]);
     let w = op!(cx, Transpose(x: cx.input(1)?))?;
     let qkv = linear(cx, cx.input(0)?, w, cx.optional(2))?;
-    attend_packed(cx, qkv, cx.optional(3), cx.optional(4), cx.optional(5))
+    attend_packed(cx, qkv, cx.optional(4), (cx.optional(3), cx.optional(5)))
 }
 
 fn quantised_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let [x, w, bias, x_scale, w_scale] = cx.inputs()?;
-    let qkv = scaled_product(cx, [x, w], [x_scale, w_scale], [cx.optional(6), cx.optional(7)], Some(bias))?;
-    attend_packed(cx, qkv, cx.optional(5), cx.optional(8), None)
+    let qkv = scaled_matmul(cx, [x, w], [x_scale, w_scale], [cx.optional(6), cx.optional(7)], Some(bias))?;
+    attend_packed(cx, qkv, cx.optional(8), (cx.optional(5), None))
 }
 
 fn multi_head_attention(cx: &mut Importer) -> Result<Vec<Value>> {
@@ -124,7 +115,7 @@ fn multi_head_attention(cx: &mut Importer) -> Result<Vec<Value>> {
         *part = appended(cx, cx.optional(5 + index).filter(|_| index > 0), new)?;
     }
     let past = cx.optional(6).map_or(Ok(0), |past| cx.size(past, 2))?;
-    Ok(vec![attend(cx, parts, past, cx.optional(4), cx.optional(5))?, parts[1], parts[2]])
+    Ok(vec![attend(cx, parts, past, (cx.optional(4), cx.optional(5)))?, parts[1], parts[2]])
 }
 
 /// One of the operands in `packed`, which is `[batch, tokens, heads, operands, d]`.
@@ -158,9 +149,9 @@ fn group_query_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     if cx.flag("do_rotary")? {
         let pos = positions(cx, at, tokens, is_prompt)?;
         let pos = cx.expand(pos, &[cx.size(q, 0)?, tokens])?;
-        let (tables, interleaved) = (rotary_tables(cx, 7)?, cx.flag("rotary_interleaved")?);
-        q = rotate(cx, q, heads, tables, Some(pos), interleaved)?;
-        k = rotate(cx, k, kv_heads, tables, Some(pos), interleaved)?;
+        let ([cos, sin], interleaved) = (rotary_tables(cx, 7)?, cx.flag("rotary_interleaved")?);
+        let mut rope = |x: Value| op!(cx, Rope(x: x, pos: pos, cos: cos, sin: sin, interleaved: interleaved));
+        (q, k) = (rope(q)?, rope(k)?);
     } else {
         cx.ignore(&["rotary_interleaved"]);
         cx.ignore_inputs(&[7, 8, 9]);
@@ -203,7 +194,7 @@ fn positions(cx: &mut Importer, at: Value, tokens: usize, is_prompt: bool) -> Re
 fn cached(cx: &mut Importer, past: Option<Value>, new: Value, at: Value, total: usize) -> Result<Value> {
     let Some(past) = past.filter(|&past| cx.len(past) > 0) else { return Ok(new) };
     let room = cx.pad(past, 2, [0, total.saturating_sub(cx.size(past, 2)?)], 0.0)?;
-    write_at(cx, room, new, 2, at, false)
+    write_at(cx, [room, new], 2, at, false)
 }
 
 fn rotary_embedding(cx: &mut Importer) -> Result<Value> {
@@ -219,5 +210,5 @@ fn rotary_embedding(cx: &mut Importer) -> Result<Value> {
         1.. => cx.positive("num_heads")?,
         _ => (cx.size(x, -1)? / (2 * cx.size(tables[0], -1)?).max(1)).max(1),
     };
-    rotate(cx, x, heads, tables, Some(pos), cx.flag("interleaved")?)
+    rotate(cx, x, heads, tables, Some(pos))
 }

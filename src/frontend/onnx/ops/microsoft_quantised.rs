@@ -2,10 +2,10 @@
 
 use super::activations::activate;
 use super::matmul::transposed_if;
-use super::microsoft::{embed_and_normalise, on_image};
+use super::microsoft::{embed_and_norm, on_image};
 use super::pools::{average_pool, global};
 use super::prelude::*;
-use super::quantised::{decode, encode, integer_product, qlinear_conv, quantise_by_range, spread};
+use super::quantised::{decode, encode, integer_matmul, qlinear_conv, quantise_by_range, spread};
 use super::recurrent::{LSTM, recurrent};
 use super::shapes::as_matrix;
 
@@ -15,9 +15,9 @@ pub const OPS: Family = &[
     ("QLinearSigmoid", One(|cx| unary(cx, |cx, x| op!(cx, Sigmoid(x: x))))),
     ("QLinearLeakyRelu", One(|cx| unary(cx, |cx, x| activate(cx, "LeakyRelu", x, &[cx.optional_float("alpha")?])))),
     ("QLinearSoftmax", One(|cx| unary(cx, softmax))),
-    ("QLinearAveragePool", One(|cx| unary(cx, |cx, x| in_own_layout(cx, x, average_pool)))),
-    ("QLinearGlobalAveragePool", One(|cx| unary(cx, |cx, x| in_own_layout(cx, x, |cx, x| global(cx, "Mean", x))))),
-    ("QLinearConv", One(|cx| in_own_layout(cx, cx.input(0)?, qlinear_conv))),
+    ("QLinearAveragePool", One(|cx| unary(cx, |cx, x| in_stated_layout(cx, x, average_pool)))),
+    ("QLinearGlobalAveragePool", One(|cx| unary(cx, |cx, x| in_stated_layout(cx, x, |cx, x| global(cx, "Mean", x))))),
+    ("QLinearConv", One(|cx| in_stated_layout(cx, cx.input(0)?, qlinear_conv))),
     ("QLinearConcat", One(concat)),
     ("QLinearWhere", One(choose)),
     ("QGemm", One(gemm)),
@@ -47,7 +47,7 @@ fn binary(cx: &mut Importer, op: &str) -> Result<Value> {
     result(cx, y, 6)
 }
 
-fn in_own_layout(cx: &mut Importer, x: Value, rule: fn(&mut Importer, Value) -> Result<Value>) -> Result<Value> {
+fn in_stated_layout(cx: &mut Importer, x: Value, rule: fn(&mut Importer, Value) -> Result<Value>) -> Result<Value> {
     on_image(cx, x, cx.flag("channels_last")?, rule)
 }
 
@@ -76,7 +76,7 @@ fn choose(cx: &mut Importer) -> Result<Value> {
 /// Its bias is in the units of the sums. With no scale for the result, that is left in floats.
 fn gemm(cx: &mut Importer) -> Result<Value> {
     let (a, b) = (transposed_if(cx, cx.input(0)?, "transA")?, transposed_if(cx, cx.input(3)?, "transB")?);
-    let sums = integer_product(cx, [a, b], [cx.optional(2), cx.optional(5)])?;
+    let sums = integer_matmul(cx, [a, b], [cx.optional(2), cx.optional(5)])?;
     let sums = cx.biased(sums, cx.optional(6))?;
     let scale = op!(cx, Mul(a: cx.scaled(cx.input(1)?, cx.float("alpha", 1.0)?)?, b: cx.input(4)?))?;
     let y = decode(cx, sums, scale, None, DType::F32)?;
@@ -89,7 +89,7 @@ fn embed_norm(cx: &mut Importer) -> Result<Vec<Value>> {
         let (codes, scale, zero) = (cx.optional(2 + index), cx.optional(8 + index), cx.optional(13 + index));
         *weight = codes.map(|codes| decode(cx, codes, needed(scale, "a scale")?, zero, DType::F32)).transpose()?;
     }
-    embed_and_normalise(cx, weights, None)
+    embed_and_norm(cx, weights, None)
 }
 
 /// Its weights are transposed, and have a scale and a zero point for each direction or for each of its columns.

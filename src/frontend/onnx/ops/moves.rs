@@ -35,17 +35,10 @@ fn tile(cx: &mut Importer) -> Result<Value> {
     Ok(x)
 }
 
-/// `x` with the counts of `ends` added to each of `axes`, or taken away where they are negative.
-fn pad_or_crop(
-    cx: &mut Importer,
-    mut x: Value,
-    axes: &[usize],
-    ends: &[[i64; 2]],
-    mode: &str,
-    value: f64,
-) -> Result<Value> {
+/// `x` with the counts of `ends` added to each of its axes, or taken away where they are negative.
+fn pad_or_crop(cx: &mut Importer, mut x: Value, ends: &[(usize, [i64; 2])], mode: &str, value: f64) -> Result<Value> {
     let (mut before, mut after) = (vec![0; cx.rank(x)], vec![0; cx.rank(x)]);
-    for (&axis, &[start, end]) in axes.iter().zip(ends) {
+    for &(axis, [start, end]) in ends {
         let size = cx.shape(x)[axis] as i64;
         x = cx.slice(x, axis, (-start).max(0) as usize, (size + end.min(0)).max(0) as usize)?;
         // What one end takes beyond the whole axis comes off the other's padding.
@@ -67,22 +60,22 @@ fn pad(cx: &mut Importer) -> Result<Value> {
     }
     let mode =
         cx.choice("mode", &[("constant", "Constant"), ("reflect", "Reflect"), ("edge", "Edge"), ("wrap", "Wrap")])?;
-    let ends = Vec::from_iter((0..axes.len()).map(|index| [pads[index], pads[axes.len() + index]]));
+    let ends = Vec::from_iter((0..axes.len()).map(|index| (axes[index], [pads[index], pads[axes.len() + index]])));
     if mode != "Constant" || is_exact(cx.dtype(x), value) {
-        return pad_or_crop(cx, x, &axes, &ends, mode, value);
+        return pad_or_crop(cx, x, &ends, mode, value);
     }
     // No number can hold the value.
     let (ones, value) = (cx.filled(DType::Bool, &cx.shape(x), 1.0)?, cx.reshape(cx.input(2)?, &[])?);
-    let is_inside = pad_or_crop(cx, ones, &axes, &ends, mode, 0.0)?;
-    op!(cx, Where(cond: is_inside, a: pad_or_crop(cx, x, &axes, &ends, mode, 0.0)?, b: value))
+    let is_inside = pad_or_crop(cx, ones, &ends, mode, 0.0)?;
+    op!(cx, Where(cond: is_inside, a: pad_or_crop(cx, x, &ends, mode, 0.0)?, b: value))
 }
 
 fn center_crop_pad(cx: &mut Importer) -> Result<Value> {
     let (x, sizes) = (cx.input(0)?, cx.counts_at(1, "shape")?);
     let (shape, axes) = (cx.shape(x), axes_at(cx, 2, cx.rank(x))?);
-    let growths = axes.iter().zip(sizes).map(|(&axis, size)| size as i64 - shape[axis] as i64);
-    let ends = Vec::from_iter(growths.map(|growth| [growth / 2, growth - growth / 2]));
-    pad_or_crop(cx, x, &axes, &ends, "Constant", 0.0)
+    let growths = axes.iter().zip(sizes).map(|(&axis, size)| (axis, size as i64 - shape[axis] as i64));
+    let ends = Vec::from_iter(growths.map(|(axis, growth)| (axis, [growth / 2, growth - growth / 2])));
+    pad_or_crop(cx, x, &ends, "Constant", 0.0)
 }
 
 fn trilu(cx: &mut Importer) -> Result<Value> {

@@ -60,7 +60,7 @@ fn lp_pool(cx: &mut Importer) -> Result<Value> {
     let (mut window, channels, spatial_dims) = (window(cx, x)?, cx.size(x, 1)?, spatial_dims(cx, x)?);
     let ceil_mode = cx.flag("ceil_mode")?;
     for (axis, &size) in spatial_dims.iter().enumerate().filter(|_| ceil_mode) {
-        let room = (size + window.total_pad(axis)).saturating_sub(window.dilated_size(axis));
+        let room = window.room(axis, size).unwrap_or(0);
         let last_start = room.next_multiple_of(window.stride[axis]);
         if last_start < size + window.pad[axis] {
             window.pad[spatial_dims.len() + axis] += last_start - room;

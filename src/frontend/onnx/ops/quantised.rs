@@ -11,7 +11,7 @@ pub const OPS: Family = &[
     ("DequantizeLinear", One(dequantize_linear)),
     ("DequantizePacked", One(dequantize_packed)),
     ("DynamicQuantizeLinear", Many(|cx| Ok(quantise_by_range(cx, cx.input(0)?)?.to_vec()))),
-    ("MatMulInteger", One(|cx| integer_product(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)]))),
+    ("MatMulInteger", One(|cx| integer_matmul(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)]))),
     ("ConvInteger", One(conv_integer)),
     ("QLinearMatMul", One(qlinear_matmul)),
     ("QLinearConv", One(|cx| qlinear_conv(cx, cx.input(0)?))),
@@ -50,23 +50,20 @@ pub fn centred(cx: &mut Importer, x: Value, zero: Option<Value>) -> Result<Value
 
 /// The nearest code to `steps` above the `zero` point.
 pub fn encode(cx: &mut Importer, steps: Value, zero: Option<Value>, dtype: DType) -> Result<Value> {
-    encode_within(cx, steps, zero, dtype, dtype.integer_range())
+    encode_within(cx, steps, zero, (dtype, dtype.integer_range()))
 }
 
-fn encode_within(
-    cx: &mut Importer,
-    steps: Value,
-    zero: Option<Value>,
-    dtype: DType,
-    range: RangeInclusive<f64>,
-) -> Result<Value> {
+/// The dtype that holds some codes, and their range.
+type CodeType = (DType, RangeInclusive<f64>);
+
+fn encode_within(cx: &mut Importer, steps: Value, zero: Option<Value>, (dtype, range): CodeType) -> Result<Value> {
     let rounded = op!(cx, Round(x: steps, dtype: DType::F32))?;
     let shifted = cx.biased(rounded, zero)?;
     op!(cx, Clamp(x: shifted, min: *range.start(), max: *range.end(), dtype: dtype))
 }
 
-/// The dtype that holds the codes of a `QuantizeLinear`, and their range.
-fn code_type(cx: &Importer) -> Result<(DType, RangeInclusive<f64>)> {
+/// That of a `QuantizeLinear`.
+fn code_type(cx: &Importer) -> Result<CodeType> {
     const UINT16: DataType = DataType(4);
     let (stated, zero) = (cx.optional_int("output_dtype")?.filter(|&code| code != 0), cx.optional(2));
     let element = stated.map(|code| DataType(code as i32)).or(zero.and_then(|zero| cx.stored_element(zero)));
@@ -80,12 +77,12 @@ fn code_type(cx: &Importer) -> Result<(DType, RangeInclusive<f64>)> {
 }
 
 pub fn quantize_linear(cx: &mut Importer) -> Result<Value> {
-    let ((mut scale, zero), (dtype, range), mut x) = (scale_and_zero(cx)?, code_type(cx)?, cx.input(0)?);
+    let ((mut scale, zero), code_type, mut x) = (scale_and_zero(cx)?, code_type(cx)?, cx.input(0)?);
     if let Some(precision) = cx.element("precision")? {
         (x, scale) = (cx.cast(x, precision)?, cx.cast(scale, precision)?);
     }
     let steps = op!(cx, Div(a: x, b: scale))?;
-    encode_within(cx, steps, zero, dtype, range)
+    encode_within(cx, steps, zero, code_type)
 }
 
 pub fn dequantize_linear(cx: &mut Importer) -> Result<Value> {
@@ -124,7 +121,7 @@ pub fn quantise_by_range(cx: &mut Importer, x: Value) -> Result<[Value; 3]> {
 }
 
 /// The zero point of `b` is taken off the product, so that weights stay in 8 bits.
-pub fn integer_product(cx: &mut Importer, [a, b]: [Value; 2], [a_zero, b_zero]: [Option<Value>; 2]) -> Result<Value> {
+pub fn integer_matmul(cx: &mut Importer, [a, b]: [Value; 2], [a_zero, b_zero]: [Option<Value>; 2]) -> Result<Value> {
     let a_zero = a_zero.map(|zero| spread(cx, zero, a, -2, 0)).transpose()?;
     let a = centred(cx, a, a_zero)?;
     let product = op!(cx, MatMul(a: a, b: b))?;
@@ -175,7 +172,7 @@ fn requantise(cx: &mut Importer, sums: Value, [a_scale, b_scale]: [Value; 2]) ->
 
 fn qlinear_matmul(cx: &mut Importer) -> Result<Value> {
     let [a, a_scale, a_zero, b, b_scale, b_zero] = cx.inputs()?;
-    let (sums, a_scale) = (integer_product(cx, [a, b], [Some(a_zero), Some(b_zero)])?, spread(cx, a_scale, a, -2, 0)?);
+    let (sums, a_scale) = (integer_matmul(cx, [a, b], [Some(a_zero), Some(b_zero)])?, spread(cx, a_scale, a, -2, 0)?);
     requantise(cx, sums, [a_scale, b_scale])
 }
 

@@ -36,12 +36,9 @@ fn activations(cx: &Importer, cell: &Cell, directions: usize) -> Result<Vec<Acti
     let mut alphas = cx.floats("activation_alpha")?.unwrap_or_default().into_iter();
     let mut betas = cx.floats("activation_beta")?.unwrap_or_default().into_iter();
     let (listed, mut all) = (cx.texts("activations")?, vec![Activations::default(); directions]);
-    if !listed.len().is_multiple_of(cell.activations.len()) {
-        return Err(invalid!(
-            "it lists {} activations, and needs {} for each direction",
-            listed.len(),
-            cell.activations.len()
-        ));
+    let (count, each) = (listed.len(), cell.activations.len());
+    if !count.is_multiple_of(each) {
+        return Err(invalid!("it lists {count} activations, and needs {each} for each direction"));
     }
     let slots = (0..directions).flat_map(|direction| cell.activations.clone().map(move |slot| (direction, slot)));
     for ((direction, slot), listed) in slots.zip(listed.iter().cycle()) {
@@ -91,13 +88,8 @@ pub fn recurrent(cx: &mut Importer, cell: &Cell, [x, w, w_hidden]: [Value; 3]) -
     let mut results = vec![Vec::new(); 3];
     for (index, (&reverse, Activations { names, alpha, beta })) in directions.iter().zip(activations).enumerate() {
         let mut of_direction = |all: Option<Value>, axis: usize| all.map(|all| cx.select(all, axis, index)).transpose();
-        let (w, w_hidden, biases, h, c) = (
-            of_direction(Some(w), 0)?,
-            of_direction(Some(w_hidden), 0)?,
-            of_direction(biases, 0)?,
-            of_direction(h, batch_first)?,
-            of_direction(c, batch_first)?,
-        );
+        let (w, w_hidden) = (of_direction(Some(w), 0)?, of_direction(Some(w_hidden), 0)?);
+        let (biases, h, c) = (of_direction(biases, 0)?, of_direction(h, batch_first)?, of_direction(c, batch_first)?);
         let half = biases.map_or(0, |biases| cx.len(biases) / 2);
         let mut bias = |start: usize| biases.map(|biases| cx.slice(biases, 0, start, start + half)).transpose();
         let (bias, bias_hidden) = (bias(0)?, bias(half)?);
@@ -164,9 +156,6 @@ fn linear_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     }
     let (y, states) = (cx.concat(outputs, 2)?, cx.concat(states, 1)?);
     let (y, state_type) = (join_heads(cx, y)?, cx.dtype(past.unwrap_or(query)));
-    Ok(vec![
-        op!(cx, Mul(a: y, b: scale, dtype: cx.dtype(query)))?,
-        cx.cast(state, state_type)?,
-        cx.cast(states, state_type)?,
-    ])
+    let y = op!(cx, Mul(a: y, b: scale, dtype: cx.dtype(query)))?;
+    Ok(vec![y, cx.cast(state, state_type)?, cx.cast(states, state_type)?])
 }

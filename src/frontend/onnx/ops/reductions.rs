@@ -107,13 +107,10 @@ fn cum_sum(cx: &mut Importer) -> Result<Value> {
     op!(cx, CumSum(x: x, axis: axis, exclusive: cx.flag("exclusive")?, reverse: cx.flag("reverse")?, dtype: cx.dtype(x)))
 }
 
+type Combine = fn(&mut Importer, Value, Value) -> Result<Value>;
+
 /// The running `combine` along `axis`, in rounds that double the distance. It starts from `identity`.
-fn running(
-    cx: &mut Importer,
-    axis: usize,
-    identity: f64,
-    combine: fn(&mut Importer, Value, Value) -> Result<Value>,
-) -> Result<Value> {
+fn running(cx: &mut Importer, axis: usize, identity: f64, combine: Combine) -> Result<Value> {
     let (input, is_reversed) = (cx.input(0)?, cx.flag("reverse")?);
     let size = cx.shape(input)[axis];
     let shifted = |cx: &mut Importer, x: Value, by: usize| {

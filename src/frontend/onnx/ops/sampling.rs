@@ -7,13 +7,9 @@ pub const OPS: Family =
 
 fn grid_sample(cx: &mut Importer) -> Result<Value> {
     let [x, grid] = cx.inputs()?;
-    let modes = [
-        ("linear", "Linear"),
-        ("bilinear", "Linear"),
-        ("nearest", "Nearest"),
-        ("cubic", "Cubic"),
-        ("bicubic", "Cubic"),
-    ];
+    let names = [("linear", "Linear"), ("nearest", "Nearest"), ("cubic", "Cubic")];
+    // Those of opset 16.
+    let modes = [&names[..], &[("bilinear", "Linear"), ("bicubic", "Cubic")]].concat();
     let padding =
         cx.choice("padding_mode", &[("zeros", "Zeros"), ("border", "Border"), ("reflection", "Reflection")])?;
     op!(cx, GridSample(x: x, grid: grid, mode: cx.choice("mode", &modes)?, padding: padding, align_corners: cx.flag("align_corners")?))

@@ -135,11 +135,8 @@ fn unsqueeze(cx: &mut Importer) -> Result<Value> {
         shape[axis] = Some(1);
     }
     let mut sizes = cx.shape(x).into_iter();
-    let shape = needed(
-        shape.into_iter().map(|size| size.or_else(|| sizes.next())).collect::<Option<Vec<_>>>(),
-        "distinct axes",
-    )?;
-    cx.reshape(x, &shape)
+    let shape: Option<Vec<_>> = shape.into_iter().map(|size| size.or_else(|| sizes.next())).collect();
+    cx.reshape(x, &needed(shape, "distinct axes")?)
 }
 
 fn transpose(cx: &mut Importer) -> Result<Value> {

@@ -73,11 +73,8 @@ fn stft(cx: &mut Importer) -> Result<Value> {
     let (input, step, window) = (cx.input(0)?, cx.count_at(1, "frame_step")?, cx.optional(2));
     let signal = if cx.rank(input) == 2 { cx.unsqueeze(input, 2)? } else { input };
     let samples = cx.size(signal, 1)?;
-    let length = cx
-        .int_at(3, "frame_length")?
-        .map(|length| length.max(0) as usize)
-        .or(window.map(|window| cx.len(window)))
-        .unwrap_or(samples);
+    let stated = cx.int_at(3, "frame_length")?.map(|length| length.max(0) as usize);
+    let length = stated.or(window.map(|window| cx.len(window))).unwrap_or(samples);
     let room = needed(samples.checked_sub(length), "a signal of at least one frame")?;
     let frames = needed(room.checked_div(step), "a frame_step above 0")? + 1;
     let places = op!(cx, Add(a: op!(cx, Mul(a: cx.iota(frames, 1)?, b: step))?, b: cx.iota(length, 0)?))?;

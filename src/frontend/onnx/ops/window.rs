@@ -66,6 +66,11 @@ impl Window {
         (self.kernel[axis] - 1) * self.dilation[axis] + 1
     }
 
+    /// How far it can move along `size` pixels and their padding, if it fits there.
+    pub fn room(&self, axis: usize, size: usize) -> Option<usize> {
+        (size + self.total_pad(axis)).checked_sub(self.dilated_size(axis))
+    }
+
     /// The length that a transposed convolution spreads `size` pixels over, before its padding is cut off.
     pub fn spread(&self, axis: usize, size: usize) -> usize {
         self.stride[axis].saturating_mul(size).saturating_add(self.dilated_size(axis)).saturating_sub(self.stride[axis])
@@ -92,8 +97,6 @@ impl Window {
 }
 
 pub fn is_same(cx: &Importer) -> Result<bool> {
-    cx.choice(
-        "auto_pad",
-        &[("NOTSET", false), ("", false), ("VALID", false), ("SAME_UPPER", true), ("SAME_LOWER", true)],
-    )
+    let choices = [("NOTSET", false), ("", false), ("VALID", false), ("SAME_UPPER", true), ("SAME_LOWER", true)];
+    cx.choice("auto_pad", &choices)
 }

@@ -76,12 +76,9 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn close_parenthesis(&mut self) -> Result<()> {
-        if self.eat(")") { Ok(()) } else { Err(self.expected("a closing parenthesis")) }
-    }
-
-    fn close_bracket(&mut self) -> Result<()> {
-        if self.eat("]") { Ok(()) } else { Err(self.expected("a closing bracket")) }
+    fn close(&mut self, token: &str) -> Result<()> {
+        let wanted = if token == ")" { "a closing parenthesis" } else { "a closing bracket" };
+        if self.eat(token) { Ok(()) } else { Err(self.expected(wanted)) }
     }
 
     fn operation(&mut self, level: usize) -> Result<()> {
@@ -117,7 +114,7 @@ impl<'a> Parser<'a> {
             self.primary()?;
             if self.eat("[") {
                 self.operation(0)?;
-                self.close_bracket()?;
+                self.close("]")?;
                 self.terms.push(Term::Index);
             }
         }
@@ -128,7 +125,7 @@ impl<'a> Parser<'a> {
     fn primary(&mut self) -> Result<()> {
         if self.eat("(") {
             self.operation(0)?;
-            self.close_parenthesis()
+            self.close(")")
         } else if self.eat("[") {
             self.list()
         } else if self.eat("'") {
@@ -147,7 +144,7 @@ impl<'a> Parser<'a> {
             self.operation(0)?;
             length += 1;
             if !self.eat(",") {
-                self.close_bracket()?;
+                self.close("]")?;
                 break;
             }
         }
@@ -203,6 +200,6 @@ impl<'a> Parser<'a> {
             }
             _ => self.terms.push(function.clone()),
         }
-        self.close_parenthesis()
+        self.close(")")
     }
 }

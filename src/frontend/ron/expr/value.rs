@@ -102,9 +102,7 @@ impl ParamValue {
             (Self::Text(left), Self::Text(other)) => Ok(left == other),
             (Self::List(left), Self::List(other)) => {
                 let mut pairs = left.iter().zip(other.iter());
-                pairs.try_fold(left.len() == other.len(), |are_equal, (left, other)| {
-                    Ok(are_equal && left.equals(other)?)
-                })
+                pairs.try_fold(left.len() == other.len(), |are_equal, (a, b)| Ok(are_equal && a.equals(b)?))
             }
             _ => Err(invalid!("{} cannot be compared with {}", self.described(), other.described())),
         }

@@ -25,7 +25,7 @@ pub(super) struct FileCall<'a> {
 
 impl Inliner<'_> {
     /// Adds the nodes of `callee` to the builder, and returns its outputs in the order of its signature.
-    pub(super) fn call_file(&mut self, callee: &Callee, mut call: FileCall) -> Result<IndexMap<String, NodeId>> {
+    pub(super) fn call_file(&mut self, callee: &Callee, mut call: FileCall) -> Result<Vec<NodeId>> {
         if let Some(input) = callee.signature.required.iter().find(|input| !call.inputs.contains_key(input.as_str())) {
             return Err(invalid!("the block {:?} needs the input {input:?}, but FirstOf gave None", call.block));
         }
@@ -39,24 +39,21 @@ impl Inliner<'_> {
         }
     }
 
-    fn call_model(
-        &mut self,
-        model: &Onnx,
-        FileCall { inputs, round, .. }: FileCall,
-    ) -> Result<IndexMap<String, NodeId>> {
+    fn call_model(&mut self, model: &Onnx, FileCall { inputs, round, .. }: FileCall) -> Result<Vec<NodeId>> {
         let (path, first_new) = (round.path.as_str(), self.builder.ir().len());
         let origin = Arc::new(Origin { block: round.label, text: None });
         let within = self.settings.extra_outputs.iter().filter_map(|extra| extra.strip_prefix(path));
-        let wanted = within.map(str::to_owned).collect();
-        let (outputs, found) = model.call(self.builder, Site { path, origin: &origin }, &inputs, &wanted)?;
+        let site = Site { path, origin: &origin, wanted: &within.map(str::to_owned).collect() };
+        let (outputs, found) = model.call(self.builder, site, &inputs)?;
         self.fuel.spend(model.size() + path.len() * (self.builder.ir().len() - first_new))?;
         self.paths.extend(found.into_iter().map(|(name, id)| (format!("{path}{name}"), id)));
-        Ok(model.output_names().map(str::to_owned).zip(outputs).collect())
+        // A model may list an output twice, and its signature has it once.
+        Ok(IndexMap::<_, _>::from_iter(model.output_names().zip(outputs)).into_values().collect())
     }
 
-    fn call_document(&mut self, document: &Document, call: FileCall) -> Result<IndexMap<String, NodeId>> {
+    fn call_document(&mut self, document: &Document, call: FileCall) -> Result<Vec<NodeId>> {
         let FileCall { block, inputs, round, caller } = call;
-        let sources = caller.sources.of_callee(block, document, |bytes| self.fuel.spend(bytes))?;
+        let sources = caller.sources.callee(block, document, |bytes| self.fuel.spend(bytes))?;
         // Binding dimensions goes through every name, even those of the params that it leaves no work for.
         self.fuel.spend(document.settable().map(|(name, _)| 16 + name.len()).sum())?;
         let shape = |(&name, &id): (&_, &NodeId)| (name, self.builder.ir()[id].shape().to_vec());
@@ -79,8 +76,7 @@ impl Inliner<'_> {
                 self.declare(&tensor.name, self.declarer(&scope).constant(tensor, default)?, &mut scope)?;
             }
         }
-        let outputs = self.body(&document.body, &mut scope)?;
-        Ok(document.body.outputs.iter().map(|name| name.text.clone()).zip(outputs).collect())
+        self.body(&document.body, &mut scope)
     }
 
     /// The tensor `id` as the input that `tensor` declares: checked, and converted if its dtype is another.

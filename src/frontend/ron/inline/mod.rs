@@ -5,6 +5,7 @@ mod file;
 mod operands;
 
 use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -13,24 +14,18 @@ use super::Settings;
 use super::declare::{Declared, Declarer};
 use super::expr::ParamValue;
 use super::node::{AttributeDecl, NodeDecl, OpDecl, Work};
-use super::operand::is_optional;
 use super::params::{Choices, Fuel, Param, Params};
 use super::schema::{Body, Document};
 use super::sources::Sources;
 use super::syntax::Name;
 use super::weight::Prefix;
 use crate::error::{Error, Result, Span, invalid};
+use crate::frontend::GivenInputs;
 use crate::ir::{Builder, Call, NodeId, Origin};
 use crate::ops::Attribute;
-use crate::tensor::Given;
 
 /// Adds `document` to `builder`, for inputs of the `given` types.
-pub fn inline(
-    builder: &mut Builder,
-    document: &Document,
-    settings: &Settings,
-    given: &IndexMap<&str, Given>,
-) -> Result<()> {
+pub fn inline(builder: &mut Builder, document: &Document, settings: &Settings, given: &GivenInputs) -> Result<()> {
     if let Some(name) = given.keys().find(|name| !document.inputs.contains_key(**name)) {
         let known = document.inputs.keys().map(String::as_str);
         return Err(invalid!("the graph has no input named {name:?}").suggest(name, known));
@@ -74,6 +69,8 @@ struct Inliner<'a> {
 
 /// One use of a block, as its caller sets it up.
 struct Round<'a> {
+    /// Which it is, in a `Repeat`.
+    number: Option<usize>,
     /// Such as `all[3].`.
     path: String,
     /// The same with `[*]` for each round, and no dot at the end.
@@ -151,7 +148,7 @@ impl Inliner<'_> {
                 Work::Call(call) => self.call(node, call, scope)?,
                 Work::Op(op) => {
                     let results = self.op(node, op, scope).map_err(|error| in_node(error, node, scope))?;
-                    self.name_results(node, op.definition.results.iter().copied(), results, scope)?;
+                    self.name_results(node, op.definition.results, &results, scope)?;
                 }
             }
         }
@@ -170,10 +167,9 @@ impl Inliner<'_> {
         let (name, origin) = (format!("{}{}", scope.path, node.name.text), scope.origin(node.span));
         let mut operands = Vec::new();
         for (role, operand) in &op.operands {
-            let field = op.definition.field(role).expect("an operand is parsed from a field");
-            match (self.operand(operand, field.kind, scope.params, scope)?, operand.name()) {
+            match (self.operand(operand, scope.params, scope)?, operand.name()) {
                 (Some(id), _) => operands.push((*role, id, Some(operand.span))),
-                (None, Some(name)) if !is_optional(field) => return Err(operands::no_tensor(name, scope)),
+                (None, Some(name)) if !operand.is_optional => return Err(operands::no_tensor(name, scope)),
                 (None, _) => {}
             }
         }
@@ -187,17 +183,11 @@ impl Inliner<'_> {
     }
 
     /// Lets the name of `node` stand for its first result, and a path such as `name.y` for each that has a label.
-    fn name_results<'l>(
-        &self,
-        node: &NodeDecl,
-        labels: impl Iterator<Item = &'l str>,
-        results: Vec<NodeId>,
-        scope: &mut Scope,
-    ) -> Result<()> {
+    fn name_results(&self, node: &NodeDecl, labels: &[impl Display], ids: &[NodeId], scope: &mut Scope) -> Result<()> {
         let name = &node.name.text;
-        self.fuel.spend(results.len() * name.len())?;
-        scope.tensors.extend(results.first().map(|&first| (name.clone(), first)));
-        for (label, id) in labels.zip(results) {
+        self.fuel.spend(ids.len() * name.len())?;
+        scope.tensors.extend(ids.first().map(|&first| (name.clone(), first)));
+        for (label, &id) in labels.iter().zip(ids) {
             let path = format!("{name}.{label}");
             // A tensor that is declared as `pool.indices` hides the result of an op of that name.
             if *scope.tensors.entry(path.clone()).or_insert(id) != id && node.call().is_some() {

@@ -8,41 +8,28 @@ use crate::frontend::ron::params::Params;
 use crate::frontend::ron::syntax::Name;
 use crate::frontend::ron::weight::Weight;
 use crate::ir::NodeId;
-use crate::ops::FieldKind;
 use crate::text;
 
 impl Inliner<'_> {
-    /// The node of an operand in a field of this `kind`, unless it comes to `None`. `params` are those in its sight.
-    pub(super) fn operand(
-        &mut self,
-        operand: &OperandDecl,
-        kind: FieldKind,
-        params: &Params,
-        scope: &Scope,
-    ) -> Result<Option<NodeId>> {
+    /// The node of an operand, unless it comes to `None`. `params` are those in its sight.
+    pub(super) fn operand(&mut self, operand: &OperandDecl, params: &Params, scope: &Scope) -> Result<Option<NodeId>> {
         let mut lacking = Vec::new();
         for name in &operand.preferred {
             let weight = find_weight(name, params, scope)?;
             if weight.exists().map_err(|error| error.at(name.span))? {
                 // A slip in the name of a fallback is found even with a file that does not need it.
                 if operand.name().is_some_and(|fallback| !fallback.is_weight()) {
-                    self.last_entry(operand, kind, params, scope)?;
+                    self.last_entry(operand, params, scope)?;
                 }
                 return self.weight(&weight, name.span, scope).map(Some);
             }
             lacking.push(weight);
         }
         let note = |error: Error, weight: &Weight| error.note(format!("there is no {:?} either", weight.full_name()));
-        self.last_entry(operand, kind, params, scope).map_err(|error| lacking.iter().take(8).fold(error, note))
+        self.last_entry(operand, params, scope).map_err(|error| lacking.iter().take(8).fold(error, note))
     }
 
-    fn last_entry(
-        &mut self,
-        operand: &OperandDecl,
-        kind: FieldKind,
-        params: &Params,
-        scope: &Scope,
-    ) -> Result<Option<NodeId>> {
+    fn last_entry(&mut self, operand: &OperandDecl, params: &Params, scope: &Scope) -> Result<Option<NodeId>> {
         let number = match &operand.last {
             Entry::None => return Ok(None),
             Entry::Number(number) => *number,
@@ -51,7 +38,7 @@ impl Inliner<'_> {
             }
             Entry::Name(name) => {
                 let is_tensor = name.is_weight() || scope.tensors.contains_key(&name.text);
-                if is_tensor || kind != FieldKind::TensorOrNumber {
+                if is_tensor || !operand.may_be_expression {
                     return self.tensor(name, params, scope).map(Some);
                 }
                 expression(name, params, scope)?

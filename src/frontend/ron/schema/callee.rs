@@ -44,12 +44,11 @@ impl Signature {
         if let Some(input) = self.required.iter().find(|input| !call.inputs.contains_key(*input)) {
             return Err(invalid!("the block {name:?} needs the input {input:?}"));
         }
-        match call.params.iter().find(|(param, _)| !self.params.contains(*param)) {
-            Some((param, (span, _))) => Err(invalid!("the block {name:?} has no param {param:?}")
-                .at(*span)
-                .suggest(param, self.params.iter().map(String::as_str))),
-            None => Ok(()),
+        if let Some((param, (span, _))) = call.params.iter().find(|(param, _)| !self.params.contains(*param)) {
+            let known = self.params.iter().map(String::as_str);
+            return Err(invalid!("the block {name:?} has no param {param:?}").at(*span).suggest(param, known));
         }
+        Ok(())
     }
 
     fn of_model(model: &Onnx) -> Self {
@@ -87,16 +86,6 @@ pub struct Callee {
 pub enum Model {
     Ron(Box<Document>),
     Onnx(Box<Onnx>),
-}
-
-impl Callee {
-    /// Its document, if it is a graph file.
-    pub fn document(&self) -> Option<&Document> {
-        match &self.model {
-            Model::Ron(document) => Some(document),
-            Model::Onnx(_) => None,
-        }
-    }
 }
 
 /// Reads a graph and the files that it calls, which share the limits on one file.
@@ -183,18 +172,12 @@ impl Loader {
     fn read(&mut self, path: &Path) -> Result<Callee> {
         if io::onnx::is_onnx(path) {
             let model = Onnx::open(path, self.access)?;
-            return Ok(Callee {
-                signature: Signature::of_model(&model),
-                stores: false,
-                model: Model::Onnx(Box::new(model)),
-            });
+            let signature = Signature::of_model(&model);
+            return Ok(Callee { signature, stores: false, model: Model::Onnx(Box::new(model)) });
         }
         let document = self.document(path)?;
-        Ok(Callee {
-            signature: Signature::of_document(&document),
-            stores: document.stores(),
-            model: Model::Ron(Box::new(document)),
-        })
+        let signature = Signature::of_document(&document);
+        Ok(Callee { signature, stores: document.stores(), model: Model::Ron(Box::new(document)) })
     }
 }
 

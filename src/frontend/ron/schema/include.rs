@@ -20,8 +20,8 @@ pub fn add_included(graph: &mut Tree, source: &mut SourceText, folder: &Path, lo
         let text = loader.included(&folder.join(&path.text)).map_err(|error| error.at(path.span))?;
         let text = Arc::new(text);
         let mut tree = sections_of(&text.text).map_err(|error| error.in_source(&text))?;
-        let own_folder = Path::new(&path.text).parent().unwrap_or(Path::new(""));
-        relocate(&mut tree, source.include(text), own_folder);
+        let included_folder = Path::new(&path.text).parent().unwrap_or(Path::new(""));
+        relocate(&mut tree, source.include(text), included_folder);
         let mut fields = tree.into_fields("an included file", &SECTIONS)?;
         for &name in &SECTIONS[1..] {
             let Some(added) = fields.optional(name) else { continue };

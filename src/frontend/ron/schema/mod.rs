@@ -53,10 +53,7 @@ impl Block {
 
     /// Its body, if that is written in the file that declares the block.
     pub fn body(&self) -> Option<&Body> {
-        match self {
-            Self::Local(local) => Some(&local.0),
-            Self::File(_) => None,
-        }
+        if let Self::Local(local) = self { Some(&local.0) } else { None }
     }
 }
 
@@ -135,14 +132,8 @@ impl Document {
         let weights = fields.map("weights", |_, value| WeightsDecl::parse(value))?;
         WeightsDecl::check(&weights)?;
         let blocks = fields.map("blocks", |name, value| parse_block(name, value, folder, loader))?;
-        let document = Self {
-            source: source.clone(),
-            folder: folder.to_owned(),
-            inputs,
-            weights,
-            blocks,
-            body: Body::parse(span, input_names, &mut fields)?,
-        };
+        let body = Body::parse(span, input_names, &mut fields)?;
+        let document = Self { source: source.clone(), folder: folder.to_owned(), inputs, weights, blocks, body };
         document.check_calls()?;
         Ok(document)
     }
@@ -273,9 +264,8 @@ fn check_distinct<'a>(mut names: impl Iterator<Item = &'a Name>, verb: &str) -> 
 fn sorted(nodes: IndexMap<String, NodeDecl>, sources: &HashSet<&str>) -> Result<Vec<NodeDecl>> {
     let find = |name: &Name| {
         let call = || name.text.split_once('.').and_then(|(call, _)| nodes.get_full(call));
-        nodes
-            .get_index_of(&name.text)
-            .or_else(|| call().filter(|found| found.2.has_named_results()).map(|found| found.0))
+        let with_results = || call().filter(|found| found.2.has_named_results()).map(|found| found.0);
+        nodes.get_index_of(&name.text).or_else(with_results)
     };
     let uses = |node: usize| {
         nodes[node].reads().into_iter().filter(|name| !sources.contains(name.text.as_str())).filter_map(find)

@@ -1,10 +1,9 @@
 //! Makes attention's one mask from all that a graph adds to its scores, or hides them with.
 
-use crate::ir::{Node, NodeId, Rule};
+use crate::ir::{Inputs, Kind, Node, NodeId, Rule};
 use crate::kernel::Scalar;
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::ops::view::View;
-use crate::ops::{Role, Source, Work};
 use crate::plan::rules::patch::Writer;
 use crate::tensor::DType;
 
@@ -20,14 +19,10 @@ pub struct Mask {
 
 #[derive(Clone, Copy)]
 pub enum Effect {
-    Adds {
-        factor: f64,
-    },
+    /// A bias, which is multiplied by this first.
+    Adds { factor: f64 },
     /// A condition, which gives the keys that it hides this score.
-    Hides {
-        hides_where_true: bool,
-        score: f64,
-    },
+    Hides { hides_where_true: bool, score: f64 },
 }
 
 impl Mask {
@@ -82,9 +77,8 @@ pub fn hidden_score(masks: &[Mask]) -> Result<Option<f64>, String> {
         return Ok(hidden(mask).filter(|&score| (score as f32).is_finite()));
     }
     if let Some(score) = masks.iter().filter_map(hidden).find(|&score| score > MAX_ABSORBING_SCORE) {
-        return Err(format!(
-            "it has several masks, and one sets scores to {score:e}, which is above {MAX_ABSORBING_SCORE:e}"
-        ));
+        let fault = format!("one sets scores to {score:e}, which is above {MAX_ABSORBING_SCORE:e}");
+        return Err(format!("it has several masks, and {fault}"));
     }
     Ok(None)
 }
@@ -117,7 +111,7 @@ pub fn write(writer: &mut Writer, masks: &[Mask], heads: [usize; 2]) -> Option<N
 }
 
 /// Adds elementwise work on numbers and on masks with four axes. All layers of a model share it.
-fn apply(writer: &mut Writer, kind: &'static str, map: Map, dtype: DType, inputs: Vec<(Role, NodeId)>) -> NodeId {
+fn apply(writer: &mut Writer, kind: Kind, map: Map, dtype: DType, inputs: Inputs) -> NodeId {
     let size = |axis: usize| inputs.iter().filter_map(|input| writer.new[input.1].shape().get(axis).copied()).max();
     let shape = [0, 1, 2, 3].map(|axis| size(axis).unwrap_or(1));
     let name = format!("{}:mask", writer.root.name);
@@ -127,8 +121,7 @@ fn apply(writer: &mut Writer, kind: &'static str, map: Map, dtype: DType, inputs
 }
 
 fn number(writer: &mut Writer, value: f64) -> NodeId {
-    let work = Work::Source(Source::Number(value));
-    writer.new.push_shared(Node::new(&format!("{value:?}"), "number", work, DType::F32, &[], &writer.root.origin))
+    writer.new.push_shared(Node::of_number(value, &writer.root.origin))
 }
 
 /// `score` for the keys that `cond` hides, and `seen` for the others.

@@ -177,9 +177,8 @@ impl Operand {
             let operand = |input: NodeId| if old[input].number().is_some() { writer.renamed(input) } else { id };
             let inputs = node.inputs.iter().map(|&(role, input)| (role, operand(input))).collect();
             let moved = Node { inputs, layout: Layout::row_major(writer.new[id].shape()), ..node.clone() };
-            id = writer
-                .new
-                .push(moved.inserted_by(Rule::Fuse, "it is moved before the views that Attention does not need"));
+            let reason = "it is moved before the views that Attention does not need";
+            id = writer.new.push(moved.inserted_by(Rule::Fuse, reason));
         }
         let matrix = matrix(&writer.new[id]).to_vec();
         if let Some(leading) = &self.broadcast {

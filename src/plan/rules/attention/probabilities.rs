@@ -48,7 +48,7 @@ fn extend_to_matmul(graph: &Matcher, path: &mut Vec<NodeId>, visits: &mut std::o
         if is_matmul(graph, reader) && node.first() == last && node.inputs[1].1 != last {
             return Some(reader);
         }
-        if (node.view().is_some() || graph.map(reader).is_some()) && node.dtype.is_float() {
+        if (node.view().is_some() || graph[reader].map().is_some()) && node.dtype.is_float() {
             path.push(reader);
             if let Some(matmul) = extend_to_matmul(graph, path, visits) {
                 return Some(matmul);
@@ -61,8 +61,8 @@ fn extend_to_matmul(graph: &Matcher, path: &mut Vec<NodeId>, visits: &mut std::o
 
 /// If `id` is Where(IsNaN(p), 0, p), that `IsNaN`. Exporters add it for a row that sees no key, which gives zeros here.
 fn nan_test(graph: &Matcher, id: NodeId, p: NodeId) -> Option<NodeId> {
-    let Map::Where(_) = graph.map(id)? else { return None };
+    let Map::Where(_) = graph[id].map()? else { return None };
     let (test, a, b) = (graph[id].input("cond")?, graph[id].input("a")?, graph[id].input("b")?);
-    let tests_p = matches!(graph.map(test)?, Map::Unary(Unary::IsNaN, _)) && graph[test].first() == p;
+    let tests_p = matches!(graph[test].map()?, Map::Unary(Unary::IsNaN, _)) && graph[test].first() == p;
     (tests_p && graph[a].number() == Some(0.0) && b == p).then_some(test)
 }

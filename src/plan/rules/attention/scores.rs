@@ -79,7 +79,7 @@ impl Scores {
 
 /// If `id` chooses between `scores` and a number: its condition, and what that does.
 fn selection(graph: &Matcher, scores: NodeId, id: NodeId) -> Option<(NodeId, Effect)> {
-    let Map::Where(_) = graph.map(id).filter(|_| graph[id].dtype.is_float())? else { return None };
+    let Map::Where(_) = graph[id].map().filter(|_| graph[id].dtype.is_float())? else { return None };
     let (cond, a, b) = (graph[id].input("cond")?, graph[id].input("a")?, graph[id].input("b")?);
     let (number, hides_where_true) = if a == scores { (b, false) } else { (a, true) };
     // The number is rounded to the result's type, where -1e9 may become -inf.
@@ -98,7 +98,7 @@ fn search(graph: &Matcher, path: &mut Vec<NodeId>, found: &mut Vec<Vec<NodeId>>,
     let node = &graph[id];
     if is_matmul(graph, id) {
         found.push(path.iter().rev().copied().collect());
-    } else if node.view().is_some() || graph.map(id).is_some() {
+    } else if node.view().is_some() || graph[id].map().is_some() {
         for &(_, input) in node.inputs.iter().filter(|input| graph[input.1].layout.len() == node.layout.len()) {
             path.push(input);
             search(graph, path, found, visits);
