@@ -47,8 +47,8 @@ impl SelfTest {
 
     /// A graph whose outputs are the op's results, and inputs for it.
     pub fn build(&self) -> Result<(Graph, Tensors)> {
-        let (mut declared, mut state, mut nodes, mut inputs) =
-            (String::new(), String::new(), String::new(), Tensors::new());
+        let [mut declared, mut state, mut nodes, mut fields] = [const { String::new() }; 4];
+        let mut inputs = Tensors::new();
         for (index, operand) in self.case.operands.iter().enumerate() {
             let (dtype, name) = (self.dtype(operand), format!("{}{index}", operand.role));
             let Some((shape, view)) = stored(&operand.shape, self.arrangement(operand), &name) else {
@@ -59,7 +59,6 @@ impl SelfTest {
             nodes += &format!("{name:?}: {view}, ");
             inputs.insert(format!("stored_{name}"), tensor(dtype, &shape, operand.values, index as u64 + 1)?);
         }
-        let mut fields = String::new();
         for field in self.definition.fields {
             let operands = self.case.operands.iter().enumerate().filter(|(_, operand)| operand.role == field.name);
             match &Vec::from_iter(operands.map(|(index, _)| format!("{}{index}", field.name)))[..] {
@@ -92,10 +91,8 @@ fn stored(shape: &[usize], arrangement: &Arrangement, name: &str) -> Option<(Vec
     let order: Vec<usize> = match (arrangement, shape.split_last()) {
         (Arrangement::State, _) => return None,
         (Arrangement::Sliced, Some((last, outer))) => {
-            return Some((
-                [outer, &[2 * last + 1]].concat(),
-                format!("Slice(x: \"stored_{name}\", axis: -1, start: 1, step: 2)"),
-            ));
+            let view = format!("Slice(x: \"stored_{name}\", axis: -1, start: 1, step: 2)");
+            return Some(([outer, &[2 * last + 1]].concat(), view));
         }
         (Arrangement::Dense | Arrangement::Sliced, _) => (0..rank).collect(),
         (Arrangement::Reversed, _) => (0..rank).rev().collect(),

@@ -1,7 +1,7 @@
 //! `graphrun devices`.
 
 use clap::Args;
-use graphrun::Device;
+use graphrun::{Device, DeviceOptions};
 
 use super::Outcome;
 use super::options::open_device;
@@ -19,7 +19,7 @@ pub struct DevicesArgs {
 
 pub fn devices(args: DevicesArgs) -> Outcome {
     if args.dump {
-        out!("{}", open_device(args.device.as_deref())?.target().to_ron().trim_end());
+        out!("{}", open_device(args.device.as_deref(), DeviceOptions::new())?.target().to_ron().trim_end());
         return Ok(());
     }
     for (index, device) in Device::list()?.iter().enumerate() {

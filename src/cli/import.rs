@@ -32,8 +32,6 @@ pub fn import(args: ImportArgs) -> Outcome {
 }
 
 fn real_folder(file: &Path) -> Result<PathBuf, Failure> {
-    let folder = file.with_file_name(".");
-    folder
-        .canonicalize()
-        .map_err(|cause| Failure::usage(format!("cannot find the folder of {}: {cause}", file.display())))
+    let folder = file.with_file_name(".").canonicalize();
+    folder.map_err(|cause| Failure::usage(format!("cannot find the folder of {}: {cause}", file.display())))
 }

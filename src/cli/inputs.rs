@@ -57,12 +57,10 @@ pub fn make_up_inputs(graph: &Graph, inputs: &mut Tensors) -> Outcome {
             continue;
         }
         let shape = Vec::from_iter(input.shape().iter().map(|dimension| dimension.size().unwrap_or(1)));
-        let count = shape
-            .iter()
-            .try_fold(1, |count: usize, &size| count.checked_mul(size))
-            .filter(|&count| count <= MAX_ELEMENTS);
-        let count =
-            count.ok_or_else(|| Failure::usage(format!("the input {name:?} is too large to make up: {shape:?}")))?;
+        let count = shape.iter().try_fold(1, |count: usize, &size| count.checked_mul(size));
+        let Some(count @ ..=MAX_ELEMENTS) = count else {
+            return Err(Failure::usage(format!("the input {name:?} is too large to make up: {shape:?}")));
+        };
         let is_float = dtype.is_float() || dtype.is_quantised();
         let value =
             |index: usize| if is_float { (index as f64 * GOLDEN_RATIO).fract() as f32 * 2.0 - 1.0 } else { 1.0 };

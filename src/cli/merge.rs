@@ -38,7 +38,7 @@ pub struct MergeArgs {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// Store the tensors that change in this type [default: their own, or a wider one that keeps the change]
-    #[arg(long, value_name = "T", value_parser = parse_dtype)]
+    #[arg(long, value_name = "T")]
     dtype: Option<DType>,
     /// Keep every tensor's type, even where that rounds its change away
     #[arg(long, conflicts_with = "dtype")]
@@ -85,10 +85,6 @@ fn parse_rename(text: &str) -> Result<(String, String), String> {
     Ok((from.to_owned(), to.to_owned()))
 }
 
-fn parse_dtype(text: &str) -> Result<DType, String> {
-    text.parse().map_err(|error: graphrun::Error| error.to_string())
-}
-
 pub fn merge(args: MergeArgs) -> Outcome {
     let started = Instant::now();
     let mut merge = Merge::new(&args.base, &args.output);
@@ -98,10 +94,8 @@ pub fn merge(args: MergeArgs) -> Outcome {
             merge.alpha(path, *alpha);
         }
     }
-    for (path, alpha) in &args.alphas {
-        if let Some(path) = path {
-            merge.alpha(path, *alpha);
-        }
+    for (path, alpha) in args.alphas.iter().filter_map(|(path, alpha)| Some((path.as_ref()?, *alpha))) {
+        merge.alpha(path, alpha);
     }
     if let Some(dtype) = args.dtype {
         merge.dtype(dtype).convert_all(args.convert_all);
@@ -145,11 +139,8 @@ pub fn merge(args: MergeArgs) -> Outcome {
     });
     bar.finish_and_clear();
     let summary = summary.map_err(advised)?;
-    report(
-        &args,
-        &summary,
-        &format!("wrote {output} in {:.1} s on {}", started.elapsed().as_secs_f64(), device.name()),
-    );
+    let seconds = started.elapsed().as_secs_f64();
+    report(&args, &summary, &format!("wrote {output} in {seconds:.1} s on {}", device.name()));
     warn(summary.warnings().iter().filter(|warning| !early_warnings.contains(warning)));
     Ok(())
 }
@@ -175,8 +166,5 @@ fn print_graphs(args: &MergeArgs, plan: &MergePlan) {
 }
 
 fn report(args: &MergeArgs, summary: &MergeSummary, ending: &str) {
-    match args.emit_graph {
-        true => note!("{summary}\n{ending}"),
-        false => out!("{summary}\n{ending}"),
-    }
+    if args.emit_graph { note!("{summary}\n{ending}") } else { out!("{summary}\n{ending}") }
 }

@@ -104,11 +104,7 @@ pub struct DeviceArgs {
     matrix_units: MatrixUnits,
 }
 
-pub fn open_device(selector: Option<&str>) -> Result<Device, Failure> {
-    open_device_with(selector, DeviceOptions::new())
-}
-
-fn open_device_with(selector: Option<&str>, options: DeviceOptions) -> Result<Device, Failure> {
+pub fn open_device(selector: Option<&str>, options: DeviceOptions) -> Result<Device, Failure> {
     let device = Device::open_with(&selector.into_iter().fold(options, DeviceOptions::select))?;
     device.warnings().iter().for_each(|warning| note!("warning: {warning}"));
     if device.is_cpu() && selector.is_none() {
@@ -125,7 +121,7 @@ impl DeviceArgs {
         if matches!(self.matrix_units, MatrixUnits::None) || profile == Some(Target::portable()) {
             options = options.without_matrix_units();
         }
-        let device = open_device_with(self.device.as_deref(), options)?;
+        let device = open_device(self.device.as_deref(), options)?;
         let target = self.restrict(profile.unwrap_or_else(|| device.target()));
         Ok((device, target))
     }
@@ -143,10 +139,12 @@ impl DeviceArgs {
         match self.target.as_deref().filter(|&target| target != Path::new("device")) {
             None => Ok(None),
             Some(target) if target == Path::new("portable") => Ok(Some(Target::portable())),
-            Some(path) if !path.exists() => Err(Failure::usage(format!(
-                "--target is `portable`, `device` or a profile, and there is no file {}",
-                path.display()
-            ))),
+            Some(path) if !path.exists() => {
+                let path = path.display();
+                Err(Failure::usage(format!(
+                    "--target is `portable`, `device` or a profile, and there is no file {path}"
+                )))
+            }
             Some(path) => Ok(Some(Target::load(path)?)),
         }
     }

@@ -28,13 +28,11 @@ fn harmless(text: &str) -> String {
     let steers = |c: char| {
         (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    text.chars().fold(String::with_capacity(text.len()), |mut result, c| {
-        match steers(c) {
-            true => result += &format!("\\u{:04x}", u32::from(c)),
-            false => result.push(c),
-        }
-        result
-    })
+    let mut result = String::with_capacity(text.len());
+    for c in text.chars() {
+        if steers(c) { result += &format!("\\u{:04x}", u32::from(c)) } else { result.push(c) }
+    }
+    result
 }
 
 pub fn write_out(text: &str) {

@@ -47,8 +47,11 @@ pub fn read(path: &Path, declared: Option<&InputInfo>) -> Result<Tensor, Failure
     let stored = usize::from(picture.color().channel_count());
     let (channels, has_channel_axis) = match declared.map(InputInfo::shape) {
         Some([_, _]) => (1, false),
-        Some([_, _, last]) if last.is_fixed() => {
-            (last.size().filter(|size| (1..=4).contains(size)).unwrap_or(stored), true)
+        Some([_, _, last])
+            if last.is_fixed()
+                && let Some(channels @ 1..=4) = last.size() =>
+        {
+            (channels, true)
         }
         _ => (stored, true),
     };
@@ -127,10 +130,8 @@ fn note_changes(path: &Path, picture: &DynamicImage, channels: usize) {
 /// Checks before a run that the outputs that are `shown` make one picture.
 pub fn check_outputs(info: &GraphInfo, shown: &[String], path: &Path) -> Outcome {
     let [name] = shown else {
-        let (count, path) = (shown.len(), path.display());
-        return Err(Failure::usage(format!(
-            "a PNG holds one output, and there are {count}; say which, as in -o NAME={path}"
-        )));
+        let advice = format!("say which, as in -o NAME={}", path.display());
+        return Err(Failure::usage(format!("a PNG holds one output, and there are {}; {advice}", shown.len())));
     };
     let output = info.outputs().iter().find(|output| output.name() == name);
     match output.and_then(|output| output.dtype().zip(output.shape())) {

@@ -68,10 +68,8 @@ impl Report {
         for (name, op) in WORKLOADS {
             for &(has_matrices, target) in &tiers {
                 let timed = time(op, device, target);
-                let error = timed.as_ref().err().map(graphrun::Error::message);
-                timings.push(
-                    json!({ "work": name, "matrix_units": has_matrices, "us": timed.as_ref().ok(), "error": error }),
-                );
+                let (us, error) = (timed.as_ref().ok(), timed.as_ref().err().map(graphrun::Error::message));
+                timings.push(json!({ "work": name, "matrix_units": has_matrices, "us": us, "error": error }));
             }
         }
         self.fields["timings"] = json!(timings);

@@ -66,9 +66,8 @@ pub fn run(args: RunArgs) -> Outcome {
     if let Some(picture) = output.filter(|output| has_extension(output.path, &["png"])) {
         pictures::check_outputs(&graph.info_for(&inputs), &shown, picture.path)?;
     }
-    let state =
-        args.state.as_deref().map(|path| StateFile::open(path, &graph, &inputs, output.map(|output| output.path)));
-    let state = state.transpose()?;
+    let output_path = output.map(|output| output.path);
+    let state = args.state.as_deref().map(|path| StateFile::open(path, &graph, &inputs, output_path)).transpose()?;
 
     let (device, target) = args.session.device.open()?;
     output.iter().try_for_each(|output| check_destination(output.path, &graph, &inputs))?;

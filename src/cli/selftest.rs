@@ -37,10 +37,8 @@ pub fn selftest(args: SelftestArgs) -> Outcome {
         let known: IndexSet<String> = cases.iter().map(|case| case.op().to_owned()).collect();
         cases.retain(|case| case.op().eq_ignore_ascii_case(op));
         if cases.is_empty() {
-            return Err(Failure::usage(format!(
-                "there is no op named {op:?}; the ops are {}",
-                Vec::from_iter(known).join(", ")
-            )));
+            let known = Vec::from_iter(known).join(", ");
+            return Err(Failure::usage(format!("there is no op named {op:?}; the ops are {known}")));
         }
     }
     let (device, target) = args.device.open()?;
@@ -87,8 +85,7 @@ fn on_each_tier(case: &SelfTest, device: &Device, target: &Target) -> Vec<(&'sta
     let (mut verdicts, mut seen) = (Vec::new(), Vec::new());
     for (tier, target) in [("", &neither), (", KHR", &khr), (", NV2", &nv2)] {
         let planned = graph.plan_for(target, &inputs);
-        let kernels =
-            planned.as_ref().ok().map(|plan| IndexSet::<&str>::from_iter(plan.steps().iter().map(Step::kernel)));
+        let kernels = planned.as_ref().ok().map(|plan| IndexSet::<_>::from_iter(plan.steps().iter().map(Step::kernel)));
         let kernels = kernels.map(|kernels| Vec::from_iter(kernels).join(", "));
         if seen.contains(&kernels) {
             continue;

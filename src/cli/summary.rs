@@ -9,7 +9,6 @@ pub struct Summary<'a> {
     range: Option<(f64, f64)>,
     nan_count: usize,
     first: Vec<f64>,
-    has_more: bool,
 }
 
 impl<'a> Summary<'a> {
@@ -17,8 +16,8 @@ impl<'a> Summary<'a> {
         const SHOWN: usize = 8;
         /// Values decoded at a time: a whole number of blocks of every type.
         const CHUNK: usize = 1 << 18;
-        let (dtype, has_more) = (tensor.dtype(), tensor.shape().iter().product::<usize>() > SHOWN);
-        let mut summary = Self { tensor, range: None, nan_count: 0, first: Vec::new(), has_more };
+        let dtype = tensor.dtype();
+        let mut summary = Self { tensor, range: None, nan_count: 0, first: Vec::new() };
         for bytes in tensor.bytes().chunks(CHUNK / dtype.block_len() * dtype.block_bytes()) {
             let len = bytes.len() / dtype.block_bytes() * dtype.block_len();
             let values = Tensor::new(dtype, &[len], bytes.to_vec())?.to_f64();
@@ -52,11 +51,8 @@ impl std::fmt::Display for Summary<'_> {
         if self.nan_count > 0 {
             write!(f, ", {} NaN", self.nan_count)?;
         }
-        write!(
-            f,
-            "\n  [{}{}]",
-            self.first.iter().map(short).collect::<Vec<_>>().join(", "),
-            if self.has_more { ", …" } else { "" }
-        )
+        let first = Vec::from_iter(self.first.iter().map(short)).join(", ");
+        let has_more = self.tensor.shape().iter().product::<usize>() > self.first.len();
+        write!(f, "\n  [{first}{}]", if has_more { ", …" } else { "" })
     }
 }

@@ -9,16 +9,13 @@ fn not_a_convolution(factor: &Factor) -> Error {
 }
 
 /// A matrix, stored whole or as a product.
+///
+/// Tucker's is `M[o, i, k] = sum(p, q) left[o, p] * core[p, q, k] * right[q, i]`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Matrix {
     Full(Factor),
     LowRank(Factor, Factor),
-    /// `M[o, i, k] = sum(p, q) left[o, p] * core[p, q, k] * right[q, i]`
-    Tucker {
-        left: Factor,
-        core: Factor,
-        right: Factor,
-    },
+    Tucker { left: Factor, core: Factor, right: Factor },
 }
 
 impl Matrix {
@@ -190,12 +187,5 @@ impl Edit {
                 Self::Update(Box::new(Update { delta: update.delta.transposed()?, magnitude, ..*update }))
             }
         })
-    }
-
-    pub fn placed(self, placement: Placement) -> Self {
-        match self {
-            Self::Replace(new) => Self::Replace(Box::new(Replacement { placement, ..*new })),
-            Self::Update(update) => Self::Update(Box::new(Update { placement, ..*update })),
-        }
     }
 }

@@ -16,9 +16,8 @@ pub fn choose(base: &Base, recipes: &mut Recipes, dtype: Option<DType>, converts
         let holds_weights = |dtype: DType| !dtype.is_integer() && dtype != DType::F64;
         if !holds_weights(dtype) || !dtype.has_encoder() {
             let usable = DType::ALL.into_iter().filter(|&dtype| holds_weights(dtype) && dtype.has_encoder());
-            let usable: Vec<_> = usable.map(DType::name).collect();
-            return Err(invalid!("merged tensors cannot be stored as {dtype}")
-                .help(format!("the choices are {}", usable.join(", "))));
+            let choices = format!("the choices are {}", Vec::from_iter(usable.map(DType::name)).join(", "));
+            return Err(invalid!("merged tensors cannot be stored as {dtype}").help(choices));
         }
         if dtype.is_quantised() && !is_gguf {
             return Err(invalid!("only a GGUF file can hold {dtype}, and the output has the format of the base"));
@@ -50,9 +49,8 @@ pub fn choose(base: &Base, recipes: &mut Recipes, dtype: Option<DType>, converts
 
 /// ggml's programs need norms, biases, routers and bare parameters in the type that they have.
 pub fn may_change_in_gguf(name: &str, shape: &[usize]) -> bool {
-    shape.len() > 1
-        && name.ends_with("weight")
-        && !["ffn_gate_inp", "ssm_conv1d"].iter().any(|kept| name.contains(kept))
+    let is_kept = ["ffn_gate_inp", "ssm_conv1d"].iter().any(|kept| name.contains(kept));
+    shape.len() > 1 && name.ends_with("weight") && !is_kept
 }
 
 /// `dtype`, or what llama.cpp uses in its place where a row is not whole blocks.

@@ -17,14 +17,14 @@ impl ElementType {
             // A merge computes in f32, which would round the base.
             Stored::Native(DType::F64) => None,
             Stored::Native(dtype) => Some(Self::Native(*dtype)),
-            _ => [Fp8::E4M3, Fp8::E5M2].into_iter().find(|format| format.name() == stored.name()).map(Self::Fp8),
+            _ => stored.name().parse().ok().map(Self::Fp8),
         }
     }
 
     pub fn stored(self) -> Stored {
         match self {
             Self::Native(dtype) => Stored::Native(dtype),
-            Self::Fp8(format) => Stored::Foreign(format.name().to_owned()),
+            Self::Fp8(format) => Stored::Foreign(format.to_string()),
         }
     }
 
@@ -60,10 +60,7 @@ impl ElementType {
     pub fn limit(self) -> f32 {
         /// Clipping by less than this is within the rounding of either FP8 type.
         const TOLERATED_EXCESS: f32 = 1.03;
-        match self {
-            Self::Native(_) => self.largest(),
-            Self::Fp8(_) => self.largest() * TOLERATED_EXCESS,
-        }
+        self.largest() * if matches!(self, Self::Fp8(_)) { TOLERATED_EXCESS } else { 1.0 }
     }
 }
 
@@ -74,9 +71,11 @@ impl fmt::Display for ElementType {
 }
 
 /// PyTorch's `float8_e4m3fn` and `float8_e5m2`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
 pub enum Fp8 {
+    #[strum(serialize = "F8_E4M3")]
     E4M3,
+    #[strum(serialize = "F8_E5M2")]
     E5M2,
 }
 
@@ -89,13 +88,6 @@ fn power_of_two(exponent: i32) -> f32 {
 }
 
 impl Fp8 {
-    fn name(self) -> &'static str {
-        match self {
-            Self::E4M3 => "F8_E4M3",
-            Self::E5M2 => "F8_E5M2",
-        }
-    }
-
     /// The bits of its mantissa, and the exponent of its smallest normal value.
     fn layout(self) -> (i32, i32) {
         match self {

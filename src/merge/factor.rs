@@ -89,9 +89,8 @@ impl Factor {
             if self.strides[1] == 1 {
                 bytes.extend_from_slice(&row[..columns * size]);
             } else {
-                row.chunks(self.strides[1] * size)
-                    .take(columns)
-                    .for_each(|from| bytes.extend_from_slice(&from[..size]));
+                let elements = row.chunks(self.strides[1] * size).take(columns);
+                elements.for_each(|from| bytes.extend_from_slice(&from[..size]));
             }
         }
         self.tensor.release(0..source.len());

@@ -112,10 +112,10 @@ impl Jobs {
     fn merge_section(&mut self, tensor: usize, recipe: &Recipe, section: &Section, place: FilePosition) -> Result<()> {
         let (count, columns) = (section.rows.len(), recipe.matrix()[1]);
         // Pieces of one size share a graph, so a number that divides the rows is worth a few more pieces.
-        let least = if section.is_row_wise() { (count * columns).div_ceil(PIECE_ELEMENTS) } else { 1 };
-        let pieces = (least..2 * least).find(|&pieces| count.is_multiple_of(pieces)).unwrap_or(least);
+        let min = if section.is_row_wise() { (count * columns).div_ceil(PIECE_ELEMENTS) } else { 1 };
+        let pieces = (min..2 * min).find(|&pieces| count.is_multiple_of(pieces)).unwrap_or(min);
         let step = count.div_ceil(pieces).next_multiple_of(recipe.rows_in_whole_blocks());
-        let mut wired = HashMap::new();
+        let (is_measured, mut wired) = (recipe.is_measured(section), HashMap::new());
         for start in section.rows.clone().step_by(step) {
             let rows = start..section.rows.end.min(start + step);
             let sizes = (rows.len(), rows.end.min(recipe.source_rows()).saturating_sub(start));
@@ -130,13 +130,7 @@ impl Jobs {
                 }
             };
             let place = place.plus(recipe.element.bytes(start * columns));
-            self.batches[batch].pieces.push(Piece {
-                tensor,
-                rows,
-                feeds,
-                is_measured: recipe.is_measured(section),
-                place,
-            });
+            self.batches[batch].pieces.push(Piece { tensor, rows, feeds, is_measured, place });
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::adapter::settings::Settings;
 use super::adapter::{Adapter, RENAME_OR_SKIP, experts};
 use super::base::Base;
 use super::base::vocabulary::Vocabulary;
-use super::delta::{Edit, Replacement};
+use super::delta::{Edit, Replacement, Update};
 use super::element::ElementType;
 use super::names::{Names, Target};
 use super::placement::{Conversion, Placement};
@@ -50,16 +50,15 @@ pub fn recipes(base: &Base, adapters: &[Adapter], trusts_layout: bool) -> Result
             let has_conv1d_layers = has_conv1d_layers.filter(|_| !is_converted);
             let mut matcher =
                 Matcher { base, adapter, names, has_conv1d_layers, recipes: &mut recipes, claimed: HashMap::new() };
-            refuse(
-                experts::resolve(adapter, names)?.into_iter().filter_map(|module| matcher.add(module).err()).collect(),
-            )
+            let modules = experts::resolve(adapter, names)?;
+            refuse(modules.into_iter().filter_map(|module| matcher.add(module).err()))
         };
         add().map_err(|error| error.context(adapter.path.display()))?;
     }
     // Shapes are checked last, because a later adapter's replacement may add rows.
     let checks =
         recipes.iter().flat_map(|(name, recipe)| recipe.updates.iter().map(|update| fit::check(recipe, name, update)));
-    refuse(checks.filter_map(Result::err).collect())?;
+    refuse(checks.filter_map(Result::err))?;
     recipes.values_mut().for_each(Recipe::drop_idle_edits);
     recipes.retain(|_, recipe| recipe.is_edited());
     Ok(recipes)
@@ -87,18 +86,17 @@ fn has_conv1d_layers(base: &Base) -> Option<bool> {
 }
 
 /// Fails with the first of `errors`, and lists the next few beneath it.
-fn refuse(errors: Vec<Error>) -> Result<()> {
+fn refuse(mut errors: impl Iterator<Item = Error>) -> Result<()> {
     const MAX_LISTED: usize = 16;
-    let mut errors = errors.into_iter();
     let Some(first) = errors.next() else { return Ok(()) };
     let error = errors.by_ref().take(MAX_LISTED).fold(first, |first, next| first.note(next.message()));
-    Err(if errors.len() == 0 { error } else { error.note(format!("and {} more", errors.len())) })
+    let more = errors.count();
+    Err(if more == 0 { error } else { error.note(format!("and {more} more")) })
 }
 
 impl Matcher<'_> {
     fn add(&mut self, mut module: Module) -> Result<()> {
-        let mut edits =
-            module.take_edits(&self.adapter.settings, self.adapter.strength, self.is_transposed(&module))?;
+        let mut edits = module.take_edits(self.adapter, self.is_transposed(&module))?;
         edits.sort_by_key(|(_, edit)| matches!(edit, Edit::Update(_)));
         for (parameter, edit) in edits {
             let mut targets = self.names.find(&module.tensor(parameter), edit.key())?;
@@ -135,14 +133,10 @@ impl Matcher<'_> {
         let name = target.tensor;
         let rows = target.band.as_ref().map(|band| [band.rows.start, band.rows.end]);
         let claimant = module.tensor(Parameter::Weight);
-        if let Some(other) =
-            self.claimed.insert((name.to_owned(), rows), claimant.clone()).filter(|other| *other != claimant)
-        {
-            return Err(invalid!(
-                "{:?} and the module {:?} both match {name:?}",
-                edit.key(),
-                other.trim_end_matches(".weight")
-            ));
+        let earlier = self.claimed.insert((name.to_owned(), rows), claimant.clone());
+        if let Some(other) = earlier.filter(|other| *other != claimant) {
+            let other = other.trim_end_matches(".weight");
+            return Err(invalid!("{:?} and the module {other:?} both match {name:?}", edit.key()));
         }
         let recipe = match self.recipes.entry(name.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
@@ -158,17 +152,16 @@ impl Matcher<'_> {
             (Some(architecture), _) => architecture.conversion(name, recipe.matrix())?,
         };
         let edit = if target.is_transposed { edit.transposed()? } else { edit };
-        match edit.placed(Placement { band: target.band, conversion }) {
-            Edit::Update(update) => recipe.updates.push(*update),
+        let placement = Placement { band: target.band, conversion };
+        match edit {
+            Edit::Update(update) => recipe.updates.push(Update { placement, ..*update }),
             Edit::Replace(new) => {
                 let may_resize = self.base.architecture().is_none();
                 if may_resize && heads::has_other_labels(name, recipe, &new.values) {
-                    *recipe = Recipe {
-                        updates: std::mem::take(&mut recipe.updates),
-                        ..Recipe::adding(new.values.axes(), recipe.element)
-                    };
+                    let updates = std::mem::take(&mut recipe.updates);
+                    *recipe = Recipe { updates, ..Recipe::adding(new.values.axes(), recipe.element) };
                 }
-                recipe.replace(name, *new, may_resize)?;
+                recipe.replace(name, Replacement { placement, ..*new }, may_resize)?;
             }
         }
         Ok(())
@@ -194,11 +187,8 @@ impl Matcher<'_> {
             edit => {
                 let error = invalid!("{:?} matches no tensor of the base", edit.key()).help(RENAME_OR_SKIP);
                 let lacks_only_bias = parameter == Parameter::Bias && self.names.has(&module.tensor(Parameter::Weight));
-                return Err(if lacks_only_bias {
-                    error.note("the base has that module, but without a bias")
-                } else {
-                    error
-                });
+                let note = "the base has that module, but without a bias";
+                return Err(if lacks_only_bias { error.note(note) } else { error });
             }
         }
         Ok(())

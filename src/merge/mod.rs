@@ -44,7 +44,7 @@ use crate::{DType, Device, Graph, Target};
 use output::staging::Staging;
 use planning::Inputs;
 use schedule::Schedule;
-use stream::{Progress, Stream};
+use stream::Stream;
 use widening::Misses;
 
 /// A request to merge adapters into a safetensors file, a Hugging Face model or pipeline folder, or a GGUF file.
@@ -218,16 +218,23 @@ impl MergePlan {
         mut progress: impl FnMut(u64) -> ControlFlow<()> + Send,
     ) -> Result<MergeSummary> {
         let (mut misses, planned_bytes) = (Misses::new(), self.summary().bytes());
-        let mut attempt = self.attempt(&self.schedule, device, target, &mut progress)?;
+        let mut widened = None;
         // Each round widens some tensor, and none can be widened more than three times.
         let (staging, summary) = loop {
-            match attempt {
-                Attempt::Done(staging, summary) => break (staging, summary),
-                Attempt::Missed(more) => misses.extend(more),
+            let schedule: &Schedule = widened.as_ref().unwrap_or(&self.schedule);
+            let plans = schedule.plans(target)?;
+            let staging = Staging::create(&self.inputs.destination, &schedule.files)?;
+            // After the first round, progress has reached its total, and never goes back.
+            let mut report = |bytes| progress(if misses.is_empty() { bytes } else { planned_bytes });
+            let measurements = Stream::new(schedule, &staging, &mut report).run(&plans, device, target)?;
+            let missed = widening::misses(&schedule.recipes, &measurements.tensors);
+            if missed.is_empty() || !self.inputs.request.may_widen() {
+                break (staging, schedule.conclude(measurements)?);
             }
-            // Progress has reached its total, and never goes back.
-            attempt =
-                self.attempt(&self.inputs.schedule(&misses)?, device, target, &mut |_| progress(planned_bytes))?;
+            // Planning would take its folder for one that another merge has left.
+            drop(staging);
+            misses.extend(missed);
+            widened = Some(self.inputs.schedule(&misses)?);
         };
         staging.sync()?;
         // A disk may take longer than the merge did, and the user may have given up meanwhile.
@@ -235,32 +242,6 @@ impl MergePlan {
         staging.finish()?;
         Ok(summary)
     }
-
-    fn attempt(
-        &self,
-        schedule: &Schedule,
-        device: &Device,
-        target: &Target,
-        progress: Progress,
-    ) -> Result<Attempt<'_>> {
-        let Schedule { files, recipes, jobs, summary } = schedule;
-        let plans = schedule.plans(target)?;
-        let staging = Staging::create(&self.inputs.destination, files)?;
-        let start_bytes = files.iter().map(|file| file.start.len() as u64).sum();
-        let measurements = Stream::new(recipes, &staging, progress).run(jobs, &plans, device, target, start_bytes)?;
-        let misses = widening::misses(recipes, &measurements.tensors);
-        if self.inputs.request.may_widen() && !misses.is_empty() {
-            return Ok(Attempt::Missed(misses));
-        }
-        schedule.check_ranges(&measurements)?;
-        Ok(Attempt::Done(staging, summary.clone().measured(recipes, measurements)))
-    }
-}
-
-/// How one go at writing the output ended.
-enum Attempt<'a> {
-    Done(Staging<'a>, MergeSummary),
-    Missed(Misses),
 }
 
 impl fmt::Debug for MergePlan {

@@ -60,20 +60,16 @@ impl Inputs {
         }
         let copies = pipeline::open(&request.base)?;
         let mut selection = Selection::new(&request.renames, &request.skips)?;
-        let adapters = request
-            .adapters
-            .iter()
-            .map(|(path, strength)| Adapter::open(path, *strength, request.alphas.get(path).copied(), &mut selection));
-        let adapters = adapters.collect::<Result<Vec<_>>>()?;
+        let mut adapters = Vec::new();
+        for (path, strength) in &request.adapters {
+            adapters.push(Adapter::open(path, *strength, request.alphas.get(path).copied(), &mut selection)?);
+        }
         let destination = Destination::new(&request.output, &copies.variants[0].1, &adapters)?;
 
         let ignoring = adapters.iter().filter(|adapter| adapter.ignores_stated_alpha);
-        let warnings = ignoring
-            .map(|adapter| {
-                format!("{} has a scale of its own, so the stated alpha is not used", adapter.path.display())
-            })
-            .chain(selection.warnings())
-            .collect();
+        let warning =
+            |path: &Path| format!("{} has a scale of its own, so the stated alpha is not used", path.display());
+        let warnings = ignoring.map(|adapter| warning(&adapter.path)).chain(selection.warnings()).collect();
         Ok(Self { request: request.clone(), destination, copies, adapters, skipped: selection.skipped, warnings })
     }
 
@@ -110,7 +106,7 @@ impl Inputs {
 
         let Draft { files, recipes, jobs, changes, copied, padding, warnings, .. } = draft;
         let bytes = files.iter().map(|file| file.bytes).sum::<u64>() - padding;
-        let summary = MergeSummary::new(changes, copied, self.skipped, bytes, warnings);
+        let summary = MergeSummary { changes, copied, skipped: self.skipped, bytes, kept_share: None, warnings };
         Ok(Schedule { files, recipes, jobs, summary })
     }
 }

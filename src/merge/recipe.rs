@@ -91,7 +91,6 @@ impl Recipe {
 
     /// A recipe for a tensor that owes nothing to the base.
     pub fn adding(shape: &[usize], element: ElementType) -> Self {
-        let (replacements, updates) = (Vec::new(), Vec::new());
         Self {
             source: None,
             shape: shape.to_vec(),
@@ -99,8 +98,8 @@ impl Recipe {
             element,
             is_widened: false,
             is_sample_kept: false,
-            replacements,
-            updates,
+            replacements: Vec::new(),
+            updates: Vec::new(),
             gain: 1.0,
         }
     }
@@ -120,10 +119,8 @@ impl Recipe {
 
     /// The shape that the output's header gives it.
     pub fn listed_shape(&self) -> &[usize] {
-        self.source
-            .as_ref()
-            .filter(|source| source.shape == self.shape)
-            .map_or(&self.shape, |source| &source.entry.shape)
+        let unresized = self.source.as_ref().filter(|source| source.shape == self.shape);
+        unresized.map_or(&self.shape, |source| &source.entry.shape)
     }
 
     fn as_matrix(&self, shape: &[usize]) -> [usize; 2] {
@@ -201,13 +198,13 @@ impl Recipe {
 
     pub fn replace(&mut self, name: &str, new: Replacement, may_grow: bool) -> Result<()> {
         let may_grow = may_grow && self.scales().is_none();
-        let (shape, [rows, columns], own_rows) = (new.values.axes(), new.values.shape(), self.source_rows());
+        let (shape, [rows, columns], old_rows) = (new.values.axes(), new.values.shape(), self.source_rows());
         let misfit = invalid!("{} cannot replace {name:?}, whose shape is {:?}", new.values.describe(), self.shape);
         match &new.placement.band {
             Some(band) if [rows, columns] == [band.trained_rows, self.matrix()[1]] => {}
             Some(_) => return Err(misfit),
-            None if shape.get(1..) != self.shape.get(1..) || rows < own_rows => return Err(misfit),
-            None if rows > own_rows && !may_grow && !new.placement.conversion.is_trimmed => {
+            None if shape.get(1..) != self.shape.get(1..) || rows < old_rows => return Err(misfit),
+            None if rows > old_rows && !may_grow && !new.placement.conversion.is_trimmed => {
                 return Err(misfit.help("this base's sizes are fixed; merge into the plain safetensors checkpoint"));
             }
             None => {}
@@ -226,10 +223,8 @@ impl Recipe {
                 old.strength = 1.0 - (1.0 - old.strength) * (1.0 - new.strength);
             }
             Some(_) => {
-                return Err(invalid!(
-                    "{:?} replaces {name:?}, which another adapter replaces differently",
-                    new.values.key
-                ));
+                let key = &new.values.key;
+                return Err(invalid!("{key:?} replaces {name:?}, which another adapter replaces differently"));
             }
             None => {
                 if may_grow && new.placement.band.is_none() {

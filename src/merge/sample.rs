@@ -190,9 +190,9 @@ fn matrix_rows(matrix: &Matrix, rows: &[usize]) -> Result<Vec<f32>> {
     let [rank, columns] = right.shape();
     let (up, down) = (factor_rows(left, rows)?, right.pick(0..rank)?.to_f32());
     let mut product = vec![0.0; rows.len() * columns];
-    for (sums, up) in product.chunks_mut(columns).zip(up.chunks(rank)) {
+    for (accumulators, up) in product.chunks_mut(columns).zip(up.chunks(rank)) {
         for (up, down) in up.iter().zip(down.chunks(columns)) {
-            sums.iter_mut().zip(down).for_each(|(sum, down)| *sum += up * down);
+            accumulators.iter_mut().zip(down).for_each(|(sum, down)| *sum += up * down);
         }
     }
     Ok(product)

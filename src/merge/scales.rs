@@ -59,10 +59,8 @@ impl Scales {
         let side = |axis: usize, length: usize, count: usize| {
             let stated = stated.and_then(|sides| sides[axis].as_u64()).map(|side| side as usize);
             let even = (count > 0 && length.is_multiple_of(count)).then(|| length / count);
-            [stated, Some(USUAL_BLOCK), even]
-                .into_iter()
-                .flatten()
-                .find(|&side| side > 0 && length.div_ceil(side) == count)
+            let mut sides = [stated, Some(USUAL_BLOCK), even].into_iter().flatten();
+            sides.find(|&side| side > 0 && length.div_ceil(side) == count)
         };
         let block = match entry.shape[..] {
             ref sizes if sizes.iter().all(|&size| size == 1) => Some((rows.max(1), columns.max(1))),

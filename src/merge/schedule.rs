@@ -19,14 +19,14 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// Refuses an output in which a value was clipped, or became infinite.
-    pub fn check_ranges(&self, measurements: &Measurements) -> Result<()> {
+    /// The summary of a run, unless a value was clipped, or became infinite.
+    pub fn conclude(&self, measurements: Measurements) -> Result<MergeSummary> {
         match self.recipes.iter().zip(&measurements.tensors).find(|(_, measured)| measured.is_out_of_range) {
             Some(((name, recipe), _)) => {
                 let error = invalid!("the merged values of {name:?} are too large for {}", recipe.element);
                 Err(error.help("choose a dtype with a wider range, such as BF16"))
             }
-            None => Ok(()),
+            None => Ok(self.summary.clone().measured(&self.recipes, measurements)),
         }
     }
 
@@ -39,10 +39,8 @@ impl Schedule {
     /// The plan of each batch.
     pub fn plans(&self, target: &Target) -> Result<Vec<Plan>> {
         let plan = |batch: &Batch| {
-            batch
-                .graph
-                .plan(target)
-                .map_err(|error| error.context(format_args!("cannot merge {:?}", self.tensors(batch)[0])))
+            let plan = batch.graph.plan(target);
+            plan.map_err(|error| error.context(format_args!("cannot merge {:?}", self.tensors(batch)[0])))
         };
         self.jobs.batches.values().map(plan).collect()
     }

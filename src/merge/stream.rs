@@ -11,11 +11,11 @@ use std::thread;
 use half::f16;
 
 use super::codec::Codec;
-use super::jobs::{Batch, Jobs, Piece, Transfer};
-use super::matching::Recipes;
+use super::jobs::{Batch, Piece, Transfer};
 use super::output::staging::Staging;
 use super::rounding::{Measurement, Measurements, Projection};
 use super::scales::{Overflows, Scales, add_overflow};
+use super::schedule::Schedule;
 use super::wiring::{BASE, INTENDED, KEPT, MERGED};
 use crate::error::{Error, ErrorKind, Result};
 use crate::{DType, Device, Plan, Session, Target, Tensor, Tensors};
@@ -26,10 +26,10 @@ const COPIERS: usize = 2;
 const DEVICE_BYTES: u64 = 512 << 20;
 
 /// Told how many bytes are done, and says whether to go on.
-pub type Progress<'a> = &'a mut (dyn FnMut(u64) -> ControlFlow<()> + Send);
+type Progress<'a> = &'a mut (dyn FnMut(u64) -> ControlFlow<()> + Send);
 
 pub struct Stream<'a> {
-    recipes: &'a Recipes,
+    schedule: &'a Schedule,
     staging: &'a Staging<'a>,
     tally: Mutex<Tally<'a>>,
     /// The first failure, which stops every thread.
@@ -46,28 +46,22 @@ struct Tally<'a> {
 }
 
 impl<'a> Stream<'a> {
-    pub fn new(recipes: &'a Recipes, staging: &'a Staging<'a>, progress: Progress<'a>) -> Self {
-        let measurements = vec![Measurement::default(); recipes.len()];
+    pub fn new(schedule: &'a Schedule, staging: &'a Staging<'a>, progress: Progress<'a>) -> Self {
+        let measurements = vec![Measurement::default(); schedule.recipes.len()];
         let tally = Mutex::new(Tally { bytes: 0, progress, measurements, overflows: HashMap::new() });
-        Self { recipes, staging, tally, failure: OnceLock::new() }
+        Self { schedule, staging, tally, failure: OnceLock::new() }
     }
 
-    /// Does all the jobs, given the plan of each batch. `start_bytes` have been written already.
-    pub fn run(
-        self,
-        jobs: &Jobs,
-        plans: &[Plan],
-        device: &Device,
-        target: &Target,
-        start_bytes: u64,
-    ) -> Result<Measurements> {
-        self.advance(start_bytes)?;
+    /// Does all the jobs, given the plan of each batch.
+    pub fn run(self, plans: &[Plan], device: &Device, target: &Target) -> Result<Measurements> {
+        let Schedule { files, recipes, jobs, .. } = self.schedule;
+        // Staging has written these already.
+        self.advance(files.iter().map(|file| file.start.len() as u64).sum())?;
         // The first pass merges every piece. The second merges again those whose scales have been `raised`.
         let pass = |raised: Option<&HashMap<usize, Scales>>| {
             let is_wanted = |piece: &&Piece| raised.is_none_or(|raised| raised.contains_key(&piece.tensor));
             let work = |session: &mut Session, piece: &&Piece| {
-                let scales =
-                    raised.map_or(self.recipes[piece.tensor].output_scales(), |raised| raised.get(&piece.tensor));
+                let scales = raised.map_or(recipes[piece.tensor].output_scales(), |raised| raised.get(&piece.tensor));
                 let bytes = self.merge(session, piece, scales)?;
                 self.advance(if raised.is_none() { bytes } else { 0 })
             };
@@ -81,7 +75,7 @@ impl<'a> Stream<'a> {
             scope.spawn(|| self.share(&jobs.transfers, COPIERS, || Ok(()), |(), transfer| self.transfer(transfer)));
             pass(None);
         });
-        let raised = self.update_scales(jobs)?;
+        let raised = self.update_scales()?;
         pass(Some(&raised));
         let tensors = std::mem::take(&mut self.tally().measurements);
         self.failure.into_inner().map_or(Ok(Measurements { tensors, raised_scales: raised.len() }), Err)
@@ -92,10 +86,10 @@ impl<'a> Stream<'a> {
     }
 
     /// Writes the scales that change, and returns by its index those of each recipe that overflowed.
-    fn update_scales(&self, jobs: &Jobs) -> Result<HashMap<usize, Scales>> {
+    fn update_scales(&self) -> Result<HashMap<usize, Scales>> {
         let (mut raised, tally) = (HashMap::new(), &mut *self.tally());
-        for (&tensor, &place) in &jobs.scales {
-            let recipe = &self.recipes[tensor];
+        for (&tensor, &place) in &self.schedule.jobs.scales {
+            let recipe = &self.schedule.recipes[tensor];
             let stored = match (recipe.scales(), tally.overflows.get(&tensor)) {
                 (Some(scales), _) if recipe.is_widened => scales.ones().tensor()?,
                 (Some(scales), Some(overflows)) => {
@@ -144,7 +138,7 @@ impl<'a> Stream<'a> {
 
     /// Writes a piece, under these `scales` if it has any, and returns its size in bytes.
     fn merge(&self, session: &mut Session, piece: &Piece, scales: Option<&Scales>) -> Result<u64> {
-        let recipe = &self.recipes[piece.tensor];
+        let recipe = &self.schedule.recipes[piece.tensor];
         let inputs = piece.feeds.load(recipe, &piece.rows)?;
         let outputs = session.run(&inputs)?;
         inputs.iter().for_each(|(_, input)| input.release(0..input.bytes().len()));
@@ -156,12 +150,8 @@ impl<'a> Stream<'a> {
             }
             outputs[MERGED].bytes()
         } else {
-            &self.encode(
-                piece,
-                Codec { element: recipe.element, scales, first_row: piece.rows.start },
-                &inputs,
-                &outputs,
-            )?
+            let codec = Codec { element: recipe.element, scales, first_row: piece.rows.start };
+            &self.encode(piece, codec, &inputs, &outputs)?
         };
         self.staging.write_at(piece.place, |file| file.write_all(bytes))?;
         Ok(bytes.len() as u64)
@@ -172,7 +162,7 @@ impl<'a> Stream<'a> {
         let merged = outputs[MERGED].to_f32();
         let (bytes, overflows) = codec.encode(merged.clone())?;
         if let Some(base) = inputs.get(BASE).filter(|_| piece.is_measured) {
-            let recipe = &self.recipes[piece.tensor];
+            let recipe = &self.schedule.recipes[piece.tensor];
             let before: Vec<_> = base.to_f32().into_iter().map(|value| value * recipe.gain as f32).collect();
             let (stored, columns) = (codec.decode(&bytes)?, recipe.matrix()[1]);
             let rows = before.chunks(columns).zip(merged.chunks(columns)).zip(stored.chunks(columns));
@@ -216,12 +206,8 @@ fn has_overflowed(merged: &Tensor, inputs: &Tensors) -> bool {
 
 /// Fails if the user's answer to a report of progress is to stop.
 pub fn proceed(answer: ControlFlow<()>) -> Result<()> {
-    match answer {
-        ControlFlow::Continue(()) => Ok(()),
-        ControlFlow::Break(()) => {
-            Err(Error::new(ErrorKind::Failed, "the merge was cancelled, and nothing was written"))
-        }
-    }
+    let cancelled = || Error::new(ErrorKind::Failed, "the merge was cancelled, and nothing was written");
+    answer.continue_value().ok_or_else(cancelled)
 }
 
 fn workers(plan: &Plan, target: &Target) -> usize {

@@ -28,25 +28,15 @@ use crate::text;
 #[derive(Clone, Debug)]
 pub struct MergeSummary {
     /// Each recipe's tensor, and what happens to it.
-    changes: Vec<(String, String)>,
-    copied: usize,
-    skipped: usize,
-    bytes: u64,
-    kept_share: Option<f64>,
-    warnings: Vec<String>,
+    pub(super) changes: Vec<(String, String)>,
+    pub(super) copied: usize,
+    pub(super) skipped: usize,
+    pub(super) bytes: u64,
+    pub(super) kept_share: Option<f64>,
+    pub(super) warnings: Vec<String>,
 }
 
 impl MergeSummary {
-    pub(super) fn new(
-        changes: Vec<(String, String)>,
-        copied: usize,
-        skipped: usize,
-        bytes: u64,
-        warnings: Vec<String>,
-    ) -> Self {
-        Self { changes, copied, skipped, bytes, kept_share: None, warnings }
-    }
-
     /// Adds what a run measured.
     pub(super) fn measured(mut self, recipes: &Recipes, Measurements { tensors, raised_scales }: Measurements) -> Self {
         let mut total = Projection::default();
@@ -147,11 +137,7 @@ impl fmt::Display for MergeSummary {
             let name = text::printable(if let [only] = names[..] { only } else { family });
             write!(f, "\n{:>6}  {name:width$}  {change}", names.len())?;
         }
-        match self.kept_share {
-            Some(share) => {
-                write!(f, "\nthe quantised tensors kept {:.0}% of the adapters' change", 100.0 * share.max(0.0))
-            }
-            None => Ok(()),
-        }
+        let Some(share) = self.kept_share else { return Ok(()) };
+        write!(f, "\nthe quantised tensors kept {:.0}% of the adapters' change", 100.0 * share.max(0.0))
     }
 }

@@ -13,9 +13,8 @@ pub fn untie_if_needed(base: &Base, recipes: &mut Recipes) -> Result<bool> {
         Vocabulary::Known(tie) => tie,
         Vocabulary::UnknownHead { matrices, is_tied: true } => {
             let Some(embedding) = matrices.iter().find(|&name| recipes.contains_key(name)) else { return Ok(false) };
-            let error = invalid!(
-                "the adapters change {embedding:?}, which is tied to a head whose name graphrun does not know"
-            );
+            let head = "a head whose name graphrun does not know";
+            let error = invalid!("the adapters change {embedding:?}, which is tied to {head}");
             return Err(error.help(format!("save the model with a head of its own, and {TIE_FLAG} set to false")));
         }
         _ => return Ok(false),
@@ -31,22 +30,19 @@ pub fn untie_if_needed(base: &Base, recipes: &mut Recipes) -> Result<bool> {
         follow(base, recipes, twin, stored)?;
     }
 
-    let Some((name, source)) =
-        tie.shared().find(|(name, source)| name != source && !have_same_edits(recipes, name, source))
-    else {
-        for (name, _) in tie.shared().filter(|(name, _)| !base.entries.contains_key(*name)) {
-            recipes.shift_remove(name);
-        }
+    let parted = tie.shared().find(|(name, source)| name != source && !have_same_edits(recipes, name, source));
+    let unstored = tie.shared().map(|(name, _)| name).filter(|name| !base.entries.contains_key(*name));
+    let Some((name, source)) = parted else {
+        unstored.for_each(|name| _ = recipes.shift_remove(name));
         return Ok(false);
     };
     if let Some(obstacle) = obstacle(base) {
         let error =
             invalid!("{source:?} and {name:?} are tied, but the adapters change them differently, and {obstacle}");
-        return Err(
-            error.help(format!("merge into the model's Hugging Face folder, where {TIE_FLAG} can be set to false"))
-        );
+        let advice = format!("merge into the model's Hugging Face folder, where {TIE_FLAG} can be set to false");
+        return Err(error.help(advice));
     }
-    for (name, _) in tie.shared().filter(|(name, _)| !base.entries.contains_key(*name)) {
+    for name in unstored {
         let can_stay_shared = tie.always_shares_embeddings && tie.embeddings[1..].contains(name);
         if can_stay_shared && have_same_edits(recipes, name, &tie.embeddings[0]) {
             recipes.shift_remove(name);
@@ -92,8 +88,8 @@ fn obstacle(base: &Base) -> Option<String> {
 /// T5 stops scaling its head's input once the config unties it, so the head takes that scale on.
 fn keep_output_scale(base: &Base, tie: &Tie, recipes: &mut Recipes) -> Result<()> {
     // transformers 5 saves this flag, which untying leaves alone.
-    let has_own_flag = base.config().is_some_and(|config| config["scale_decoder_outputs"].is_boolean());
-    if tie.scales_tied_head && tie.is_head_tied && !has_own_flag {
+    let has_scale_flag = base.config().is_some_and(|config| config["scale_decoder_outputs"].is_boolean());
+    if tie.scales_tied_head && tie.is_head_tied && !has_scale_flag {
         let head = recipe(base, recipes, &tie.head)?;
         head.gain = (head.matrix()[1] as f64).sqrt().recip();
     }

@@ -19,7 +19,7 @@ use crate::tensor::DType::{self, *};
 /// A run that keeps less than this is done again. It is well below `LOW_SHARE`, so that a sample's noise seldom costs that.
 const LOST_SHARE: f64 = 0.5;
 /// With a larger error, the output is farther from the exact merge than the base was.
-const MAX_OWN_ERROR: f64 = 1.0;
+const MAX_UNWIDENED_ERROR: f64 = 1.0;
 /// A type that is worth its added size does better than barely keep the change.
 const MIN_WIDER_SHARE: f64 = 0.9;
 const MAX_WIDER_ERROR: f64 = 0.5;
@@ -90,7 +90,7 @@ fn choose(recipe: &Recipe, wider: &[DType], miss: Option<&Miss>) -> Result<Choic
     let sample = Sample::take(recipe, miss.map(|miss| miss.row))?;
     if miss.is_none() {
         let Some(unwidened) = sample.forecast(recipe.element, recipe.scales())? else { return Ok(choice) };
-        if unwidened.kept_share >= LOW_SHARE && unwidened.relative_error <= MAX_OWN_ERROR {
+        if unwidened.kept_share >= LOW_SHARE && unwidened.relative_error <= MAX_UNWIDENED_ERROR {
             return Ok(Choice { is_sample_kept: true, ..choice });
         }
     }

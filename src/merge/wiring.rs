@@ -147,11 +147,8 @@ impl Wiring {
 
     fn output(&mut self, weight: &str, dtype: DType) {
         let shape = self.stored_shape(self.rows, dtype);
-        let values = if shape == [self.rows, self.columns] {
-            weight.to_owned()
-        } else {
-            self.reshaped("blocks", weight, &shape)
-        };
+        let is_in_rows = shape == [self.rows, self.columns];
+        let values = if is_in_rows { weight.to_owned() } else { self.reshaped("blocks", weight, &shape) };
         self.node(MERGED, Op::new("Cpy").with("x", values).with("dtype", dtype));
         self.graph.output(MERGED);
     }

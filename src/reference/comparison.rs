@@ -59,15 +59,8 @@ fn shown(value: f64) -> String {
 impl Comparison {
     /// The verdict on a tensor that is just what was expected.
     pub(super) fn equal(name: &str, tolerance: f64) -> Self {
-        Self {
-            name: name.to_owned(),
-            node: None,
-            error: 0.0,
-            tolerance,
-            complaint: None,
-            unjudged: 0,
-            non_finite: None,
-        }
+        let name = name.to_owned();
+        Self { name, node: None, error: 0.0, tolerance, complaint: None, unjudged: 0, non_finite: None }
     }
 
     /// The verdict on a tensor whose elements cannot even be compared.

@@ -36,14 +36,8 @@ pub fn check_room(ir: &Ir) -> Result<()> {
         return Ok(());
     }
     let error = unsupported!("the CPU reference needs {} of memory, which the host cannot spare", text::bytes(needed));
-    let largest = ir.nodes().map(|(_, node)| node).max_by_key(|node| node.layout.len());
-    let error = largest.into_iter().fold(error, |error, node| {
-        node.origin.locate(error).note(format!(
-            "the largest tensor is {:?}: {} {:?}",
-            node.name,
-            node.dtype,
-            node.shape()
-        ))
-    });
-    Err(error.help("check the graph on smaller inputs"))
+    let error = error.help("check the graph on smaller inputs");
+    let Some((_, node)) = ir.nodes().max_by_key(|(_, node)| node.layout.len()) else { return Err(error) };
+    let largest = format!("the largest tensor is {:?}: {} {:?}", node.name, node.dtype, node.shape());
+    Err(node.origin.locate(error).note(largest))
 }

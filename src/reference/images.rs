@@ -15,19 +15,19 @@ pub type Coordinates = [i64; 3];
 /// One channel of one image.
 pub struct Plane<'a> {
     values: Row<'a>,
-    pub sides: &'a [usize],
+    pub dimensions: &'a [usize],
 }
 
 impl<'a> Plane<'a> {
     pub fn of(x: &'a Array, image: usize, channel: usize) -> Self {
-        Self { values: x.row(image * x.shape[1] + channel, x.shape[2..].iter().product()), sides: &x.shape[2..] }
+        Self { values: x.row(image * x.shape[1] + channel, x.shape[2..].iter().product()), dimensions: &x.shape[2..] }
     }
 
     fn index(&self, place: Coordinates) -> Option<usize> {
         let inward = |index: usize, (&side, at): (&usize, i64)| {
             (0..side as i64).contains(&at).then(|| index * side + at as usize)
         };
-        self.sides.iter().zip(place).try_fold(0, inward)
+        self.dimensions.iter().zip(place).try_fold(0, inward)
     }
 
     pub fn pixel(&self, place: Coordinates) -> Option<Real> {
@@ -36,7 +36,7 @@ impl<'a> Plane<'a> {
 
     /// The bilinear blend at a point, with zeros outside.
     fn sample(&self, [y, x]: [f64; 2]) -> Real {
-        if !(y > -1.0 && y < self.sides[0] as f64 && x > -1.0 && x < self.sides[1] as f64) {
+        if !(y > -1.0 && y < self.dimensions[0] as f64 && x > -1.0 && x < self.dimensions[1] as f64) {
             return Real::ZERO;
         }
         let corners = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]].map(|[dy, dx]| [y.floor() + dy, x.floor() + dx]);
@@ -51,9 +51,10 @@ impl<'a> Plane<'a> {
 /// The input pixel under `tap` of the window at the output pixel `at`.
 fn under(window: &Window, at: &[usize], mut tap: usize) -> Coordinates {
     let mut place = [0; 3];
-    for (axis, slide) in window.axes.iter().enumerate().rev() {
-        place[axis] = (at[axis] * slide.stride + tap % slide.kernel * slide.dilation) as i64 - slide.before as i64;
-        tap /= slide.kernel;
+    for (axis, geometry) in window.axes.iter().enumerate().rev() {
+        place[axis] =
+            (at[axis] * geometry.stride + tap % geometry.kernel * geometry.dilation) as i64 - geometry.before as i64;
+        tap /= geometry.kernel;
     }
     place
 }
@@ -61,8 +62,8 @@ fn under(window: &Window, at: &[usize], mut tap: usize) -> Coordinates {
 /// The input pixel that `tap` of a transposed convolution carries to `at`, if there is one.
 fn carried_to(window: &Window, at: &[usize], tap: usize) -> Option<Coordinates> {
     let mut place = under(window, &[0; 3], tap);
-    for (axis, slide) in window.axes.iter().enumerate() {
-        let (distance, stride) = (at[axis] as i64 - place[axis], slide.stride as i64);
+    for (axis, geometry) in window.axes.iter().enumerate() {
+        let (distance, stride) = (at[axis] as i64 - place[axis], geometry.stride as i64);
         place[axis] = (distance % stride == 0).then_some(distance / stride)?;
     }
     Some(place)
@@ -75,12 +76,12 @@ impl Evaluate for Conv {
             return Ok(vec![result]);
         }
         // A kernel may or may not multiply such a weight by the zeros between pixels.
-        Ok(vec![result.map(|real| if real.value.is_nan() { Real::new(real.value, f64::INFINITY) } else { real })])
+        Ok(vec![result.map(|real| real.unknown_if(real.value.is_nan()))])
     }
 }
 
 fn conv(conv: &Conv, operands: &Operands) -> Array {
-    let (x, w, shape, window) = (operands.get("x"), operands.get("w"), operands.shape(), &conv.window);
+    let (x, w, shape, window) = (operands.get("x"), operands.get("w"), operands.shape, &conv.window);
     let (taps, group_inputs, group_outputs) = (window.taps(), conv.channels / conv.groups, shape[1] / conv.groups);
     let weights = match conv.kind {
         ConvKind::Transposed => {
@@ -111,8 +112,8 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
         let [image, at @ ..] = point(&by_pixel[..last], position);
         let patch = Array::from_iter((0..conv.channels * taps).map(|k| input(image, k / taps, &at, k % taps)));
         let k = group_inputs * taps;
-        let product = |output| dot(patch.row(output / group_outputs, k), weights.row(output, k), narrowed);
-        (0..shape[1]).map(|output| operands.biased(product(output), output)).collect()
+        let convolved = |output| dot(patch.row(output / group_outputs, k), weights.row(output, k), narrowed);
+        (0..shape[1]).map(|output| operands.biased(convolved(output), output)).collect()
     };
     Array::from_rows(&by_pixel, shape[1], pixel).permuted(&Vec::from_iter([0, last].into_iter().chain(1..last)))
 }
@@ -121,11 +122,9 @@ impl Evaluate for Pool {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let (x, window) = (operands.get("x"), &self.window);
         let each = |result: &(dyn Fn(&Plane, Vec<Coordinates>) -> Real + Sync)| {
-            Array::from_fn(operands.shape(), |at| {
-                result(
-                    &Plane::of(x, at[0], at[1]),
-                    (0..window.taps()).map(|tap| under(window, &at[2..], tap)).collect(),
-                )
+            Array::from_fn(operands.shape, |at| {
+                let places = (0..window.taps()).map(|tap| under(window, &at[2..], tap));
+                result(&Plane::of(x, at[0], at[1]), places.collect())
             })
         };
         let PoolKind::Average { counts_padding } = self.kind else {
@@ -136,14 +135,10 @@ impl Evaluate for Pool {
             return Ok(vec![largest, each(&place_of_largest)]);
         };
         Ok(vec![each(&|plane, places| {
-            let is_counted = |place: &&Coordinates| match counts_padding {
-                true => window
-                    .axes
-                    .iter()
-                    .zip(plane.sides)
-                    .zip(*place)
-                    .all(|((slide, side), &at)| at < (side + slide.after) as i64),
-                false => plane.index(**place).is_some(),
+            let ends = || window.axes.iter().zip(plane.dimensions).map(|(axis, size)| (size + axis.after) as i64);
+            let is_counted = |&&place: &&Coordinates| match counts_padding {
+                true => ends().zip(place).all(|(end, at)| at < end),
+                false => plane.index(place).is_some(),
             };
             let count = places.iter().filter(is_counted).count();
             sum(places.into_iter().filter_map(|place| plane.pixel(place))) / Real::from(count as f64)

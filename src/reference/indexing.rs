@@ -19,10 +19,8 @@ fn places(indexed: &Indexed, operands: &Operands) -> Result<Array> {
         let out_of_range = || Error::new(ErrorKind::Failed, format!("the index {index} is out of range"));
         Some(place).filter(|place| (0.0..size as f64).contains(place)).ok_or_else(out_of_range)
     };
-    Ok(Array::exact(
-        &indices.shape,
-        indices.values.iter().zip(indexed.sizes.iter().cycle()).map(place).collect::<Result<_>>()?,
-    ))
+    let places = indices.values.iter().zip(indexed.sizes.iter().cycle()).map(place);
+    Ok(Array::exact(&indices.shape, places.collect::<Result<_>>()?))
 }
 
 /// The coordinates in `x` of what `indices` picks at `at`.
@@ -46,20 +44,18 @@ impl Evaluate for Gather {
         let has_indices = operands.optional("indices").is_some();
         let indices = if has_indices { places(&self.indexed, operands)? } else { Array::exact(&[0], Vec::new()) };
         let x = operands.get("x");
-        Ok(vec![Array::from_fn(operands.shape(), |at| x.at(&source(self.picks, &self.indexed, &indices, at)))])
+        Ok(vec![Array::from_fn(operands.shape, |at| x.at(&source(self.picks, &self.indexed, &indices, at)))])
     }
 }
 
 impl Evaluate for Scatter {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let (x, updates, indices) = (operands.get("x"), operands.get("updates"), places(&self.indexed, operands)?);
-        let (picks, shape) = match self.is_by_element {
-            true => (Picks::Elements, indices.shape.clone()),
-            false => (
-                Picks::Coordinates,
-                [&indices.shape[..indices.shape.len() - 1], &x.shape[self.indexed.end_axis()..]].concat(),
-            ),
+        let shape = match self.is_by_element {
+            true => indices.shape.clone(),
+            false => [&indices.shape[..indices.shape.len() - 1], &x.shape[self.indexed.end_axis()..]].concat(),
         };
+        let picks = if self.is_by_element { Picks::Elements } else { Picks::Coordinates };
         let mut landed = vec![Vec::new(); x.len()];
         for number in 0..shape.iter().product() {
             let at = &point(&shape, number)[..shape.len()];

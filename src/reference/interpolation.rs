@@ -23,16 +23,15 @@ fn weight(filter: Filter, distance: f64) -> f64 {
 
 /// The taps around `source`, which a device has within `uncertainty`. Those at the very rim count, since 0 · ∞ is NaN.
 fn taps(filter: Filter, source: f64, uncertainty: f64, narrowing: f64) -> Taps {
-    let reach = (filter.radius() / narrowing).ceil() + uncertainty;
+    let radius = (filter.radius() / narrowing).ceil() + uncertainty;
     let error = filter.radius() * (uncertainty * narrowing + ELEMENTARY);
-    let places = (source - reach).floor() as i64..=(source + reach).ceil() as i64;
-    let near = places.filter(|&place| (place as f64 - source).abs() <= reach + 1.0);
-    near.map(|place| {
+    let places = (source - radius).floor() as i64..=(source + radius).ceil() as i64;
+    let tap = |place: i64| {
         let distance = place as f64 - source;
-        (place, Real::new(weight(filter, distance * narrowing), if distance.abs() <= reach { error } else { 0.0 }))
-    })
-    .filter(|(_, weight)| *weight != Real::ZERO)
-    .collect()
+        (place, Real::new(weight(filter, distance * narrowing), if distance.abs() <= radius { error } else { 0.0 }))
+    };
+    let near = places.filter(|&place| (place as f64 - source).abs() <= radius + 1.0);
+    near.map(tap).filter(|(_, weight)| *weight != Real::ZERO).collect()
 }
 
 /// The weighted sum of the pixels that `axes` pick inside the plane, and the sum of their weights.
@@ -65,11 +64,11 @@ fn nearest(mapping: &Mapping, rounding: Option<Rounding>, index: usize) -> f64 {
 impl Evaluate for Resize {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let x = operands.get("x");
-        Ok(vec![Array::from_fn(operands.shape(), |at| {
-            let (plane, pixel, sides) = (Plane::of(x, at[0], at[1]), &at[2..], 0..self.axes.len());
+        Ok(vec![Array::from_fn(operands.shape, |at| {
+            let (plane, pixel, axes) = (Plane::of(x, at[0], at[1]), &at[2..], 0..self.axes.len());
             let source = |axis: usize| self.axes[axis].origin + pixel[axis] as f64 * self.axes[axis].step;
-            let last = |axis: usize| plane.sides[axis] as i64 - 1;
-            let is_inside = sides.clone().all(|axis| (-TIE..=last(axis) as f64 + TIE).contains(&source(axis)));
+            let last = |axis: usize| plane.dimensions[axis] as i64 - 1;
+            let is_inside = axes.clone().all(|axis| (-TIE..=last(axis) as f64 + TIE).contains(&source(axis)));
             if let Some(fill) = self.fill.filter(|_| !is_inside) {
                 return fill.into();
             }
@@ -77,17 +76,15 @@ impl Evaluate for Resize {
                 let place = |axis: usize| {
                     (nearest(&self.axes[axis], rounding, pixel[axis]) as i64).clamp(0, last(axis)) as usize
                 };
-                return x.at(&Vec::from_iter(at[..2].iter().copied().chain(sides.map(place))));
+                return x.at(&Vec::from_iter(at[..2].iter().copied().chain(axes.map(place))));
             }
             let along = |axis: usize| {
                 let uncertainty = 4.0 * ROUNDING * (source(axis).abs() + self.axes[axis].origin.abs());
                 let taps = taps(self.filter, source(axis), uncertainty, self.axes[axis].narrowing).into_iter();
-                taps.map(|(place, weight)| {
-                    (if self.excludes_outside { place } else { place.clamp(0, last(axis)) }, weight)
-                })
-                .collect()
+                let clamped = |place: i64| if self.excludes_outside { place } else { place.clamp(0, last(axis)) };
+                taps.map(|(place, weight)| (clamped(place), weight)).collect()
             };
-            let (blended, total) = blend(&plane, &Vec::from_iter(sides.map(along)));
+            let (blended, total) = blend(&plane, &Vec::from_iter(axes.map(along)));
             blended / total
         })])
     }
@@ -131,7 +128,7 @@ impl GridSample {
 impl Evaluate for GridSample {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let (x, grid, rank) = (operands.get("x"), operands.get("grid"), operands.shape.len() - 2);
-        Ok(vec![Array::from_fn(operands.shape(), |at| {
+        Ok(vec![Array::from_fn(operands.shape, |at| {
             let coordinate = |axis: usize| grid.at(&[&at[..1], &at[2..], &[rank - 1 - axis]].concat()).value as f32;
             let axes = Vec::from_iter((0..rank).map(|axis| self.taps(coordinate(axis), x.shape[2 + axis] as f32)));
             blend(&Plane::of(x, at[0], at[1]), &axes).0
@@ -175,22 +172,18 @@ impl Bins {
 
 impl Evaluate for RoiAlign {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        let (x, shape) = (operands.get("x"), operands.shape());
+        let (x, shape) = (operands.get("x"), operands.shape);
         let read = |(number, fields): (usize, &[f64])| {
             let image = Some(fields[0]).filter(|image| (0.0..x.shape[0] as f64).contains(image));
             let bins = self.bins([fields[2], fields[4]], shape[2]).zip(self.bins([fields[1], fields[3]], shape[3]));
-            image
-                .zip(bins)
-                .ok_or_else(|| Error::new(ErrorKind::Failed, format!("box {number} names no image, or is too large")))
+            let refusal = || Error::new(ErrorKind::Failed, format!("box {number} names no image, or is too large"));
+            image.zip(bins).ok_or_else(refusal)
         };
         let boxes = operands.get("boxes").values.chunks(5).enumerate().map(read).collect::<Result<Vec<_>>>()?;
         Ok(vec![Array::from_fn(shape, |at| {
             let (image, (rows, columns)) = &boxes[at[0]];
-            blend(
-                &Plane::of(x, *image as usize, at[1]),
-                &[rows.taps(at[2], x.shape[2]), columns.taps(at[3], x.shape[3])],
-            )
-            .0
+            let taps = [rows.taps(at[2], x.shape[2]), columns.taps(at[3], x.shape[3])];
+            blend(&Plane::of(x, *image as usize, at[1]), &taps).0
         })])
     }
 }

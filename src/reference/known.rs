@@ -55,13 +55,8 @@ impl KnownValues {
         let operand =
             |&(role, input): &(_, NodeId)| Operand { role, array: &self.0[&input][0], dtype: ir[input].dtype };
         let convert = &|array: &Array, from| as_written(array, from, node.dtype);
-        let operands = Operands {
-            all: node.inputs.iter().map(operand).collect(),
-            shape: node.shape(),
-            dtype: node.dtype,
-            is_rewritten: false,
-            convert,
-        };
+        let all = node.inputs.iter().map(operand).collect();
+        let operands = Operands { all, shape: node.shape(), dtype: node.dtype, is_rewritten: false, convert };
         Ok(match &node.work {
             Work::Source(source) => vec![evaluate::load(node, source, &Tensors::new(), &Tensors::new())?],
             _ if evaluate::has_nothing_to_make(ir, id) => vec![Array::exact(node.shape(), Vec::new())],

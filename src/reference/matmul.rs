@@ -15,12 +15,6 @@ use crate::ops::projection::Projection;
 use crate::ops::rope::Rope;
 use crate::tensor::DType;
 
-impl Evaluate for Matmul {
-    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![matmul(self, operands)])
-    }
-}
-
 impl Evaluate for Projection {
     fn evaluate(&self, _: &Operands) -> Result<Vec<Array>> {
         unreachable!("the reference sees graphs only as they are written")
@@ -31,100 +25,94 @@ fn weighted(x: Row, weights: Row, are_quantised: bool, operands: &Operands) -> R
     let narrowed = operands.narrowed(are_quantised);
     let sum = dot(x, weights, narrowed);
     // Scaling a block's sums, in place of its weights, turns an infinity into NaN.
-    if are_quantised && narrowed.is_some() && !sum.value.is_finite() {
-        Real::new(sum.value, f64::INFINITY)
-    } else {
-        sum
-    }
+    sum.unknown_if(are_quantised && narrowed.is_some() && !sum.value.is_finite())
 }
 
-fn matmul(&Matmul { kind, scalar, .. }: &Matmul, operands: &Operands) -> Array {
-    /// Rows of the result made together, so that each row of `b` is fetched once for all of them.
-    const BLOCK: usize = 16;
-    let (a, b) = (operands.all[0].array, operands.all[1].array);
-    let (a_rank, b_rank, k) = (a.shape.len(), b.shape.len(), a.shape[a.shape.len() - 1]);
-    let transposed = (kind == MatmulKind::MatMul && b_rank > 1).then(|| b.swapped(b_rank - 2, b_rank - 1));
-    let b = transposed.as_ref().unwrap_or(b);
-    let [rows, columns] = [a, b].map(|operand| operand.shape.iter().rev().nth(1).copied().unwrap_or(1));
-    let batches = &operands.shape()[..a_rank.max(b_rank).saturating_sub(2)];
-    // Which of an operand's matrices each batch takes.
-    let [a_matrices, b_matrices] = [a, b].map(|operand| {
-        Array::from_indices(&operand.shape[..operand.shape.len().saturating_sub(2)], |index| (index as f64).into())
-    });
+impl Evaluate for Matmul {
+    fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
+        /// Rows of the result made together, so that each row of `b` is fetched once for all of them.
+        const BLOCK: usize = 16;
+        let (a, b) = (operands.all[0].array, operands.all[1].array);
+        let (a_rank, b_rank, k) = (a.shape.len(), b.shape.len(), a.shape[a.shape.len() - 1]);
+        let transposed = (self.kind == MatmulKind::MatMul && b_rank > 1).then(|| b.swapped(b_rank - 2, b_rank - 1));
+        let b = transposed.as_ref().unwrap_or(b);
+        let [rows, columns] = [a, b].map(|operand| operand.shape.iter().rev().nth(1).copied().unwrap_or(1));
+        let batches = &operands.shape[..a_rank.max(b_rank).saturating_sub(2)];
+        // Which of an operand's matrices each batch takes.
+        let [a_matrices, b_matrices] = [a, b].map(|operand| {
+            Array::from_indices(&operand.shape[..operand.shape.len().saturating_sub(2)], |index| (index as f64).into())
+        });
 
-    let is_quantised = operands.all[1].dtype.is_quantised();
-    let element = |row: usize, column: usize| {
-        let batch = &point(batches, row / rows)[..batches.len()];
-        let left = a.row(a_matrices.at(batch).value as usize * rows + row % rows, k);
-        let right = b.row(b_matrices.at(batch).value as usize * columns + column, k);
-        if scalar.is_integer() {
-            let terms = left.iter().zip(right.iter()).map(|(a, b)| integer_product([a, b], scalar));
-            return integer_sum(terms.chain(operands.optional("bias").map(|bias| bias.get(column))), scalar);
-        }
-        operands.biased(weighted(left, right, is_quantised, operands), column)
-    };
-    let all_rows = batches.iter().product::<usize>() * rows;
-    Array::from_rows(operands.shape(), BLOCK * columns, |block| {
-        let block_rows = block * BLOCK..all_rows.min((block + 1) * BLOCK);
-        let mut results = vec![Real::ZERO; block_rows.len() * columns];
-        for column in 0..columns {
-            for row in block_rows.clone() {
-                results[(row - block_rows.start) * columns + column] = element(row, column);
+        let (scalar, is_quantised) = (self.scalar, operands.all[1].dtype.is_quantised());
+        let element = |row: usize, column: usize| {
+            let batch = &point(batches, row / rows)[..batches.len()];
+            let left = a.row(a_matrices.at(batch).value as usize * rows + row % rows, k);
+            let right = b.row(b_matrices.at(batch).value as usize * columns + column, k);
+            if scalar.is_integer() {
+                let terms = left.iter().zip(right.iter()).map(|(a, b)| integer_product([a, b], scalar));
+                return integer_sum(terms.chain(operands.optional("bias").map(|bias| bias.get(column))), scalar);
             }
-        }
-        results
-    })
+            operands.biased(weighted(left, right, is_quantised, operands), column)
+        };
+        let all_rows = batches.iter().product::<usize>() * rows;
+        Ok(vec![Array::from_rows(operands.shape, BLOCK * columns, |block| {
+            let block_rows = block * BLOCK..all_rows.min((block + 1) * BLOCK);
+            let mut results = vec![Real::ZERO; block_rows.len() * columns];
+            for column in 0..columns {
+                for row in block_rows.clone() {
+                    results[(row - block_rows.start) * columns + column] = element(row, column);
+                }
+            }
+            results
+        })])
+    }
 }
 
 impl Evaluate for Attention {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![attention(self, operands)?])
-    }
-}
-
-fn attention(attention: &Attention, operands: &Operands) -> Result<Array> {
-    let [q, k, v] = ["q", "k", "v"].map(|role| operands.get(role));
-    let ([heads, queries, head_size], [key_heads, keys]) =
-        ([1, 2, 3].map(|axis| q.shape[axis]), [k.shape[1], k.shape[2]]);
-    let (positions, value_size, values) = (operands.positions(queries, keys)?, v.shape[3], v.swapped(2, 3));
-    let has_special_values = v.values.iter().any(|value| !value.is_finite());
-    let scale = Real::from(attention.scale).computed(ROUNDING);
-    Ok(Array::from_rows(operands.shape(), value_size, |row| {
-        let [batch, head, query, ..] = point(&q.shape[..3], row);
-        let key_head = batch * key_heads + head / (heads / key_heads);
-        let score = |key: usize| {
-            let bias = match operands.find("mask").map(|mask| (mask.array.at(&[batch, head, query, key]), mask.dtype)) {
-                Some((Real { value: 0.0, .. }, DType::Bool)) => f64::NEG_INFINITY.into(),
-                Some((_, DType::Bool)) | None => Real::ZERO,
-                Some((bias, _)) => bias,
+        let [q, k, v] = ["q", "k", "v"].map(|role| operands.get(role));
+        let ([heads, queries, head_size], [key_heads, keys]) =
+            ([1, 2, 3].map(|axis| q.shape[axis]), [k.shape[1], k.shape[2]]);
+        let (positions, value_size, values) = (operands.positions(queries, keys)?, v.shape[3], v.swapped(2, 3));
+        let has_special_values = v.values.iter().any(|value| !value.is_finite());
+        let scale = Real::from(self.scale).computed(ROUNDING);
+        Ok(vec![Array::from_rows(operands.shape, value_size, |row| {
+            let [batch, head, query, ..] = point(&q.shape[..3], row);
+            let key_head = batch * key_heads + head / (heads / key_heads);
+            let score = |key: usize| {
+                let bias =
+                    match operands.find("mask").map(|mask| (mask.array.at(&[batch, head, query, key]), mask.dtype)) {
+                        Some((Real { value: 0.0, .. }, DType::Bool)) => f64::NEG_INFINITY.into(),
+                        Some((_, DType::Bool)) | None => Real::ZERO,
+                        Some((bias, _)) => bias,
+                    };
+                if bias.value == f64::NEG_INFINITY {
+                    return bias;
+                }
+                let product = dot(q.row(row, head_size), k.row(key_head * keys + key, head_size), None) * scale;
+                let product = self.soft_cap.map_or(product, |cap| {
+                    let cap = Real::from(cap).computed(ROUNDING);
+                    let ratio = product / cap;
+                    ratio.through(f64::tanh).give_or_take(3.0 * ELEMENTARY * ratio.value.abs().min(1.0)) * cap
+                });
+                // Rounded as a kernel would, since a mask of the lowest f32 then absorbs the product.
+                let score = Real::new(product.value + bias.value, product.error + bias.error);
+                Conversion { from: Scalar::Float, to: DType::F32 }.of(score)
             };
-            if bias.value == f64::NEG_INFINITY {
-                return bias;
-            }
-            let product = dot(q.row(row, head_size), k.row(key_head * keys + key, head_size), None) * scale;
-            let product = attention.soft_cap.map_or(product, |cap| {
-                let ratio = product / Real::from(cap).computed(ROUNDING);
-                ratio.through(f64::tanh).give_or_take(3.0 * ELEMENTARY * ratio.value.abs().min(1.0))
-                    * Real::from(cap).computed(ROUNDING)
-            });
-            // Rounded as a kernel would, since a mask of the lowest f32 then drowns the product.
-            let score = Real::new(product.value + bias.value, product.error + bias.error);
-            Conversion { from: Scalar::Float, to: DType::F32 }.of(score)
-        };
-        let end = if attention.is_causal { keys.min(positions.at(&[batch]).value as usize + query + 1) } else { keys };
-        let seen = end.saturating_sub(attention.window.unwrap_or(end))..end;
-        let weights = Array::from_iter(softmax(Array::from_iter(seen.clone().map(score)).all()));
-        // A kernel may multiply the values that only other queries see by 0.
-        let (earlier, later) = (0..seen.start, end..keys.min(end + queries - query - 1));
-        let mixed = |index: usize| {
-            let column = values.row(key_head * value_size + index, keys);
-            let is_spoilt =
-                has_special_values && earlier.clone().chain(later.clone()).any(|key| !column.values[key].is_finite());
-            let sum = dot(weights.all(), column.part(seen.clone()), operands.narrowed(true));
-            if is_spoilt { Real::new(sum.value, f64::INFINITY) } else { sum }
-        };
-        (0..value_size).map(mixed).collect()
-    }))
+            let end = if self.is_causal { keys.min(positions.at(&[batch]).value as usize + query + 1) } else { keys };
+            let seen = end.saturating_sub(self.window.unwrap_or(end))..end;
+            let weights = Array::from_iter(softmax(Array::from_iter(seen.clone().map(score)).all()));
+            // A kernel may multiply the values that only other queries see by 0.
+            let (earlier, later) = (0..seen.start, end..keys.min(end + queries - query - 1));
+            let mixed = |index: usize| {
+                let column = values.row(key_head * value_size + index, keys);
+                let is_spoilt = has_special_values
+                    && earlier.clone().chain(later.clone()).any(|key| !column.values[key].is_finite());
+                dot(weights.all(), column.part(seen.clone()), operands.narrowed(true)).unknown_if(is_spoilt)
+            };
+            (0..value_size).map(mixed).collect()
+        })])
+    }
 }
 
 impl Evaluate for Rope {
@@ -140,9 +128,8 @@ impl Evaluate for Rope {
         let rotation = |at: &[usize], pair: usize| {
             let position = operands.optional("pos").map(|positions| positions.at(&[at[0], at[last - 1]]).value);
             if let Some((cos, sin)) = tables {
-                return [cos, sin].map(|table| {
-                    table.at(&[at[0], position.map_or(at[last - 1], |position| position as usize), pair])
-                });
+                let row = position.map_or(at[last - 1], |position| position as usize);
+                return [cos, sin].map(|table| table.at(&[at[0], row, pair]));
             }
             let frequency = operands.optional("frequencies").map(|frequencies| frequencies.values[pair]);
             let angle =
@@ -176,7 +163,7 @@ impl Evaluate for Experts {
         }
         let (outputs, k, is_quantised) = (w.shape[1], w.shape[2], operands.all[1].dtype.is_quantised());
         let rows = Array::from_indices(&x.shape[..x.shape.len() - 1], |index| (index as f64).into());
-        Ok(vec![Array::from_rows(operands.shape(), outputs, |choice| {
+        Ok(vec![Array::from_rows(operands.shape, outputs, |choice| {
             let row = x.row(rows.at(&point(&indices.shape, choice)[..indices.shape.len()]).value as usize, k);
             let first = indices.values[choice] as usize * outputs;
             (first..first + outputs).map(|column| weighted(row, w.row(column, k), is_quantised, operands)).collect()

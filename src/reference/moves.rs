@@ -12,7 +12,7 @@ use crate::ops::view::View;
 use crate::tensor::Tensor;
 
 pub fn view(view: &View, operands: &Operands) -> Array {
-    let (x, shape) = (operands.get("x"), operands.shape());
+    let (x, shape) = (operands.get("x"), operands.shape);
     match *view {
         View::Reshape => x.clone().reshaped(shape),
         View::Permute(ref axes) => x.permuted(axes),
@@ -54,44 +54,34 @@ impl Evaluate for Concat {
 
 impl Evaluate for Pad {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![pad(self, operands)])
+        let x = operands.get("x");
+        let source = |axis: usize, index: usize| {
+            let (index, last) = (index as i64 - self.before[axis] as i64, x.shape[axis] as i64 - 1);
+            match self.mode {
+                _ if (0..=last).contains(&index) => Some(index as usize),
+                PadMode::Constant => None,
+                PadMode::Edge => Some(index.clamp(0, last) as usize),
+                PadMode::Wrap => Some(index.rem_euclid(last + 1) as usize),
+                PadMode::Reflect => Some(if index < 0 { -index } else { 2 * last - index } as usize),
+            }
+        };
+        Ok(vec![Array::from_fn(operands.shape, |at| {
+            let sources: Option<Vec<usize>> = at.iter().enumerate().map(|(axis, &index)| source(axis, index)).collect();
+            sources.map_or(self.value.into(), |sources| x.at(&sources))
+        })])
     }
-}
-
-fn pad(pad: &Pad, operands: &Operands) -> Array {
-    let x = operands.get("x");
-    let source = |axis: usize, index: usize| {
-        let (index, last) = (index as i64 - pad.before[axis] as i64, x.shape[axis] as i64 - 1);
-        match pad.mode {
-            _ if (0..=last).contains(&index) => Some(index as usize),
-            PadMode::Constant => None,
-            PadMode::Edge => Some(index.clamp(0, last) as usize),
-            PadMode::Wrap => Some(index.rem_euclid(last + 1) as usize),
-            PadMode::Reflect => Some(if index < 0 { -index } else { 2 * last - index } as usize),
-        }
-    };
-    Array::from_fn(operands.shape(), |at| {
-        let sources: Option<Vec<usize>> = at.iter().enumerate().map(|(axis, &index)| source(axis, index)).collect();
-        sources.map_or(pad.value.into(), |sources| x.at(&sources))
-    })
 }
 
 impl Evaluate for Store {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![store(self.axis, operands)?])
+        let axis = self.axis;
+        // Only `x` is converted, since encoding the rest of the state again could change it.
+        let (x, state) = (operands.converted(&operands.all[0])?, operands.get("into"));
+        let starts = operands.positions(x.shape[axis], state.shape[axis])?;
+        Ok(vec![Array::from_fn(&state.shape, |at| {
+            let start = starts.at(&at[..1]).value as usize;
+            let is_stored = (start..start + x.shape[axis]).contains(&at[axis]);
+            if is_stored { x.at_changed(at, |at| at[axis] -= start) } else { state.at(at) }
+        })])
     }
-}
-
-fn store(axis: usize, operands: &Operands) -> Result<Array> {
-    // Only `x` is converted, since encoding the rest of the state again could change it.
-    let (x, state) = (operands.converted(&operands.all[0])?, operands.get("into"));
-    let starts = operands.positions(x.shape[axis], state.shape[axis])?;
-    Ok(Array::from_fn(&state.shape, |at| {
-        let start = starts.at(&at[..1]).value as usize;
-        if (start..start + x.shape[axis]).contains(&at[axis]) {
-            x.at_changed(at, |at| at[axis] -= start)
-        } else {
-            state.at(at)
-        }
-    }))
 }

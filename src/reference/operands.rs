@@ -44,17 +44,10 @@ impl Operands<'_> {
         self.optional(role).expect("the builder checked that required operands are present")
     }
 
-    pub fn shape(&self) -> &[usize] {
-        self.shape
-    }
-
     /// `operand` as the result's dtype holds it. Blocks of that type stay as they are.
     pub fn converted(&self, operand: &Operand) -> Result<Array> {
-        if operand.dtype == self.dtype {
-            Ok(operand.array.clone())
-        } else {
-            (self.convert)(operand.array, Scalar::of(operand.dtype))
-        }
+        let Operand { array, dtype, .. } = *operand;
+        if dtype == self.dtype { Ok(array.clone()) } else { (self.convert)(array, Scalar::of(dtype)) }
     }
 
     /// `x` plus element `index` of the operand `bias`, if there is one.

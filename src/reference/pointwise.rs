@@ -20,7 +20,7 @@ fn as_f32(real: impl Into<Real>) -> Real {
 
 /// `large`, if it is exact and adding `small` cannot change it in f32. A score plus a mask of the lowest f32 is then
 /// certain, where the error of a rounding would reach −inf and leave its whole softmax unjudged.
-fn drowning(large: Real, small: Real) -> Option<Real> {
+fn absorbing(large: Real, small: Real) -> Option<Real> {
     // The gap below a power of two is half of the one above it.
     let is_lost = small.value.abs() + small.error < large.value.abs() * ROUNDING / 4.0;
     (large.is_exact() && large.value.is_finite() && is_lost).then_some(large)
@@ -35,7 +35,7 @@ impl Evaluate for Map {
 
 fn map(map: &Map, operands: &Operands) -> Array {
     let has_doubles = operands.all.iter().any(|operand| operand.dtype == DType::F64) || operands.dtype == DType::F64;
-    Array::from_fn(operands.shape(), |at| {
+    Array::from_fn(operands.shape, |at| {
         let exact = |index: usize| operands.all[index].array.at(at);
         let float = |index: usize| as_f32(exact(index)).flushable();
         match *map {
@@ -61,11 +61,7 @@ fn map(map: &Map, operands: &Operands) -> Array {
                 let apart = ELEMENTARY * (float(0).value.abs() + channel("mean").value.abs());
                 let result = operands.affine((float(0) - channel("mean")).give_or_take(apart) / deviation, at[1]);
                 // There, infinities of both signs may meet.
-                if operands.is_rewritten && !result.value.is_finite() {
-                    Real::new(result.value, f64::INFINITY)
-                } else {
-                    result
-                }
+                result.unknown_if(operands.is_rewritten && !result.value.is_finite())
             }
         }
     })
@@ -130,16 +126,13 @@ fn past_its_dip(function: Unary, x: Real) -> Real {
 
 fn unary(function: Unary, x: Real) -> Real {
     // Near a zero of the function, a device's error is relative to `size` and not to the result.
-    let approximate = |function: fn(f64) -> f64, size: f64| {
-        let result = x.through(function).computed(ELEMENTARY);
-        result.give_or_take(ELEMENTARY * size)
-    };
+    let approximate =
+        |function: fn(f64) -> f64, size: f64| x.through(function).computed(ELEMENTARY).give_or_take(ELEMENTARY * size);
     // A factor of x that falls as e^exponent is as exact as an exponential, down to where that underflows.
     let gated = |function: fn(f64) -> f64, exponent: f64| {
         let lost = 4.0 * ROUNDING * (-exponent).clamp(0.0, 128.0);
-        x.through(function)
-            .computed(2.0 * ELEMENTARY + lost)
-            .give_or_take(4.0 * SMALLEST_NORMAL * (1.0 + x.value.abs()))
+        let result = x.through(function).computed(2.0 * ELEMENTARY + lost);
+        result.give_or_take(4.0 * SMALLEST_NORMAL * (1.0 + x.value.abs()))
     };
     let periodic = |function: fn(f64) -> f64| Real::new(function(x.value), x.error).give_or_take(ELEMENTARY);
     let size = x.value.abs();
@@ -252,14 +245,13 @@ fn floored_quotient(a: Real, b: Real) -> Real {
 fn angle(y: Real, x: Real) -> Real {
     let along_y = y.through(|y| y.atan2(x.value));
     let along_x = x.through(|x| y.value.atan2(x));
-    Real::new(along_y.value, 2.0 * (along_y.error + along_x.error))
-        .computed(2.0 * ELEMENTARY)
-        .give_or_take(SMALLEST_NORMAL)
+    let error = 2.0 * (along_y.error + along_x.error);
+    Real::new(along_y.value, error).computed(2.0 * ELEMENTARY).give_or_take(SMALLEST_NORMAL)
 }
 
 fn binary(function: Binary, a: Real, b: Real) -> Real {
     match function {
-        Binary::Add => drowning(a, b).or(drowning(b, a)).unwrap_or(a + b),
+        Binary::Add => absorbing(a, b).or(absorbing(b, a)).unwrap_or(a + b),
         Binary::Sub => a - b,
         Binary::Mul => a * b,
         Binary::Div => a / b,
@@ -303,7 +295,7 @@ fn power(base: Real, exponent: Real) -> Real {
 impl Evaluate for Random {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let first = (operands.get("count").values[0] as i32 as u32 as usize) << 32;
-        Ok(vec![Array::from_indices(operands.shape(), |index| match self.is_normal {
+        Ok(vec![Array::from_indices(operands.shape, |index| match self.is_normal {
             true => Real::new(normal(self.seed, first + index), 8.0 * ELEMENTARY),
             false => Real::from((uniform(self.seed, first + index) / ROUNDING).floor() * ROUNDING),
         })])

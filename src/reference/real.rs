@@ -59,6 +59,11 @@ impl Real {
         Self { rest: self.rest, ..Self::new(self.value, error) }
     }
 
+    /// This number, where any result must be accepted if `is_unknown`.
+    pub fn unknown_if(self, is_unknown: bool) -> Self {
+        if is_unknown { Self::new(self.value, f64::INFINITY) } else { self }
+    }
+
     /// Truncated and saturated.
     pub fn to_i64(self) -> i64 {
         (self.value as i128).saturating_add(self.rest.into()).clamp(i64::MIN.into(), i64::MAX.into()) as i64
@@ -116,11 +121,8 @@ impl Real {
     /// The exact `function` of this number, which must have no sharp turn but at 0.
     pub fn through(self, function: impl Fn(f64) -> f64) -> Self {
         let result = Self::from(function(self.value));
-        if self.is_exact() {
-            return result;
-        }
-        if self.is_unknown() {
-            return Self::new(result.value, f64::INFINITY);
+        if self.is_exact() || self.is_unknown() {
+            return result.unknown_if(self.is_unknown());
         }
         let samples = [self.low(), self.high(), 0f64.clamp(self.low(), self.high())];
         samples.into_iter().fold(result, |result, sample| result.or(function(sample).into()))

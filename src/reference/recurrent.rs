@@ -83,9 +83,8 @@ impl Recurrent {
         const MARGIN: f64 = 4.0;
         let (x, hidden) = (operands.get("x"), operands.shape[2]);
         let start = |role| {
-            Vec::from_iter(
-                (0..hidden).map(|unit| operands.optional(role).map_or(Real::ZERO, |given| given.at(&[sequence, unit]))),
-            )
+            let given = operands.optional(role);
+            Vec::from_iter((0..hidden).map(|unit| given.map_or(Real::ZERO, |given| given.at(&[sequence, unit]))))
         };
         let (mut state, mut outputs) = (["h", "c"].map(start), vec![vec![Real::ZERO; hidden]; x.shape[0]]);
         let (mut nudged, mut last, mut drift) = (state.clone(), state.clone(), [0f64; 2]);
@@ -95,10 +94,8 @@ impl Recurrent {
                 affine(operands, "w", "bias", &x.row(time * x.shape[1] + sequence, x.shape[2]).iter().collect());
             (last, nudged) = (self.step(operands, &inputs, &state), self.step(operands, &inputs, &nudged));
             for part in 0..2 {
-                let distances = last[part]
-                    .iter()
-                    .zip(&nudged[part])
-                    .map(|(real, other)| Real::from(real.value).or(other.value.into()).error);
+                let pairs = last[part].iter().zip(&nudged[part]);
+                let distances = pairs.map(|(real, other)| Real::from(real.value).or(other.value.into()).error);
                 drift[part] = distances.fold(drift[part], f64::max);
                 for (unit, real) in last[part].iter_mut().enumerate() {
                     state[part][unit] = real.value.into();
@@ -116,10 +113,8 @@ impl Recurrent {
 impl Evaluate for Recurrent {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let (steps, batch) = (operands.shape[0], operands.shape[1]);
-        let run = |sequence: usize| match operands
-            .optional("lengths")
-            .map_or(steps as f64, |lengths| lengths.values[sequence])
-        {
+        let lengths = operands.optional("lengths");
+        let run = |sequence: usize| match lengths.map_or(steps as f64, |lengths| lengths.values[sequence]) {
             length if (0.0..=steps as f64).contains(&length) => Ok(self.run(operands, sequence, length as usize)),
             length => Err(Error::new(ErrorKind::Failed, format!("the length {length} is out of range"))),
         };

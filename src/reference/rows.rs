@@ -11,29 +11,26 @@ use crate::ops::scan::Scan;
 
 impl Evaluate for Reduce {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![reduce(self, operands)])
+        let Self { reduction, axes, scalar } = self;
+        let x = operands.get("x");
+        let order: Vec<usize> =
+            (0..x.shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
+        let (rows, length) = (x.permuted(&order), axes.iter().map(|&axis| x.shape[axis]).product());
+        Ok(vec![Array::from_indices(operands.shape, |index| {
+            let row = rows.row(index, length);
+            match reduction {
+                Reduction::Sum if scalar.is_integer() => integer_sum(row.iter(), *scalar),
+                Reduction::Sum => sum(row.iter()),
+                Reduction::Mean => mean(row.iter(), length),
+                Reduction::Max => largest(row),
+                Reduction::Min => row.iter().fold(f64::INFINITY.into(), Real::smaller),
+                Reduction::ArgMax => place_of_largest(row),
+                Reduction::ArgMin => place_of_largest(Array::from_iter(row.iter().map(|x| -x)).all()),
+                Reduction::Product if scalar.is_integer() => integer_product(row.iter(), *scalar),
+                Reduction::Product => product(row),
+            }
+        })])
     }
-}
-
-fn reduce(Reduce { reduction, axes, scalar }: &Reduce, operands: &Operands) -> Array {
-    let x = operands.get("x");
-    let order: Vec<usize> =
-        (0..x.shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
-    let (rows, length) = (x.permuted(&order), axes.iter().map(|&axis| x.shape[axis]).product());
-    Array::from_indices(operands.shape(), |index| {
-        let row = rows.row(index, length);
-        match reduction {
-            Reduction::Sum if scalar.is_integer() => integer_sum(row.iter(), *scalar),
-            Reduction::Sum => sum(row.iter()),
-            Reduction::Mean => mean(row.iter(), length),
-            Reduction::Max => largest(row),
-            Reduction::Min => row.iter().fold(f64::INFINITY.into(), Real::smaller),
-            Reduction::ArgMax => place_of_largest(row),
-            Reduction::ArgMin => place_of_largest(Array::from_iter(row.iter().map(|x| -x)).all()),
-            Reduction::Product if scalar.is_integer() => integer_product(row.iter(), *scalar),
-            Reduction::Product => product(row),
-        }
-    })
 }
 
 fn mean(terms: impl Iterator<Item = Real>, count: usize) -> Real {
@@ -45,7 +42,7 @@ pub fn product(row: Row) -> Real {
     let exponents = row.values.iter().filter(|value| value.is_normal()).map(|value| value.abs().log2());
     let (rise, fall): (f64, f64) = (exponents.clone().map(|e| e.max(0.0)).sum(), exponents.map(|e| e.min(0.0)).sum());
     let product = row.iter().fold(Real::from(1.0), |product, factor| product * factor);
-    if rise.max(-fall) < 126.0 { product } else { Real::new(product.value, f64::INFINITY) }
+    product.unknown_if(rise.max(-fall) >= 126.0)
 }
 
 fn largest(row: Row) -> Real {
@@ -67,12 +64,15 @@ pub fn place_of_largest(row: Row) -> Real {
 
 impl Evaluate for Scan {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        let x = operands.get("x");
-        let (last, length) = (x.shape.len() - 1, x.shape[self.axis]);
-        let rows = x.swapped(self.axis, last);
-        let sums = Array::from_rows(&rows.shape, length, |index| running_sums(self, rows.row(index, length)));
-        Ok(vec![sums.swapped(self.axis, last)])
+        Ok(vec![along(operands.get("x"), self.axis, |row| running_sums(self, row))])
     }
+}
+
+/// `x`, with `function` applied to each of its rows along `axis`.
+fn along(x: &Array, axis: usize, function: impl Fn(Row) -> Vec<Real> + Sync) -> Array {
+    let (last, length) = (x.shape.len() - 1, x.shape[axis]);
+    let rows = x.swapped(axis, last);
+    Array::from_rows(&rows.shape, length, |index| function(rows.row(index, length))).swapped(axis, last)
 }
 
 fn running_sums(scan: &Scan, row: Row) -> Vec<Real> {
@@ -83,11 +83,8 @@ fn running_sums(scan: &Scan, row: Row) -> Vec<Real> {
     for count in 0..length {
         let place = if scan.is_reversed { length - 1 - count } else { count };
         let (term, earlier) = (row.get(place).flushable(), total);
-        total = if is_integer {
-            integer_sum([total, term], scan.scalar)
-        } else {
-            Real::new(total.value + term.value, total.error + term.error)
-        };
+        let unrounded = Real::new(total.value + term.value, total.error + term.error);
+        total = if is_integer { integer_sum([total, term], scan.scalar) } else { unrounded };
         magnitude += term.value.abs();
         let sum = if scan.is_exclusive { earlier } else { total };
         let roundings = (16 + count.min(MAX_SERIAL_TERMS) / 2) as f64;
@@ -117,34 +114,23 @@ fn log_softmax(row: Row) -> Vec<Real> {
 
 impl Evaluate for Norm {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        Ok(vec![norm(*self, operands)])
+        let x = operands.get("x");
+        let last = x.shape.len() - 1;
+        let (length, eps, affine_axis) = match *self {
+            Norm::Softmax { axis } => return Ok(vec![along(x, axis, softmax)]),
+            Norm::LogSoftmax { axis } => return Ok(vec![along(x, axis, log_softmax)]),
+            Norm::Layer { eps, .. } | Norm::Rms { eps, .. } => (x.shape[last], eps, last),
+            Norm::Group { groups, eps } => (x.len() / x.shape[0] / groups, eps, 1),
+        };
+        let normalised = Array::from_rows(&x.shape, length, |index| {
+            // Large integers are rounded on their way in.
+            let row = x.row(index, length).iter().map(|x| x.computed(ROUNDING));
+            let centre = if matches!(self, Norm::Rms { .. }) { Real::ZERO } else { mean(row.clone(), length) };
+            let centred = row.map(move |x| x - centre);
+            let variance = mean(centred.clone().map(|x| x * x), length);
+            let deviation = (variance + Real::from(eps).computed(ROUNDING)).sqrt();
+            centred.map(|x| x / deviation).collect()
+        });
+        Ok(vec![Array::from_fn(&x.shape, |at| operands.affine(normalised.at(at), at[affine_axis]))])
     }
-}
-
-fn norm(norm: Norm, operands: &Operands) -> Array {
-    let x = operands.get("x");
-    let last = x.shape.len() - 1;
-    let (length, eps, affine_axis) = match norm {
-        Norm::Softmax { axis } => {
-            let (rows, length) = (x.swapped(axis, last), x.shape[axis]);
-            return Array::from_rows(&rows.shape, length, |index| softmax(rows.row(index, length))).swapped(axis, last);
-        }
-        Norm::LogSoftmax { axis } => {
-            let (rows, length) = (x.swapped(axis, last), x.shape[axis]);
-            return Array::from_rows(&rows.shape, length, |index| log_softmax(rows.row(index, length)))
-                .swapped(axis, last);
-        }
-        Norm::Layer { eps, .. } | Norm::Rms { eps, .. } => (x.shape[last], eps, last),
-        Norm::Group { groups, eps } => (x.len() / x.shape[0] / groups, eps, 1),
-    };
-    let normalised = Array::from_rows(&x.shape, length, |index| {
-        // Large integers are rounded on their way in.
-        let row = x.row(index, length).iter().map(|x| x.computed(ROUNDING));
-        let centre = if matches!(norm, Norm::Rms { .. }) { Real::ZERO } else { mean(row.clone(), length) };
-        let centred = row.map(move |x| x - centre);
-        let variance = mean(centred.clone().map(|x| x * x), length);
-        let deviation = (variance + Real::from(eps).computed(ROUNDING)).sqrt();
-        centred.map(|x| x / deviation).collect()
-    });
-    Array::from_fn(&x.shape, |at| operands.affine(normalised.at(at), at[affine_axis]))
 }

@@ -9,11 +9,12 @@ use crate::ops::suppress::Suppress;
 
 /// The places of `row` in sorted order. NaN is the largest, and equal values keep their order.
 fn sorted_places(row: Row, is_descending: bool) -> Vec<usize> {
-    let compare = |a: Real, b: Real| a.key().partial_cmp(&b.key()).unwrap_or(a.value.is_nan().cmp(&b.value.is_nan()));
+    let compare = |a: usize, b: usize| {
+        let (a, b) = (row.get(a), row.get(b));
+        a.key().partial_cmp(&b.key()).unwrap_or(a.value.is_nan().cmp(&b.value.is_nan()))
+    };
     let mut places = Vec::from_iter(0..row.values.len());
-    places.sort_by(
-        |&a, &b| if is_descending { compare(row.get(b), row.get(a)) } else { compare(row.get(a), row.get(b)) },
-    );
+    places.sort_by(|&a, &b| if is_descending { compare(b, a) } else { compare(a, b) });
     places
 }
 
@@ -23,14 +24,11 @@ impl Evaluate for Sort {
         let rows = operands.get("x").swapped(self.axis, last);
         let (length, shape) = (rows.shape[last], [&rows.shape[..last], &[kept]].concat());
         // Uncertain values may change places, and each place's value then moves by at most the largest of their errors.
-        let uncertainties = Vec::from_iter(
-            (0..rows.shape[..last].iter().product())
-                .map(|row| rows.row(row, length).errors.iter().copied().fold(0.0, f64::max)),
-        );
+        let largest_error = |row| rows.row(row, length).errors.iter().copied().fold(0.0, f64::max);
+        let uncertainties = Vec::from_iter((0..rows.shape[..last].iter().product()).map(largest_error));
         let places = Array::from_rows(&shape, kept, |row| {
-            let uncertainty = if uncertainties[row] > 0.0 { f64::INFINITY } else { 0.0 };
             let places = sorted_places(rows.row(row, length), self.is_descending);
-            places.into_iter().map(|place| Real::new(place as f64, uncertainty)).collect()
+            places.into_iter().map(|place| Real::from(place as f64).unknown_if(uncertainties[row] > 0.0)).collect()
         });
         let values = Array::from_indices(&shape, |index| {
             rows.get(index / kept * length + places.values[index] as usize).with_error(uncertainties[index / kept])
@@ -59,15 +57,15 @@ impl Suppress {
             if kept.len() == operands.shape[row.len()] {
                 break;
             }
-            let (candidate, own_class) = (corners(index), class(index));
-            let rivals = kept.iter().filter(|&&(_, _, class)| class == own_class);
+            let (candidate, its_class) = (corners(index), class(index));
+            let rivals = kept.iter().filter(|&&(_, _, class)| class == its_class);
             let overlaps: Vec<f32> = rivals.map(|&(_, other, _)| overlap(other, candidate)).collect();
             let is_close = |&overlap: &f32| {
                 overlap != limit && f64::from((overlap - limit).abs()) < ELEMENTARY * f64::from(limit) / 4.0
             };
             is_uncertain |= overlaps.iter().any(is_close) || candidate.iter().any(|side| !side.is_finite());
             if !overlaps.iter().any(|&overlap| overlap > limit) {
-                kept.push((index, candidate, own_class));
+                kept.push((index, candidate, its_class));
             }
         }
         (kept.into_iter().map(|(index, ..)| index).collect(), is_uncertain)

@@ -167,7 +167,7 @@ impl<O: Observer> Policy for Judge<'_, O> {
         let unsigned =
             |real: Real| if decodes && real.value == 0.0 { real.give_or_take(SMALLEST_NORMAL) } else { real };
         // A block's minimum is a multiple of its scale, so where that is infinite they may cancel to NaN.
-        let unknown = |real: Real| if real.value.is_infinite() { Real::new(real.value, f64::INFINITY) } else { real };
+        let unknown = |real: Real| real.unknown_if(real.value.is_infinite());
         let result = if decodes && node.keeps_rounding() { result.map(unknown) } else { result };
         Ok(match self.observer.observe(id)? {
             Observation::Stored(values) => {

@@ -66,10 +66,7 @@ pub fn dot(a: Row, b: Row, narrowed: Option<DType>) -> Real {
     let inherited = total(a.errors, b.values, absolute) + total(a.values, b.errors, absolute);
     let inherited = inherited + total(a.errors, b.errors, absolute);
     let product = accumulated(value, total(a.values, b.values, absolute), inherited, a.values.len());
-    match narrowed {
-        Some(dtype) => product.give_or_take(narrowing_error(a, b, value, dtype)),
-        None => product,
-    }
+    narrowed.map_or(product, |dtype| product.give_or_take(narrowing_error(a, b, value, dtype)))
 }
 
 /// What rounding one factor of each term to `dtype` may do to their sum, which is `value`.

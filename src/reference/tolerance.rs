@@ -144,27 +144,18 @@ pub fn compare(
         let (found, expected, typical) = (results[index], wanted[index], of_rows[index / row_len].max(overall));
         let atol = overrides.atol.filter(|_| !is_integer).unwrap_or(rtol * typical + subnormal);
         let (size, allowed) = (expected.abs() + typical, rtol * expected.abs() + atol);
-        if integers.as_ref().is_some_and(|(found, expected)| found[index] != expected[index]) {
-            ElementCheck {
-                found,
-                expected,
-                passes: false,
-                error: (found - expected).abs().max(1.0) / size.max(1.0),
-                tolerance: 0.0,
-            }
+        let distance = (found - expected).abs();
+        let is_other_integer = integers.as_ref().is_some_and(|(found, expected)| found[index] != expected[index]);
+        let (passes, error, tolerance) = if is_other_integer {
+            (false, distance.max(1.0) / size.max(1.0), 0.0)
         } else if found == expected || (found.is_nan() && expected.is_nan()) {
-            ElementCheck { found, expected, passes: true, error: 0.0, tolerance: rtol }
+            (true, 0.0, rtol)
         } else if found.is_finite() && expected.is_finite() {
-            let (distance, size) = ((found - expected).abs(), size.max(SMALLEST_NORMAL));
-            ElementCheck {
-                found,
-                expected,
-                passes: distance <= allowed,
-                error: distance / size,
-                tolerance: allowed / size,
-            }
+            let size = size.max(SMALLEST_NORMAL);
+            (distance <= allowed, distance / size, allowed / size)
         } else {
-            ElementCheck { found, expected, passes: false, error: f64::INFINITY, tolerance: rtol }
-        }
+            (false, f64::INFINITY, rtol)
+        };
+        ElementCheck { found, expected, passes, error, tolerance }
     })
 }

@@ -147,7 +147,7 @@ impl<'a> Stepper<'a> {
     fn download(&self, id: BufferId) -> Result<Tensor> {
         let planned = &self.loaded.plan.buffers[id.0];
         let constant = self.constants.get(&id).map(|buffer| (buffer, 0));
-        let place = constant.or_else(|| self.loaded.locate(id).map(|(buffer, offset)| (buffer, *offset)));
+        let place = constant.or_else(|| self.loaded.places.get(&id).map(|(buffer, offset)| (buffer, *offset)));
         let ((buffer, offset), (dtype, shape)) = place.zip(planned.form.as_ref()).expect("a stored node has a place");
         let bytes = self.loaded.engine.transfer(|stager| stager.download(buffer, offset, planned.bytes))?;
         Tensor::new(*dtype, shape, bytes)

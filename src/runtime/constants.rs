@@ -85,9 +85,8 @@ impl Constants {
                 steps.push((step, buffers_of(&step.dispatch).filter(|&id| last_uses.insert(id)).collect()));
             }
         }
-        engine
-            .pipelines
-            .build_all(steps.iter().map(|(step, _)| *step).chain(&plan.steps).map(|step| &step.dispatch.program))?;
+        let all_steps = steps.iter().map(|(step, _)| *step).chain(&plan.steps);
+        engine.pipelines.build_all(all_steps.map(|step| &step.dispatch.program))?;
         if missing.is_empty() {
             return Ok(loaded);
         }
@@ -161,12 +160,8 @@ impl Loader<'_> {
         let address = |id| self.loaded[&id].address;
         let mut used: Vec<Arc<Buffer>> = addressed.iter().map(|id| self.loaded[id].clone()).collect();
         let spill = upload_bytes(self.engine, stager, encode(&dispatch.spilled, address))?;
-        let launch = Launch::new(
-            self.engine.pipelines.get(&dispatch.program)?,
-            dispatch,
-            address,
-            spill.as_ref().map_or(0, |spill| spill.address),
-        );
+        let pipeline = self.engine.pipelines.get(&dispatch.program)?;
+        let launch = Launch::new(pipeline, dispatch, address, spill.as_ref().map_or(0, |spill| spill.address));
         used.extend(spill);
         stager.commands(&Vec::from_iter(&used))?.dispatch(&launch, 0..dispatch.workgroups);
 

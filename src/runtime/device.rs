@@ -70,7 +70,7 @@ impl Device {
         let mut caps = Caps { tuned: tuned::load(&engine), ..engine.context.caps().clone() };
         let mut warning = None;
         if caps.quad_matrices {
-            warning = trial::doubt_about_fragments(&engine);
+            warning = trial::fragments_warning(&engine);
             caps.quad_matrices = warning.is_none();
             engine.context.count(|counts| *counts = Statistics::default());
         }

@@ -24,13 +24,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(context: Arc<Context>, cache_folder: Option<PathBuf>) -> Self {
-        Self {
-            pipelines: Arc::new(Pipelines::new(&context, cache_folder)),
-            context,
-            constants: Arc::default(),
-            stagers: Arc::default(),
-            cancellation: Arc::default(),
-        }
+        let pipelines = Arc::new(Pipelines::new(&context, cache_folder));
+        Self { context, pipelines, constants: Arc::default(), stagers: Arc::default(), cancellation: Arc::default() }
     }
 
     pub fn check_cancellation(&self) -> Result<()> {

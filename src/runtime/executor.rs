@@ -73,7 +73,7 @@ impl Executor {
                 let work = self.build(inputs, &answers)?;
                 self.plans.add(inputs, answers.last(), work);
             }
-            if let Some(name) = self.plans.awaited_input() {
+            if let Some(name) = self.plans.host_read_input() {
                 answers.push(self.read_input(inputs, name)?);
                 continue;
             }
@@ -108,11 +108,11 @@ impl Executor {
 
     fn build(&mut self, inputs: Inputs, answers: &[Tensor]) -> Result<Work> {
         let ir = self.graph.inline(&input::forms(inputs)?, answers)?;
-        if let Some(awaited) = &ir.host_read
-            && awaited.is_input
-            && matches!(input::find(inputs, &awaited.name), Some(Input::Host(_)))
+        if let Some(read) = &ir.host_read
+            && read.is_input
+            && matches!(input::find(inputs, &read.name), Some(Input::Host(_)))
         {
-            return Ok(Work::Input(awaited.name.clone()));
+            return Ok(Work::Input(read.name.clone()));
         }
         let plan = plan::plan(&ir, &self.target)?;
         let mut carried: HashMap<&str, BufferOffset> =
@@ -132,8 +132,8 @@ impl Executor {
     /// The buffers that are `placed` have their memory already.
     pub fn load(&mut self, plan: Plan, inputs: Inputs, placed: HashMap<BufferId, BufferOffset>) -> Result<LoadedPlan> {
         for port in plan.inputs.iter().filter(|port| !placed.contains_key(&port.buffer)) {
-            let (name, has_default) =
-                (&port.name, !matches!(plan.buffers[port.buffer.0].placement, Placement::Input { default: None }));
+            let name = &port.name;
+            let has_default = !matches!(plan.buffers[port.buffer.0].placement, Placement::Input { default: None });
             if !has_default && input::find(inputs, name).is_none() {
                 let error =
                     invalid!("the input {name:?}, {} {:?}, was not given and has no default", port.dtype, port.shape);

@@ -59,9 +59,8 @@ impl Signature {
     /// Whether `inputs` have this form, in any order.
     pub fn fits(&self, inputs: Inputs) -> bool {
         let fits = |known: &InputForm| {
-            find(inputs, &known.name).is_some_and(|input| {
-                input.form() == (known.dtype, &known.shape) && input.is_on_device() == known.is_on_device
-            })
+            let Some(input) = find(inputs, &known.name) else { return false };
+            input.form() == (known.dtype, &known.shape) && input.is_on_device() == known.is_on_device
         };
         self.0.len() == inputs.len() && self.0.iter().all(fits)
     }

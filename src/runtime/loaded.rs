@@ -1,6 +1,6 @@
 //! A plan with its memory and its pipelines.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub struct LoadedPlan {
     pub engine: Engine,
     launches: Vec<Launch>,
     /// For each of the plan's buffers that runs use: where it is.
-    places: HashMap<BufferId, BufferOffset>,
+    pub places: HashMap<BufferId, BufferOffset>,
     arenas: Vec<Arc<Buffer>>,
     _spill: Option<Arc<Buffer>>,
     /// The words by which kernels report a bad index, and their buffers in the plan.
@@ -42,14 +42,12 @@ impl LoadedPlan {
             places.insert(*buffer, (states.declare(engine, name, *dtype, shape)?, 0));
         }
         for input in &plan.inputs {
-            if places.contains_key(&input.buffer) {
-                continue;
-            }
+            let Entry::Vacant(place) = places.entry(input.buffer) else { continue };
             let buffer = Buffer::on_device(context, input.bytes())?;
             if let Placement::Input { default: Some(data) } = &plan.buffers[input.buffer.0].placement {
                 engine.transfer(|stager| stager.upload(&buffer, &data.tensor(input.dtype, &input.shape)?, drop))?;
             }
-            places.insert(input.buffer, (buffer, 0));
+            place.insert((buffer, 0));
         }
         // An empty value has an address too, so there is always one arena.
         let arenas = plan.arenas.iter().chain(plan.arenas.is_empty().then_some(&0));
@@ -101,11 +99,6 @@ impl LoadedPlan {
     pub fn buffer_ref(&self, port: &Port) -> BufferRef<'_> {
         let (buffer, offset) = self.place(port);
         (buffer, offset)
-    }
-
-    /// The device buffer that holds one of the plan's, and the offset there.
-    pub fn locate(&self, id: BufferId) -> Option<&BufferOffset> {
-        self.places.get(&id)
     }
 
     /// The values that it leaves for later stages.

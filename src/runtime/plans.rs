@@ -116,7 +116,7 @@ impl Plans {
     }
 
     /// The input that the latest run is waiting for, if that is all that its stage does.
-    pub fn awaited_input(&self) -> Option<&str> {
+    pub fn host_read_input(&self) -> Option<&str> {
         if let Work::Input(name) = &self.stages.last()?.work { Some(name) } else { None }
     }
 

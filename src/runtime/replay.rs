@@ -228,9 +228,8 @@ impl Replay {
     }
 
     pub fn read_outputs(&mut self) -> Result<Tensors> {
-        (0..self.plan().outputs.len())
-            .map(|index| Ok((self.plan().outputs[index].name.clone(), self.read_output(index)?)))
-            .collect()
+        let outputs = 0..self.plan().outputs.len();
+        outputs.map(|index| Ok((self.plan().outputs[index].name.clone(), self.read_output(index)?))).collect()
     }
 
     pub fn read_output(&mut self, index: usize) -> Result<Tensor> {

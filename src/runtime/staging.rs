@@ -119,11 +119,8 @@ impl Stager {
         let mut arriving: Option<&mut [u8]> = None;
         for (index, chunk) in bytes.chunks_mut(SLOT_BYTES).enumerate() {
             let slot = self.slot(&[buffer])?;
-            slot.commands.copy(
-                (buffer, offset + (index * SLOT_BYTES) as u64),
-                (slot.staging.buffer(), 0),
-                chunk.len() as u64,
-            );
+            let start = offset + (index * SLOT_BYTES) as u64;
+            slot.commands.copy((buffer, start), (slot.staging.buffer(), 0), chunk.len() as u64);
             self.flush()?;
             self.receive(0, arriving.replace(chunk))?;
         }

@@ -63,10 +63,8 @@ fn sample(replay: &mut Replay, budget: Option<u64>, timed: Timed, duration: Dura
     while samples.len() < 3 || (start.elapsed() < duration && samples.len() < 10_000) {
         let submitted = Instant::now();
         replay.run()?;
-        samples.push(Sample {
-            wall: submitted.elapsed().as_secs_f64() * 1e6,
-            timestamps: timed.timestamps.read(written)?,
-        });
+        let wall = submitted.elapsed().as_secs_f64() * 1e6;
+        samples.push(Sample { wall, timestamps: timed.timestamps.read(written)? });
     }
     Ok(samples)
 }

@@ -84,12 +84,8 @@ impl Transfers {
     pub fn record_inline_copies(&self, loaded: &LoadedPlan, commands: &mut Commands) {
         for (port, route) in self.direction.ports(loaded).iter().zip(&self.routes) {
             let Route::Inline(bytes) = route else { continue };
-            self.direction.copy(
-                commands,
-                (self.staging.buffer(), bytes.start as u64),
-                loaded.buffer_ref(port),
-                bytes.len(),
-            );
+            let host = (self.staging.buffer(), bytes.start as u64);
+            self.direction.copy(commands, host, loaded.buffer_ref(port), bytes.len());
         }
     }
 
@@ -106,7 +102,7 @@ impl Transfers {
     pub fn write(&mut self, loaded: &LoadedPlan, index: usize, tensor: TensorRef, owned: &Tensors) -> Result<()> {
         let port = &loaded.plan.inputs[index];
         match &mut self.routes[index] {
-            Route::Inline(bytes) => tensor.write_as(port.dtype, &mut self.staging.bytes()[bytes.clone()]),
+            Route::Inline(bytes) => tensor.write_from(0, port.dtype, &mut self.staging.bytes()[bytes.clone()]),
             Route::Chunked(chunks) => chunks.iter_mut().try_for_each(|chunk| {
                 chunk.commands.wait()?;
                 tensor.write_from(chunk.elements.start, port.dtype, &mut chunk.staging.bytes()[..chunk.bytes.len()])?;
@@ -116,7 +112,7 @@ impl Transfers {
                 let (buffer, start) = loaded.place(port);
                 if buffer.is_shared() {
                     let bytes = start as usize..(start + port.bytes()) as usize;
-                    return buffer.write_shared(bytes, |place| tensor.write_as(port.dtype, place));
+                    return buffer.write_shared(bytes, |place| tensor.write_from(0, port.dtype, place));
                 }
                 let tensor = owned.get(&port.name).cloned().map_or_else(|| tensor.to_tensor(), Ok)?;
                 let converted = given_as(&tensor, port.dtype, &port.shape)?;
@@ -206,9 +202,8 @@ impl DeviceCopies {
         if given.clone().map(|(_, tensor)| identity(&tensor.place)).eq(self.sources.iter().map(identity)) {
             return Ok(());
         }
-        if let Some((Port { name, dtype, .. }, tensor)) =
-            given.clone().find(|(port, tensor)| tensor.dtype() != port.dtype)
-        {
+        let mistyped = given.clone().find(|(port, tensor)| tensor.dtype() != port.dtype);
+        if let Some((Port { name, dtype, .. }, tensor)) = mistyped {
             return Err(invalid!("the input {name:?} must be {dtype}, but {tensor:?} is on the device"));
         }
         self.sources.clear();

@@ -55,12 +55,12 @@ fn first_mismatch(engine: &Engine) -> Result<Option<String>> {
 }
 
 /// Why the kernels that rely on [`Caps::quad_matrices`] cannot be trusted, unless they can.
-pub fn doubt_about_fragments(engine: &Engine) -> Option<String> {
-    doubt(engine, || first_mismatch(engine))
+pub fn fragments_warning(engine: &Engine) -> Option<String> {
+    warning(engine, || first_mismatch(engine))
 }
 
 /// The cache keeps a verdict for the driver: the mismatch, or nothing. An error, such as a lack of memory, is none.
-fn doubt(engine: &Engine, trial: impl FnOnce() -> Result<Option<String>>) -> Option<String> {
+fn warning(engine: &Engine, trial: impl FnOnce() -> Result<Option<String>>) -> Option<String> {
     let (cache, driver) = (&engine.pipelines.cache, engine.context.driver_key().to_le_bytes());
     let key = cache_key([&driver[..], env!("CARGO_PKG_VERSION").as_bytes(), GRAPH.as_bytes()]);
     let verdict = match cache.read(key) {
@@ -101,9 +101,9 @@ mod tests {
         let open = || Device::open_with(&DeviceOptions::new().cache_dir(cache.path()).without_matrix_units());
         let engine = open().unwrap().engine;
         // Each thread is given the elements of the first in its quad.
-        let told = doubt(&engine, || try_with(&engine, "#define thread_index() (thread_index() & ~3u)\n")).unwrap();
+        let told = warning(&engine, || try_with(&engine, "#define thread_index() (thread_index() & ~3u)\n")).unwrap();
         assert!(told.contains("in an unknown way (y"), "{told}");
-        assert_eq!(doubt(&open().unwrap().engine, || panic!("it was tried again")), Some(told));
+        assert_eq!(warning(&open().unwrap().engine, || panic!("it was tried again")), Some(told));
     }
 
     #[test]
@@ -111,11 +111,11 @@ mod tests {
         let cache = tempfile::tempdir().unwrap();
         let options = DeviceOptions::new().cache_dir(cache.path()).without_matrix_units();
         let full = Device::open_with(&options.clone().memory_limit(1024)).unwrap().engine;
-        let told = doubt(&full, || try_with(&full, "")).unwrap();
+        let told = warning(&full, || try_with(&full, "")).unwrap();
         assert!(told.contains("could not be tried out (the device is out of memory"), "{told}");
         let engine = Device::open_with(&options).unwrap().engine;
-        assert_eq!(doubt(&engine, || try_with(&engine, "")), None);
-        assert_eq!(doubt(&engine, || panic!("it was tried again")), None);
+        assert_eq!(warning(&engine, || try_with(&engine, "")), None);
+        assert_eq!(warning(&engine, || panic!("it was tried again")), None);
     }
 
     #[test]

@@ -90,9 +90,14 @@ impl<'a> TensorRef<'a> {
 
     /// A row-major copy.
     pub fn to_tensor(&self) -> Result<Tensor> {
-        let mut bytes = zeroed(self.dtype().bytes(self.shape.iter().product()))?;
-        self.write_as(self.dtype(), &mut bytes)?;
-        Tensor::new(self.dtype(), self.shape, bytes)
+        self.converted(self.dtype)
+    }
+
+    /// The same as `dtype`, by the rules for a given input.
+    fn converted(&self, dtype: DType) -> Result<Tensor> {
+        let mut bytes = zeroed(dtype.bytes(checked_len(dtype, self.shape)?))?;
+        self.write_from(0, dtype, &mut bytes)?;
+        Tensor::new(dtype, self.shape, bytes)
     }
 
     /// Fills `values`, which must be as many. Floats go to any float type, and integers to any that holds them.
@@ -104,12 +109,7 @@ impl<'a> TensorRef<'a> {
         self.write(target, 0, bytemuck::cast_slice_mut(values))
     }
 
-    /// Fills `bytes` with it as `dtype`, by the rules for a given input.
-    pub(crate) fn write_as(&self, dtype: DType, bytes: &mut [u8]) -> Result<()> {
-        self.write_from(0, dtype, bytes)
-    }
-
-    /// The same, with the elements from `start` on.
+    /// Fills `bytes` with its elements from `start` on, as `dtype`, by the rules for a given input.
     pub(crate) fn write_from(&self, start: usize, dtype: DType, bytes: &mut [u8]) -> Result<()> {
         check_given((self.dtype(), self.shape), (dtype, self.shape))?;
         self.write(dtype, start, bytes)
@@ -200,10 +200,5 @@ impl fmt::Debug for TensorRef<'_> {
 /// A given `tensor`, converted to the declared type. An integer must fit that.
 pub fn given_as(tensor: &Tensor, dtype: DType, shape: &[usize]) -> Result<Tensor> {
     check_given((tensor.dtype(), tensor.shape()), (dtype, shape))?;
-    if dtype == tensor.dtype() {
-        return Ok(tensor.clone());
-    }
-    let mut bytes = zeroed(dtype.bytes(checked_len(dtype, shape)?))?;
-    TensorRef::from(tensor).write_as(dtype, &mut bytes)?;
-    Tensor::new(dtype, shape, bytes)
+    if dtype == tensor.dtype() { Ok(tensor.clone()) } else { TensorRef::from(tensor).converted(dtype) }
 }

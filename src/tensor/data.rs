@@ -7,29 +7,17 @@ use super::{DType, Tensor, zeroed};
 use crate::error::Result;
 
 /// The contents of a constant, or the default of an input.
+///
+/// `Turns` has, for each pair of a rope with that `theta`, its turn per position: a 64-bit fraction, in two `I32` words.
 #[derive(Clone, Debug)]
 pub enum Data {
     Zeros,
     Fill(f64),
     Values(Arc<[f64]>),
-    Range {
-        start: f64,
-        step: f64,
-    },
-    Normal {
-        seed: u64,
-        mean: f64,
-        std: f64,
-    },
-    Uniform {
-        seed: u64,
-        low: f64,
-        high: f64,
-    },
-    /// For each pair of a rope with this `theta`, its turn per position: a 64-bit fraction, in two `I32` words.
-    Turns {
-        theta: f64,
-    },
+    Range { start: f64, step: f64 },
+    Normal { seed: u64, mean: f64, std: f64 },
+    Uniform { seed: u64, low: f64, high: f64 },
+    Turns { theta: f64 },
     Stored(Tensor),
 }
 

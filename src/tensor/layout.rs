@@ -74,10 +74,8 @@ impl Layout {
 
     /// How many elements lie from the first to the last, both included.
     pub fn extent(&self) -> usize {
-        match self.len() {
-            0 => 0,
-            _ => 1 + self.shape.iter().zip(&self.strides).map(|(size, stride)| (size - 1) * stride).sum::<usize>(),
-        }
+        let spans = self.shape.iter().zip(&self.strides).map(|(size, stride)| (size - 1) * stride);
+        if self.len() == 0 { 0 } else { 1 + spans.sum::<usize>() }
     }
 
     /// Where each element lies, in row-major order.

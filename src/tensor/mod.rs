@@ -29,7 +29,7 @@ pub use mapped::FileAccess;
 pub(crate) use mapped::MappedFile;
 pub use named::Tensors;
 
-use crate::error::{Error, ErrorKind, Result, invalid, unsupported};
+use crate::error::{Error, ErrorKind, Result, unsupported};
 use crate::{limits, text};
 
 const _: () = assert!(cfg!(target_endian = "little"), "tensors are little-endian, as files and GPUs are");
@@ -164,12 +164,9 @@ impl Tensor {
     }
 
     fn stored(dtype: DType, shape: &[usize], storage: Storage) -> Result<Self> {
-        let needed = dtype.bytes(checked_len(dtype, shape)?);
         let tensor = Self { dtype, shape: shape.to_vec(), storage };
-        match tensor.bytes().len() as u64 {
-            given if given == needed => Ok(tensor),
-            given => Err(invalid!("{dtype} {shape:?} takes {needed} bytes, but {given} were given")),
-        }
+        TensorRef::from_bytes(dtype, shape, tensor.bytes())?;
+        Ok(tensor)
     }
 
     fn from_chunks(dtype: DType, shape: &[usize], fill: impl Fn(usize, &mut [f64]) + Sync) -> Result<Self> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ash::vk;
+use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stages};
 
 use super::context::Context;
 use super::fence::Fence;
@@ -93,16 +93,11 @@ impl Commands {
     /// Starts afresh, with a barrier after everything submitted earlier. The recording methods need this first.
     pub fn begin(&mut self) -> Result<()> {
         self.wait()?;
+        let (device, failed) = (&self.context.raw, failed("recording"));
         // SAFETY: the pool's one buffer is not pending, and `&mut self` keeps other threads from it.
         unsafe {
-            self.context
-                .raw
-                .reset_command_pool(self.pool, vk::CommandPoolResetFlags::empty())
-                .map_err(failed("recording"))?;
-            self.context
-                .raw
-                .begin_command_buffer(self.raw, &vk::CommandBufferBeginInfo::default())
-                .map_err(failed("recording"))?;
+            device.reset_command_pool(self.pool, vk::CommandPoolResetFlags::empty()).map_err(&failed)?;
+            device.begin_command_buffer(self.raw, &vk::CommandBufferBeginInfo::default()).map_err(&failed)?;
         }
         self.context.count(|counts| counts.recordings += 1);
         self.bound = vk::Pipeline::null();
@@ -112,48 +107,33 @@ impl Commands {
 
     /// Ends the recording, with what it wrote made visible to the host.
     pub fn end(&mut self) -> Result<()> {
-        self.memory_barrier(WORK, vk::PipelineStageFlags::HOST, WRITES, vk::AccessFlags::HOST_READ);
+        self.memory_barrier(WORK, Stages::HOST, WRITES, Access::HOST_READ);
         // SAFETY: the buffer is recording.
         unsafe { self.context.raw.end_command_buffer(self.raw) }.map_err(failed("recording"))
     }
 
     /// Orders dispatches after dispatches.
     pub fn barrier(&mut self) {
-        let (compute, writes) = (vk::PipelineStageFlags::COMPUTE_SHADER, vk::AccessFlags::SHADER_WRITE);
-        self.memory_barrier(compute, compute, writes, writes | vk::AccessFlags::SHADER_READ);
+        let (compute, writes) = (Stages::COMPUTE_SHADER, Access::SHADER_WRITE);
+        self.memory_barrier(compute, compute, writes, writes | Access::SHADER_READ);
     }
 
     /// Orders dispatches and copies after both.
     pub fn transfer_barrier(&mut self) {
-        self.memory_barrier(WORK, WORK, WRITES, WRITES | vk::AccessFlags::SHADER_READ | vk::AccessFlags::TRANSFER_READ);
+        self.memory_barrier(WORK, WORK, WRITES, WRITES | Access::SHADER_READ | Access::TRANSFER_READ);
     }
 
     /// Orders all later work of any kind after all earlier work, and the host's reads too.
     pub fn full_barrier(&mut self) {
-        let (all, written) = (vk::PipelineStageFlags::ALL_COMMANDS, vk::AccessFlags::MEMORY_WRITE);
-        self.memory_barrier(all, all | vk::PipelineStageFlags::HOST, written, written | vk::AccessFlags::MEMORY_READ);
+        let (all, written) = (Stages::ALL_COMMANDS, Access::MEMORY_WRITE);
+        self.memory_barrier(all, all | Stages::HOST, written, written | Access::MEMORY_READ);
     }
 
-    fn memory_barrier(
-        &mut self,
-        before: vk::PipelineStageFlags,
-        after: vk::PipelineStageFlags,
-        written: vk::AccessFlags,
-        used: vk::AccessFlags,
-    ) {
+    fn memory_barrier(&mut self, before: Stages, after: Stages, written: Access, used: Access) {
         let barrier = vk::MemoryBarrier::default().src_access_mask(written).dst_access_mask(used);
+        let (device, flags) = (&self.context.raw, vk::DependencyFlags::empty());
         // SAFETY: the buffer is recording, and each access belongs to its stages.
-        unsafe {
-            self.context.raw.cmd_pipeline_barrier(
-                self.raw,
-                before,
-                after,
-                vk::DependencyFlags::empty(),
-                &[barrier],
-                &[],
-                &[],
-            )
-        };
+        unsafe { device.cmd_pipeline_barrier(self.raw, before, after, flags, &[barrier], &[], &[]) };
     }
 
     pub fn copy(&mut self, (source, from): BufferRef, (target, to): BufferRef, bytes: u64) {
@@ -175,27 +155,22 @@ impl Commands {
         let count = workgroups.end - workgroups.start;
         let rows = count.div_ceil(self.context.probe.caps.max_workgroups.0);
         let pushed = [&workgroups.start.to_le_bytes()[..], &workgroups.end.to_le_bytes(), &launch.params].concat();
+        let device = &self.context.raw;
         // SAFETY: the buffer is recording. The plan has checked the counts and the size of the push constants
         // against this device, and has worked out that every address the kernel forms lies within its buffers.
         unsafe {
             if std::mem::replace(&mut self.bound, launch.pipeline) != launch.pipeline {
-                self.context.raw.cmd_bind_pipeline(self.raw, vk::PipelineBindPoint::COMPUTE, launch.pipeline);
+                device.cmd_bind_pipeline(self.raw, vk::PipelineBindPoint::COMPUTE, launch.pipeline);
             }
-            self.context.raw.cmd_push_constants(
-                self.raw,
-                self.context.layout,
-                vk::ShaderStageFlags::COMPUTE,
-                0,
-                &pushed,
-            );
-            self.context.raw.cmd_dispatch(self.raw, count.div_ceil(rows), rows, 1);
+            device.cmd_push_constants(self.raw, self.context.layout, vk::ShaderStageFlags::COMPUTE, 0, &pushed);
+            device.cmd_dispatch(self.raw, count.div_ceil(rows), rows, 1);
         }
     }
 
     /// Notes the time at which everything before it has finished.
     pub fn timestamp(&mut self, timestamps: &Timestamps, index: usize) {
         assert!(index < timestamps.count);
-        let stage = vk::PipelineStageFlags::BOTTOM_OF_PIPE;
+        let stage = Stages::BOTTOM_OF_PIPE;
         // SAFETY: the buffer is recording, and the pool has room for `index`.
         unsafe { self.context.raw.cmd_write_timestamp(self.raw, stage, timestamps.pool, index as u32) };
     }
@@ -225,7 +200,7 @@ impl Commands {
     ) -> Result<()> {
         let (waits, wait_values): (Vec<_>, Vec<_>) = waits.iter().copied().unzip();
         let (signals, signal_values): (Vec<_>, Vec<_>) = signals.iter().copied().unzip();
-        let (buffers, stages) = ([self.raw], vec![vk::PipelineStageFlags::ALL_COMMANDS; waits.len()]);
+        let (buffers, stages) = ([self.raw], vec![Stages::ALL_COMMANDS; waits.len()]);
         let mut values = vk::TimelineSemaphoreSubmitInfo::default()
             .wait_semaphore_values(&wait_values)
             .signal_semaphore_values(&signal_values);
@@ -250,11 +225,8 @@ impl Commands {
     }
 }
 
-const WORK: vk::PipelineStageFlags = vk::PipelineStageFlags::from_raw(
-    vk::PipelineStageFlags::COMPUTE_SHADER.as_raw() | vk::PipelineStageFlags::TRANSFER.as_raw(),
-);
-const WRITES: vk::AccessFlags =
-    vk::AccessFlags::from_raw(vk::AccessFlags::SHADER_WRITE.as_raw() | vk::AccessFlags::TRANSFER_WRITE.as_raw());
+const WORK: Stages = Stages::from_raw(Stages::COMPUTE_SHADER.as_raw() | Stages::TRANSFER.as_raw());
+const WRITES: Access = Access::from_raw(Access::SHADER_WRITE.as_raw() | Access::TRANSFER_WRITE.as_raw());
 
 impl Drop for Commands {
     fn drop(&mut self) {

@@ -1,7 +1,7 @@
 //! A logical device, and what all of its users share.
 
 use std::mem::ManuallyDrop;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ash::vk;
@@ -11,6 +11,7 @@ use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use super::heaps::{self, MemoryType};
 use super::instance::Instance;
 use super::probe::{self, Probe};
+use super::requirements::Requirements;
 use super::{failed, lock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::target::Caps;
@@ -65,18 +66,13 @@ pub struct Context {
     pub(super) statistics: Mutex<Statistics>,
     // Fields drop in order, and the device must go before its instance.
     _handle: Handle,
-    pub(super) instance: std::sync::Arc<Instance>,
+    pub(super) instance: Instance,
 }
 
 impl Context {
-    pub fn new(
-        instance: std::sync::Arc<Instance>,
-        probe: Probe,
-        handle: Handle,
-        queue: vk::Queue,
-        memory_limit: Option<u64>,
-    ) -> Result<Self> {
-        let raw = handle.raw.clone();
+    /// `needs` comes first, so that on failure its instance outlives the handle.
+    pub fn new(needs: Requirements, handle: Handle, queue: vk::Queue, memory_limit: Option<u64>) -> Result<Arc<Self>> {
+        let (Requirements { instance, probe }, raw) = (&needs, handle.raw.clone());
         let allocator = Allocator::new(&AllocatorCreateDesc {
             instance: instance.raw.clone(),
             device: raw.clone(),
@@ -90,25 +86,25 @@ impl Context {
         let pushed = [vk::PushConstantRange::default()
             .stage_flags(vk::ShaderStageFlags::COMPUTE)
             .size(probe.caps.push_constant_bytes)];
+        let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&pushed);
         // SAFETY: the device is alive, and the range is within its limit.
-        let layout = unsafe {
-            raw.create_pipeline_layout(&vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&pushed), None)
-        };
+        let layout = unsafe { raw.create_pipeline_layout(&info, None) };
         // SAFETY: the physical device is one of this instance's.
         let memory = unsafe { instance.raw.get_physical_device_memory_properties(probe.physical) };
-        Ok(Self {
+        let context = Self {
             shared_types: if probe.is_integrated { heaps::shared_types(&memory) } else { Vec::new() },
             layout: layout.map_err(failed("opening the device"))?,
-            properties: probe::properties(&instance, probe.physical),
+            properties: probe::properties(instance, probe.physical),
             queue: Mutex::new(queue),
             allocator: ManuallyDrop::new(Mutex::new(allocator)),
             statistics: Mutex::default(),
             raw,
-            probe,
+            probe: needs.probe,
             memory_limit,
             _handle: handle,
-            instance,
-        })
+            instance: needs.instance,
+        };
+        context.instance.check_messages().map(|()| Arc::new(context))
     }
 
     pub fn count(&self, change: impl FnOnce(&mut Statistics)) {

@@ -68,37 +68,29 @@ impl DeviceInfo {
 fn describe(instance: &Instance, wants_matrices: bool) -> Result<Vec<DeviceInfo>> {
     let describe = |physical| {
         let properties = probe::properties(instance, physical);
-        DeviceInfo {
-            name: probe::name(&properties),
-            kind: properties.device_type,
-            probe: probe::probe(instance, physical, wants_matrices),
-        }
+        let (name, kind) = (probe::name(&properties), properties.device_type);
+        DeviceInfo { name, kind, probe: probe::probe(instance, physical, wants_matrices) }
     };
     Ok(instance.physical_devices()?.into_iter().map(describe).collect())
 }
 
 fn choose<'a>(devices: &'a [DeviceInfo], selector: Option<&str>) -> Result<&'a Probe> {
-    let matches = |(index, device): &(usize, &DeviceInfo)| match selector
-        .map(|selector| (selector.parse::<usize>(), selector))
-    {
+    let matches = |(index, device): &(usize, &DeviceInfo)| match selector {
         None => true,
         // A number that is no index may be part of a name, such as 4090.
-        Some((Ok(wanted), _)) if wanted < 10 => wanted == *index,
-        Some((_, name)) => device.name.to_lowercase().contains(&name.to_lowercase().replace("lavapipe", "llvmpipe")),
+        Some(number) if let Ok(wanted @ 0..10) = number.parse::<usize>() => wanted == *index,
+        Some(name) => device.name.to_lowercase().contains(&name.to_lowercase().replace("lavapipe", "llvmpipe")),
     };
     let preference = |device: &&DeviceInfo| {
         let memory = device.probe.as_ref().ok().and_then(|probe| probe.caps.memory_bytes);
         (device.probe.is_err(), device.rank(), std::cmp::Reverse(memory))
     };
     let best = devices.iter().enumerate().filter(matches).map(|(_, device)| device).min_by_key(preference);
-    best.ok_or_else(|| {
-        let error = invalid!("there is no device {:?}", selector.unwrap_or_default());
-        devices
-            .iter()
-            .enumerate()
-            .fold(error, |error, (index, device)| error.note(format!("{index} is {}", device.name)))
-    })?
-    .usable()
+    let Some(best) = best else {
+        let listed = devices.iter().enumerate().map(|(index, device)| format!("{index} is {}", device.name));
+        return Err(listed.fold(invalid!("there is no device {:?}", selector.unwrap_or_default()), Error::note));
+    };
+    best.usable()
 }
 
 /// Every device, in the order of their indices.
@@ -122,7 +114,7 @@ pub fn open(options: &DeviceOptions) -> Result<Arc<Context>> {
     let raw = raw.map_err(failed("opening the device"))?;
     // SAFETY: the device was made with this one queue.
     let queue = unsafe { raw.get_device_queue(needs.queue_family(), 0) };
-    new_context(needs.instance, needs.probe, Handle { raw, is_owned: true }, queue, options.memory_limit)
+    Context::new(needs, Handle { raw, is_owned: true }, queue, options.memory_limit)
 }
 
 /// Uses a device and a queue that the host application made.
@@ -140,19 +132,5 @@ pub unsafe fn adopt(
     let Requirements { instance, probe } = requirements;
     let instance = Instance::borrowed(instance.entry.clone(), instance.raw.clone(), instance.api_version);
     let handle = Handle { raw: device.clone(), is_owned: false };
-    new_context(instance, Probe { queue_family, ..probe.clone() }, handle, queue, memory_limit)
-}
-
-fn new_context(
-    instance: Instance,
-    probe: Probe,
-    handle: Handle,
-    queue: vk::Queue,
-    memory_limit: Option<u64>,
-) -> Result<Arc<Context>> {
-    // It stays here as well, so that on failure it outlives the handle.
-    let instance = Arc::new(instance);
-    let context = Context::new(instance.clone(), probe, handle, queue, memory_limit)?;
-    instance.check_messages()?;
-    Ok(Arc::new(context))
+    Context::new(Requirements { instance, probe: Probe { queue_family, ..probe.clone() } }, handle, queue, memory_limit)
 }

@@ -50,12 +50,9 @@ impl Fence {
         let deadline = submitted.elapsed().saturating_add(timeout);
         let sleep_until = |moment: Duration| {
             let nanoseconds = moment.min(deadline).saturating_sub(submitted.elapsed()).as_nanos();
+            let nanoseconds = nanoseconds.try_into().unwrap_or(u64::MAX);
             // SAFETY: the fence belongs to a submission.
-            nanoseconds > 0
-                && unsafe {
-                    self.context.raw.wait_for_fences(&[self.raw], true, nanoseconds.try_into().unwrap_or(u64::MAX))
-                }
-                .is_ok()
+            nanoseconds > 0 && unsafe { self.context.raw.wait_for_fences(&[self.raw], true, nanoseconds) }.is_ok()
         };
         // A software device needs the core that polling would take.
         if !self.context.caps().is_cpu && !sleep_until(self.expected.saturating_sub(POLLING)) {
@@ -101,8 +98,7 @@ impl Fence {
             let waker = lock(&woken).clone();
             waker.wake();
         };
-        let thread = std::thread::Builder::new().spawn(watch);
-        let thread = thread.map_err(Error::no_thread)?;
+        let thread = std::thread::Builder::new().spawn(watch).map_err(Error::no_thread)?;
         self.watcher = Some((thread, watched));
         Ok(())
     }

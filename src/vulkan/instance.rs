@@ -3,7 +3,8 @@
 use std::ffi::{CStr, c_void};
 use std::sync::Mutex;
 
-use ash::{ext, khr, vk};
+use ash::vk::{self, DebugUtilsMessageSeverityFlagsEXT as Severity, DebugUtilsMessageTypeFlagsEXT as MessageType};
+use ash::{ext, khr};
 
 use super::{failed, loader, lock};
 use crate::error::{Error, ErrorKind, Result};
@@ -27,13 +28,10 @@ impl Instance {
         let (offered, layers) = unsafe {
             (entry.enumerate_instance_extension_properties(None), entry.enumerate_instance_layer_properties())
         };
-        if validates
-            && !layers.unwrap_or_default().iter().any(|layer| layer.layer_name_as_c_str() == Ok(VALIDATION_LAYER))
-        {
-            return Err(Error::new(
-                ErrorKind::NoDevice,
-                "validation was asked for, but the Vulkan validation layers are not installed",
-            ));
+        let has_layer = layers.iter().flatten().any(|layer| layer.layer_name_as_c_str() == Ok(VALIDATION_LAYER));
+        if validates && !has_layer {
+            let message = "validation was asked for, but the Vulkan validation layers are not installed";
+            return Err(Error::new(ErrorKind::NoDevice, message));
         }
 
         let api_version = vk::API_VERSION_1_3;
@@ -41,12 +39,9 @@ impl Instance {
         let mut info = vk::InstanceCreateInfo::default().application_info(&application);
         let (mut extensions, layers) = (Vec::new(), [VALIDATION_LAYER.as_ptr()]);
         // Without this the loader hides MoltenVK.
-        if offered
-            .unwrap_or_default()
-            .iter()
-            .any(|offered| offered.extension_name_as_c_str() == Ok(khr::portability_enumeration::NAME))
-        {
-            extensions.push(khr::portability_enumeration::NAME.as_ptr());
+        let portability = khr::portability_enumeration::NAME;
+        if offered.iter().flatten().any(|offered| offered.extension_name_as_c_str() == Ok(portability)) {
+            extensions.push(portability.as_ptr());
             info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
         }
         let checks = [vk::ValidationFeatureEnableEXT::SYNCHRONIZATION_VALIDATION];
@@ -73,31 +68,22 @@ impl Instance {
 
     fn listen(&mut self) -> Result<()> {
         let info = vk::DebugUtilsMessengerCreateInfoEXT::default()
-            .message_severity(
-                vk::DebugUtilsMessageSeverityFlagsEXT::WARNING | vk::DebugUtilsMessageSeverityFlagsEXT::ERROR,
-            )
-            .message_type(
-                vk::DebugUtilsMessageTypeFlagsEXT::VALIDATION | vk::DebugUtilsMessageTypeFlagsEXT::PERFORMANCE,
-            )
+            .message_severity(Severity::WARNING | Severity::ERROR)
+            .message_type(MessageType::VALIDATION | MessageType::PERFORMANCE)
             .pfn_user_callback(Some(collect))
             .user_data(std::ptr::from_ref(&*self.messages).cast_mut().cast());
+        let extension = ext::debug_utils::Instance::new(&self.entry, &self.raw);
         // SAFETY: the extension is enabled, and `drop` destroys the messenger before `messages` is freed.
-        let messenger = unsafe {
-            ext::debug_utils::Instance::new(&self.entry, &self.raw).create_debug_utils_messenger(&info, None)
-        };
+        let messenger = unsafe { extension.create_debug_utils_messenger(&info, None) };
         self.messenger = Some(messenger.map_err(failed("starting validation"))?);
         Ok(())
     }
 
     /// Fails if the validation layers have said anything since the last call.
     pub fn check_messages(&self) -> Result<()> {
-        match std::mem::take(&mut *lock(&self.messages)) {
-            messages if messages.is_empty() => Ok(()),
-            messages => Err(messages
-                .into_iter()
-                .take(4)
-                .fold(Error::new(ErrorKind::Failed, "the validation layers objected"), Error::note)),
-        }
+        let messages = std::mem::take(&mut *lock(&self.messages));
+        let objection = || Error::new(ErrorKind::Failed, "the validation layers objected");
+        if messages.is_empty() { Ok(()) } else { Err(messages.into_iter().take(4).fold(objection(), Error::note)) }
     }
 
     pub fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
@@ -110,8 +96,8 @@ impl Instance {
 }
 
 unsafe extern "system" fn collect(
-    _: vk::DebugUtilsMessageSeverityFlagsEXT,
-    _: vk::DebugUtilsMessageTypeFlagsEXT,
+    _: Severity,
+    _: MessageType,
     data: *const vk::DebugUtilsMessengerCallbackDataEXT<'_>,
     messages: *mut c_void,
 ) -> vk::Bool32 {

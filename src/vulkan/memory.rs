@@ -59,11 +59,9 @@ impl Buffer {
             let error = invalid!("the tensor needs the buffer's bytes up to {end}, and it has {}", size.min(allocated));
             return Err(error.note(format!("a kernel may read on to the next multiple of {ALIGNMENT} bytes")));
         }
-        if !(address + offset).is_multiple_of(BORROWED_ALIGNMENT) {
-            return Err(invalid!(
-                "the tensor's address, {:#x}, must be a multiple of {BORROWED_ALIGNMENT}",
-                address + offset
-            ));
+        let start = address + offset;
+        if !start.is_multiple_of(BORROWED_ALIGNMENT) {
+            return Err(invalid!("the tensor's address, {start:#x}, must be a multiple of {BORROWED_ALIGNMENT}"));
         }
         Ok(Arc::new(Self::around(context, raw, address, false)))
     }
@@ -76,15 +74,12 @@ impl Buffer {
     fn new(context: &Arc<Context>, bytes: u64, location: MemoryLocation) -> Result<Self> {
         let size = bytes.max(1).next_multiple_of(ALIGNMENT);
         let exhausted = || {
-            let message = match location {
-                MemoryLocation::GpuOnly => {
-                    format!(
-                        "the device is out of memory: {} were needed, and {} are available",
-                        text::bytes(size),
-                        text::bytes(context.available_bytes())
-                    )
-                }
-                _ => format!("the host is out of memory that the device can reach: {} were needed", text::bytes(size)),
+            let needed = text::bytes(size);
+            let message = if location == MemoryLocation::GpuOnly {
+                let available = text::bytes(context.available_bytes());
+                format!("the device is out of memory: {needed} were needed, and {available} are available")
+            } else {
+                format!("the host is out of memory that the device can reach: {needed} were needed")
             };
             Error::new(ErrorKind::OutOfMemory, message)
         };

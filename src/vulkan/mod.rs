@@ -43,18 +43,16 @@ use crate::error::{Error, ErrorKind, Remedy};
 
 /// The error for a Vulkan call that failed while `doing` something.
 fn failed(doing: &'static str) -> impl Fn(vk::Result) -> Error {
+    let exhausted =
+        move |side| Error::new(ErrorKind::OutOfMemory, format!("the {side} ran out of memory while {doing}"));
     move |result| match result {
         vk::Result::ERROR_DEVICE_LOST => {
             Error::new(ErrorKind::DeviceLost, format!("the device was lost while {doing}"))
                 .note("a driver resets a GPU that drives a display if one submission takes seconds")
                 .remedied_by(Remedy::SplitSubmissions)
         }
-        vk::Result::ERROR_OUT_OF_DEVICE_MEMORY => {
-            Error::new(ErrorKind::OutOfMemory, format!("the device ran out of memory while {doing}"))
-        }
-        vk::Result::ERROR_OUT_OF_HOST_MEMORY => {
-            Error::new(ErrorKind::OutOfMemory, format!("the host ran out of memory while {doing}"))
-        }
+        vk::Result::ERROR_OUT_OF_DEVICE_MEMORY => exhausted("device"),
+        vk::Result::ERROR_OUT_OF_HOST_MEMORY => exhausted("host"),
         result => Error::new(ErrorKind::Failed, format!("the driver failed while {doing}: {result:?}")),
     }
 }

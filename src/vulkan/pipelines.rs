@@ -1,6 +1,7 @@
 //! Building the pipelines of a plan, and no others: in parallel, once for each device, through the disk cache.
 
 use std::collections::HashMap;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -54,12 +55,9 @@ impl Pipelines {
         let work = || std::iter::from_fn(|| lock(&queue).next()).try_for_each(|program| self.get(program).map(drop));
         thread::scope(|scope| {
             // If no thread can be had, `get` builds each pipeline when it is recorded.
-            let spawned = (0..workers)
-                .filter_map(|_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok());
-            spawned
-                .collect::<Vec<_>>()
-                .into_iter()
-                .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            let spawn = |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();
+            let spawned = Vec::from_iter((0..workers).filter_map(spawn));
+            spawned.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic)))
         })
     }
 
@@ -113,14 +111,13 @@ impl Pipelines {
                 }
             }
             let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.context.layout);
-            let created = raw
-                .create_pipeline_cache(&vk::PipelineCacheCreateInfo::default().initial_data(cached), None)
-                .and_then(|cache| {
-                    let pipelines = raw.create_compute_pipelines(cache, &[info], None).map_err(|(_, result)| result);
-                    let binary = raw.get_pipeline_cache_data(cache).unwrap_or_default();
-                    raw.destroy_pipeline_cache(cache, None);
-                    Ok((pipelines?[0], binary))
-                });
+            let cache = vk::PipelineCacheCreateInfo::default().initial_data(cached);
+            let created = raw.create_pipeline_cache(&cache, None).and_then(|cache| {
+                let pipelines = raw.create_compute_pipelines(cache, &[info], None).map_err(|(_, result)| result);
+                let binary = raw.get_pipeline_cache_data(cache).unwrap_or_default();
+                raw.destroy_pipeline_cache(cache, None);
+                Ok((pipelines?[0], binary))
+            });
             raw.destroy_shader_module(module, None);
             created
         }

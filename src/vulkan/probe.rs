@@ -2,7 +2,11 @@
 
 use std::ffi::{CStr, CString};
 
-use ash::{amd, khr, nv, vk};
+use ash::vk::{
+    self, PhysicalDeviceVulkan11Properties as Properties11, PhysicalDeviceVulkan12Properties as Properties12,
+    PhysicalDeviceVulkan13Properties as Properties13,
+};
+use ash::{amd, khr, nv};
 
 use super::extensions::{
     self, Bfloat16Features, FlexibleDimensions, GetFlexibleDimensions, Matrix2Features, Matrix2Properties,
@@ -79,10 +83,8 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice, wants_matrices: 
         return Err(lacking.join(", "));
     }
 
-    let (p11, p12): (vk::PhysicalDeviceVulkan11Properties, vk::PhysicalDeviceVulkan12Properties) =
-        (query.properties(), query.properties());
-    let p13: Option<vk::PhysicalDeviceVulkan13Properties> =
-        (version >= vk::API_VERSION_1_3).then(|| query.properties());
+    let (p11, p12): (Properties11, Properties12) = (query.properties(), query.properties());
+    let p13: Option<Properties13> = (version >= vk::API_VERSION_1_3).then(|| query.properties());
     let is_cpu = basic.device_type == vk::PhysicalDeviceType::CPU;
     let hardware = Hardware {
         vendor: basic.vendor_id,
@@ -113,19 +115,18 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice, wants_matrices: 
 
     let (limits, is_integrated) = (basic.limits, basic.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU);
     let room = heaps::room(&memory, is_integrated, |heap| memory.memory_heaps[heap].size);
-    let mut most_threads = limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
+    let thread_limit = limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
     // Kernels with subgroups take up to 256 threads, unless no workgroup may.
-    if subgroup_size.zip(p13).is_some_and(|(size, p13)| p13.max_compute_workgroup_subgroups.saturating_mul(size) < 256)
-    {
-        most_threads = 128;
-    }
+    let in_subgroups =
+        subgroup_size.zip(p13).map(|(size, p13)| p13.max_compute_workgroup_subgroups.saturating_mul(size));
+    let max_threads = if in_subgroups.is_some_and(|threads| threads < 256) { 128 } else { thread_limit };
     let (exact_f16, shared_float_modes) = f16_modes(&p12);
     // Offsets within a tensor are 32-bit, and a kernel may read one vector past its end.
     let largest = [p11.max_memory_allocation_size, p13.map_or(u64::MAX, |p13| p13.max_buffer_size), (1 << 32) - 4096];
     let caps = Caps {
         name: name(&basic),
         max_workgroups: (limits.max_compute_work_group_count[0], limits.max_compute_work_group_count[1]),
-        max_threads: most_threads,
+        max_threads,
         shared_bytes: limits.max_compute_shared_memory_size,
         push_constant_bytes: limits.max_push_constants_size.min(256),
         max_tensor_bytes: largest.into_iter().min().unwrap_or_default() / 256 * 256,
@@ -162,7 +163,7 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice, wants_matrices: 
 }
 
 /// Whether f16 can round to nearest even and keep its subnormals, and whether f32 must then be asked for the same.
-fn f16_modes(p12: &vk::PhysicalDeviceVulkan12Properties) -> (bool, bool) {
+fn f16_modes(p12: &Properties12) -> (bool, bool) {
     let independence = [p12.rounding_mode_independence, p12.denorm_behavior_independence];
     let is_shared = independence.contains(&vk::ShaderFloatControlsIndependence::NONE);
     let for_f16 = [p12.shader_rounding_mode_rte_float16, p12.shader_denorm_preserve_float16] == [vk::TRUE; 2];
@@ -202,12 +203,7 @@ impl Query<'_> {
     }
 
     /// Whether a workgroup of 128 threads can be made of whole subgroups of `size`, which can shuffle.
-    fn has_full_subgroups(
-        &self,
-        size: u32,
-        p11: &vk::PhysicalDeviceVulkan11Properties,
-        p13: &vk::PhysicalDeviceVulkan13Properties,
-    ) -> bool {
+    fn has_full_subgroups(&self, size: u32, p11: &Properties11, p13: &Properties13) -> bool {
         let v13: vk::PhysicalDeviceVulkan13Features = self.features();
         [v13.subgroup_size_control, v13.compute_full_subgroups, v13.maintenance4] == [vk::TRUE; 3]
             && p11.subgroup_supported_operations.contains(vk::SubgroupFeatureFlags::SHUFFLE)
@@ -217,18 +213,18 @@ impl Query<'_> {
 
     /// Only NVIDIA and AMD tell. For the rest, a guess by kind errs towards too much parallelism.
     fn compute_units(&self, kind: vk::PhysicalDeviceType) -> u32 {
-        if self.has(nv::shader_sm_builtins::NAME) {
-            self.properties::<vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV>().shader_sm_count
-        } else if self.has(amd::shader_core_properties2::NAME) {
-            self.properties::<vk::PhysicalDeviceShaderCoreProperties2AMD>().active_compute_unit_count
-        } else {
-            match kind {
-                vk::PhysicalDeviceType::CPU => 4,
-                vk::PhysicalDeviceType::DISCRETE_GPU => 32,
-                _ => 16,
+        let units = match kind {
+            _ if self.has(nv::shader_sm_builtins::NAME) => {
+                self.properties::<vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV>().shader_sm_count
             }
-        }
-        .max(1)
+            _ if self.has(amd::shader_core_properties2::NAME) => {
+                self.properties::<vk::PhysicalDeviceShaderCoreProperties2AMD>().active_compute_unit_count
+            }
+            vk::PhysicalDeviceType::CPU => 4,
+            vk::PhysicalDeviceType::DISCRETE_GPU => 32,
+            _ => 16,
+        };
+        units.max(1)
     }
 
     fn subgroup_matrices(&self, has_bf16: bool) -> Vec<MatrixShape> {
@@ -237,11 +233,9 @@ impl Query<'_> {
         let offered =
             unsafe { extension.get_physical_device_cooperative_matrix_properties(self.physical) }.unwrap_or_default();
         let in_subgroups = offered.iter().filter(|offer| offer.scope == vk::ScopeKHR::SUBGROUP);
-        in_subgroups
-            .filter_map(|o| {
-                shape([o.m_size, o.n_size, o.k_size], [o.a_type, o.b_type, o.c_type, o.result_type], has_bf16)
-            })
-            .collect()
+        let offers =
+            in_subgroups.map(|o| ([o.m_size, o.n_size, o.k_size], [o.a_type, o.b_type, o.c_type, o.result_type]));
+        offers.filter_map(|(dimensions, types)| shape(dimensions, types, has_bf16)).collect()
     }
 
     fn workgroup_matrices(&self, has_bf16: bool) -> Option<WorkgroupMatrices> {
@@ -260,13 +254,11 @@ impl Query<'_> {
             list(self.physical, &mut count, offered.as_mut_ptr()).result().ok()?;
             offered
         };
-        let in_workgroups =
-            offered.iter().map(|offer| offer.fields).filter(|offer| offer.scope == vk::ScopeKHR::WORKGROUP);
-        let granules = in_workgroups
-            .filter_map(|offer| Some((offer.threads, shape(offer.dimensions, offer.types, has_bf16)?)))
-            .collect();
+        let offers = offered.iter().map(|offer| offer.fields).filter(|offer| offer.scope == vk::ScopeKHR::WORKGROUP);
+        let granules =
+            offers.filter_map(|offer| Some((offer.threads, shape(offer.dimensions, offer.types, has_bf16)?)));
         let [_, max_side, reserved_shared_bytes] = self.properties::<Matrix2Properties>().fields;
-        Some(WorkgroupMatrices { reserved_shared_bytes, max_side, granules })
+        Some(WorkgroupMatrices { reserved_shared_bytes, max_side, granules: granules.collect() })
     }
 }
 
@@ -278,7 +270,7 @@ mod tests {
     #[test]
     fn f16_is_given_modes_of_its_own_only_where_the_driver_allows() {
         let modes = |independence, for_f32| {
-            let p12 = vk::PhysicalDeviceVulkan12Properties::default()
+            let p12 = Properties12::default()
                 .denorm_behavior_independence(Independence::ALL)
                 .rounding_mode_independence(independence)
                 .shader_rounding_mode_rte_float16(true)

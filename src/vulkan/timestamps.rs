@@ -29,15 +29,9 @@ impl Timestamps {
     /// The first `count` timestamps, as microseconds since the first.
     pub fn read(&self, count: usize) -> Result<Vec<f64>> {
         let mut ticks = vec![0u64; count];
+        let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
         // SAFETY: a submission that has finished wrote all of these queries.
-        let read = unsafe {
-            self.context.raw.get_query_pool_results(
-                self.pool,
-                0,
-                &mut ticks,
-                vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT,
-            )
-        };
+        let read = unsafe { self.context.raw.get_query_pool_results(self.pool, 0, &mut ticks, flags) };
         read.map_err(failed("reading timestamps"))?;
         let (mask, period) =
             (u64::MAX >> (64 - self.valid_bits), f64::from(self.context.properties.limits.timestamp_period));

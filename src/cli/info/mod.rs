@@ -27,10 +27,8 @@ pub fn info(args: InfoArgs) -> Outcome {
         return graph::print(&graph.info_for(&inputs), args.json);
     }
     if args.graph.has_flags() {
-        let path = path.display();
-        return Err(Failure::usage(format!(
-            "-i, --weights, --set and --float are for a .ron graph, and not for {path}"
-        )));
+        let flags = "-i, --weights, --set and --float";
+        return Err(Failure::usage(format!("{flags} are for a .ron graph, and not for {}", path.display())));
     }
     tensors::print(&graphrun::TensorFile::open(path)?, args.json)
 }

@@ -1,9 +1,8 @@
 //! The alpha of an adapter whose files have none.
 
-use super::ADAPTER_CONFIG;
 use super::keys::Part;
 use super::module::Module;
-use super::{Scaling, Settings};
+use super::{ADAPTER_CONFIG, Scaling, Settings};
 use crate::error::{Result, invalid};
 use crate::merge::factor::Factor;
 use crate::tensor::Tensor;
@@ -24,8 +23,8 @@ pub fn fill_in(modules: &mut [Module], settings: &Settings, alpha: Option<f64>) 
         let has_rank = !(module.has(Part::KronFull(0)) && module.has(Part::KronFull(1)));
         match alpha {
             Some(alpha) if has_rank => {
-                module
-                    .insert(Part::Alpha, Factor::new("the stated alpha", Tensor::from_f32(&[], &[alpha as f32])?)?)?;
+                let stated = Tensor::from_f32(&[], &[alpha as f32])?;
+                module.insert(Part::Alpha, Factor::new("the stated alpha", stated)?)?;
                 is_taken = true;
             }
             _ if module.is_peft => {

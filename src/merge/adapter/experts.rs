@@ -5,10 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use super::Scaling;
 use super::keys::Part;
 use super::module::Module;
-use super::{Adapter, RENAME_OR_SKIP};
+use super::{Adapter, RENAME_OR_SKIP, Scaling};
 use crate::error::{Result, invalid};
 use crate::merge::factor::Factor;
 use crate::merge::names::Names;

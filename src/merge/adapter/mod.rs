@@ -67,11 +67,8 @@ impl Adapter {
         let read = || {
             let modules = group(&file, selection)?;
             let settings = config.map_or_else(|| header_settings(&weights, &modules), Ok)?;
-            let modules = modules
-                .into_iter()
-                .map(|module| layouts::in_peft_layout(module, &settings))
-                .collect::<Result<Vec<_>>>()?;
-            let mut modules = modules.concat();
+            let modules = modules.into_iter().map(|module| layouts::in_peft_layout(module, &settings));
+            let mut modules = modules.collect::<Result<Vec<_>>>()?.concat();
             let ignores_stated_alpha =
                 !alpha::fill_in(&mut modules, &settings, stated_alpha)? && stated_alpha.is_some();
             let files = file.entries.values().map(|entry| entry.file.path().to_owned()).collect();
@@ -121,10 +118,8 @@ fn group(file: &TensorFile, selection: &mut Selection) -> Result<Vec<Module>> {
     for (key, entry) in &file.entries {
         let Some(renamed) = selection.apply(key).map(|renamed| keys::respelled(&renamed)) else { continue };
         if key.len().max(renamed.len()) > limits::NAME_BYTES {
-            return Err(invalid!(
-                "the key that starts \"{key:.60}\" is longer than the limit of {} bytes",
-                limits::NAME_BYTES
-            ));
+            let limit = limits::NAME_BYTES;
+            return Err(invalid!("the key that starts \"{key:.60}\" is longer than the limit of {limit} bytes"));
         }
         let unknown = || invalid!("{key:?} ends in no suffix that graphrun knows").help(RENAME_OR_SKIP);
         let (name, part) = keys::split(&renamed).ok_or_else(unknown)?;

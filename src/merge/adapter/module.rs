@@ -3,8 +3,7 @@
 use indexmap::IndexMap;
 
 use super::keys::{self, PEFT_PREFIX, Parameter, Part};
-use super::peft;
-use super::{Scaling, Settings};
+use super::{Adapter, Scaling, peft};
 use crate::error::{Result, invalid};
 use crate::merge::delta::{Delta, Edit, Magnitude, Matrix, Replacement, Update};
 use crate::merge::factor::Factor;
@@ -58,12 +57,8 @@ impl Module {
     }
 
     /// Every edit that its tensors describe. `is_transposed` says that the weight is stored `[in, out]`.
-    pub fn take_edits(
-        &mut self,
-        settings: &Settings,
-        strength: f64,
-        is_transposed: bool,
-    ) -> Result<Vec<(Parameter, Edit)>> {
+    pub fn take_edits(&mut self, adapter: &Adapter, is_transposed: bool) -> Result<Vec<(Parameter, Edit)>> {
+        let strength = adapter.strength;
         let update = |delta, scale, magnitude| {
             Edit::Update(Box::new(Update { delta, scale, strength, magnitude, placement: Placement::default() }))
         };
@@ -71,7 +66,7 @@ impl Module {
         let replaced =
             |values| Edit::Replace(Box::new(Replacement { values, strength, placement: Placement::default() }));
         let is_transposed = is_transposed || self.has(Part::EmbeddingDown);
-        let scaling = settings.scaling(&self.trained_path);
+        let scaling = adapter.settings.scaling(&self.trained_path);
         let mut edits = Vec::new();
         if let Some(delta) = self.delta(self.is_peft || matches!(scaling, Scaling::Stated { .. }))? {
             let scale = self.scale(&delta, scaling)?;
@@ -150,7 +145,7 @@ impl Module {
     }
 
     fn scale(&mut self, delta: &Delta, scaling: Scaling) -> Result<f64> {
-        let own_alpha = match self.take(Part::Alpha) {
+        let saved_alpha = match self.take(Part::Alpha) {
             Some(alpha) if alpha.shape() != [1, 1] => return Err(invalid!("{} must be one number", alpha.describe())),
             Some(alpha) => Some((alpha.pick(0..1)?.to_f64()[0], alpha.key)),
             None => None,
@@ -160,16 +155,16 @@ impl Module {
             (0.0, _) | (_, None) => 1.0,
             (alpha, Some(rank)) => peft::scale(alpha, rank as f64, is_rank_stabilised),
         };
-        let scale = match (scaling, own_alpha) {
+        let scale = match (scaling, saved_alpha) {
             (Scaling::Alpha { .. }, Some((alpha, _))) => over_rank(alpha, false),
             (Scaling::Alpha { default, is_rank_stabilised }, None) => over_rank(default, is_rank_stabilised),
-            (Scaling::Stated { scale, rank: stated }, own_alpha) => {
+            (Scaling::Stated { scale, rank: stated }, saved_alpha) => {
                 if let Some((rank, stated)) = delta.rank().zip(stated).filter(|&(rank, stated)| rank as f64 != stated) {
                     return Err(invalid!("{:?} has rank {rank}, but the adapter's config says {stated}", self.path));
                 }
                 // An alpha may have been saved in BF16.
                 let disagrees = |alpha: f64| (over_rank(alpha, false) - scale).abs() > scale.abs() / 128.0;
-                if let Some((_, key)) = own_alpha.filter(|alpha| disagrees(alpha.0)) {
+                if let Some((_, key)) = saved_alpha.filter(|alpha| disagrees(alpha.0)) {
                     return Err(invalid!("{key:?} and the adapter's config give different scales"));
                 }
                 scale
@@ -182,17 +177,17 @@ impl Module {
     }
 
     fn magnitude(&mut self) -> Result<Option<Magnitude>> {
-        let (values, is_per_output, eps) = if let Some(values) = self.take(Part::Magnitude) {
+        let (values, is_per_row, eps) = if let Some(values) = self.take(Part::Magnitude) {
             (values, true, 0.0)
         } else if let Some(values) = self.take(Part::DoraScale) {
-            let is_per_output = values.shape()[1] == 1;
-            (values, is_per_output, f32::EPSILON)
+            let is_per_row = values.shape()[1] == 1;
+            (values, is_per_row, f32::EPSILON)
         } else {
             return Ok(None);
         };
         if values.axes().iter().filter(|&&size| size > 1).count() > 1 {
             return Err(invalid!("{} must have only one long axis", values.describe()));
         }
-        Ok(Some(Magnitude { values: values.into_column(), is_per_row: is_per_output, eps }))
+        Ok(Some(Magnitude { values: values.into_column(), is_per_row, eps }))
     }
 }

@@ -120,27 +120,24 @@ impl Architecture {
             ..Conversion::default()
         };
         let has_key_heads = self.metadata.has(&format!("{}.attention.head_count_kv", self.name));
-        match module {
+        conversion.rows = match module {
             "attn_k" if self.has(InterleavedQk) && has_key_heads => {
-                conversion.rows = Some(self.head_halves(name, "attention.head_count_kv", rows)?);
+                Some(self.head_halves(name, "attention.head_count_kv", rows)?)
             }
             "attn_q" | "attn_k" if self.has(InterleavedQk) => {
-                conversion.rows = Some(self.head_halves(name, "attention.head_count", rows)?);
+                Some(self.head_halves(name, "attention.head_count", rows)?)
             }
-            "attn_qkv" | "attn_gate" | "ssm_conv1d" if self.has(TiledValueHeads) => {
-                conversion.rows = Some(self.value_heads(name, "ssm.inner_size", rows)?);
+            _ if !self.has(TiledValueHeads) => None,
+            "attn_qkv" | "attn_gate" | "ssm_conv1d" => Some(self.value_heads(name, "ssm.inner_size", rows)?),
+            "ssm_alpha" | "ssm_beta" => Some(self.value_heads(name, "ssm.time_step_rank", rows)?),
+            _ => None,
+        };
+        if self.has(TiledValueHeads) && module == "ssm_out" && name.ends_with(".weight") {
+            let heads = self.value_heads(name, "ssm.inner_size", columns)?;
+            if heads.start != 0 {
+                return Err(invalid!("the {columns} columns of {name:?} are more than its value heads"));
             }
-            "ssm_alpha" | "ssm_beta" if self.has(TiledValueHeads) => {
-                conversion.rows = Some(self.value_heads(name, "ssm.time_step_rank", rows)?);
-            }
-            "ssm_out" if self.has(TiledValueHeads) && name.ends_with(".weight") => {
-                let heads = self.value_heads(name, "ssm.inner_size", columns)?;
-                if heads.start != 0 {
-                    return Err(invalid!("the {columns} columns of {name:?} are more than its value heads"));
-                }
-                conversion.columns = Some(heads);
-            }
-            _ => {}
+            conversion.columns = Some(heads);
         }
         Ok(conversion)
     }
@@ -149,10 +146,9 @@ impl Architecture {
     fn count(&self, key: &str, tensor: &str) -> Result<usize> {
         let key = format!("{}.{key}", self.name);
         let of_its_layer = || self.metadata.integers(&key)?.nth(tensor.split('.').nth(1)?.parse().ok()?);
-        let count = self.metadata.integer(&key).or_else(of_its_layer).and_then(|count| usize::try_from(count).ok());
-        count
-            .filter(|&count| count > 0)
-            .ok_or_else(|| invalid!("the base has no {key}, which gives the order of {tensor:?}"))
+        let count = self.metadata.integer(&key).or_else(of_its_layer);
+        let count = count.and_then(|count| usize::try_from(count).ok()).filter(|&count| count > 0);
+        count.ok_or_else(|| invalid!("the base has no {key}, which gives the order of {tensor:?}"))
     }
 
     fn head_halves(&self, tensor: &str, heads_key: &str, rows: usize) -> Result<Interleave> {
@@ -169,15 +165,10 @@ impl Architecture {
         let value_heads = self.count("ssm.time_step_rank", tensor)?;
         let size = self.count(size_key, tensor)?;
         if size > length || !size.is_multiple_of(value_heads) || !value_heads.is_multiple_of(key_heads) {
-            return Err(invalid!(
-                "{tensor:?} does not fit the base's {key_heads} key heads and {value_heads} value heads"
-            ));
+            let heads = format!("{key_heads} key heads and {value_heads} value heads");
+            return Err(invalid!("{tensor:?} does not fit the base's {heads}"));
         }
-        Ok(Interleave {
-            start: length - size,
-            groups: key_heads,
-            group_len: value_heads / key_heads,
-            unit: size / value_heads,
-        })
+        let (group_len, unit) = (value_heads / key_heads, size / value_heads);
+        Ok(Interleave { start: length - size, groups: key_heads, group_len, unit })
     }
 }

@@ -62,13 +62,8 @@ pub struct Component<'a> {
 
 impl Base {
     fn empty(path: &Path, format: Format) -> Self {
-        Self {
-            path: path.to_owned(),
-            format,
-            shards: Vec::new(),
-            entries: IndexMap::new(),
-            vocabulary: Vocabulary::Absent,
-        }
+        let (shards, entries) = Default::default();
+        Self { path: path.to_owned(), format, shards, entries, vocabulary: Vocabulary::Absent }
     }
 
     /// A safetensors or GGUF file. The parts of a split GGUF file make one shard.

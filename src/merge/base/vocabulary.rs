@@ -84,9 +84,8 @@ fn settings<'a>(config: Option<&'a Value>, key: &'a str) -> impl Iterator<Item =
 fn have_same_values(one: &Entry, other: &Entry) -> bool {
     const COMPARED_AT_ONCE: usize = 16 << 20;
     let is_chunk_equal = |offset: usize| {
-        let chunk = |entry: &Entry| {
-            entry.range.start + offset..entry.range.end.min(entry.range.start + offset + COMPARED_AT_ONCE)
-        };
+        let end = one.range.len().min(offset + COMPARED_AT_ONCE);
+        let chunk = |entry: &Entry| entry.range.start + offset..entry.range.start + end;
         let is_equal = one.file.bytes()[chunk(one)] == other.file.bytes()[chunk(other)];
         [one, other].into_iter().for_each(|entry| entry.file.release(chunk(entry)));
         is_equal
@@ -97,9 +96,8 @@ fn have_same_values(one: &Entry, other: &Entry) -> bool {
 
 impl Vocabulary {
     pub fn find(entries: &Entries, config: Option<&Value>) -> Self {
-        let tie = ["", "language_model."]
-            .iter()
-            .find_map(|prefix| TIES.iter().find_map(|row| row.tie(prefix, entries, config)));
+        let with_prefix = |prefix| TIES.iter().find_map(|row| row.tie(prefix, entries, config));
+        let tie = with_prefix("").or_else(|| with_prefix("language_model."));
         tie.map(Self::Known).or_else(|| Self::with_unknown_head(entries, config?)).unwrap_or(Self::Absent)
     }
 

@@ -146,13 +146,8 @@ impl<'a> Names<'a> {
         let target = |from: usize, count: usize, first_trained_row: usize, trained_rows: usize| {
             let is_all = !is_stacked && count == rows && count == trained_rows;
             let band = Band { rows: start + from..start + from + count, first_trained_row, trained_rows };
-            Target {
-                tensor,
-                band: (!is_all).then_some(band),
-                shape: [trained_rows, columns],
-                is_transposed,
-                is_stacked,
-            }
+            let band = (!is_all).then_some(band);
+            Target { tensor, band, shape: [trained_rows, columns], is_transposed, is_stacked }
         };
         match known.relation {
             Relation::Same | Relation::Transposed => vec![target(0, rows, 0, rows)],

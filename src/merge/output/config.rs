@@ -75,9 +75,8 @@ fn update_vocabulary(config: &mut Value, base: &Base, tie: &Tie, slots: &[Slot])
     let (embedding, tokens) = (&tie.source, rows(&tie.source)?);
     for other in tie.embeddings.iter().chain([&tie.head]) {
         if let Some(count) = rows(other).filter(|&count| count != tokens) {
-            return Some(format!(
-                "{embedding} has {tokens} rows and {other} has {count}, so vocab_size cannot fit both"
-            ));
+            let sizes = format!("{embedding} has {tokens} rows and {other} has {count}");
+            return Some(format!("{sizes}, so vocab_size cannot fit both"));
         }
     }
     if Some(tokens) == base.entries[embedding].shape.first() {

@@ -66,13 +66,9 @@ pub fn add_shards<'a>(base: &'a Base, recipes: &'a Recipes, files: &mut Vec<Outp
             let bytes = recipe.element.bytes(recipe.shape.iter().product());
             Some(Slot { name, shard, stored: recipe.element.stored(), shape: recipe.listed_shape(), bytes, place })
         };
-        let copied = |name: &'a String, entry: &'a Entry| Slot {
-            name,
-            shard,
-            stored: entry.stored.clone(),
-            shape: &entry.shape,
-            bytes: entry.range.len() as u64,
-            place,
+        let copied = |name: &'a String, Entry { stored, shape, range, .. }: &'a Entry| {
+            let (stored, bytes) = (stored.clone(), range.len() as u64);
+            Slot { name, shard, stored, shape, bytes, place }
         };
         let existing = base.entries[shard.tensors.clone()].iter();
         let existing = existing.map(|(name, entry)| merged(name).unwrap_or_else(|| copied(name, entry)));

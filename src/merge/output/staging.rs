@@ -33,10 +33,8 @@ impl Destination {
         let refusal = |why: &str| invalid!("cannot write {}: {why}", path.display());
         let resolved = path.canonicalize().or_else(|_| {
             let parent = folder_of(path).canonicalize().ok().filter(|parent| parent.is_dir());
-            parent
-                .zip(path.file_name())
-                .map(|(parent, name)| parent.join(name))
-                .ok_or_else(|| refusal("its folder does not exist"))
+            let resolved = parent.zip(path.file_name()).map(|(parent, name)| parent.join(name));
+            resolved.ok_or_else(|| refusal("its folder does not exist"))
         })?;
         let is_within = |input: &Path| {
             // A hard link or a second mount gives a file a path that no resolving reveals.
@@ -87,13 +85,8 @@ impl Destination {
     pub fn leftovers(&self) -> Vec<String> {
         let folders = [self.parent(), &self.resolved].into_iter().filter_map(|folder| folder.read_dir().ok());
         let found: BTreeSet<_> = folders.flatten().flatten().filter(is_scratch).map(|entry| entry.path()).collect();
-        let warning = |path: PathBuf| {
-            format!(
-                "{} was left by a merge that was killed; delete it, unless that merge is still running",
-                path.display()
-            )
-        };
-        found.into_iter().map(warning).collect()
+        let advice = "delete it, unless that merge is still running";
+        found.iter().map(|path| format!("{} was left by a merge that was killed; {advice}", path.display())).collect()
     }
 
     fn failure(&self, cause: io::Error) -> Error {
