@@ -70,14 +70,9 @@ pub fn bench(args: BenchArgs) -> Outcome {
     if args.summary || steps.len() >= totals::WORTHWHILE_STEPS {
         totals::print(&steps, Some(&timing.step_us));
     }
-    out!(
-        "{}: {:.1} µs on the device, {:.1} µs by the host's clock (medians of {} replays)",
-        device.name(),
-        timing.gpu_us,
-        timing.wall_us,
-        timing.runs
-    );
-    out!("dispatches {}, barriers {barriers}, command buffers {}", steps.len(), timing.command_buffers);
+    let (name, Timing { gpu_us, wall_us, runs, command_buffers, .. }) = (device.name(), timing);
+    out!("{name}: {gpu_us:.1} µs on the device, {wall_us:.1} µs by the host's clock (medians of {runs} replays)");
+    out!("dispatches {}, barriers {barriers}, command buffers {command_buffers}", steps.len());
     out!("start-up {startup_ms:.1} ms, of which making and uploading data {transfer_ms:.1} ms");
     Ok(())
 }

@@ -140,10 +140,8 @@ impl DeviceArgs {
             None => Ok(None),
             Some(target) if target == Path::new("portable") => Ok(Some(Target::portable())),
             Some(path) if !path.exists() => {
-                let path = path.display();
-                Err(Failure::usage(format!(
-                    "--target is `portable`, `device` or a profile, and there is no file {path}"
-                )))
+                let choices = "`portable`, `device` or a profile";
+                Err(Failure::usage(format!("--target is {choices}, and there is no file {}", path.display())))
             }
             Some(path) => Ok(Some(Target::load(path)?)),
         }

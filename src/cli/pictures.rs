@@ -45,16 +45,12 @@ pub fn read(path: &Path, declared: Option<&InputInfo>) -> Result<Tensor, Failure
     }
     let picture = decode(path).map_err(|cause| Failure::usage(format!("cannot read {shown}: {cause}")))?;
     let stored = usize::from(picture.color().channel_count());
-    let (channels, has_channel_axis) = match declared.map(InputInfo::shape) {
-        Some([_, _]) => (1, false),
-        Some([_, _, last])
-            if last.is_fixed()
-                && let Some(channels @ 1..=4) = last.size() =>
-        {
-            (channels, true)
-        }
-        _ => (stored, true),
+    let (fixed, has_channel_axis) = match declared.map(InputInfo::shape) {
+        Some([_, _]) => (Some(1), false),
+        Some([_, _, last]) if last.is_fixed() => (last.size(), true),
+        _ => (None, true),
     };
+    let channels = fixed.filter(|channels| (1..=4).contains(channels)).unwrap_or(stored);
     note_changes(path, &picture, channels);
     let shape = [picture.height() as usize, picture.width() as usize, channels];
     let bytes = match channels {

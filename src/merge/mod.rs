@@ -81,10 +81,9 @@ pub struct Merge {
 impl Merge {
     /// A merge that reads `base` and writes `output` in the same format.
     pub fn new(base: impl AsRef<Path>, output: impl AsRef<Path>) -> Self {
-        let (base, output) = (base.as_ref().to_owned(), output.as_ref().to_owned());
         Self {
-            base,
-            output,
+            base: base.as_ref().to_owned(),
+            output: output.as_ref().to_owned(),
             adapters: Vec::new(),
             alphas: BTreeMap::new(),
             dtype: None,

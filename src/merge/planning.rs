@@ -114,11 +114,10 @@ impl Inputs {
 fn widening_warning(recipes: &Recipes) -> Option<String> {
     let mut widened = recipes.iter().filter(|(_, recipe)| recipe.is_widened);
     let (name, recipe) = widened.next()?;
+    let (tensors, element) = (text::counted(1 + widened.count(), "tensor"), recipe.element);
     Some(format!(
-        "to keep the adapters' change, {} got a wider type, such as {} for {name:?}; \
-         a program that narrows weights as it loads them will lose that change again",
-        text::counted(1 + widened.count(), "tensor"),
-        recipe.element,
+        "to keep the adapters' change, {tensors} got a wider type, such as {element} for {name:?}; \
+         a program that narrows weights as it loads them will lose that change again"
     ))
 }
 

@@ -154,7 +154,7 @@ impl Recipe {
         self.scales().filter(|_| !self.is_widened)
     }
 
-    /// The fewest rows that are whole blocks, in the base and in the output: 1 unless the file has reshaped the tensor.
+    /// How many rows make whole blocks, in the base and in the output: 1 unless the file has reshaped the tensor.
     pub fn rows_in_whole_blocks(&self) -> usize {
         let block = self.element.block_len().max(self.source.as_ref().map_or(1, |source| source.element.block_len()));
         let columns = self.matrix()[1];

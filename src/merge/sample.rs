@@ -3,6 +3,7 @@
 //! A tensor's type fixes the place of every later byte, so it has to be chosen before the run. No value that is worked
 //! out here reaches the output. The CPU reference could run the real graph, but would take longer than the merge.
 
+use std::iter::zip;
 use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -161,11 +162,9 @@ fn apply(update: &Update, rows: &[usize], weight: &mut [f32]) -> Result<()> {
 }
 
 fn delta_rows(delta: &Delta, rows: &[usize]) -> Result<Vec<f32>> {
-    Ok(match delta {
-        Delta::Plain(matrix) => matrix_rows(matrix, rows)?,
-        Delta::Hadamard([a, b]) => {
-            matrix_rows(a, rows)?.iter().zip(matrix_rows(b, rows)?).map(|(a, b)| a * b).collect()
-        }
+    match delta {
+        Delta::Plain(matrix) => matrix_rows(matrix, rows),
+        Delta::Hadamard([a, b]) => Ok(zip(matrix_rows(a, rows)?, matrix_rows(b, rows)?).map(|(a, b)| a * b).collect()),
         Delta::Kronecker([outer, inner], run) => {
             let [inner_rows, inner_columns] = inner.shape();
             let w1 = matrix_rows(outer, &Vec::from_iter(rows.iter().map(|row| row / inner_rows)))?;
@@ -176,9 +175,9 @@ fn delta_rows(delta: &Delta, rows: &[usize]) -> Result<Vec<f32>> {
                     values.extend(w2.iter().flat_map(|b| neighbours.iter().map(move |a| a * b)));
                 }
             }
-            values
+            Ok(values)
         }
-    })
+    }
 }
 
 fn matrix_rows(matrix: &Matrix, rows: &[usize]) -> Result<Vec<f32>> {

@@ -51,10 +51,9 @@ impl<'a> Plane<'a> {
 /// The input pixel under `tap` of the window at the output pixel `at`.
 fn under(window: &Window, at: &[usize], mut tap: usize) -> Coordinates {
     let mut place = [0; 3];
-    for (axis, geometry) in window.axes.iter().enumerate().rev() {
-        place[axis] =
-            (at[axis] * geometry.stride + tap % geometry.kernel * geometry.dilation) as i64 - geometry.before as i64;
-        tap /= geometry.kernel;
+    for (axis, along) in window.axes.iter().enumerate().rev() {
+        place[axis] = (at[axis] * along.stride + tap % along.kernel * along.dilation) as i64 - along.before as i64;
+        tap /= along.kernel;
     }
     place
 }
@@ -62,8 +61,8 @@ fn under(window: &Window, at: &[usize], mut tap: usize) -> Coordinates {
 /// The input pixel that `tap` of a transposed convolution carries to `at`, if there is one.
 fn carried_to(window: &Window, at: &[usize], tap: usize) -> Option<Coordinates> {
     let mut place = under(window, &[0; 3], tap);
-    for (axis, geometry) in window.axes.iter().enumerate() {
-        let (distance, stride) = (at[axis] as i64 - place[axis], geometry.stride as i64);
+    for (axis, along) in window.axes.iter().enumerate() {
+        let (distance, stride) = (at[axis] as i64 - place[axis], along.stride as i64);
         place[axis] = (distance % stride == 0).then_some(distance / stride)?;
     }
     Some(place)
@@ -72,11 +71,10 @@ fn carried_to(window: &Window, at: &[usize], tap: usize) -> Option<Coordinates> 
 impl Evaluate for Conv {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
         let result = conv(self, operands);
-        if self.kind != ConvKind::Transposed || operands.get("w").values.iter().all(|weight| weight.is_finite()) {
-            return Ok(vec![result]);
-        }
+        let has_non_finite_weights = || operands.get("w").values.iter().any(|weight| !weight.is_finite());
         // A kernel may or may not multiply such a weight by the zeros between pixels.
-        Ok(vec![result.map(|real| real.unknown_if(real.value.is_nan()))])
+        let may_be_nan = self.kind == ConvKind::Transposed && has_non_finite_weights();
+        Ok(vec![if may_be_nan { result.map(|real| real.unknown_if(real.value.is_nan())) } else { result }])
     }
 }
 

@@ -24,7 +24,7 @@ impl Evaluate for Projection {
 fn weighted(x: Row, weights: Row, are_quantised: bool, operands: &Operands) -> Real {
     let narrowed = operands.narrowed(are_quantised);
     let sum = dot(x, weights, narrowed);
-    // Scaling a block's sums, in place of its weights, turns an infinity into NaN.
+    // Scaling a block's accumulators, in place of its weights, turns an infinity into NaN.
     sum.unknown_if(are_quantised && narrowed.is_some() && !sum.value.is_finite())
 }
 

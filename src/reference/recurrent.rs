@@ -51,8 +51,8 @@ fn affine(operands: &Operands, w: &'static str, bias: &'static str, vector: &Arr
 impl Recurrent {
     fn step(&self, operands: &Operands, inputs: &[Real], [h, c]: &State) -> State {
         let of_state = |state: Array| affine(operands, "w_hidden", "bias_hidden", &state);
-        let (hidden, products) = (h.len(), of_state(h.iter().copied().collect()));
-        let gate = |gate: usize, unit: usize| inputs[gate * hidden + unit] + products[gate * hidden + unit];
+        let (hidden, from_state) = (h.len(), of_state(h.iter().copied().collect()));
+        let gate = |gate: usize, unit: usize| inputs[gate * hidden + unit] + from_state[gate * hidden + unit];
         let each = |unit: &dyn Fn(usize) -> Real| Vec::from_iter((0..hidden).map(unit));
         let [of_gate, of_value, of_cell] = self.activations.map(|activation| move |x| activate(activation, x));
         match self.cell {
@@ -65,7 +65,7 @@ impl Recurrent {
                 let reset = each(&|unit| of_gate(gate(0, unit)));
                 let recalled = match resets_first {
                     true => of_state((0..hidden).map(|unit| reset[unit] * h[unit]).collect()).split_off(2 * hidden),
-                    false => each(&|unit| reset[unit] * products[2 * hidden + unit]),
+                    false => each(&|unit| reset[unit] * from_state[2 * hidden + unit]),
                 };
                 let updated = |unit: usize| {
                     let kept = of_gate(gate(1, unit));

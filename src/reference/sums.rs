@@ -10,7 +10,7 @@ const MAX_SERIAL_TERMS: usize = 8192;
 
 /// The sum of `term(a[i], b[i])`.
 fn total(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
-    // Separate sums, which the compiler can keep in vectors.
+    // Separate accumulators, which the compiler can keep in vectors.
     let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
     let add_chunk =
         |sums: [f64; 8], (a, b): (&[f64; 8], &[f64; 8])| std::array::from_fn(|i| sums[i] + term(a[i], b[i]));

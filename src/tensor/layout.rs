@@ -25,13 +25,12 @@ pub fn checked_len(dtype: DType, shape: &[usize]) -> Result<usize> {
 pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
     let rank = a.len().max(b.len());
     let size = |shape: &[usize], axis: usize| (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis]);
-    (0..rank)
-        .map(|axis| match (size(a, axis), size(b, axis)) {
-            (1, size) | (size, 1) => Ok(size),
-            (x, y) if x == y => Ok(x),
-            (x, y) => Err(invalid!("the shapes {a:?} and {b:?} do not broadcast: {x} meets {y}")),
-        })
-        .collect()
+    let broadcast = |axis| match (size(a, axis), size(b, axis)) {
+        (1, size) | (size, 1) => Ok(size),
+        (x, y) if x == y => Ok(x),
+        (x, y) => Err(invalid!("the shapes {a:?} and {b:?} do not broadcast: {x} meets {y}")),
+    };
+    (0..rank).map(broadcast).collect()
 }
 
 /// Elements that are evenly spaced.

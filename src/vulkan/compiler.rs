@@ -103,10 +103,8 @@ mod tests {
         {
             for float in [crate::DType::F16, crate::DType::BF16] {
                 let plan = Graph::parse(text).unwrap().set_float(float).unwrap().plan(&target).unwrap();
-                assert_eq!(
-                    plan.steps().iter().filter(|step| step.kernel().split('_').any(|part| part == tier)).count(),
-                    count
-                );
+                let in_tier = plan.steps().iter().filter(|step| step.kernel().split('_').any(|part| part == tier));
+                assert_eq!(in_tier.count(), count);
                 for program in plan.steps().iter().map(|step| &step.dispatch.program) {
                     super::compile(program, &program.source()).unwrap();
                 }

@@ -83,9 +83,8 @@ impl Context {
         });
         let allocator = allocator
             .map_err(|cause| Error::new(ErrorKind::NoDevice, format!("the device's memory is unusable: {cause}")))?;
-        let pushed = [vk::PushConstantRange::default()
-            .stage_flags(vk::ShaderStageFlags::COMPUTE)
-            .size(probe.caps.push_constant_bytes)];
+        let (stage_flags, size) = (vk::ShaderStageFlags::COMPUTE, probe.caps.push_constant_bytes);
+        let pushed = [vk::PushConstantRange { stage_flags, offset: 0, size }];
         let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&pushed);
         // SAFETY: the device is alive, and the range is within its limit.
         let layout = unsafe { raw.create_pipeline_layout(&info, None) };

@@ -98,10 +98,8 @@ impl Pipelines {
         // only once the pipeline has been made.
         unsafe {
             let module = raw.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(spirv), None)?;
-            let mut stage = vk::PipelineShaderStageCreateInfo::default()
-                .stage(vk::ShaderStageFlags::COMPUTE)
-                .module(module)
-                .name(c"main");
+            let stage = vk::PipelineShaderStageCreateInfo::default().stage(vk::ShaderStageFlags::COMPUTE);
+            let mut stage = stage.module(module).name(c"main");
             let mut required = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
             if let Some(size) = program.subgroup_size {
                 stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
