@@ -10,7 +10,7 @@ const MAX_SERIAL_TERMS: usize = 8192;
 
 /// The sum of `term(a[i], b[i])`.
 fn total(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
-    // Separate sums, which the compiler can keep in vectors.
+    // Separate accumulators, which the compiler can keep in vectors.
     let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
     let add_chunk =
         |sums: [f64; 8], (a, b): (&[f64; 8], &[f64; 8])| std::array::from_fn(|i| sums[i] + term(a[i], b[i]));
@@ -66,10 +66,7 @@ pub fn dot(a: Row, b: Row, narrowed: Option<DType>) -> Real {
     let inherited = total(a.errors, b.values, absolute) + total(a.values, b.errors, absolute);
     let inherited = inherited + total(a.errors, b.errors, absolute);
     let product = accumulated(value, total(a.values, b.values, absolute), inherited, a.values.len());
-    match narrowed {
-        Some(dtype) => product.give_or_take(narrowing_error(a, b, value, dtype)),
-        None => product,
-    }
+    narrowed.map_or(product, |dtype| product.give_or_take(narrowing_error(a, b, value, dtype)))
 }
 
 /// What rounding one factor of each term to `dtype` may do to their sum, which is `value`.
