@@ -190,7 +190,7 @@ impl Node {
     }
 
     /// Whether it is a `Cpy`, which must be rounded to its dtype even where it is fused.
-    pub fn keeps_rounding(&self) -> bool {
+    pub fn is_copy(&self) -> bool {
         self.map().is_some_and(Map::is_copy)
     }
 

@@ -181,8 +181,8 @@ fn merge(cx: &Lowering, rows: usize, runs: &Runs) -> (Kernel, usize, usize) {
     let merged = (2..MAX_MERGED).find(|merged| merged.pow(passes) >= count).unwrap_or(MAX_MERGED);
     let mut kernel = Kernel::new(shader!("sort/merge.comp"), "sort_merge", threads);
     kernel.define("MERGED", merged).divisor("RUN", runs.run).divisor("ROW", runs.length);
-    kernel.uint("ITEMS", rows * runs.length);
-    (kernel, merged * runs.run, (rows * runs.length).div_ceil(threads as usize))
+    let workgroups = kernel.one_thread_for_each(rows * runs.length);
+    (kernel, merged * runs.run, workgroups)
 }
 
 impl Access {

@@ -44,7 +44,7 @@ impl<'a> Fuser<'a> {
             && !node.is_kept
             && !reads_old_state
             // An overflow is noticed where a value is stored.
-            && !(node.keeps_rounding() && node.narrowed().is_some())
+            && !(node.is_copy() && node.narrowed().is_some())
             && !node.dtype.is_quantised()
             && self.is_fusable(node)
     }

@@ -138,6 +138,6 @@ impl Writer<'_> {
             }
         };
         // The root is rounded as it is stored.
-        self.formula.cast(term, node.dtype, id != self.root && node.keeps_rounding())
+        self.formula.cast(term, node.dtype, id != self.root && node.is_copy())
     }
 }

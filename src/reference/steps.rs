@@ -160,7 +160,7 @@ impl<O: Observer> Policy for Judge<'_, O> {
     fn settle(&mut self, id: NodeId, result: Array, from: Scalar) -> Result<Array> {
         let node = &self.ir[id];
         let written = Conversion { from, to: node.dtype };
-        let may_skip_rounding = node.dtype.is_float() && !node.keeps_rounding();
+        let may_skip_rounding = node.dtype.is_float() && !node.is_copy();
         let skipped = if may_skip_rounding { Conversion { from, to: DType::F32 } } else { written };
         // Decoding a block may give a zero of either sign.
         let decodes = node.dtype.is_float() && node.inputs.iter().any(|input| self.ir[input.1].dtype.is_quantised());
@@ -168,7 +168,7 @@ impl<O: Observer> Policy for Judge<'_, O> {
             |real: Real| if decodes && real.value == 0.0 { real.give_or_take(SMALLEST_NORMAL) } else { real };
         // A block's minimum is a multiple of its scale, so where that is infinite they may cancel to NaN.
         let unknown = |real: Real| real.unknown_if(real.value.is_infinite());
-        let result = if decodes && node.keeps_rounding() { result.map(unknown) } else { result };
+        let result = if decodes && node.is_copy() { result.map(unknown) } else { result };
         Ok(match self.observer.observe(id)? {
             Observation::Stored(values) => {
                 self.record(id, compare(&node.name, &values, &result, written));

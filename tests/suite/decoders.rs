@@ -52,14 +52,15 @@ fn each_kind_of_rope_scaling_gets_the_logits_of_llama_cpp() {
     for (name, wanted) in answers.iter() {
         let graph = scaled(name);
         assert_close(&graph.reference(&tokens(0..100)).unwrap().outputs()["logits"], wanted, 1e-4, name);
-        // A prompt's rope is a kernel of its own, and in Llama a token's is part of a matvec.
+        // A prompt's rope is a kernel of its own, and a token's is part of a matvec.
         #[cfg(feature = "runtime")]
         {
             let target = crate::common::device().target();
             let mut session = crate::support::session(&graph, &target);
             session.run(&tokens(0..99)).unwrap();
             assert_close(&session.run(&tokens(99..100)).unwrap()["logits"], wanted, 1e-4, name);
-            assert_eq!(kernels(&graph.plan(&target).unwrap()).contains(&"rope"), name.starts_with("qwen"));
+            let needs_kernel = name.starts_with("qwen") && target.to_ron().contains("coherent_workgroups: false");
+            assert_eq!(kernels(&graph.plan(&target).unwrap()).contains(&"rope"), needs_kernel, "{name}");
         }
     }
 }

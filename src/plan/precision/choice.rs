@@ -180,7 +180,7 @@ impl Chooser<'_> {
     /// `natural`, unless that has 16 bits and there is a `reason` for f32, or one is found here.
     fn result(&self, id: NodeId, natural: DType, reason: Option<&'static str>) -> Choice {
         let (ir, node) = (&*self.graph, &self.graph[id]);
-        let is_cast = node.keeps_rounding() && ir[node.first()].dtype != node.dtype;
+        let is_cast = node.is_copy() && ir[node.first()].dtype != node.dtype;
         // A number that the model itself has in this type loses nothing by being picked.
         let only_picks =
             natural == node.dtype && node.op().is_some_and(|op| op.properties().accuracy == Accuracy::Exact);

@@ -62,7 +62,7 @@ fn fold_constants(ir: &Ir) -> Result<Ir> {
 
 /// The first node that would give another result in f32. Moving doubles does not, if they were narrower before or will be.
 fn first_to_lose_digits(ir: &Ir) -> Option<&Node> {
-    let moves = |node: &Node| node.view().is_some() || (node.keeps_rounding() && node.dtype.is_float());
+    let moves = |node: &Node| node.view().is_some() || (node.is_copy() && node.dtype.is_float());
     let is_narrower = |node: &Node| node.dtype.is_float() && node.dtype != DType::F64;
     let mut was_narrower = Vec::new();
     for (_, node) in ir.nodes() {

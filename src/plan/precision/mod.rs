@@ -68,7 +68,7 @@ fn retyped(ir: &Ir, choices: &[Choice]) -> Ir {
                 node.inputs[place].1 = if goes_first { new.reshape(copy, old.shape()) } else { copy };
             }
         }
-        let was_conversion = node.keeps_rounding() && ir[ir[id].first()].dtype != node.dtype;
+        let was_conversion = node.is_copy() && ir[ir[id].first()].dtype != node.dtype;
         if was_conversion && new[node.first()].dtype == choice.dtype {
             return node.first();
         }

@@ -45,7 +45,7 @@ impl Needs {
             let passed = match all.needs[id.index()] {
                 _ if is_layer => all.of_operands(id),
                 Some(Need::Range(_)) if traits::is_power(ir, node) => None,
-                _ if node.keeps_rounding() && node.dtype.is_half() => None,
+                _ if node.is_copy() && node.dtype.is_half() => None,
                 need => need,
             };
             for &(role, input) in node.inputs.iter().filter(|input| ir[input.1].dtype.is_float()) {
@@ -82,7 +82,7 @@ fn in_network(ir: &Ir) -> Vec<bool> {
 fn direct_need(node: &Node, role: Role) -> Option<Need> {
     use Unary::*;
     let (unary, binary) = (traits::unary(node), traits::binary(node));
-    let makes_integers = node.keeps_rounding() && node.dtype.is_integer() && node.dtype != DType::Bool;
+    let makes_integers = node.is_copy() && node.dtype.is_integer() && node.dtype != DType::Bool;
     let rounds = matches!(unary, Some(Floor | Ceil | Round | Trunc))
         || matches!(binary, Some(Binary::Mod | Binary::Fmod | Binary::FloorDiv | Binary::TruncDiv));
     if matches!(unary, Some(Log | Log1p)) {
