@@ -40,11 +40,12 @@ impl<'a> Fuser<'a> {
     fn can_move(&self, id: NodeId) -> bool {
         let node = &self.ir[id];
         let reads_old_state = node.inputs.iter().any(|input| self.overwritten.contains(&self.ir[input.1].base));
+        // An overflow is noticed where a value is stored.
+        let can_overflow = node.is_copy() && node.narrowed().is_some();
         !self.is_output[id.index()]
             && !node.is_kept
             && !reads_old_state
-            // An overflow is noticed where a value is stored.
-            && !(node.is_copy() && node.narrowed().is_some())
+            && !can_overflow
             && !node.dtype.is_quantised()
             && self.is_fusable(node)
     }

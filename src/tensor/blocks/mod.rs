@@ -25,6 +25,7 @@ pub struct BlockFormat {
 }
 
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 pub struct Encoder {
     pub scheme: Scheme,
     /// The root-mean-square error, relative to Gaussian values.
