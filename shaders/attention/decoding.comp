@@ -76,10 +76,14 @@ void finish_slices() {
         sum *= softmax_scale(row_total);
         uvec3 at = uvec3(work.result_head + head, work.first_query, 4 * vector);
         if (at.z >= RESULT_SIZE) continue;
-        if (vector == 0) keep_statistics(at.x, at.y, largest, row_total);
 #if JOINS
-        if (work.used_splits > 1) PARTIAL(at.x, at.y, vector) = sum;
-        else
+        if (work.used_splits > 1) {
+            PARTIAL(at.x, at.y, vector) = sum;
+            if (vector == 0) keep_statistics(at.x, at.y, largest, row_total);
+            continue;
+        }
+#else
+        if (vector == 0) keep_statistics(at.x, at.y, largest, row_total);
 #endif
         finish(at, float[](sum.x, sum.y, sum.z, sum.w));
     }
@@ -97,8 +101,10 @@ void join_if_last() {
     memoryBarrierBuffer();
     barrier();
     if (!is_last) return;
-    for (uint item = thread_index() / JOIN_LANES; item < HEAD_BLOCK * RESULT_VECTORS; item += THREADS / JOIN_LANES) {
-        join(work.head + item / RESULT_VECTORS, work.first_query, item % RESULT_VECTORS, work.used_splits);
+    const uint VECTOR_COUNT = HEAD_BLOCK * RESULT_VECTORS, AT_ONCE = THREADS / JOIN_LANES;
+    EACH(turn, (VECTOR_COUNT + AT_ONCE - 1) / AT_ONCE) {
+        uint item = turn * AT_ONCE + thread_index() / JOIN_LANES, within = min(item, VECTOR_COUNT - 1);
+        join(work.head + within / RESULT_VECTORS, work.first_query, within % RESULT_VECTORS, work.used_splits, item < VECTOR_COUNT);
     }
 }
 #endif

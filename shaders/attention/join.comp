@@ -7,5 +7,5 @@ void main() {
     uint item;
     if (!next_item(item)) return;
     uint vector = item / JOIN_LANES % RESULT_VECTORS, row = item / JOIN_LANES / RESULT_VECTORS;
-    join(row / QUERIES, row % QUERIES, vector, KV_SPLITS);
+    join(row / QUERIES, row % QUERIES, vector, KV_SPLITS, true);
 }

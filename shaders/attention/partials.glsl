@@ -20,11 +20,13 @@ Softmax merged(Softmax a, Softmax b) {
     return Softmax(top, of_a * a.total + of_b * b.total, of_a * a.weighted + of_b * b.weighted);
 }
 
-// Finishes one vector of a result. JOIN_LANES neighbouring threads call it together, and share out the first `splits`.
-void join(uint head, uint query, uint vector, uint splits) {
+// Makes one vector of a result, and finishes it if it `is_wanted`. Every thread calls it, and JOIN_LANES neighbours
+// share out the first `splits`.
+void join(uint head, uint query, uint vector, uint splits, bool is_wanted) {
     const uint IN_FLIGHT = min(KV_SPLITS / JOIN_LANES, 8);
     Softmax whole = Softmax(-INFINITY, 0.0, vec4(0.0));
-    for (uint first = thread_index() % JOIN_LANES; first < splits; first += IN_FLIGHT * JOIN_LANES) {
+    for (uint round = 0; round < KV_SPLITS / (IN_FLIGHT * JOIN_LANES); round++) {
+        uint first = round * IN_FLIGHT * JOIN_LANES + thread_index() % JOIN_LANES;
         vec4 results[IN_FLIGHT];
         vec2 statistics[IN_FLIGHT];
         EACH(i, IN_FLIGHT) {
@@ -32,11 +34,15 @@ void join(uint head, uint query, uint vector, uint splits) {
             results[i] = PARTIAL(split * HEADS + head, query, vector);
             statistics[i] = PARTIAL(split * HEADS + head, query, RESULT_VECTORS).xy;
         }
+        Softmax part = Softmax(-INFINITY, 0.0, vec4(0.0));
+        EACH(i, IN_FLIGHT) part.top = max(part.top, statistics[i].x);
         EACH(i, IN_FLIGHT) {
+            float weight = first + i * JOIN_LANES < splits ? softmax_weight(statistics[i].x, part.top) * statistics[i].y : 0.0;
+            part.total += weight;
             // A split with no keys has written no result.
-            float total = first + i * JOIN_LANES < splits ? statistics[i].y : 0.0;
-            whole = merged(whole, Softmax(statistics[i].x, total, total != 0.0 ? total * results[i] : vec4(0.0)));
+            part.weighted += weight * mix(vec4(0.0), results[i], bvec4(statistics[i].y != 0.0));
         }
+        whole = merged(whole, part);
     }
 #if JOIN_LANES > 1
     [[unroll]] for (uint distance = 1; distance < JOIN_LANES; distance *= 2) {
@@ -45,6 +51,6 @@ void join(uint head, uint query, uint vector, uint splits) {
     }
 #endif
     vec4 result = whole.weighted * softmax_scale(whole.total);
-    if (thread_index() % JOIN_LANES == 0) finish(uvec3(head, query, 4 * vector), float[](result.x, result.y, result.z, result.w));
+    if (is_wanted && thread_index() % JOIN_LANES == 0) finish(uvec3(head, query, 4 * vector), float[](result.x, result.y, result.z, result.w));
 }
 #endif

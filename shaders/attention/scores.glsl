@@ -3,8 +3,8 @@
 // All of them take the keys a block at a time, and keep for each query the largest score so far, the
 // sum of weights and the weighted values, rescaling the last two whenever the first rises.
 // Expects: AT, HAS_FIXED_AT, HAS_HIDDEN_SCORE, HAS_MASK, HAS_SOFT_CAP, HAS_WINDOW, HEADS, HEAD_BLOCK, HEAD_BLOCKS, HIDDEN_SCORE, IS_CAUSAL, IS_SPLIT
-// Expects: KEYS, KEY_BLOCK, KV_SPLITS, MASK_IS_BOOL, MIN_SPLIT_KEYS, QUERIES, QUERY_BLOCK, QUERY_BLOCKS, SCALE, SOFT_CAP, VALUE_BLOCK, VALUE_PARTS
-// Expects: WINDOW
+// Expects: JOINS, KEYS, KEY_BLOCK, KV_SPLITS, MASK_IS_BOOL, MIN_SPLIT_KEYS, QUERIES, QUERY_BLOCK, QUERY_BLOCKS, SCALE, SOFT_CAP, VALUE_BLOCK
+// Expects: VALUE_PARTS, WINDOW
 
 #include "lib/bands.glsl"
 #if IS_SPLIT
@@ -65,11 +65,13 @@ void keep_statistics(uint result_head, uint query, float top, float total) {
 #endif
 }
 
-// Whether this workgroup's split has no keys. It then leaves only statistics, which say so.
+// Whether this workgroup's split has no keys. For a later launch, it then leaves statistics that say so.
 bool is_empty_split() {
 #if IS_SPLIT
     if (work.split < work.used_splits) return false;
+#if !JOINS
     if (thread_index() < QUERY_BLOCK) EACH(head, HEAD_BLOCK) keep_statistics(work.result_head + head, work.first_query + thread_index(), -INFINITY, 0.0);
+#endif
     return true;
 #else
     return false;

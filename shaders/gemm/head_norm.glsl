@@ -1,6 +1,6 @@
-// An RmsNorm of each head, between a matvec and its rope. A head's columns are spread over workgroups, so each leaves its
-// pairs in scratch, and the one that completes the head finishes it. Heads are counted through all rows.
-// Expects: HAS_HEAD_NORM_WEIGHT, HEAD_NORM_EPS, HEAD_PAIRS, MAX_COMPLETED, WIDTH
+// An RmsNorm of each head, between a matvec of one row and its rope. A head's columns are spread over workgroups, so each leaves its
+// pairs in scratch, and the one that completes the head finishes it.
+// Expects: HAS_HEAD_NORM_WEIGHT, HEAD_NORM_EPS, HEAD_PAIRS, MAX_COMPLETED
 
 #include "lib/counters.glsl"
 
@@ -15,8 +15,8 @@ void start_epilogue() {
 }
 
 void leave_pair(uvec3 at, vec2 pair) {
-    uint place = at.y * WIDTH + at.z, head = place / HEAD_PAIRS;
-    POINTER(Pairs, pairs_address).at[place] = pair;
+    uint head = at.z / HEAD_PAIRS;
+    POINTER(Pairs, pairs_address).at[at.z] = pair;
     memoryBarrierBuffer();
     if (arrives_last(head, HEAD_PAIRS)) {
         completed[atomicAdd(completed_count, 1)] = head;
@@ -36,7 +36,7 @@ void finish_head(uint head) {
         EACH(member, 2) load_head_norm_weight(uvec3(0, 0, column_of(i, member)), weights[member]);
         pair *= vec2(weights[0][0], weights[1][0]);
 #endif
-        uvec3 at = uvec3(0, first / WIDTH, first % WIDTH + i);
+        uvec3 at = uvec3(0, 0, first + i);
         finish_pair(at, rotated(at, pair) * inversesqrt((squares.x + squares.y) / float(2 * HEAD_PAIRS) + HEAD_NORM_EPS));
     }
     barrier();

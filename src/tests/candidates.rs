@@ -123,13 +123,13 @@ fn every_launch_of_a_gate_with_a_norm_matches_the_reference() {
 
 #[test]
 fn every_launch_of_heads_with_a_norm_and_a_rope_matches_the_reference() {
-    let inputs = [("x", "F16", "1, 3, 512"), ("w", "Q4_K", "120, 512"), ("gain", "F32", "40"), ("pos", "I32", "3")];
-    let split = r#""flat": Linear(x: "x", w: "w"), "split": Reshape(x: "flat", shape: [1, 3, 3, 40]),"#;
+    let inputs = [("x", "F16", "1, 1, 512"), ("w", "Q4_K", "120, 512"), ("gain", "F32", "40"), ("pos", "I32", "1")];
+    let split = r#""flat": Linear(x: "x", w: "w"), "split": Reshape(x: "flat", shape: [1, 1, 3, 40]),"#;
     for rest in [
         r#""heads": Permute(x: "split", axes: [0, 2, 1, 3]), "norm": RmsNorm(x: "heads", w: "gain"), "y": Rope(x: "norm", pos: "pos")"#,
         r#""norm": RmsNorm(x: "split"), "heads": Permute(x: "norm", axes: [0, 2, 1, 3]), "y": Rope(x: "heads", pos: "pos", interleaved: true)"#,
     ] {
-        let text = graph(&inputs, &[split, rest].concat()).replace("Normal(seed: 3, std: 0.5)", "Values([7, 0, 900])");
+        let text = graph(&inputs, &[split, rest].concat()).replace("Normal(seed: 3, std: 0.5)", "Values([900])");
         let plan = Graph::parse(&text).unwrap().plan(&Target::load("tests/targets/h200.ron").unwrap()).unwrap();
         assert_eq!(plan.steps().len(), 1, "{plan}");
         check_on_gpu(&text, is_matvec, &["2 columns", "fragments"]);

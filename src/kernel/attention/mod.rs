@@ -74,7 +74,10 @@ impl AttentionKernel<'_> {
         // Split-KV. shaders/attention/partials.glsl gives the layout.
         let size = self.sink.output.shape()[3];
         let partials = cx.scratch(DType::F32, &[splits, heads, queries, size.next_multiple_of(4) + 4])?;
-        let join_lanes = cx.caps.subgroup_size.unwrap_or(1).min(splits.div_ceil(8) as u32) as usize;
+        // A lane loads eight splits at once, and a workgroup that joins should need only one turn.
+        let spare_threads = (variant.threads as usize / (variant.heads() * size.div_ceil(4))).max(1);
+        let join_lanes =
+            splits.div_ceil(8).min(1 << spare_threads.ilog2()).min(cx.caps.subgroup_size.unwrap_or(1) as usize);
         let attach_partials = |kernel: &mut Kernel, is_written| {
             kernel.flag("IS_SPLIT", true).define("KV_SPLITS", splits).define("JOIN_LANES", join_lanes);
             kernel.uint("HEADS", heads).address("partials", &partials, is_written);

@@ -55,10 +55,10 @@ impl RmsNorm {
         }
     }
 
-    /// Declares what shaders/gemm/head_norm.glsl needs to normalise so many `heads`, counted through all rows.
+    /// Declares what shaders/gemm/head_norm.glsl needs to normalise the `heads` of one row.
     pub fn attach_to_heads(&self, cx: &mut Lowering, kernel: &mut Kernel, heads: usize, size: usize) -> Result<()> {
-        // A thread finishes up to two pairs in each row, and a workgroup's first and last heads are shared with others.
-        let max_completed = MAX_ROWS * (4 * kernel.threads as usize / size + 2);
+        // A thread finishes up to two pairs, and a workgroup's first and last heads are shared with others.
+        let max_completed = 4 * kernel.threads as usize / size + 2;
         kernel.flag("HAS_HEAD_NORM", true).float("HEAD_NORM_EPS", self.eps);
         self.attach_weight(kernel, "HAS_HEAD_NORM_WEIGHT", "load_head_norm_weight", 1);
         kernel.define("HEAD_PAIRS", size / 2).define("MAX_COMPLETED", max_completed);

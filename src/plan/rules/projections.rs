@@ -117,8 +117,9 @@ fn heads(graph: &Matcher, matmul: NodeId, flat: NodeId, outputs: Range<usize>, c
     };
     let reader = next(operand).filter(|_| is_split && is_by_head)?;
     let size = graph[by_head].shape()[3];
-    // A head's workgroups must see each other's results.
-    let can_norm = norm.is_none() || (caps.coherent_workgroups && NORMED_SIZES.contains(&size));
+    // A head's workgroups must see each other's results. With several rows, that takes longer than the launches saved.
+    let is_one_row = graph[flat].shape()[..2] == [1, 1];
+    let can_norm = norm.is_none() || (caps.coherent_workgroups && is_one_row && NORMED_SIZES.contains(&size));
     let (op, last) = match graph[reader].op()? {
         Op::Rope(rope) if can_norm && rope.turns_whole_pairs(size) && has_plain_operands(graph, reader) => {
             (Projection::RotatedHeads { rope: rope.clone(), norm_eps: norm.and_then(eps) }, reader)
