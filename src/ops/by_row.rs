@@ -23,7 +23,7 @@ struct Pixels(Option<usize>);
 
 impl std::fmt::Display for Pixels {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if let Some(pixels) = self.0 { write!(f, "rows of {pixels} pixels") } else { write!(f, "by pixel") }
+        if let Some(pixels) = self.0 { write!(f, "segments of {pixels}") } else { write!(f, "by pixel") }
     }
 }
 

@@ -168,9 +168,9 @@ fn every_launch_along_rows_and_windows_matches_the_reference() {
     check_on_gpu(&graph(&rows, r#""y": TopK(x: "x", k: 5)"#), |_| true, &["by groups", "every element"]);
     let image = [("x", "F32", "1, 8, 11, 13"), ("w", "F32", "8, 1, 3, 3"), ("grouped", "F32", "8, 4, 3, 3")];
     for (op, words) in [
-        (r#"Conv2d(x: "x", w: "w", groups: 8, pad: 1)"#, ["GEMM", "4 pixels"]),
-        (r#"Conv2d(x: "x", w: "grouped", groups: 2)"#, ["GEMM", "4 pixels"]),
-        (r#"AvgPool2d(x: "x", kernel: 3, stride: 1)"#, ["by pixel", "8 pixels"]),
+        (r#"Conv2d(x: "x", w: "w", groups: 8, pad: 1)"#, ["GEMM", "segments of 4"]),
+        (r#"Conv2d(x: "x", w: "grouped", groups: 2)"#, ["GEMM", "segments of 4"]),
+        (r#"AvgPool2d(x: "x", kernel: 3, stride: 1)"#, ["by pixel", "segments of 8"]),
         (r#"Resize(x: "x", scale: 2)"#, ["by pixel", "by rows"]),
         (r#"Resize(x: "x", size: 5, antialias: true)"#, ["in passes", "at once"]),
     ] {

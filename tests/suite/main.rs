@@ -41,7 +41,6 @@ mod non_finite;
 mod onnx;
 mod params;
 mod patterns;
-mod picked_rows;
 #[cfg(feature = "cli")]
 mod pictures;
 mod pitfalls;
@@ -54,6 +53,7 @@ mod samples;
 #[cfg(feature = "runtime")]
 mod sessions;
 mod shaders;
+mod slice_pushdown;
 #[cfg(feature = "cli")]
 mod state_files;
 mod tolerances;
