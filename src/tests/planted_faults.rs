@@ -110,7 +110,7 @@ fn one_in_an_op_that_was_spelled_out_is_blamed_on_its_last_node() {
 }
 
 #[test]
-fn one_in_work_on_a_few_picked_rows_is_blamed_on_its_own_node() {
+fn one_after_a_slice_pushdown_is_blamed_on_its_own_node() {
     let text = r#"(version: 1,
         inputs: { "x": (dtype: Float, shape: [9, 64], default: Normal(seed: 1)), "w": (dtype: Float, shape: [64, 64], default: Normal(seed: 2)) },
         nodes: { "up": Linear(x: "x", w: "w"), "down": Linear(x: "up", w: "w"), "last": Slice(x: "down", axis: 0, start: -1) },
