@@ -1,5 +1,6 @@
 """Runs ONNX models and RON graphs on any Vulkan GPU."""
 
+from . import forks  # noqa: F401
 from ._native import Plan, __version__
 from .device import Device, DeviceInfo, DeviceTensor, devices
 from .errors import DeviceLostError, Error, FailedError, InvalidError, NoDeviceError, OutOfMemoryError, UnsupportedError

@@ -56,6 +56,24 @@ def test_a_child_that_is_forked_before_the_first_use_works_and_a_later_one_raise
     assert run_script(script) == ["works", *["raises"] * 9]
 
 
+def test_a_forked_child_skips_inherited_exit_handlers_and_keeps_its_status_and_its_files(tmp_path):
+    script = """
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc.fopen.restype = ctypes.c_void_p
+    graphrun.devices()
+    libc.on_exit(libc.abort, None)
+    if pid := os.fork():
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+        os._exit(0)
+    libc.fputs(b"kept", ctypes.c_void_p(libc.fopen(os.fsencode(sys.argv[1]), b"w")))
+    sys.exit(7)
+    """
+    assert run_script(script, tmp_path / "file") == ["7"]
+    assert (tmp_path / "file").read_text() == "kept"
+
+
 @pytest.mark.parametrize("call", ["plan()", "run()", "check()", "bench(seconds=3600)"])
 @pytest.mark.parametrize("delay", ["0.01", "0.1", "0.5"])
 def test_an_exit_after_ctrl_c_is_clean(call, delay, tmp_path):
