@@ -38,6 +38,8 @@ pub struct Kernel {
     pub(super) block_types: super::decoders::BlockTypes,
     /// Whether it needs lib/wide.glsl.
     pub(super) has_64_bit_values: bool,
+    /// Whether its sink first hands each vector to a function `filter_results`.
+    pub(super) filters_results: bool,
     uses_subgroups: bool,
     pub(super) matrices: Option<Matrices>,
     pub shared_bytes: u32,

@@ -92,6 +92,7 @@ impl Program {
         shader!("attention/scores.glsl"),
         shader!("attention/staging.glsl"),
         shader!("attention/partials.glsl"),
+        shader!("attention/nan_guard.glsl"),
         shader!("conv/point.glsl"),
         shader!("conv/taps.glsl"),
         shader!("lib/rope.glsl"),

@@ -120,9 +120,10 @@ impl Kernel {
         if let (Some(StoreOffset { position, stride }), Some(written)) = (&sink.store_offset, self.writes.last_mut()) {
             written.bytes.end += sink.output.dtype.bytes(position.last * stride);
         }
+        let filter = if self.filters_results { "filter_results(at, result);" } else { "" };
         let fetched = if preloaded.is_some() { ", Chunk fetched" } else { "" };
         self.function(format!(
-            "void evaluate(uvec3 at, RESULT result[OUT_WIDTH], out OUT values[OUT_WIDTH]{fetched}) {{ {shift}\n{body}}}\n"
+            "void evaluate(uvec3 at, RESULT result[OUT_WIDTH], out OUT values[OUT_WIDTH]{fetched}) {{ {shift} {filter}\n{body}}}\n"
         ));
         if preloaded.is_none() {
             self.function(

@@ -18,6 +18,8 @@ pub struct Attention {
     pub soft_cap: Option<f64>,
     /// The score of a key that a `Bool` mask hides, where that is not −inf. Only the planner sets it.
     pub hidden_score: Option<f64>,
+    /// Whether a query with a NaN or +inf score has weights of 0. Only the planner sets it.
+    pub guards_nan: bool,
     /// Whether zeros have been added to each head, as its operands were prepared.
     pub is_padded: bool,
 }
@@ -75,7 +77,7 @@ fn attention(args: &Args) -> Result<Typed> {
     let (scale, at) =
         (args.number("scale")?.unwrap_or(1.0 / (head_size as f64).sqrt()), args.position(queries, keys, batch)?);
     typed(
-        Attention { scale, is_causal, at, window, soft_cap, hidden_score: None, is_padded: false },
+        Attention { scale, is_causal, at, window, soft_cap, hidden_score: None, guards_nan: false, is_padded: false },
         args.get("q").float_dtype(),
         [batch, heads, queries, value_size],
     )
@@ -168,9 +170,9 @@ impl Operation for Attention {
             None => QueryStart::Fixed(self.at),
         };
         let mask = task.optional("mask").map(|mask| mask.broadcast(&[&task.shape[..3], &[keys]].concat()));
-        let Self { scale, is_causal, window, soft_cap, hidden_score, .. } = *self;
+        let Self { scale, is_causal, window, soft_cap, hidden_score, guards_nan, .. } = *self;
         let (heads, sink) = (heads(task), &task.sink);
-        AttentionKernel { heads, mask, hidden_score, scale, soft_cap, is_causal, window, start, sink }
+        AttentionKernel { heads, mask, hidden_score, guards_nan, scale, soft_cap, is_causal, window, start, sink }
             .lower(cx, variant)
     }
 }

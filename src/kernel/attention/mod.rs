@@ -30,6 +30,8 @@ pub struct AttentionKernel<'a> {
     pub mask: Option<Operand>,
     /// The score of a key that a `Bool` mask hides, where that is not −inf.
     pub hidden_score: Option<f64>,
+    /// Whether a query with a NaN or +inf score has weights of 0.
+    pub guards_nan: bool,
     pub scale: f64,
     pub soft_cap: Option<f64>,
     pub is_causal: bool,
@@ -69,7 +71,7 @@ impl AttentionKernel<'_> {
     pub fn lower(&self, cx: &mut Lowering, variant: Variant) -> Result<()> {
         let (AttentionProblem { heads, queries, .. }, splits) = (self.heads.problem(), variant.splits);
         if splits == 1 {
-            return self.launch(cx, self.kernel(cx.caps, variant, self.sink), variant);
+            return self.launch(cx, self.kernel(cx.caps, variant, None), variant);
         }
         // Split-KV. shaders/attention/partials.glsl gives the layout.
         let size = self.sink.output.shape()[3];
@@ -85,7 +87,7 @@ impl AttentionKernel<'_> {
         // Decoding is over so soon that a second launch would double its time. Its last workgroup joins, if it can.
         let joins = matches!(variant.tier, Tier::Decoding { .. }) && cx.caps.coherent_workgroups;
         let values = Sink::plain(partials.viewed(|layout| layout.sliced(3, 0, size, 1)));
-        let mut kernel = self.kernel(cx.caps, variant, if joins { self.sink } else { &values });
+        let mut kernel = self.kernel(cx.caps, variant, (!joins).then_some(&values));
         attach_partials(kernel.define("MIN_SPLIT_KEYS", variant.min_split_keys()), true);
         if joins {
             kernel.flag("JOINS", true).address("counters", &cx.counters(heads * queries), true);
@@ -95,11 +97,22 @@ impl AttentionKernel<'_> {
 
         let mut join = Kernel::new(shader!("attention/join.comp"), "attention_join", 128);
         attach_partials(join.use_subgroups().flag("JOINS", true), false);
-        join.define("RESULT_SIZE", size).uint("QUERIES", queries).sink(self.sink, &by_head(), Scalar::Float, 4);
+        join.define("RESULT_SIZE", size).uint("QUERIES", queries);
+        self.attach_sink(&mut join, 4);
         cx.launch_threads(join, heads * queries * size.div_ceil(4) * join_lanes)
     }
 
-    fn kernel(&self, caps: &Caps, variant: Variant, sink: &Sink) -> Kernel {
+    fn attach_sink(&self, kernel: &mut Kernel, width: usize) {
+        if self.guards_nan {
+            kernel.reader("load_guarded_values", &self.heads.v, Scalar::Float, 2, width);
+            kernel.uint("GUARDED_KEYS", self.heads.v.extent(1)).declare(shader!("attention/nan_guard.glsl"));
+            kernel.filters_results = true;
+        }
+        kernel.sink(self.sink, &by_head(), Scalar::Float, width);
+    }
+
+    /// Its results go to the sink, unless they are `partials` for another launch to join.
+    fn kernel(&self, caps: &Caps, variant: Variant, partials: Option<&Sink>) -> Kernel {
         let (shader, label) = match variant.tier {
             Tier::Decoding { .. } => (shader!("attention/decoding.comp"), "attention_decoding"),
             Tier::Tiled { .. } => (shader!("attention/tiled.comp"), "attention_tiled"),
@@ -136,7 +149,11 @@ impl AttentionKernel<'_> {
             }
             Tier::Workgroup(kind) => kernel.use_workgroup_matrices(kind),
         };
-        kernel.sink(sink, &by_head(), Scalar::Float, if let Tier::Workgroup(_) = variant.tier { 1 } else { 4 });
+        let width = if let Tier::Workgroup(_) = variant.tier { 1 } else { 4 };
+        match partials {
+            Some(partials) => _ = kernel.sink(partials, &by_head(), Scalar::Float, width),
+            None => self.attach_sink(&mut kernel, width),
+        }
         kernel
     }
 

@@ -1,8 +1,9 @@
 //! A softmax between two products.
 
-use graphrun::{Graph, Target};
+use graphrun::{Graph, Session, Target, Tensor, Tensors};
 
 use super::{keeps_its_meaning, misses, plan, runs_as};
+use crate::common::device;
 use crate::support::{edited, graph, h200, listed};
 
 /// The second sequence is hidden wholly.
@@ -73,6 +74,33 @@ fn half_products_take_an_f32_mask() {
            "y": MatMul(a: "half", b: "v")"#
     );
     runs_as(&attention("BF16", SHAPES, &[], &nodes, &["y"]), &["Attention"]);
+}
+
+#[test]
+fn a_guard_gives_zeros_for_nan_scores_but_hides_no_nan_in_the_values() {
+    let nodes = format!(
+        r#"{PRODUCT} "s": Add(a: "qk", b: "bias"), "p": Softmax(x: "s"), "nan": IsNaN(x: "p"),
+           "safe": Where(cond: "nan", a: 0, b: "p"), "y": MatMul(a: "safe", b: "v")"#
+    );
+    // Decoding and tiled kernels, each with and without a split-KV.
+    for (queries, keys) in [(3, 6), (3, 1100), (9, 6), (9, 1100)] {
+        let (q, k) = (format!("[1, 1, {queries}, 16]"), format!("[1, 1, {keys}, 16]"));
+        let graph =
+            attention("F32", [&q, &k, &k], &[&format!("bias: F32 [{queries}, {keys}] = Zeros")], &nodes, &["y"]);
+        runs_as(&graph, &["Attention"]);
+
+        let (mut bias, mut v) = (vec![0.0; queries * keys], vec![1.0; keys * 16]);
+        (bias[2], bias[2 * keys - 1], v[5]) = (f32::NAN, f32::INFINITY, f32::NAN);
+        let inputs = Tensors::new()
+            .with("bias", Tensor::from_f32(&[queries, keys], &bias).unwrap())
+            .with("v", Tensor::from_f32(&[1, 1, keys, 16], &v).unwrap());
+        let y = Session::new(&device(), &graph).unwrap().run(&inputs).unwrap()["y"].to_f32();
+        for (index, value) in y.into_iter().enumerate() {
+            let expected = if index / 16 < 2 { 0.0 } else { 1.0 };
+            let is_right = if index % 16 == 5 { value.is_nan() } else { (value - expected).abs() < 1e-5 };
+            assert!(is_right, "{queries} queries and {keys} keys give {value} at {index}");
+        }
+    }
 }
 
 #[test]

@@ -114,9 +114,17 @@ fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Match
     let root = restored.unwrap_or(probabilities.matmul);
     let nodes = [&within[..], &q.bypassed, &k.bypassed, &v.bypassed].concat();
     let Scores { masks, soft_cap, .. } = scores;
-    let hidden_score = mask::hidden_score(&masks)?;
-    let attention =
-        Attention { scale, is_causal: false, at: 0, window: None, soft_cap, hidden_score, is_padded: false };
+    let (hidden_score, guards_nan) = (mask::hidden_score(&masks)?, probabilities.guards_nan);
+    let attention = Attention {
+        scale,
+        is_causal: false,
+        at: 0,
+        window: None,
+        soft_cap,
+        hidden_score,
+        guards_nan,
+        is_padded: false,
+    };
     Ok(Patch::new(root, nodes, move |writer: &mut Writer| {
         let operands = [("q", q), ("k", k), ("v", v)];
         let mut inputs = operands.map(|(role, operand)| (role, operand.write(writer, [batch, heads]))).to_vec();

@@ -12,6 +12,8 @@ pub struct Probabilities {
     pub matmul: NodeId,
     /// From the softmax to that matmul.
     pub nodes: Vec<NodeId>,
+    /// Whether those that are NaN become 0.
+    pub guards_nan: bool,
 }
 
 impl Probabilities {
@@ -19,7 +21,7 @@ impl Probabilities {
     pub fn find(graph: &Matcher, softmax: NodeId) -> Option<Result<Self, String>> {
         let mut path = vec![softmax];
         let matmul = extend_to_matmul(graph, &mut path, &mut (0..MAX_VISITS))?;
-        let mut nodes = vec![softmax, matmul];
+        let (mut nodes, mut guards_nan) = (vec![softmax, matmul], false);
         for pair in path.windows(2) {
             let (before, id) = (pair[0], pair[1]);
             let keeps_rows = graph.is_reshape(id) && graph[id].shape().last() == graph[before].shape().last();
@@ -27,6 +29,7 @@ impl Probabilities {
             if !keeps_rows && !graph.is_float_copy(id) && test.is_none() {
                 return Some(Err(format!("{} {} changes its probabilities", graph[id].kind, graph[id].name)));
             }
+            guards_nan |= test.is_some();
             nodes.extend(test.into_iter().chain([id]));
         }
         if !graph[softmax].dtype.is_float() {
@@ -35,7 +38,7 @@ impl Probabilities {
         if nodes.iter().any(|&id| id != matmul && graph.is_needed_outside(id, &nodes)) {
             return Some(Err("its probabilities are read elsewhere".to_owned()));
         }
-        Some(Ok(Self { matmul, nodes }))
+        Some(Ok(Self { matmul, nodes, guards_nan }))
     }
 }
 
@@ -59,7 +62,7 @@ fn extend_to_matmul(graph: &Matcher, path: &mut Vec<NodeId>, visits: &mut std::o
     None
 }
 
-/// If `id` is Where(IsNaN(p), 0, p), that `IsNaN`. Exporters add it for a row that sees no key, which gives zeros here.
+/// If `id` is Where(IsNaN(p), 0, p), that `IsNaN`. Exporters add it for a row that sees no key.
 fn nan_test(graph: &Matcher, id: NodeId, p: NodeId) -> Option<NodeId> {
     let Map::Where(_) = graph[id].map()? else { return None };
     let (test, a, b) = (graph[id].input("cond")?, graph[id].input("a")?, graph[id].input("b")?);
