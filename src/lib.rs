@@ -61,6 +61,9 @@ mod reference;
 #[cfg(feature = "runtime")]
 mod runtime;
 mod selftest;
+// Only a device moves a plan to other sizes.
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+mod size;
 mod target;
 mod tensor;
 #[cfg(test)]

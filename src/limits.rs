@@ -36,3 +36,7 @@ pub const ONNX_FIELDS: usize = 4_000_000;
 pub const ONNX_NODES: usize = 1_000_000;
 /// Values that a run may have to wait for, since they decide shapes.
 pub const WAITS: usize = 256;
+/// Rounds of one loop that decides on the device when to end.
+pub const ROUNDS: usize = 100_000;
+/// Plans that the declared ranges of a graph may need.
+pub const PREPARED_PLANS: usize = 1024;

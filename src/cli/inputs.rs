@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use graphrun::{DType, Graph, Tensor, TensorFile, TensorRef, Tensors};
+use graphrun::{DType, Dimension, Graph, Tensor, TensorFile, TensorRef, Tensors};
 
 use super::named::{NamedFile, has_extension};
 use super::output::{listed, note};
@@ -56,7 +56,8 @@ pub fn make_up_inputs(graph: &Graph, inputs: &mut Tensors) -> Outcome {
         if inputs.get(name).is_some() {
             continue;
         }
-        let shape = Vec::from_iter(input.shape().iter().map(|dimension| dimension.size().unwrap_or(1)));
+        let largest = |dimension: &Dimension| Some(*graph.range(dimension.name()?)?.end());
+        let shape = Vec::from_iter(input.shape().iter().map(|axis| axis.size().or_else(|| largest(axis)).unwrap_or(1)));
         let count = shape.iter().try_fold(1, |count: usize, &size| count.checked_mul(size));
         let Some(count @ ..=MAX_ELEMENTS) = count else {
             return Err(Failure::usage(format!("the input {name:?} is too large to make up: {shape:?}")));

@@ -20,7 +20,7 @@ pub struct GraphArgs {
     /// Take weights from this file or model folder
     #[arg(long, value_name = "NAME=PATH", value_parser = assignment)]
     weights: Vec<(String, String)>,
-    /// Override a param, or fix a named dimension
+    /// Override a param, or give a named dimension a value or a range, as in tokens=1..512
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
     /// What Float means, and what float weights are converted to: F32, F16 or BF16
@@ -29,6 +29,9 @@ pub struct GraphArgs {
     /// Keep in f32 the nodes of an ONNX model whose names match, where * stands for any text
     #[arg(long, value_name = "PATTERN")]
     keep_f32: Vec<String>,
+    /// Keep the inputs that match a pattern as state, each taking its next value from an output, as in 'past_key_values.*=present.*'
+    #[arg(long, value_name = "INPUTS=OUTPUTS", value_parser = assignment)]
+    pair: Vec<(String, String)>,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -44,7 +47,8 @@ impl GraphArgs {
     /// Whether any flag is given beside the file.
     pub fn has_flags(&self) -> bool {
         let has_precision = self.float.is_some() || !self.keep_f32.is_empty();
-        has_precision || !(self.inputs.is_empty() && self.weights.is_empty() && self.set.is_empty())
+        has_precision
+            || !(self.inputs.is_empty() && self.weights.is_empty() && self.set.is_empty() && self.pair.is_empty())
     }
 
     pub fn load(&self) -> Result<(Graph, Tensors), Failure> {
@@ -59,6 +63,7 @@ impl GraphArgs {
         self.set.iter().try_for_each(|(name, value)| graph.set(name, value).map(drop))?;
         self.weights.iter().try_for_each(|(name, path)| graph.set_weights(name, path).map(drop))?;
         self.float.map(|float| graph.set_float(float)).transpose()?;
+        self.pair.iter().try_for_each(|(inputs, outputs)| graph.pair(inputs, outputs).map(drop))?;
         self.keep_f32.iter().for_each(|pattern| _ = graph.keep_in_f32(pattern));
         let mut inputs = Tensors::new();
         self.inputs.iter().try_for_each(|argument| read_inputs(&graph, argument, &mut inputs))?;

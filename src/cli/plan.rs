@@ -34,13 +34,14 @@ pub fn plan(args: PlanArgs) -> Outcome {
     match args.format {
         Format::Text => {
             let (text, summary) = (plan.to_string(), plan.summary());
+            let (steps, others) = text.split_once(&format!("\n{summary}")).unwrap_or((&text, ""));
             if !args.summary {
-                out!("{}\n", text.trim_end_matches(&summary).trim_end());
+                out!("{}\n", steps.trim_end());
             }
             if args.summary || plan.steps().len() >= totals::WORTHWHILE_STEPS {
                 totals::print(plan.steps(), None);
             }
-            out!("{summary}");
+            out!("{summary}{others}");
         }
         Format::Json => out!("{}", plan.to_json()),
         Format::Dot => out!("{}", plan.to_dot().trim_end()),

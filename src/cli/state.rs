@@ -13,6 +13,8 @@ pub struct StateFile<'a> {
     path: &'a Path,
     /// Empty before the first run.
     saved: Tensors,
+    /// The paths of the states that paired inputs have, whose shapes a plan depends on.
+    caches: HashSet<String>,
 }
 
 impl<'a> StateFile<'a> {
@@ -28,8 +30,10 @@ impl<'a> StateFile<'a> {
         }
         graphrun::check_writable(path)?;
         check_format(path, info.states()).map_err(refusal)?;
+        let caches =
+            info.states().iter().filter(|state| state.shape().is_none()).map(|state| state.name().to_owned()).collect();
         if !path.exists() {
-            return Ok(Self { path, saved: Tensors::new() });
+            return Ok(Self { path, saved: Tensors::new(), caches });
         }
         let file = TensorFile::open(path)?;
         watch::allow_update(path);
@@ -37,12 +41,14 @@ impl<'a> StateFile<'a> {
             let advice = "it is left as it is; to start from zeros, remove it or name another file";
             Failure::usage(format!("{} does not hold this graph's state: {reason}\nhint: {advice}", path.display()))
         })?;
-        Ok(Self { path, saved: file.tensors()? })
+        Ok(Self { path, saved: file.tensors()?, caches })
     }
 
     pub fn restore(&self, session: &mut Session, inputs: &Tensors) -> Outcome {
+        let (caches, others): (Vec<_>, Vec<_>) = self.saved.iter().partition(|(path, _)| self.caches.contains(*path));
+        caches.into_iter().try_for_each(|(path, tensor)| session.write_state(path, tensor))?;
         session.plan(inputs)?;
-        Ok(self.saved.iter().try_for_each(|(path, tensor)| session.write_state(path, tensor))?)
+        Ok(others.into_iter().try_for_each(|(path, tensor)| session.write_state(path, tensor))?)
     }
 
     pub fn save(self, session: &mut Session) -> Outcome {
@@ -90,10 +96,11 @@ fn check_format(path: &Path, states: &[TensorInfo]) -> Result<(), String> {
 /// Checks that `file` holds the states and nothing else, since all that it holds will be replaced.
 fn check_fit(file: &TensorFile, states: &[TensorInfo]) -> Result<(), String> {
     for state in states {
-        let Some((dtype, shape)) = state.dtype().zip(state.shape()) else { continue };
         let name = state.name();
         let (stored_dtype, stored_shape) =
             file.stored_dtype(name).zip(file.shape(name)).ok_or_else(|| format!("it has no tensor named {name:?}"))?;
+        let Some(dtype) = state.dtype() else { continue };
+        let shape = state.shape().unwrap_or(stored_shape);
         if stored_dtype != dtype.to_string() || stored_shape != shape {
             return Err(format!("{name:?} is {stored_dtype} {stored_shape:?} there, and must be {dtype} {shape:?}"));
         }

@@ -5,6 +5,7 @@ use std::fmt;
 use crate::error::Error;
 use crate::io::MetadataValue;
 use crate::ir::{Ir, Node};
+use crate::size::Shape;
 use crate::tensor::DType;
 
 /// A graph's inputs, outputs, params and states, from [`Graph::info`](crate::Graph::info).
@@ -53,15 +54,26 @@ impl GraphInfo {
         Self { inputs, outputs, params, states: Vec::new(), obstacle: None }
     }
 
+    /// With the inputs that are paired as states of no fixed shape. They need not be given.
+    pub(crate) fn with_caches(mut self, is_paired: impl Fn(&str) -> bool) -> Self {
+        for input in self.inputs.iter_mut().filter(|input| is_paired(&input.name)) {
+            input.has_default = true;
+            self.states.push(TensorInfo { name: input.name.clone(), dtype: Some(input.dtype), shape: None });
+        }
+        self
+    }
+
     /// With the outputs and states of the graph's IR.
     pub(crate) fn with_types(self, ir: &Ir) -> Self {
         let known = |name: &str, node: &Node| TensorInfo {
             name: name.to_owned(),
             dtype: Some(node.dtype),
-            shape: Some(node.shape().to_vec()),
+            shape: Some(node.shape().current()),
         };
         let outputs = ir.outputs.iter().map(|(name, id)| known(name, &ir[*id])).collect();
-        let states = ir.nodes().filter(|(_, node)| node.is_state()).map(|(_, node)| known(&node.name, node)).collect();
+        let is_cache = |node: &Node| ir.caches.iter().any(|cache| *cache.name == *node.name);
+        let declared = ir.nodes().filter(|(_, node)| node.is_state() && !is_cache(node));
+        let states = declared.map(|(_, node)| known(&node.name, node)).chain(self.states).collect();
         Self { outputs, states, ..self }
     }
 

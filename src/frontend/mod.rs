@@ -1,4 +1,4 @@
-//! The ways in which a graph reaches the IR. A front end runs once for each set of input shapes, and calls the
+//! The ways in which a graph reaches the IR. A front end runs once for each plan, and calls the
 //! [builder](crate::ir::Builder). It knows nothing of planning.
 
 pub mod info;
@@ -6,4 +6,4 @@ pub mod onnx;
 pub mod ron;
 
 /// The type of each input that has a tensor, by its name.
-pub type GivenInputs<'a> = indexmap::IndexMap<&'a str, crate::tensor::Given<'a>>;
+pub type GivenInputs<'a> = indexmap::IndexMap<&'a str, (crate::tensor::DType, Vec<crate::size::Size>)>;

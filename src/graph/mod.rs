@@ -1,18 +1,36 @@
 //! [`Graph`]: a parsed graph file or an ONNX model, and the user's choices for it.
 
+mod answers;
 mod builder;
+mod classes;
+mod facts;
+mod pairs;
+mod ranges;
 mod stages;
+mod tracing;
 
 use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use wildmatch::WildMatch;
 
+pub(crate) use answers::Answers;
 pub use builder::{GraphBuilder, Op, Value};
+#[cfg(feature = "runtime")]
+pub(crate) use {
+    answers::Answer,
+    classes::History,
+    facts::{Facts, Fit, Form, Pattern, Situation, Validity},
+    ranges::too_many_plans,
+    stages::OwnedForm,
+    tracing::{PlannedStage, StageWork, given},
+};
 
 use crate::error::{Error, Remedy, Result, SourceText, Span, invalid};
-use crate::frontend::info::GraphInfo;
+use crate::frontend::GivenInputs;
+use crate::frontend::info::{GraphInfo, InputInfo, ParamInfo};
 use crate::frontend::onnx::{Onnx, Sizes};
 use crate::frontend::ron::{self, Document, Expr, Loader, ParamDecl, Settings, Weights};
 use crate::io::onnx::is_onnx;
@@ -20,8 +38,8 @@ use crate::plan::Plan;
 use crate::reference::Reference;
 use crate::target::Target;
 use crate::tensor::{DType, FileAccess, Tensors};
-use crate::{limits, plan, text};
-use stages::given;
+use crate::{limits, text};
+use std::ops::RangeInclusive;
 
 /// A tensor graph, whose input shapes may still be open. Clones are cheap.
 ///
@@ -44,6 +62,10 @@ pub struct Graph {
     sizes: Sizes,
     /// The names of the nodes that stay in f32.
     kept: Vec<WildMatch>,
+    /// Of the dimensions that are declared to change.
+    ranges: IndexMap<String, RangeInclusive<usize>>,
+    /// The output that each paired input takes its next value from.
+    pairs: IndexMap<String, String>,
 }
 
 #[derive(Clone)]
@@ -96,10 +118,27 @@ impl Graph {
     }
 
     fn of(file: File) -> Self {
-        Self { file, settings: Settings::default(), sizes: Sizes::new(), kept: Vec::new() }
+        Self {
+            file,
+            settings: Settings::default(),
+            sizes: Sizes::new(),
+            kept: Vec::new(),
+            ranges: IndexMap::new(),
+            pairs: IndexMap::new(),
+        }
     }
 
     /// Overrides a param, or fixes a named dimension of an input, with a number, a boolean or an expression.
+    ///
+    /// A dimension can also be given a range, as in `1..512`, with both ends included. Inputs must then lie within that.
+    ///
+    /// ```
+    /// let mut graph = graphrun::Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: ["n"]) },
+    ///                                            nodes: { "y": Exp(x: "x") }, outputs: ["y"])"#)?;
+    /// let plan = graph.set("n", "1..512")?.plan(&graphrun::Target::portable())?;
+    /// assert!(plan.ranges() == ["n 257..512"] && plan.guards().is_empty() && graph.range("n") == Some(1..=512));
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
     pub fn set(&mut self, name: &str, value: impl Display) -> Result<&mut Self> {
         let known: Vec<(&str, Span)> = match &self.file {
             File::Ron(document) => document.settable().collect(),
@@ -109,7 +148,17 @@ impl Graph {
             || invalid!("the graph has no param named {name:?}").suggest(name, known.iter().map(|known| known.0));
         let span = known.iter().find(|known| known.0 == name).ok_or_else(missing)?.1;
         let cannot = |error: Error| error.context(format_args!("cannot set {name:?}"));
-        let expr = Expr::parse(&value.to_string(), span).map_err(cannot)?;
+        let text = value.to_string();
+        if let Some(range) = ranges::parse(&text).filter(|_| !text.contains('\'')) {
+            if !self.can_vary(name) {
+                return Err(cannot(invalid!("only the name of an input's dimension can have a range")));
+            }
+            self.ranges.insert(name.to_owned(), range.map_err(cannot)?);
+            self.sizes.shift_remove(name);
+            self.settings.params.shift_remove(name);
+            return Ok(self);
+        }
+        let expr = Expr::parse(&text, span).map_err(cannot)?;
         if let File::Onnx(_) = self.file {
             let size = |used: &str| {
                 self.sizes.get(used).map(|&size| size as f64).ok_or_else(|| invalid!("{used:?} has not been set"))
@@ -119,6 +168,7 @@ impl Graph {
             let size = size.and_then(|size| usize::try_from(size).ok()).ok_or_else(refusal)?;
             self.sizes.insert(name.to_owned(), size);
         }
+        self.ranges.shift_remove(name);
         self.settings.params.insert(name.to_owned(), ParamDecl::Expr(expr));
         Ok(self)
     }
@@ -190,7 +240,7 @@ impl Graph {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn add_output(&mut self, path: &str) -> &mut Self {
-        if self.output_names().all(|name| name != path) {
+        if self.all_output_names().all(|name| name != path) {
             self.settings.extra_outputs.insert(path.to_owned());
         }
         self
@@ -228,8 +278,12 @@ impl Graph {
         }
     }
 
-    /// The names of the outputs, as listed, and then those that were added.
+    /// The names of the outputs, as listed, and then those that were added. Those that are [paired](Self::pair) are left out.
     pub fn output_names(&self) -> impl Iterator<Item = &str> {
+        self.all_output_names().filter(|name| self.pairs.values().all(|paired| paired != name))
+    }
+
+    fn all_output_names(&self) -> impl Iterator<Item = &str> {
         let listed =
             self.document().into_iter().flat_map(|document| &document.body.outputs).map(|name| name.text.as_str());
         let listed = listed.chain(self.model().into_iter().flat_map(Onnx::output_names));
@@ -261,14 +315,10 @@ impl Graph {
 
     /// The same, with the named dimensions bound by the shapes of `inputs`.
     pub fn info_for(&self, inputs: &Tensors) -> GraphInfo {
-        let given = given(inputs);
-        let (declared_inputs, params) = match &self.file {
-            File::Ron(document) => ron::describe(document, &self.settings, &given),
-            File::Onnx(model) => (model.describe(&self.sizes, &given), Vec::new()),
-        };
+        let (declared_inputs, params) = self.describe(&tracing::given(&stages::forms(inputs)).unwrap_or_default());
         let outputs = self.output_names().map(|name| (name, self.model().and_then(|model| model.dtype(name))));
-        let info = GraphInfo::new(declared_inputs, params, outputs);
-        match self.next_stage(inputs, &mut Vec::new()) {
+        let info = GraphInfo::new(declared_inputs, params, outputs).with_caches(|input| self.is_paired(input));
+        match self.next_stage(inputs, &mut Answers::default()) {
             Ok(ir) if ir.host_read.is_some() => info,
             Ok(ir) => info.with_types(&ir),
             Err(obstacle) => {
@@ -279,7 +329,8 @@ impl Graph {
         }
     }
 
-    /// Plans the graph for `target`, with no driver and no data. Every dimension needs a value from a param.
+    /// Plans the graph for `target`, with no driver and no data. Every dimension needs a value or a range.
+    /// With ranges it is the plan for their upper ends, and its text also has a line on each other plan that they need.
     pub fn plan(&self, target: &Target) -> Result<Plan> {
         self.plan_for(target, &Tensors::new())
     }
@@ -297,7 +348,7 @@ impl Graph {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn plan_for(&self, target: &Target, inputs: &Tensors) -> Result<Plan> {
-        plan::plan(&self.next_stage(inputs, &mut Vec::new())?, target)
+        self.plan_ranges(target, inputs)
     }
 
     /// Evaluates the graph on the CPU in f64, with its state at zero, for results to compare a run with.
@@ -317,7 +368,33 @@ impl Graph {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn expecting(&self, inputs: &Tensors, outputs: Tensors) -> Result<Reference> {
-        Ok(Reference::expecting(&self.next_stage(inputs, &mut Vec::new())?, outputs))
+        Ok(Reference::expecting(&self.next_stage(inputs, &mut Answers::default())?, outputs))
+    }
+
+    fn describe(&self, given: &GivenInputs) -> (Vec<InputInfo>, Vec<ParamInfo>) {
+        match &self.file {
+            File::Ron(document) => ron::describe(document, &self.settings, given),
+            File::Onnx(model) => (model.describe(&self.sizes, given), Vec::new()),
+        }
+    }
+
+    fn axis_name(&self, input: &str, axis: usize) -> Option<&str> {
+        match &self.file {
+            File::Ron(document) => document.axis_name(input, axis),
+            File::Onnx(model) => model.axis_name(input, axis),
+        }
+    }
+
+    /// Whether the shapes of the inputs decide the dimension `name`, unless it is set.
+    fn can_vary(&self, name: &str) -> bool {
+        let File::Ron(document) = &self.file else { return true };
+        let is_computed = document.body.params.get(name).is_some_and(|param| param.as_number().is_none());
+        !is_computed && document.named_dimensions().any(|dimension| dimension.0 == name)
+    }
+
+    #[cfg(feature = "runtime")]
+    pub(crate) fn has_ranges(&self) -> bool {
+        !self.ranges.is_empty()
     }
 
     fn document(&self) -> Option<&Document> {

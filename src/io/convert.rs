@@ -3,6 +3,7 @@
 use super::entry::{Arrangement, Entry, Stored};
 use super::npy;
 use crate::error::{Result, invalid};
+use crate::size::{Shape, sizes};
 use crate::tensor::{DType, Layout, Tensor, checked_len};
 
 impl Entry {
@@ -25,11 +26,12 @@ impl Entry {
         if bytes.len() != len * size {
             return Err(invalid!("it holds {} bytes of data, where its shape needs {}", bytes.len(), len * size));
         }
-        let stored_order = Layout::ordered(&self.shape, &(0..self.shape.len()).rev().collect::<Vec<_>>());
+        let strides =
+            Layout::ordered(&sizes(&self.shape), &Vec::from_iter((0..self.shape.len()).rev())).strides.current();
         // The element at a row-major index, as a little-endian word.
         let word = |mut index: usize| {
             if self.arrangement.column_major {
-                let axes = self.shape.iter().zip(&stored_order.strides).rev();
+                let axes = self.shape.iter().zip(&strides).rev();
                 index = axes.fold((index, 0), |(rest, at), (size, stride)| (rest / size, at + rest % size * stride)).1;
             }
             let mut word = [0; 8];

@@ -1,14 +1,17 @@
 //! The one way into the IR. Every front end calls it, node by node, and it applies each op's type rule.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::stages::Wait;
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+
+use super::stages::{Answered, Wait};
 use super::{Ir, Node, NodeId, Origin, Precision, Rule};
-use crate::error::{Result, Span, invalid, unsupported};
-use crate::limits::{self, NODES};
+use crate::error::{Result, Span, invalid};
+use crate::limits::NODES;
 use crate::ops::{self, Arg, Args, Attribute, Definition, FieldKind, MAX_EXACT, Role, Source, TensorType, Work};
-use crate::tensor::{DType, Data, Tensor, checked_len};
+use crate::size::{Shape, Size, sizes, working_on};
+use crate::tensor::{DType, Data, Tensor, check_shape, checked_len};
 
 /// An op and its fields. A span, where a front end has text, lets an error underline the field at fault.
 #[derive(Clone)]
@@ -34,17 +37,28 @@ impl Call {
     }
 }
 
+/// That `result` is `past`, made longer if need be, with `new` written along `axis` from the places in `at`.
+#[derive(Clone, Copy)]
+pub struct Append {
+    pub result: NodeId,
+    pub past: NodeId,
+    pub new: NodeId,
+    pub at: NodeId,
+    pub axis: usize,
+}
+
 #[derive(Default)]
 pub struct Builder {
-    ir: Ir,
+    pub(super) ir: Ir,
     /// What `Float` means and weights are converted to, if the user has chosen that.
     float: Option<DType>,
     weights: HashSet<NodeId>,
     /// The states that a node overwrites.
     overwritten: HashSet<NodeId>,
-    /// The values that the first waits have.
-    answers: Vec<Tensor>,
-    waits: Vec<Wait>,
+    /// What the first waits have brought.
+    pub(super) answers: Vec<Answered>,
+    pub(super) waits: Vec<Wait>,
+    appends: Vec<Append>,
     /// That of the nodes that are added.
     pub precision: Precision,
     /// Each call by its first result, if the graph is to be written out.
@@ -52,8 +66,8 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn new(float: Option<DType>, answers: &[Tensor]) -> Self {
-        Self { float, answers: answers.to_vec(), ..Self::default() }
+    pub fn new(float: Option<DType>, answers: Vec<Answered>) -> Self {
+        Self { float, answers, ..Self::default() }
     }
 
     pub fn ir(&self) -> &Ir {
@@ -75,26 +89,41 @@ impl Builder {
 
     fn push(&mut self, node: Node) -> Result<NodeId> {
         self.check_room(1)?;
-        checked_len(node.dtype, node.shape())?;
+        check_shape(node.dtype, node.shape())?;
         Ok(self.ir.push(Node { precision: self.precision.clone(), ..node }))
     }
 
     /// Adds an input, a constant, a state or a number.
     pub fn source(&mut self, name: &str, origin: &Arc<Origin>, source: Source, form: &TensorType) -> Result<NodeId> {
-        let len = checked_len(form.dtype, &form.shape)?;
+        let len = checked_len(form.dtype, &form.shape.current())?;
+        // Other data is a function of the index, and so serves any length.
+        let is_listed = |data: &Data| matches!(data, Data::Values(_) | Data::Stored(_)) || form.dtype.is_quantised();
+        let shape = match &source {
+            Source::Constant(data) | Source::Input(Some(data)) if is_listed(data) => &sizes(&form.shape.pinned()),
+            _ => &form.shape,
+        };
         if let (Source::Constant(data) | Source::Input(Some(data)), DType::I64) = (&source, form.dtype) {
             check_exact(data, len)?;
         }
-        self.push(Node::source(name, source, form.dtype, &form.shape, origin))
+        self.push(Node::source(name, source, form.dtype, shape, origin))
     }
 
     pub fn number(&mut self, origin: &Arc<Origin>, value: f64) -> Result<NodeId> {
         self.push(Node::of_number(value, origin))
     }
 
+    /// The same for a number that may follow the dimensions.
+    pub fn size(&mut self, origin: &Arc<Origin>, size: Size) -> Result<NodeId> {
+        if size.known().is_some() || !size.is_within(1 << 31) {
+            return self.number(origin, size.pinned_signed() as f64);
+        }
+        let source = Node::source(&format!("{size:?}"), Source::Sizes([size].into()), DType::I32, &[], origin);
+        self.push(Node { kind: Node::SIZE_OPERAND, ..source })
+    }
+
     /// Adds a tensor from a file of weights, as the float type that the user has chosen, and in 32 bits where it can be.
     pub fn weight(&mut self, name: &str, origin: &Arc<Origin>, tensor: Tensor) -> Result<NodeId> {
-        let form = TensorType { dtype: tensor.dtype(), shape: tensor.shape().to_vec() };
+        let form = TensorType { dtype: tensor.dtype(), shape: sizes(tensor.shape()) };
         let fits_i32 =
             form.dtype == DType::I64 && tensor.to_i64().into_iter().all(|value| i32::try_from(value).is_ok());
         let float = self.float.or((form.dtype == DType::F64).then_some(DType::F32));
@@ -111,6 +140,8 @@ impl Builder {
     /// Adds a node, and returns each of its results. Those after the first are named after it, as in `top.indices`.
     pub fn node(&mut self, name: &str, origin: &Arc<Origin>, mut call: Call) -> Result<Vec<NodeId>> {
         let (definition, dtype) = (call.definition, call.dtype);
+        working_on("the shape of", name);
+        let has_sizes = call.attributes.iter().any(|attribute| attribute.1.has_sizes());
         for field in definition.fields.iter().filter(|field| field.kind == FieldKind::RunCount) {
             if call.operands.iter().all(|operand| operand.0 != field.name) {
                 call.operands.push((field.name, self.run_count(&format!("{name}:{}", field.name), origin)?, None));
@@ -120,13 +151,14 @@ impl Builder {
         let inputs: Vec<(Role, NodeId)> = call.operands.iter().map(|&(role, id, _)| (role, id)).collect();
         let typed = self.args(call).and_then(|args| (definition.rule)(&args)).and_then(|mut typed| {
             typed.results[0].dtype = dtype.unwrap_or(typed.results[0].dtype);
-            typed.results.iter().try_for_each(|result| checked_len(result.dtype, &result.shape).map(drop))?;
+            typed.results.iter().try_for_each(|result| check_shape(result.dtype, &result.shape))?;
             Ok(typed)
         });
         let typed = typed.map_err(|error| self.ir.note_operands(error, &inputs))?;
 
         let result = |name: &str, work: Work, TensorType { dtype, shape }: &TensorType, inputs| Node {
             inputs,
+            has_sizes,
             ..Node::new(name, definition.name, work, *dtype, shape, origin)
         };
         let first = result(name, typed.work, &typed.results[0], inputs);
@@ -146,7 +178,8 @@ impl Builder {
 
     /// Adds a state that is 0 in the first run, and one more in each of the next.
     fn run_count(&mut self, name: &str, origin: &Arc<Origin>) -> Result<NodeId> {
-        let count = self.source(name, origin, Source::State, &TensorType { dtype: DType::I32, shape: vec![1] })?;
+        let count =
+            self.source(name, origin, Source::State, &TensorType { dtype: DType::I32, shape: vec![Size::ONE] })?;
         let (zero, one) = (self.number(origin, 0.0)?, self.number(origin, 1.0)?);
         let next = self.node(&format!("{name}:next"), origin, Call::of("Add", [("a", count), ("b", one)]))?[0];
         let store =
@@ -162,16 +195,25 @@ impl Builder {
         if let Some(field) = required.find(|field| is_missing(&field.name)) {
             return Err(invalid!("{} needs the field `{}`", definition.name, field.name));
         }
+        // Whether a narrower integer type holds a number depends on its value.
+        let is_narrow = |dtype: DType| dtype.is_integer() && dtype.block_bytes() < 4;
+        let has_narrow_integers = operands.iter().any(|&(role, id, _)| role != "cond" && is_narrow(self.ir[id].dtype));
         let arg = |(role, id, span): (Role, NodeId, Option<Span>)| {
             let node = &self.ir[id];
+            let size = match &node.work {
+                Work::Source(Source::Sizes(sizes)) if node.is_size_operand() => Some(sizes[0]),
+                _ => None,
+            };
+            let value = |size: Size| if has_narrow_integers { size.pinned_signed() } else { size.current_signed() };
+            let number = node.number().or(size.map(|size| value(size) as f64));
             let takes_number = definition.field(role).is_some_and(|field| field.kind == FieldKind::TensorOrNumber);
-            if node.number().is_some() && !takes_number {
+            if number.is_some() && !takes_number {
                 let error = invalid!("`{role}` must name a tensor");
                 return Err(if let Some(span) = span { error.at(span) } else { error });
             }
             let (is_weight, is_state) = (self.weights.contains(&node.base), node.is_state());
-            let (dtype, shape, number) = (node.dtype, node.shape().to_vec(), node.number());
-            Ok((role, Arg { dtype, shape, number, is_weight, is_state, span }))
+            let (dtype, shape) = (node.dtype, node.shape().to_vec());
+            Ok((role, Arg { dtype, shape, number, size, is_weight, is_state, span }))
         };
         Ok(Args { operands: operands.into_iter().map(arg).collect::<Result<_>>()?, attributes, float: self.float() })
     }
@@ -194,40 +236,26 @@ impl Builder {
         self.ir.dag[id].is_kept = true;
     }
 
-    /// The value of `node`, which decides what `reason` says. The nodes that are `live` will be read again afterwards.
-    ///
-    /// If it is not known yet, this fails. The front end passes that on to [`Self::finish`], which ends the stage.
-    pub fn wait_for(&mut self, node: NodeId, reason: String, live: impl IntoIterator<Item = NodeId>) -> Result<Tensor> {
-        if self.waits.len() == limits::WAITS {
-            return Err(unsupported!("more than the limit of {} values decide shapes at run time", limits::WAITS));
-        }
-        let mut seen: HashSet<NodeId> =
-            self.waits.iter().flat_map(|wait| &wait.carried).map(|carried| carried.1).collect();
-        let is_made = |id: NodeId| {
-            let base = &self.ir[self.ir[id].base];
-            base.is_computed() && base.overwritten().is_none() && !self.ir[id].is_constant
-        };
-        let carried =
-            live.into_iter().filter(|&id| is_made(id) && !seen.contains(&self.ir[id].base) && seen.insert(id));
-        let carried = carried.map(|id| (format!("{}#{}", self.ir[id].name, id.index()), id)).collect();
-        self.waits.push(Wait { node, reason, carried });
-        self.answers.get(self.waits.len() - 1).cloned().ok_or_else(|| invalid!("the stage ends here"))
+    /// Tells how to keep a cache in place, should the user pair `past` with `result`.
+    pub fn note_append(&mut self, append: Append) {
+        self.appends.push(append);
     }
 
-    pub fn is_waiting(&self) -> bool {
-        self.waits.len() > self.answers.len()
-    }
-
-    /// For a front end that has found an error which no answer would mend.
-    pub fn stop_waiting(&mut self) {
-        self.waits.truncate(self.answers.len());
-    }
-
-    /// The stage that follows the answers, given how the front end ended.
-    pub fn finish(mut self, outcome: Result<()>) -> Result<Ir> {
+    /// The stage that follows the answers, given how the front end ended. The input and the output of each of `pairs` become a state.
+    pub fn finish(mut self, outcome: Result<()>, pairs: &IndexMap<String, String>) -> Result<Ir> {
         let pending = if self.is_waiting() { self.waits.pop() } else { outcome.map(|()| None)? };
         self.ir.assign_seeds();
-        self.ir.last_stage(&self.waits, pending)
+        if pairs.is_empty() {
+            return self.ir.last_stage(&self.waits, pending);
+        }
+        self.ir.written = self.ir.dag.node_indices().map(Some).collect();
+        let stage = self.ir.last_stage(&self.waits, pending)?;
+        let renamed = |Append { result, past, new, at, axis }| {
+            let now = |id: NodeId| stage.written[id.index()];
+            Some(Append { result: now(result)?, past: now(past)?, new: now(new)?, at: now(at)?, axis })
+        };
+        let appends = Vec::from_iter(self.appends.into_iter().filter_map(renamed));
+        stage.with_caches(pairs, &appends)
     }
 }
 

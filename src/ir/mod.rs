@@ -1,20 +1,25 @@
 //! The typed graph that the planner rewrites and the reference evaluates.
 
 mod builder;
+mod caches;
 mod node;
 mod seeds;
 mod stages;
 pub mod verify;
+mod waits;
 
-use std::collections::HashMap;
 use std::ops::Index;
 
+use foldhash::HashMap;
 use petgraph::Direction::Outgoing;
 use petgraph::graph::DiGraph;
 
-pub use builder::{Builder, Call};
+pub use builder::{Append, Builder, Call};
+pub use caches::Cache;
+#[cfg(feature = "runtime")]
+pub use caches::Rows;
 pub use node::{Inputs, Kind, Node, NodeId, Origin, Precision, Rule};
-pub use stages::HostRead;
+pub use stages::{Answered, HostRead, LoopEdge};
 
 use crate::error::Error;
 use crate::kernel::Scalar;
@@ -22,6 +27,7 @@ use crate::ops::elementwise::Map;
 use crate::ops::pad::Pad;
 use crate::ops::view::View;
 use crate::ops::{Blocks, Role, Source, Work};
+use crate::size::{Shape, Size, SizeKey};
 use crate::tensor::DType;
 
 /// A graph in which every node comes after its inputs, so that the order of ids is a valid order of work.
@@ -34,6 +40,10 @@ pub struct Ir {
     pub written: Vec<Option<NodeId>>,
     /// Present in a stage that is not the last.
     pub host_read: Option<HostRead>,
+    /// Equal for stages that take the same values over from those before them.
+    pub lineage: u128,
+    /// The inputs that have become states.
+    pub caches: Vec<Cache>,
     /// Why nodes have the float types that they do, for the plan to show.
     pub notes: Vec<String>,
     /// The common subexpressions that the current pass has added.
@@ -41,7 +51,7 @@ pub struct Ir {
 }
 
 /// What decides a node's value: its work, inputs, dtype and shape. The work is text because ops hold floats.
-type Expression = (String, Inputs, DType, Vec<usize>);
+type Expression = (String, Inputs, DType, Vec<SizeKey>);
 
 impl Index<NodeId> for Ir {
     type Output = Node;
@@ -90,19 +100,34 @@ impl Ir {
             };
             (node.layout, node.base) = (layout, source.base);
         }
-        node.is_constant = match &node.work {
+        (node.is_static, node.is_constant) = (self.is_static(&node), self.is_constant(&node));
+        self.add(node)
+    }
+
+    fn add(&mut self, node: Node) -> NodeId {
+        let id = self.dag.add_node(node);
+        for place in 0..self[id].inputs.len() {
+            self.dag.add_edge(self[id].inputs[place].1, id, ());
+        }
+        id
+    }
+
+    fn is_static(&self, node: &Node) -> bool {
+        !matches!(node.work, Work::Source(Source::Input(_) | Source::State))
+            && node.inputs.iter().all(|input| self[input.1].is_static)
+    }
+
+    fn is_constant(&self, node: &Node) -> bool {
+        let is_fixed = match &node.work {
             Work::Source(source) => matches!(source, Source::Constant(_) | Source::Number(_)),
             _ => node.inputs.iter().all(|input| self[input.1].is_constant),
         };
-        let inputs = node.inputs.clone();
-        let id = self.dag.add_node(node);
-        inputs.into_iter().for_each(|(_, input)| _ = self.dag.add_edge(input, id, ()));
-        id
+        is_fixed && !node.has_sizes && node.layout.has_only_numbers()
     }
 
     /// Adds `node`, unless this pass has shared an equal one. It cannot be a stored tensor, whose work does not show its values.
     pub fn push_shared(&mut self, node: Node) -> NodeId {
-        let expression = (format!("{:?}", node.work), node.inputs.clone(), node.dtype, node.shape().to_vec());
+        let expression = (format!("{:?}", node.work), node.inputs.clone(), node.dtype, node.shape().keys());
         if let Some(&id) = self.shared.get(&expression) {
             return id;
         }
@@ -112,7 +137,7 @@ impl Ir {
     }
 
     /// A node of the planner's own that does `work` on `source`, named after it with `suffix`.
-    fn derive(&self, source: NodeId, suffix: &str, kind: Kind, work: Work, shape: &[usize]) -> Node {
+    fn derive(&self, source: NodeId, suffix: &str, kind: Kind, work: Work, shape: &[Size]) -> Node {
         let Node { name, dtype, origin, .. } = &self[source];
         Node { inputs: vec![("x", source)], ..Node::new(&format!("{name}{suffix}"), kind, work, *dtype, shape, origin) }
     }
@@ -135,14 +160,14 @@ impl Ir {
     }
 
     /// `source` as a row-major, aligned tensor whose last axes are padded with zeros to `sizes`.
-    pub fn pack(&mut self, source: NodeId, sizes: &[usize], suffix: &str, reason: &str) -> NodeId {
+    pub fn pack(&mut self, source: NodeId, sizes: &[Size], suffix: &str, reason: &str) -> NodeId {
         let Node { layout, dtype, .. } = &self[source];
         let shape = [&layout.shape[..layout.rank() - sizes.len()], sizes].concat();
-        if shape != layout.shape {
+        if !shape.is_always(&layout.shape) {
             let pad =
                 self.derive(source, suffix, "Pad", Pad::zeros_after(shape.len(), Scalar::of(*dtype)).into(), &shape);
             self.push_shared(pad.inserted_by(Rule::Pack, reason))
-        } else if layout.is_contiguous() && layout.offset.is_multiple_of(8) {
+        } else if layout.is_contiguous() && layout.offset.is_always_multiple_of(8) {
             source
         } else {
             self.push_shared(self.copy_of(source, *dtype, Rule::Pack, reason))
@@ -150,17 +175,17 @@ impl Ir {
     }
 
     /// A shared view of `source` that keeps its name.
-    pub fn view(&mut self, source: NodeId, view: View, shape: &[usize]) -> NodeId {
+    pub fn view(&mut self, source: NodeId, view: View, shape: &[Size]) -> NodeId {
         self.push_shared(self.derive(source, "", view.name(), Work::View(view), shape))
     }
 
-    pub fn reshape(&mut self, source: NodeId, shape: &[usize]) -> NodeId {
+    pub fn reshape(&mut self, source: NodeId, shape: &[Size]) -> NodeId {
         self.view(source, View::Reshape, shape)
     }
 
     /// `source` itself if it has `shape`, and otherwise its `Reshape` or `Expand` to that.
-    pub fn shaped(&mut self, source: NodeId, view: View, shape: &[usize]) -> NodeId {
-        if self[source].shape() == shape { source } else { self.view(source, view, shape) }
+    pub fn shaped(&mut self, source: NodeId, view: View, shape: &[Size]) -> NodeId {
+        if self[source].shape().is_always(shape) { source } else { self.view(source, view, shape) }
     }
 
     pub fn permute(&mut self, source: NodeId, axes: &[usize]) -> NodeId {
@@ -183,7 +208,11 @@ impl Ir {
     ) -> Ir {
         let mut new = Ir {
             dag: DiGraph::with_capacity(self.len(), self.dag.edge_count()),
+            outputs: self.outputs.clone(),
+            written: self.written.clone(),
             host_read: self.host_read.clone(),
+            lineage: self.lineage,
+            caches: self.caches.clone(),
             notes: self.notes.clone(),
             ..Ir::default()
         };
@@ -193,19 +222,25 @@ impl Ir {
             node.inputs.iter_mut().for_each(|input| input.1 = renamed[input.1.index()]);
             renamed[id.index()] = rewrite(&mut new, &renamed, id, node);
         }
-        new.outputs = self.outputs.iter().map(|(name, id)| (name.clone(), renamed[id.index()])).collect();
-        let survivor = |id: &Option<NodeId>| id.map(|id| renamed[id.index()]).filter(|&id| id != NodeId::end());
-        new.written = self.written.iter().map(survivor).collect();
+        new.rename_ends(&renamed);
         new
     }
 
+    /// Gives `outputs` and `written` the ids that stand for those of an older graph.
+    fn rename_ends(&mut self, renamed: &[NodeId]) {
+        self.outputs.iter_mut().for_each(|output| output.1 = renamed[output.1.index()]);
+        for written in &mut self.written {
+            *written = written.map(|id| renamed[id.index()]).filter(|&id| id != NodeId::end());
+        }
+    }
+
     /// This graph without the nodes that no output or state needs.
-    pub fn pruned(&self) -> Ir {
+    pub fn pruned(self) -> Ir {
         self.keeping(|node| node.is_state() || node.overwritten().is_some())
     }
 
     /// This graph with only its outputs, the nodes that it `keeps`, and what those need.
-    pub fn keeping(&self, keeps: impl Fn(&Node) -> bool) -> Ir {
+    pub fn keeping(mut self, keeps: impl Fn(&Node) -> bool) -> Ir {
         let mut is_needed = self.output_flags();
         for (id, node) in self.nodes().rev() {
             is_needed[id.index()] |= keeps(node);
@@ -213,8 +248,22 @@ impl Ir {
                 node.inputs.iter().for_each(|input| is_needed[input.1.index()] = true);
             }
         }
-        let needed = self.dag.node_indices().filter(|id| is_needed[id.index()]);
-        self.rewrite_in_order(needed, |new, _, _, node| new.push(node))
+        self.shared.clear();
+        if is_needed.iter().all(|&is_needed| is_needed) {
+            return self;
+        }
+        let (nodes, edges) = std::mem::take(&mut self.dag).into_nodes_edges();
+        self.dag = DiGraph::with_capacity(nodes.len(), edges.len());
+        let mut renamed = vec![NodeId::end(); nodes.len()];
+        for (index, mut node) in nodes.into_iter().map(|node| node.weight).enumerate().filter(|node| is_needed[node.0])
+        {
+            renamed[index] = NodeId::new(self.len());
+            node.inputs.iter_mut().for_each(|input| input.1 = renamed[input.1.index()]);
+            node.base = renamed[node.base.index()];
+            self.add(node);
+        }
+        self.rename_ends(&renamed);
+        self
     }
 
     /// The block type of an operand of `node`, if its op cannot read those.

@@ -8,6 +8,7 @@ use crate::error::{Error, SourceText, Span};
 use crate::ops::elementwise::Map;
 use crate::ops::view::View;
 use crate::ops::{Fusion, Op, Role, Source, Work};
+use crate::size::Size;
 use crate::tensor::{DType, Data, Layout};
 
 pub type NodeId = NodeIndex;
@@ -88,6 +89,10 @@ pub struct Node {
     pub base: NodeId,
     /// Whether its value is the same in every run.
     pub is_constant: bool,
+    /// Whether its value follows from constants and from the dimensions, with no data.
+    pub is_static: bool,
+    /// Whether a field of its op follows the dimensions.
+    pub has_sizes: bool,
     /// Whether it is a constant that stays on the device, since the plans for other shapes will load from it too.
     pub is_kept: bool,
     pub inserted: Option<Inserted>,
@@ -95,8 +100,10 @@ pub struct Node {
 }
 
 impl Node {
-    /// A row-major node with no inputs. Pushing it works out `base` and `is_constant`.
-    pub fn new(name: &str, kind: Kind, work: Work, dtype: DType, shape: &[usize], origin: &Arc<Origin>) -> Self {
+    pub(super) const SIZE_OPERAND: Kind = "size";
+
+    /// A row-major node with no inputs. Pushing it works out `base`, `is_constant` and `is_static`.
+    pub fn new(name: &str, kind: Kind, work: Work, dtype: DType, shape: &[Size], origin: &Arc<Origin>) -> Self {
         let (inputs, layout, base) = (Vec::new(), Layout::row_major(shape), NodeId::end());
         Self {
             name: name.into(),
@@ -108,19 +115,22 @@ impl Node {
             layout,
             base,
             is_constant: false,
+            is_static: false,
+            has_sizes: false,
             is_kept: false,
             inserted: None,
             origin: origin.clone(),
         }
     }
 
-    pub fn source(name: &str, source: Source, dtype: DType, shape: &[usize], origin: &Arc<Origin>) -> Self {
+    pub fn source(name: &str, source: Source, dtype: DType, shape: &[Size], origin: &Arc<Origin>) -> Self {
         let kind = match source {
             Source::Input(_) => "input",
             Source::Constant(Data::Stored(_)) => "weight",
             Source::Constant(_) => "const",
             Source::State => "state",
             Source::Number(_) => "number",
+            Source::Sizes(_) => "sizes",
         };
         Self::new(name, kind, Work::Source(source), dtype, shape, origin)
     }
@@ -133,7 +143,7 @@ impl Node {
         Self { inserted: Some(Inserted { rule, reason: reason.into() }), ..self }
     }
 
-    pub fn shape(&self) -> &[usize] {
+    pub fn shape(&self) -> &[Size] {
         &self.layout.shape
     }
 
@@ -169,6 +179,11 @@ impl Node {
     /// Its value, if it is a number written as an operand.
     pub fn number(&self) -> Option<f64> {
         if let Work::Source(Source::Number(value)) = self.work { Some(value) } else { None }
+    }
+
+    /// Whether it is a size written as an operand. Type rules see that as a number, and kernels as a tensor.
+    pub fn is_size_operand(&self) -> bool {
+        self.kind == Self::SIZE_OPERAND
     }
 
     pub fn is_state(&self) -> bool {
@@ -211,7 +226,8 @@ impl Node {
         self.inserted.as_ref().is_some_and(|inserted| inserted.rule == rule)
     }
 
+    /// The most that it can take.
     pub fn bytes(&self) -> u64 {
-        self.dtype.bytes(self.layout.len())
+        self.dtype.bytes(self.layout.len().upper())
     }
 }

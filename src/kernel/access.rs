@@ -4,10 +4,11 @@
 //! a group of the tensor's axes. The functions generated here turn those into addresses.
 
 use super::{BufferId, Kernel, Param, Region, Scalar};
+use crate::size::Size;
 use crate::tensor::{DType, Layout, MergedAxis};
 
 /// A tensor as a kernel sees it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Operand {
     pub buffer: BufferId,
     pub dtype: DType,
@@ -16,7 +17,7 @@ pub struct Operand {
 }
 
 impl Operand {
-    pub fn shape(&self) -> &[usize] {
+    pub fn shape(&self) -> &[Size] {
         &self.layout.shape
     }
 
@@ -25,18 +26,19 @@ impl Operand {
         Self { layout: view(&self.layout), ..*self }
     }
 
-    pub fn broadcast(&self, shape: &[usize]) -> Self {
+    pub fn broadcast(&self, shape: &[Size]) -> Self {
         self.viewed(|layout| layout.broadcast(shape))
     }
 
     /// How far into a block its first element lies. Only a view of decoded values can start inside one.
-    fn offset_in_block(&self) -> usize {
+    fn offset_in_block(&self) -> Size {
         self.layout.offset % self.dtype.block_len()
     }
 
     /// The size of its distinct elements.
-    pub fn bytes(&self) -> u64 {
-        self.dtype.bytes(self.layout.len().min(self.layout.extent()))
+    pub fn bytes(&self) -> Size {
+        let (len, extent) = (self.layout.len(), self.layout.extent());
+        self.dtype.bytes_of(if len.upper() <= extent.upper() { len } else { extent })
     }
 }
 
@@ -87,7 +89,7 @@ impl Space {
         let layout =
             self.split.map_or_else(|| operand.layout.clone(), |(axis, outer)| operand.layout.split(axis, outer));
         let runs = [0, 1, 2].map(|coordinate| layout.runs(self.axes[coordinate].iter().copied()));
-        Access { operand: operand.clone(), runs, moving_stride: 0 }
+        Access { operand: operand.clone(), runs, moving_stride: Size::ZERO }
     }
 }
 
@@ -98,7 +100,7 @@ pub struct Access {
     /// For each coordinate, from the outermost.
     runs: [Vec<MergedAxis>; 3],
     /// A stride of which some multiple is added to the offset at run time.
-    pub(super) moving_stride: usize,
+    pub(super) moving_stride: Size,
 }
 
 /// What a writer does beside storing.
@@ -120,19 +122,19 @@ impl Access {
         self.operand.dtype
     }
 
-    pub fn extent(&self, coordinate: usize) -> usize {
+    pub fn extent(&self, coordinate: usize) -> Size {
         self.runs[coordinate].iter().map(|run| run.size).product()
     }
 
     /// Whether neighbours along `coordinate` are neighbours in memory.
     pub fn is_dense(&self, coordinate: usize) -> bool {
-        matches!(self.runs[coordinate].last(), Some(MergedAxis { stride: 1, .. }))
+        self.runs[coordinate].last().is_some_and(|run| run.stride.is_always(1))
     }
 
     /// The one stride along `coordinate`, if it is even.
-    pub fn stride(&self, coordinate: usize) -> Option<usize> {
+    pub fn stride(&self, coordinate: usize) -> Option<Size> {
         match self.runs[coordinate][..] {
-            [] => Some(0),
+            [] => Some(Size::ZERO),
             [MergedAxis { stride, .. }] => Some(stride),
             _ => None,
         }
@@ -140,15 +142,21 @@ impl Access {
 
     /// Whether each vector of `width` along `coordinate` is aligned and in one piece. The last may overhang.
     pub fn is_aligned(&self, coordinate: usize, width: usize) -> bool {
-        let Some((MergedAxis { size, stride: 1 }, outer)) = self.runs[coordinate].split_last() else { return false };
+        let Some((MergedAxis { size, .. }, outer)) =
+            self.runs[coordinate].split_last().filter(|_| self.is_dense(coordinate))
+        else {
+            return false;
+        };
         let others = (0..3).filter(|&other| other != coordinate).flat_map(|other| &self.runs[other]);
-        let steps = others.chain(outer).map(|run| run.stride).chain([self.operand.layout.offset, self.moving_stride]);
-        (outer.is_empty() || size.is_multiple_of(width)) && steps.into_iter().all(|step| step.is_multiple_of(width))
+        let mut steps =
+            others.chain(outer).map(|run| run.stride).chain([self.operand.layout.offset, self.moving_stride]);
+        (outer.is_empty() || size.is_always_multiple_of(width)) && steps.all(|step| step.is_always_multiple_of(width))
     }
 
     /// The widest whole vector, of at most `most` elements, that can be moved along `coordinate`.
     pub fn width(&self, coordinate: usize, most: usize) -> usize {
-        let fits = |&width: &usize| self.is_aligned(coordinate, width) && self.extent(coordinate).is_multiple_of(width);
+        let fits =
+            |&width: &usize| self.is_aligned(coordinate, width) && self.extent(coordinate).is_always_multiple_of(width);
         WIDTHS.into_iter().filter(|&width| width <= most).find(fits).unwrap_or(1)
     }
 }
@@ -157,9 +165,10 @@ impl Kernel {
     /// Declares `NAME_address`, and defines `NAME_LOAD`, `NAME_FETCH` and so on for its dtype.
     pub fn address(&mut self, name: &str, operand: &Operand, is_written: bool) -> &mut Self {
         let Operand { buffer, dtype, ref layout, .. } = *operand;
-        let start = dtype.bytes(layout.offset - operand.offset_in_block());
-        let bytes = start..if layout.len() == 0 { start } else { dtype.bytes(layout.offset + layout.extent()) };
-        self.param(&format!("{name}_address"), "Address", Param::Address(buffer, bytes.start));
+        let start = dtype.bytes_of(layout.offset - operand.offset_in_block());
+        let end = if layout.is_always_empty() { start } else { dtype.bytes_of(layout.offset + layout.extent()) };
+        let bytes = start.lower() as u64..end.upper() as u64;
+        self.param(&format!("{name}_address"), "Address", Param::Address(buffer, start));
         if is_written { &mut self.writes } else { &mut self.reads }.push(Region { buffer, bytes });
         self.bytes += operand.bytes();
         self.block_types.extend((dtype.is_quantised() && !is_written).then_some(dtype));
@@ -175,7 +184,7 @@ impl Kernel {
     pub fn indexed(&mut self, name: &str, access: &Access, is_written: bool) -> &mut Self {
         self.address(name, &access.operand, is_written);
         let mut body = String::new();
-        if access.operand.offset_in_block() > 0 {
+        if !access.operand.offset_in_block().is_always(0) {
             self.uint(&format!("{name}_skipped"), access.operand.offset_in_block());
             body += &format!(" offset += {name}_skipped;");
         }
@@ -187,11 +196,11 @@ impl Kernel {
                     self.divisor(&format!("{id}_size"), size);
                     index = format!("take({index}, {id}_size)");
                 }
-                if stride > 1 {
+                if let Some(stride @ (0 | 1)) = stride.known() {
+                    body += &format!(" offset += {index} * {stride};");
+                } else {
                     self.uint(&format!("{id}_stride"), stride);
                     body += &format!(" offset += {index} * {id}_stride;");
-                } else {
-                    body += &format!(" offset += {index} * {stride};");
                 }
             }
         }
@@ -213,12 +222,13 @@ impl Kernel {
         self.indexed(name, access, false);
         let extent = access.extent(coordinate);
         let (step, loaded) = match access.runs[coordinate][..] {
-            [] | [MergedAxis { stride: 0, .. }] => (width, 1),
-            [.., MergedAxis { size, stride: 0 }] if size.is_multiple_of(width) => (width, 1),
+            [] => (width, 1),
+            [MergedAxis { stride, .. }] if stride.is_always(0) => (width, 1),
+            [.., MergedAxis { size, stride }] if stride.is_always(0) && size.is_always_multiple_of(width) => (width, 1),
             _ => (access.width(coordinate, width), access.width(coordinate, width)),
         };
         let mut moved = format!("at[{coordinate}] + i");
-        if step < width && !extent.is_multiple_of(width) {
+        if step < width && !extent.is_always_multiple_of(width) {
             self.uint(&format!("{name}_last"), extent.saturating_sub(step));
             moved = format!("min({moved}, {name}_last)");
         }
@@ -248,7 +258,7 @@ impl Kernel {
         let (extent, step, scalar) =
             (access.extent(coordinate), access.width(coordinate, width), Scalar::of(access.dtype()));
         let mut is_inside = "true".to_owned();
-        if !extent.is_multiple_of(width) {
+        if !extent.is_always_multiple_of(width) {
             self.uint(&format!("{name}_end"), extent);
             is_inside = format!("here[{coordinate}] < {name}_end");
         }

@@ -5,10 +5,11 @@
 //!
 //! A shader lists both kinds under `// Expects:`, and a test holds those lists to what is defined here.
 
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 use std::sync::Arc;
 
-use super::{BufferId, Dispatch, Param, Program, Region, Scalar, Shader};
+use super::{BufferId, Derivation, Dispatch, Param, Program, Region, Scalar, Shader};
+use crate::size::Size;
 use crate::target::{Caps, MatrixType};
 
 /// The cooperative matrices that a kernel multiplies.
@@ -34,7 +35,7 @@ pub struct Kernel {
     pub(super) reads: Vec<Region>,
     pub(super) writes: Vec<Region>,
     /// The least it must move through memory.
-    pub bytes: u64,
+    pub bytes: Size,
     pub(super) block_types: super::decoders::BlockTypes,
     /// Whether it needs lib/wide.glsl.
     pub(super) has_64_bit_values: bool,
@@ -45,16 +46,25 @@ pub struct Kernel {
     pub shared_bytes: u32,
     /// How often one thread may go round its loops, in all.
     pub loop_rounds: usize,
-    pub flops: u64,
+    pub flops: Size,
 }
 
 impl Kernel {
     pub fn new(shader: Shader, label: impl Into<String>, threads: u32) -> Self {
-        Self { label: label.into(), threads, shader, ..Self::default() }
+        let (defines, functions) = (String::with_capacity(2048), String::with_capacity(2048));
+        Self {
+            label: label.into(),
+            threads,
+            shader,
+            defines,
+            functions,
+            params: Vec::with_capacity(32),
+            ..Self::default()
+        }
     }
 
     pub fn define(&mut self, name: &str, value: impl Display) -> &mut Self {
-        self.defines += &format!("#define {name} {value}\n");
+        _ = writeln!(self.defines, "#define {name} {value}");
         self
     }
 
@@ -63,12 +73,28 @@ impl Kernel {
         self.define(name, u8::from(is_set))
     }
 
-    pub fn uint(&mut self, name: &str, value: usize) -> &mut Self {
-        self.param(name, "uint", Param::Word(value as u32))
+    pub fn uint(&mut self, name: &str, value: impl Into<Size>) -> &mut Self {
+        self.param(name, "uint", Param::Word(value.into()))
+    }
+
+    /// A size that the shader adds to what may be negative.
+    pub fn signed(&mut self, name: &str, value: Size) -> &mut Self {
+        self.param(name, "int", Param::Word(value))
+    }
+
+    /// A word of `glsl_type` that the host works out from the values of `sizes`, whenever those change.
+    pub fn derived(
+        &mut self,
+        name: &str,
+        glsl_type: &'static str,
+        sizes: &[Size],
+        word: impl Fn(&[usize]) -> u32 + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.param(name, glsl_type, Param::Derived(sizes.into(), Derivation(Arc::new(word))))
     }
 
     pub fn int(&mut self, name: &str, value: i32) -> &mut Self {
-        self.param(name, "int", Param::Word(value as u32))
+        self.signed(name, Size::signed(value.into()))
     }
 
     /// A number of any kind.
@@ -85,14 +111,17 @@ impl Kernel {
     }
 
     pub fn float(&mut self, name: &str, value: f64) -> &mut Self {
-        self.param(name, "float", Param::Word((value as f32).to_bits()))
+        self.param(name, "float", Param::Word(Size::signed((value as f32).to_bits().into())))
     }
 
     /// A size that `quotient` and `take` in lib/common.glsl can divide by with one multiplication.
-    pub fn divisor(&mut self, name: &str, value: usize) -> &mut Self {
-        let value = value.max(1) as u64;
-        let reciprocal = ((value.next_power_of_two() - value) << 32) / value + 1;
-        self.uint(&format!("{name}_value"), value as usize).uint(&format!("{name}_reciprocal"), reciprocal as usize);
+    pub fn divisor(&mut self, name: &str, value: impl Into<Size>) -> &mut Self {
+        let value = value.into().max(1);
+        self.uint(&format!("{name}_value"), value).param(
+            &format!("{name}_reciprocal"),
+            "uint",
+            Param::Reciprocal(value),
+        );
         self.define(name, format_args!("Divisor({name}_value, {name}_reciprocal)"))
     }
 
@@ -102,7 +131,7 @@ impl Kernel {
         name: &str,
         glsl_type: &str,
         values: impl IntoIterator<Item = T>,
-        declare: for<'k> fn(&'k mut Self, &str, T) -> &'k mut Self,
+        declare: impl for<'k> Fn(&'k mut Self, &str, T) -> &'k mut Self,
     ) -> &mut Self {
         let mut names = Vec::new();
         for (index, value) in values.into_iter().enumerate() {
@@ -114,7 +143,7 @@ impl Kernel {
 
     /// The address of a word that the kernel sets, with `report`, to fail the run.
     pub fn status(&mut self, name: &str, status: BufferId) -> &mut Self {
-        self.param(name, "Address", Param::Address(status, 0))
+        self.param(name, "Address", Param::Address(status, Size::ZERO))
     }
 
     pub(super) fn param(&mut self, name: &str, glsl_type: &'static str, value: Param) -> &mut Self {
@@ -158,7 +187,7 @@ impl Kernel {
     }
 
     /// Prepares `next_item` in lib/common.glsl, and gives the count of workgroups.
-    pub fn one_thread_for_each(&mut self, items: usize) -> usize {
+    pub fn one_thread_for_each(&mut self, items: Size) -> Size {
         self.flag("HAS_ITEMS", true).uint("ITEMS", items);
         items.div_ceil(self.threads as usize)
     }
@@ -172,7 +201,7 @@ impl Kernel {
         self.define("LANES", lanes)
     }
 
-    pub(super) fn finish(mut self, caps: &Caps, workgroups: u32) -> Dispatch {
+    pub(super) fn finish(mut self, caps: &Caps, workgroups: Size) -> Dispatch {
         let subgroup_size = caps.subgroup_size.filter(|_| self.uses_subgroups);
         self.define("THREADS", self.threads).define("SUBGROUP_SIZE", subgroup_size.unwrap_or(1));
         self.flag("KEEPS_INF_AND_NAN", caps.keeps_inf_and_nan).flag("IS_CPU", caps.is_cpu);
@@ -180,8 +209,8 @@ impl Kernel {
         self.flag("EXACT_F16", caps.exact_f16).flag("SHARED_FLOAT_MODES", caps.shared_float_modes);
 
         // Addresses come first, which aligns them. The header is two words, and the spill's address two more.
-        self.params.sort_by_key(|(_, _, value)| matches!(value, Param::Word(_)));
-        let size = |value: &Param| if matches!(value, Param::Word(_)) { 4 } else { 8 };
+        self.params.sort_by_key(|(_, _, value)| value.buffer().is_none());
+        let size = |value: &Param| if value.buffer().is_none() { 4 } else { 8 };
         let fitting = |header_bytes: u32| {
             let mut end = header_bytes;
             let fits = |(_, _, value): &&(_, _, Param)| {
@@ -216,7 +245,7 @@ impl Kernel {
         prelude += &super::decoders::prelude(&self.block_types);
         prelude += &self.functions;
 
-        let values = |params: &Params| params.iter().map(|param| param.2).collect();
+        let values = |params: &Params| params.iter().map(|param| param.2.clone()).collect();
         let (pushed, spilled) = (values(pushed), values(spilled));
         let Self { label, parts, shader, threads, shared_bytes, reads, writes, flops, bytes, .. } = self;
         let program = Arc::new(Program { label, prelude, parts, shader, threads, shared_bytes, subgroup_size });

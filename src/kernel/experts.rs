@@ -8,6 +8,7 @@ use super::matmul::MatmulKernel;
 use super::matvec::{Matvec, Prologue};
 use super::{Access, BufferId, Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
 use crate::error::Result;
+use crate::size::{Size, shape};
 use crate::target::Caps;
 use crate::target::problem::{ComputeType, GemmSize, MatvecProblem};
 use crate::tensor::DType;
@@ -49,7 +50,7 @@ impl Loader for Redirected<'_> {
     }
 }
 
-fn attach_indices(kernel: &mut Kernel, indices: &Operand, experts: usize, status: BufferId) {
+fn attach_indices(kernel: &mut Kernel, indices: &Operand, experts: Size, status: BufferId) {
     kernel.reader("load_index", &Space::flat(indices.layout.rank()).access(indices), Scalar::Int, 2, 1);
     kernel.uint("EXPERTS", experts).status("STATUS", status).include(shader!("gemm/chosen.glsl"), "");
 }
@@ -62,23 +63,28 @@ impl RowMap for Groups {
 }
 
 impl ExpertMatmul<'_> {
-    fn choices(&self) -> usize {
+    fn choices(&self) -> Size {
         self.indices.layout.len()
     }
 
     /// The rows of a group: most experts should need only one, so that their weights are decoded once.
     fn group_rows(&self) -> usize {
-        power_of_two(3 * self.choices() / (2 * self.w.extent(0)), 128).max(32) as usize
+        power_of_two(3 * self.choices().upper() / (2 * self.w.extent(0).upper()), 128).max(32) as usize
     }
 
     fn weights(&self, source: &'static str) -> Redirected<'_> {
         Redirected { access: &self.w, source, chosen_by: None }
     }
 
+    /// With a batch for each row.
+    fn size_by_row(&self) -> GemmSize<Size> {
+        GemmSize { batches: self.choices(), m: Size::ONE, n: self.w.extent(1), k: self.w.extent(2) }
+    }
+
     fn matvec(&self) -> Option<MatvecProblem> {
-        let size = GemmSize { batches: self.choices(), m: 1, n: self.w.extent(1), k: self.w.extent(2) };
+        let size = self.size_by_row().upper();
         // Up to here, few rows have an expert in common.
-        let is_sparse = self.choices() <= self.w.extent(0).max(8);
+        let is_sparse = size.batches <= self.w.extent(0).upper().max(8);
         MatvecProblem::new(size, &self.weights(""), &self.weights("")).filter(|_| is_sparse)
     }
 
@@ -86,7 +92,7 @@ impl ExpertMatmul<'_> {
         let (rows, last) = (self.group_rows(), self.x.layout.rank() - 1);
         let size = GemmSize {
             batches: self.choices() / rows + self.w.extent(0),
-            m: rows,
+            m: rows.into(),
             n: self.w.extent(1),
             k: self.w.extent(2),
         };
@@ -100,7 +106,7 @@ impl ExpertMatmul<'_> {
 
     pub fn lower(&self, cx: &mut Lowering) -> Result<()> {
         let (experts, last) = (self.w.extent(0), self.x.layout.rank() - 1);
-        let status = cx.status(format!("an index is out of range: there are {experts} experts"));
+        let status = cx.status(format!("an index is out of range: there are {experts:?} experts"));
         let unmade = Groups { table: self.indices.clone(), rows: 0 };
         let gemm = self.with_gemm(cx.caps, Destination::Mapped(&unmade), |gemm| gemm.problem());
         match cx.choose_matmul(Some(gemm), self.matvec())? {
@@ -112,26 +118,27 @@ impl ExpertMatmul<'_> {
                 let matrix = &Redirected { chosen_by: Some((self.indices, status)), ..self.weights("chosen_expert") };
                 let (formula, space) = (&Formula::of(self.x.clone()), Space::new(0..last, [], [last]));
                 let prologue = Prologue { formula, space: &space.clone(), dtype: self.x.dtype, norm: None };
-                Matvec { prologue, matrix, epilogue: None, sink: self.sink, space }.lower(cx, launch)?;
+                Matvec { size: self.size_by_row(), prologue, matrix, epilogue: None, sink: self.sink, space }
+                    .lower(cx, launch)?;
             }
         }
         // Only the rows that there are count as work, and only the experts that they could choose as traffic.
-        for matmul in cx.dispatches.iter_mut().filter(|dispatch| dispatch.flops > 0) {
-            matmul.flops = GemmSize { batches: 1, m: self.choices(), n: self.w.extent(1), k: self.w.extent(2) }.flops();
-            matmul.bytes -= self.w.operand.bytes() / experts as u64 * experts.saturating_sub(self.choices()) as u64;
+        for matmul in cx.dispatches.iter_mut().filter(|dispatch| !dispatch.flops.is_always(0)) {
+            matmul.flops = self.size_by_row().flops();
+            matmul.bytes = matmul.bytes - self.w.operand.bytes() / experts * experts.saturating_sub(self.choices());
         }
         Ok(())
     }
 
     fn route(&self, cx: &mut Lowering, status: BufferId) -> Result<Groups> {
         let (experts, rows, threads) = (self.w.extent(0), self.group_rows(), cx.caps.usual_threads());
-        let table = cx.scratch(DType::I32, &[self.choices() / rows + experts, rows + 1])?;
+        let table = cx.scratch(DType::I32, &shape![self.choices() / rows + experts, rows + 1])?;
         let share = self.choices().div_ceil(threads as usize);
         let mut kernel = Kernel::new(shader!("gemm/route.comp"), "route", threads);
         attach_indices(&mut kernel, self.indices, experts, status);
         kernel.use_lanes(cx.caps, threads).define("SCALAR", Scalar::Int).define("GROUP_ROWS", rows);
         kernel.uint("CHOICES", self.choices()).uint("SHARE", share).address("groups", &table, true).loop_rounds =
-            3 * share;
+            3 * share.upper();
         cx.launch(kernel, experts)?;
         Ok(Groups { table, rows })
     }

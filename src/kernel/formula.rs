@@ -1,18 +1,20 @@
 //! Fused elementwise work, and the GLSL that evaluates it.
 
+use super::BufferId;
 use super::{Access, Kernel, Operand, Scalar, Space};
 use crate::tensor::{DType, Layout};
 
 /// A value within a [`Formula`].
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct Term(usize);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 enum Definition {
     /// What the kernel itself worked out, before this formula.
     Result,
     Load(Operand),
-    Number(f64),
+    /// The bits of an f64.
+    Number(u64),
     /// An earlier term as a float, with no rounding.
     Float(Term),
     /// A function of lib/math.glsl, and the type to which its arguments are converted.
@@ -20,7 +22,7 @@ enum Definition {
 }
 
 /// A list of terms, each made from earlier ones, over operands that all have one shape.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Formula {
     terms: Vec<(Definition, Scalar)>,
     value: usize,
@@ -45,7 +47,7 @@ impl Formula {
     }
 
     pub fn number(&mut self, value: f64, scalar: Scalar) -> Term {
-        self.push(Definition::Number(value), scalar)
+        self.push(Definition::Number(value.to_bits()), scalar)
     }
 
     pub fn call(&mut self, function: &'static str, takes: Scalar, arguments: &[Term], gives: Scalar) -> Term {
@@ -93,11 +95,16 @@ impl Formula {
 
     /// Applies `view` to each operand loaded since `mark`.
     pub fn view_loads_since(&mut self, mark: Term, view: impl Fn(&Layout) -> Layout) {
-        for (definition, _) in &mut self.terms[mark.0..] {
-            if let Definition::Load(operand) = definition {
-                *operand = operand.viewed(&view);
-            }
-        }
+        self.loads_since(mark).for_each(|operand| *operand = operand.viewed(&view));
+    }
+
+    fn loads_since(&mut self, mark: Term) -> impl Iterator<Item = &mut Operand> {
+        let terms = self.terms[mark.0..].iter_mut();
+        terms.filter_map(|term| if let Definition::Load(operand) = &mut term.0 { Some(operand) } else { None })
+    }
+
+    pub fn buffers_mut(&mut self) -> impl Iterator<Item = &mut BufferId> {
+        self.loads_since(Term(0)).map(|operand| &mut operand.buffer)
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Operand> {
@@ -114,13 +121,13 @@ impl Formula {
 
     /// The operand with the most bytes to read, whose layout a kernel should follow.
     pub fn main_load(&self, space: &Space) -> Option<Access> {
-        self.loads().max_by_key(|operand| operand.bytes()).map(|operand| space.access(operand))
+        self.loads().max_by_key(|operand| operand.bytes().upper()).map(|operand| space.access(operand))
     }
 
     /// The number of elements that makes the widest of its operands' accesses 16 bytes.
     pub fn best_width(&self) -> usize {
         let is_wide = |operand: &Operand| !operand.dtype.is_quantised() && operand.dtype.block_bytes() >= 4;
-        if self.loads().max_by_key(|operand| operand.bytes()).is_some_and(is_wide) { 4 } else { 8 }
+        if self.loads().max_by_key(|operand| operand.bytes().upper()).is_some_and(is_wide) { 4 } else { 8 }
     }
 }
 
@@ -170,8 +177,8 @@ impl Kernel {
                     loads += &format!("    {kind} in{index}[{width}]; {load};\n");
                     format!("in{index}[i]")
                 }
-                Definition::Number(value) => {
-                    self.number(&id, *value, *kind);
+                Definition::Number(bits) => {
+                    self.number(&id, f64::from_bits(*bits), *kind);
                     id
                 }
                 Definition::Float(term) => format!("t{}", term.0),

@@ -2,6 +2,7 @@
 
 use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, StoreOffset, check_size, shader};
 use crate::error::{Result, unsupported};
+use crate::size::Size;
 use crate::tensor::{DType, Layout};
 
 /// Evaluates a sink's formula, which has no kernel's result in it, for every element of its output.
@@ -16,7 +17,7 @@ pub fn lower_map(cx: &mut Lowering, sink: &Sink) -> Result<()> {
     let (space, len) = (Space::new([], [], order), sink.output.layout.len());
     let width = sink.best_width().min(sink.formula.best_width());
     // Each thread has several loads in flight, unless that would leave the device short of threads.
-    let chunks = if len / width >= 8 * cx.caps.busy_threads() { 4 } else { 1 };
+    let chunks = if len.upper() / width >= 8 * cx.caps.busy_threads() { 4 } else { 1 };
     let mut kernel = Kernel::new(shader!("map.comp"), "map", cx.caps.usual_threads());
     kernel.define("CHUNKS", chunks).uint("LENGTH", len).sink(sink, &space, Scalar::Float, width);
     cx.launch(kernel, len.div_ceil(width * chunks * cx.caps.usual_threads() as usize))
@@ -30,13 +31,14 @@ fn transposed_axes(sink: &Sink, order: &[usize]) -> Option<usize> {
     const MIN_ROWS: usize = 4;
     const MIN_ELEMENTS: usize = 4096;
     let shape = sink.output.shape();
-    let dense_bytes = |axis: usize| -> u64 {
-        sink.formula.loads().filter(|load| load.layout.strides[axis] == 1 && shape[axis] > 1).map(Operand::bytes).sum()
+    let dense_bytes = |axis: usize| -> usize {
+        let dense = sink.formula.loads().filter(|load| load.layout.is_dense(axis) && shape[axis].upper() > 1);
+        dense.map(|load| load.bytes().upper()).sum()
     };
     let split = 1 + (0..order.len()).max_by_key(|&place| dense_bytes(order[place]))?;
-    let columns: usize = order[split..].iter().map(|&axis| shape[axis]).product();
-    let fills_tiles = columns >= MIN_COLUMNS && shape[order[split - 1]] >= MIN_ROWS;
-    (fills_tiles && sink.output.layout.len() >= MIN_ELEMENTS).then_some(split)
+    let columns: Size = order[split..].iter().map(|&axis| shape[axis]).product();
+    let fills_tiles = columns.upper() >= MIN_COLUMNS && shape[order[split - 1]].upper() >= MIN_ROWS;
+    (fills_tiles && sink.output.layout.len().upper() >= MIN_ELEMENTS).then_some(split)
 }
 
 fn lower_transposed(cx: &mut Lowering, sink: &Sink, space: &Space) -> Result<()> {
@@ -57,13 +59,13 @@ fn lower_transposed(cx: &mut Lowering, sink: &Sink, space: &Space) -> Result<()>
 /// A quantised tensor's blocks as plain bytes.
 fn as_bytes(operand: &Operand) -> Operand {
     let Layout { shape, strides, offset } = &operand.layout;
-    let (bytes, last) = (|elements: usize| operand.dtype.bytes(elements) as usize, shape.len() - 1);
+    let (bytes, last) = (|elements: Size| operand.dtype.bytes_of(elements), shape.len() - 1);
     let mut layout = Layout {
         shape: shape.clone(),
         strides: strides.iter().map(|&stride| bytes(stride)).collect(),
         offset: bytes(*offset),
     };
-    (layout.shape[last], layout.strides[last]) = (bytes(shape[last]), 1);
+    (layout.shape[last], layout.strides[last]) = (bytes(shape[last]), Size::ONE);
     Operand { dtype: DType::U8, layout, ..*operand }
 }
 
@@ -72,11 +74,11 @@ fn lower_blocks(cx: &mut Lowering, sink: &Sink) -> Result<()> {
     let (output, dtype) = (&sink.output, sink.output.dtype);
     if let Some(source) = sink.formula.as_copy().filter(|source| source.dtype == dtype) {
         let (source, output) = (as_bytes(source), as_bytes(output));
-        check_size(cx.caps, DType::U8, output.layout.len())?;
+        check_size(cx.caps, DType::U8, output.layout.len().upper())?;
         let store_offset = sink
             .store_offset
             .clone()
-            .map(|store_offset| StoreOffset { stride: dtype.bytes(store_offset.stride) as usize, ..store_offset });
+            .map(|store_offset| StoreOffset { stride: dtype.bytes_of(store_offset.stride), ..store_offset });
         return lower_map(cx, &Sink { store_offset, ..Sink::of(Formula::of(source), output) });
     }
     let Some((format, encoder)) = dtype.block_format().zip(dtype.block_encoder()) else {
@@ -93,6 +95,6 @@ fn lower_blocks(cx: &mut Lowering, sink: &Sink) -> Result<()> {
     kernel.use_lanes(cx.caps, lanes).define("BITS", format.code_bits).flag("HAS_MINIMUM", encoder.scheme.has_minimum());
     kernel.define("BLOCK_BYTES", dtype.block_bytes());
     kernel.formula("load_x", &sink.formula, &space, Scalar::Float, 2, 8).address("out", output, true);
-    kernel.uint("BYTES", output.bytes() as usize).shared_bytes += THREADS / lanes * dtype.block_bytes() as u32;
+    kernel.uint("BYTES", output.bytes()).shared_bytes += THREADS / lanes * dtype.block_bytes() as u32;
     cx.launch_threads(kernel, output.layout.len() / 32)
 }

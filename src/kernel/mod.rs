@@ -8,6 +8,7 @@ pub mod attention;
 mod builder;
 pub mod choice;
 mod decoders;
+mod dispatch;
 pub mod experts;
 mod formula;
 pub mod gemm;
@@ -21,13 +22,15 @@ mod sink;
 pub mod sort;
 pub mod split;
 
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 pub use access::{Access, Operand, Space};
 pub use builder::{Kernel, Matrices};
+pub use dispatch::{Derivation, Dispatch, Param};
 pub use formula::{Formula, Term};
 pub(crate) use program::shader;
 pub use program::{Program, Shader};
@@ -35,6 +38,7 @@ pub use scalar::Scalar;
 pub use sink::{Position, Sink, StoreOffset};
 
 use crate::error::{Error, ErrorKind, Result, unsupported};
+use crate::size::{Size, shape};
 use crate::target::Caps;
 use crate::target::problem::Problem;
 use crate::tensor::{DType, Layout};
@@ -52,38 +56,8 @@ pub struct Region {
     pub bytes: Range<u64>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Param {
-    /// A buffer's address plus an offset in bytes.
-    Address(BufferId, u64),
-    Word(u32),
-}
-
-#[cfg(feature = "runtime")]
-impl Param {
-    pub fn buffer(&self) -> Option<BufferId> {
-        if let Self::Address(buffer, _) = self { Some(*buffer) } else { None }
-    }
-}
-
-/// One kernel launch, complete but for the addresses of buffers.
-#[derive(Clone, Debug)]
-pub struct Dispatch {
-    pub program: Arc<Program>,
-    /// Parameters that follow the header in the push constants.
-    pub pushed: Vec<Param>,
-    /// Parameters with no room there, which the kernel reads from a buffer.
-    pub spilled: Vec<Param>,
-    pub workgroups: u32,
-    pub reads: Vec<Region>,
-    pub writes: Vec<Region>,
-    pub flops: u64,
-    /// The least it must move through memory: every operand once.
-    pub bytes: u64,
-}
-
 /// Storage that a kernel needs beyond the graph's values.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Extra {
     Scratch {
         bytes: u64,
@@ -108,7 +82,7 @@ pub struct Lowering<'a> {
 
 impl<'a> Lowering<'a> {
     pub fn new(caps: &'a Caps) -> Self {
-        Self { caps, first_extra: 0, extras: vec![], dispatches: vec![], chosen: vec![], matmuls: HashMap::new() }
+        Self { caps, first_extra: 0, extras: vec![], dispatches: vec![], chosen: vec![], matmuls: HashMap::default() }
     }
 
     /// Goes on to the next node, whose extras are numbered from `first_extra`.
@@ -122,16 +96,16 @@ impl<'a> Lowering<'a> {
         Ok(kernel)
     }
 
-    pub fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Result<Operand> {
+    pub fn scratch(&mut self, dtype: DType, shape: &[Size]) -> Result<Operand> {
         let layout = Layout::row_major(shape);
-        check_size(self.caps, dtype, layout.len()).map_err(|error| error.context("its scratch space"))?;
-        let buffer = self.extra(Extra::Scratch { bytes: dtype.bytes(layout.len()) });
+        check_size(self.caps, dtype, layout.len().upper()).map_err(|error| error.context("its scratch space"))?;
+        let buffer = self.extra(Extra::Scratch { bytes: dtype.bytes(layout.len().upper()) });
         Ok(Operand { buffer, dtype, layout, is_constant: false })
     }
 
     /// Words with which workgroups can count each other.
-    pub fn counters(&mut self, count: usize) -> Operand {
-        let buffer = self.extra(Extra::Counters { bytes: DType::I32.bytes(count) });
+    pub fn counters(&mut self, count: Size) -> Operand {
+        let buffer = self.extra(Extra::Counters { bytes: DType::I32.bytes(count.upper()) });
         Operand { buffer, dtype: DType::I32, layout: Layout::row_major(&[count]), is_constant: false }
     }
 
@@ -150,19 +124,19 @@ impl<'a> Lowering<'a> {
         BufferId(self.first_extra + self.extras.len() - 1)
     }
 
-    pub fn launch_threads(&mut self, mut kernel: Kernel, items: usize) -> Result<()> {
+    pub fn launch_threads(&mut self, mut kernel: Kernel, items: Size) -> Result<()> {
         let workgroups = kernel.one_thread_for_each(items);
         self.launch(kernel, workgroups)
     }
 
-    pub fn launch(&mut self, mut kernel: Kernel, workgroups: usize) -> Result<()> {
+    pub fn launch(&mut self, mut kernel: Kernel, workgroups: Size) -> Result<()> {
         if kernel.matrices == Some(Matrices::Emulated) {
-            let exchange = self.scratch(DType::I32, &[workgroups, kernel.threads as usize, 12])?;
+            let exchange = self.scratch(DType::I32, &shape![workgroups, kernel.threads as usize, 12])?;
             kernel.address("exchange", &exchange, true);
         }
         let Caps { max_workgroups: (x, y), max_threads, shared_bytes, max_loop_rounds, .. } = *self.caps;
         let demands = [
-            ("workgroups", workgroups as u64, (u64::from(x) * u64::from(y)).min(1 << 31)),
+            ("workgroups", workgroups.upper() as u64, (u64::from(x) * u64::from(y)).min(1 << 31)),
             ("threads in a workgroup", kernel.threads.into(), max_threads.into()),
             ("bytes of shared memory", kernel.shared_bytes.into(), shared_bytes.into()),
             ("rounds of a loop", kernel.loop_rounds as u64, max_loop_rounds.map_or(u64::MAX, u64::from)),
@@ -171,7 +145,7 @@ impl<'a> Lowering<'a> {
             let error = unsupported!("its kernel {} needs {needed} {what}, and the limit is {limit}", kernel.label);
             return Err(error.help("split the work into smaller nodes, or choose another target"));
         }
-        self.dispatches.push(kernel.finish(self.caps, workgroups as u32));
+        self.dispatches.push(kernel.finish(self.caps, workgroups));
         Ok(())
     }
 }

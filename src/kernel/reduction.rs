@@ -3,6 +3,7 @@
 use super::split::RowLaunch;
 use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
 use crate::error::Result;
+use crate::size::Size;
 use crate::target::problem::{Problem, RowOp};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,9 +31,9 @@ pub struct Rows<'a> {
     /// Over (nothing, row, column).
     pub source: &'a Formula,
     pub space: Space,
-    pub length: usize,
+    pub length: Size,
     /// What a mean divides by.
-    pub count: usize,
+    pub count: Size,
 }
 
 impl Rows<'_> {
@@ -44,7 +45,7 @@ impl Rows<'_> {
         const MIN_SPLIT_ROUNDS: usize = 2;
         /// A split with more would lose accuracy.
         const MAX_ROUNDS: usize = 1024;
-        let (caps, length, main) = (cx.caps, self.length, self.source.main_load(&self.space));
+        let (caps, length, main) = (cx.caps, self.length.upper(), self.source.main_load(&self.space));
         let is_dense = main.as_ref().is_some_and(|main| main.is_dense(2));
         // Where rows are not dense, neighbouring threads take neighbouring rows instead, unless there
         // is so little to read that the wait for it matters more than its order.
@@ -68,7 +69,8 @@ impl Rows<'_> {
     fn launch(self, cx: &mut Lowering, sink: &Sink, places: Option<&Operand>) -> Result<()> {
         let (rows, length, threads) = (sink.output.layout.len(), self.length, cx.caps.usual_threads());
         let width = self.source.main_load(&self.space).map_or(1, |main| main.width(2, self.source.best_width()));
-        let RowLaunch { lanes, split } = self.choose(cx, rows, width)?;
+        let launch @ RowLaunch { lanes, split } = self.choose(cx, rows.upper(), width)?;
+        let splits = launch.splits(length.div_ceil(width));
 
         // The search for a place compares floats by their integer ranks.
         let total =
@@ -96,20 +98,22 @@ impl Rows<'_> {
             kernel.flag("HAS_PLACES", true).reader("load_place", &self.space.access(places), Scalar::Int, 2, 1);
         }
         kernel.uint("LENGTH", length).uint("SPLIT_LENGTH", split.rounds * lanes * width);
-        kernel.uint("ITEMS", rows * split.count).divisor("ROWS", rows);
+        kernel.uint("ITEMS", rows * splits).divisor("ROWS", rows);
         kernel.formula("load_x", self.source, &self.space, self.scalar, 2, width);
         kernel.loop_rounds = split.rounds;
-        let workgroups = (rows * split.count).div_ceil(threads as usize / lanes);
+        let workgroups = (rows * splits).div_ceil(threads as usize / lanes);
 
         let result = if self.reduction.finds_place() { Scalar::Int } else { self.scalar };
         if split.count == 1 {
             if self.reduction == Reduction::Mean {
-                kernel.flag("IS_MEAN", true).float("COUNT", self.count as f64);
+                kernel
+                    .flag("IS_MEAN", true)
+                    .derived("COUNT", "float", &[self.count], |count| (count[0] as f32).to_bits());
             }
             kernel.sink(sink, &Space::new([], 0..sink.output.layout.rank(), []), result, 1);
             return cx.launch(kernel, workgroups);
         }
-        let shape = [1, rows, split.count];
+        let shape = [Size::ONE, rows, splits];
         let ranks = self.reduction.finds_place().then(|| cx.scratch(total.dtype(), &shape)).transpose()?;
         if let Some(ranks) = &ranks {
             kernel.flag("STORES_RANKS", true).writer("store_rank", &Space::by_axis().access(ranks), 1);
@@ -119,7 +123,7 @@ impl Rows<'_> {
             Some(ranks) => (Reduction::ArgMax, &Formula::of(ranks), Some(&partials)),
             None => (self.reduction, &Formula::of(partials), None),
         };
-        Rows { reduction, scalar: total, source, space: Space::by_axis(), length: split.count, ..self }
+        Rows { reduction, scalar: total, source, space: Space::by_axis(), length: splits, ..self }
             .launch(cx, sink, places)
     }
 }

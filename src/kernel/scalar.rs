@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::tensor::DType;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scalar {
     Float,
     Int,

@@ -2,6 +2,7 @@
 
 use super::access::Placing;
 use super::{Access, BufferId, Formula, Kernel, Lowering, Matrices, Operand, Scalar, Space, shader};
+use crate::size::Size;
 use crate::target::MatrixType;
 use crate::tensor::{DType, Layout};
 
@@ -9,21 +10,21 @@ use crate::tensor::{DType, Layout};
 pub(super) const MAPPED_ROWS: &str = "if (!place_row(at)) return;";
 
 /// An `at` that is only known at run time: one for all, or one for each place along the first axis.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Position {
     tensor: Operand,
-    last: usize,
+    last: Size,
     status: BufferId,
 }
 
 impl Position {
     /// A position that fails the run unless it is from 0 to `last`.
-    pub fn new(cx: &mut Lowering, tensor: Operand, last: usize) -> Self {
-        Self { tensor, last, status: cx.status(format!("`at` is out of range: it must be from 0 to {last}")) }
+    pub fn new(cx: &mut Lowering, tensor: Operand, last: Size) -> Self {
+        Self { tensor, last, status: cx.status(format!("`at` is out of range: it must be from 0 to {last:?}")) }
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Sink {
     pub formula: Formula,
     pub output: Operand,
@@ -33,10 +34,10 @@ pub struct Sink {
 }
 
 /// For a `Store`: the output moves by `position` times `stride`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct StoreOffset {
     pub position: Position,
-    pub stride: usize,
+    pub stride: Size,
 }
 
 impl Sink {
@@ -47,20 +48,26 @@ impl Sink {
         Self::of(formula, output)
     }
 
+    pub fn buffers_mut(&mut self) -> impl Iterator<Item = &mut BufferId> {
+        let positions = self.store_offset.iter_mut().map(|offset| &mut offset.position);
+        let of_positions = positions.flat_map(|position| [&mut position.tensor.buffer, &mut position.status]);
+        self.formula.buffers_mut().chain([&mut self.output.buffer]).chain(of_positions).chain(&mut self.overflow)
+    }
+
     pub fn of(formula: Formula, output: Operand) -> Self {
         Self { formula, output, store_offset: None, overflow: None }
     }
 
     pub fn access(&self, space: &Space) -> Access {
         let mut access = space.access(&self.output);
-        access.moving_stride = self.store_offset.as_ref().map_or(0, |store_offset| store_offset.stride);
+        access.moving_stride = self.store_offset.as_ref().map_or(Size::ZERO, |store_offset| store_offset.stride);
         access
     }
 
     /// The operand of the epilogue, such as a residual, that is as large as the output and can be fetched in chunks.
     pub fn streamed_operand(&self, space: &Space) -> Option<&Operand> {
         let is_streamed = |operand: &&Operand| {
-            operand.layout.extent() >= operand.layout.len() && space.access(operand).width(2, 8) == 8
+            operand.layout.extent().upper() >= operand.layout.len().upper() && space.access(operand).width(2, 8) == 8
         };
         self.formula
             .loads()
@@ -118,7 +125,7 @@ impl Kernel {
         let placing = Placing { shift, offset_by, is_watched: sink.overflow.is_some() };
         self.placed_writer("store", &sink.access(space), width, placing);
         if let (Some(StoreOffset { position, stride }), Some(written)) = (&sink.store_offset, self.writes.last_mut()) {
-            written.bytes.end += sink.output.dtype.bytes(position.last * stride);
+            written.bytes.end += sink.output.dtype.bytes((position.last * *stride).upper());
         }
         let filter = if self.filters_results { "filter_results(at, result);" } else { "" };
         let fetched = if preloaded.is_some() { ", Chunk fetched" } else { "" };
@@ -139,9 +146,9 @@ impl Kernel {
 
     /// Declares `bool NAME(uvec3 at, out uint position)`, for the element `at` of a tensor of `shape`.
     /// It fails the run and gives false if the position is out of range.
-    pub fn position(&mut self, name: &str, position: &Position, shape: &[usize], space: &Space) -> &mut Self {
-        let spread = |layout: &Layout| match layout.len() {
-            1 => Layout { offset: layout.offset, ..Layout::row_major(&[]) }.broadcast(shape),
+    pub fn position(&mut self, name: &str, position: &Position, shape: &[Size], space: &Space) -> &mut Self {
+        let spread = |layout: &Layout| match layout.len().known() {
+            Some(1) => Layout { offset: layout.offset, ..Layout::row_major(&[]) }.broadcast(shape),
             _ => layout.along(0, shape),
         };
         self.indexed(name, &space.access(&position.tensor.viewed(spread)), false)
@@ -159,10 +166,12 @@ impl Kernel {
     fn matrix_sink(&mut self, sink: &Sink, space: &Space, kind: MatrixType, shift: &str) {
         let access = sink.access(space);
         let has_type = sink.output.dtype == DType::F32 || sink.output.dtype == kind.dtype();
-        let is_matrix =
-            has_type && access.stride(2) == Some(1) && access.is_aligned(2, 8) && sink.store_offset.is_none();
+        let is_matrix = has_type
+            && access.stride(2).is_some_and(|stride| stride.is_always(1))
+            && access.is_aligned(2, 8)
+            && sink.store_offset.is_none();
         let leading_dimension = access.stride(1).filter(|_| is_matrix && shift != MAPPED_ROWS);
         self.flag("OUT_IS_MATRIX", leading_dimension.is_some()).flag("OUT_IS_F32", sink.output.dtype == DType::F32);
-        self.uint("OUT_LD", leading_dimension.unwrap_or(0).max(access.extent(2).next_multiple_of(8)));
+        self.uint("OUT_LD", leading_dimension.unwrap_or_default().max(access.extent(2).next_multiple_of(8)));
     }
 }

@@ -11,6 +11,7 @@
 use super::choice::either;
 use super::{Access, Kernel, Lowering, Operand, Scalar, Space, power_of_two, shader};
 use crate::error::Result;
+use crate::size::{Size, shape};
 use crate::target::problem::{Problem, RowOp};
 use crate::tensor::DType;
 
@@ -23,7 +24,7 @@ pub struct Sorting {
     /// Over (nothing, row, place).
     x: Access,
     /// How many of each row's first elements are wanted.
-    kept: usize,
+    kept: Size,
     is_descending: bool,
     /// For the second sort of `I64`: the keys of the first.
     by_low_words: Option<Operand>,
@@ -32,7 +33,7 @@ pub struct Sorting {
 /// Keys on their way. Each row is `length` long, in sorted runs of `run`, of which the last may be shorter.
 struct Runs {
     keys: Operand,
-    length: usize,
+    length: Size,
     run: usize,
 }
 
@@ -47,13 +48,13 @@ enum Start<'a> {
 }
 
 impl Sorting {
-    pub fn new(x: Access, kept: usize, is_descending: bool) -> Self {
+    pub fn new(x: Access, kept: Size, is_descending: bool) -> Self {
         Self { x, kept, is_descending, by_low_words: None }
     }
 
     /// The sorted keys, as `I32` [rows, kept, 2]: a place, then a rank.
     pub fn keys(&self, cx: &mut Lowering) -> Result<Operand> {
-        let keys = cx.scratch(DType::I32, &[self.x.extent(1), self.kept, 2])?;
+        let keys = cx.scratch(DType::I32, &shape![self.x.extent(1), self.kept, 2])?;
         self.lower(cx, &|kernel| store_keys(kernel, &keys))?;
         Ok(keys)
     }
@@ -64,7 +65,7 @@ impl Sorting {
             return self.lower_by_rank(cx, attach_results);
         }
         let (rows, length) = (self.x.extent(1), self.x.extent(2));
-        let keys = cx.scratch(DType::I32, &[rows, length, 2])?;
+        let keys = cx.scratch(DType::I32, &shape![rows, length, 2])?;
         let first = Self::new(self.x.clone(), length, self.is_descending);
         first.lower_by_rank(cx, &|kernel| store_keys(kernel, &keys))?;
         Self { kept: self.kept, by_low_words: Some(keys), ..first }.lower_by_rank(cx, attach_results)
@@ -73,14 +74,14 @@ impl Sorting {
     fn lower_by_rank(&self, cx: &mut Lowering, attach_results: &dyn Fn(&mut Kernel)) -> Result<()> {
         let Some(members) = self.group_size(cx)? else { return self.sort(cx, Start::Elements, attach_results) };
         let (rows, groups) = (self.x.extent(1), self.x.extent(2).div_ceil(members));
-        let leaders = cx.scratch(DType::I32, &[rows, groups, 2])?;
+        let leaders = cx.scratch(DType::I32, &shape![rows, groups, 2])?;
         let mut kernel = Kernel::new(shader!("sort/leaders.comp"), "sort_leaders", 128);
         self.attach_elements(&mut kernel);
         self.attach_groups(&mut kernel, members);
         store_keys(kernel.uint("SORTED_LENGTH", groups), &leaders);
         cx.launch_threads(kernel, rows * groups)?;
 
-        let first = cx.scratch(DType::I32, &[rows, self.kept, 2])?;
+        let first = cx.scratch(DType::I32, &shape![rows, self.kept, 2])?;
         self.sort(cx, Start::Leaders(&leaders), &|kernel| store_keys(kernel, &first))?;
         self.sort(cx, Start::Members(&first, members), attach_results)
     }
@@ -90,21 +91,22 @@ impl Sorting {
         const MIN_MEMBERS: usize = 4;
         /// One thread's loads for a group are unrolled.
         const MAX_MEMBERS: usize = 64;
-        let (rows, length) = (self.x.extent(1), self.x.extent(2));
-        let members = length.checked_div(self.kept).unwrap_or(0).isqrt().min(MAX_MEMBERS);
+        let (rows, length, kept) = (self.x.extent(1).upper(), self.x.extent(2).upper(), self.kept.upper());
+        // The shortest row must still have a group for each that is kept.
+        let members = self.x.extent(2).lower().checked_div(kept).unwrap_or(0).isqrt().min(MAX_MEMBERS);
         if members < MIN_MEMBERS || self.merges() {
             return Ok(None);
         }
         let (dtype, is_dense) = (self.x.dtype(), self.x.is_dense(2));
         let repays_launches = rows * length >= 4 * cx.caps.busy_threads();
-        let problem = Problem::Rows { op: RowOp::TopK(self.kept), dtype, is_dense, rows, length };
+        let problem = Problem::Rows { op: RowOp::TopK(kept), dtype, is_dense, rows, length };
         let kernel = cx.choose(problem, either("by groups", "every element", repays_launches))?;
         Ok((kernel == "by groups").then_some(1 << members.ilog2()))
     }
 
     /// Whether so much of each run is wanted that sorting those parts again would gain little.
     fn merges(&self) -> bool {
-        4 * self.kept > MAX_BLOCK
+        4 * self.kept.upper() > MAX_BLOCK
     }
 
     fn attach_elements(&self, kernel: &mut Kernel) {
@@ -136,20 +138,27 @@ impl Sorting {
                 Some(runs) if self.merges() => merge(cx, rows, runs),
                 _ => self.sort_blocks(cx, rows, length),
             };
-            let (groups, run) = (length.div_ceil(group), group.min(self.kept));
-            let sorted_length = (groups - 1) * run + run.min(length - (groups - 1) * group);
-            kernel.uint("LENGTH", length).uint("KEPT", run).uint("SORTED_LENGTH", sorted_length);
+            let (is_last, run) = (length.upper() <= group, group.min(self.kept.upper()));
+            let sorted_length = match is_last {
+                true => self.kept,
+                false if run == group => length,
+                false => length / group * run + (length % group).min(run),
+            };
+            kernel
+                .uint("LENGTH", length)
+                .uint("KEPT", if is_last { self.kept } else { run.into() })
+                .uint("SORTED_LENGTH", sorted_length);
             self.attach_elements(&mut kernel);
             if let Some(runs) = &earlier {
                 kernel.flag("LOADS_KEYS", true).address("keys", &runs.keys, false);
             } else if let Start::Members(leaders, members) = start {
                 self.attach_groups(kernel.flag("LOADS_MEMBERS", true).address("leaders", leaders, false), members);
             }
-            if groups == 1 {
+            if is_last {
                 attach_results(&mut kernel);
                 return cx.launch(kernel, workgroups);
             }
-            let keys = cx.scratch(DType::I32, &[rows, sorted_length, 2])?;
+            let keys = cx.scratch(DType::I32, &shape![rows, sorted_length, 2])?;
             store_keys(&mut kernel, &keys);
             cx.launch(kernel, workgroups)?;
             earlier = Some(Runs { keys, length: sorted_length, run });
@@ -157,11 +166,12 @@ impl Sorting {
     }
 
     /// A kernel, the number of keys that it sorts together, and its workgroups.
-    fn sort_blocks(&self, cx: &Lowering, rows: usize, length: usize) -> (Kernel, usize, usize) {
+    fn sort_blocks(&self, cx: &Lowering, rows: Size, length: Size) -> (Kernel, usize, Size) {
         /// A block's time grows with its size, so a long row starts with small ones if they leave few enough.
         const SMALL_BLOCK: usize = 512;
-        let is_selection = length > MAX_BLOCK && 8 * self.kept <= SMALL_BLOCK && length <= 64 * SMALL_BLOCK;
-        let block = power_of_two(length, if is_selection { SMALL_BLOCK } else { MAX_BLOCK } as u32) as usize;
+        let longest = length.upper();
+        let is_selection = longest > MAX_BLOCK && 8 * self.kept.upper() <= SMALL_BLOCK && longest <= 64 * SMALL_BLOCK;
+        let block = power_of_two(longest, if is_selection { SMALL_BLOCK } else { MAX_BLOCK } as u32) as usize;
         let (held, blocks) = (block.max(256), length.div_ceil(block));
         let threads = (held as u32 / 4).max(128).min(1 << cx.caps.max_threads.ilog2());
         let mut kernel = Kernel::new(shader!("sort/blocks.comp"), "sort_blocks", threads);
@@ -175,8 +185,8 @@ fn store_keys(kernel: &mut Kernel, keys: &Operand) {
     kernel.flag("STORES_KEYS", true).address("sorted", keys, true);
 }
 
-fn merge(cx: &Lowering, rows: usize, runs: &Runs) -> (Kernel, usize, usize) {
-    let (count, threads) = (runs.length.div_ceil(runs.run), cx.caps.usual_threads());
+fn merge(cx: &Lowering, rows: Size, runs: &Runs) -> (Kernel, usize, Size) {
+    let (count, threads) = (runs.length.upper().div_ceil(runs.run), cx.caps.usual_threads());
     let passes = (count - 1).ilog(MAX_MERGED) + 1;
     let merged = (2..MAX_MERGED).find(|merged| merged.pow(passes) >= count).unwrap_or(MAX_MERGED);
     let mut kernel = Kernel::new(shader!("sort/merge.comp"), "sort_merge", threads);

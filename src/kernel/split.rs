@@ -5,6 +5,7 @@ use std::fmt;
 use super::choice::{Candidate, detuning};
 use super::{Kernel, Lowering, Operand, Scalar, Sink, Space};
 use crate::error::Result;
+use crate::size::Size;
 use crate::target::problem::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +28,11 @@ impl Split {
     pub fn new(all_rounds: usize, wanted: usize) -> Self {
         let rounds = all_rounds.div_ceil(wanted.max(1)).max(1);
         Self { count: all_rounds.div_ceil(rounds).max(1), rounds }
+    }
+
+    /// How many of them are not empty, where the loop has only `all_rounds`, of the most that it was split for.
+    pub fn count_for(self, all_rounds: Size) -> Size {
+        if self.count == 1 { Size::ONE } else { all_rounds.div_ceil(self.rounds).max(1) }
     }
 }
 
@@ -54,14 +60,21 @@ impl Lowering<'_> {
     pub fn launch_partials(
         &mut self,
         mut kernel: Kernel,
-        workgroups: usize,
-        shape: [usize; 3],
+        workgroups: Size,
+        shape: [Size; 3],
         scalar: Scalar,
         width: usize,
     ) -> Result<Operand> {
         let partials = self.scratch(scalar.dtype(), &shape)?;
         kernel.sink(&Sink::plain(partials.clone()), &Space::by_axis(), scalar, width);
         self.launch(kernel, workgroups).map(|()| partials)
+    }
+}
+
+impl RowLaunch {
+    /// Those of a row of so many `vectors`.
+    pub fn splits(self, vectors: Size) -> Size {
+        self.split.count_for(vectors.div_ceil(self.lanes))
     }
 }
 

@@ -3,6 +3,7 @@
 use super::Role;
 use crate::error::{Error, Result, Span, invalid};
 use crate::kernel::Scalar;
+use crate::size::{Shape, Size};
 use crate::tensor::DType;
 
 /// `value` as an integer, if it is within 1e-9 of one that an f64 holds exactly.
@@ -13,8 +14,10 @@ pub fn whole(value: f64) -> Option<i64> {
 /// An operand.
 pub struct Arg {
     pub dtype: DType,
-    pub shape: Vec<usize>,
+    pub shape: Vec<Size>,
     pub number: Option<f64>,
+    /// What that number stands for, if it follows the dimensions. Kernels then read it as a tensor.
+    pub size: Option<Size>,
     pub is_weight: bool,
     pub is_state: bool,
     pub span: Option<Span>,
@@ -75,6 +78,26 @@ pub enum Attribute {
     Word(String),
     Number(f64),
     List(Vec<f64>),
+    /// A number or a list that follows the dimensions.
+    Size(Size),
+    Sizes(Vec<Size>),
+}
+
+impl Attribute {
+    pub fn of_size(size: Size) -> Self {
+        if size.is_number() { Self::Number(size.current_signed() as f64) } else { Self::Size(size) }
+    }
+
+    pub fn of_sizes(sizes: Vec<Size>) -> Self {
+        match sizes.has_only_numbers() {
+            true => Self::List(sizes.iter().map(|size| size.current_signed() as f64).collect()),
+            false => Self::Sizes(sizes),
+        }
+    }
+
+    pub fn has_sizes(&self) -> bool {
+        matches!(self, Self::Size(_) | Self::Sizes(_))
+    }
 }
 
 pub struct Args {
@@ -102,7 +125,7 @@ impl Args {
     }
 
     /// Checks that the operand `role`, if it was given, has `shape`.
-    pub fn expect_shape(&self, role: Role, shape: &[usize]) -> Result<()> {
+    pub fn expect_shape(&self, role: Role, shape: &[Size]) -> Result<()> {
         match self.optional(role) {
             Some(arg) if arg.shape != shape => {
                 Err(self.error(role, format_args!("must be {shape:?}, and is {:?}", arg.shape)))
@@ -120,7 +143,7 @@ impl Args {
     }
 
     /// The sizes of an operand that must have the `N` axes that `names` describes.
-    pub fn sizes<const N: usize>(&self, role: Role, names: &str) -> Result<[usize; N]> {
+    pub fn sizes<const N: usize>(&self, role: Role, names: &str) -> Result<[Size; N]> {
         let shape = &self.get(role).shape;
         shape[..].try_into().map_err(|_| self.error(role, format_args!("must be {names}, and is {shape:?}")))
     }
@@ -138,6 +161,7 @@ impl Args {
             None => Ok(false),
             Some(Attribute::Bool(truth)) => Ok(*truth),
             Some(Attribute::Number(number)) => Ok(*number != 0.0),
+            Some(Attribute::Size(size)) => Ok(*size != 0),
             Some(_) => Err(self.error(name, "must be true, false or an expression")),
         }
     }
@@ -146,6 +170,7 @@ impl Args {
         match self.attribute(name) {
             None => Ok(None),
             Some(Attribute::Number(number)) => Ok(Some(*number)),
+            Some(Attribute::Size(size)) => Ok(Some(size.pinned_signed() as f64)),
             Some(_) => Err(self.error(name, "must be a number")),
         }
     }
@@ -183,6 +208,8 @@ impl Args {
             None => Ok(None),
             Some(Attribute::Number(number)) => Ok(Some(vec![*number])),
             Some(Attribute::List(numbers)) => Ok(Some(numbers.clone())),
+            Some(Attribute::Size(size)) => Ok(Some(vec![size.pinned_signed() as f64])),
+            Some(Attribute::Sizes(sizes)) => Ok(Some(sizes.iter().map(|size| size.pinned_signed() as f64).collect())),
             Some(_) => Err(self.error(name, "must be a list of numbers")),
         }
     }
@@ -203,6 +230,37 @@ impl Args {
     pub fn counts(&self, name: &'static str, least: usize) -> Result<Option<Vec<usize>>> {
         let check = |values: Vec<i64>| values.into_iter().map(|value| self.at_least(name, value, least)).collect();
         self.integers(name)?.map(check).transpose()
+    }
+
+    /// An integer that may follow the dimensions. The methods above hold it to its present value.
+    pub fn size(&self, name: &'static str) -> Result<Option<Size>> {
+        match self.attribute(name) {
+            Some(Attribute::Size(size)) => Ok(Some(*size)),
+            _ => Ok(self.integer(name)?.map(Size::signed)),
+        }
+    }
+
+    /// A list of those.
+    pub fn size_list(&self, name: &'static str) -> Result<Option<Vec<Size>>> {
+        match self.attribute(name) {
+            Some(Attribute::Size(size)) => Ok(Some(vec![*size])),
+            Some(Attribute::Sizes(sizes)) => Ok(Some(sizes.clone())),
+            _ => Ok(self.integers(name)?.map(|values| values.into_iter().map(Size::signed).collect())),
+        }
+    }
+
+    pub fn size_at_least(&self, name: &'static str, size: Size, least: usize) -> Result<Size> {
+        if size >= least { Ok(size) } else { self.at_least(name, size.current_signed(), least).map(Size::from) }
+    }
+
+    /// As [`Self::count`], for one that may follow the dimensions.
+    pub fn length(&self, name: &'static str, least: usize) -> Result<Option<Size>> {
+        self.size(name)?.map(|size| self.size_at_least(name, size, least)).transpose()
+    }
+
+    pub fn lengths(&self, name: &'static str, least: usize) -> Result<Option<Vec<Size>>> {
+        let check = |sizes: Vec<Size>| sizes.into_iter().map(|size| self.size_at_least(name, size, least)).collect();
+        self.size_list(name)?.map(check).transpose()
     }
 
     /// An axis of a tensor of `rank`, counted from the end if negative.
@@ -232,20 +290,25 @@ impl Args {
 
     /// The operand `at`, where `count` places must fit from it on within `room`. It is 0 for a tensor,
     /// which may have a position for each of the `sequences`.
-    pub fn position(&self, count: usize, room: usize, sequences: usize) -> Result<usize> {
-        let Some(at) = self.optional("at") else { return Ok(0) };
+    pub fn position(&self, count: Size, room: Size, sequences: Size) -> Result<Size> {
+        let Some(at) = self.optional("at") else { return Ok(Size::ZERO) };
         let last = room
             .checked_sub(count)
             .ok_or_else(|| self.error("at", format_args!("has no room for {count} in {room}")))?;
         match at.number {
-            Some(number) => match self.at_least("at", self.whole("at", number)?, 0)? {
-                at if at > last => {
-                    Err(self.error("at", format_args!("is {at}, but {count} in {room} fit only up to {last}")))
+            Some(number) => {
+                match self.size_at_least("at", at.size.unwrap_or(Size::signed(self.whole("at", number)?)), 0)? {
+                    start if start > last => {
+                        Err(self.error("at", format_args!("is {start}, but {count} in {room} fit only up to {last}")))
+                    }
+                    _ if at.size.is_some() => Ok(Size::ZERO),
+                    start => Ok(start),
                 }
-                at => Ok(at),
-            },
-            None if at.dtype == DType::I32 && (at.shape == [sequences] || at.shape.iter().all(|&size| size == 1)) => {
-                Ok(0)
+            }
+            None if at.dtype == DType::I32
+                && (at.shape.product().is_always(1) || at.shape == [sequences] || at.shape.product() == 1) =>
+            {
+                Ok(Size::ZERO)
             }
             None if sequences != 1 => {
                 Err(self

@@ -12,7 +12,7 @@ pub struct Attention {
     pub scale: f64,
     pub is_causal: bool,
     /// 0 where the node has a tensor for it.
-    pub at: usize,
+    pub at: Size,
     /// How many keys a query sees, its own included.
     pub window: Option<usize>,
     pub soft_cap: Option<f64>,
@@ -41,7 +41,7 @@ fn attention(args: &Args) -> Result<Typed> {
     const AXES: &str = "[batch, heads, tokens, d]";
     let ([batch, heads, queries, head_size], [_, key_heads, keys, _]) =
         (args.sizes("q", AXES)?, args.sizes("k", AXES)?);
-    let [.., value_size]: [usize; 4] = args.sizes("v", AXES)?;
+    let [.., value_size]: [Size; 4] = args.sizes("v", AXES)?;
     args.expect_shape("k", &[batch, key_heads, keys, head_size])?;
     args.expect_shape("v", &[batch, key_heads, keys, value_size])?;
     if key_heads == 0 || !heads.is_multiple_of(key_heads) {
@@ -70,12 +70,14 @@ fn attention(args: &Args) -> Result<Typed> {
         return Err(args.error("window", "needs `causal: true`"));
     }
     let (window, soft_cap) =
-        (window.filter(|&window| window < keys), args.number("soft_cap")?.filter(|&cap| cap != 0.0));
+        (window.filter(|&window| window < keys.upper()), args.number("soft_cap")?.filter(|&cap| cap != 0.0));
     if soft_cap.is_some_and(|cap| !(1e-6..=1e30).contains(&cap)) {
         return Err(args.error("soft_cap", "must be from 1e-6 to 1e30, or 0 for none"));
     }
-    let (scale, at) =
-        (args.number("scale")?.unwrap_or(1.0 / (head_size as f64).sqrt()), args.position(queries, keys, batch)?);
+    let (scale, at) = (
+        args.number("scale")?.unwrap_or(1.0 / (head_size.pinned() as f64).sqrt()),
+        args.position(queries, keys, batch)?,
+    );
     typed(
         Attention { scale, is_causal, at, window, soft_cap, hidden_score: None, guards_nan: false, is_padded: false },
         args.get("q").float_dtype(),
@@ -138,22 +140,23 @@ impl Operation for Attention {
 
     fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation> {
         let [q, k, v] = [0, 1, 2].map(|index| &operands[index].1);
-        let [head_size, value_size] = [q, v].map(|operand| operand.shape[3].next_multiple_of(HEAD_MULTIPLE));
+        let [head_size, value_size] = [q, v].map(|operand| operand.shape[3].pinned().next_multiple_of(HEAD_MULTIPLE));
         let padded = AttentionProblem {
-            heads: q.shape[0] * q.shape[1],
-            group: q.shape[1] / k.shape[1],
-            queries: q.shape[2],
-            keys: k.shape[2],
+            heads: (q.shape[0] * q.shape[1]).upper(),
+            group: (q.shape[1] / k.shape[1]).pinned(),
+            queries: q.shape[2].upper(),
+            keys: k.shape[2].upper(),
             head_size,
             value_size,
             matrices: MatrixType::of(q.dtype).filter(|_| k.dtype == q.dtype && v.dtype == q.dtype),
             is_padded: true,
         };
         self.is_padded =
-            [head_size, value_size] != [q.shape[3], v.shape[3]] && padded.keys > 1 && padded.suits_matrices(caps);
+            [q.shape[3], v.shape[3]] != [head_size, value_size] && padded.keys > 1 && padded.suits_matrices(caps);
         let reason = "matrix units take heads in whole matrices";
-        let pad =
-            |(role, size)| Preparation::of(role, vec![Step::Pack { last_axes: vec![size], suffix: ":padded", reason }]);
+        let pad = |(role, size)| {
+            Preparation::of(role, vec![Step::Pack { last_axes: vec![Size::from(size)], suffix: ":padded", reason }])
+        };
         [("q", head_size), ("k", head_size), ("v", value_size)]
             .into_iter()
             .filter(|_| self.is_padded)

@@ -16,13 +16,13 @@ fn bit_cast(args: &Args) -> Result<Typed> {
         return Err(invalid!("BitCast takes no Bool, and reads no quantised type"));
     }
     let mut shape = x.shape.clone();
-    let bytes = x.dtype.bytes(shape.pop().unwrap_or(1)) as usize;
+    let bytes = x.dtype.bytes_of(shape.pop().unwrap_or(Size::ONE));
     if !bytes.is_multiple_of(to.block_bytes()) {
         return Err(
             args.error("x", format_args!("has rows of {bytes} bytes, and {to} comes {} at a time", to.block_bytes()))
         );
     }
-    shape.extend(Some(bytes / to.block_bytes() * to.block_len()).filter(|&length| length != 1 || !x.shape.is_empty()));
+    shape.extend(Some(bytes / to.block_bytes() * to.block_len()).filter(|&length| !x.shape.is_empty() || length != 1));
     typed(BitCast { scalar: Scalar::of(to) }, to, shape)
 }
 
@@ -51,15 +51,11 @@ impl Operation for BitCast {
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let as_bytes = |operand: &Operand| {
-            let offset = operand.dtype.bytes(operand.layout.offset) as usize;
-            Operand {
-                dtype: DType::U8,
-                layout: Layout { offset, ..Layout::row_major(&[operand.bytes() as usize]) },
-                ..*operand
-            }
+            let offset = operand.dtype.bytes_of(operand.layout.offset);
+            Operand { dtype: DType::U8, layout: Layout { offset, ..Layout::row_major(&[operand.bytes()]) }, ..*operand }
         };
         let output = as_bytes(&task.sink.output);
-        crate::kernel::check_len(output.layout.len())?;
+        crate::kernel::check_len(output.layout.len().upper())?;
         lower_map(cx, &Sink::of(Formula::of(as_bytes(task.get("x"))), output))
     }
 }

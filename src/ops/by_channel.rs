@@ -35,7 +35,8 @@ impl<'a> ByChannel<'a> {
         let is_channels_last = task.sink.access(&space).is_dense(2) || self.x.is_dense(2);
         let has_few_taps = self.kernel.loop_rounds <= MAX_UNROLLED_WINDOW;
         let fits_a_row = |pixels: &usize| {
-            output[output.len() - 1].is_multiple_of(*pixels) && task.len() / pixels >= cx.caps.busy_threads()
+            output[output.len() - 1].is_always_multiple_of(*pixels)
+                && task.len().upper() / pixels >= cx.caps.busy_threads()
         };
         let pixels = [task.sink.best_width(), 4]
             .into_iter()

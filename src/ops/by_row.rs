@@ -47,7 +47,7 @@ impl RowSegment {
         /// Accumulators and input values together.
         const MAX_VALUES: usize = 96;
         const UNLIKELY: f64 = 1.5;
-        let (slide, width) = (window.axes[window.axes.len() - 1], task.shape[task.shape.len() - 1]);
+        let (slide, width) = (window.axes[window.axes.len() - 1], task.shape[task.shape.len() - 1].upper());
         let (stores_channels, taps) = (stores_channels(task), window.taps());
         let is_channels_last = stores_channels || x.is_dense(2);
         // Pixels that are stored as a vector cannot come in sevens, so a row of seven may have one to spare.
@@ -56,11 +56,11 @@ impl RowSegment {
         let channels = if is_channels_last { x.width(2, MAX_CHANNELS) } else { 1 };
         let fits = |&pixels: &usize| {
             let span = (pixels - 1) * slide.stride + slide.dilated_kernel();
-            (span + pixels) * channels <= MAX_VALUES && x.extent(0) * x.extent(1) > 0
+            (span + pixels) * channels <= MAX_VALUES && (x.extent(0) * x.extent(1)).upper() > 0
         };
         let is_worth_it = |&pixels: &usize| {
             let wastes_little = (width.next_multiple_of(pixels) - width) * pixels_for_each_spare <= width;
-            let fills_device = 2 * task.len() / (pixels * channels) >= cx.caps.busy_threads();
+            let fills_device = 2 * task.len().upper() / (pixels * channels) >= cx.caps.busy_threads();
             // Even one pixel gains, if each of its taps would otherwise wait for a small load in a loop.
             let hides_waits = taps > MAX_UNROLLED_WINDOW && !(is_channels_last && fills_device);
             if pixels == 1 { hides_waits } else { wastes_little && fills_device }
@@ -73,7 +73,8 @@ impl RowSegment {
             |pixels| Candidate { kernel: Pixels(pixels), estimate: if pixels == best { 1.0 } else { UNLIKELY } };
         let candidates = fitting.map(Some).chain([None]).map(candidate).collect();
 
-        let problem = Problem::Window { op, dtype: x.dtype(), is_channels_last, results: task.len(), width, taps };
+        let problem =
+            Problem::Window { op, dtype: x.dtype(), is_channels_last, results: task.len().upper(), width, taps };
         Ok(cx.choose(problem, candidates)?.0.map(|pixels| Self { pixels, channels, is_channels_last }))
     }
 
@@ -92,7 +93,7 @@ impl RowSegment {
         &self,
         mut kernel: Kernel,
         window: &Window,
-        input: &[usize],
+        input: &[Size],
         cx: &mut Lowering,
         task: &Task,
     ) -> Result<()> {

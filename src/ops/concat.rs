@@ -22,7 +22,7 @@ fn concat(args: &Args) -> Result<Typed> {
             let complaint = format!("may differ only on axis {axis}, but has {:?} and {:?}", first.shape, part.shape);
             return Err(args.error("xs", complaint));
         }
-        shape[axis] = shape[axis].saturating_add(part.shape[axis]);
+        shape[axis] += part.shape[axis];
     }
     let dtype = match exact_dtype(parts()) {
         _ if parts().all(|part| part.dtype == first.dtype) => first.dtype,
@@ -51,8 +51,8 @@ impl Operation for Concat {
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let mut start = 0;
-        for (_, part) in task.inputs.iter().filter(|(_, part)| part.layout.len() > 0) {
+        let mut start = Size::ZERO;
+        for (_, part) in task.inputs.iter().filter(|(_, part)| !part.layout.is_always_empty()) {
             let output = task.sink.output.viewed(|layout| layout.sliced(self.axis, start, part.shape()[self.axis], 1));
             let mut formula = Formula::default();
             let loaded = formula.load(part.clone());

@@ -7,6 +7,7 @@ use super::task::Task;
 use crate::error::Result;
 use crate::kernel::matvec::TakesPrologue;
 use crate::kernel::{Formula, Lowering, Scalar, Term};
+use crate::size::Size;
 use crate::target::Caps;
 
 pub trait Operation {
@@ -144,7 +145,7 @@ pub enum Blocks {
 pub struct Overwrite {
     pub state: Role,
     pub axis: usize,
-    pub start: usize,
+    pub start: Size,
     /// The operand that is added to `start` at run time, if it is a tensor.
     pub position: Role,
 }

@@ -4,12 +4,13 @@ use super::args::Args;
 use super::cases::Cases;
 use super::{Role, Work};
 use crate::error::Result;
+use crate::size::Size;
 use crate::tensor::DType;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TensorType {
     pub dtype: DType,
-    pub shape: Vec<usize>,
+    pub shape: Vec<Size>,
 }
 
 /// What a type rule makes of a node's fields.
@@ -19,13 +20,13 @@ pub struct Typed {
 }
 
 /// A node of one result.
-pub fn typed(work: impl Into<Work>, dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Typed> {
+pub fn typed(work: impl Into<Work>, dtype: DType, shape: impl Into<Vec<Size>>) -> Result<Typed> {
     Ok(Typed { work: work.into(), results: vec![TensorType { dtype, shape: shape.into() }] })
 }
 
 impl Typed {
     /// The same node with one more result.
-    pub fn and(mut self, dtype: DType, shape: impl Into<Vec<usize>>) -> Self {
+    pub fn and(mut self, dtype: DType, shape: impl Into<Vec<Size>>) -> Self {
         self.results.push(TensorType { dtype, shape: shape.into() });
         self
     }

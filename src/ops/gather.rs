@@ -11,7 +11,7 @@ pub enum Picks {
     Coordinates,
     /// `start`, `start - step` and so on, with no tensor of indices.
     Backwards {
-        start: usize,
+        start: Size,
         step: usize,
     },
 }
@@ -26,7 +26,7 @@ pub struct Gather {
 const ALONG_AN_AXIS: &[Field] = &[tensor("x"), tensor("indices"), attribute("axis"), NEGATIVE, DTYPE];
 const BY_COORDINATES: &[Field] = &[tensor("x"), tensor("indices"), attribute("batch"), NEGATIVE, DTYPE];
 
-fn gathered(args: &Args, picks: Picks, indexed: Indexed, shape: Vec<usize>) -> Result<Typed> {
+fn gathered(args: &Args, picks: Picks, indexed: Indexed, shape: Vec<Size>) -> Result<Typed> {
     let x = args.get("x");
     let is_embedding = x.is_weight && x.dtype.is_float() && picks == Picks::Slices;
     let dtype = if x.dtype.is_quantised() || is_embedding { args.float } else { x.dtype };
@@ -48,7 +48,7 @@ fn coordinates(args: &Args) -> Result<Typed> {
     gathered(args, Picks::Coordinates, indexed, shape)
 }
 
-pub(super) fn backwards(args: &Args, axis: usize, start: usize, step: usize, shape: Vec<usize>) -> Result<Typed> {
+pub(super) fn backwards(args: &Args, axis: usize, start: Size, step: usize, shape: Vec<Size>) -> Result<Typed> {
     let indexed = Indexed { first_axis: axis, sizes: vec![args.get("x").shape[axis]], allows_negative: false };
     gathered(args, Picks::Backwards { start, step }, indexed, shape)
 }
@@ -102,7 +102,8 @@ impl Operation for Gather {
             (0..rank).filter(|&other| other != axis).for_each(|other| x.layout.shape[other] = task.shape[other]);
         }
         let (source, output) = (self.indexed.space(x_rank).access(&x), task.sink.access(&space));
-        let width = if source.extent(2) >= 4 && self.picks != Picks::Elements { task.sink.best_width() } else { 1 };
+        let width =
+            if source.extent(2).upper() >= 4 && self.picks != Picks::Elements { task.sink.best_width() } else { 1 };
         let chunks = source.extent(2).div_ceil(width);
 
         let mut kernel = Kernel::new(shader!("index/gather.comp"), "gather", cx.caps.usual_threads());
@@ -122,7 +123,7 @@ impl Operation for Gather {
         }
         kernel.reader("load_x", &source, self.scalar, 2, width).sink(&task.sink, &space, self.scalar, width);
         // Only the chosen rows are read.
-        kernel.bytes = x.dtype.bytes(task.len()) + task.sink.output.bytes();
+        kernel.bytes = x.dtype.bytes_of(task.len()) + task.sink.output.bytes();
         cx.launch_threads(kernel, output.extent(0) * output.extent(1) * chunks)
     }
 }

@@ -30,7 +30,7 @@ fn grid_sample(args: &Args) -> Result<Typed> {
             args.error("grid", format_args!("must be [{}, {rank} sides, {rank}], and is {grid:?}", image.batch))
         );
     }
-    if image.sides.contains(&0) {
+    if image.sides.contains(&Size::ZERO) {
         return Err(args.error("x", "has no pixels"));
     }
     let taps = args.choice("mode", &[("Bilinear", 2), ("Nearest", 1), ("Linear", 2), ("Cubic", 4)])?.unwrap_or(2);

@@ -7,7 +7,7 @@ use super::prelude::*;
 pub struct Indexed {
     pub first_axis: usize,
     /// Of those axes.
-    pub sizes: Vec<usize>,
+    pub sizes: Vec<Size>,
     /// Whether a negative index counts from the end.
     pub allows_negative: bool,
 }
@@ -37,10 +37,11 @@ impl Indexed {
 
     /// Coordinates along the last axis of `indices`, after `batch` axes that it shares with `x`.
     /// With it comes the shape of what they pick.
-    pub fn by_coordinates(args: &Args) -> Result<(Self, Vec<usize>)> {
+    pub fn by_coordinates(args: &Args) -> Result<(Self, Vec<Size>)> {
         let (x, indices, batch) =
             (&args.get("x").shape, &args.integers_in("indices")?.shape, args.count("batch", 0)?.unwrap_or(0));
-        let is_sound = |&(&count, points): &(&usize, &[usize])| {
+        let is_sound = |&(&count, points): &(&Size, &[Size])| {
+            let count = count.pinned();
             count > 0 && batch + count <= x.len() && points.starts_with(&x[..batch])
         };
         let Some((&count, points)) = indices.split_last().filter(is_sound) else {
@@ -51,10 +52,10 @@ impl Indexed {
         };
         let indexed = Self {
             first_axis: batch,
-            sizes: x[batch..batch + count].to_vec(),
+            sizes: x[batch..batch + count.pinned()].to_vec(),
             allows_negative: args.flag("negative")?,
         };
-        Ok((indexed, [points, &x[batch + count..]].concat()))
+        Ok((indexed, [points, &x[batch + count.pinned()..]].concat()))
     }
 
     pub fn end_axis(&self) -> usize {
@@ -69,7 +70,7 @@ impl Indexed {
     /// Declares what shaders/index/places.glsl needs. `space` has the coordinates, or else the elements, last.
     pub fn attach(&self, cx: &mut Lowering, kernel: &mut Kernel, indices: &Operand, space: &Space) {
         let status = cx.status(match self.sizes[..] {
-            [size] => format!("an index is out of range: axis {} has {size} places", self.first_axis),
+            [size] => format!("an index is out of range: axis {} has {size:?} places", self.first_axis),
             _ => format!("a coordinate is out of range: the axes have {:?} places", self.sizes),
         });
         kernel.define("COORDINATES", self.sizes.len()).flag("ALLOWS_NEGATIVE", self.allows_negative);

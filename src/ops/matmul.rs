@@ -26,7 +26,7 @@ pub struct Matmul {
     has_quantised_weights: bool,
 }
 
-fn typed_matmul(args: &Args, kind: MatmulKind, dtype: DType, shape: Vec<usize>) -> Result<Typed> {
+fn typed_matmul(args: &Args, kind: MatmulKind, dtype: DType, shape: Vec<Size>) -> Result<Typed> {
     let has_quantised_weights = args.operands[1].1.dtype.is_quantised();
     typed(Matmul { kind, scalar: Scalar::of(dtype), rank: shape.len(), has_quantised_weights }, dtype, shape)
 }
@@ -34,7 +34,7 @@ fn typed_matmul(args: &Args, kind: MatmulKind, dtype: DType, shape: Vec<usize>) 
 fn matmul(args: &Args) -> Result<Typed> {
     let (a, b) = (args.get("a"), args.get("b"));
     let mismatch = |why: String| invalid!("cannot multiply {:?} by {:?}: {why}", a.shape, b.shape);
-    let split = |shape: &[usize]| shape.len().saturating_sub(2);
+    let split = |shape: &[Size]| shape.len().saturating_sub(2);
     let ((a_batch, a_matrix), (b_batch, b_matrix)) =
         (a.shape.split_at(split(&a.shape)), b.shape.split_at(split(&b.shape)));
     let (Some((k, rows)), Some((b_k, columns))) = (a_matrix.split_last(), b_matrix.split_first()) else {
@@ -45,7 +45,7 @@ fn matmul(args: &Args) -> Result<Typed> {
     }
     let batch = broadcast_shapes(a_batch, b_batch).map_err(|error| mismatch(error.message().to_owned()))?;
     let dtype = exact_dtype([a, b]).unwrap_or(common_dtype([a, b]));
-    typed_matmul(args, MatmulKind::MatMul, dtype, [&batch, rows, columns].concat())
+    typed_matmul(args, MatmulKind::MatMul, dtype, [&batch[..], rows, columns].concat())
 }
 
 fn linear(args: &Args) -> Result<Typed> {
@@ -54,7 +54,7 @@ fn linear(args: &Args) -> Result<Typed> {
     args.expect_shape("w", &[outputs, k])?;
     args.expect_shape("bias", &[outputs])?;
     let dtype = exact_dtype(args.operands.iter().map(|(_, arg)| arg)).unwrap_or(x.float_dtype());
-    typed_matmul(args, MatmulKind::Linear, dtype, [rows, &[outputs]].concat())
+    typed_matmul(args, MatmulKind::Linear, dtype, [rows, &[outputs][..]].concat())
 }
 
 fn matmul_cases(cases: &mut Cases) {
@@ -113,7 +113,7 @@ struct Arranged {
     a: Factor,
     b: Factor,
     result: Space,
-    size: GemmSize,
+    size: GemmSize<Size>,
 }
 
 impl Matmul {
@@ -166,7 +166,7 @@ impl Matmul {
 
     fn choose(&self, cx: &mut Lowering, task: &Task, arranged: &Arranged) -> Result<MatmulKernel> {
         let Arranged { a, b, size, .. } = arranged;
-        let matvec = MatvecProblem::new(*size, &a.access, &b.access).filter(|_| self.scalar == Scalar::Float);
+        let matvec = MatvecProblem::new(size.upper(), &a.access, &b.access).filter(|_| self.scalar == Scalar::Float);
         cx.choose_matmul(Some(self.gemm(cx.caps, task, arranged).problem()), matvec)
     }
 
@@ -174,14 +174,14 @@ impl Matmul {
     /// and for `I64`, which no tile holds.
     fn is_sum(&self, Arranged { a, b, size, .. }: &Arranged) -> bool {
         let has_i64 = [a.access.dtype(), b.access.dtype(), self.scalar.dtype()].contains(&DType::I64);
-        size.k == 0 || has_i64 || (self.scalar == Scalar::Int && size.m.min(size.n) <= MAX_ROWS)
+        size.k == 0 || has_i64 || (self.scalar == Scalar::Int && size.m.upper().min(size.n.upper()) <= MAX_ROWS)
     }
 
     fn lower_as_sum(&self, cx: &mut Lowering, task: &Task, Arranged { a, b, result, size }: &Arranged) -> Result<()> {
         let ([batch, rows, columns], rank) = (&result.axes, self.rank);
         let (shape, mut source) = ([task.shape, &[size.k]].concat(), Formula::default());
         let factors = [(&a.access.operand, rows), (&b.access.operand, columns)].map(|(operand, side)| {
-            let mut strides = vec![0; rank + 1];
+            let mut strides = vec![Size::ZERO; rank + 1];
             for (&axis, &stride) in batch.iter().chain(side).chain([&rank]).zip(&operand.layout.strides) {
                 strides[axis] = stride;
             }
@@ -222,7 +222,7 @@ impl Operation for Matmul {
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let arranged = self.arrange(task);
-        let Arranged { a, b, result, .. } = &arranged;
+        let Arranged { a, b, result, size } = &arranged;
         if self.is_sum(&arranged) {
             return self.lower_as_sum(cx, task, &arranged);
         }
@@ -230,14 +230,14 @@ impl Operation for Matmul {
             MatmulKernel::Gemm(tiling) => return self.gemm(cx.caps, task, &arranged).lower(cx, tiling),
             MatmulKernel::Matvec(launch) => launch,
         };
-        let (vectors, matrix, space) = match launch.problem.vectors {
-            Side::Left => (a, b, result.clone()),
-            Side::Right => (b, a, result.clone().transposed()),
+        let (vectors, matrix, space, size) = match launch.problem.vectors {
+            Side::Left => (a, b, result.clone(), *size),
+            Side::Right => (b, a, result.clone().transposed(), size.transposed()),
         };
         let loaded = Formula::of(vectors.access.operand.clone());
         let is_source = self.kind == MatmulKind::Linear && launch.problem.vectors == Side::Left;
         let (formula, dtype) = (if is_source { &task.source } else { &loaded }, vectors.access.dtype());
         let prologue = Prologue { formula, space: &vectors.space, dtype, norm: task.norm.as_ref() };
-        Matvec { prologue, matrix: &matrix.access, epilogue: None, sink: &task.sink, space }.lower(cx, launch)
+        Matvec { size, prologue, matrix: &matrix.access, epilogue: None, sink: &task.sink, space }.lower(cx, launch)
     }
 }

@@ -37,6 +37,10 @@ mod task;
 pub mod view;
 pub mod window;
 
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+
 pub use args::{Arg, Args, Attribute, MAX_EXACT, whole};
 pub use contract::{Accuracy, Affine, Blocks, Elementwise, FusedLoad, Fusion, Operation, Order, Properties};
 pub use definition::{Definition, Field, FieldKind, TensorType};
@@ -46,6 +50,7 @@ pub use task::Task;
 use crate::error::Result;
 use crate::kernel::Lowering;
 use crate::kernel::matvec::TakesPrologue;
+use crate::size::Size;
 use crate::target::Caps;
 use crate::tensor::Data;
 use view::View;
@@ -131,6 +136,8 @@ pub enum Source {
     State,
     /// A number written as an operand. It has no storage.
     Number(f64),
+    /// Its elements are these sizes, which the host writes.
+    Sizes(std::sync::Arc<[Size]>),
 }
 
 impl Op {
@@ -157,5 +164,7 @@ impl Op {
 
 /// The op of that name.
 pub fn definition(name: &str) -> Option<&'static Definition> {
-    definitions().find(|definition| definition.name == name)
+    static BY_NAME: LazyLock<HashMap<&str, &Definition>> =
+        LazyLock::new(|| definitions().map(|definition| (definition.name, definition)).collect());
+    BY_NAME.get(name).copied()
 }

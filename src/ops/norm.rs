@@ -37,7 +37,7 @@ fn last_axis(args: &Args) -> Result<usize> {
     check_affine(args, shape[axis]).map(|()| axis)
 }
 
-fn check_affine(args: &Args, size: usize) -> Result<()> {
+fn check_affine(args: &Args, size: Size) -> Result<()> {
     args.expect_shape("w", &[size])?;
     args.expect_shape("bias", &[size])
 }
@@ -118,16 +118,20 @@ impl Operation for Norm {
         let output = task.sink.access(&space);
         let (rows, length) = (output.extent(1), output.extent(2));
         let width = output.width(2, task.sink.best_width().min(task.source.best_width()));
-        let chunks_each = if rows * length / width > cx.caps.busy_threads() { 4 } else { 1 };
-        let best_lanes = power_of_two(length.div_ceil(width * chunks_each), threads) as usize;
+        let (most_rows, longest) = (rows.upper(), length.upper());
+        let chunks_each = if most_rows * longest / width > cx.caps.busy_threads() { 4 } else { 1 };
+        let best_lanes = power_of_two(longest.div_ceil(width * chunks_each), threads) as usize;
         let (dtype, busy_threads) = (task.get("x").dtype, cx.caps.busy_threads());
-        let problem = Problem::Rows { op: RowOp::Norm, dtype, is_dense: output.is_dense(2), rows, length };
-        let RowLaunch { lanes, split } = cx.choose_lanes(problem, length / width, best_lanes, |lanes, rounds| {
-            let is_split = rounds > MAX_UNSPLIT_ROUNDS && rows * lanes < 2 * busy_threads;
-            // Each lane joins one split.
-            if is_split { (4 * busy_threads / (rows * lanes)).min(rounds / 4).min(lanes) } else { 1 }
-        })?;
+        let problem =
+            Problem::Rows { op: RowOp::Norm, dtype, is_dense: output.is_dense(2), rows: most_rows, length: longest };
+        let launch @ RowLaunch { lanes, split } =
+            cx.choose_lanes(problem, longest / width, best_lanes, |lanes, rounds| {
+                let is_split = rounds > MAX_UNSPLIT_ROUNDS && most_rows * lanes < 2 * busy_threads;
+                // Each lane joins one split.
+                if is_split { (4 * busy_threads / (most_rows * lanes)).min(rounds / 4).min(lanes) } else { 1 }
+            })?;
 
+        let splits = launch.splits(length / width);
         let new_kernel = |caps: &Caps, label: &str| {
             let mut kernel = Kernel::new(shader!("normalise.comp"), label, threads);
             match *self {
@@ -140,19 +144,19 @@ impl Operation for Norm {
                 kernel.flag("KEEPS_ROW", true).define("KEPT_CHUNKS", split.rounds.next_power_of_two());
             }
             kernel.use_lanes(caps, lanes as u32).define("WIDTH", width);
-            kernel.uint("ITEMS", rows * split.count).uint("LENGTH", length).flag("IS_SPLIT", split.count > 1);
+            kernel.uint("ITEMS", rows * splits).uint("LENGTH", length).flag("IS_SPLIT", split.count > 1);
             if split.count > 1 {
-                kernel.divisor("SPLITS", split.count).uint("SPLIT_LENGTH", split.rounds * lanes * width);
+                kernel.divisor("SPLITS", splits).uint("SPLIT_LENGTH", split.rounds * lanes * width);
             }
             kernel.formula("load_x", &task.source, &space, Scalar::Float, 2, width).loop_rounds = 4 * split.rounds;
             kernel
         };
         let mut kernel = new_kernel(cx.caps, label);
-        let workgroups = (rows * split.count).div_ceil(threads as usize / lanes);
+        let workgroups = (rows * splits).div_ceil(threads as usize / lanes);
         if split.count > 1 {
             let mut measuring = new_kernel(cx.caps, &format!("{label}_statistics"));
             measuring.flag("ONLY_MEASURES", true);
-            let statistics = cx.launch_partials(measuring, workgroups, [rows, split.count, 2], Scalar::Float, 2)?;
+            let statistics = cx.launch_partials(measuring, workgroups, shape![rows, splits, 2], Scalar::Float, 2)?;
             kernel.reader("load_statistics", &Space::by_axis().access(&statistics), Scalar::Float, 2, 2);
         }
         kernel.sink(&task.sink, &space, Scalar::Float, width);

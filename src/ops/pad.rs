@@ -13,7 +13,7 @@ pub enum PadMode {
 
 #[derive(Clone, Debug)]
 pub struct Pad {
-    pub before: Vec<usize>,
+    pub before: Vec<Size>,
     pub mode: PadMode,
     pub value: f64,
     pub scalar: Scalar,
@@ -32,8 +32,8 @@ fn pad(args: &Args) -> Result<Typed> {
     ];
     let mode = args.choice("mode", &modes)?.unwrap_or(PadMode::Constant);
     let counts = |name| {
-        let counts = args.required(name, args.counts(name, 0)?)?;
-        let is_too_much = |(&count, &size): (&usize, &usize)| match mode {
+        let counts = args.required(name, args.lengths(name, 0)?)?;
+        let is_too_much = |(&count, &size): (&Size, &Size)| match mode {
             PadMode::Constant => false,
             PadMode::Reflect => count > size.saturating_sub(1),
             PadMode::Edge | PadMode::Wrap => count > 0 && size == 0,
@@ -52,7 +52,7 @@ fn pad(args: &Args) -> Result<Typed> {
     if x.is_integer() && !holds(x.dtype, value) {
         return Err(args.error("value", format_args!("is {value}, which {} cannot hold", x.dtype)));
     }
-    let shape: Vec<usize> = (0..x.shape.len()).map(|axis| before[axis] + x.shape[axis] + after[axis]).collect();
+    let shape: Vec<Size> = (0..x.shape.len()).map(|axis| before[axis] + x.shape[axis] + after[axis]).collect();
     typed(Pad { before, mode, value, scalar: x.scalar() }, x.dtype, shape)
 }
 
@@ -71,35 +71,36 @@ fn cases(cases: &mut Cases) {
 /// One axis of the output, or several that are not padded and lie evenly in the input.
 #[derive(Clone, Copy)]
 struct Axis {
-    padded_size: usize,
-    size: usize,
-    before: usize,
+    padded_size: Size,
+    size: Size,
+    before: Size,
     /// In the input.
-    stride: usize,
+    stride: Size,
 }
 
 impl Axis {
     fn can_absorb(self, inner: Axis) -> bool {
-        let are_unpadded = self.padded_size == self.size && inner.padded_size == inner.size;
-        are_unpadded && (self.size == 1 || self.stride == inner.size * inner.stride)
+        let are_unpadded = self.padded_size.is_always(self.size) && inner.padded_size.is_always(inner.size);
+        are_unpadded && (self.size.is_always(1) || self.stride.is_always(inner.size * inner.stride))
     }
 }
 
 impl Pad {
     /// The op that fills out its result's shape with zeros.
     pub fn zeros_after(rank: usize, scalar: Scalar) -> Self {
-        Self { before: vec![0; rank], mode: PadMode::Constant, value: 0.0, scalar }
+        Self { before: vec![Size::ZERO; rank], mode: PadMode::Constant, value: 0.0, scalar }
     }
 
     /// The axes of `output` in `order`, with as many joined as can be.
-    fn axes(&self, x: &Operand, output: &[usize], order: &[usize]) -> Vec<Axis> {
-        let mut axes = vec![Axis { padded_size: 1, size: 1, before: 0, stride: 0 }];
-        for &axis in order.iter().filter(|&&axis| output[axis] > 1 || x.shape()[axis] == 0) {
+    fn axes(&self, x: &Operand, output: &[Size], order: &[usize]) -> Vec<Axis> {
+        let mut axes = vec![Axis { padded_size: Size::ONE, size: Size::ONE, before: Size::ZERO, stride: Size::ZERO }];
+        for &axis in order.iter().filter(|&&axis| !(output[axis].is_always(1) && x.shape()[axis].is_always(1))) {
             let (size, stride) = (x.shape()[axis], x.layout.strides[axis]);
             let inner = Axis { padded_size: output[axis], size, before: self.before[axis], stride };
             match axes.last_mut() {
                 Some(outer) if outer.can_absorb(inner) => {
-                    *outer = Axis { padded_size: outer.size * size, size: outer.size * size, before: 0, stride };
+                    *outer =
+                        Axis { padded_size: outer.size * size, size: outer.size * size, before: Size::ZERO, stride };
                 }
                 _ => axes.push(inner),
             }
@@ -119,15 +120,16 @@ impl Operation for Pad {
         let (x, order) = (task.get("x"), task.sink.output.layout.memory_order());
         let axes = self.axes(x, task.shape, &order);
         let row = axes[axes.len() - 1].padded_size;
-        let width =
-            Some(task.sink.best_width()).filter(|&width| width <= row && task.len().is_multiple_of(width)).unwrap_or(1);
+        let width = Some(task.sink.best_width())
+            .filter(|&width| row.is_always_at_least(width) && task.len().is_always_multiple_of(width))
+            .unwrap_or(1);
         let mut kernel = Kernel::new(shader!("pad.comp"), "pad", cx.caps.usual_threads());
         kernel.flag("REFLECTS", self.mode == PadMode::Reflect).flag("CLAMPS", self.mode == PadMode::Edge);
         kernel.flag("WRAPS", self.mode == PadMode::Wrap).define("RANK", axes.len());
-        kernel.flag("SPANS_ROWS", !row.is_multiple_of(width));
+        kernel.flag("SPANS_ROWS", !row.is_always_multiple_of(width));
         kernel.array("OUT_SIZES", "Divisor", axes.iter().map(|axis| axis.padded_size), Kernel::divisor);
-        kernel.array("SIZES", "int", axes.iter().map(|axis| axis.size as i32), Kernel::int);
-        kernel.array("BEFORE", "int", axes.iter().map(|axis| axis.before as i32), Kernel::int);
+        kernel.array("SIZES", "int", axes.iter().map(|axis| axis.size), Kernel::signed);
+        kernel.array("BEFORE", "int", axes.iter().map(|axis| axis.before), Kernel::signed);
         kernel.array("STRIDES", "uint", axes.iter().map(|axis| axis.stride), Kernel::uint);
         kernel.number("FILL", self.value, self.scalar).address("x", x, false).flag("IS_EMPTY", x.layout.len() == 0);
         kernel.sink(&task.sink, &Space::new([], [], order), self.scalar, width);

@@ -140,7 +140,7 @@ impl Pool {
             if slide.before > 0 || (task.shape[axis] - 1) * slide.stride + slide.dilated_kernel() > x.shape()[axis] {
                 return None;
             }
-            layout.shape.push(slide.kernel);
+            layout.shape.push(slide.kernel.into());
             layout.strides.push(slide.dilation * x.layout.strides[axis]);
             layout.strides[axis] *= slide.stride;
         }
@@ -148,7 +148,7 @@ impl Pool {
     }
 
     fn lower_as_reduction(&self, cx: &mut Lowering, task: &Task, windows: Operand) -> Result<()> {
-        let (rank, taps) = (task.shape.len(), self.window.taps());
+        let (rank, taps) = (task.shape.len(), Size::from(self.window.taps()));
         let (space, reduction) = (
             Space::new([], 0..rank, rank..2 * rank - 2),
             if self.kind == PoolKind::Max { Reduction::Max } else { Reduction::Mean },

@@ -13,6 +13,8 @@ pub use crate::error::Result;
 pub(crate) use crate::error::{invalid, unsupported};
 pub(crate) use crate::kernel::shader;
 pub use crate::kernel::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space};
+pub(crate) use crate::size::shape;
+pub use crate::size::{Shape, Size};
 pub(crate) use crate::target::Caps;
 pub use crate::target::problem::Problem;
 pub use crate::tensor::DType;

@@ -1,6 +1,7 @@
 //! How an op asks for an operand in the form that its kernels read. On constants that is all done at load.
 
 use super::Role;
+use crate::size::Size;
 use crate::tensor::{DType, Data};
 
 pub struct Preparation {
@@ -17,17 +18,17 @@ pub enum Start {
     Table(DType, usize, Data),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub enum Step {
     /// A copy in `F32`, unless it is of a float type already.
     Widen {
         reason: &'static str,
     },
-    Reshape(Vec<usize>),
+    Reshape(Vec<Size>),
     Permute(Vec<usize>),
     /// Row-major and aligned, with its last axes padded with zeros to these sizes.
     Pack {
-        last_axes: Vec<usize>,
+        last_axes: Vec<Size>,
         suffix: &'static str,
         reason: &'static str,
     },

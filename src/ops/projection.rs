@@ -22,10 +22,12 @@ impl Projection {
 
     fn choose(&self, cx: &mut Lowering, task: &Task) -> Result<MatvecLaunch> {
         let (x, w) = (task.get("x"), task.get("w"));
-        let size = GemmSize { batches: 1, m: x.layout.len() / w.shape()[1], n: w.shape()[0], k: w.shape()[1] };
+
         let epilogue_columns = Some(if matches!(self, Self::Heads) { 1 } else { 2 });
-        let problem =
-            MatvecProblem { epilogue_columns, ..MatvecProblem::of(size, Some(x.dtype), &by_row(2).access(w)) };
+        let problem = MatvecProblem {
+            epilogue_columns,
+            ..MatvecProblem::of(size(task).upper(), Some(x.dtype), &by_row(2).access(w))
+        };
         match cx.choose_matmul(None, Some(problem))? {
             MatmulKernel::Matvec(launch) => Ok(launch),
             MatmulKernel::Gemm(_) => unreachable!("it has no GEMM"),
@@ -40,11 +42,13 @@ impl Projection {
         match self {
             Self::Heads => {}
             Self::RotatedHeads { rope, norm_eps } => {
-                kernel.flag("HAS_ROPE", true).divisor("PAIR_DISTANCE", if rope.is_interleaved { 1 } else { last / 2 });
+                kernel
+                    .flag("HAS_ROPE", true)
+                    .divisor("PAIR_DISTANCE", if rope.is_interleaved { Size::ONE } else { last / 2 });
                 rope.attach_angles(cx, kernel, task, &Space::new([], [0, 2], [3]));
                 if let Some(eps) = *norm_eps {
                     let norm = RmsNorm { weight: task.optional(Self::NORM_WEIGHT).cloned(), eps };
-                    norm.attach_to_heads(cx, kernel, task.len() / last, last)?;
+                    norm.attach_to_heads(cx, kernel, task.len() / last, last.pinned())?;
                 }
             }
             Self::Gated { function, is_gate_first } => {
@@ -54,6 +58,11 @@ impl Projection {
         }
         Ok(())
     }
+}
+
+fn size(task: &Task) -> GemmSize<Size> {
+    let (x, w) = (task.get("x"), task.get("w"));
+    GemmSize { batches: Size::ONE, m: x.layout.len() / w.shape()[1], n: w.shape()[0], k: w.shape()[1] }
 }
 
 fn by_row(rank: usize) -> Space {
@@ -82,6 +91,7 @@ impl Operation for Projection {
         let is_gated = matches!(self, Self::Gated { .. });
         let (formula, norm) = (&task.source, task.norm.as_ref());
         let matvec = Matvec {
+            size: size(task),
             prologue: Prologue { formula, space: &by_row(x.layout.rank()), dtype: x.dtype, norm },
             matrix: &by_row(2).access(task.get("w")),
             epilogue: Some(&|cx, kernel| self.attach_epilogue(cx, kernel, task)),

@@ -20,7 +20,7 @@ fn random(args: &Args, is_normal: bool) -> Result<Typed> {
     }
     let seed = args.count("seed", 0)?;
     let random = Random { seed: seed.unwrap_or(0) as u64, is_seeded: seed.is_some(), is_normal };
-    typed(random, DType::F32, args.required("shape", args.counts("shape", 0)?)?)
+    typed(random, DType::F32, args.required("shape", args.lengths("shape", 0)?)?)
 }
 
 fn cases(cases: &mut Cases) {

@@ -25,7 +25,7 @@ fn reduce(args: &Args, reduction: Reduction) -> Result<Typed> {
         _ => args.axes(rank)?.filter(|axes| !axes.is_empty()).unwrap_or_else(|| (0..rank).collect()),
     };
     if let Some(axis) = axes.iter().find(|&&axis| {
-        x.shape[axis] == 0 && !matches!(reduction, Reduction::Sum | Reduction::Mean | Reduction::Product)
+        !matches!(reduction, Reduction::Sum | Reduction::Mean | Reduction::Product) && x.shape[axis] == 0
     }) {
         return Err(args.error("x", format_args!("has no elements along axis {axis} to choose from")));
     }
@@ -35,8 +35,8 @@ fn reduce(args: &Args, reduction: Reduction) -> Result<Typed> {
         Reduction::Max | Reduction::Min if x.is_integer() => x.dtype,
         _ => x.float_dtype(),
     };
-    let size = |axis: usize| if axes.contains(&axis) { keeps.then_some(1) } else { Some(x.shape[axis]) };
-    let shape: Vec<usize> = (0..rank).filter_map(size).collect();
+    let size = |axis: usize| if axes.contains(&axis) { keeps.then_some(Size::ONE) } else { Some(x.shape[axis]) };
+    let shape: Vec<Size> = (0..rank).filter_map(size).collect();
     let scalar = if reduction == Reduction::Mean { Scalar::Float } else { x.scalar() };
     typed(Reduce { reduction, axes, scalar }, dtype, shape)
 }
@@ -86,7 +86,7 @@ impl Operation for Reduce {
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let x = task.get("x");
         // The order in which a row is reduced is free, so it follows the memory.
-        let followed = task.source.loads().max_by_key(|load| load.bytes()).unwrap_or(x);
+        let followed = task.source.loads().max_by_key(|load| load.bytes().upper()).unwrap_or(x);
         let reduced = followed.layout.memory_order().into_iter().filter(|axis| self.axes.contains(axis));
         let space = Space::new([], (0..x.layout.rank()).filter(|axis| !self.axes.contains(axis)), reduced);
         let length = space.access(x).extent(2);

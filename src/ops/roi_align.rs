@@ -27,8 +27,8 @@ const FIELDS: &[Field] = &[
 
 fn roi_align(args: &Args) -> Result<Typed> {
     let (image, [boxes, _]) = (args.image(2..=2)?, args.sizes("boxes", "[count, 5]")?);
-    args.expect_shape("boxes", &[boxes, 5])?;
-    if image.sides.contains(&0) {
+    args.expect_shape("boxes", &shape![boxes, 5])?;
+    if image.sides.contains(&Size::ZERO) {
         return Err(args.error("x", "has no pixels"));
     }
     let size = args.required("size", args.for_each_side("size", 2, args.counts("size", 1)?)?)?;
@@ -37,7 +37,7 @@ fn roi_align(args: &Args) -> Result<Typed> {
         return Err(args.error("samples", format_args!("must be at most {MAX_SAMPLES}")));
     }
     let op = RoiAlign { scale: args.number("scale")?.unwrap_or(1.0), samples, is_aligned: args.flag("aligned")? };
-    typed(op, args.get("x").float_dtype(), [boxes, image.channels, size[0], size[1]])
+    typed(op, args.get("x").float_dtype(), shape![boxes, image.channels, size[0], size[1]])
 }
 
 fn cases(cases: &mut Cases) {
@@ -57,7 +57,7 @@ impl Operation for RoiAlign {
         let (window, images) =
             (Window { axes: vec![WindowAxis { kernel: 2, ..WindowAxis::POINT }; 2] }, task.get("x").shape()[0]);
         let status = cx.status(format!(
-            "a box names none of the {images} images, or has bins of more than {MAX_SAMPLES} pixels a side"
+            "a box names none of the {images:?} images, or has bins of more than {MAX_SAMPLES} pixels a side"
         ));
         let mut kernel = Kernel::new(shader!("conv/roi_align.comp"), "roi_align", cx.caps.usual_threads());
         kernel.float("SCALE", self.scale).define("SAMPLES", self.samples).define("MAX_SAMPLES", MAX_SAMPLES);

@@ -56,7 +56,8 @@ impl Rope {
             if positions.is_some() {
                 let rows = task.get("cos").shape()[0];
                 kernel.uint("TABLE_ROWS", rows);
-                kernel.status("STATUS", cx.status(format!("a position is out of range: the tables have {rows} rows")));
+                kernel
+                    .status("STATUS", cx.status(format!("a position is out of range: the tables have {rows:?} rows")));
             }
         }
     }
@@ -74,6 +75,7 @@ fn rope(args: &Args) -> Result<Typed> {
     let &[ref leading @ .., tokens, head_size] = &x.shape[..] else {
         return Err(args.error("x", "must be […, tokens, d]"));
     };
+    let head_size = head_size.pinned();
     let [positions, frequencies, cos, sin] = ["pos", "frequencies", "cos", "sin"].map(|role| args.optional(role));
     if [theta.is_some(), frequencies.is_some(), cos.is_some()].into_iter().filter(|&is_given| is_given).count() > 1 {
         return Err(invalid!("only one of `theta`, `frequencies` and `cos` may be given"));
@@ -82,7 +84,7 @@ fn rope(args: &Args) -> Result<Typed> {
         return Err(invalid!("`cos` and `sin` must both be given, with one shape"));
     }
     let given_pairs = frequencies.or(cos).and_then(|given| given.shape.last());
-    let width = args.count("width", 0)?.or(given_pairs.map(|pairs| 2 * pairs)).unwrap_or(head_size);
+    let width = args.count("width", 0)?.or(given_pairs.map(|pairs| 2 * pairs.pinned())).unwrap_or(head_size);
     if width > head_size {
         return Err(
             args.error("x", format_args!("has a last axis of {head_size}, so {width} elements cannot be rotated"))
@@ -96,22 +98,27 @@ fn rope(args: &Args) -> Result<Typed> {
     if theta.is_some_and(|theta| !(theta > 0.0 && theta.is_finite())) {
         return Err(args.error("theta", "must be above 0"));
     }
-    args.expect_shape("frequencies", &[width / 2])?;
+    let pairs = Size::from(width / 2);
+    args.expect_shape("frequencies", &[pairs])?;
 
     // What there is for each token may also differ from one sequence to the next.
-    let expect_by_token = |role: Role, rest: &[usize]| match (&args.get(role).shape[..], leading.first()) {
-        (&[sequences, ref table @ ..], Some(&batch)) if table.len() > rest.len() => {
-            args.expect_shape(role, &[&[if sequences == 1 { 1 } else { batch }, tokens], rest].concat())
-        }
+    let expect_by_token = |role: Role, rest: &[Size]| match (&args.get(role).shape[..], leading.first()) {
+        (&[sequences, ref table @ ..], Some(&batch)) if table.len() > rest.len() => args.expect_shape(
+            role,
+            &[&[if sequences.is_always(batch) || sequences != 1 { batch } else { Size::ONE }, tokens], rest].concat(),
+        ),
         _ => args.expect_shape(role, &[&[tokens], rest].concat()),
     };
     match (positions, cos) {
         (None, None) => return Err(invalid!("Rope needs the field `pos`")),
-        (None, Some(_)) => expect_by_token("cos", &[width / 2])?,
+        (None, Some(_)) => expect_by_token("cos", &[pairs])?,
         (Some(_), table) => {
             args.integers_in("pos")?;
             expect_by_token("pos", &[])?;
-            args.expect_shape("cos", &[table.and_then(|table| table.shape.first().copied()).unwrap_or(0), width / 2])?;
+            args.expect_shape(
+                "cos",
+                &[table.and_then(|table| table.shape.first().copied()).unwrap_or_default(), pairs],
+            )?;
         }
     }
     let (theta, is_interleaved) = (theta.unwrap_or(10000.0), args.flag("interleaved")?);
@@ -135,7 +142,7 @@ fn cases(cases: &mut Cases) {
 }
 
 /// [sequences?, tokens, last?] over the same coordinates as `x`: (the leading axes, token, `last`).
-fn by_token(operand: &Operand, has_last: bool, x: &[usize], space: &Space) -> Access {
+fn by_token(operand: &Operand, has_last: bool, x: &[Size], space: &Space) -> Access {
     let spread = |table: &Layout| {
         let mut table =
             if has_last { table.clone() } else { table.repeated(table.rank() - 1, table.shape[table.rank() - 1]) };
@@ -165,7 +172,7 @@ impl Operation for Rope {
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let (x, rank) = (task.get("x"), task.shape.len());
         let (space, tokens, head_size) =
-            (Space::new(0..rank - 2, [rank - 2], [rank - 1]), task.shape[rank - 2], task.shape[rank - 1]);
+            (Space::new(0..rank - 2, [rank - 2], [rank - 1]), task.shape[rank - 2], task.shape[rank - 1].pinned());
         let width = if self.width.is_multiple_of(8) && head_size.is_multiple_of(4) { 4 } else { 1 };
         let mut kernel = Kernel::new(shader!("rope.comp"), "rope", 128);
         kernel.flag("INTERLEAVED", self.is_interleaved).flag("HAS_FULL_TABLES", self.has_full_tables);

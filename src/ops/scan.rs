@@ -57,28 +57,31 @@ impl Scan {
         let (output, threads) = (sink.access(&space), caps.usual_threads());
         let (rows, length, width) = (output.extent(1), output.extent(2), output.width(2, sink.best_width()));
         // Where rows are not dense, neighbouring threads take neighbouring rows.
-        let is_dense = output.is_dense(2);
-        let best_lanes = if is_dense || rows < threads as usize { power_of_two(length / width, threads) } else { 1 };
-        let problem = Problem::Rows { op: RowOp::Scan, dtype: output.dtype(), is_dense, rows, length };
-        let RowLaunch { lanes, split } =
-            cx.choose_lanes(problem, length / width, best_lanes as usize, |lanes, rounds| {
-                let filling = if rounds > MAX_UNSPLIT_ROUNDS { caps.busy_threads() / (rows * lanes) } else { 1 };
+        let (is_dense, most_rows, longest) = (output.is_dense(2), rows.upper(), length.upper());
+        let best_lanes =
+            if is_dense || most_rows < threads as usize { power_of_two(longest / width, threads) } else { 1 };
+        let problem =
+            Problem::Rows { op: RowOp::Scan, dtype: output.dtype(), is_dense, rows: most_rows, length: longest };
+        let launch @ RowLaunch { lanes, split } =
+            cx.choose_lanes(problem, longest / width, best_lanes as usize, |lanes, rounds| {
+                let filling = if rounds > MAX_UNSPLIT_ROUNDS { caps.busy_threads() / (most_rows * lanes) } else { 1 };
                 filling.max(rounds.div_ceil(caps.max_rounds(MAX_ROUNDS)))
             })?;
 
+        let splits = launch.splits(length / width);
         let new_kernel = |label: &str| {
             let mut kernel = Kernel::new(shader!("scan.comp"), label, threads);
             kernel.use_lanes(caps, lanes as u32).define("SCALAR", self.scalar).define("WIDTH", width);
             kernel.flag("IS_EXCLUSIVE", self.is_exclusive).flag("IS_REVERSED", self.is_reversed).divisor("ROWS", rows);
-            kernel.uint("LENGTH", length).uint("ROUNDS", split.rounds).uint("ITEMS", rows * split.count);
+            kernel.uint("LENGTH", length).uint("ROUNDS", split.rounds).uint("ITEMS", rows * splits);
             kernel.formula("load_x", source, &space, self.scalar, 2, width).loop_rounds = split.rounds;
             kernel
         };
-        let (mut kernel, workgroups) = (new_kernel("scan"), (rows * split.count).div_ceil(threads as usize / lanes));
+        let (mut kernel, workgroups) = (new_kernel("scan"), (rows * splits).div_ceil(threads as usize / lanes));
         if split.count > 1 {
             let mut totalling = new_kernel("scan_totals");
             totalling.flag("ONLY_TOTALS", true);
-            let totals = cx.launch_partials(totalling, workgroups, [1, rows, split.count], self.scalar, 1)?;
+            let totals = cx.launch_partials(totalling, workgroups, [Size::ONE, rows, splits], self.scalar, 1)?;
             let starts = cx.scratch(totals.dtype, totals.shape())?;
             let of_totals = Self { axis: 2, is_exclusive: true, is_reversed: false, ..*self };
             of_totals.launch(cx, &Formula::of(totals), &Sink::plain(starts.clone()))?;

@@ -144,15 +144,18 @@ impl Operation for Scatter {
         let lines = self.lines(task);
         let (x, updates) = (lines.result.access(task.get("x")), &lines.updates);
         let (line_count, count) = (updates.extent(0), updates.extent(1));
-        let width = if x.extent(2) >= 4 { task.sink.best_width() } else { 1 };
+        let width = if x.extent(2).upper() >= 4 { task.sink.best_width() } else { 1 };
         let chunks = x.extent(2).div_ceil(width);
-        let keys =
-            if line_count * count > 0 { self.sorted_updates(cx, task, &lines)? } else { cx.scratch(DType::I32, &[0])? };
+        let keys = if (line_count * count).upper() > 0 {
+            self.sorted_updates(cx, task, &lines)?
+        } else {
+            cx.scratch(DType::I32, &[Size::ZERO])?
+        };
 
         let mut kernel = self.kernel(cx.caps, "scatter", updates, &keys, width);
-        kernel.loop_rounds = if self.combine == Combine::Replace { 0 } else { count };
-        if kernel.loop_rounds > MAX_SERIAL_UPDATES && line_count > 0 {
-            let block = count.isqrt();
+        kernel.loop_rounds = if self.combine == Combine::Replace { 0 } else { count.upper() };
+        if kernel.loop_rounds > MAX_SERIAL_UPDATES && line_count.upper() > 0 {
+            let block = count.upper().isqrt();
             let mut reducing = self.kernel(cx.caps, "scatter_blocks", updates, &keys, width);
             reducing.flag("ONLY_BLOCKS", true).divisor("BLOCK", block).divisor("PLACES", count / block).loop_rounds =
                 block;
@@ -165,7 +168,7 @@ impl Operation for Scatter {
         }
         // `indices` may cover only a corner of the other axes.
         let others = &lines.result.axes[0];
-        let sizes = |shape: &[usize]| Vec::from_iter(others.iter().map(|&axis| shape[axis]).chain([1]));
+        let sizes = |shape: &[Size]| Vec::from_iter(others.iter().map(|&axis| shape[axis]).chain([Size::ONE]));
         kernel.define("LINE_RANK", others.len() + 1).array("LINE_SIZES", "Divisor", sizes(task.shape), Kernel::divisor);
         kernel.array("UPDATED_SIZES", "uint", sizes(task.get("indices").shape()), Kernel::uint);
         kernel.divisor("PLACES", x.extent(1));

@@ -15,7 +15,7 @@ const SORT_FIELDS: &[Field] = &[tensor("x"), attribute("axis"), attribute("desce
 const TOP_FIELDS: &[Field] = &[tensor("x"), attribute("k"), attribute("axis"), attribute("smallest"), DTYPE];
 const RESULTS: &[&str] = &["values", "indices"];
 
-fn sorted(args: &Args, is_descending: bool, kept: Option<usize>) -> Result<Typed> {
+fn sorted(args: &Args, is_descending: bool, kept: Option<Size>) -> Result<Typed> {
     let x = args.get("x");
     let (axis, mut shape) = (args.axis(x.shape.len(), Some(-1))?, x.shape.clone());
     shape[axis] = kept.unwrap_or(x.shape[axis]);
@@ -30,7 +30,7 @@ fn sort(args: &Args) -> Result<Typed> {
 }
 
 fn top(args: &Args) -> Result<Typed> {
-    sorted(args, !args.flag("smallest")?, Some(args.required("k", args.count("k", 0)?)?))
+    sorted(args, !args.flag("smallest")?, Some(args.required("k", args.length("k", 0)?)?))
 }
 
 fn sort_cases(cases: &mut Cases) {

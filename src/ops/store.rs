@@ -7,7 +7,7 @@ use crate::kernel::map::lower_map;
 pub struct Store {
     pub axis: usize,
     /// 0 where the node has a tensor for it.
-    pub at: usize,
+    pub at: Size,
     pub scalar: Scalar,
 }
 
@@ -19,12 +19,15 @@ fn store(args: &Args) -> Result<Typed> {
         return Err(args.error("into", "must name a state"));
     }
     let (axis, mut shape) = (args.axis(state.shape.len(), None)?, state.shape.clone());
-    shape[axis] = x.shape.get(axis).copied().unwrap_or(1);
+    shape[axis] = x.shape.get(axis).copied().unwrap_or(Size::ONE);
     args.expect_shape("x", &shape)?;
-    let at = args.position(shape[axis], state.shape[axis], if axis > 0 { shape[0] } else { 1 })?;
+    let at = args.position(shape[axis], state.shape[axis], if axis > 0 { shape[0] } else { Size::ONE })?;
     let (dtype, block) = (state.dtype, state.dtype.block_len());
-    let is_on_blocks = args.get("at").number.is_some() && at.is_multiple_of(block) && shape[axis].is_multiple_of(block);
-    if dtype.is_quantised() && axis + 1 == shape.len() && !is_on_blocks {
+    let is_on_blocks = || {
+        let start = args.get("at").size.unwrap_or(at);
+        args.get("at").number.is_some() && start.is_multiple_of(block) && shape[axis].is_multiple_of(block)
+    };
+    if dtype.is_quantised() && axis + 1 == shape.len() && !is_on_blocks() {
         let error = invalid!("this Store could split a block: {dtype} stores {block} values together");
         return Err(error.help("store along another axis, or store whole blocks with a number for `at`"));
     }

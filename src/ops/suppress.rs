@@ -23,7 +23,7 @@ const FIELDS: &[Field] = &[
 fn suppress(args: &Args) -> Result<Typed> {
     let (boxes, scores) = (&args.get("boxes").shape, &args.get("scores").shape);
     let (_, rows) = scores.split_last().ok_or_else(|| args.error("scores", "must have at least one axis"))?;
-    let wanted = [&scores[..], &[4]].concat();
+    let wanted = [&scores[..], &shape![4]].concat();
     if !boxes.ends_with(&wanted[rows.len()..]) || !broadcast_shapes(boxes, &wanted).is_ok_and(|shape| shape == wanted) {
         return Err(args.error("boxes", format_args!("must be {wanted:?}, and is {boxes:?}")));
     }
@@ -36,7 +36,7 @@ fn suppress(args: &Args) -> Result<Typed> {
         return Err(args.error(role, "cannot be I64").help("Cpy it to a type of 32 bits first"));
     }
     let op = Suppress { max_overlap: args.number("iou")?.unwrap_or(0.5), min_score: args.number("min_score")? };
-    let slots = args.required("slots", args.count("slots", 0)?)?;
+    let slots = args.required("slots", args.length("slots", 0)?)?;
     Ok(typed(op, DType::I32, [rows, &[slots]].concat())?.and(DType::I32, rows))
 }
 
@@ -62,8 +62,8 @@ impl Operation for Suppress {
         let (rows, candidates) = (by_score.extent(1), by_score.extent(2));
         let max_kept = slots.min(candidates);
         let sorting = Sorting::new(by_score.clone(), candidates, true);
-        let keys = if candidates > 0 { sorting.keys(cx)? } else { cx.scratch(DType::I32, &[0])? };
-        let boxes = task.get("boxes").broadcast(&[scores.shape(), &[4]].concat());
+        let keys = if candidates.upper() > 0 { sorting.keys(cx)? } else { cx.scratch(DType::I32, &[Size::ZERO])? };
+        let boxes = task.get("boxes").broadcast(&[scores.shape(), &shape![4]].concat());
 
         let mut kernel = Kernel::new(shader!("sort/suppress.comp"), "suppress", THREADS);
         kernel.uint("CANDIDATES", candidates).uint("SLOTS", slots).uint("MAX_KEPT", max_kept);
@@ -79,10 +79,15 @@ impl Operation for Suppress {
             kernel.flag("STORES_COUNT", true).writer("store_count", &Space::flat(last).access(count), 1);
         }
         kernel.reader("load_box", &Space::new(0..last, [last], [last + 1]).access(&boxes), Scalar::Float, 2, 4);
-        kernel.address("keys", &keys, false).address("kept", &cx.scratch(DType::F32, &[rows, max_kept, 8])?, true);
+        kernel.address("keys", &keys, false).address(
+            "kept",
+            &cx.scratch(DType::F32, &shape![rows, max_kept, 8])?,
+            true,
+        );
         kernel.sink(&task.sink, &Space::rows(last + 1, last), Scalar::Int, 1);
         kernel.shared_bytes = THREADS * (32 + 16 + 4) + 16;
-        kernel.loop_rounds = candidates.div_ceil(THREADS as usize) * (max_kept / 8 + 64) + slots / THREADS as usize;
+        kernel.loop_rounds = candidates.upper().div_ceil(THREADS as usize) * (max_kept.upper() / 8 + 64)
+            + slots.upper() / THREADS as usize;
         cx.launch(kernel, rows)
     }
 }

@@ -1,12 +1,17 @@
 //! What lowering is given: one node, with whatever the planner fused into it.
 
-use super::Role;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
+use super::{Op, Role};
+use crate::hash;
 use crate::kernel::matvec::RmsNorm;
-use crate::kernel::{Formula, Operand, Sink};
+use crate::kernel::{BufferId, Formula, Operand, Sink};
+use crate::size::{Shape, Size};
 
 pub struct Task<'a> {
     /// Of the node's first result.
-    pub shape: &'a [usize],
+    pub shape: &'a [Size],
     /// Its operands, but for numbers. The first only tells a shape if `source` computes it.
     pub inputs: Vec<(Role, Operand)>,
     /// The values of its first operand.
@@ -20,7 +25,7 @@ pub struct Task<'a> {
 
 impl<'a> Task<'a> {
     /// A step within an op, which has one operand.
-    pub fn of(x: &Operand, shape: &'a [usize], sink: Sink) -> Self {
+    pub fn of(x: &Operand, shape: &'a [Size], sink: Sink) -> Self {
         let (inputs, source) = (vec![("x", x.clone())], Formula::of(x.clone()));
         Self { shape, inputs, source, norm: None, sink, later_results: Vec::new() }
     }
@@ -39,8 +44,28 @@ impl<'a> Task<'a> {
         self.later_results.iter().find(|result| result.0 == number).map(|result| &result.1)
     }
 
+    /// Numbers its buffers from 0, so that like layers have equal tasks, and gives their old ids in that order.
+    pub fn renumber(&mut self) -> IndexSet<BufferId, RandomState> {
+        let inputs = self.inputs.iter_mut().map(|input| &mut input.1);
+        let weight = self.norm.iter_mut().flat_map(|norm| &mut norm.weight);
+        let operands = inputs.chain(weight).chain(self.later_results.iter_mut().map(|result| &mut result.1));
+        let buffers = operands.map(|operand| &mut operand.buffer);
+        let mut old = IndexSet::default();
+        for buffer in buffers.chain(self.source.buffers_mut()).chain(self.sink.buffers_mut()) {
+            *buffer = BufferId(old.insert_full(*buffer).0);
+        }
+        old
+    }
+
+    /// Equal for tasks that `op` lowers alike.
+    pub fn identity(&self, op: &Op) -> u128 {
+        let Self { shape, inputs, source, norm, sink, later_results } = self;
+        let norm = norm.as_ref().map(|RmsNorm { weight, eps }| (weight, eps.to_bits()));
+        hash::identity((format!("{op:?}"), shape, inputs, source, norm, sink, later_results))
+    }
+
     /// The number of elements in the first result.
-    pub fn len(&self) -> usize {
-        self.shape.iter().product()
+    pub fn len(&self) -> Size {
+        self.shape.product()
     }
 }

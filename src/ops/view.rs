@@ -1,16 +1,18 @@
 //! Views: another shape or strides over the same storage, with no data moved.
 
-use super::Work;
 use super::prelude::*;
-use crate::tensor::{Layout, broadcast_shapes, checked_len};
+use super::{MAX_EXACT, Work};
+use crate::tensor::{Layout, broadcast_shapes, check_shape};
 
 #[derive(Clone, Debug)]
 pub enum View {
     Reshape,
     Permute(Vec<usize>),
-    Slice { axis: usize, start: usize, step: usize },
+    Slice { axis: usize, start: Size, step: usize },
     Expand,
 }
+
+const LEFT_OPEN: Size = Size::signed(-1);
 
 pub const DEFINITIONS: &[Definition] = &[
     op("Reshape", &[tensor("x"), attribute("shape")], reshape, |cases| sweep(cases, "shape: [6, -1]")),
@@ -49,7 +51,7 @@ impl View {
     }
 
     /// The layout of this view of `source`, which has `shape`. Only a reshape can have none.
-    pub fn apply(&self, source: &Layout, shape: &[usize]) -> Option<Layout> {
+    pub fn apply(&self, source: &Layout, shape: &[Size]) -> Option<Layout> {
         match *self {
             Self::Reshape => source.reshaped(shape),
             Self::Permute(ref axes) => Some(source.permuted(axes)),
@@ -60,7 +62,7 @@ impl View {
 }
 
 /// The view, unless it is of a quantised tensor and does not `keep_blocks`.
-fn viewed(args: &Args, view: View, shape: Vec<usize>, keeps_blocks: bool) -> Result<Typed> {
+fn viewed(args: &Args, view: View, shape: Vec<Size>, keeps_blocks: bool) -> Result<Typed> {
     match args.get("x").dtype {
         dtype if dtype.is_quantised() && !keeps_blocks => {
             let error = invalid!("this view would split a block: {dtype} stores {} values together", dtype.block_len());
@@ -71,12 +73,15 @@ fn viewed(args: &Args, view: View, shape: Vec<usize>, keeps_blocks: bool) -> Res
 }
 
 fn reshape(args: &Args) -> Result<Typed> {
-    let (source, sizes) = (&args.get("x").shape, args.required("shape", args.integers("shape")?)?);
-    let len: usize = source.iter().product();
-    let open = sizes.iter().position(|&size| size == -1);
-    let size = |(axis, &size): (usize, &i64)| if open == Some(axis) { Ok(1) } else { args.at_least("shape", size, 0) };
+    let (source, sizes) = (&args.get("x").shape, args.required("shape", args.size_list("shape")?)?);
+    let len = source.product();
+    let open = sizes.iter().position(|&size| size == LEFT_OPEN);
+    let size = |(axis, &size): (usize, &Size)| {
+        if open == Some(axis) { Ok(Size::ONE) } else { args.size_at_least("shape", size, 0) }
+    };
     let mut shape = sizes.iter().enumerate().map(size).collect::<Result<Vec<_>, _>>()?;
-    match (open, checked_len(DType::U8, &shape)?) {
+    check_shape(DType::U8, &shape)?;
+    match (open, shape.product()) {
         (Some(axis), known) if known > 0 && len.is_multiple_of(known) => shape[axis] = len / known,
         (None, known) if known == len => {}
         _ => return Err(args.error("shape", format_args!("{sizes:?} cannot hold the {len} elements of {source:?}"))),
@@ -111,34 +116,33 @@ fn slice(args: &Args) -> Result<Typed> {
         return Err(args.error("step", "cannot be 0"));
     }
     // Going backwards, the bounds run from the last place to the one before the first.
-    let size = x.shape[axis] as i64;
-    let (first, end) = if step > 0 { (0, size) } else { (size - 1, -1) };
-    let bound = |name, default: i64| {
+    let size = x.shape[axis];
+    let (low, high) = if step > 0 { (Size::ZERO, size) } else { (-Size::ONE, size - 1) };
+    let bound = |name| {
         // Any number beyond the axis means its end, as in Python, so these need not be exact integers.
-        let index = match args.number(name)? {
-            Some(far) if far.abs() > size as f64 => Some((far.signum() as i64) * (size + 1)),
-            _ => args.integer(name)?,
-        };
-        let counted = index.map(|index| if index < 0 { index + size } else { index });
-        Result::Ok(counted.map_or(default, |index| index.clamp(first.min(end), first.max(end))))
+        let index = args.size(name).or_else(|error| match args.number(name)? {
+            Some(far) if far.abs() > size.upper() as f64 => Ok(Some(Size::signed((far.signum() * MAX_EXACT) as i64))),
+            _ => Err(error),
+        })?;
+        Result::Ok(index.map(|index| if index < 0 { index + size } else { index }.max(low).min(high)))
     };
-    let (start, is_backwards, mut shape) = (bound("start", first)?, step < 0, x.shape.clone());
-    let distance = ((bound("end", end)? - start) * step.signum()).max(0) as usize;
-    let (start, step) = (start.max(0) as usize, step.unsigned_abs() as usize);
-    shape[axis] = distance.div_ceil(step);
+    let (is_backwards, step, mut shape) = (step < 0, step.unsigned_abs() as usize, x.shape.clone());
+    let start = bound("start")?.unwrap_or(if is_backwards { high } else { low });
+    let end = bound("end")?.unwrap_or(if is_backwards { low } else { high });
+    shape[axis] = if is_backwards { start.saturating_sub(end) } else { end.saturating_sub(start) }.div_ceil(step);
     if is_backwards {
-        return super::gather::backwards(args, axis, start, step, shape);
+        return super::gather::backwards(args, axis, start.max(0), step, shape);
     }
     let keeps_blocks = axis + 1 < shape.len() || (step == 1 && start.is_multiple_of(x.dtype.block_len()));
     viewed(args, View::Slice { axis, start, step }, shape, keeps_blocks)
 }
 
 fn expand(args: &Args) -> Result<Typed> {
-    let (source, sizes) = (&args.get("x").shape, args.required("shape", args.integers("shape")?)?);
+    let (source, sizes) = (&args.get("x").shape, args.required("shape", args.size_list("shape")?)?);
     // As in PyTorch, -1 keeps an axis as it is.
-    let size = |(axis, &size): (usize, &i64)| match (axis + source.len()).checked_sub(sizes.len()) {
-        Some(place) if size == -1 => Ok(source[place]),
-        _ => args.at_least("shape", size, 0),
+    let size = |(axis, &size): (usize, &Size)| match (axis + source.len()).checked_sub(sizes.len()) {
+        Some(place) if size == LEFT_OPEN => Ok(source[place]),
+        _ => args.size_at_least("shape", size, 0),
     };
     let shape = sizes.iter().enumerate().map(size).collect::<Result<Vec<_>, _>>()?;
     if !broadcast_shapes(source, &shape).is_ok_and(|broadcast| broadcast == shape) {

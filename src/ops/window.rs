@@ -25,13 +25,13 @@ const LONGEST_SIDE: usize = 1 << 24;
 
 /// The shape of an operand that has two axes and then the sides of an image.
 pub(super) struct Image<'a> {
-    pub batch: usize,
-    pub channels: usize,
-    pub sides: &'a [usize],
+    pub batch: Size,
+    pub channels: Size,
+    pub sides: &'a [Size],
 }
 
 impl Image<'_> {
-    pub fn with_sides(&self, sides: &[usize]) -> Vec<usize> {
+    pub fn with_sides(&self, sides: &[Size]) -> Vec<Size> {
         [&[self.batch, self.channels], sides].concat()
     }
 }
@@ -137,8 +137,8 @@ impl Window {
     }
 
     /// If it `rounds_up`, a last window may hang over the end, as long as it starts before the padding there.
-    pub(super) fn output_size(&self, sides: &[usize], rounds_up: bool) -> Result<Vec<usize>> {
-        let side = |(slide, &side): (&WindowAxis, &usize)| {
+    pub(super) fn output_size(&self, sides: &[Size], rounds_up: bool) -> Result<Vec<Size>> {
+        let side = |(slide, &side): (&WindowAxis, &Size)| {
             let overhang = if rounds_up { slide.stride - 1 } else { 0 };
             let steps =
                 (side + slide.before + slide.after + overhang).checked_sub(slide.dilated_kernel())? / slide.stride;
@@ -148,20 +148,20 @@ impl Window {
         self.axes.iter().zip(sides).map(side).collect::<Option<_>>().ok_or_else(|| {
             let reach = Vec::from_iter(self.axes.iter().map(WindowAxis::dilated_kernel));
             let padded =
-                Vec::from_iter(self.axes.iter().zip(sides).map(|(slide, side)| side + slide.before + slide.after));
+                Vec::from_iter(self.axes.iter().zip(sides).map(|(slide, &side)| side + slide.before + slide.after));
             invalid!("the window spans {reach:?}, and does not fit the image of {sides:?}, padded to {padded:?}")
         })
     }
 
-    pub(super) fn check_sides(input: &[usize], output: &[usize]) -> Result<()> {
-        match input.iter().chain(output).find(|&&side| side > LONGEST_SIDE) {
+    pub(super) fn check_sides(input: &[Size], output: &[Size]) -> Result<()> {
+        match input.iter().chain(output).map(|side| side.upper()).find(|&side| side > LONGEST_SIDE) {
             Some(side) => Err(unsupported!("an image's side is {side}, and the limit is 2^24")),
             None => Ok(()),
         }
     }
 
     /// Declares what shaders/conv/geometry.glsl needs.
-    pub(super) fn attach(&self, kernel: &mut Kernel, input: &[usize], output: &[usize]) {
+    pub(super) fn attach(&self, kernel: &mut Kernel, input: &[Size], output: &[Size]) {
         let mut listed = |name: &str, field: fn(&WindowAxis) -> usize| {
             let values = Vec::from_iter(self.axes.iter().map(|slide| field(slide).to_string()));
             kernel.define(name, format_args!("int[]({})", values.join(", ")));
@@ -172,7 +172,7 @@ impl Window {
         listed("PAD", |slide| slide.before);
         listed("PAD_AFTER", |slide| slide.after);
         kernel.define("RANK", self.axes.len()).define("TAPS", format_args!("{}u", self.taps()));
-        kernel.array("IN_SIZES", "int", input.iter().map(|&side| side as i32), Kernel::int);
+        kernel.array("IN_SIZES", "int", input.iter().copied(), Kernel::signed);
         kernel.array("OUT_SIZES", "Divisor", output.iter().copied(), Kernel::divisor);
     }
 }

@@ -9,6 +9,7 @@ use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::check_size;
 use crate::ops::Order;
 use crate::ops::view::View;
+use crate::size::Size;
 use crate::target::problem::ComputeType;
 use crate::target::{Caps, Target};
 use crate::tensor::DType;
@@ -57,7 +58,7 @@ fn read_padded(ir: &mut Ir, node: &mut Node, padded: [Option<Padded>; 2], b_is_t
     for ((_, id), padded) in node.inputs.iter_mut().zip(padded) {
         let Some(Padded { copy, axis }) = padded else { continue };
         let shape = ir[*id].shape().to_vec();
-        *id = if keeps_zeros { copy } else { ir.view(copy, View::Slice { axis, start: 0, step: 1 }, &shape) };
+        *id = if keeps_zeros { copy } else { ir.view(copy, View::Slice { axis, start: Size::ZERO, step: 1 }, &shape) };
     }
 }
 
@@ -79,14 +80,16 @@ fn copy_for_matmul(ir: &mut Ir, id: NodeId, folds: bool) -> Option<NodeId> {
 /// The one of an operand's last two axes along which it is dense.
 fn dense_axis(operand: &Node) -> Option<usize> {
     let mut last_two = (0..operand.layout.rank()).rev().take(2);
-    last_two.find(|&axis| operand.layout.strides[axis] == 1 && operand.shape()[axis] > 1)
+    last_two.find(|&axis| operand.layout.is_dense(axis) && operand.shape()[axis].upper() > 1)
 }
 
 /// Whether tiles of `operand` can be read in place at little cost. A small one can, however it lies.
 fn is_readable(operand: &Node) -> bool {
     /// So many elements stay in the cache, in whatever order they are read.
     const MAX_CACHED_ELEMENTS: usize = 1 << 14;
-    operand.layout.len() <= MAX_CACHED_ELEMENTS || operand.layout.is_contiguous() || dense_axis(operand).is_some()
+    operand.layout.len().upper() <= MAX_CACHED_ELEMENTS
+        || operand.layout.is_contiguous()
+        || dense_axis(operand).is_some()
 }
 
 /// A copy of `id` whose lines start on 16-byte boundaries, where matrix units would otherwise starve.
@@ -97,14 +100,18 @@ fn align(ir: &mut Ir, id: NodeId, caps: &Caps) -> Option<Padded> {
     const LINE: usize = 64;
     const REASON: &str = "matmul input that is non-contiguous in the aligned 16 bytes that matrix units load";
     let (Node { layout, dtype, .. }, axis) = (ir[id].clone(), dense_axis(&ir[id])?);
-    let steps =
-        (0..layout.rank()).filter(|&other| other != axis && layout.shape[other] > 1).map(|other| layout.strides[other]);
-    let is_aligned = steps.chain([layout.offset]).all(|step| step.is_multiple_of(8));
+    let steps = (0..layout.rank())
+        .filter(|&other| other != axis && layout.shape[other].upper() > 1)
+        .map(|other| layout.strides[other]);
+    let is_aligned = steps.chain([layout.offset]).all(|step| step.is_always_multiple_of(8));
     let (length, len) = (layout.shape[axis], layout.len());
-    let is_worthwhile = (MIN_ELEMENTS..=layout.extent()).contains(&len)
-        && length >= LINE
+    let is_worthwhile = (MIN_ELEMENTS..=layout.extent().upper()).contains(&len.upper())
+        && length.upper() >= LINE
         && ComputeType::best_for(caps, dtype) != ComputeType::F32;
-    if is_aligned || !is_worthwhile || check_size(caps, dtype, len / length * length.next_multiple_of(LINE)).is_err() {
+    if is_aligned
+        || !is_worthwhile
+        || check_size(caps, dtype, (len / length * length.next_multiple_of(LINE)).upper()).is_err()
+    {
         return None;
     }
     let (last, mut order) = (layout.rank() - 1, Vec::from_iter(0..layout.rank()));

@@ -78,7 +78,7 @@ impl Plan {
             distinct(&step.dispatch.writes).for_each(|buffer| makers.entry(buffer).or_default().push(first));
         }
         for (index, output) in self.outputs.iter().enumerate() {
-            let text = label(&[output.name.clone(), format!("{} {:?}", output.dtype, output.shape)]);
+            let text = label(&[output.name.clone(), output.form.clone()]);
             dot += &format!("  output{index} [label=\"{text}\", shape=ellipse, fillcolor=lightblue];\n");
             connect(makers.get(&output.buffer), output.buffer, format!("output{index}"), true);
         }

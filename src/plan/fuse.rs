@@ -1,7 +1,7 @@
 //! Forms the [`Groups`]. Elementwise nodes join the group that all their readers are in, and one other node may join
 //! as its anchor. Where its kernel allows, a group with no anchor may in turn become the load of its one reader.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::groups::Groups;
 use super::tasks;
@@ -10,6 +10,7 @@ use crate::kernel::matvec::TakesPrologue;
 use crate::kernel::{Lowering, check_len};
 use crate::ops::view::View;
 use crate::ops::{FusedLoad, Fusion, Op, Work};
+use crate::size::{Shape, working_on};
 
 /// Keeps a kernel's parameters, registers and compile time small.
 const MAX_NODES: usize = 24;
@@ -110,7 +111,7 @@ impl<'a> Fuser<'a> {
         let written = if is_placement { self.ir[root].first() } else { root };
         groups.anchors[root.index()].is_none()
             && !self.ir[root].dtype.is_quantised()
-            && node.shape() == self.ir[written].shape()
+            && node.shape().is_always(self.ir[written].shape())
     }
 
     /// Whether `view` permutes a kernel's result to the very strides of `root`, so that the kernel can store that as it would its own.
@@ -120,15 +121,15 @@ impl<'a> Fuser<'a> {
             && matches!(self.ir[view.first()].fusion(), Some(Fusion::Epilogue { .. }))
             && matches!(root.fusion(), Some(Fusion::Elementwise(_)))
             && !root.dtype.is_quantised()
-            && view.shape() == root.shape()
+            && view.shape().is_always(root.shape())
             && view.layout.permuted(&root.layout.memory_order()).is_contiguous()
     }
 
     /// Whether a view can be applied to the operands of the elementwise work beneath it.
     fn can_see_through(&self, node: &Node, view: &View) -> bool {
         let source = &self.ir[node.first()];
-        let long_axes = |node: &Node| Vec::from_iter(node.shape().iter().copied().filter(|&size| size != 1));
-        let fits_any_strides = view.fits_any_strides() || long_axes(node) == long_axes(source);
+        let long_axes = |node: &Node| Vec::from_iter(node.shape().iter().copied().filter(|size| !size.is_always(1)));
+        let fits_any_strides = view.fits_any_strides() || long_axes(node).is_always(&long_axes(source));
         fits_any_strides && (source.view().is_some() || matches!(source.fusion(), Some(Fusion::Elementwise(_))))
     }
 
@@ -161,8 +162,10 @@ impl<'a> Fuser<'a> {
         let (ir, node) = (self.ir, &self.ir[anchor]);
         // Lowering skips what is empty, and refuses what is too large to reckon with.
         let mut tensors = node.inputs.iter().map(|input| input.1).chain([anchor]);
-        let is_runnable = node.layout.len() > 0 && tensors.all(|id| check_len(ir[id].layout.len()).is_ok());
+        let is_runnable =
+            !node.layout.is_always_empty() && tensors.all(|id| check_len(ir[id].layout.len().upper()).is_ok());
         let Some(op) = node.op().filter(|_| is_runnable) else { return TakesPrologue::No };
+        working_on("the kernel of", node.name.clone());
         let task = tasks::task(ir, groups, groups.roots[anchor.index()], cx);
         op.takes_prologue(cx, &task)
     }

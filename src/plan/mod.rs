@@ -1,6 +1,7 @@
 //! The planner: a pure function from a graph and a target to a [`Plan`], one pass to a file.
 
 mod barriers;
+mod constants;
 mod copies;
 mod dot;
 mod fuse;
@@ -13,6 +14,8 @@ mod passes;
 pub(crate) mod precision;
 mod prepare;
 mod print;
+#[cfg(feature = "runtime")]
+mod resize;
 mod rules;
 mod schedule;
 mod storage;
@@ -31,9 +34,10 @@ pub(crate) use passes::needed;
 pub(crate) use passes::plan;
 pub(crate) use storage::{Buffer, Placement};
 
-use crate::ir::{HostRead, Node, Origin};
+use crate::ir::{Cache, HostRead, Node, Origin};
 use crate::kernel::choice::Chosen;
 use crate::kernel::{BufferId, Dispatch, Operand};
+use crate::size::{Formulas, Size, Values};
 use crate::tensor::DType;
 
 /// Everything that a run will do, as plain data. `Display` gives the text that suits a snapshot test.
@@ -63,6 +67,15 @@ pub struct Plan {
     pub(crate) arenas: Vec<u64>,
     pub(crate) peak_live_bytes: u64,
     pub(crate) host_read: Option<HostRead>,
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    pub(crate) caches: Vec<Cache>,
+    /// How its sizes follow from its dimensions, and for which it holds.
+    pub(crate) formulas: Arc<Formulas>,
+    /// Those formulas, for the sizes that it has now.
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    pub(crate) values: Values,
+    /// A line on each of the other plans that the graph's ranges need.
+    pub(crate) others: Vec<String>,
     /// Of each node of the graph, once that is pruned.
     #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     pub(crate) dispositions: Vec<Disposition>,
@@ -84,10 +97,15 @@ pub(crate) enum Disposition {
 pub(crate) struct Port {
     pub name: String,
     pub dtype: DType,
+    /// The values that `sizes` have now.
     pub shape: Vec<usize>,
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    pub sizes: Vec<Size>,
+    /// Its dtype and shape as text, with the formulas of those.
+    pub form: String,
     pub buffer: BufferId,
     #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
-    pub offset_bytes: u64,
+    pub offset_bytes: Size,
 }
 
 #[cfg(feature = "runtime")]
@@ -167,12 +185,12 @@ impl Step {
 
     /// Floating-point operations in its matmuls, with a multiply-add as two.
     pub fn flops(&self) -> u64 {
-        self.dispatch.flops
+        self.dispatch.flops.current() as u64
     }
 
     /// The bytes of its operands and results, each counted once.
     pub fn bytes(&self) -> u64 {
-        self.dispatch.bytes
+        self.dispatch.bytes.current() as u64
     }
 }
 

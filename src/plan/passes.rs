@@ -6,28 +6,31 @@ use std::collections::HashSet;
 use super::fuse::Fuser;
 use super::groups::Groups;
 use super::rules::Rewriter;
-use super::{Plan, barriers, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores};
+use super::{Plan, barriers, constants, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores};
 use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, verify};
 use crate::kernel::Lowering;
+use crate::size::{without_guards, working_on};
 use crate::target::Target;
 use crate::text;
 
 /// `ir` without the nodes and the rows that nothing needs. A check follows this graph, whose nodes are computed whole.
-pub fn needed(ir: &Ir, target: &Target) -> Ir {
+pub fn needed(ir: Ir, target: &Target) -> Ir {
     let ir = ir.pruned();
     if target.fuses { Rewriter::default().apply(&ir, &target.caps, &[rules::SLICE_PUSHDOWN]).unwrap_or(ir) } else { ir }
 }
 
-pub fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
+pub fn plan(ir: Ir, target: &Target) -> Result<Plan> {
     let mut written = needed(ir, target);
     written.written = written.dag.node_indices().map(Some).collect();
     let mut rewriter = Rewriter::default();
-    let encoded = rewriter.apply(&written, &target.caps, &[rules::ENCODE]).map(|ir| verified("encode", ir, &written));
-    let encoded = encoded.as_ref().unwrap_or(&written);
+    let fixed = constants::fix_shapes(&written).map(|ir| verified("shapes of constants", ir, &written));
+    let fixed = fixed.as_ref().unwrap_or(&written);
+    let encoded = rewriter.apply(fixed, &target.caps, &[rules::ENCODE]).map(|ir| verified("encode", ir, &written));
+    let encoded = encoded.as_ref().unwrap_or(fixed);
 
     let recognised = if target.fuses { rewriter.apply(encoded, &target.caps, rules::DECOMPOSED_OPS) } else { None };
-    let mut notes = [&ir.notes[..], &rewriter.near_misses].concat();
+    let mut notes = [&written.notes[..], &rewriter.near_misses].concat();
     let plan = match recognised.map(|ir| verified("decomposed ops", ir, &written)) {
         None => later_passes(encoded, &written, target, rewriter)?,
         // Only lowering knows whether the target can run an op, so a refusal leads back to the small ones.
@@ -45,7 +48,7 @@ pub fn plan(ir: &Ir, target: &Target) -> Result<Plan> {
 }
 
 fn verified(pass: &str, ir: Ir, written: &Ir) -> Ir {
-    debug_assert_eq!(verify::violation(&ir, written), None, "after the pass {pass}");
+    debug_assert_eq!(without_guards(|| verify::violation(&ir, written)), None, "after the pass {pass}");
     ir
 }
 
@@ -58,6 +61,7 @@ fn later_passes(ir: &Ir, written: &Ir, target: &Target, mut rewriter: Rewriter) 
             ir = Cow::Owned(verified(rule.name, rewritten));
         }
     }
+    working_on("the layout of", "the graph");
     let (mut ir, mut fused) = (verified("layout", layout::choose(&ir)), rewriter.fused);
     ir = verified("prepare", prepare::prepare(&ir, caps));
     outputs::make_row_major(&mut ir);
@@ -65,13 +69,17 @@ fn later_passes(ir: &Ir, written: &Ir, target: &Target, mut rewriter: Rewriter) 
     ir = verified("copies", copies::insert(&ir, target, &mut fused));
     ir = verified("stores", stores::protect_old_values(ir).pruned());
 
+    if let Some(merged) = constants::merge_equal(&ir) {
+        ir = verified("equal constants", merged);
+    }
     let (mut groups, mut fuser) = (Groups::singletons(&ir), target.fuses.then(|| Fuser::new(&ir)));
     fuser.iter_mut().for_each(|fuser| fuser.fuse_epilogues(&mut groups));
     let mut cx = Lowering::new(caps);
     fuser.iter().for_each(|fuser| fuser.fuse_loads(&mut groups, &mut cx));
     fused.extend(groups.fused(&ir));
 
-    let mut plan = Plan { fused, host_read: ir.host_read.clone(), ..lower::lower(&ir, &groups, cx)? };
+    let mut plan =
+        Plan { fused, host_read: ir.host_read.clone(), caches: ir.caches.clone(), ..lower::lower(&ir, &groups, cx)? };
     let levels = schedule::order(&mut plan.steps, &plan.buffers);
     memory::place(&mut plan, &levels, caps.max_tensor_bytes);
     barriers::place(&mut plan.steps, &plan.buffers);

@@ -2,12 +2,14 @@
 
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::ops::{Preparation, Source, Start, Step, TensorType, Work};
+use crate::size::working_on;
 use crate::target::Caps;
 use crate::tensor::DType;
 
 pub fn prepare(ir: &Ir, caps: &Caps) -> Ir {
     ir.rewrite(|new, _, mut node| {
         let Work::Compute(op) = &mut node.work else { return new.push(node) };
+        working_on("the operands of", node.name.clone());
         let form = |id: NodeId| TensorType { dtype: new[id].dtype, shape: new[id].shape().to_vec() };
         let operands: Vec<_> = node.inputs.iter().map(|&(role, id)| (role, form(id))).collect();
         for Preparation { role, start, steps } in op.prepare(&operands, caps) {
@@ -15,7 +17,7 @@ pub fn prepare(ir: &Ir, caps: &Caps) -> Ir {
                 Start::Operand => node.input(role).expect("an op prepares only the operands that it has"),
                 Start::Table(dtype, length, data) => {
                     let name = format!("{}:{role}", node.name);
-                    new.push_shared(Node::source(&name, Source::Constant(data), dtype, &[length], &node.origin))
+                    new.push_shared(Node::source(&name, Source::Constant(data), dtype, &[length.into()], &node.origin))
                 }
             };
             node.set_input(role, steps.into_iter().fold(start, |id, step| apply(new, id, step)));

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::storage::{Buffer, Placement};
 use super::{FusedNode, Plan, Step};
 use crate::kernel::{BufferId, Region};
+use crate::size::{Dimension, Guard};
 use crate::text::{bytes, counted, printable};
 
 /// The fused nodes, by the name of the node that does their work.
@@ -21,7 +22,7 @@ impl Plan {
             let program = &step.dispatch.program;
             json!({
                 "node": step.node(), "op": step.op, "kernel": step.kernel(), "inserted": step.inserted,
-                "workgroups": step.dispatch.workgroups, "threads": program.threads, "shared_bytes": program.shared_bytes,
+                "workgroups": step.dispatch.workgroup_count(), "threads": program.threads, "shared_bytes": program.shared_bytes,
                 "follows_barrier": step.follows_barrier,
             })
         };
@@ -32,6 +33,7 @@ impl Plan {
             "load_steps": Vec::from_iter(self.load_steps.iter().map(step)),
             "folded": Vec::from_iter(self.fused.iter().map(fused)),
             "notes": self.notes,
+        "ranges": self.ranges(), "guards": self.guards(), "other_plans": self.others,
             "waits_for": self.host_read.as_ref().map(|read| json!({ "value": read.name, "decides": read.reason })),
             "barriers": self.barriers(),
             "arena_bytes": self.arena_bytes(),
@@ -51,6 +53,22 @@ impl Plan {
             "{steps}, {barriers}; {all} in all: arena {arena} (peak live {peak}), constants {constants}, \
              inputs {inputs}, state {state}"
         )
+    }
+
+    /// The range of each dimension that may change from one of its runs to the next, as in `tokens 17..64`.
+    /// Both ends are included. A dimension that is not listed is fixed, or is given by a [guard](Self::guards).
+    pub fn ranges(&self) -> Vec<String> {
+        let free = self.formulas.dimensions.iter().filter(|dimension| !dimension.is_derived);
+        free.map(|Dimension { name, range, .. }| format!("{name} {}..{}", range.start(), range.end())).collect()
+    }
+
+    /// What else must hold of its dimensions, each with the node that needs it and why. Other sizes get another plan.
+    pub fn guards(&self) -> Vec<String> {
+        let line = |Guard { condition, cause, .. }: &Guard| match cause.purpose {
+            "" => condition.clone(),
+            purpose => format!("{condition}, for {purpose} {}", cause.subject),
+        };
+        self.formulas.guards.iter().map(line).collect()
     }
 
     pub(super) fn absorbed(&self) -> Absorbed<'_> {
@@ -77,7 +95,7 @@ impl Plan {
             if step.follows_barrier {
                 lines.push("      ---- barrier".to_owned());
             }
-            let launch = format!("{} × {} threads", dispatch.workgroups, dispatch.program.threads);
+            let launch = format!("{} × {} threads", dispatch.workgroup_count(), dispatch.program.threads);
             let Step { op, node, result, .. } = step;
             lines.push(format!("{index:>4}  {op} {node}: {result}  ({}, {launch})", step.kernel()));
             lines.push(format!("        {} -> {}", self.names(&dispatch.reads), self.names(&dispatch.writes)));
@@ -109,8 +127,11 @@ impl Display for Plan {
         writeln!(f, "target {}", printable(&self.target))?;
         for (kind, ports) in [("input ", &self.inputs), ("state ", &self.states), ("output", &self.outputs)] {
             for port in ports {
-                writeln!(f, "{kind} {}: {} {:?}", printable(&port.name), port.dtype, port.shape)?;
+                writeln!(f, "{kind} {}: {}", printable(&port.name), printable(&port.form))?;
             }
+        }
+        for (title, lines) in [("serves", self.ranges()), ("guard ", self.guards())] {
+            lines.iter().try_for_each(|line| writeln!(f, "{title} {}", printable(line)))?;
         }
         let mut absorbed = self.absorbed();
         self.write_steps(f, "at load", &self.load_steps, &mut absorbed)?;
@@ -123,6 +144,7 @@ impl Display for Plan {
             let (name, reason) = (&read.name, printable(&read.reason));
             writeln!(f, "\nthen the host waits for {name:?}, which decides {reason}, and plans the rest")?;
         }
-        write!(f, "\n{}", self.summary())
+        write!(f, "\n{}", self.summary())?;
+        self.others.iter().try_for_each(|other| write!(f, "\nanother plan serves {}", printable(other)))
     }
 }

@@ -3,8 +3,7 @@
 //! The graph is put in an order that has the old value's readers before the `Store`, which scheduling
 //! then keeps. A reader that cannot come first, such as an output, is given a copy.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use petgraph::visit::{Dfs, DfsPostOrder, Reversed, Walker};
 
 use crate::ir::{Ir, Node, NodeId, Rule};
@@ -31,7 +30,7 @@ pub fn protect_old_values(ir: Ir) -> Ir {
     }
     let outputs: HashSet<NodeId> = ir.outputs.iter().map(|output| ir[output.1].base).collect();
 
-    let (mut order, mut copied) = (ir.dag.map(|_, _| (), |_, _| ()), HashSet::new());
+    let (mut order, mut copied) = (ir.dag.map(|_, _| (), |_, _| ()), HashSet::default());
     // Readers that already come first cannot close a cycle, so those states are settled first, with no search.
     let is_settled = |&(state, store): &(NodeId, NodeId)| readers[&state].iter().all(|&reader| reader < store);
     let (settled, unsettled): (Vec<_>, Vec<_>) = stores.into_iter().partition(is_settled);

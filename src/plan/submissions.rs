@@ -19,7 +19,12 @@ pub fn split(steps: &[Step], budget: Option<u64>) -> Vec<Vec<Piece>> {
     let budget = budget.unwrap_or(u64::MAX);
     let (mut submissions, mut current, mut spent) = (Vec::new(), Vec::new(), 0u64);
     for (index, step) in steps.iter().enumerate() {
-        let (count, mut first) = (step.dispatch.workgroups, 0);
+        let (count, mut first) = (step.dispatch.workgroup_count(), 0);
+        if count == 0 {
+            // Its barrier may be all that stands between two others.
+            current.push(Piece { step: index, workgroups: 0..0 });
+            continue;
+        }
         let each = step.flops().saturating_add(OPERATIONS_PER_BYTE * step.bytes()).div_ceil(count.into()).max(1);
         while first < count {
             if spent > 0 && spent.saturating_add(each) > budget && budget < u64::MAX {

@@ -1,6 +1,6 @@
 //! Writes out a group of fused nodes as the [`Task`] that lowering takes.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::groups::Groups;
 use super::precision;
@@ -9,6 +9,7 @@ use crate::kernel::matvec::RmsNorm;
 use crate::kernel::{BufferId, Formula, Lowering, Operand, Position, Scalar, Sink, StoreOffset, Term};
 use crate::ops::view::View;
 use crate::ops::{Affine, Fusion, Op, Task, Work};
+use crate::size::Size;
 
 /// Where the value of `id` lies.
 pub fn operand(ir: &Ir, id: NodeId) -> Operand {
@@ -19,7 +20,7 @@ pub fn operand(ir: &Ir, id: NodeId) -> Operand {
 pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) -> Task<'a> {
     let anchor = groups.anchor(root);
     let node = &ir[anchor];
-    let writer = || Writer { ir, groups, root, formula: Formula::default(), known: HashMap::new() };
+    let writer = || Writer { ir, groups, root, formula: Formula::default(), known: HashMap::default() };
     let (mut epilogue, mut source, mut norm) = (writer(), writer(), None);
     let (mut output, store_offset) = destination(ir, root, cx);
     let overflow = precision::overflow(ir, root, anchor).map(|error| cx.status_for(error));
@@ -79,7 +80,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     /// The value of `id`, broadcast to `shape`. A number becomes a `scalar`.
-    fn value(&mut self, id: NodeId, shape: &[usize], scalar: Scalar) -> Term {
+    fn value(&mut self, id: NodeId, shape: &[Size], scalar: Scalar) -> Term {
         if let Some(&term) = self.known.get(&id) {
             return term;
         }
@@ -93,12 +94,12 @@ impl Writer<'_> {
     }
 
     /// The vector `id`, laid along `axis` of `node` and then broadcast to `shape`.
-    fn vector(&mut self, id: NodeId, node: &Node, axis: usize, shape: &[usize]) -> Term {
+    fn vector(&mut self, id: NodeId, node: &Node, axis: usize, shape: &[Size]) -> Term {
         self.formula.load(operand(self.ir, id).viewed(|layout| layout.along(axis, node.shape())).broadcast(shape))
     }
 
     /// The work beneath a view, with the view applied to each of its operands.
-    fn through_view(&mut self, node: &Node, view: &View, shape: &[usize]) -> Term {
+    fn through_view(&mut self, node: &Node, view: &View, shape: &[Size]) -> Term {
         let (mark, outer) = (self.formula.mark(), std::mem::take(&mut self.known));
         let term = self.value(node.first(), self.ir[node.first()].shape(), Scalar::Float);
         self.known = outer;
@@ -108,7 +109,7 @@ impl Writer<'_> {
         term
     }
 
-    fn compute(&mut self, id: NodeId, shape: &[usize]) -> Term {
+    fn compute(&mut self, id: NodeId, shape: &[Size]) -> Term {
         let node = &self.ir[id];
         let properties = match &node.work {
             Work::View(view) => return self.through_view(node, view, shape),

@@ -64,8 +64,8 @@ fn regions(step: &Step) -> impl Iterator<Item = &Region> {
 
 fn outputs(plan: &Plan) -> Vec<Region> {
     let region = |port: &super::Port| {
-        let end = port.offset_bytes + port.dtype.bytes(port.shape.iter().product());
-        Region { buffer: port.buffer, bytes: port.offset_bytes..end }
+        let start = port.offset_bytes.current() as u64;
+        Region { buffer: port.buffer, bytes: start..start + port.dtype.bytes(port.shape.iter().product()) }
     };
     plan.outputs.iter().map(region).collect()
 }
@@ -131,7 +131,7 @@ fn each_read_sees_the_write_it_should() {
                         bytes.into_iter().all(|at| holders[arena][at as usize] == Some(read.buffer))
                     }
                     Placement::State => !overwritten.contains(&read.buffer),
-                    Placement::Input { .. } | Placement::Constant { data: Some(_), .. } => {
+                    Placement::Input { .. } | Placement::Sizes(..) | Placement::Constant { data: Some(_), .. } => {
                         !written.contains(&read.buffer)
                     }
                     // A Store of nothing has no step.
@@ -163,7 +163,7 @@ fn without_fusion_no_matmul_reads_a_bf16_or_strided_operand() {
     for_graphs(100, 20, |graph| {
         for target in &targets()[..3] {
             let target = target.clone().without_fusion();
-            let ir = layout::choose(&graph.inline(&Default::default(), &[])?.pruned());
+            let ir = layout::choose(&graph.inline(&Default::default(), Vec::new())?.pruned());
             let (ir, plan) = (copies::insert(&ir, &target, &mut Vec::new()), graph.plan(&target)?);
             let steps: HashMap<_, _> = plan.load_steps.iter().chain(&plan.steps).map(|s| (s.node(), s)).collect();
             for (_, node) in ir.nodes().filter(|(_, node)| matches!(node.op(), Some(Op::Matmul(_)))) {
@@ -194,7 +194,7 @@ fn submissions_cover_each_workgroup_once_and_in_order() {
     for_plans(|plan| {
         let steps = plan.steps.iter().enumerate();
         let all: Vec<_> =
-            steps.flat_map(|(index, step)| (0..step.dispatch.workgroups).map(move |at| (index, at))).collect();
+            steps.flat_map(|(index, step)| (0..step.dispatch.workgroup_count()).map(move |at| (index, at))).collect();
         for budget in [None, Some(0), Some(1), Some(5_000), Some(200_000), Some(u64::MAX)] {
             let submissions = super::submissions::split(&plan.steps, budget);
             let pieces = submissions.iter().flatten();
@@ -205,7 +205,7 @@ fn submissions_cover_each_workgroup_once_and_in_order() {
             for submission in &submissions {
                 let share = |piece: &super::submissions::Piece| {
                     let dispatch = &plan.steps[piece.step].dispatch;
-                    dispatch.flops * piece.workgroups.len() as u64 / u64::from(dispatch.workgroups)
+                    (dispatch.flops * piece.workgroups.len() / dispatch.workgroups).current() as u64
                 };
                 let workgroups: usize = submission.iter().map(|piece| piece.workgroups.len()).sum();
                 let work: u64 = submission.iter().map(share).sum();

@@ -20,14 +20,14 @@ fn rules(plan: &Plan, step: &Step) -> [(bool, &'static str); 4] {
         |region: &Region| region.bytes.is_empty() || region.bytes.end <= plan.buffers[region.buffer.0].bytes;
     let is_given = |region: &Region| match placement(region) {
         Placement::Constant { data, .. } => data.is_some(),
-        other => matches!(other, Placement::Input { .. } | Placement::State),
+        other => matches!(other, Placement::Input { .. } | Placement::State | Placement::Sizes(..)),
     };
     let is_declared = |param: &Param| match *param {
         Param::Address(buffer, _) => {
             matches!(plan.buffers[buffer.0].placement, Placement::Status(_))
                 || regions().any(|region| region.buffer == buffer)
         }
-        Param::Word(_) => true,
+        _ => true,
     };
     let mut params = step.dispatch.pushed.iter().chain(&step.dispatch.spilled);
     [

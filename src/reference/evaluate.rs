@@ -10,6 +10,7 @@ use crate::error::{Result, invalid};
 use crate::ir::{Ir, Node, NodeId};
 use crate::kernel::Scalar;
 use crate::ops::{Blocks, Op, Source, Work, for_op};
+use crate::size::Shape;
 use crate::tensor::{DType, Data, Tensors, given_as};
 
 /// How a walk treats what it computes: as the file says, or as a device did.
@@ -40,9 +41,10 @@ pub fn walk<P: Policy>(ir: &Ir, inputs: &Tensors, state: &Tensors, policy: &mut 
         let operand = |&(role, input): &(_, NodeId)| {
             Some(Operand { role, array: arrays[input.index()].as_ref()?, dtype: ir[input].dtype })
         };
+        let shape = node.shape().pinned();
         let operands = Operands {
             all: node.inputs.iter().filter_map(operand).collect(),
-            shape: node.shape(),
+            shape: &shape,
             dtype: node.dtype,
             is_rewritten: policy.is_rewritten(id)
                 || node.inputs.iter().any(|input| policy.is_rewritten(ir[input.1].base)),
@@ -53,7 +55,7 @@ pub fn walk<P: Policy>(ir: &Ir, inputs: &Tensors, state: &Tensors, policy: &mut 
         let array = match &node.work {
             _ if let Some(array) = stand_in => Ok(array),
             Work::Source(source) => load(node, source, inputs, state),
-            _ if has_nothing_to_make(ir, id) => Ok(Array::exact(node.shape(), Vec::new())),
+            _ if has_nothing_to_make(ir, id) => Ok(Array::exact(&shape, Vec::new())),
             Work::View(view) => Ok(moves::view(view, &operands)),
             Work::Compute(op) => compute(op, &operands).and_then(|mut results| {
                 later_results.extend(results.drain(1..).zip(1..).map(|(result, number)| ((id, number), result)));
@@ -82,18 +84,20 @@ pub fn has_nothing_to_make(ir: &Ir, id: NodeId) -> bool {
 }
 
 pub fn load(node: &Node, source: &Source, inputs: &Tensors, state: &Tensors) -> Result<Array> {
+    let shape = &node.shape().pinned();
     let given = |tensors: &Tensors| {
-        tensors.get(&node.name).map(|tensor| given_as(tensor, node.dtype, node.shape()).map(Data::Stored)).transpose()
+        tensors.get(&node.name).map(|tensor| given_as(tensor, node.dtype, shape).map(Data::Stored)).transpose()
     };
     let data = match source {
         Source::Number(value) => return Ok(Array::exact(&[], vec![*value])),
         Source::Constant(data) => data.clone(),
+        Source::Sizes(sizes) => Data::Values(sizes.iter().map(|size| size.pinned_signed() as f64).collect()),
         Source::State => given(state)?.unwrap_or(Data::Zeros),
         Source::Input(default) => {
             given(inputs)?.or(default.clone()).ok_or_else(|| invalid!("it was not given, and has no default"))?
         }
     };
-    Ok(Array::of(&data.tensor(node.dtype, node.shape())?).reshaped(node.shape()))
+    Ok(Array::of(&data.tensor(node.dtype, shape)?).reshaped(shape))
 }
 
 /// The results of `op`. Where the first is quantised, it is so already.

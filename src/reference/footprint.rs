@@ -6,7 +6,7 @@ use crate::{host, text};
 
 /// A value in f64 and, unless it is exact, its error.
 fn array_bytes(node: &Node) -> u64 {
-    node.layout.len() as u64 * if node.is_computed() { 16 } else { 8 }
+    node.layout.len().current() as u64 * if node.is_computed() { 16 } else { 8 }
 }
 
 /// The most that a walk over `ir` holds at once, beside the outputs that are kept for it.
@@ -37,7 +37,7 @@ pub fn check_room(ir: &Ir) -> Result<()> {
     }
     let error = unsupported!("the CPU reference needs {} of memory, which the host cannot spare", text::bytes(needed));
     let error = error.help("check the graph on smaller inputs");
-    let Some((_, node)) = ir.nodes().max_by_key(|(_, node)| node.layout.len()) else { return Err(error) };
+    let Some((_, node)) = ir.nodes().max_by_key(|(_, node)| node.layout.len().current()) else { return Err(error) };
     let largest = format!("the largest tensor is {:?}: {} {:?}", node.name, node.dtype, node.shape());
     Err(node.origin.locate(error).note(largest))
 }

@@ -10,16 +10,17 @@ use crate::kernel::Scalar;
 use crate::ops::gather::{Gather, Picks};
 use crate::ops::indexing::Indexed;
 use crate::ops::scatter::{Combine, Scatter};
+use crate::size::Shape;
 
 /// The operand `indices`, with none negative.
 fn places(indexed: &Indexed, operands: &Operands) -> Result<Array> {
-    let indices = operands.get("indices");
+    let (indices, sizes) = (operands.get("indices"), indexed.sizes.pinned());
     let place = |(&index, &size): (&f64, &usize)| {
         let place = if index < 0.0 && indexed.allows_negative { index + size as f64 } else { index };
         let out_of_range = || Error::new(ErrorKind::Failed, format!("the index {index} is out of range"));
         Some(place).filter(|place| (0.0..size as f64).contains(place)).ok_or_else(out_of_range)
     };
-    let places = indices.values.iter().zip(indexed.sizes.iter().cycle()).map(place);
+    let places = indices.values.iter().zip(sizes.iter().cycle()).map(place);
     Ok(Array::exact(&indices.shape, places.collect::<Result<_>>()?))
 }
 
@@ -34,7 +35,7 @@ fn source(picks: Picks, indexed: &Indexed, indices: &Array, at: &[usize]) -> Vec
             let coordinate = |number: usize| index(&[&at[..rank - 1], &[number]].concat());
             ((0..indexed.sizes.len()).map(coordinate).collect(), rank - 1)
         }
-        Picks::Backwards { start, step } => (vec![start - step * at[axis]], axis + 1),
+        Picks::Backwards { start, step } => (vec![start.current() - step * at[axis]], axis + 1),
     };
     [&at[..axis], &picked, &at[rest..]].concat()
 }
@@ -44,7 +45,11 @@ impl Evaluate for Gather {
         let has_indices = operands.optional("indices").is_some();
         let indices = if has_indices { places(&self.indexed, operands)? } else { Array::exact(&[0], Vec::new()) };
         let x = operands.get("x");
-        Ok(vec![Array::from_fn(operands.shape, |at| x.at(&source(self.picks, &self.indexed, &indices, at)))])
+        let picks = match self.picks {
+            Picks::Backwards { start, step } => Picks::Backwards { start: start.pinned().into(), step },
+            other => other,
+        };
+        Ok(vec![Array::from_fn(operands.shape, |at| x.at(&source(picks, &self.indexed, &indices, at)))])
     }
 }
 

@@ -63,10 +63,10 @@ fn nearest(mapping: &Mapping, rounding: Option<Rounding>, index: usize) -> f64 {
 
 impl Evaluate for Resize {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        let x = operands.get("x");
+        let (x, mappings) = (operands.get("x"), Vec::from_iter(self.axes.iter().map(|side| side.mapping())));
         Ok(vec![Array::from_fn(operands.shape, |at| {
             let (plane, pixel, axes) = (Plane::of(x, at[0], at[1]), &at[2..], 0..self.axes.len());
-            let source = |axis: usize| self.axes[axis].origin + pixel[axis] as f64 * self.axes[axis].step;
+            let source = |axis: usize| mappings[axis].origin + pixel[axis] as f64 * mappings[axis].step;
             let last = |axis: usize| plane.dimensions[axis] as i64 - 1;
             let is_inside = axes.clone().all(|axis| (-TIE..=last(axis) as f64 + TIE).contains(&source(axis)));
             if let Some(fill) = self.fill.filter(|_| !is_inside) {
@@ -74,13 +74,13 @@ impl Evaluate for Resize {
             }
             if let Filter::Nearest(rounding) = self.filter {
                 let place = |axis: usize| {
-                    (nearest(&self.axes[axis], rounding, pixel[axis]) as i64).clamp(0, last(axis)) as usize
+                    (nearest(&mappings[axis], rounding, pixel[axis]) as i64).clamp(0, last(axis)) as usize
                 };
                 return x.at(&Vec::from_iter(at[..2].iter().copied().chain(axes.map(place))));
             }
             let along = |axis: usize| {
-                let uncertainty = 4.0 * ROUNDING * (source(axis).abs() + self.axes[axis].origin.abs());
-                let taps = taps(self.filter, source(axis), uncertainty, self.axes[axis].narrowing).into_iter();
+                let uncertainty = 4.0 * ROUNDING * (source(axis).abs() + mappings[axis].origin.abs());
+                let taps = taps(self.filter, source(axis), uncertainty, mappings[axis].narrowing).into_iter();
                 let clamped = |place: i64| if self.excludes_outside { place } else { place.clamp(0, last(axis)) };
                 taps.map(|(place, weight)| (clamped(place), weight)).collect()
             };

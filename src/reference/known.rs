@@ -1,6 +1,6 @@
 //! The small values that a front end needs as it builds a graph, such as shapes that a model computes.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::array::Array;
 use super::evaluate::{self, compute};
@@ -9,11 +9,29 @@ use super::{as_written, moves};
 use crate::error::Result;
 use crate::ir::{Ir, NodeId};
 use crate::ops::Work;
-use crate::tensor::{Tensor, Tensors};
+use crate::size::Shape;
+use crate::tensor::{DType, Tensor, Tensors};
 
 /// For each node that has been worked out, all of its op's results.
 #[derive(Default)]
 pub struct KnownValues(HashMap<NodeId, Vec<Array>>);
+
+/// What the op of `id`, which only moves elements, makes of operands that hold these `values`.
+pub fn rearranged(ir: &Ir, id: NodeId, values: Vec<Vec<f64>>) -> Result<Vec<f64>> {
+    let (node, shape) = (&ir[id], ir[id].shape().pinned());
+    let arrays = Vec::from_iter(
+        node.inputs.iter().zip(values).map(|(input, values)| Array::exact(&ir[input.1].shape().pinned(), values)),
+    );
+    let all =
+        node.inputs.iter().zip(&arrays).map(|(&(role, _), array)| Operand { role, array, dtype: DType::I32 }).collect();
+    let operands =
+        Operands { all, shape: &shape, dtype: DType::I32, is_rewritten: false, convert: &|array, _| Ok(array.clone()) };
+    match (node.view(), node.op()) {
+        (Some(view), _) => Ok(moves::view(view, &operands).values),
+        (_, Some(op)) => Ok(compute(op, &operands).map_err(|error| node.blame(error))?.swap_remove(0).values),
+        _ => unreachable!("a source moves nothing"),
+    }
+}
 
 impl KnownValues {
     pub fn has(&self, id: NodeId) -> bool {
@@ -56,10 +74,11 @@ impl KnownValues {
             |&(role, input): &(_, NodeId)| Operand { role, array: &self.0[&input][0], dtype: ir[input].dtype };
         let convert = &|array: &Array, from| as_written(array, from, node.dtype);
         let all = node.inputs.iter().map(operand).collect();
-        let operands = Operands { all, shape: node.shape(), dtype: node.dtype, is_rewritten: false, convert };
+        let shape = node.shape().pinned();
+        let operands = Operands { all, shape: &shape, dtype: node.dtype, is_rewritten: false, convert };
         Ok(match &node.work {
             Work::Source(source) => vec![evaluate::load(node, source, &Tensors::new(), &Tensors::new())?],
-            _ if evaluate::has_nothing_to_make(ir, id) => vec![Array::exact(node.shape(), Vec::new())],
+            _ if evaluate::has_nothing_to_make(ir, id) => vec![Array::exact(&shape, Vec::new())],
             Work::View(view) => vec![moves::view(view, &operands)],
             Work::Result(number) => vec![self.0[&node.first()][*number].clone()],
             Work::Compute(op) => {

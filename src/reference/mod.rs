@@ -29,7 +29,7 @@ use std::collections::HashMap;
 pub use comparison::Comparison;
 #[cfg(feature = "runtime")]
 pub(crate) use footprint::check_room;
-pub(crate) use known::KnownValues;
+pub(crate) use known::{KnownValues, rearranged};
 
 use crate::error::{Result, invalid};
 use crate::ir::{Ir, NodeId};
@@ -117,6 +117,16 @@ impl Reference {
         evaluate::walk(ir, inputs, state, &mut policy)?;
         let outputs = ir.outputs.iter().map(|(name, id)| (name, policy.outputs[id].clone())).collect();
         Ok(Self::new(ir, outputs, policy.state))
+    }
+
+    /// With the output of each of `pairs` as the state of its input, which stays as it is among `inputs` if that is empty.
+    pub(crate) fn with_pairs(mut self, pairs: &indexmap::IndexMap<String, String>, inputs: &Tensors) -> Self {
+        for (input, output) in pairs {
+            let next = Some(&self.outputs[output]).filter(|output| output.len() > 0).unwrap_or(&inputs[input]);
+            self.state.insert(input, next.clone());
+        }
+        let others = self.outputs.iter().filter(|(name, _)| pairs.values().all(|paired| paired != name));
+        Self { outputs: others.map(|(name, tensor)| (name, tensor.clone())).collect(), ..self }
     }
 
     fn new(ir: &Ir, outputs: Tensors, state: Tensors) -> Self {

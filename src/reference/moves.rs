@@ -9,6 +9,7 @@ use crate::ops::concat::Concat;
 use crate::ops::pad::{Pad, PadMode};
 use crate::ops::store::Store;
 use crate::ops::view::View;
+use crate::size::Shape;
 use crate::tensor::Tensor;
 
 pub fn view(view: &View, operands: &Operands) -> Array {
@@ -17,6 +18,7 @@ pub fn view(view: &View, operands: &Operands) -> Array {
         View::Reshape => x.clone().reshaped(shape),
         View::Permute(ref axes) => x.permuted(axes),
         View::Slice { axis, start, step } => {
+            let start = start.pinned();
             Array::from_fn(shape, |at| x.at_changed(at, |at| at[axis] = start + step * at[axis]))
         }
         View::Expand => Array::from_fn(shape, |at| x.at(at)),
@@ -54,9 +56,9 @@ impl Evaluate for Concat {
 
 impl Evaluate for Pad {
     fn evaluate(&self, operands: &Operands) -> Result<Vec<Array>> {
-        let x = operands.get("x");
+        let (x, before) = (operands.get("x"), self.before.pinned());
         let source = |axis: usize, index: usize| {
-            let (index, last) = (index as i64 - self.before[axis] as i64, x.shape[axis] as i64 - 1);
+            let (index, last) = (index as i64 - before[axis] as i64, x.shape[axis] as i64 - 1);
             match self.mode {
                 _ if (0..=last).contains(&index) => Some(index as usize),
                 PadMode::Constant => None,
@@ -77,7 +79,10 @@ impl Evaluate for Store {
         let axis = self.axis;
         // Only `x` is converted, since encoding the rest of the state again could change it.
         let (x, state) = (operands.converted(&operands.all[0])?, operands.get("into"));
-        let starts = operands.positions(x.shape[axis], state.shape[axis])?;
+        let starts = match operands.optional("at") {
+            Some(_) => operands.positions(x.shape[axis], state.shape[axis])?,
+            None => Array::exact(&[1], vec![self.at.pinned() as f64]),
+        };
         Ok(vec![Array::from_fn(&state.shape, |at| {
             let start = starts.at(&at[..1]).value as usize;
             let is_stored = (start..start + x.shape[axis]).contains(&at[axis]);

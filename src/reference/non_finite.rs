@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::array::{Array, point};
 use crate::ir::{Ir, Node, NodeId};
 use crate::ops::{Accuracy, Fusion, Source, Work};
+use crate::size::Shape;
 use crate::text;
 
 /// The operand by which a `Where` chooses between `a` and `b`.
@@ -97,7 +98,7 @@ impl Tracer {
             self.traces.insert(id, Trace { origins, count, len: values.len(), is_all_nan });
         }
         if count > 0 || ir.readers(id).any(|reader| ir[reader].input(CONDITION) == Some(id)) {
-            self.values.insert(id, Array::exact(node.shape(), values.to_vec()));
+            self.values.insert(id, Array::exact(&node.shape().current(), values.to_vec()));
         }
         self.values.retain(|&kept, _| ir.readers(kept).any(|reader| reader > id));
     }
@@ -109,7 +110,7 @@ impl Tracer {
         for (index, &value) in values.iter().enumerate() {
             let Some(class) = Class::of(value) else { continue };
             let read = if is_elementwise {
-                self.read_by_element(node, &point(node.shape(), index)[..node.shape().len()])
+                self.read_by_element(node, &point(&node.shape().current(), index)[..node.shape().len()])
             } else if origins[class as usize].is_none() {
                 self.read_by_node(node)
             } else {

@@ -7,9 +7,11 @@ use ash::vk;
 
 use super::executor::Executor;
 use super::input::{self, Input};
-use super::loaded::LoadedPlan;
+use super::loaded::{LoadedPlan, Need};
 use super::tensor::{BufferOffset, DeviceTensor};
+use super::workspace::Workspace;
 use crate::error::{Result, invalid, unsupported};
+use crate::graph;
 use crate::plan::{self, Placement, Plan};
 use crate::vulkan::Commands;
 
@@ -29,7 +31,13 @@ impl BoundRun {
     pub(super) fn new(executor: &mut Executor, inputs: Bindings, outputs: Bindings) -> Result<Self> {
         let given = Vec::from_iter(inputs.iter().map(|&(name, tensor)| (name, Input::Device(tensor))));
         check_bindings(executor, inputs, outputs)?;
-        let plan = plan::plan(&executor.graph.inline(&input::forms(&given)?, &[])?, &executor.target)?;
+        if let Some(name) = executor.states.caches.names().next() {
+            return Err(unsupported!(
+                "the paired input {name:?} changes its shape, so a run is not one command buffer"
+            ));
+        }
+        let forms = graph::given(&Vec::from_iter(given.iter().map(input::form)))?;
+        let plan = plan::plan(executor.graph.inline(&forms, Vec::new())?, &executor.target)?;
         if let Some(value) = plan.waits_for() {
             return Err(unsupported!("the graph's shapes depend on {value:?}, so it is not one command buffer"));
         }
@@ -50,7 +58,12 @@ impl BoundRun {
                 copies.push((index, tensor.place.clone()));
             }
         }
-        let loaded = executor.load(plan, &given, placed)?;
+        let (mut loaded, mut workspace) = (executor.load(plan, |_| false, &placed)?, Workspace::default());
+        let meet = |need: &Need| match need {
+            Need::Memory(purpose, bytes) => Ok((workspace.buffer(&executor.engine.context, purpose, *bytes)?, 0)),
+            Need::Carried(_) | Need::Cache(_) => unreachable!("it has one stage, and no pairs"),
+        };
+        loaded.shared = loaded.needs.iter().map(meet).collect::<Result<_>>()?;
         let commands = Commands::recorded(&loaded.engine.context, |commands| record(&loaded, &copies, commands))?;
         Ok(Self { commands, loaded, copies })
     }
@@ -94,8 +107,7 @@ impl BoundRun {
         self.loaded.check_states()?;
         // SAFETY: the caller makes the same promises, and nothing but recording is done with it.
         let mut commands = unsafe { Commands::borrowed(&self.loaded.engine.context, command_buffer) }?;
-        record(&self.loaded, &self.copies, &mut commands);
-        Ok(())
+        record(&self.loaded, &self.copies, &mut commands)
     }
 
     /// Waits for its last submission, and reports an index that was out of range in any run since the last call.
@@ -116,10 +128,13 @@ fn check_bindings(executor: &Executor, inputs: Bindings, outputs: Bindings) -> R
     Ok(())
 }
 
-fn record(loaded: &LoadedPlan, copies: &[(usize, BufferOffset)], commands: &mut Commands) {
+fn record(loaded: &LoadedPlan, copies: &[(usize, BufferOffset)], commands: &mut Commands) -> Result<()> {
     commands.full_barrier();
+    if loaded.record_parameters(commands)? {
+        commands.transfer_barrier();
+    }
     for (index, step) in loaded.plan.steps.iter().enumerate() {
-        loaded.record_step(commands, index, 0..step.dispatch.workgroups, false);
+        loaded.record_step(commands, index, 0..step.dispatch.workgroup_count(), false);
     }
     if !copies.is_empty() {
         commands.transfer_barrier();
@@ -129,6 +144,7 @@ fn record(loaded: &LoadedPlan, copies: &[(usize, BufferOffset)], commands: &mut 
         commands.copy(loaded.buffer_ref(port), (buffer, *offset), port.bytes());
     }
     commands.full_barrier();
+    Ok(())
 }
 
 impl fmt::Debug for BoundRun {

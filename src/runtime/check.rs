@@ -5,40 +5,45 @@ use std::ops::ControlFlow;
 
 use super::constants::{Constants, Loaded};
 use super::executor::Executor;
-use super::input;
+use super::input::{self, Supplied};
 use super::loaded::LoadedPlan;
 use super::replay::Staged;
 use crate::error::Result;
+use crate::graph::{Answers, Situation};
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::{BufferId, Operand};
 use crate::plan::{self, Disposition, Placement, Plan};
 use crate::reference::non_finite::Tracer;
 use crate::reference::steps::{self, Array, Interest, Observation, Observer, RunTensors};
 use crate::reference::{self, Comparison};
+use crate::size::Shape;
 use crate::target::problem::Problem;
-use crate::tensor::{Tensor, Tensors};
+use crate::tensor::{Layout, Tensor, Tensors};
 use crate::watch;
 
 /// Runs the graph, and gives a verdict on each output. If not all of it is to be judged, `only` has the problems whose
 /// first nodes are.
 pub fn run(executor: &mut Executor, inputs: &Tensors, only: Option<&[Problem]>) -> Result<Vec<Comparison>> {
     // What the reference has no room for is refused before any weight is loaded. The device's refusal says more.
-    let first = executor.graph.next_stage(inputs, &mut Vec::new())?;
-    reference::check_room(&plan::needed(&first, &executor.target))
-        .or_else(|error| plan::plan(&first, &executor.target).and(Err(error)))?;
+    if executor.states.caches.names().next().is_none() {
+        let first = executor.graph.next_stage(inputs, &mut Answers::default())?;
+        let first = plan::needed(first, &executor.target);
+        reference::check_room(&first).or_else(|error| plan::plan(first, &executor.target).and(Err(error)))?;
+    }
 
     let (listed, mut values) = (input::listed(inputs, &[]), inputs.clone());
     let (mut verdicts, mut tracer) = (Vec::new(), Tracer::default());
-    executor.for_each_stage(&listed, Staged::default(), |executor, answers| {
-        let ir = plan::needed(&executor.graph.inline(&input::forms(&listed)?, answers)?, &executor.target);
+    executor.for_each_stage(&listed, Staged::default(), |executor, supplied| {
+        let ir = written_graph(executor, supplied)?;
+        supplied.answers.add_loop_values(&mut values);
         reference::check_room(&ir)?;
-        executor.replay().write_inputs(&listed, inputs)?;
+        executor.replay().write_inputs(supplied, inputs)?;
         let found = run_and_judge(executor, &ir, &values, only, &mut tracer)?;
         // An infinity that a stage hands on may never reach an output.
         verdicts.extend(found.into_iter().filter(|verdict| ir.host_read.is_none() || !verdict.matches()));
-        if ir.host_read.is_some() {
-            for (name, tensor) in executor.replay().read_outputs()?.iter().skip(1) {
-                values.insert(name, tensor.clone());
+        if let Some(read) = &ir.host_read {
+            for (index, (name, _)) in ir.outputs.iter().enumerate().skip(read.host_outputs()) {
+                values.insert(name, executor.replay().read_output(index)?);
             }
         }
         Ok(ControlFlow::Continue(()))
@@ -47,22 +52,32 @@ pub fn run(executor: &mut Executor, inputs: &Tensors, only: Option<&[Problem]>) 
     Ok(verdicts)
 }
 
+/// The graph that the stage which is ready was planned from, at the present sizes. It is traced as that was.
+fn written_graph(executor: &Executor, Supplied { inputs, answers }: Supplied) -> Result<Ir> {
+    let Executor { graph, plans, states, facts, target, .. } = executor;
+    let (inputs, pattern) =
+        (Vec::from_iter(states.caches.forms(inputs)), &plans.last().expect("a stage is ready").validity.pattern);
+    let situation = Situation { inputs: &inputs, answers: &answers.0, facts };
+    graph.trace(situation, pattern.clone(), |ir| Ok(plan::needed(ir, target))).0
+}
+
 /// Judges the stage that is ready, and was planned from `ir`. `values` has its inputs and what earlier stages have left.
 fn run_and_judge(
-    Executor { plans, constants, states, budget, .. }: &mut Executor,
+    Executor { plans, constants, budget, .. }: &mut Executor,
     ir: &Ir,
     values: &Tensors,
     only: Option<&[Problem]>,
     tracer: &mut Tracer,
 ) -> Result<Vec<Comparison>> {
-    let (replay, old_state) = (plans.last_replay().expect("a stage is ready"), states.download()?);
+    let replay = plans.last_replay().expect("a stage is ready");
+    let old_state = replay.loaded.read_states()?;
     replay.loaded.poison_arena()?;
     replay.run()?;
-    let (outputs, new_state) = (replay.read_outputs()?, states.download()?);
+    let (outputs, new_state) = (replay.read_outputs()?, replay.loaded.read_states()?);
 
     let run = RunTensors { inputs: values, old_state: &old_state, outputs: &outputs, new_state: &new_state };
     let mut step_through = || {
-        old_state.iter().try_for_each(|(path, tensor)| states.write(path, tensor))?;
+        replay.loaded.write_states(&old_state)?;
         replay.loaded.poison_arena()?;
         let mut stepper = Stepper::new(&replay.loaded, ir, only, constants, *budget)?;
         let verdicts = steps::judge(ir, &run, &mut stepper, tracer)?;
@@ -147,10 +162,14 @@ impl<'a> Stepper<'a> {
     fn download(&self, id: BufferId) -> Result<Tensor> {
         let planned = &self.loaded.plan.buffers[id.0];
         let constant = self.constants.get(&id).map(|buffer| (buffer, 0));
-        let place = constant.or_else(|| self.loaded.places.get(&id).map(|(buffer, offset)| (buffer, *offset)));
+        let place = constant.or_else(|| self.loaded.location(id));
         let ((buffer, offset), (dtype, shape)) = place.zip(planned.form.as_ref()).expect("a stored node has a place");
-        let bytes = self.loaded.engine.transfer(|stager| stager.download(buffer, offset, planned.bytes))?;
-        Tensor::new(*dtype, shape, bytes)
+        let shape = self.loaded.plan.resized(shape).current();
+        let bytes = self
+            .loaded
+            .engine
+            .transfer(|stager| stager.download(buffer, offset, dtype.bytes(shape.iter().product())))?;
+        Tensor::new(*dtype, &shape, bytes)
     }
 
     fn advance(&mut self) -> Result<()> {
@@ -199,8 +218,14 @@ impl Observer for Stepper<'_> {
         Ok(match &self.loaded.plan.dispositions[id.index()] {
             Disposition::Stored(operand) if self.is_judged[id.index()] => {
                 let stored = Array::of(&self.contents(operand.buffer)?);
-                let values = Array::from_iter(operand.layout.offsets().map(|offset| stored.get(offset)));
-                Observation::Stored(values.reshaped(operand.shape()))
+                let (plan, Layout { shape, strides, offset }) = (&self.loaded.plan, &operand.layout);
+                let layout = Layout {
+                    shape: plan.resized(shape),
+                    strides: plan.resized(strides),
+                    offset: plan.resized(&[*offset])[0],
+                };
+                let values = Array::from_iter(layout.offsets().map(|offset| stored.get(offset)));
+                Observation::Stored(values.reshaped(&layout.shape.current()))
             }
             Disposition::Rewritten if self.is_judged[id.index()] => Observation::Rewritten,
             _ => Observation::Fused,

@@ -4,9 +4,10 @@
 //! read at load is freed after its last use, and loading leaves no copy on the host. Only a weight that
 //! had to be decoded from its file, such as an f64 one, stays there: the graph and its plans share it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
 use indexmap::IndexSet;
 
 use super::ahead::AllocatedAhead;
@@ -18,7 +19,7 @@ use crate::kernel::{BufferId, Dispatch, Param};
 use crate::plan::{Placement, Plan, Step};
 use crate::target::Target;
 use crate::tensor::{DType, Tensor};
-use crate::vulkan::{Buffer, Launch, encode, lock};
+use crate::vulkan::{Buffer, Launch, lock};
 
 /// Told how many bytes of constants have been uploaded, and how many there are.
 pub type Progress = Box<dyn FnMut(u64, u64) + Send>;
@@ -159,11 +160,16 @@ impl Loader<'_> {
         addressed.iter().try_for_each(|&id| self.provide(stager, id))?;
         let address = |id| self.loaded[&id].address;
         let mut used: Vec<Arc<Buffer>> = addressed.iter().map(|id| self.loaded[id].clone()).collect();
-        let spill = upload_bytes(self.engine, stager, encode(&dispatch.spilled, address))?;
+        let mut spilled = Vec::new();
+        dispatch.spilled.iter().for_each(|param| param.encode(address, &mut spilled));
+        let spill = upload_bytes(self.engine, stager, spilled)?;
         let pipeline = self.engine.pipelines.get(&dispatch.program)?;
-        let launch = Launch::new(pipeline, dispatch, address, spill.as_ref().map_or(0, |spill| spill.address));
+
+        let launch =
+            Launch { pipeline: &pipeline, dispatch, address, spill: spill.as_ref().map_or(0, |spill| spill.address) };
         used.extend(spill);
-        stager.commands(&Vec::from_iter(&used))?.dispatch(&launch, 0..dispatch.workgroups);
+        stager.commands(&Vec::from_iter(&used))?.dispatch(&launch, 0..dispatch.workgroup_count());
+        stager.keep(pipeline);
 
         for id in addressed {
             if let Placement::Status(error) = &self.plan.buffers[id.0].placement {
@@ -184,7 +190,7 @@ impl Loader<'_> {
 }
 
 /// A new buffer that holds `bytes`, unless there are none.
-pub fn upload_bytes(engine: &Engine, stager: &mut Stager, bytes: Vec<u8>) -> Result<Option<Arc<Buffer>>> {
+fn upload_bytes(engine: &Engine, stager: &mut Stager, bytes: Vec<u8>) -> Result<Option<Arc<Buffer>>> {
     if bytes.is_empty() {
         return Ok(None);
     }

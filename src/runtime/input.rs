@@ -1,10 +1,9 @@
 //! [`Input`]: a tensor for a run, wherever it is.
 
-use indexmap::IndexMap;
-
 use super::tensor::DeviceTensor;
-use crate::error::{Result, invalid};
-use crate::tensor::{DType, Given, Tensor, TensorRef, Tensors};
+use crate::error::Result;
+use crate::graph::{Answers, Form};
+use crate::tensor::{Tensor, TensorRef, Tensors};
 
 /// What is given for an input. It is made with `into` from a [`TensorRef`], a `&Tensor` or a `&DeviceTensor`.
 #[derive(Clone, Copy, Debug)]
@@ -28,54 +27,37 @@ pub fn listed<'a>(host: &'a Tensors, on_device: &[(&'a str, &'a DeviceTensor)]) 
     host.chain(on_device.iter().map(|&(name, tensor)| (name, tensor.into()))).collect()
 }
 
-/// The dtype and shape of each.
-pub fn forms(inputs: Inputs<'_>) -> Result<IndexMap<&str, Given<'_>>> {
-    let mut forms = IndexMap::new();
-    match inputs.iter().find(|(name, input)| forms.insert(*name, input.form()).is_some()) {
-        Some((name, _)) => Err(invalid!("the input {name:?} is given twice")),
-        None => Ok(forms),
+pub fn form<'a>(&(name, input): &(&'a str, Input<'a>)) -> Form<'a> {
+    match input {
+        Input::Host(tensor) => Form { name, dtype: tensor.dtype(), shape: tensor.shape() },
+        Input::Device(tensor) => Form { name, dtype: tensor.dtype(), shape: tensor.shape() },
     }
 }
 
-/// What a plan and its recordings depend on, of the inputs that are given.
-pub struct Signature(Vec<InputForm>);
-
-struct InputForm {
-    name: String,
-    dtype: DType,
-    shape: Vec<usize>,
-    is_on_device: bool,
+/// All that a stage's inputs are written from: what the caller gives, and what loops hand on.
+#[derive(Clone, Copy)]
+pub struct Supplied<'a> {
+    pub inputs: Inputs<'a>,
+    pub answers: &'a Answers,
 }
 
-impl Signature {
-    pub fn of(inputs: Inputs) -> Self {
-        let form = |&(name, input): &(&str, Input)| {
-            let (dtype, shape) = input.form();
-            InputForm { name: name.to_owned(), dtype, shape: shape.to_vec(), is_on_device: input.is_on_device() }
-        };
-        Self(inputs.iter().map(form).collect())
+impl<'a> Supplied<'a> {
+    pub fn find(self, name: &str) -> Option<Input<'a>> {
+        find(self.inputs, name).or_else(|| self.answers.loop_value(name).map(Input::from))
     }
 
-    /// Whether `inputs` have this form, in any order.
-    pub fn fits(&self, inputs: Inputs) -> bool {
-        let fits = |known: &InputForm| {
-            let Some(input) = find(inputs, &known.name) else { return false };
-            input.form() == (known.dtype, &known.shape) && input.is_on_device() == known.is_on_device
-        };
-        self.0.len() == inputs.len() && self.0.iter().all(fits)
+    pub fn is_on_host(self, name: &str) -> bool {
+        matches!(self.find(name), Some(Input::Host(_)))
     }
 }
 
-impl<'a> Input<'a> {
-    fn form(self) -> Given<'a> {
+impl Input<'_> {
+    /// A copy on the host.
+    pub(super) fn to_tensor(self) -> Result<Tensor> {
         match self {
-            Self::Host(tensor) => (tensor.dtype(), tensor.shape()),
-            Self::Device(tensor) => (tensor.dtype(), tensor.shape()),
+            Self::Host(tensor) => tensor.to_tensor(),
+            Self::Device(tensor) => tensor.download(),
         }
-    }
-
-    fn is_on_device(self) -> bool {
-        matches!(self, Self::Device(_))
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod ahead;
 mod bound;
+mod caches;
 mod check;
 mod constants;
 mod device;
@@ -22,6 +23,7 @@ mod transfers;
 mod trial;
 mod tuned;
 mod tuning;
+mod workspace;
 
 pub use bound::BoundRun;
 pub use device::Device;

@@ -18,14 +18,16 @@ use super::state::States;
 use super::tensor::DeviceTensor;
 use super::timing::{self, Timing};
 use crate::error::{Result, invalid};
-use crate::graph::Graph;
+use crate::graph::{Facts, Graph};
 use crate::plan::Plan;
 use crate::reference::Comparison;
+use crate::size::Shape;
 use crate::target::Target;
 use crate::target::problem::Problem;
 use crate::tensor::{DType, Element, Tensor, Tensors};
 
-/// A graph on a device. It plans once for each set of input shapes, and all its plans share weights and state.
+/// A graph on a device. A plan serves a whole class of sizes once those have been seen to change, and all its plans
+/// share weights, state and memory.
 ///
 /// A session can be sent to another thread, and sessions on several threads can share a device.
 ///
@@ -61,8 +63,8 @@ impl Session {
         Ok(Self { executor, device: device.clone(), downloads_outputs: true })
     }
 
-    /// Keeps at most this many plans, each with its own arena, dropping the least recently used. The default is 8.
-    /// The stages of one run count as one.
+    /// Keeps at most this many plans for each stage, dropping the least recently used. The default is 64.
+    /// Those that were [prepared](Self::prepare) for ranges do not count.
     pub fn limit_plans(&mut self, count: usize) -> &mut Self {
         self.executor.plans.limit = count.max(1);
         self.executor.plans.evict(self.executor.plans.limit);
@@ -130,19 +132,47 @@ impl Session {
 
     /// Whether it has a plan for inputs like these, so that a run would start at once.
     pub fn has_plan(&self, inputs: &[(&str, Input)]) -> bool {
-        self.executor.plans.has_first(inputs)
+        self.executor.plans.has_first(&Facts::new(&Vec::from_iter(self.executor.states.caches.forms(inputs)), &[]))
     }
 
     /// The plan for inputs like these, made ready to run: pipelines built, weights loaded, commands recorded.
     /// Where shapes depend on data, it is that of the first stage.
     pub fn plan(&mut self, inputs: &Tensors) -> Result<&Plan> {
-        self.prepare(&input::listed(inputs, &[]))
+        self.plan_for(&input::listed(inputs, &[]))
     }
 
     /// The same, for inputs as [`submit`](Self::submit) takes them.
-    pub fn prepare(&mut self, inputs: &[(&str, Input)]) -> Result<&Plan> {
+    pub fn plan_for(&mut self, inputs: &[(&str, Input)]) -> Result<&Plan> {
         self.executor.for_each_stage(inputs, Staged::default(), |_, _| Ok(ControlFlow::Break(())))?;
         Ok(self.executor.replay().plan())
+    }
+
+    /// The same, and if the graph has [ranges](Graph::set), it makes every plan that those need, and no run within them then plans or
+    /// compiles its first stage. The `inputs` may then be empty, or settle the dimensions that have no range.
+    ///
+    /// ```
+    /// use graphrun::{Device, Graph, Session, Tensor, Tensors};
+    /// let mut graph = Graph::parse(r#"(version: 1, inputs: { "x": (dtype: F32, shape: ["n"]) },
+    ///                                  nodes: { "y": Neg(x: "x") }, outputs: ["y"])"#)?;
+    /// let mut session = Session::new(&Device::open()?, graph.set("n", "5..64")?)?;
+    /// session.prepare(&[])?;
+    /// for n in 5..=64 {
+    ///     session.run(&Tensors::new().with("x", Tensor::from_f32(&[n], &vec![1.0; n])?))?;
+    /// }
+    /// assert_eq!(session.plans_made(), [2]);
+    /// # Ok::<(), graphrun::Error>(())
+    /// ```
+    pub fn prepare(&mut self, inputs: &[(&str, Input)]) -> Result<&Plan> {
+        if !self.executor.graph.has_ranges() {
+            return self.plan_for(inputs);
+        }
+        self.executor.prepare_ranges(inputs)?;
+        Ok(self.executor.replay().plan())
+    }
+
+    /// How many plans it has made so far for each stage of its graph.
+    pub fn plans_made(&self) -> &[usize] {
+        &self.executor.plans.made
     }
 
     /// The plan of each stage that the latest run went through. There is one, unless shapes depend on data.
@@ -161,7 +191,7 @@ impl Session {
         self.start(&input::listed(inputs, on_device), inputs, Staged::default())?.wait()
     }
 
-    /// Starts a run, and returns once its inputs have been copied. After the first for their shapes, it allocates nothing.
+    /// Starts a run, and returns once its inputs have been copied. At sizes that it has had lately, it allocates nothing.
     ///
     /// It waits only for all but the last of several stages or [submissions](Self::split_submissions).
     ///
@@ -276,9 +306,9 @@ impl Session {
     /// is left as after one run. The times of several [stages](Self::stages) are added up.
     pub fn bench(&mut self, inputs: &Tensors, duration: Duration) -> Result<Timing> {
         self.execute(inputs, &[])?;
-        let state = self.executor.states.download()?;
+        let state = self.executor.replay().loaded.read_states()?;
         let timing = timing::measure(&mut self.executor, duration)?;
-        state.iter().try_for_each(|(path, tensor)| self.executor.states.write(path, tensor))?;
+        self.executor.replay().loaded.write_states(&state)?;
         Ok(timing)
     }
 
@@ -310,7 +340,8 @@ impl Session {
     /// A copy of one state. Like a run, it refuses one that a failed run has left half written.
     pub fn read_state(&mut self, path: &str) -> Result<Tensor> {
         self.wait_idle()?;
-        self.declared_states()?.read(path)
+        let engine = self.executor.engine.clone();
+        self.declared_states()?.read(&engine, path)
     }
 
     /// Replaces the whole of one state, after any run in flight. A float tensor is converted to the state's dtype.
@@ -319,20 +350,20 @@ impl Session {
         self.declared_states()?.write(path, tensor)
     }
 
-    /// Sets every state to zero, after any run in flight.
+    /// Sets every state to zero, and empties those of [paired](Graph::pair) inputs, after any run in flight.
     pub fn reset_state(&mut self) -> Result<()> {
         self.wait_idle()?;
         self.executor.states.reset(&self.executor.engine)
     }
 
     /// The states, which before any plan are found by trying the graph on its smallest inputs.
-    fn declared_states(&mut self) -> Result<&States> {
+    fn declared_states(&mut self) -> Result<&mut States> {
         let Executor { plans, states, graph, engine, .. } = &mut self.executor;
-        if plans.all().next().is_none() && states.paths().next().is_none() {
+        if plans.all().next().is_none() && !states.has_declared() {
             let advice = "call Session::plan first, with inputs of the right shapes";
             let ir = graph.smallest().map_err(|error| error.help(advice))?;
             for (_, node) in ir.nodes().filter(|(_, node)| node.is_state()) {
-                states.declare(engine, &node.name, node.dtype, node.shape())?;
+                states.declare(engine, &node.name, node.dtype, &node.shape().current())?;
             }
         }
         Ok(states)

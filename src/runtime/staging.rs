@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::tensor::{Tensor, zeroed};
-use crate::vulkan::{Buffer, Commands, Context, HostBuffer};
+use crate::vulkan::{Buffer, Commands, Context, HostBuffer, Pipeline};
 
 const SLOT_BYTES: usize = 8 << 20;
 /// A slot is filled by several threads, each of which reads this much of a file, since one is far slower than the bus.
@@ -20,12 +20,14 @@ struct Slot {
     is_recording: bool,
     /// The buffers that its commands use.
     kept: Vec<Arc<Buffer>>,
+    pipelines: Vec<Arc<Pipeline>>,
 }
 
 impl Slot {
     fn wait(&mut self) -> Result<()> {
         self.commands.wait()?;
         self.kept.clear();
+        self.pipelines.clear();
         Ok(())
     }
 }
@@ -39,7 +41,14 @@ impl Stager {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         let slot = || {
             let (commands, staging) = (Commands::new(context)?, HostBuffer::new(context, SLOT_BYTES as u64)?);
-            Result::Ok(Slot { commands, staging, used: 0, is_recording: false, kept: Vec::new() })
+            Result::Ok(Slot {
+                commands,
+                staging,
+                used: 0,
+                is_recording: false,
+                kept: Vec::new(),
+                pipelines: Vec::new(),
+            })
         };
         Ok(Self { slots: [slot()?, slot()?] })
     }
@@ -61,6 +70,11 @@ impl Stager {
         let commands = &mut self.slot(buffers)?.commands;
         commands.transfer_barrier();
         Ok(commands)
+    }
+
+    /// Holds a pipeline that has just been recorded, until it has run.
+    pub fn keep(&mut self, pipeline: Arc<Pipeline>) {
+        self.slots[0].pipelines.push(pipeline);
     }
 
     /// Submits what has been recorded, and turns to the other slot.

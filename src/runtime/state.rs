@@ -4,16 +4,18 @@ use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 
+use super::caches::Caches;
 use super::engine::Engine;
 use super::tensor::DeviceTensor;
 use crate::error::{Error, Result, invalid};
+use crate::graph::Graph;
 use crate::kernel::check_size;
-use crate::tensor::{DType, Tensor, Tensors, given_as};
+use crate::tensor::{DType, Tensor, given_as};
 use crate::vulkan::{Buffer, lock};
 
-#[derive(Default)]
 pub struct States {
     tensors: IndexMap<String, DeviceTensor>,
+    pub caches: Caches,
     pub spoiled: Spoiled,
 }
 
@@ -24,6 +26,10 @@ pub struct Spoiled(Arc<Mutex<IndexMap<String, Error>>>);
 impl Spoiled {
     pub fn add(&self, path: &str, cause: &Error) {
         lock(&self.0).entry(path.to_owned()).or_insert_with(|| cause.clone());
+    }
+
+    pub fn remove(&self, path: &str) -> Option<(String, Error)> {
+        lock(&self.0).shift_remove_entry(path)
     }
 
     /// Refuses the first of `paths` that is spoiled.
@@ -37,6 +43,15 @@ impl Spoiled {
 }
 
 impl States {
+    pub fn of(graph: &Graph) -> Self {
+        Self { tensors: IndexMap::new(), caches: Caches::of(graph), spoiled: Spoiled::default() }
+    }
+
+    /// Whether any that the graph itself declares have been made.
+    pub fn has_declared(&self) -> bool {
+        !self.tensors.is_empty()
+    }
+
     /// The buffer of a state, which is made and zeroed if it is new.
     pub fn declare(&mut self, engine: &Engine, path: &str, dtype: DType, shape: &[usize]) -> Result<Arc<Buffer>> {
         if !self.tensors.contains_key(path) {
@@ -53,20 +68,23 @@ impl States {
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &str> {
-        self.tensors.keys().map(String::as_str)
+        self.tensors.keys().map(String::as_str).chain(self.caches.names())
     }
 
     fn get(&self, path: &str) -> Result<&DeviceTensor> {
         self.tensors.get(path).ok_or_else(|| invalid!("there is no state named {path:?}").suggest(path, self.paths()))
     }
 
-    pub fn read(&self, path: &str) -> Result<Tensor> {
+    pub fn read(&self, engine: &Engine, path: &str) -> Result<Tensor> {
         self.spoiled.check([path].into_iter())?;
-        self.get(path)?.download()
+        if self.caches.has(path) { self.caches.read(engine, path) } else { self.get(path)?.download() }
     }
 
     /// Replaces the whole of one state, converting a float tensor to its dtype.
-    pub fn write(&self, path: &str, tensor: &Tensor) -> Result<()> {
+    pub fn write(&mut self, path: &str, tensor: &Tensor) -> Result<()> {
+        if self.caches.has(path) {
+            return self.caches.write(path, tensor).map(|()| drop(self.spoiled.remove(path)));
+        }
         let state = self.get(path)?;
         let tensor = given_as(tensor, state.dtype(), state.shape());
         let tensor = tensor.map_err(|error| error.context(format_args!("state {path:?}")))?;
@@ -76,15 +94,12 @@ impl States {
             stager.commands(&[&state.place.0])?;
             stager.upload(&state.place.0, &tensor, drop)
         })?;
-        lock(&self.spoiled.0).shift_remove(path);
+        self.spoiled.remove(path);
         Ok(())
     }
 
-    pub fn download(&self) -> Result<Tensors> {
-        self.tensors.iter().map(|(path, state)| Ok((path, state.download()?))).collect()
-    }
-
-    pub fn reset(&self, engine: &Engine) -> Result<()> {
+    pub fn reset(&mut self, engine: &Engine) -> Result<()> {
+        self.caches.reset();
         engine.fill(self.tensors.values().map(|state| &state.place.0), 0)?;
         lock(&self.spoiled.0).clear();
         Ok(())

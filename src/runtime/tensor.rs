@@ -12,6 +12,11 @@ use crate::vulkan::Buffer;
 /// A buffer, and an offset in it.
 pub type BufferOffset = (Arc<Buffer>, u64);
 
+/// Equal only for the same place, while its buffer is held.
+pub fn identity((buffer, offset): &BufferOffset) -> (*const Buffer, u64) {
+    (Arc::as_ptr(buffer), *offset)
+}
+
 /// A tensor in a device's memory, with which one session's output feeds another.
 ///
 /// ```

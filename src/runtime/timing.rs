@@ -72,7 +72,11 @@ fn sample(replay: &mut Replay, budget: Option<u64>, timed: Timed, duration: Dura
 /// Replays the stages of the latest run, for about `duration` in all.
 pub fn measure(Executor { plans, budget, .. }: &mut Executor, duration: Duration) -> Result<Timing> {
     let each = duration / plans.of_run().count() as u32;
-    let timings = plans.of_run_mut().map(|replay| measure_stage(replay, *budget, each)).collect::<Result<Vec<_>>>()?;
+    let timings = plans
+        .of_run_mut()
+        .into_iter()
+        .map(|replay| measure_stage(replay, *budget, each))
+        .collect::<Result<Vec<_>>>()?;
     Ok(timings.into_iter().reduce(Timing::followed_by).expect("a run has a stage"))
 }
 

@@ -1,15 +1,16 @@
 //! How a run's inputs reach the device, and how its outputs leave it.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::input::{self, Input, Inputs};
 use super::loaded::LoadedPlan;
-use super::tensor::BufferOffset;
+use super::tensor::{BufferOffset, identity};
+use super::workspace::Staging;
 use crate::error::{Result, invalid};
 use crate::plan::Port;
 use crate::tensor::{Element, Tensor, TensorRef, Tensors, given_as, zeroed};
-use crate::vulkan::{BufferRef, Commands, HostBuffer};
+use crate::vulkan::{BufferRef, Commands, HostBuffer, lock};
 
 /// A larger tensor travels in chunks, so that the host copies one while the bus carries another.
 const MAX_CHUNK_BYTES: u64 = 16 << 20;
@@ -23,11 +24,11 @@ enum Route {
     Unstaged,
 }
 
-/// Part of a tensor, with staging memory and a submission of its own.
+/// Part of a tensor, with a submission of its own.
 struct Chunk {
     commands: Commands,
-    staging: HostBuffer,
     elements: Range<usize>,
+    /// In the staging buffer.
     bytes: Range<usize>,
 }
 
@@ -57,24 +58,35 @@ impl Direction {
 pub struct Transfers {
     direction: Direction,
     routes: Vec<Route>,
-    staging: HostBuffer,
+    staging: Arc<Mutex<HostBuffer>>,
 }
 
 impl Transfers {
-    pub fn new(loaded: &LoadedPlan, direction: Direction, is_staged: impl Fn(usize, &Port) -> bool) -> Result<Self> {
-        let (mut routes, mut end) = (Vec::new(), 0usize);
-        for (index, port) in direction.ports(loaded).iter().enumerate() {
-            routes.push(if !is_staged(index, port) {
-                Route::Unstaged
-            } else if port.bytes() > MAX_CHUNK_BYTES {
-                Route::Chunked(chunks(loaded, direction, port)?)
-            } else {
+    pub fn new(
+        loaded: &LoadedPlan,
+        direction: Direction,
+        staging: &mut Staging,
+        is_staged: impl Fn(usize, &Port) -> bool,
+    ) -> Result<Self> {
+        let (ports, mut end) = (direction.ports(loaded), 0usize);
+        let stage = |(index, port): (usize, &Port)| {
+            is_staged(index, port).then(|| {
                 let start = end.next_multiple_of(64);
                 end = start + port.bytes() as usize;
-                Route::Inline(start..end)
-            });
-        }
-        Ok(Self { direction, routes, staging: HostBuffer::new(&loaded.engine.context, end as u64)? })
+                start..end
+            })
+        };
+        let staged = Vec::from_iter(ports.iter().enumerate().map(stage));
+        let staging = staging.buffer(&loaded.engine.context, end)?;
+        let route = |(port, bytes): (&Port, Option<Range<usize>>)| match bytes {
+            None => Ok(Route::Unstaged),
+            Some(bytes) if port.bytes() > MAX_CHUNK_BYTES => {
+                chunks(loaded, direction, port, (&lock(&staging), bytes.start)).map(Route::Chunked)
+            }
+            Some(bytes) => Ok(Route::Inline(bytes)),
+        };
+        let routes = ports.iter().zip(staged).map(route).collect::<Result<_>>()?;
+        Ok(Self { direction, routes, staging })
     }
 
     pub fn has_inline_copies(&self) -> bool {
@@ -82,9 +94,10 @@ impl Transfers {
     }
 
     pub fn record_inline_copies(&self, loaded: &LoadedPlan, commands: &mut Commands) {
+        let staging = lock(&self.staging);
         for (port, route) in self.direction.ports(loaded).iter().zip(&self.routes) {
             let Route::Inline(bytes) = route else { continue };
-            let host = (self.staging.buffer(), bytes.start as u64);
+            let host = (staging.buffer(), bytes.start as u64);
             self.direction.copy(commands, host, loaded.buffer_ref(port), bytes.len());
         }
     }
@@ -102,10 +115,14 @@ impl Transfers {
     pub fn write(&mut self, loaded: &LoadedPlan, index: usize, tensor: TensorRef, owned: &Tensors) -> Result<()> {
         let port = &loaded.plan.inputs[index];
         match &mut self.routes[index] {
-            Route::Inline(bytes) => tensor.write_from(0, port.dtype, &mut self.staging.bytes()[bytes.clone()]),
+            Route::Inline(bytes) => tensor.write_from(0, port.dtype, &mut lock(&self.staging).bytes()[bytes.clone()]),
             Route::Chunked(chunks) => chunks.iter_mut().try_for_each(|chunk| {
                 chunk.commands.wait()?;
-                tensor.write_from(chunk.elements.start, port.dtype, &mut chunk.staging.bytes()[..chunk.bytes.len()])?;
+                tensor.write_from(
+                    chunk.elements.start,
+                    port.dtype,
+                    &mut lock(&self.staging).bytes()[chunk.bytes.clone()],
+                )?;
                 chunk.commands.submit()
             }),
             Route::Unstaged => {
@@ -125,11 +142,14 @@ impl Transfers {
     pub fn read(&mut self, loaded: &LoadedPlan, index: usize) -> Result<Tensor> {
         let port = &loaded.plan.outputs[index];
         let bytes = match &mut self.routes[index] {
-            Route::Inline(bytes) => self.staging.bytes()[bytes.clone()].to_vec(),
+            Route::Inline(bytes) => lock(&self.staging).bytes()[bytes.clone()].to_vec(),
             Route::Chunked(chunks) => {
                 let mut all = zeroed(port.bytes())?;
                 for chunk in chunks {
-                    all[chunk.bytes.clone()].copy_from_slice(chunk.receive()?);
+                    chunk.commands.wait()?;
+                    let start = port.dtype.bytes(chunk.elements.start) as usize;
+                    all[start..][..chunk.bytes.len()]
+                        .copy_from_slice(&lock(&self.staging).bytes()[chunk.bytes.clone()]);
                 }
                 all
             }
@@ -146,25 +166,27 @@ impl Transfers {
         let port = &loaded.plan.outputs[index];
         match &mut self.routes[index] {
             Route::Inline(bytes) => {
-                TensorRef::from_bytes(port.dtype, &port.shape, &self.staging.bytes()[bytes.clone()])?.copy_to(values)
+                TensorRef::from_bytes(port.dtype, &port.shape, &lock(&self.staging).bytes()[bytes.clone()])?
+                    .copy_to(values)
             }
             Route::Chunked(chunks) if values.len() == port.len() => chunks.iter_mut().try_for_each(|chunk| {
                 let part = &mut values[chunk.elements.clone()];
-                TensorRef::from_bytes(port.dtype, &[part.len()], chunk.receive()?)?.copy_to(part)
+                chunk.commands.wait()?;
+                TensorRef::from_bytes(port.dtype, &[part.len()], &lock(&self.staging).bytes()[chunk.bytes.clone()])?
+                    .copy_to(part)
             }),
             _ => TensorRef::from(&self.read(loaded, index)?).copy_to(values),
         }
     }
 }
 
-impl Chunk {
-    fn receive(&mut self) -> Result<&[u8]> {
-        self.commands.wait()?;
-        Ok(&self.staging.bytes()[..self.bytes.len()])
-    }
-}
-
-fn chunks(loaded: &LoadedPlan, direction: Direction, port: &Port) -> Result<Vec<Chunk>> {
+/// Those of a tensor that is staged from `first_byte` on.
+fn chunks(
+    loaded: &LoadedPlan,
+    direction: Direction,
+    port: &Port,
+    (staging, first_byte): (&HostBuffer, usize),
+) -> Result<Vec<Chunk>> {
     let (context, (buffer, offset)) = (&loaded.engine.context, loaded.buffer_ref(port));
     // They are equal, since a short last one would be left to a single thread.
     let count = port.bytes().div_ceil(MAX_CHUNK_BYTES) as usize;
@@ -172,24 +194,29 @@ fn chunks(loaded: &LoadedPlan, direction: Direction, port: &Port) -> Result<Vec<
     let chunk = |start: usize| {
         let elements = start..port.len().min(start + len);
         let bytes = port.dtype.bytes(elements.start) as usize..port.dtype.bytes(elements.end) as usize;
-        let staging = HostBuffer::new(context, bytes.len() as u64)?;
-        let (host, device) = ((staging.buffer(), 0), (buffer, offset + bytes.start as u64));
-        let commands = Commands::recorded(context, |commands| direction.copy(commands, host, device, bytes.len()))?;
-        Ok(Chunk { commands, staging, elements, bytes })
+        let (host, device) =
+            ((staging.buffer(), (first_byte + bytes.start) as u64), (buffer, offset + bytes.start as u64));
+        let commands = Commands::recorded(context, |commands| {
+            direction.copy(commands, host, device, bytes.len());
+            Ok(())
+        })?;
+        Ok(Chunk { commands, elements, bytes: first_byte + bytes.start..first_byte + bytes.end })
     };
     (0..port.len()).step_by(len).map(chunk).collect()
 }
 
 /// Copies from device tensors into a plan's inputs. They have a command buffer of their own, since the tensors may be
 /// others in each run.
+#[derive(Default)]
 pub struct DeviceCopies {
-    commands: Commands,
+    commands: Option<Commands>,
     sources: Vec<BufferOffset>,
 }
 
 impl DeviceCopies {
-    pub fn new(loaded: &LoadedPlan) -> Result<Self> {
-        Ok(Self { commands: Commands::new(&loaded.engine.context)?, sources: Vec::new() })
+    /// For a recording that is put to other use.
+    pub fn forget(&mut self) {
+        self.sources.clear();
     }
 
     /// Records them anew, unless the tensors are those of the last run.
@@ -198,7 +225,7 @@ impl DeviceCopies {
             Input::Device(tensor) => Some((port, tensor)),
             Input::Host(_) => None,
         });
-        let identity = |(buffer, offset): &BufferOffset| (Arc::as_ptr(buffer), *offset);
+
         if given.clone().map(|(_, tensor)| identity(&tensor.place)).eq(self.sources.iter().map(identity)) {
             return Ok(());
         }
@@ -207,16 +234,20 @@ impl DeviceCopies {
             return Err(invalid!("the input {name:?} must be {dtype}, but {tensor:?} is on the device"));
         }
         self.sources.clear();
-        self.commands.begin()?;
+        let commands = match &mut self.commands {
+            Some(commands) => commands,
+            None => self.commands.insert(Commands::new(&loaded.engine.context)?),
+        };
+        commands.begin()?;
         for (port, tensor) in given.clone() {
-            self.commands.copy((&tensor.place.0, tensor.place.1), loaded.buffer_ref(port), port.bytes());
+            commands.copy((&tensor.place.0, tensor.place.1), loaded.buffer_ref(port), port.bytes());
         }
-        self.commands.end()?;
+        commands.end()?;
         self.sources.extend(given.map(|(_, tensor)| tensor.place.clone()));
         Ok(())
     }
 
     pub fn commands(&self) -> Option<&Commands> {
-        (!self.sources.is_empty()).then_some(&self.commands)
+        self.commands.as_ref().filter(|_| !self.sources.is_empty())
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::MatrixType;
+use crate::size::Size;
 use crate::tensor::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -60,11 +61,11 @@ pub enum WindowOp {
 
 /// results[batches, m, n] = Σ a[batches, m, k] · b[batches, n, k].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct GemmSize {
-    pub batches: usize,
-    pub m: usize,
-    pub n: usize,
-    pub k: usize,
+pub struct GemmSize<S = usize> {
+    pub batches: S,
+    pub m: S,
+    pub n: S,
+    pub k: S,
 }
 
 /// What does a GEMM's multiplying.
@@ -131,17 +132,30 @@ pub struct AttentionProblem {
     pub is_padded: bool,
 }
 
-impl GemmSize {
+impl<S> GemmSize<S> {
     pub fn transposed(self) -> Self {
         Self { m: self.n, n: self.m, ..self }
     }
 
-    pub fn results(self) -> usize {
-        self.batches * self.m * self.n
+    pub fn map<T>(self, convert: impl Fn(S) -> T) -> GemmSize<T> {
+        GemmSize { batches: convert(self.batches), m: convert(self.m), n: convert(self.n), k: convert(self.k) }
+    }
+}
+
+impl GemmSize<Size> {
+    /// The largest that it can be, for which its kernel is chosen.
+    pub fn upper(self) -> GemmSize {
+        self.map(Size::upper)
     }
 
-    pub fn flops(self) -> u64 {
-        2 * self.results() as u64 * self.k as u64
+    pub fn flops(self) -> Size {
+        2 * self.batches * self.m * self.n * self.k
+    }
+}
+
+impl GemmSize {
+    pub fn results(self) -> usize {
+        self.batches * self.m * self.n
     }
 }
 

@@ -4,6 +4,7 @@ use half::{bf16, f16};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::error::{Error, invalid};
+use crate::size::Size;
 
 /// The type of a tensor's elements. The quantised ones are GGUF's, in blocks along the last axis.
 ///
@@ -154,6 +155,15 @@ impl DType {
     /// The size of `elements` values, with a last block counted whole.
     pub(crate) const fn bytes(self, elements: usize) -> u64 {
         elements.div_ceil(self.block_len()) as u64 * self.block_bytes() as u64
+    }
+
+    /// The same for a count that may change.
+    pub(crate) fn bytes_of(self, elements: Size) -> Size {
+        if self.is_quantised() {
+            elements.div_ceil(self.block_len()) * self.block_bytes()
+        } else {
+            elements * self.block_bytes()
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use super::DType;
 use crate::error::{Result, invalid};
 use crate::limits;
+use crate::size::{Shape, Size};
 
 /// The number of elements in `shape`, once it is known to be a legal shape for `dtype`.
 pub fn checked_len(dtype: DType, shape: &[usize]) -> Result<usize> {
@@ -21,13 +22,21 @@ pub fn checked_len(dtype: DType, shape: &[usize]) -> Result<usize> {
     Ok(shape.iter().product())
 }
 
+/// Checks that `shape` is legal for `dtype`. That it stays small enough is checked when lowering.
+pub fn check_shape(dtype: DType, shape: &[Size]) -> Result<()> {
+    checked_len(dtype, &shape.current())?;
+    let _guarded = shape.last().map(|last| last.is_multiple_of(dtype.block_len()));
+    Ok(())
+}
+
 /// The shape to which `a` and `b` broadcast, by NumPy's rule.
-pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+pub fn broadcast_shapes(a: &[Size], b: &[Size]) -> Result<Vec<Size>> {
     let rank = a.len().max(b.len());
-    let size = |shape: &[usize], axis: usize| (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis]);
+    let size = |shape: &[Size], axis: usize| (axis + shape.len()).checked_sub(rank).map_or(Size::ONE, |at| shape[at]);
     let broadcast = |axis| match (size(a, axis), size(b, axis)) {
-        (1, size) | (size, 1) => Ok(size),
-        (x, y) if x == y => Ok(x),
+        (x, y) if x.is_always(1) => Ok(y),
+        (x, y) if y.is_always(1) || x == y || y == 1 => Ok(x),
+        (x, y) if x == 1 => Ok(y),
         (x, y) => Err(invalid!("the shapes {a:?} and {b:?} do not broadcast: {x} meets {y}")),
     };
     (0..rank).map(broadcast).collect()
@@ -36,68 +45,92 @@ pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
 /// Elements that are evenly spaced.
 #[derive(Clone, Copy, Debug)]
 pub struct MergedAxis {
-    pub size: usize,
-    pub stride: usize,
+    pub size: Size,
+    pub stride: Size,
 }
 
 /// Where each element of a tensor lies in its storage. Strides and offset count elements.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+///
+/// What its methods find is so for all values of the dimensions, and adds no guard.
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Layout {
-    pub shape: Vec<usize>,
-    pub strides: Vec<usize>,
-    pub offset: usize,
+    pub shape: Vec<Size>,
+    pub strides: Vec<Size>,
+    pub offset: Size,
 }
 
 impl Layout {
-    pub fn row_major(shape: &[usize]) -> Self {
-        Self::ordered(shape, &(0..shape.len()).collect::<Vec<_>>())
+    pub fn row_major(shape: &[Size]) -> Self {
+        Self::dense(shape, 0..shape.len())
     }
 
     /// A dense layout that stores the axes in `order`, outermost first.
-    pub fn ordered(shape: &[usize], order: &[usize]) -> Self {
-        let (mut strides, mut stride) = (vec![0; shape.len()], 1);
-        for &axis in order.iter().rev() {
+    pub fn ordered(shape: &[Size], order: &[usize]) -> Self {
+        Self::dense(shape, order.iter().copied())
+    }
+
+    fn dense(shape: &[Size], order: impl DoubleEndedIterator<Item = usize>) -> Self {
+        let (mut strides, mut stride) = (vec![Size::ZERO; shape.len()], Size::ONE);
+        for axis in order.rev() {
             strides[axis] = stride;
-            stride *= shape[axis].max(1);
+            if !shape[axis].is_always(0) {
+                stride *= shape[axis];
+            }
         }
-        Self { shape: shape.to_vec(), strides, offset: 0 }
+        Self { shape: shape.to_vec(), strides, offset: Size::ZERO }
     }
 
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
 
-    pub fn len(&self) -> usize {
-        self.shape.iter().product()
+    pub fn len(&self) -> Size {
+        self.shape.product()
     }
 
-    /// How many elements lie from the first to the last, both included.
-    pub fn extent(&self) -> usize {
-        let spans = self.shape.iter().zip(&self.strides).map(|(size, stride)| (size - 1) * stride);
-        if self.len() == 0 { 0 } else { 1 + spans.sum::<usize>() }
+    /// Whether it never has an element.
+    pub fn is_always_empty(&self) -> bool {
+        self.shape.iter().any(|size| size.is_always(0))
+    }
+
+    pub fn has_only_numbers(&self) -> bool {
+        self.shape.has_only_numbers() && self.strides.has_only_numbers() && self.offset.is_number()
+    }
+
+    /// How many elements lie from the first to the last, both included, if it has any.
+    pub fn extent(&self) -> Size {
+        let spans = self.shape.iter().zip(&self.strides).map(|(&size, &stride)| (size - 1) * stride);
+        if self.is_always_empty() { Size::ZERO } else { 1 + spans.sum::<Size>() }
     }
 
     /// Where each element lies, in row-major order.
-    #[cfg(feature = "runtime")]
     pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
-        let (runs, offset) = (self.runs(0..self.rank()), self.offset);
-        (0..self.len()).map(move |index| {
-            let step = |(rest, offset): (usize, usize), &MergedAxis { size, stride }: &MergedAxis| {
-                (rest / size, offset + rest % size * stride)
-            };
+        let runs = Vec::from_iter(self.runs(0..self.rank()).iter().map(|run| (run.size.pinned(), run.stride.pinned())));
+        let offset = self.offset.pinned();
+        (0..self.len().pinned()).map(move |index| {
+            let step = |(rest, offset): (usize, usize), &(size, stride)| (rest / size, offset + rest % size * stride);
             runs.iter().rev().fold((index, offset), step).1
         })
     }
 
     /// Whether the elements are in row-major order with no gaps.
     pub fn is_contiguous(&self) -> bool {
-        self.len() == 0 || matches!(self.runs(0..self.rank())[..], [] | [MergedAxis { stride: 1, .. }])
+        match self.runs(0..self.rank())[..] {
+            [] => true,
+            [MergedAxis { stride, .. }] if stride.is_always(1) => true,
+            _ => self.is_always_empty(),
+        }
+    }
+
+    /// Whether neighbours along `axis` are neighbours in memory.
+    pub fn is_dense(&self, axis: usize) -> bool {
+        self.strides[axis].is_always(1)
     }
 
     /// The axes from the one with the longest stride to the one with the shortest.
     pub fn memory_order(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.rank()).collect();
-        order.sort_by_key(|&axis| (self.shape[axis] > 1, std::cmp::Reverse(self.strides[axis])));
+        order.sort_by_key(|&axis| (self.shape[axis].upper() > 1, std::cmp::Reverse(self.strides[axis].upper())));
         order
     }
 
@@ -107,8 +140,10 @@ impl Layout {
         for axis in axes {
             let (size, stride) = (self.shape[axis], self.strides[axis]);
             match runs.last_mut() {
-                _ if size == 1 => {}
-                Some(outer) if outer.stride == size * stride => *outer = MergedAxis { size: outer.size * size, stride },
+                _ if size.is_always(1) => {}
+                Some(outer) if outer.stride.is_always(size * stride) => {
+                    *outer = MergedAxis { size: outer.size * size, stride }
+                }
                 _ => runs.push(MergedAxis { size, stride }),
             }
         }
@@ -116,34 +151,34 @@ impl Layout {
     }
 
     pub fn permuted(&self, axes: &[usize]) -> Self {
-        let pick = |values: &[usize]| axes.iter().map(|&axis| values[axis]).collect();
+        let pick = |values: &[Size]| axes.iter().map(|&axis| values[axis]).collect();
         Self { shape: pick(&self.shape), strides: pick(&self.strides), offset: self.offset }
     }
 
-    pub fn sliced(&self, axis: usize, start: usize, len: usize, step: usize) -> Self {
-        let mut sliced = self.clone();
+    pub fn sliced(&self, axis: usize, start: impl Into<Size>, len: impl Into<Size>, step: usize) -> Self {
+        let (mut sliced, len) = (self.clone(), len.into());
         sliced.shape[axis] = len;
-        if len > 0 {
-            sliced.offset += start * self.strides[axis];
+        if !len.is_always(0) {
+            sliced.offset += self.strides[axis] * start;
         }
-        if len > 1 {
+        if step > 1 && len.upper() > 1 {
             sliced.strides[axis] *= step;
         }
         sliced
     }
 
     /// This layout repeated to fill `shape`, to which it must broadcast.
-    pub fn broadcast(&self, shape: &[usize]) -> Self {
+    pub fn broadcast(&self, shape: &[Size]) -> Self {
         let stride = |axis: usize| match (axis + self.rank()).checked_sub(shape.len()) {
-            Some(source) if self.shape[source] == shape[axis] => self.strides[source],
-            _ => 0,
+            Some(at) if self.shape[at].is_always(shape[axis]) || self.shape[at] != 1 => self.strides[at],
+            _ => Size::ZERO,
         };
         Self { shape: shape.to_vec(), strides: (0..shape.len()).map(stride).collect(), offset: self.offset }
     }
 
     /// This vector laid along `axis` of `shape`, and repeated along the others.
-    pub fn along(&self, axis: usize, shape: &[usize]) -> Self {
-        let mut strides = vec![0; shape.len()];
+    pub fn along(&self, axis: usize, shape: &[Size]) -> Self {
+        let mut strides = vec![Size::ZERO; shape.len()];
         strides[axis] = self.strides[0];
         Self { shape: shape.to_vec(), strides, offset: self.offset }
     }
@@ -151,32 +186,32 @@ impl Layout {
     /// This layout with `axis` split in two: `outer` parts, and the place within a part.
     pub fn split(&self, axis: usize, outer: usize) -> Self {
         let (mut split, inner) = (self.clone(), self.shape[axis] / outer);
-        split.shape.splice(axis..=axis, [outer, inner]);
+        split.shape.splice(axis..=axis, [outer.into(), inner]);
         split.strides.insert(axis, self.strides[axis] * inner);
         split
     }
 
     /// This layout with each place along `axis` repeated until there are `count`. The repeats are a new axis after it.
-    pub fn repeated(&self, axis: usize, count: usize) -> Self {
+    pub fn repeated(&self, axis: usize, count: impl Into<Size>) -> Self {
         let mut repeated = self.clone();
-        repeated.shape.insert(axis + 1, count / self.shape[axis]);
-        repeated.strides.insert(axis + 1, 0);
+        repeated.shape.insert(axis + 1, count.into() / self.shape[axis]);
+        repeated.strides.insert(axis + 1, Size::ZERO);
         repeated
     }
 
     /// The same elements in the same order under another shape, if strides can express that.
-    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+    pub fn reshaped(&self, shape: &[Size]) -> Option<Self> {
         let mut reshaped = Self { offset: self.offset, ..Self::row_major(shape) };
-        if self.len() == 0 {
+        if self.is_contiguous() {
             return Some(reshaped);
         }
         let mut runs = self.runs(0..self.rank());
-        let (mut left, mut stride) = (1, 1);
+        let (mut left, mut stride) = (Size::ONE, Size::ONE);
         for (axis, &size) in shape.iter().enumerate().rev() {
-            if left == 1 && size > 1 {
+            if left.is_always(1) && !size.is_always(1) {
                 MergedAxis { size: left, stride } = runs.pop()?;
             }
-            if !left.is_multiple_of(size) {
+            if !left.is_always_multiple_of(size) {
                 return None;
             }
             reshaped.strides[axis] = stride;

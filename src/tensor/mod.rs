@@ -24,7 +24,7 @@ pub(crate) use borrowed::given_as;
 pub(crate) use data::{Data, normal, uniform};
 pub use dtype::{DType, Element};
 pub(crate) use given::{Given, check_given};
-pub(crate) use layout::{Layout, MergedAxis, broadcast_shapes, checked_len};
+pub(crate) use layout::{Layout, MergedAxis, broadcast_shapes, check_shape, checked_len};
 pub use mapped::FileAccess;
 pub(crate) use mapped::MappedFile;
 pub use named::Tensors;

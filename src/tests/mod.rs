@@ -5,6 +5,8 @@ mod amd;
 #[cfg(feature = "runtime")]
 mod candidates;
 #[cfg(feature = "runtime")]
+mod changing_sizes;
+#[cfg(feature = "runtime")]
 mod integrated;
 #[cfg(feature = "runtime")]
 mod metal;

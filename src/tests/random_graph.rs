@@ -6,9 +6,12 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestError, TestRunner};
 
 use super::proposals::PROPOSALS;
+use crate::size::Shape;
 use crate::{DType, Graph, Target, Tensor, Tensors};
 
 const SIZES: [usize; 16] = [1, 1, 2, 3, 4, 5, 7, 8, 8, 16, 17, 24, 32, 33, 64, 70];
+/// Two primes, which stand for dimensions while a graph grows.
+pub const GROWN_AT: [usize; 2] = [7, 11];
 /// The reference is slow on large tensors.
 pub const MAX_ELEMENTS: usize = 40_000;
 
@@ -21,6 +24,55 @@ pub fn for_graphs(cases: u32, moves: usize, property: impl Fn(&Graph) -> TestCas
 
 /// The same, with a `fixture` that is made anew for each search.
 pub fn for_graphs_with<T>(
+    fixture: impl Fn() -> T + Sync,
+    cases: u32,
+    moves: usize,
+    property: impl Fn(&T, &Graph) -> TestCaseResult + Sync,
+) {
+    for_grown(|moves| grow(Maker::default(), moves), fixture, cases, moves, property);
+}
+
+/// The same for graphs whose shapes follow the dimensions `n` and `m`, which are those of the input `sizes`.
+/// They are valid at the [`GROWN_AT`] sizes, and may be at others.
+#[cfg(feature = "runtime")]
+pub fn for_open_graphs<T>(
+    fixture: impl Fn() -> T + Sync,
+    cases: u32,
+    moves: usize,
+    property: impl Fn(&T, &Graph) -> TestCaseResult + Sync,
+) {
+    let opened = |moves: &[u64]| {
+        let text = grow(Maker { prefers_dimensions: true, ..Maker::default() }, moves).text().to_owned();
+        let (declared, rest) = text.split_once("state: {").unwrap();
+        let (state, nodes) = rest.split_once("nodes: {").unwrap();
+        let declared = declared.replace("inputs: {", r#"inputs: { "sizes": (dtype: U8, shape: ["n", "m"]),"#);
+        parsed(&format!("{}state: {{{state}nodes: {{{}", with_dimensions(&declared), with_dimensions(nodes)))
+    };
+    for_grown(opened, fixture, cases, moves, property);
+}
+
+/// `text`, with formulas for the sizes in its shapes that seem to be made of [`GROWN_AT`].
+#[cfg(feature = "runtime")]
+fn with_dimensions(text: &str) -> String {
+    let [n, m] = GROWN_AT;
+    let formula = |size: &str| match size.parse::<usize>() {
+        Ok(size) if size == n || size == m => format!("{:?}", if size == n { "n" } else { "m" }),
+        Ok(size) if size % (n * m) == 0 => format!("\"{} * n * m\"", size / (n * m)),
+        Ok(size) if size % n == 0 => format!("\"{} * n\"", size / n),
+        Ok(size) if size % m == 0 => format!("\"{} * m\"", size / m),
+        Ok(size) if [n + 3, n + 60, m + 60, m + 700].contains(&size) => format!("\"n + {}\"", size - n),
+        _ => size.to_owned(),
+    };
+    let mut parts = text.split("shape: [");
+    let mut text = parts.next().unwrap().to_owned();
+    for (sizes, rest) in parts.map(|part| part.split_once(']').unwrap()) {
+        text += &format!("shape: [{}]{rest}", Vec::from_iter(sizes.split(", ").map(formula)).join(", "));
+    }
+    text
+}
+
+fn for_grown<T>(
+    grow: impl Fn(&[u64]) -> Graph + Sync,
     fixture: impl Fn() -> T + Sync,
     cases: u32,
     moves: usize,
@@ -78,10 +130,10 @@ pub struct Maker {
     state: String,
     nodes: String,
     names: usize,
+    prefers_dimensions: bool,
 }
 
-fn grow(moves: &[u64]) -> Graph {
-    let mut maker = Maker::default();
+fn grow(mut maker: Maker, moves: &[u64]) -> Graph {
     let proposals: Vec<_> =
         PROPOSALS.iter().flat_map(|&(weight, propose)| std::iter::repeat_n(propose, weight)).collect();
     for &bits in moves {
@@ -110,6 +162,10 @@ fn stored_blocks() -> Tensors {
     DType::ALL.into_iter().filter(|dtype| !dtype.has_encoder()).map(blocks).collect()
 }
 
+fn parsed(text: &str) -> Graph {
+    Graph::parse(text).unwrap().set_weight_tensors("blocks", stored_blocks()).unwrap().clone()
+}
+
 impl Maker {
     fn graph(&self, further_outputs: &[&str]) -> Graph {
         let Self { inputs, consts, state, nodes, .. } = self;
@@ -119,7 +175,7 @@ impl Maker {
             "(version: 1, weights: {{ \"blocks\": \"\" }},\ninputs: {{\n{inputs}}},\nconsts: {{\n{consts}}},\n\
              state: {{\n{state}}},\nnodes: {{\n{nodes}}},\noutputs: {outputs:?})"
         );
-        Graph::parse(&text).unwrap().set_weight_tensors("blocks", stored_blocks()).unwrap().clone()
+        parsed(&text)
     }
 
     pub fn below(&mut self, count: usize) -> usize {
@@ -136,7 +192,7 @@ impl Maker {
     }
 
     pub fn size(&mut self) -> usize {
-        self.pick(&SIZES)
+        if self.prefers_dimensions && !self.one_in(3) { self.pick(&GROWN_AT) } else { self.pick(&SIZES) }
     }
 
     pub fn float(&mut self) -> DType {
@@ -259,10 +315,10 @@ impl Maker {
     pub fn hidden(&mut self, op: String) -> Option<Value> {
         let name = self.name('n');
         self.nodes += &format!("    {name:?}: {op},\n");
-        let ir = self.graph(&[&name]).inline(&Default::default(), &[]).ok()?;
+        let ir = self.graph(&[&name]).inline(&Default::default(), Vec::new()).ok()?;
         let node = &ir[ir.outputs.last()?.1];
         let is_small = ir.nodes().all(|(_, node)| node.layout.len() <= MAX_ELEMENTS);
-        is_small.then(|| Value { name, dtype: node.dtype, shape: node.shape().to_vec() })
+        is_small.then(|| Value { name, dtype: node.dtype, shape: node.shape().current() })
     }
 
     /// Adds a node that later moves may read.
@@ -281,7 +337,7 @@ impl Maker {
 fn the_graphs_reach_every_op_and_dtype() {
     let seen = Mutex::new(std::collections::HashSet::new());
     for_graphs(1500, 10, |graph| {
-        let ir = graph.inline(&Default::default(), &[])?.pruned();
+        let ir = graph.inline(&Default::default(), Vec::new())?.pruned();
         seen.lock().unwrap().extend(ir.nodes().flat_map(|(_, node)| [node.kind, node.dtype.name()]));
         Ok(())
     });

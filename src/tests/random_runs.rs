@@ -14,7 +14,7 @@ use crate::reference::steps::{self, Interest, Observation, Observer, RunTensors}
 use crate::{Device, Graph, Session, Target, Tensors};
 
 /// Sees no step, so that errors build up from a graph's sources to its outputs.
-struct EndToEnd;
+pub struct EndToEnd;
 
 impl Observer for EndToEnd {
     fn interest(&self, _: NodeId) -> Interest {
@@ -32,7 +32,7 @@ impl Observer for EndToEnd {
 
 /// Checks each step on each target, and that all their outputs lie within the same bounds of the true ones.
 fn agree(device: &Device, graph: &Graph, targets: &[Target]) -> TestCaseResult {
-    let (nothing, ir) = (Tensors::new(), graph.inline(&Default::default(), &[])?.pruned());
+    let (nothing, ir) = (Tensors::new(), graph.inline(&Default::default(), Vec::new())?.pruned());
     for target in targets {
         let mut session = Session::with_target(device, graph, target)?;
         let mut verdicts = session.check(&nothing)?;
@@ -50,8 +50,7 @@ fn agree(device: &Device, graph: &Graph, targets: &[Target]) -> TestCaseResult {
     Ok(())
 }
 
-/// A device keeps every pipeline that it has built, so a long run opens one for each search.
-fn open() -> Device {
+pub fn open() -> Device {
     Device::open().unwrap()
 }
 

@@ -8,10 +8,11 @@ use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stages};
 use super::context::Context;
 use super::fence::Fence;
 use super::memory::Buffer;
+use super::pipelines::Pipeline;
 use super::timestamps::Timestamps;
 use super::{failed, lock};
 use crate::error::Result;
-use crate::kernel::{BufferId, Dispatch, Param};
+use crate::kernel::{BufferId, Dispatch};
 
 /// A buffer and an offset in it, as a copy takes them.
 pub type BufferRef<'a> = (&'a Buffer, u64);
@@ -24,33 +25,17 @@ pub struct Commands {
     pub fence: Fence,
     /// The pipeline that the recording has bound last.
     bound: vk::Pipeline,
-}
-
-/// `params` as a shader reads them, once `address` has given each buffer a place.
-pub fn encode(params: &[Param], address: impl Fn(BufferId) -> u64) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(8 * params.len());
-    for param in params {
-        match *param {
-            Param::Address(buffer, offset) => bytes.extend((address(buffer) + offset).to_le_bytes()),
-            Param::Word(word) => bytes.extend(word.to_le_bytes()),
-        }
-    }
-    bytes
+    /// Room in which push constants are put together.
+    pushed: Vec<u8>,
 }
 
 /// A dispatch with its pipeline and its addresses.
-pub struct Launch {
-    pipeline: vk::Pipeline,
-    /// The push constants after the header.
-    params: Vec<u8>,
-}
-
-impl Launch {
-    /// `spill` is the address at which the caller puts the dispatch's spilled parameters.
-    pub fn new(pipeline: vk::Pipeline, dispatch: &Dispatch, address: impl Fn(BufferId) -> u64, spill: u64) -> Self {
-        let spill = &spill.to_le_bytes()[..if dispatch.spilled.is_empty() { 0 } else { 8 }];
-        Self { pipeline, params: [spill, &encode(&dispatch.pushed, address)].concat() }
-    }
+pub struct Launch<'a, F> {
+    pub pipeline: &'a Pipeline,
+    pub dispatch: &'a Dispatch,
+    pub address: F,
+    /// Where the caller puts the dispatch's spilled parameters.
+    pub spill: u64,
 }
 
 impl Commands {
@@ -68,10 +53,10 @@ impl Commands {
     }
 
     /// A new one, with what `record` puts into it.
-    pub fn recorded(context: &Arc<Context>, record: impl FnOnce(&mut Self)) -> Result<Self> {
+    pub fn recorded(context: &Arc<Context>, record: impl FnOnce(&mut Self) -> Result<()>) -> Result<Self> {
         let mut commands = Self::new(context)?;
         commands.begin()?;
-        record(&mut commands);
+        record(&mut commands)?;
         commands.end()?;
         Ok(commands)
     }
@@ -87,7 +72,7 @@ impl Commands {
 
     fn around(context: &Arc<Context>, raw: vk::CommandBuffer) -> Result<Self> {
         let (pool, bound) = (vk::CommandPool::null(), vk::Pipeline::null());
-        Ok(Self { context: context.clone(), pool, raw, fence: Fence::new(context)?, bound })
+        Ok(Self { context: context.clone(), pool, raw, fence: Fence::new(context)?, bound, pushed: Vec::new() })
     }
 
     /// Starts afresh, with a barrier after everything submitted earlier. The recording methods need this first.
@@ -144,6 +129,17 @@ impl Commands {
         }
     }
 
+    /// Puts `bytes`, which are whole words and travel in the command buffer, at the start of `buffer`.
+    pub fn update(&mut self, buffer: &Buffer, bytes: &[u8]) {
+        /// Vulkan's limit for one command.
+        const MAX_BYTES: usize = 1 << 16;
+
+        for (index, chunk) in bytes.chunks(MAX_BYTES).enumerate() {
+            // SAFETY: the command buffer is recording, and callers stay within the size that they allocated.
+            unsafe { self.context.raw.cmd_update_buffer(self.raw, buffer.raw, (index * MAX_BYTES) as u64, chunk) };
+        }
+    }
+
     /// Sets every 32-bit word of `buffer`.
     pub fn fill(&mut self, buffer: &Buffer, word: u32) {
         // SAFETY: the buffer is recording.
@@ -151,18 +147,27 @@ impl Commands {
     }
 
     /// Runs `workgroups` of a launch, folded onto two axes where one cannot hold them.
-    pub fn dispatch(&mut self, launch: &Launch, workgroups: Range<u32>) {
-        let count = workgroups.end - workgroups.start;
+    pub fn dispatch(&mut self, launch: &Launch<impl Fn(BufferId) -> u64>, workgroups: Range<u32>) {
+        let (count, pipeline) = (workgroups.end - workgroups.start, launch.pipeline.raw);
+        if count == 0 {
+            return;
+        }
         let rows = count.div_ceil(self.context.probe.caps.max_workgroups.0);
-        let pushed = [&workgroups.start.to_le_bytes()[..], &workgroups.end.to_le_bytes(), &launch.params].concat();
+        let pushed = &mut self.pushed;
+        pushed.clear();
+        pushed.extend([workgroups.start, workgroups.end].map(u32::to_le_bytes).as_flattened());
+        if !launch.dispatch.spilled.is_empty() {
+            pushed.extend(launch.spill.to_le_bytes());
+        }
+        launch.dispatch.pushed.iter().for_each(|param| param.encode(&launch.address, pushed));
         let device = &self.context.raw;
         // SAFETY: the buffer is recording. The plan has checked the counts and the size of the push constants
         // against this device, and has worked out that every address the kernel forms lies within its buffers.
         unsafe {
-            if std::mem::replace(&mut self.bound, launch.pipeline) != launch.pipeline {
-                device.cmd_bind_pipeline(self.raw, vk::PipelineBindPoint::COMPUTE, launch.pipeline);
+            if std::mem::replace(&mut self.bound, pipeline) != pipeline {
+                device.cmd_bind_pipeline(self.raw, vk::PipelineBindPoint::COMPUTE, pipeline);
             }
-            device.cmd_push_constants(self.raw, self.context.layout, vk::ShaderStageFlags::COMPUTE, 0, &pushed);
+            device.cmd_push_constants(self.raw, self.context.layout, vk::ShaderStageFlags::COMPUTE, 0, pushed);
             device.cmd_dispatch(self.raw, count.div_ceil(rows), rows, 1);
         }
     }

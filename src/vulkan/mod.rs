@@ -23,7 +23,7 @@ mod requirements;
 mod timestamps;
 
 pub use cache::key as cache_key;
-pub use commands::{BufferRef, Commands, Launch, encode};
+pub use commands::{BufferRef, Commands, Launch};
 #[cfg(test)]
 pub use compiler::{compile, compile_with_names};
 pub use context::{Context, Statistics};
@@ -31,7 +31,7 @@ pub use devices::{DeviceInfo, adopt, list, open};
 pub use fence::Fence;
 pub use memory::{Buffer, HostBuffer};
 pub use options::DeviceOptions;
-pub use pipelines::Pipelines;
+pub use pipelines::{Pipeline, Pipelines};
 pub use requirements::Requirements;
 pub use timestamps::Timestamps;
 

@@ -1,12 +1,13 @@
 //! Building the pipelines of a plan, and no others: in parallel, once for each device, through the disk cache.
 
-use std::collections::HashMap;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Instant;
 
 use ash::vk;
+use foldhash::HashMap;
 
 use super::cache::{self, Cache};
 use super::context::Context;
@@ -17,13 +18,23 @@ use crate::kernel::Program;
 /// Drivers' compilers recurse deeply, and expect a main thread's stack.
 const STACK_BYTES: usize = 16 << 20;
 
-type Slot = Arc<Mutex<Option<vk::Pipeline>>>;
+/// Of the pipelines that no plan uses, so many are kept for the next plans and sessions.
+const MAX_IDLE: usize = 256;
+
+/// Whoever records it keeps it until those commands have run.
+pub struct Pipeline {
+    context: Arc<Context>,
+    pub(super) raw: vk::Pipeline,
+}
+
+type Slot = Arc<Mutex<Option<Arc<Pipeline>>>>;
 
 pub struct Pipelines {
     context: Arc<Context>,
     pub cache: Cache,
     /// Each has a lock of its own, so that threads which want the same pipeline build it once.
-    slots: Mutex<HashMap<Arc<Program>, Slot>>,
+    /// With each is the time at which it was last asked for.
+    slots: Mutex<HashMap<Arc<Program>, (Slot, Instant)>>,
 }
 
 impl Pipelines {
@@ -31,14 +42,40 @@ impl Pipelines {
         Self { context: context.clone(), cache: Cache::new(cache_folder), slots: Mutex::default() }
     }
 
-    /// The pipeline of `program`, which lives as long as `self`.
-    pub fn get(&self, program: &Arc<Program>) -> Result<vk::Pipeline> {
-        let slot = lock(&self.slots).entry(program.clone()).or_default().clone();
+    /// The pipeline of `program`.
+    pub fn get(&self, program: &Arc<Program>) -> Result<Arc<Pipeline>> {
+        let slot = {
+            let (mut slots, now) = (lock(&self.slots), Instant::now());
+            let (slot, last_use) = slots.entry(program.clone()).or_insert_with(|| (Slot::default(), now));
+            *last_use = now;
+            slot.clone()
+        };
         let mut slot = lock(&slot);
-        match *slot {
-            Some(pipeline) => Ok(pipeline),
-            None => Ok(*slot.insert(self.build(program)?)),
+        if let Some(pipeline) = &*slot {
+            return Ok(pipeline.clone());
         }
+        let raw = self.build(program)?;
+        Ok(slot.insert(Arc::new(Pipeline { context: self.context.clone(), raw })).clone())
+    }
+
+    /// Frees all but the most recent of those that nothing uses.
+    pub fn trim(&self) {
+        let mut slots = lock(&self.slots);
+        if slots.len() <= MAX_IDLE {
+            return;
+        }
+        // A slot that only the map holds is locked by no one.
+        let is_idle = |slot: &Slot| {
+            Arc::strong_count(slot) == 1 && lock(slot).iter().all(|pipeline| Arc::strong_count(pipeline) == 1)
+        };
+        let mut idle = Vec::from_iter(
+            slots
+                .iter()
+                .filter(|(_, (slot, _))| is_idle(slot))
+                .map(|(program, (_, last_use))| (*last_use, program.clone())),
+        );
+        idle.sort_by_key(|(last_use, _)| std::cmp::Reverse(*last_use));
+        idle.iter().skip(MAX_IDLE).for_each(|(_, program)| _ = slots.remove(program));
     }
 
     /// Builds those of `programs` that are new, on every core.
@@ -128,12 +165,10 @@ fn is_for_device(binary: &[u8], device: &vk::PhysicalDeviceProperties) -> bool {
     binary.starts_with(&[fields.as_flattened(), &device.pipeline_cache_uuid].concat())
 }
 
-impl Drop for Pipelines {
+impl Drop for Pipeline {
     fn drop(&mut self) {
-        for pipeline in lock(&self.slots).values().filter_map(|slot| *lock(slot)) {
-            // SAFETY: a loaded plan holds the pipelines, and its command buffers wait before it is dropped.
-            unsafe { self.context.raw.destroy_pipeline(pipeline, None) };
-        }
+        // SAFETY: what has recorded it holds it, and waits for its command buffers before letting go.
+        unsafe { self.context.raw.destroy_pipeline(self.raw, None) };
     }
 }
 

@@ -149,3 +149,81 @@ fn a_wide_antialiasing_filter_shrinks_one_side_at_a_time() {
     };
     assert_eq!([steps(224), steps(1000)], [2, 1]);
 }
+
+#[test]
+fn a_plan_for_ranges_shows_its_guards_and_the_other_plans() {
+    let nodes = r#""keys": Concat(xs: ["past", "x"], axis: 0), "scores": Linear(x: "x", w: "keys"),
+                   "masked": Add(a: "scores", b: "mask"), "y": Softmax(x: "masked")"#;
+    let inputs = [r#"x: F32 ["tokens", 64]"#, r#"past: F32 ["seen", 64]"#, r#"mask: F32 ["total"]"#];
+    let mut graph = graph(&inputs, nodes, &["y"]);
+    graph.set("tokens", "1..4").unwrap().set("seen", "17..60").unwrap().set("total", "18..64").unwrap();
+    insta::assert_snapshot!("ranges", graph.plan(&Target::portable()).unwrap());
+}
+
+#[test]
+fn the_shipped_graphs_pin_no_dimension() {
+    for (name, dimension, range) in
+        [("minilm", "tokens", "5..16"), ("llama", "tokens", "5..16"), ("resnet18", "batch", "2..4")]
+    {
+        for target in tiers() {
+            let plan = load(name).set(dimension, range).unwrap().plan(&target).unwrap();
+            assert_eq!((plan.ranges(), plan.guards()), (vec![format!("{dimension} {range}")], Vec::new()), "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_ops_that_models_apply_along_a_changing_axis_pin_no_size() {
+    let inputs = [
+        r#"image: F16 ["b", 8, "n", "m"]"#,
+        r#"rows: F16 ["b", "n", 64]"#,
+        r#"heads: F16 ["b", 2, "n", 32]"#,
+        r#"keys: F16 ["b", 2, "m", 32]"#,
+        r#"mask: Bool ["b", 1, "n", "m"]"#,
+        r#"pos: I32 ["b", "n"]"#,
+    ];
+    let consts = [
+        ("w", "[16, 64]"),
+        ("taps", "[8, 8, 3, 3]"),
+        ("each", "[8, 1, 3, 3]"),
+        ("in", "[32, 64]"),
+        ("back", "[32, 8]"),
+    ];
+    let consts = consts.map(|(name, shape)| format!("{name:?}: (dtype: F16, shape: {shape}, data: Zeros),")).concat();
+    for op in [
+        r#"Linear(x: "rows", w: "w")"#,
+        r#"MatMul(a: "heads", b: "turned")"#,
+        r#"Attention(q: "heads", k: "keys", v: "keys", mask: "mask")"#,
+        r#"Attention(q: "heads", k: "heads", v: "heads", causal: true)"#,
+        r#"Rope(x: "heads", pos: "pos")"#,
+        r#"Softmax(x: "image")"#,
+        r#"LayerNorm(x: "image")"#,
+        r#"GroupNorm(x: "image", groups: 2)"#,
+        r#"Mean(x: "image", axes: [2, 3])"#,
+        r#"ArgMax(x: "rows", axis: 1)"#,
+        r#"CumSum(x: "rows", axis: 1)"#,
+        r#"TopK(x: "image", k: 3)"#,
+        r#"Mul(a: "image", b: "n")"#,
+        r#"Slice(x: "rows", axis: 1, start: "n - 3")"#,
+        r#"Reshape(x: "turned", shape: ["b", -1])"#,
+        r#"Gather(x: "rows", indices: "pos", axis: 1)"#,
+        r#"Concat(xs: ["heads", "keys"], axis: 2)"#,
+        r#"Pad(x: "image", before: [0, 0, 1, 2], after: [0, 0, 2, 1], mode: Reflect)"#,
+        r#"Conv2d(x: "image", w: "taps", stride: 2, pad: 1)"#,
+        r#"Conv2d(x: "image", w: "each", groups: 8, pad: 1)"#,
+        r#"ConvTranspose2d(x: "image", w: "taps", stride: 2)"#,
+        r#"MaxPool2d(x: "image", kernel: 3, stride: 2, pad: 1)"#,
+        r#"AvgPool2d(x: "image", kernel: 2)"#,
+        r#"Resize(x: "image", scale: 2, mode: Nearest)"#,
+        r#"Resize(x: "image", size: ["m", 40], mode: Bilinear)"#,
+        r#"Lstm(x: "rows", w: "in", w_hidden: "back")"#,
+    ] {
+        let nodes = format!(r#""turned": Transpose(x: "keys"), "y": {op}"#);
+        let mut graph = graph_with(&format!("consts: {{ {consts} }},"), &inputs, &nodes, &["y"]);
+        graph.set("b", "2..4").unwrap().set("n", "17..64").unwrap().set("m", "65..256").unwrap();
+        for target in [Target::portable(), h200()] {
+            let plan = graph.plan(&target).unwrap();
+            assert!(plan.ranges().len() == 3 && !plan.to_string().contains("another plan"), "{op}: {plan}");
+        }
+    }
+}

@@ -86,15 +86,29 @@ fn the_cache_of_plans_is_bounded_and_drops_the_least_recently_used() {
     let device = fresh_device(DeviceOptions::new());
     let mut session = Session::new(&device, &negation()).unwrap();
     session.limit_plans(2);
-    let mut records = |len| {
-        let before = device.statistics().recordings;
+    let mut plans = |len| {
+        let before = session.plans_made().to_vec();
         assert_eq!(session.run(&filled(len, 1.0)).unwrap()["y"].to_f32(), vec![-1.0; len]);
-        device.statistics().recordings > before
+        session.plans_made() != before
     };
-    assert_eq!([8, 16, 8, 24, 8, 16].map(&mut records), [true, true, false, true, false, true]);
-    let held = device.statistics().allocated_bytes;
-    assert_eq!([32, 40, 48, 56].map(&mut records), [true; 4]);
-    assert_eq!(device.statistics().allocated_bytes, held);
+    assert_eq!([1, 16, 1, 24, 1, 16, 9].map(&mut plans), [true, true, false, true, false, true, false]);
+    assert_eq!([4000, 2000, 100, 40].map(&mut plans), [true; 4]);
+    assert!(device.statistics().allocated_bytes < 4000, "the memory of the plans that have gone is free");
+}
+
+#[test]
+fn a_session_records_once_for_each_recent_size_and_ahead_of_sizes_that_grow_steadily() {
+    let device = fresh_device(DeviceOptions::new());
+    let mut session = Session::new(&device, &negation()).unwrap();
+    let mut recordings = |len| {
+        let before = device.statistics().recordings;
+        assert_eq!(session.run(&filled(len, len as f32)).unwrap()["y"].to_f32(), vec![-(len as f32); len]);
+        device.statistics().recordings - before
+    };
+    recordings(100);
+    assert_eq!([20, 30, 20, 30].map(&mut recordings), [1, 1, 0, 0]);
+    // 64 ends the class, and 50 takes a recording that was made for it.
+    assert_eq!([44, 46, 48, 50, 61, 62, 63, 64].map(&mut recordings), [1, 1, 2, 1, 1, 1, 2, 0]);
 }
 
 fn accumulator() -> Graph {
@@ -212,4 +226,30 @@ fn an_input_that_is_left_out_goes_back_to_its_default() {
     {
         assert_eq!(session.run(&inputs).unwrap()["y"].to_f32(), [expected; 8]);
     }
+}
+
+#[test]
+fn pipelines_that_no_plan_uses_are_freed_once_there_are_many() {
+    const OPS: [&str; 7] = ["Neg", "Abs", "Floor", "Ceil", "Relu", "Sign", "Round"];
+    let device = graphrun::Device::open().unwrap();
+    let planned = |nodes: &str, outputs: &[&str]| {
+        let mut session = Session::new(&device, &graph(&["x: F32 [4] = Zeros"], nodes, outputs)).unwrap();
+        session.plan(&Tensors::new()).unwrap();
+        session
+    };
+    let builds = |op: &str| {
+        let before = device.statistics().pipelines;
+        planned(&format!(r#""y": {op}(x: "x")"#), &["y"]);
+        device.statistics().pipelines - before
+    };
+    let _in_use = planned(r#""y": Exp(x: "x")"#, &["y"]);
+    assert_eq!([builds("Sin"), builds("Sin")], [1, 0]);
+
+    let names = Vec::from_iter((0..260).map(|index| format!("y{index}")));
+    let chain = |(index, name): (usize, &String)| {
+        let [a, b, c] = [index % 7, index / 7 % 7, index / 49].map(|op| OPS[op]);
+        format!(r#""{name}a": {a}(x: "x"), "{name}b": {b}(x: "{name}a"), "{name}": {c}(x: "{name}b"),"#)
+    };
+    planned(&String::from_iter(names.iter().enumerate().map(chain)), &Vec::from_iter(names.iter().map(String::as_str)));
+    assert_eq!([builds("Exp"), builds("Sin")], [0, 1]);
 }

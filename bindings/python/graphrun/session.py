@@ -58,7 +58,7 @@ class Verdict:
 
 
 class Session:
-    """An ONNX model or a graph file, which is planned once for each set of input shapes.
+    """An ONNX model or a graph file, for inputs of any shapes.
 
     Calls from several threads take turns. For runs that overlap, give each thread a session: they share the weights.
     """
@@ -70,21 +70,23 @@ class Session:
         float: str | None = None,
         keep_f32: Iterable[str] = (),
         weights: Mapping[str, Path] | None = None,
-        params: Mapping[str, Number | str] | None = None,
+        params: Mapping[str, Number | str | range] | None = None,
+        pairs: Mapping[str, str] | None = None,
         outputs: Iterable[str] = (),
         device: Device | int | str | None = None,
         mmap: bool = False,
         keep_weights: bool = False,
         split: Number | None = None,
     ) -> None:
-        """`outputs` names more values to return. Files are copied into memory, unless `mmap` is set."""
-        values = [
-            (name, str(int(value) if isinstance(value, bool) else value)) for name, value in (params or {}).items()
-        ]
+        """`outputs` names more values to return. Files are copied into memory, unless `mmap` is set.
+
+        `pairs` makes state of inputs, as in `{"past_key_values.*": "present.*"}`.
+        """
         options = {
             "float": float,
             "keep_f32": [keep_f32] if isinstance(keep_f32, str) else list(keep_f32),
-            "params": values,
+            "params": [(name, param_text(name, value)) for name, value in (params or {}).items()],
+            "pairs": list((pairs or {}).items()),
             "weights": list((weights or {}).items()),
             "outputs": [outputs] if isinstance(outputs, str) else list(outputs),
             "mmap": mmap,
@@ -164,6 +166,15 @@ class Session:
         """What a run on inputs like these will do. It prints as text, and a notebook draws it."""
         return self._interruptibly(partial(self._native.plan, self._named(inputs)))
 
+    def prepare(self, inputs: Inputs = None) -> None:
+        """Makes all the plans that the ranges in `params` need. `inputs` settle the dimensions that have no range."""
+        self._interruptibly(partial(self._native.prepare, self._named(inputs)))
+
+    @property
+    def plans_made(self) -> list[int]:
+        """How many plans it has made so far, for each stage of its graph."""
+        return self._native.plans_made()
+
     def bench(self, inputs: Inputs = None, seconds: float = 1.2) -> Timing:
         """Times replays, with the inputs already on the device."""
         work = partial(self._native.bench, self._named(inputs), timedelta(seconds=seconds))
@@ -188,8 +199,17 @@ class Session:
             self._native.write_state(path, lend(array))
 
     def reset_state(self) -> None:
-        """Sets every state to zero."""
+        """Sets every state to zero, and empties those of paired inputs."""
         self._native.reset_state()
+
+
+def param_text(name: str, value: Number | str | range) -> str:
+    if not isinstance(value, range):
+        return str(int(value) if isinstance(value, bool) else value)
+    if not value:
+        raise InvalidError(f"cannot set {name!r}: {value} is empty")
+    start, end = sorted((value[0], value[-1]))
+    return f"{start}..{end}"
 
 
 def ports(listed: Sequence[_native.Port]) -> dict[str, Port]:

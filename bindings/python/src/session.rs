@@ -26,6 +26,7 @@ pub struct Options {
     float: Option<String>,
     keep_f32: Vec<String>,
     params: Vec<(String, String)>,
+    pairs: Vec<(String, String)>,
     weights: Vec<(String, PathBuf)>,
     outputs: Vec<String>,
     mmap: bool,
@@ -101,6 +102,7 @@ impl Session {
             options.float.iter().try_for_each(|float| graph.set_float(float.parse()?).map(drop))?;
             options.keep_f32.iter().for_each(|pattern| _ = graph.keep_in_f32(pattern));
             options.outputs.iter().for_each(|path| _ = graph.add_output(path));
+            options.pairs.iter().try_for_each(|(inputs, outputs)| graph.pair(inputs, outputs).map(drop))?;
             let mut session = graphrun::Session::new(&device.0, &graph)?;
             session.keep_weights(options.keep_weights).split_submissions(options.split);
             let outputs = graph.output_names().map(str::to_owned).collect();
@@ -184,7 +186,16 @@ impl Session {
 
     fn plan(&self, py: Python, named: Named) -> PyResult<Plan> {
         let inputs = inputs::borrowed(&named)?;
-        self.detached(py, |session| session.prepare(&inputs).cloned().map(Plan))
+        self.detached(py, |session| session.plan_for(&inputs).cloned().map(Plan))
+    }
+
+    fn prepare(&self, py: Python, named: Named) -> PyResult<()> {
+        let inputs = inputs::borrowed(&named)?;
+        self.detached(py, |session| session.prepare(&inputs).map(drop))
+    }
+
+    fn plans_made(&self, py: Python) -> PyResult<Vec<usize>> {
+        Ok(self.lock(py)?.plans_made().to_vec())
     }
 
     fn bench(&self, py: Python, named: Named, duration: Duration) -> PyResult<Timing> {

@@ -188,3 +188,33 @@ def test_params_may_be_text_and_lists(tmp_path):
     sections = """params: { "n": 2, "kind": "'plain'", "sizes": [1, 2] },"""
     session = session_of(tmp_path, {"x": "F32, shape: [1]"}, '"y": Neg(x: "x")', sections=sections)
     assert session.params == {"n": 2, "kind": "plain", "sizes": [1, 2]}
+
+
+def test_after_prepare_no_size_in_a_range_makes_a_plan(tmp_path):
+    session = session_of(tmp_path, {"x": 'F32, shape: ["n"]'}, '"y": CumSum(x: "x")', params={"n": range(1, 65)})
+    session.prepare()
+    assert session.plans_made == [4]
+    for n in range(1, 65):
+        np.testing.assert_array_equal(session.run({"x": ONES[:n]})["y"], np.arange(1, n + 1))
+    assert session.plans_made == [4]
+    with pytest.raises(graphrun.InvalidError, match=r"is 65, outside the range 1\.\.64"):
+        session.run({"x": ONES[:65]})
+    with pytest.raises(graphrun.InvalidError, match="is empty"):
+        session_of(tmp_path, {"x": 'F32, shape: ["n"]'}, '"y": Neg(x: "x")', params={"n": range(0)})
+
+
+def test_a_paired_cache_grows_in_a_session_and_in_a_state_file(tmp_path):
+    inputs = {"x": 'F32, shape: ["n"]', "past_keys": 'F32, shape: ["seen"]'}
+    nodes = '"next_keys": Concat(xs: ["past_keys", "x"], axis: 0), "y": Sum(x: "next_keys")'
+    session = session_of(tmp_path, inputs, nodes, ["y", "next_keys"], pairs={"past_*": "next_*"})
+    assert [session.run({"x": ONES[:n]}) for n in (3, 1, 300)] == [{"y": 3}, {"y": 4}, {"y": 304}]
+    np.testing.assert_array_equal(session.read_state()["past_keys"], ONES[:304])
+    session.reset_state()
+    assert session.run({"x": ONES[:2]}) == {"y": 2}
+
+    np.save(tmp_path / "x.npy", ONES[:5])
+    flags = ["-i", "x=x.npy", "--pair", "past_*=next_*", "--state", "state.safetensors", "-o", "y.npy"]
+    for total in (5, 10):
+        subprocess.run([sys.executable, "-m", "graphrun", "graph.ron", *flags], cwd=tmp_path, check=True)
+        assert np.load(tmp_path / "y.npy") == total
+    np.testing.assert_array_equal(load_file(tmp_path / "state.safetensors")["past_keys"], ONES[:10])

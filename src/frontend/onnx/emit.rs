@@ -1,11 +1,12 @@
 //! Adding ops to the graph. Equal ones are shared, and those of a few constants are worked out at once.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use super::{Importer, Value};
 use crate::error::Result;
 use crate::ir::Call;
 use crate::ops::{self, Attribute, FieldKind, Role};
+use crate::size::Size;
 use crate::tensor::DType;
 
 /// Adds an op as a graph file would write it, and gives its first result: `op!(cx, Add(a: x, b: 1.0))`.
@@ -55,6 +56,9 @@ fields! {
     Vec<f64>: numbers => Self::Attribute(Attribute::List(numbers)),
     &[usize]: numbers => Vec::from_iter(numbers.iter().map(|&number| number as f64)).into(),
     Vec<usize>: numbers => numbers[..].into(),
+    Size: size => Self::Attribute(Attribute::of_size(size)),
+    Vec<Size>: sizes => Self::Attribute(Attribute::of_sizes(sizes)),
+    &[Size]: sizes => sizes.to_vec().into(),
     Vec<i64>: numbers => Vec::from_iter(numbers.into_iter().map(|number| number as f64)).into(),
 }
 
@@ -70,7 +74,7 @@ pub struct Shared {
     calls: HashMap<(&'static str, Vec<u8>), Vec<Value>>,
     /// By their bits.
     numbers: HashMap<u64, Value>,
-    pub constants: HashMap<String, Value>,
+    pub constants: HashMap<u128, Value>,
     /// The hash of each random node's label.
     pub draws: HashSet<u64>,
     /// The items of each sequence, by the empty constant that stands for it.
@@ -89,6 +93,7 @@ fn key(call: &Call) -> Vec<u8> {
             Attribute::Bool(truth) => key.push(u8::from(*truth)),
             Attribute::Word(word) => key.extend(word.bytes()),
             Attribute::Number(number) => key.extend(number.to_le_bytes()),
+            Attribute::Size(_) | Attribute::Sizes(_) => key.extend(format!("{value:?}").bytes()),
             Attribute::List(numbers) => key.extend(numbers.iter().flat_map(|number| number.to_le_bytes())),
         }
     }
@@ -111,6 +116,9 @@ impl Importer<'_, '_> {
                 (Field::Attribute(Attribute::Number(number)), Some(FieldKind::TensorOrNumber)) => {
                     call.operands.push((name, self.number(number)?, None));
                 }
+                (Field::Attribute(Attribute::Size(size)), Some(FieldKind::TensorOrNumber)) => {
+                    call.operands.push((name, self.builder.size(self.site.origin, size)?, None));
+                }
                 (Field::Attribute(attribute), _) => call.attributes.push((name, attribute, None)),
             }
         }
@@ -130,7 +138,7 @@ impl Importer<'_, '_> {
     }
 
     /// Takes an index from before it was widened to ONNX's int64, so that it costs no copy.
-    fn as_index(&mut self, role: Role, value: Value) -> Result<Value> {
+    pub fn as_index(&mut self, role: Role, value: Value) -> Result<Value> {
         let node = &self.builder.ir()[value];
         let is_widened = node.kind == "Cpy" && self.dtype(node.first()) == DType::I32;
         match role {
@@ -168,7 +176,7 @@ impl Importer<'_, '_> {
         let fits = |(place, other): &(usize, usize)| {
             let (value, other) = (call.operands[*place].1, &self.builder.ir()[call.operands[*other].1]);
             let is_alike = other.dtype == self.dtype(value) || other.dtype.is_float();
-            other.number().is_none() && is_alike && Some(self.rank(value)) <= rank(*place)
+            other.number().is_none() && !other.is_size_operand() && is_alike && Some(self.rank(value)) <= rank(*place)
         };
         for (place, _) in Vec::from_iter([(b, a), (a, b)].into_iter().filter(fits)) {
             let value = call.operands[place].1;

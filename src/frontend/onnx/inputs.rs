@@ -8,6 +8,7 @@ use crate::frontend::GivenInputs;
 use crate::frontend::info::{self, InputInfo};
 use crate::io::onnx::{Dimension, Port};
 use crate::ops::TensorType;
+use crate::size::Size;
 use crate::tensor::{DType, Given, check_given};
 
 /// The sizes of named dimensions.
@@ -26,6 +27,12 @@ impl Onnx {
         self.model.graph.inputs.iter().flat_map(named).map(|(_, name)| name)
     }
 
+    /// The name of an axis of an input, if it is open.
+    pub fn axis_name(&self, input: &str, axis: usize) -> Option<&str> {
+        let port = self.model.graph.inputs.iter().find(|port| port.name == input)?;
+        named(port).find(|named| named.0 == axis).map(|named| named.1)
+    }
+
     /// The inputs that have an initializer. Each is a constant unless it is given.
     pub fn optional_input_names(&self) -> impl Iterator<Item = &str> {
         self.model.graph.optional_inputs.iter().map(|input| input.name.as_str())
@@ -37,10 +44,10 @@ impl Onnx {
     }
 
     /// What is `set`, and otherwise the size in the first given input that has the name.
-    fn bound(&self, set: &Sizes, given: &GivenInputs) -> Sizes {
-        let mut sizes = set.clone();
+    fn bound(&self, set: &Sizes, given: &GivenInputs) -> IndexMap<String, Size> {
+        let mut sizes: IndexMap<_, _> = set.iter().map(|(name, &size)| (name.clone(), size.into())).collect();
         for port in &self.model.graph.inputs {
-            let shape = given.get(port.name.as_str()).map_or(&[][..], |given| given.1);
+            let shape = given.get(port.name.as_str()).map_or(&[][..], |given| &given.1);
             for (axis, name) in named(port).filter(|&(axis, _)| axis < shape.len()) {
                 sizes.entry(name.to_owned()).or_insert(shape[axis]);
             }
@@ -56,7 +63,7 @@ impl Onnx {
         let bound = self.bound(set, given);
         let typed = |port: &Port| {
             let form = match given.get(port.name.as_str()) {
-                Some(&given) => given_type(port, given, set),
+                Some((dtype, shape)) => given_type(port, (*dtype, shape), set),
                 None => declared_type(port, &bound),
             };
             form.map_err(|error| error.context(format_args!("input {:?}", port.name)))
@@ -71,7 +78,7 @@ impl Onnx {
             Dimension::Fixed(size) => info::Dimension { name: None, size: Some(*size), is_fixed: true },
             Dimension::Named(name) => info::Dimension {
                 name: Some(name.clone()),
-                size: bound.get(name).copied(),
+                size: bound.get(name).map(|size| size.current()),
                 is_fixed: set.contains_key(name),
             },
         };
@@ -92,8 +99,8 @@ fn dtype(port: &Port) -> Result<DType> {
 /// Exporters use one name for sizes that differ, so a given tensor is held only to numbers and to what is `set`.
 fn given_type(port: &Port, given: Given, set: &Sizes) -> Result<TensorType> {
     let size = |(axis, dimension): (usize, &Dimension)| match dimension {
-        Dimension::Fixed(size) => *size,
-        Dimension::Named(name) => set.get(name).or(given.1.get(axis)).copied().unwrap_or(1),
+        Dimension::Fixed(size) => Size::from(*size),
+        Dimension::Named(name) => set.get(name).map_or(given.1[axis], |&size| size.into()),
     };
     let shape = match &port.shape {
         Some(declared) if declared.len() != given.1.len() => {
@@ -107,13 +114,13 @@ fn given_type(port: &Port, given: Given, set: &Sizes) -> Result<TensorType> {
     Ok(TensorType { dtype, shape })
 }
 
-fn declared_type(port: &Port, bound: &Sizes) -> Result<TensorType> {
+fn declared_type(port: &Port, bound: &IndexMap<String, Size>) -> Result<TensorType> {
     let Some(declared) = &port.shape else {
         let error = invalid!("it was not given, and the model does not declare its shape");
         return Err(error.remedied_by(Remedy::GiveInput(port.name.clone())));
     };
     let size = |dimension: &Dimension| match dimension {
-        Dimension::Fixed(size) => Ok(*size),
+        Dimension::Fixed(size) => Ok(Size::from(*size)),
         Dimension::Named(name) => bound.get(name).copied().ok_or_else(|| {
             invalid!("it was not given, so its dimension {name:?} has no value")
                 .remedied_by(Remedy::SetParam(name.clone()))

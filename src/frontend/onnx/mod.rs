@@ -1,10 +1,11 @@
-//! An ONNX model as a graph. Each node becomes a few of the documented ops, for one set of input shapes.
+//! An ONNX model as a graph. Each node becomes a few of the documented ops.
 
 mod emit;
 mod inputs;
 mod known;
 mod node;
 mod ops;
+mod sizes;
 mod support;
 mod values;
 mod walk;
@@ -12,6 +13,7 @@ mod walk;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use indexmap::{IndexMap, IndexSet};
 
 pub use inputs::Sizes;
@@ -22,6 +24,7 @@ use crate::io::onnx::Model;
 use crate::ir::{Builder, Call, NodeId, Origin, Precision};
 use crate::ops::Source;
 use crate::reference::KnownValues;
+use crate::size::Size;
 use crate::tensor::{DType, FileAccess};
 use emit::Shared;
 use node::Current;
@@ -61,6 +64,10 @@ pub struct Importer<'a, 'b> {
     node: Current<'a>,
     shared: Shared,
     known: KnownValues,
+    /// The elements of the small values that have been worked out as sizes.
+    sizes: HashMap<Value, Arc<[Size]>>,
+    /// What the loops that are being unrolled will read again, and no name stands for.
+    held: Vec<Value>,
     has_open_shapes: bool,
     imported_nodes: usize,
     /// What is not supported. The nodes that do not depend on it are still tried.
@@ -118,8 +125,10 @@ impl Onnx {
     /// Adds the model as a block of another graph, whose tensors are checked and converted as given inputs are.
     pub fn call(&self, builder: &mut Builder, site: Site, passed: &IndexMap<&str, NodeId>) -> Result<Results> {
         self.check()?;
-        let given =
-            passed.iter().map(|(&name, &id)| (name, (builder.ir()[id].dtype, builder.ir()[id].shape()))).collect();
+        let given = passed
+            .iter()
+            .map(|(&name, &id)| (name, (builder.ir()[id].dtype, builder.ir()[id].shape().to_vec())))
+            .collect();
         let (forms, mut inputs) = (self.input_types(&Sizes::new(), &given)?, Vec::new());
         for (name, form) in forms {
             let id = passed[name];

@@ -3,11 +3,13 @@
 //! Each read is noted, and a node with anything left unread is refused. So no rule can overlook what changes a result.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+
+use foldhash::HashSet;
 
 use super::{Importer, Value};
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::io::onnx::{Attribute, DataType, Graph};
+use crate::size::Size;
 use crate::tensor::DType;
 
 pub type Attributes<'a> = Vec<(&'a str, &'a Attribute)>;
@@ -74,6 +76,10 @@ pub fn counts(values: &[i64]) -> Result<Vec<usize>> {
     values.iter().map(|&value| usize::try_from(value).map_err(|_| invalid!("{values:?} may not be negative"))).collect()
 }
 
+pub fn lengths(sizes: Vec<Size>) -> Result<Vec<Size>> {
+    if sizes.iter().all(|&size| size >= 0) { Ok(sizes) } else { Err(invalid!("{sizes:?} may not be negative")) }
+}
+
 impl<'a> Importer<'a, '_> {
     pub fn optional(&self, index: usize) -> Option<Value> {
         self.node.reads.borrow_mut().inputs.insert(index);
@@ -117,9 +123,9 @@ impl<'a> Importer<'a, '_> {
     }
 
     /// Checks an attribute that only repeats the `sizes` of an operand.
-    pub fn check_sizes(&self, name: &str, sizes: &[usize]) -> Result<()> {
+    pub fn check_sizes(&self, name: &str, sizes: &[Size]) -> Result<()> {
         match self.ints(name)?.filter(|stated| !stated.is_empty()) {
-            Some(stated) if counts(&stated)? != sizes => {
+            Some(stated) if sizes != counts(&stated)? => {
                 Err(invalid!("its attribute {name} is {stated:?}, but its operands have {sizes:?}"))
             }
             _ => Ok(()),
@@ -234,7 +240,28 @@ impl<'a> Importer<'a, '_> {
         Ok(self.float_at(index, name)?.map(|value| saturated(value as i64)))
     }
 
-    /// Required sizes, in either form.
+    /// As [`Self::ints_at`], for those that may follow the dimensions.
+    pub fn sizes_at(&mut self, index: usize, name: &str) -> Result<Option<Vec<Size>>> {
+        if let Some(input) = self.optional(index)
+            && let Some(sizes) = self.sizes_of(input, name)?
+        {
+            return Ok(Some(
+                sizes.iter().map(|size| size.max(Size::signed(i32::MIN.into())).min(i32::MAX as usize)).collect(),
+            ));
+        }
+        Ok(self.ints_at(index, name)?.map(|values| values.into_iter().map(Size::signed).collect()))
+    }
+
+    /// Required ones, none of which may be negative.
+    pub fn lengths_at(&mut self, index: usize, name: &str) -> Result<Vec<Size>> {
+        lengths(needed(self.sizes_at(index, name)?, name)?)
+    }
+
+    pub fn length_at(&mut self, index: usize, name: &str) -> Result<Size> {
+        needed(self.lengths_at(index, name)?.first().copied(), name)
+    }
+
+    /// The same, held to their present values.
     pub fn counts_at(&mut self, index: usize, name: &str) -> Result<Vec<usize>> {
         counts(&needed(self.ints_at(index, name)?, name)?)
     }

@@ -8,14 +8,21 @@ use super::{Importer, Value};
 use crate::error::{Result, invalid};
 use crate::io::onnx::{DataType, StoredTensor};
 use crate::ops::{Source, TensorType};
+use crate::size::{Shape, Size, sizes};
 use crate::tensor::{DType, Data, broadcast_shapes};
+use crate::{hash, limits};
+
+/// The shape of `size` and then so many `trailing` axes of length 1.
+pub fn leading(size: Size, trailing: usize) -> Vec<Size> {
+    [vec![size], vec![Size::ONE; trailing]].concat()
+}
 
 impl Importer<'_, '_> {
     pub fn dtype(&self, x: Value) -> DType {
         self.builder.ir()[x].dtype
     }
 
-    pub fn shape(&self, x: Value) -> Vec<usize> {
+    pub fn shape(&self, x: Value) -> Vec<Size> {
         self.builder.ir()[x].shape().to_vec()
     }
 
@@ -23,8 +30,17 @@ impl Importer<'_, '_> {
         self.builder.ir()[x].shape().len()
     }
 
-    pub fn len(&self, x: Value) -> usize {
+    pub fn len(&self, x: Value) -> Size {
         self.builder.ir()[x].layout.len()
+    }
+
+    /// Whether it has no elements at any sizes.
+    pub fn is_empty(&self, x: Value) -> bool {
+        self.builder.ir()[x].layout.is_always_empty()
+    }
+
+    pub fn is_static(&self, x: Value) -> bool {
+        self.builder.ir()[x].is_static
     }
 
     pub fn is_constant(&self, x: Value) -> bool {
@@ -32,13 +48,13 @@ impl Importer<'_, '_> {
     }
 
     /// The shape of `x`, which must have `N` axes.
-    pub fn sizes<const N: usize>(&self, x: Value) -> Result<[usize; N]> {
+    pub fn sizes<const N: usize>(&self, x: Value) -> Result<[Size; N]> {
         let node = &self.builder.ir()[x];
         node.shape().try_into().map_err(|_| invalid!("{:?} must have {N} axes, and is {:?}", node.name, node.shape()))
     }
 
     /// The length of an axis of `x`, counted from the end if negative.
-    pub fn size(&self, x: Value, axis: i64) -> Result<usize> {
+    pub fn size(&self, x: Value, axis: i64) -> Result<Size> {
         Ok(self.builder.ir()[x].shape()[super::node::axis_of(axis, self.rank(x))?])
     }
 
@@ -57,13 +73,18 @@ impl Importer<'_, '_> {
 
     /// An initializer, or the tensor of an attribute.
     pub fn stored(&mut self, stored: &Arc<StoredTensor>) -> Result<Value> {
-        let key = format!("stored {}", stored.name);
+        let tensor = stored.tensor()?;
+        // Each layer repeats the same few axes and lengths. If those are shared, so is all the arithmetic on its shapes.
+        let is_few_integers = tensor.dtype() == DType::I64 && tensor.len() <= limits::RANK;
+        let key = match is_few_integers {
+            true => hash::identity(("integers", tensor.shape(), tensor.bytes())),
+            false => hash::identity(("stored", &stored.name)),
+        };
         if let Some(&value) = self.shared.constants.get(&key) {
             return Ok(value);
         }
-        let tensor = stored.tensor()?;
         let name = format!("{}{}", self.site.path, stored.name);
-        let form = TensorType { dtype: tensor.dtype(), shape: stored.shape.clone() };
+        let form = TensorType { dtype: tensor.dtype(), shape: sizes(&stored.shape) };
         let value = self.builder.source(&name, self.site.origin, Source::Constant(Data::Stored(tensor)), &form)?;
         self.shared.constants.insert(key, value);
         Ok(value)
@@ -76,12 +97,16 @@ impl Importer<'_, '_> {
         Some(self.model.tensors.get(name)?.element)
     }
 
-    pub fn constant(&mut self, dtype: DType, shape: &[usize], data: Data) -> Result<Value> {
-        let key = format!("{dtype} {shape:?} {data:?}");
+    pub fn constant(&mut self, dtype: DType, shape: &[Size], data: Data) -> Result<Value> {
+        let (listed, formula) = match &data {
+            Data::Values(values) => (Vec::from_iter(values.iter().map(|value| value.to_bits())), String::new()),
+            other => (Vec::new(), format!("{other:?}")),
+        };
+        let key = hash::identity(("constant", dtype, shape, &listed, formula));
         if let Some(&value) = self.shared.constants.get(&key) {
             return Ok(value);
         }
-        self.count(key.len() / 64)?;
+        self.count(listed.len() / 12)?;
         let (name, form) = (self.next_name(), TensorType { dtype, shape: shape.to_vec() });
         let value = self.builder.source(&name, self.site.origin, Source::Constant(data), &form)?;
         self.shared.constants.insert(key, value);
@@ -90,7 +115,7 @@ impl Importer<'_, '_> {
 
     pub fn sequence(&mut self, items: Vec<Value>) -> Result<Value> {
         self.count(items.len() / 8)?;
-        let (name, form) = (self.next_name(), TensorType { dtype: DType::I32, shape: vec![0] });
+        let (name, form) = (self.next_name(), TensorType { dtype: DType::I32, shape: vec![Size::ZERO] });
         let handle = self.builder.source(&name, self.site.origin, Source::Constant(Data::Zeros), &form)?;
         self.shared.sequences.insert(handle, items);
         Ok(handle)
@@ -105,30 +130,51 @@ impl Importer<'_, '_> {
     }
 
     /// Sizes, as ONNX gives them.
-    pub fn list(&mut self, values: &[usize]) -> Result<Value> {
-        self.constant(DType::I64, &[values.len()], Data::Values(values.iter().map(|&value| value as f64).collect()))
+    pub fn list(&mut self, sizes: &[Size]) -> Result<Value> {
+        self.of_sizes(DType::I64, &[sizes.len().into()], sizes)
+    }
+
+    /// A tensor whose elements are `sizes`.
+    pub fn of_sizes(&mut self, dtype: DType, shape: &[Size], sizes: &[Size]) -> Result<Value> {
+        if sizes.iter().all(|size| size.is_always(Size::signed(size.current_signed()))) {
+            return self.constant(
+                dtype,
+                shape,
+                Data::Values(sizes.iter().map(|size| size.current_signed() as f64).collect()),
+            );
+        }
+        let key = hash::identity(("sizes", dtype, shape, sizes));
+        if let Some(&value) = self.shared.constants.get(&key) {
+            return Ok(value);
+        }
+        let (name, form, sizes) =
+            (self.next_name(), TensorType { dtype, shape: shape.to_vec() }, Arc::<[Size]>::from(sizes));
+        let value = self.builder.source(&name, self.site.origin, Source::Sizes(sizes.clone()), &form)?;
+        self.shared.constants.insert(key, value);
+        self.sizes.insert(value, sizes);
+        Ok(value)
     }
 
     /// A constant of `I64`, made of its words, since a number cannot hold every value.
-    pub fn integers(&mut self, shape: &[usize], values: &[i64]) -> Result<Value> {
+    pub fn integers(&mut self, shape: &[Size], values: &[i64]) -> Result<Value> {
         if values.iter().all(|&value| is_exact(DType::I64, value as f64)) {
             return self.constant(DType::I64, shape, Data::Values(values.iter().map(|&value| value as f64).collect()));
         }
         let words = values.iter().flat_map(|&value| [value as i32, (value >> 32) as i32]).map(f64::from);
-        let words = self.constant(DType::I32, &[2 * values.len()], Data::Values(words.collect()))?;
+        let words = self.constant(DType::I32, &[Size::from(2 * values.len())], Data::Values(words.collect()))?;
         let joined = op!(self, BitCast(x: words, to: "I64"))?;
         self.reshape(joined, shape)
     }
 
     /// A view of one element, so it takes no memory.
-    pub fn filled(&mut self, dtype: DType, shape: &[usize], value: f64) -> Result<Value> {
+    pub fn filled(&mut self, dtype: DType, shape: &[Size], value: f64) -> Result<Value> {
         let element = self.constant(dtype, &[], Data::Fill(value))?;
         self.expand(element, shape)
     }
 
     /// 0, 1 and so on, `count` of them, with `trailing` more axes of length 1.
-    pub fn iota(&mut self, count: usize, trailing: usize) -> Result<Value> {
-        self.constant(DType::I32, &[vec![count], vec![1; trailing]].concat(), Data::Range { start: 0.0, step: 1.0 })
+    pub fn iota(&mut self, count: impl Into<Size>, trailing: usize) -> Result<Value> {
+        self.constant(DType::I32, &leading(count.into(), trailing), Data::Range { start: 0.0, step: 1.0 })
     }
 
     pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
@@ -151,8 +197,8 @@ impl Importer<'_, '_> {
         x
     }
 
-    pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
-        if self.builder.ir()[x].shape() == shape { Ok(x) } else { op!(self, Reshape(x: x, shape: shape)) }
+    pub fn reshape(&mut self, x: Value, shape: &[Size]) -> Result<Value> {
+        if self.builder.ir()[x].shape().is_always(shape) { Ok(x) } else { op!(self, Reshape(x: x, shape: shape)) }
     }
 
     pub fn flat(&mut self, x: Value) -> Result<Value> {
@@ -162,7 +208,7 @@ impl Importer<'_, '_> {
     /// `x` with a new axis of length 1 before `axis`, which may be its rank.
     pub fn unsqueeze(&mut self, x: Value, axis: usize) -> Result<Value> {
         let mut shape = self.shape(x);
-        shape.insert(super::node::axis_of(axis as i64, shape.len() + 1)?, 1);
+        shape.insert(super::node::axis_of(axis as i64, shape.len() + 1)?, Size::ONE);
         self.reshape(x, &shape)
     }
 
@@ -178,14 +224,15 @@ impl Importer<'_, '_> {
     }
 
     /// `x` broadcast with `shape`, either of which may have the larger sizes.
-    pub fn expand(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
+    pub fn expand(&mut self, x: Value, shape: &[Size]) -> Result<Value> {
         let current = self.shape(x);
         let shape = broadcast_shapes(&current, shape)?;
-        if shape == current { Ok(x) } else { op!(self, Expand(x: x, shape: shape)) }
+        if shape.is_always(&current) { Ok(x) } else { op!(self, Expand(x: x, shape: shape)) }
     }
 
-    pub fn slice(&mut self, x: Value, axis: usize, start: usize, end: usize) -> Result<Value> {
-        let is_whole = start == 0 && end >= self.size(x, axis as i64)?;
+    pub fn slice(&mut self, x: Value, axis: usize, start: impl Into<Size>, end: impl Into<Size>) -> Result<Value> {
+        let (start, end) = (start.into(), end.into());
+        let is_whole = start.is_always(0) && end.is_always_at_least(self.size(x, axis as i64)?);
         if is_whole { Ok(x) } else { op!(self, Slice(x: x, axis: axis, start: start, end: end)) }
     }
 
@@ -197,8 +244,8 @@ impl Importer<'_, '_> {
     }
 
     pub fn concat(&mut self, mut parts: Vec<Value>, axis: usize) -> Result<Value> {
-        if parts.iter().any(|&part| self.len(part) > 0) {
-            parts.retain(|&part| self.len(part) > 0);
+        if parts.iter().any(|&part| !self.is_empty(part)) {
+            parts.retain(|&part| !self.is_empty(part));
         }
         if let [only] = parts[..] { Ok(only) } else { op!(self, Concat(xs: parts, axis: axis)) }
     }
@@ -210,16 +257,20 @@ impl Importer<'_, '_> {
     }
 
     /// `x` with `value` added at the two ends of `axis`.
-    pub fn pad(&mut self, x: Value, axis: usize, ends: [usize; 2], value: f64) -> Result<Value> {
-        let [before, after] =
-            ends.map(|count| Vec::from_iter((0..self.rank(x)).map(|other| if other == axis { count } else { 0 })));
-        if ends == [0, 0] { Ok(x) } else { op!(self, Pad(x: x, before: before, after: after, value: value)) }
+    pub fn pad(&mut self, x: Value, axis: usize, ends: [Size; 2], value: f64) -> Result<Value> {
+        let [before, after] = ends
+            .map(|count| Vec::from_iter((0..self.rank(x)).map(|other| if other == axis { count } else { Size::ZERO })));
+        if ends.is_always(&[Size::ZERO; 2]) {
+            Ok(x)
+        } else {
+            op!(self, Pad(x: x, before: before, after: after, value: value))
+        }
     }
 
     /// Each element along `axis`, `times` in a row.
-    pub fn repeat_each(&mut self, x: Value, axis: usize, times: usize) -> Result<Value> {
-        let (spaced, mut shape) = (self.unsqueeze(x, axis + 1)?, self.shape(x));
-        let repeated = self.expand(spaced, &[vec![times], vec![1; shape.len() - axis - 1]].concat())?;
+    pub fn repeat_each(&mut self, x: Value, axis: usize, times: impl Into<Size>) -> Result<Value> {
+        let (spaced, mut shape, times) = (self.unsqueeze(x, axis + 1)?, self.shape(x), times.into());
+        let repeated = self.expand(spaced, &leading(times, shape.len() - axis - 1))?;
         shape[axis] *= times;
         self.reshape(repeated, &shape)
     }

@@ -1,7 +1,8 @@
 //! Going through the nodes of a model, and of the graphs and functions that they call.
 
-use std::collections::HashMap;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::node::{Attributes, Current};
 use super::{Importer, Site, Value, ops, support};
@@ -9,6 +10,7 @@ use crate::error::{ErrorKind, Result, invalid, unsupported};
 use crate::io::onnx::{Attribute, Graph, Model, Node, Opsets, Port};
 use crate::ir::Builder;
 use crate::limits::{self, ONNX_NODES};
+use crate::size::working_on;
 
 /// One use of a graph.
 pub struct Scope<'a> {
@@ -34,8 +36,21 @@ pub struct Named {
 
 impl<'a, 'b> Importer<'a, 'b> {
     pub fn new(model: &'a Model, builder: &'b mut Builder, site: Site<'a>, has_open_shapes: bool) -> Self {
-        let (scopes, node, shared, known, faults) = Default::default();
-        Self { model, builder, site, scopes, node, shared, known, has_open_shapes, imported_nodes: 0, faults }
+        let (scopes, node, shared, known, sizes, held, faults) = Default::default();
+        Self {
+            model,
+            builder,
+            site,
+            scopes,
+            node,
+            shared,
+            known,
+            sizes,
+            held,
+            has_open_shapes,
+            imported_nodes: 0,
+            faults,
+        }
     }
 
     pub fn model(mut self, inputs: &[(&'a str, Value)]) -> Result<super::Results> {
@@ -91,7 +106,15 @@ impl<'a, 'b> Importer<'a, 'b> {
             return Err(invalid!("its graph has {} inputs, and gets {}", graph.inputs.len(), inputs.len()));
         }
         self.count(1 + inputs.len() + graph.outputs.len() + path.len() / 64)?;
-        self.scopes.push(Scope { graph, values: HashMap::new(), position: 0, path, opsets, attributes, is_function });
+        self.scopes.push(Scope {
+            graph,
+            values: HashMap::default(),
+            position: 0,
+            path,
+            opsets,
+            attributes,
+            is_function,
+        });
         self.bind(graph.inputs.iter().zip(inputs).map(|(port, &value)| (port.name.as_str(), value)));
         Ok(())
     }
@@ -158,6 +181,7 @@ impl<'a, 'b> Importer<'a, 'b> {
             outputs: &node.outputs,
             ..Current::default()
         };
+        working_on("the shape of", self.node.label.as_str());
         let has_sequence = inputs.iter().flatten().any(|input| self.is_sequence(input.value));
         let rule = ops::find(node);
         let results = match rule {
@@ -179,7 +203,8 @@ impl<'a, 'b> Importer<'a, 'b> {
             }
             let scope = self.scopes.last_mut().expect("a graph has been entered");
             scope.values.insert(name, Named { value, follows_shapes });
-            if value.index() >= first_new && self.builder.ir()[value].kind != "weight" {
+            // Weights and the inputs of a loop's stage are found by their names.
+            if value.index() >= first_new && !matches!(self.builder.ir()[value].kind, "weight" | "input") {
                 self.builder.rename(value, &format!("{}{name}", scope.path));
             }
         }

@@ -7,7 +7,8 @@ use super::tensors::{DataDecl, TensorDecl};
 use super::weight::{Prefix, Weight};
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::ops::{Source, TensorType};
-use crate::tensor::{DType, Data, Given, Tensor, check_given, checked_len, given_as};
+use crate::size::{Shape, working_on};
+use crate::tensor::{DType, Data, Given, Tensor, check_given, check_shape, given_as};
 
 /// What the builder takes for a source.
 pub type Declared = (Source, TensorType);
@@ -64,9 +65,10 @@ impl Declarer<'_> {
         let name = format!("{}{}", self.path, tensor.name.text);
         let dtype = tensor.dtype.or_float(self.float);
         let declare = || {
-            let shape = tensor.shape.iter().map(|size| self.params.count(size, "a dimension"));
+            let shape = tensor.shape.iter().map(|size| self.params.length(size));
             let shape = shape.collect::<Result<Vec<_>>>()?;
-            checked_len(dtype, &shape)?;
+            working_on("the shape of", name.as_str());
+            check_shape(dtype, &shape)?;
             Ok((source((dtype, &shape))?, shape))
         };
         let locate = |error: Error| error.at(tensor.name.span).context(format_args!("{kind} {name:?}"));
@@ -88,7 +90,7 @@ impl Declarer<'_> {
             DataDecl::Zeros => Data::Zeros,
             DataDecl::Fill(value) => Data::Fill(number(value)?),
             DataDecl::Values(values, span) => {
-                let (values, needed) = (self.params.numbers(values)?, shape.iter().product::<usize>());
+                let (values, needed) = (self.params.numbers(values)?, shape.product().pinned());
                 if values.len() != needed {
                     return Err(invalid!("{shape:?} needs {needed} values, and {} are listed", values.len()).at(*span));
                 }
@@ -119,6 +121,7 @@ impl Declarer<'_> {
 
 /// A tensor from a file, as the data of one that is declared with this type.
 fn stored_as(stored: Tensor, (dtype, shape): Given) -> Result<Data> {
+    let shape = &shape.pinned()[..];
     let checked = match dtype.is_integer() {
         true => given_as(&stored, dtype, shape),
         false => check_given((stored.dtype(), stored.shape()), (dtype, shape)).map(|()| stored),

@@ -9,12 +9,13 @@ use super::schema::Document;
 use super::sources::Sources;
 use crate::frontend::GivenInputs;
 use crate::frontend::info::{Dimension, InputInfo, ParamInfo};
+use crate::size::Size;
 use crate::tensor::DType;
 
 /// The inputs and params of `document`, for inputs of the `given` types. What an error hides is left unknown.
 pub fn describe(document: &Document, settings: &Settings, given: &GivenInputs) -> (Vec<InputInfo>, Vec<ParamInfo>) {
     let (sources, fuel) = (Sources::of_graph(document, &settings.files), Fuel::full());
-    let mut shapes: IndexMap<&str, Vec<usize>> = given.iter().map(|(name, given)| (*name, given.1.to_vec())).collect();
+    let mut shapes: IndexMap<&str, Vec<Size>> = given.iter().map(|(name, given)| (*name, given.1.to_vec())).collect();
     let _inlining_reports_it = sources.add_default_shapes(&mut shapes);
     let choices = Choices { set: Some(&settings.params), passed: IndexMap::new(), shapes: &shapes };
     let params = Params::known_of_file(&sources, choices, &fuel);

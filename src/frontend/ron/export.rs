@@ -1,6 +1,8 @@
 //! The calls that another front end has made of the builder, as a graph file.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
 
 use super::syntax::Kind;
 use super::write::write;
@@ -23,7 +25,7 @@ struct Exporter<'a> {
 /// `calls` are those that made the nodes of the graph as it was written.
 pub fn export(ir: &Ir, calls: HashMap<NodeId, Call>, weights: &str) -> String {
     let calls = &current_calls(ir, calls);
-    let mut exporter = Exporter { ir, calls, names: HashMap::new(), taken: HashSet::new() };
+    let mut exporter = Exporter { ir, calls, names: HashMap::default(), taken: HashSet::default() };
     let is_input = |id: &NodeId| matches!(ir[*id].work, Work::Source(Source::Input(_)));
     let input_ids = Vec::from_iter(ir.dag.node_indices().filter(is_input));
     for &id in &input_ids {
@@ -73,7 +75,7 @@ pub fn export(ir: &Ir, calls: HashMap<NodeId, Call>, weights: &str) -> String {
 
 /// The calls that make the nodes of `ir`, with the types and the copies that the planner has given it.
 fn current_calls(ir: &Ir, written: HashMap<NodeId, Call>) -> HashMap<NodeId, Call> {
-    let mut calls = HashMap::new();
+    let mut calls = HashMap::default();
     for (id, mut call) in written.into_iter().filter_map(|(old, call)| Some((ir.written[old.index()]?, call))) {
         // A `Cpy` that was dropped leads to its operand.
         if call.definition.name == ir[id].kind && call.definition.name != "Cpy" {
@@ -85,7 +87,7 @@ fn current_calls(ir: &Ir, written: HashMap<NodeId, Call>) -> HashMap<NodeId, Cal
     }
     for (id, node) in ir.nodes() {
         if let (Some(View::Reshape), false) = (node.view(), calls.contains_key(&id)) {
-            let shape = Attribute::List(node.shape().iter().map(|&size| size as f64).collect());
+            let shape = Attribute::List(node.shape().iter().map(|size| size.current() as f64).collect());
             calls.insert(id, Call::of("Reshape", [("x", node.first())]).with("shape", shape));
         }
         let operand = match node.work {
@@ -113,7 +115,7 @@ fn numbers(values: &[f64]) -> Kind {
 }
 
 fn declaration(node: &Node, data: Option<&Data>) -> Kind {
-    let shape = Kind::list(node.shape().iter().map(|&size| Kind::Number(size as f64)));
+    let shape = Kind::list(node.shape().iter().map(|size| Kind::Number(size.current() as f64)));
     let data = data.map(|data| match *data {
         Data::Fill(number) => Kind::tagged("Fill", Some(Kind::list([Kind::Number(number)]))),
         Data::Values(ref values) => Kind::tagged("Values", Some(Kind::list([numbers(values)]))),
@@ -193,6 +195,7 @@ impl Exporter<'_> {
                 Attribute::Word(word) => Kind::tagged(word, None),
                 Attribute::Number(number) => Kind::Number(*number),
                 Attribute::List(values) => numbers(values),
+                Attribute::Size(_) | Attribute::Sizes(_) => unreachable!("a graph is written out for fixed sizes"),
             };
             (*name, kind)
         }));

@@ -14,6 +14,7 @@ use crate::error::{Error, Remedy, Result, invalid};
 use crate::limits;
 use crate::ops::whole;
 use crate::order::dependencies_first;
+use crate::size::{Size, working_on};
 
 #[derive(Clone, Debug)]
 pub struct Param {
@@ -27,8 +28,8 @@ impl Param {
         Self { value: ParamValue::Number(value), is_bound: false }
     }
 
-    fn bound(value: f64) -> Self {
-        Self { value: ParamValue::Number(value), is_bound: true }
+    fn bound(value: ParamValue) -> Self {
+        Self { value, is_bound: true }
     }
 }
 
@@ -55,7 +56,7 @@ pub struct Choices<'a, 's> {
     /// What the call gives, for a called file.
     pub passed: IndexMap<&'a str, Param>,
     /// The shape of each input that has a tensor.
-    pub shapes: &'s IndexMap<&'s str, Vec<usize>>,
+    pub shapes: &'s IndexMap<&'s str, Vec<Size>>,
 }
 
 type Declared<'a> = IndexMap<&'a str, &'a ParamDecl>;
@@ -130,13 +131,13 @@ impl<'a> Params<'a> {
             let given = choices.shapes.get(input.as_str()).filter(|shape| shape.len() == tensor.shape.len());
             for (dimension, &size) in tensor.shape.iter().zip(given.into_iter().flatten()) {
                 if let Some(name) = dimension.as_name().filter(|name| default(name).is_some()) {
-                    params.locals.entry(name).or_insert(Param::bound(size as f64));
+                    params.locals.entry(name).or_insert(Param::bound(ParamValue::of_size(size)));
                 }
             }
         }
         for (name, _) in document.named_dimensions() {
             if let Some(Some(value)) = default(name) {
-                params.locals.entry(name).or_insert(Param::bound(value));
+                params.locals.entry(name).or_insert(Param::bound(ParamValue::Number(value)));
             }
         }
         (params, declared)
@@ -149,6 +150,7 @@ impl<'a> Params<'a> {
                 Step::Check(assert) => self.fuel.spend(32).and_then(|()| self.check(assert))?,
                 Step::Evaluate(name, param) => {
                     self.fuel.spend(32 + name.len())?;
+                    working_on("the param", name);
                     let value = self.value_of(name, param, sources)?;
                     self.locals.insert(name, value);
                 }
@@ -245,13 +247,15 @@ impl<'a> Params<'a> {
             ParamValue::Number(number) => whole(number)
                 .map(|number| number.to_string())
                 .ok_or_else(|| invalid!("a number in a name must be whole, and this is {number}")),
+            size @ ParamValue::Size { .. } => Ok(size.to_string()),
             ParamValue::Text(text) => Ok(text.to_string()),
             list @ ParamValue::List(_) => Err(list.unexpected("a whole number or a text")),
         })
     }
 
     fn check(&self, AssertDecl { condition, message }: &AssertDecl) -> Result<()> {
-        if self.number(condition)? == 0.0 {
+        working_on("an assert of", "the graph");
+        if !self.numeric(condition)?.is_true()? {
             let message = message.fill(|expr| Ok(self.evaluate(expr)?.value.to_string()))?;
             return Err(invalid!("{message}").at(condition.span));
         }
@@ -305,6 +309,22 @@ impl<'a> Params<'a> {
 
     pub fn number(&self, expr: &Expr) -> Result<f64> {
         self.evaluate(expr)?.value.number().map_err(|error| error.at(expr.span))
+    }
+
+    /// The same, which may still follow the dimensions.
+    pub fn numeric(&self, expr: &Expr) -> Result<ParamValue> {
+        match self.evaluate(expr)?.value {
+            value @ (ParamValue::Number(_) | ParamValue::Size { .. }) => Ok(value),
+            other => Err(other.unexpected("a number").at(expr.span)),
+        }
+    }
+
+    /// The length of an axis.
+    pub fn length(&self, expr: &Expr) -> Result<Size> {
+        match self.numeric(expr)?.whole_size() {
+            Some(size) if size >= 0 => Ok(size),
+            _ => self.count(expr, "a dimension").map(Size::from),
+        }
     }
 
     /// The numbers of an expression that comes to a list.

@@ -15,6 +15,7 @@ use super::syntax::Name;
 use super::tensors::DataDecl;
 use crate::error::{Error, Remedy, Result, invalid};
 use crate::io::MetadataValue;
+use crate::size::{Size, sizes};
 use crate::tensor::{Tensor, Tensors};
 
 /// The files that one use of a document can read.
@@ -137,10 +138,10 @@ impl<'a> Sources<'a> {
     }
 
     /// Adds to the `shapes` of the given inputs those of the others that have a file as their default.
-    pub fn add_default_shapes(&self, shapes: &mut IndexMap<&'a str, Vec<usize>>) -> Result<()> {
+    pub fn add_default_shapes(&self, shapes: &mut IndexMap<&'a str, Vec<Size>>) -> Result<()> {
         for (name, (_, default)) in &self.document.inputs {
             if let (Some(DataDecl::File(path)), false) = (default, shapes.contains_key(name.as_str())) {
-                shapes.insert(name, self.data(path, name)?.shape().to_vec());
+                shapes.insert(name, sizes(self.data(path, name)?.shape()));
             }
         }
         Ok(())

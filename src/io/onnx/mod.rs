@@ -5,10 +5,10 @@ mod proto;
 mod read;
 mod tensors;
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 
 pub use tensors::{DataType, StoredTensor};

@@ -1,6 +1,6 @@
 //! Putting each node after those whose outputs it reads. The spec asks for that, but some tools do not keep to it.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use super::{Graph, Node};
 use crate::error::{Result, invalid};
@@ -16,7 +16,7 @@ impl Graph {
     pub(super) fn sort(&mut self) -> Result<()> {
         let given: HashSet<&str> =
             self.inputs.iter().map(|port| &port.name).chain(self.initializers.keys()).map(String::as_str).collect();
-        let mut producers = HashMap::new();
+        let mut producers = HashMap::default();
         for (index, node) in self.nodes.iter().enumerate() {
             for name in node.outputs.iter().filter(|name| !name.is_empty() && !given.contains(name.as_str())) {
                 producers.entry(name.as_str()).or_insert(index);

@@ -1,8 +1,8 @@
 //! From the messages of a file to a [`Model`].
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 use prost::bytes::Bytes;
 
@@ -34,7 +34,7 @@ pub fn model(file: Arc<MappedFile>) -> Result<Model> {
     if let Some(what) = sniff::impostor(file.bytes()) {
         return Err(invalid!("{what}"));
     }
-    let files = Files { model: file.clone(), external: HashMap::new() };
+    let files = Files { model: file.clone(), external: HashMap::default() };
     let mut reader = Reader { decoder: Decoder::default(), files, tensors: IndexMap::new(), depth: 0 };
     let model: proto::Model = reader.decoder.decode(Bytes::from_owner(Mapping(file.clone())))?;
     let graph = reader.graph(model.graph.ok_or_else(|| damaged("it has no graph"))?)?;

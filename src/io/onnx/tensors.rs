@@ -1,10 +1,10 @@
 //! ONNX's element types, and the tensors of a model: in its own file, or in external data.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use prost::encoding::decode_varint;
 
 use super::proto::{self, Pair, damaged};

@@ -6,6 +6,7 @@ pub use variants::{HEAD_MULTIPLE, MAX_HEAD_SIZE, Variant};
 
 use super::{Access, Kernel, Lowering, Operand, Position, Scalar, Sink, Space, shader};
 use crate::error::Result;
+use crate::size::{Size, shape};
 use crate::target::problem::AttentionProblem;
 use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
@@ -13,7 +14,7 @@ use variants::{TILE_K, Tier};
 
 /// Where the first query stands among the keys.
 pub enum QueryStart {
-    Fixed(usize),
+    Fixed(Size),
     Given(Position),
 }
 
@@ -50,17 +51,25 @@ impl Heads {
         [("q", &self.q), ("k", &self.k), ("v", &self.v)]
     }
 
+    /// The heads of the whole batch, the queries and the keys.
+    fn counts(&self) -> [Size; 3] {
+        [self.q.extent(0), self.q.extent(1), self.k.extent(1)]
+    }
+
     pub fn problem(&self) -> AttentionProblem {
         let Self { q, k, v } = self;
-        let is_plain =
-            |access: &Access| access.dtype() == q.dtype() && access.is_aligned(2, 8) && access.stride(1) > Some(0);
+        let is_plain = |access: &Access| {
+            access.dtype() == q.dtype()
+                && access.is_aligned(2, 8)
+                && access.stride(1).is_some_and(|stride| stride.upper() > 0)
+        };
         AttentionProblem {
-            heads: q.extent(0),
-            group: q.operand.shape()[1] / k.operand.shape()[1].max(1),
-            queries: q.extent(1),
-            keys: k.extent(1),
-            head_size: q.extent(2),
-            value_size: v.extent(2),
+            heads: q.extent(0).upper(),
+            group: (q.operand.shape()[1] / k.operand.shape()[1]).pinned(),
+            queries: q.extent(1).upper(),
+            keys: k.extent(1).upper(),
+            head_size: q.extent(2).pinned(),
+            value_size: v.extent(2).pinned(),
             matrices: MatrixType::of(q.dtype()).filter(|_| [q, k, v].into_iter().all(is_plain)),
             is_padded: false,
         }
@@ -69,13 +78,13 @@ impl Heads {
 
 impl AttentionKernel<'_> {
     pub fn lower(&self, cx: &mut Lowering, variant: Variant) -> Result<()> {
-        let (AttentionProblem { heads, queries, .. }, splits) = (self.heads.problem(), variant.splits);
+        let ([heads, queries, _], splits) = (self.heads.counts(), variant.splits);
         if splits == 1 {
             return self.launch(cx, self.kernel(cx.caps, variant, None), variant);
         }
         // Split-KV. shaders/attention/partials.glsl gives the layout.
-        let size = self.sink.output.shape()[3];
-        let partials = cx.scratch(DType::F32, &[splits, heads, queries, size.next_multiple_of(4) + 4])?;
+        let size = self.sink.output.shape()[3].pinned();
+        let partials = cx.scratch(DType::F32, &shape![splits, heads, queries, size.next_multiple_of(4) + 4])?;
         // A lane loads eight splits at once, and a workgroup that joins should need only one turn.
         let spare_threads = (variant.threads as usize / (variant.heads() * size.div_ceil(4))).max(1);
         let join_lanes =
@@ -127,7 +136,9 @@ impl AttentionKernel<'_> {
                 Tier::Tiled { .. } => access.attach_along(&mut kernel, name, Scalar::Float, 2),
                 Tier::Subgroup { .. } | Tier::Fragments { .. } => _ = kernel.indexed(name, access, false),
                 Tier::Workgroup(_) => {
-                    kernel.indexed(name, access, false).uint(&format!("{name}_LD"), access.stride(1).unwrap_or(0));
+                    kernel
+                        .indexed(name, access, false)
+                        .uint(&format!("{name}_LD"), access.stride(1).unwrap_or_default());
                 }
             }
         }
@@ -159,7 +170,8 @@ impl AttentionKernel<'_> {
 
     /// Declares what shaders/attention/scores.glsl needs, and launches `kernel`.
     fn launch(&self, cx: &mut Lowering, mut kernel: Kernel, variant: Variant) -> Result<()> {
-        let AttentionProblem { heads, queries, keys, head_size, value_size, .. } = self.heads.problem();
+        let ([heads, queries, keys], AttentionProblem { head_size, value_size, .. }) =
+            (self.heads.counts(), self.heads.problem());
         let blocks = queries.div_ceil(variant.queries as usize);
         let (head_blocks, value_parts) = (heads / variant.heads(), value_size.div_ceil(variant.values as usize));
         kernel.define("QUERY_BLOCK", variant.queries).define("KEY_BLOCK", variant.keys);
@@ -193,11 +205,10 @@ impl AttentionKernel<'_> {
             QueryStart::Fixed(at) if self.is_causal => keys.min(at + queries.div_ceil(2)),
             _ => keys,
         };
-        let mean_keys_seen = mean_keys_seen.min(self.window.unwrap_or(keys));
+        let mean_keys_seen = self.window.map_or(mean_keys_seen, |window| mean_keys_seen.min(window));
         kernel.shared_bytes = variant.shared_bytes;
-        kernel.loop_rounds = kernel.loop_rounds.max(keys / variant.keys as usize / variant.splits);
-        kernel.flops =
-            (2 * (heads * queries) as u64).saturating_mul((mean_keys_seen * (head_size + value_size)) as u64);
+        kernel.loop_rounds = kernel.loop_rounds.max(keys.upper() / variant.keys as usize / variant.splits);
+        kernel.flops = 2 * heads * queries * mean_keys_seen * (head_size + value_size);
         cx.launch(kernel, head_blocks * blocks * value_parts * variant.splits)
     }
 }

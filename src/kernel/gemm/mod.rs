@@ -14,6 +14,7 @@ use super::sink::MAPPED_ROWS;
 use super::split::Split;
 use super::{Access, Kernel, Lowering, Operand, Scalar, Sink, Space, shader};
 use crate::error::Result;
+use crate::size::Size;
 use crate::target::problem::{ComputeType, GemmProblem, GemmSize, OperandLayout};
 use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
@@ -88,7 +89,7 @@ impl Loader for Access {
 }
 
 /// The stride between the lines of `loader`'s operand, if a tensor layout can load it for `arithmetic`.
-fn leading_dimension(loader: &dyn Loader, compute: ComputeType) -> Option<usize> {
+fn leading_dimension(loader: &dyn Loader, compute: ComputeType) -> Option<Size> {
     let access =
         loader.memory().filter(|access| Some(access.dtype()) == compute.matrix_type().map(MatrixType::dtype))?;
     let along = access.chunk_coordinate();
@@ -96,7 +97,7 @@ fn leading_dimension(loader: &dyn Loader, compute: ComputeType) -> Option<usize>
     access
         .stride(along)
         .and(access.stride(across))
-        .filter(|&leading_dimension| leading_dimension > 0 && access.is_aligned(along, 8))
+        .filter(|&leading_dimension| leading_dimension.upper() > 0 && access.is_aligned(along, 8))
 }
 
 /// Where a GEMM's results go in its sink.
@@ -126,7 +127,7 @@ impl Destination<'_> {
 pub struct Gemm<'a> {
     /// The start of its kernel's label.
     pub name: &'static str,
-    pub size: GemmSize,
+    pub size: GemmSize<Size>,
     pub a: &'a dyn Loader,
     pub b: &'a dyn Loader,
     pub compute: ComputeType,
@@ -156,7 +157,13 @@ impl Gemm<'_> {
             stored: loader.stored(),
             has_leading_dimension: leading_dimension(loader, compute).is_some(),
         };
-        GemmProblem { size, compute, a: layout(a), b: layout(b), has_unaligned_rows: sink.has_unaligned_rows(&space) }
+        GemmProblem {
+            size: size.upper(),
+            compute,
+            a: layout(a),
+            b: layout(b),
+            has_unaligned_rows: sink.has_unaligned_rows(&space),
+        }
     }
 
     pub fn lower(mut self, cx: &mut Lowering, tiling: Tiling) -> Result<()> {
@@ -168,24 +175,30 @@ impl Gemm<'_> {
         }
         let problem = self.problem();
         let whole = self.oriented();
-        // Mapped rows have no corner at which a tail could start.
-        let tail = tiling.tail.filter(|_| !matches!(whole.destination, Destination::Mapped(_)));
-        for part in (Tiling { tail, ..tiling }).parts(whole.size) {
+        // Mapped rows have no corner at which a tail could start, and where sizes change, so would the last wave.
+        let is_fixed = [whole.size.m, whole.size.n].iter().all(|side| side.known().is_some());
+        let tail = tiling.tail.filter(|_| is_fixed && !matches!(whole.destination, Destination::Mapped(_)));
+        for part in (Tiling { tail, ..tiling }).parts(whole.size.upper()) {
             let destination = whole.destination.moved(part.row, part.column);
-            Self { size: part.size, destination, ..whole.clone() }.launch(cx, &problem, part)?;
+            let size = if tail.is_some() {
+                GemmSize { m: part.size.m.into(), n: part.size.n.into(), ..whole.size }
+            } else {
+                whole.size
+            };
+            Self { size, destination, ..whole.clone() }.launch(cx, &problem, part)?;
         }
         Ok(())
     }
 
     fn launch(&self, cx: &mut Lowering, problem: &GemmProblem, part: Part) -> Result<()> {
-        let Part { row, column, size: GemmSize { batches, m, n, k }, tile, splits } = part;
+        let (Part { row, column, tile, splits, .. }, GemmSize { batches, m, n, k }) = (part, self.size);
         let (tile_k, tiles) = (tile.k as usize, m.div_ceil(tile.m as usize) * n.div_ceil(tile.n as usize));
-        let split = Split::new(k.div_ceil(tile_k), splits);
+        let split = Split::new(k.upper().div_ceil(tile_k), splits);
 
         let mut kernel = self.kernel(cx.caps, &tile);
         kernel.define("TILE_K", tile_k).define("SHARED_WORDS", tile.shared_words(cx.caps, problem));
         kernel.uint("K", k).uint("SPLIT_K", split.rounds * tile_k).divisor("BATCHES", batches);
-        kernel.flag("HAS_K_TAIL", !k.is_multiple_of(tile_k)).divisor("TILES", tiles);
+        kernel.flag("HAS_K_TAIL", !k.is_always_multiple_of(tile_k)).divisor("TILES", tiles);
         if tile.tier == Tier::Fragments {
             kernel.flag("IS_ONE_STEP", split.rounds == 1);
         }
@@ -204,10 +217,11 @@ impl Gemm<'_> {
             self.attach_results(&mut kernel, &tile);
             return cx.launch(kernel, batches * tiles);
         }
+        let splits = split.count_for(k.div_ceil(tile_k));
         let (shape, width) =
-            ([split.count * batches, m, n], tile.result_width().unwrap_or(if n % 4 == 0 { 4 } else { 1 }));
+            ([splits * batches, m, n], tile.result_width().unwrap_or(if n.is_always_multiple_of(4) { 4 } else { 1 }));
         let partials = cx.launch_partials(kernel, shape[0] * tiles, shape, self.compute.scalar(), width)?;
-        join(cx, &partials, self.sink, &self.space, self.destination, split.count)
+        join(cx, &partials, self.sink, &self.space, self.destination, splits)
     }
 
     /// The kernel of `tile`'s tier.
@@ -278,8 +292,8 @@ impl Gemm<'_> {
             Tier::Fragments => Some(32 * tile.m.min(tile.n)),
             _ => None,
         };
-        let can_preload =
-            self.size.k <= MAX_K && subgroup_accumulators.is_some_and(|accumulators| accumulators <= MAX_ACCUMULATORS);
+        let can_preload = self.size.k.upper() <= MAX_K
+            && subgroup_accumulators.is_some_and(|accumulators| accumulators <= MAX_ACCUMULATORS);
         let (scalar, is_whole) = (self.compute.scalar(), matches!(destination, Destination::Whole));
         match sink.streamed_operand(space).filter(|_| can_preload && width == 8 && is_whole) {
             None => attach_sink(kernel, sink, space, destination, scalar, width),
@@ -315,14 +329,14 @@ pub(super) fn join(
     sink: &Sink,
     space: &Space,
     destination: Destination,
-    splits: usize,
+    splits: Size,
 ) -> Result<()> {
     const WIDTH: usize = 4;
     let (partials, scalar) = (Space::by_axis().access(partials), Scalar::of(partials.dtype));
     let (batches, rows, chunks) = (partials.extent(0) / splits, partials.extent(1), partials.extent(2).div_ceil(WIDTH));
     let mut kernel = Kernel::new(shader!("gemm/join.comp"), "split_k_join", 128);
     kernel.reader("load_partial", &partials, scalar, 2, WIDTH).uint("SPLITS", splits).uint("BATCHES", batches);
-    kernel.divisor("ROWS", rows).divisor("CHUNKS", chunks).loop_rounds = splits;
+    kernel.divisor("ROWS", rows).divisor("CHUNKS", chunks).loop_rounds = splits.upper();
     if let Destination::Mapped(map) = destination {
         map.attach(&mut kernel);
     }

@@ -9,11 +9,14 @@ pub use launches::{MAX_ROWS, MatvecLaunch};
 use super::gemm::{Destination, Loader, join};
 use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, shader};
 use crate::error::Result;
+use crate::size::{Size, shape};
 use crate::target::problem::{GemmSize, Side};
 use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
 
 pub struct Matvec<'a> {
+    /// With the vectors as `a`.
+    pub size: GemmSize<Size>,
     pub prologue: Prologue<'a>,
     pub matrix: &'a dyn Loader,
     /// Declares what shaders/gemm/epilogue.glsl is to do before the sink's formula.
@@ -56,13 +59,13 @@ impl RmsNorm {
     }
 
     /// Declares what shaders/gemm/head_norm.glsl needs to normalise the `heads` of one row.
-    pub fn attach_to_heads(&self, cx: &mut Lowering, kernel: &mut Kernel, heads: usize, size: usize) -> Result<()> {
+    pub fn attach_to_heads(&self, cx: &mut Lowering, kernel: &mut Kernel, heads: Size, size: usize) -> Result<()> {
         // A thread finishes up to two pairs, and a workgroup's first and last heads are shared with others.
         let max_completed = 4 * kernel.threads as usize / size + 2;
         kernel.flag("HAS_HEAD_NORM", true).float("HEAD_NORM_EPS", self.eps);
         self.attach_weight(kernel, "HAS_HEAD_NORM_WEIGHT", "load_head_norm_weight", 1);
         kernel.define("HEAD_PAIRS", size / 2).define("MAX_COMPLETED", max_completed);
-        kernel.address("pairs", &cx.scratch(DType::F32, &[heads, size])?, true);
+        kernel.address("pairs", &cx.scratch(DType::F32, &shape![heads, size])?, true);
         kernel.address("counters", &cx.counters(heads), true).shared_bytes += 4 * (size + max_completed + 1) as u32;
         Ok(())
     }
@@ -81,13 +84,13 @@ impl MatvecLaunch {
 impl Matvec<'_> {
     pub fn lower(self, cx: &mut Lowering, launch: MatvecLaunch) -> Result<()> {
         let MatvecLaunch { problem, threads, lanes, rows, columns, span, split, .. } = launch;
-        let (GemmSize { batches, m, n, k }, members) = (problem.size, problem.epilogue_columns.unwrap_or(1));
+        let (GemmSize { batches, m, n, k }, members) = (self.size, problem.epilogue_columns.unwrap_or(1));
         let mut kernel =
             if launch.is_in_fragments { in_fragments(cx.caps, launch) } else { self.in_lanes(cx.caps, launch) };
         kernel.define("ROWS", rows).define("SPAN", span).define("STEP", problem.chunk_k()).define("MEMBERS", members);
         kernel.uint("K", k).uint("LAST_ROW", m - 1).uint("WIDTH", n / members);
         kernel.include(shader!("gemm/prologue.glsl"), "").include(shader!("gemm/epilogue.glsl"), "");
-        (kernel.loop_rounds, kernel.flops) = (4 * split.rounds, problem.size.flops());
+        (kernel.loop_rounds, kernel.flops) = (4 * split.rounds, self.size.flops());
 
         let Prologue { formula, space, norm, .. } = self.prologue;
         kernel.formula("load_vector", formula, space, Scalar::Float, 2, problem.chunk_k());
@@ -100,25 +103,26 @@ impl Matvec<'_> {
             epilogue(cx, &mut kernel)?;
         }
 
-        let items = batches * m.div_ceil(rows) * n.div_ceil(columns) * split.count;
+        let splits = split.count_for(k.div_ceil(problem.chunk_k() * span * lanes));
+        let items = batches * m.div_ceil(rows) * n.div_ceil(columns) * splits;
         let workgroups = items.div_ceil(threads / lanes);
         kernel.uint("ITEMS", items);
         if split.count == 1 {
             kernel.sink(self.sink, &self.space, Scalar::Float, 1);
             return cx.launch(kernel, workgroups);
         }
-        let partials = cx.launch_partials(kernel, workgroups, [split.count * batches, m, n], Scalar::Float, 1)?;
-        join(cx, &partials, self.sink, &self.space, Destination::Whole, split.count)
+        let partials = cx.launch_partials(kernel, workgroups, [splits * batches, m, n], Scalar::Float, 1)?;
+        join(cx, &partials, self.sink, &self.space, Destination::Whole, splits)
     }
 
     fn in_lanes(&self, caps: &Caps, launch: MatvecLaunch) -> Kernel {
         let MatvecLaunch { problem, threads, lanes, rows, columns, span, split, unroll, .. } = launch;
-        let (GemmSize { batches, m, n, k }, chunk_k) = (problem.size, problem.chunk_k());
-        let is_even = k.is_multiple_of(chunk_k * span * lanes * unroll) && split.rounds.is_multiple_of(unroll);
+        let (GemmSize { batches, m, n, k }, chunk_k) = (self.size, problem.chunk_k());
+        let is_even = k.is_always_multiple_of(chunk_k * span * lanes * unroll) && split.rounds.is_multiple_of(unroll);
         let mut kernel = Kernel::new(shader!("gemm/matvec.comp"), "matvec", threads as u32);
         kernel.use_lanes(caps, lanes as u32).define("COLUMNS", columns).define("UNROLL", unroll);
         kernel.flag("SCALES_SUMS", span > 1 && self.prologue.dtype.is_half());
-        kernel.flag("HAS_ROUND_TAIL", unroll > 1 && !is_even).flag("HAS_CHUNK_TAIL", !k.is_multiple_of(chunk_k));
+        kernel.flag("HAS_ROUND_TAIL", unroll > 1 && !is_even).flag("HAS_CHUNK_TAIL", !k.is_always_multiple_of(chunk_k));
         kernel.uint("ROUNDS", split.rounds).divisor("BATCHES", batches).divisor("ROW_GROUPS", m.div_ceil(rows));
         kernel.divisor("COLUMN_GROUPS", n.div_ceil(columns));
         kernel

@@ -1,7 +1,5 @@
 //! Deformable convolution. Its three paths share one way of sampling.
 
-use std::ops::Range;
-
 use super::implicit_gemm::ImplicitGemm;
 use super::packing::Path;
 use crate::kernel::gemm::Loader;
@@ -17,12 +15,12 @@ const POINT_WORDS: usize = 8;
 pub(super) fn offset_groups(
     args: &Args,
     window: &Window,
-    [batch, channels]: [usize; 2],
-    [height, width]: [usize; 2],
+    [batch, channels]: [Size; 2],
+    [height, width]: [Size; 2],
 ) -> Result<usize> {
-    let groups = args.get("offset").shape.get(1).map_or(1, |planes| planes / (2 * window.taps())).max(1);
-    args.expect_shape("offset", &[batch, 2 * groups * window.taps(), height, width])?;
-    args.expect_shape("mask", &[batch, groups * window.taps(), height, width])?;
+    let groups = args.get("offset").shape.get(1).map_or(1, |planes| planes.pinned() / (2 * window.taps())).max(1);
+    args.expect_shape("offset", &shape![batch, 2 * groups * window.taps(), height, width])?;
+    args.expect_shape("mask", &shape![batch, groups * window.taps(), height, width])?;
     match channels.is_multiple_of(groups) && groups <= 1 << 16 {
         true => Ok(groups),
         false => {
@@ -60,7 +58,8 @@ struct Samples<'a> {
     implicit: &'a ImplicitGemm<'a>,
     /// The corners of each, if a kernel of their own finds those.
     points: Option<&'a Operand>,
-    positions: Range<usize>,
+    first: usize,
+    count: Size,
 }
 
 impl ImplicitGemm<'_> {
@@ -79,32 +78,37 @@ impl ImplicitGemm<'_> {
     }
 
     /// How many positions are done at a time. Ranges are equal, and whole tiles where they can be.
-    fn range_len(&self, caps: &Caps) -> usize {
+    fn range_len(&self, caps: &Caps) -> Size {
         const TILE: usize = 256;
         const VECTOR: usize = 8;
         let column_bytes = if self.has_columns() { self.x.dtype.bytes(self.conv.groups * self.k) as usize } else { 0 };
         let fitting =
             SCRATCH_BYTES.min(caps.max_tensor_bytes as usize) / (4 * self.point_words() + column_bytes).max(1);
         let most = if fitting >= TILE { fitting / TILE * TILE } else { (fitting / VECTOR * VECTOR).max(VECTOR) };
-        let equal = self.positions.div_ceil(self.positions.div_ceil(most));
-        equal.next_multiple_of(TILE).min(most).min(self.positions)
+        if self.positions.upper() <= most {
+            return self.positions;
+        }
+        let positions = self.positions.upper();
+        positions.div_ceil(positions.div_ceil(most)).next_multiple_of(TILE).min(most).into()
     }
 }
 
 pub(super) fn lower(cx: &mut Lowering, implicit: &ImplicitGemm) -> Result<()> {
     let (task, step) = (implicit.task, implicit.range_len(cx.caps));
     let point_words = step * implicit.point_words();
-    let points = (point_words > 0).then(|| cx.scratch(DType::I32, &[point_words])).transpose()?;
-    let column_shape = [implicit.conv.groups, step, implicit.k];
+    let points = (implicit.point_words() > 0).then(|| cx.scratch(DType::I32, &[point_words])).transpose()?;
+    let column_shape = shape![implicit.conv.groups, step, implicit.k];
     let columns = implicit.has_columns().then(|| cx.scratch(implicit.x.dtype, &column_shape)).transpose()?;
-    for first in (0..implicit.positions).step_by(step) {
-        let samples =
-            Samples { implicit, points: points.as_ref(), positions: first..implicit.positions.min(first + step) };
+    let ranges = implicit.positions.div_ceil(step.upper()).max(1).pinned();
+    for range in 0..ranges {
+        let first = range * step.upper();
+        let count = if range + 1 == ranges { implicit.positions - first } else { step };
+        let samples = Samples { implicit, points: points.as_ref(), first, count };
         points.iter().try_for_each(|points| samples.locate(cx, points))?;
         match &columns {
             Some(columns) => samples.multiply_through(cx, columns)?,
             None if implicit.path == Path::Direct => samples.multiply_directly(cx, task)?,
-            None => implicit.gemm("deform", &samples, samples.positions.clone()).choose_and_lower(cx)?,
+            None => implicit.gemm("deform", &samples, first, count).choose_and_lower(cx)?,
         }
     }
     Ok(())
@@ -126,9 +130,9 @@ impl Samples<'_> {
         let conv = self.implicit.conv;
         let mut kernel = Kernel::new(shader!("conv/deform_points.comp"), "deform_points", cx.caps.usual_threads());
         self.attach_points(&mut kernel);
-        kernel.uint("FIRST_POSITION", self.positions.start).divisor("POSITIONS", self.positions.len());
+        kernel.uint("FIRST_POSITION", self.first).divisor("POSITIONS", self.count);
         kernel.address("points", points, true);
-        cx.launch_threads(kernel, self.positions.len() * conv.offset_groups() * conv.window.taps())
+        cx.launch_threads(kernel, self.count * conv.offset_groups() * conv.window.taps())
     }
 
     /// Declares what shaders/conv/sample.glsl needs.
@@ -139,34 +143,34 @@ impl Samples<'_> {
         kernel.define("OFFSET_GROUP_CHANNELS", self.implicit.channels / conv.offset_groups());
         kernel.flag("HAS_POINTS", self.points.is_some());
         match self.points {
-            Some(points) => _ = kernel.uint("POSITION_COUNT", self.positions.len()).address("points", points, false),
-            None => self.attach_points(kernel.uint("FIRST_SAMPLED", self.positions.start)),
+            Some(points) => _ = kernel.uint("POSITION_COUNT", self.count).address("points", points, false),
+            None => self.attach_points(kernel.uint("FIRST_SAMPLED", self.first)),
         }
     }
 
     fn multiply_directly(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         const WIDTH: usize = 4;
         let ImplicitGemm { conv, group_outputs, k, .. } = *self.implicit;
-        let (positions, chunks) = (self.positions.len(), group_outputs.div_ceil(WIDTH));
+        let (positions, chunks) = (self.count, group_outputs.div_ceil(WIDTH));
         let mut kernel = Kernel::new(shader!("conv/deform_direct.comp"), "deform_direct", 128);
         self.attach_sampling(&mut kernel, WIDTH);
-        kernel.uint("FIRST_POSITION", self.positions.start).divisor("POSITIONS", positions).divisor("CHUNKS", chunks);
+        kernel.uint("FIRST_POSITION", self.first).divisor("POSITIONS", positions).divisor("CHUNKS", chunks);
         kernel.reader("load_weights", &self.implicit.weights, Scalar::Float, 2, WIDTH);
         kernel.sink(&task.sink, &self.implicit.space(), Scalar::Float, WIDTH).loop_rounds = k / WIDTH;
-        kernel.flops = 2 * (conv.groups * group_outputs * positions) as u64 * k as u64;
+        kernel.flops = 2 * conv.groups * group_outputs * positions * k;
         cx.launch_threads(kernel, conv.groups * chunks * positions)
     }
 
     fn multiply_through(&self, cx: &mut Lowering, columns: &Operand) -> Result<()> {
         const WIDTH: usize = 8;
-        let (space, positions) = (Space::by_axis(), self.positions.len());
+        let (space, positions) = (Space::by_axis(), self.count);
         let columns = columns.viewed(|layout| layout.sliced(1, 0, positions, 1));
         let mut kernel = Kernel::new(shader!("conv/deform_columns.comp"), "deform_columns", cx.caps.usual_threads());
         self.attach_sampling(&mut kernel, WIDTH);
         kernel.divisor("CHUNKS", self.implicit.k / WIDTH).divisor("POSITIONS", positions);
         kernel.sink(&Sink::plain(columns.clone()), &space, Scalar::Float, WIDTH);
         cx.launch_threads(kernel, columns.layout.len() / WIDTH)?;
-        self.implicit.gemm("deform", &space.access(&columns), self.positions.clone()).choose_and_lower(cx)
+        self.implicit.gemm("deform", &space.access(&columns), self.first, self.count).choose_and_lower(cx)
     }
 }
 

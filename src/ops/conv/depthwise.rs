@@ -12,7 +12,7 @@ pub fn lower(conv: &Conv, cx: &mut Lowering, task: &Task) -> Result<()> {
     let (x, rank) = (task.get("x").viewed(|layout| layout.repeated(1, conv.outputs)), task.shape.len());
     let weights = Space::new([], 0..rank - 2, rank - 2..rank).access(task.get("w"));
     let by_row = Space::new([0].into_iter().chain(3..rank), [rank], [1, 2]).access(&x);
-    let flops = |taps: usize| 2 * (task.len() * taps) as u64;
+    let flops = |taps: usize| 2 * task.len() * taps;
     let is_transposed = conv.kind == ConvKind::Transposed;
     if !is_transposed && let Some(segment) = RowSegment::choose(cx, WindowOp::Conv, &conv.window, task, &by_row)? {
         let mut kernel = segment.kernel(cx.caps, "conv_depthwise", &by_row);

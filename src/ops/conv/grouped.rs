@@ -27,6 +27,6 @@ pub fn lower(conv: &Conv, cx: &mut Lowering, task: &Task) -> Result<()> {
     kernel.flag("HAS_WEIGHTS", true).define("GROUP_INPUTS", MAX_CHANNELS).define("IDENTITY", "0.0");
     let weights = Space::rows(rank, rank - 1).access(task.get("w"));
     kernel.reader("load_weights", &weights, Scalar::Float, 2, segment.channels);
-    kernel.flops = 2 * (task.len() * conv.window.taps() * MAX_CHANNELS) as u64;
+    kernel.flops = 2 * task.len() * conv.window.taps() * MAX_CHANNELS;
     segment.launch(kernel, &conv.window, &x.shape()[1..rank - 1], cx, task)
 }

@@ -1,7 +1,5 @@
 //! A convolution as an implicit GEMM, once its operands have their [`Packing`].
 
-use std::ops::Range;
-
 use super::packing::{Packing, Path};
 use super::{Conv, ConvKind};
 use crate::kernel::Access;
@@ -17,8 +15,8 @@ pub struct ImplicitGemm<'a> {
     pub x: &'a Operand,
     /// Over (group, output channel, k).
     pub weights: Access,
-    pub output_size: &'a [usize],
-    pub positions: usize,
+    pub output_size: &'a [Size],
+    pub positions: Size,
     pub group_outputs: usize,
     /// Input channels, with their padding.
     pub channels: usize,
@@ -47,7 +45,7 @@ impl<'a> ImplicitGemm<'a> {
             weights: Space::by_axis().access(w),
             output_size: &shape[2..],
             positions: task.len() / shape[1],
-            group_outputs: shape[1] / conv.groups,
+            group_outputs: conv.outputs / conv.groups,
             channels,
             k: conv.window.taps() * channels / conv.groups,
             compute,
@@ -76,20 +74,25 @@ impl<'a> ImplicitGemm<'a> {
         self.conv.is_pointwise().then(|| space.access(self.x))
     }
 
-    /// The GEMM of the weights and `patches`, which are those of `positions`.
-    pub fn gemm(&'a self, name: &'static str, patches: &'a dyn Loader, positions: Range<usize>) -> Gemm<'a> {
+    /// The GEMM of the weights and `patches`, which are those of `count` positions from the `first` on.
+    pub fn gemm(&'a self, name: &'static str, patches: &'a dyn Loader, first: usize, count: Size) -> Gemm<'a> {
         Gemm {
             name,
-            size: GemmSize { batches: self.conv.groups, m: positions.len(), n: self.group_outputs, k: self.k },
+            size: GemmSize {
+                batches: self.conv.groups.into(),
+                m: count,
+                n: self.group_outputs.into(),
+                k: self.k.into(),
+            },
             a: patches,
             b: &self.weights,
             compute: self.compute,
             sink: &self.task.sink,
             space: self.space(),
-            destination: if positions.len() < self.positions {
-                Destination::Corner { row: positions.start, column: 0 }
-            } else {
+            destination: if count.is_always(self.positions) {
                 Destination::Whole
+            } else {
+                Destination::Corner { row: first, column: 0 }
             },
         }
     }

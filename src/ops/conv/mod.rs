@@ -11,6 +11,7 @@ use super::prelude::*;
 use super::window::{Window, WindowAxis};
 use crate::kernel::gemm::Loader;
 use crate::limits;
+use crate::size::sizes;
 use crate::tensor::checked_len;
 use implicit_gemm::ImplicitGemm;
 use packing::{Packing, Path};
@@ -52,8 +53,8 @@ fn deformable(args: &Args) -> Result<Typed> {
 }
 
 fn conv(args: &Args, rank: usize, mut kind: ConvKind) -> Result<Typed> {
-    let (image, w) = (args.image(rank..=rank)?, &args.get("w").shape);
-    let (batch, channels, is_transposed) = (image.batch, image.channels, kind == ConvKind::Transposed);
+    let (image, w) = (args.image(rank..=rank)?, &args.get("w").shape.pinned());
+    let (batch, channels, is_transposed) = (image.batch, image.channels.pinned(), kind == ConvKind::Transposed);
     if w.len() != 2 + rank {
         let names = if is_transposed { "in, out / groups" } else { "out, in / groups" };
         return Err(args
@@ -70,8 +71,8 @@ fn conv(args: &Args, rank: usize, mut kind: ConvKind) -> Result<Typed> {
         );
     }
     let leading = if is_transposed { [channels, second] } else { [outputs, channels / groups] };
-    args.expect_shape("w", &[&leading, kernel].concat())?;
-    args.expect_shape("bias", &[outputs])?;
+    args.expect_shape("w", &sizes(&[&leading, kernel].concat()))?;
+    args.expect_shape("bias", &shape![outputs])?;
     let window = Window::from_args(args, kernel, &vec![1; rank])?;
     let size = if is_transposed {
         transposed_size(args, &window, image.sides)?
@@ -79,13 +80,13 @@ fn conv(args: &Args, rank: usize, mut kind: ConvKind) -> Result<Typed> {
         window.output_size(image.sides, false)?
     };
     if let ConvKind::Deformable { offset_groups, .. } = &mut kind {
-        *offset_groups = deform::offset_groups(args, &window, [batch, channels], [size[0], size[1]])?;
+        *offset_groups = deform::offset_groups(args, &window, shape![batch, channels], [size[0], size[1]])?;
     }
     let conv = Conv { kind, window, groups, channels, outputs, packing: None };
-    typed(conv, args.get("x").float_dtype(), [&[batch, outputs], &size[..]].concat())
+    typed(conv, args.get("x").float_dtype(), [&shape![batch, outputs], &size[..]].concat())
 }
 
-fn transposed_size(args: &Args, window: &Window, size: &[usize]) -> Result<Vec<usize>> {
+fn transposed_size(args: &Args, window: &Window, size: &[Size]) -> Result<Vec<Size>> {
     let extra = args.steps("output_pad", size.len(), 0)?.unwrap_or(vec![0; size.len()]);
     let side = |(axis, slide): (usize, &WindowAxis)| {
         if extra[axis] >= slide.stride.max(slide.dilation) {
@@ -185,7 +186,7 @@ impl Operation for Conv {
         let operand = |role| operands.iter().find(|operand| operand.0 == role).map(|operand| &operand.1);
         // Packing's sizes are safe to work out only for operands that could be run.
         let is_runnable = |operand: &&TensorType| {
-            let extent: Vec<usize> = operand.shape.iter().map(|&size| size.max(1)).collect();
+            let extent: Vec<usize> = operand.shape.iter().map(|size| size.upper().max(1)).collect();
             checked_len(DType::U8, &extent).is_ok_and(|len| len <= limits::RUN_ELEMENTS)
         };
         let Some((x, w)) = operand("x").filter(is_runnable).zip(operand("w").filter(is_runnable)) else {
@@ -214,7 +215,7 @@ impl Operation for Conv {
         }
         let pixels = implicit.pixels();
         let patches = pixels.as_ref().map_or(&implicit as &dyn Loader, |pixels| pixels);
-        implicit.gemm("conv", patches, 0..implicit.positions).choose_and_lower(cx)
+        implicit.gemm("conv", patches, 0, implicit.positions).choose_and_lower(cx)
     }
 }
 

@@ -6,6 +6,7 @@ use super::{Conv, ConvKind};
 use crate::kernel::choice::{self, Chosen, either};
 use crate::ops::prelude::*;
 use crate::ops::window::WindowAxis;
+use crate::size::sizes;
 use crate::target::problem::ComputeType;
 
 /// ImplicitGemm weights have a multiple of this many rows and columns, so that every row starts a cache line.
@@ -58,7 +59,7 @@ impl Packing {
             ConvKind::Deformable { .. } => Some((Path::Direct, is_thin || inputs * outputs <= MAX_DIRECT_PAIRS)),
             ConvKind::Plain if inputs == 1 => Some((Path::Depthwise, is_thin)),
             ConvKind::Transposed if inputs == 1 && fits_one_loop => Some((Path::Depthwise, is_thin)),
-            _ => (conv.has_small_groups() && !x.shape[2..].contains(&0)).then_some((Path::Grouped, true)),
+            _ => (conv.has_small_groups() && !x.shape[2..].contains(&Size::ZERO)).then_some((Path::Grouped, true)),
         };
         let is_deformable = matches!(conv.kind, ConvKind::Deformable { .. });
         let problem = Problem::Conv { dtype: x.dtype, is_deformable, inputs, outputs, taps };
@@ -78,28 +79,28 @@ impl Packing {
 
     pub fn image(&self, conv: &Conv, TensorType { dtype, shape }: &TensorType) -> Vec<Step> {
         let reason = "a convolution reads its image channels-last";
-        let (slice, pixels) = (shape[1] / self.slices, shape[2..].iter().product::<usize>());
-        let by_slice = Step::Reshape([&[shape[0], self.slices, slice], &shape[2..]].concat());
+        let (slice, pixels) = (shape[1] / self.slices, shape[2..].product());
+        let by_slice = Step::Reshape([&shape![shape[0], self.slices, slice], &shape[2..]].concat());
         let by_pixel = Step::Permute([0].into_iter().chain(3..=shape.len()).chain([1, 2]).collect());
         match self.path {
             Path::Depthwise if dtype.is_quantised() => vec![WIDEN],
             Path::Depthwise => Vec::new(),
             // Its image is a matrix, which has whole chunks in either order.
-            _ if conv.is_pointwise() && slice == self.padded_slice && pixels.is_multiple_of(8) => {
+            _ if conv.is_pointwise() && slice == self.padded_slice && pixels.is_always_multiple_of(8) => {
                 vec![WIDEN, by_slice, by_pixel]
             }
             _ => vec![
                 WIDEN,
                 by_slice,
                 by_pixel,
-                Step::Pack { last_axes: vec![self.padded_slice], suffix: ":packed", reason },
+                Step::Pack { last_axes: vec![self.padded_slice.into()], suffix: ":packed", reason },
             ],
         }
     }
 
     pub fn weights(&self, conv: &Conv) -> Vec<Step> {
-        let pack = |last_axes| Step::Pack {
-            last_axes,
+        let pack = |last_axes: Vec<usize>| Step::Pack {
+            last_axes: sizes(&last_axes),
             suffix: ":packed",
             reason: "a convolution reads its weights by tap, then channel",
         };
@@ -116,28 +117,31 @@ impl Packing {
         };
         let (by_tap, taps) = match conv.phases() {
             Some(_) => split_weights(conv),
-            None => (vec![Step::Reshape(split.into()), Step::Permute(order.into())], taps),
+            None => (vec![Step::Reshape(sizes(&split)), Step::Permute(order.into())], taps),
         };
         let (batches, k) = (groups * conv.phases().unwrap_or(1), taps * group_slices * self.padded_slice);
-        let tiles = vec![rows.next_multiple_of(WEIGHT_ROWS), k.next_multiple_of(WEIGHT_COLUMNS)];
+        let tiles = sizes(&[rows.next_multiple_of(WEIGHT_ROWS), k.next_multiple_of(WEIGHT_COLUMNS)]);
         let tile = Step::Pack {
             last_axes: tiles,
             suffix: ":tiled",
             reason: "a convolution's weights are padded to whole tiles",
         };
-        [vec![WIDEN], by_tap, vec![pack(vec![self.padded_slice]), Step::Reshape(vec![batches, rows, k]), tile]].concat()
+        [vec![WIDEN], by_tap, vec![pack(vec![self.padded_slice]), Step::Reshape(sizes(&[batches, rows, k])), tile]]
+            .concat()
     }
 }
 
 /// The steps that make the weights [groups, phases.., rows, taps.., channels of a group], and how many taps that is.
 fn split_weights(conv: &Conv) -> (Vec<Step>, usize) {
     let (axes, groups) = (&conv.window.axes, conv.groups);
-    let last_axes = axes.iter().map(|slide| slide.phase_taps() * slide.stride).collect();
+    let last_axes = axes.iter().map(|slide| Size::from(slide.phase_taps() * slide.stride)).collect();
     let split = axes.iter().flat_map(|slide| [slide.phase_taps(), slide.stride]);
     let [tap_axes, phase_axes] = [3, 4].map(|first| (first..).step_by(2).take(axes.len()));
     let steps = vec![
         Step::Pack { last_axes, suffix: ":phases", reason: "each phase of a transposed convolution has as many taps" },
-        Step::Reshape([groups, conv.channels / groups, conv.outputs / groups].into_iter().chain(split).collect()),
+        Step::Reshape(
+            [groups, conv.channels / groups, conv.outputs / groups].into_iter().chain(split).map(Size::from).collect(),
+        ),
         Step::Permute([0].into_iter().chain(phase_axes).chain([2]).chain(tap_axes).chain([1]).collect()),
     ];
     (steps, axes.iter().map(WindowAxis::phase_taps).product())

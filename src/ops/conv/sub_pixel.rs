@@ -26,23 +26,25 @@ pub struct SubPixel<'a> {
     implicit: &'a ImplicitGemm<'a>,
     phases: usize,
     /// Along each side, the most that a phase has in the output.
-    cells: Vec<usize>,
+    cells: Vec<Size>,
 }
 
 impl<'a> SubPixel<'a> {
     pub fn of(implicit: &'a ImplicitGemm) -> Option<Self> {
-        let cells = |(slide, size): (&WindowAxis, &usize)| size.div_ceil(slide.stride);
+        let cells = |(slide, size): (&WindowAxis, &Size)| size.div_ceil(slide.stride);
         let cells = implicit.conv.window.axes.iter().zip(implicit.output_size).map(cells).collect();
         Some(Self { implicit, phases: implicit.conv.phases()?, cells })
     }
 
     pub fn gemm(&self) -> Gemm<'_> {
         let ImplicitGemm { conv, task, channels, positions, .. } = *self.implicit;
-        let whole = self.implicit.gemm("conv_phases", self, 0..positions);
+        let whole = self.implicit.gemm("conv_phases", self, 0, positions);
         let size = GemmSize {
-            batches: conv.groups * self.phases,
-            m: task.shape[0] * self.cells.iter().product::<usize>(),
-            k: conv.window.axes.iter().map(WindowAxis::phase_taps).product::<usize>() * channels / conv.groups,
+            batches: Size::from(conv.groups * self.phases),
+            m: task.shape[0] * self.cells.product(),
+            k: Size::from(
+                conv.window.axes.iter().map(WindowAxis::phase_taps).product::<usize>() * channels / conv.groups,
+            ),
             ..whole.size
         };
         Gemm { size, destination: Destination::Mapped(self), ..whole }
@@ -53,7 +55,7 @@ impl RowMap for SubPixel<'_> {
     fn attach(&self, kernel: &mut Kernel) {
         let ImplicitGemm { conv, x, output_size, .. } = *self.implicit;
         conv.window.attach(kernel, &x.shape()[1..=output_size.len()], &self.cells);
-        kernel.array("RESULT_SIZES", "int", output_size.iter().map(|&side| side as i32), Kernel::int);
+        kernel.array("RESULT_SIZES", "int", output_size.iter().copied(), Kernel::signed);
         kernel.define("PHASES", self.phases).declare(shader!("conv/phases.glsl"));
     }
 }

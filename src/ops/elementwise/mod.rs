@@ -40,7 +40,7 @@ fn copy(args: &Args) -> Result<Typed> {
     typed(Map::Cpy(x.scalar()), x.dtype, x.shape.clone())
 }
 
-fn broadcast(operands: &[&Arg]) -> Result<Vec<usize>> {
+fn broadcast(operands: &[&Arg]) -> Result<Vec<Size>> {
     operands.iter().try_fold(Vec::new(), |shape, operand| broadcast_shapes(&shape, &operand.shape))
 }
 

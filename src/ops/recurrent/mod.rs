@@ -123,10 +123,10 @@ impl Recurrent {
     fn kernel(&self, caps: &Caps, task: &Task, gates: &Operand, status: BufferId) -> Kernel {
         /// The rows of weights whose loads a thread has in flight.
         const UNROLL: usize = 8;
-        let (hidden, weights) = (task.shape[2], task.get("w_hidden"));
+        let (hidden, weights) = (task.shape[2].pinned(), task.get("w_hidden"));
         // A thread sums a vector of gates over a slice of the hidden state.
         let width = if weights.dtype.is_half() { 8 } else { 4 };
-        let chunks = weights.shape()[1] / width;
+        let chunks = weights.shape()[1].pinned() / width;
         let max_threads = (1 << caps.max_threads.min(1024).ilog2()).min(caps.shared_bytes / (8 * width as u32)).max(1);
         let threads = power_of_two(chunks * hidden.div_ceil(UNROLL), 1 << max_threads.ilog2()).max(32) as usize;
         let slices = (threads / chunks).clamp(1, hidden.div_ceil(UNROLL)).min(16);
@@ -160,7 +160,7 @@ impl Recurrent {
         }
         kernel.shared_bytes = u32::try_from(4 * (hidden + slices * chunks * width)).unwrap_or(u32::MAX);
         kernel.loop_rounds = 2 + 2 * (slices * chunks).div_ceil(threads) * (2 + hidden.div_ceil(slices * UNROLL));
-        kernel.flops = 2 * (task.shape[1] * self.cell.gates() * hidden * hidden) as u64;
+        kernel.flops = 2 * task.shape[1] * self.cell.gates() * hidden * hidden;
         kernel
     }
 }
@@ -217,22 +217,28 @@ impl Operation for Recurrent {
         if steps > 0 {
             Matmul::linear(3).lower(cx, &projection(task, &gates))?;
         }
-        let status = cx.status(format!("a length is out of range: it must be from 0 to {steps}"));
+        let status = cx.status(format!("a length is out of range: it must be from 0 to {steps:?}"));
         // Where a driver bounds loops, several launches take turns, and hand the state on.
         let rounds_of_a_step = self.kernel(cx.caps, task, &gates, status).loop_rounds;
-        let max_steps = cx.caps.max_loop_rounds.map_or(steps, |rounds| rounds as usize / rounds_of_a_step).max(1);
-        let carried =
-            Space::by_axis().access(&cx.scratch(DType::F32, &[if steps > max_steps { batch } else { 0 }, hidden, 2])?);
-        for first in (0..steps.max(1)).step_by(max_steps) {
-            let (mut kernel, end) = (self.kernel(cx.caps, task, &gates, status), steps.min(first + max_steps));
+        let max_steps =
+            cx.caps.max_loop_rounds.map_or(steps.upper(), |rounds| rounds as usize / rounds_of_a_step).max(1);
+        let launches = steps.div_ceil(max_steps).max(1).pinned();
+        let carried = Space::by_axis()
+            .access(&cx.scratch(DType::F32, &shape![if launches > 1 { batch } else { Size::ZERO }, hidden, 2])?);
+        for launch in 0..launches {
+            let (first, is_last) = (launch * max_steps, launch + 1 == launches);
+            let (mut kernel, end) = (
+                self.kernel(cx.caps, task, &gates, status),
+                if is_last { steps } else { Size::from(first + max_steps) },
+            );
             if first > 0 {
                 kernel.flag("LOADS_CARRIED", true).reader("load_carried", &carried, Scalar::Float, 2, 2);
             }
-            if end < steps {
+            if !is_last {
                 kernel.flag("STORES_CARRIED", true).writer("store_carried", &carried, 2);
             }
-            kernel.uint("FIRST_STEP", first).uint("END_STEP", end).loop_rounds *= end - first;
-            kernel.flops *= (end - first) as u64;
+            kernel.uint("FIRST_STEP", first).uint("END_STEP", end).loop_rounds *= (end - first).upper().min(max_steps);
+            kernel.flops *= end - first;
             cx.launch(kernel, batch)?;
         }
         Ok(())

@@ -22,7 +22,7 @@ pub enum Rounding {
     HalfUp,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Coordinates {
     HalfPixel,
     HalfPixelSymmetric,
@@ -40,10 +40,64 @@ pub struct Mapping {
     pub narrowing: f64,
 }
 
+/// All that decides the [`Mapping`] of a side, but for its lengths.
+#[derive(Clone, Copy, Debug)]
+pub struct Sampling {
+    coordinates: Coordinates,
+    /// If it is not the ratio of the lengths.
+    scale: Option<f64>,
+    /// The part that is taken, from 0 to 1.
+    crop: Option<[f64; 2]>,
+    antialiases: bool,
+    aligns_corners: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Side {
+    sampling: Sampling,
+    /// Before and after.
+    lengths: [Size; 2],
+}
+
+impl Sampling {
+    fn mapping(&self, lengths: &[usize]) -> Mapping {
+        let (old, new) = (lengths[0] as f64, lengths[1] as f64);
+        let scale = self.scale.unwrap_or(new / old);
+        let (origin, step) = match (self.crop.map(|crop| crop.map(|edge| edge * (old - 1.0))), self.coordinates) {
+            (Some([start, end]), _) if new > 1.0 => (start, (end - start) / (old * scale - 1.0).max(1.0)),
+            (Some([start, end]), _) => ((start + end) / 2.0, 0.0),
+            (None, Coordinates::AlignCorners) => (0.0, (old - 1.0) / (new - 1.0).max(1.0)),
+            (None, Coordinates::Asymmetric) => (0.0, 1.0 / scale),
+            (None, Coordinates::PytorchHalfPixel) if new <= 1.0 => (0.0, 0.0),
+            (None, Coordinates::HalfPixelSymmetric) => ((old - new / scale) / 2.0 + 0.5 / scale - 0.5, 1.0 / scale),
+            (None, Coordinates::HalfPixel | Coordinates::PytorchHalfPixel) => (0.5 / scale - 0.5, 1.0 / scale),
+        };
+        let shrinking = if self.aligns_corners { 1.0 / step } else { scale };
+        Mapping { origin, step, narrowing: if self.antialiases { shrinking.min(1.0) } else { 1.0 } }
+    }
+}
+
+impl Side {
+    /// It pins the lengths.
+    pub fn mapping(&self) -> Mapping {
+        self.sampling.mapping(&self.lengths.pinned())
+    }
+}
+
+/// ⌊`length` · `scale`⌋. It has a formula if the product is exact in f32, and so however it is worked out.
+pub fn scaled_length(length: Size, scale: f64, otherwise: impl Fn(usize) -> usize) -> Size {
+    const DENOMINATOR: usize = 64;
+
+    let numerator = scale * DENOMINATOR as f64;
+    let odd_part = numerator / f64::from(1 << (numerator as u32 | 1 << 30).trailing_zeros());
+    let is_exact = numerator.fract() == 0.0 && length.upper() as f64 * odd_part < f64::from(1 << f32::MANTISSA_DIGITS);
+    if is_exact { length * numerator as usize / DENOMINATOR } else { otherwise(length.pinned()).into() }
+}
+
 #[derive(Clone, Debug)]
 pub struct Resize {
     pub filter: Filter,
-    pub axes: Vec<Mapping>,
+    pub axes: Vec<Side>,
     /// Whether taps outside the image are left out, and not taken from its edge.
     pub excludes_outside: bool,
     /// The value of pixels that come from outside the image, if it is cropped.
@@ -64,17 +118,19 @@ const FIELDS: &[Field] = &[
 fn resize(args: &Args) -> Result<Typed> {
     let (x, image) = (args.get("x"), args.image(1..=3)?);
     let (old, rank) = (image.sides, image.sides.len());
-    if old.contains(&0) {
+    if old.contains(&Size::ZERO) {
         return Err(args.error("x", "has no pixels"));
     }
     let scales = args.for_each_side("scale", rank, args.numbers("scale")?)?;
     if scales.iter().flatten().any(|scale| !(1e-7..=1e7).contains(scale)) {
         return Err(args.error("scale", "must be from 1e-7 to 1e7"));
     }
-    let scaled = scales
-        .as_ref()
-        .map(|scales| Vec::from_iter(old.iter().zip(scales).map(|(&old, scale)| (old as f64 * scale) as usize)));
-    let new = args.required("size", args.for_each_side("size", rank, args.counts("size", 1)?)?.or(scaled))?;
+    let scaled = scales.as_ref().map(|scales| {
+        Vec::from_iter(
+            old.iter().zip(scales).map(|(&old, &scale)| scaled_length(old, scale, |old| (old as f64 * scale) as usize)),
+        )
+    });
+    let new = args.required("size", args.for_each_side("size", rank, args.lengths("size", 1)?)?.or(scaled))?;
     let crop = args.numbers("crop")?;
     if crop
         .as_ref()
@@ -85,26 +141,18 @@ fn resize(args: &Args) -> Result<Typed> {
 
     let (antialiases, aligns_corners) = (args.flag("antialias")?, args.flag("align_corners")?);
     let (filter, coordinates) = filter_and_coordinates(args, crop.is_some())?;
-    let mapping = |axis: usize| {
-        let (old, new) = (old[axis] as f64, new[axis] as f64);
-        let scale = scales.as_ref().filter(|_| !aligns_corners).map_or(new / old, |scales| scales[axis]);
-        let edges = crop.as_ref().map(|crop| [crop[axis], crop[rank + axis]].map(|edge| edge * (old - 1.0)));
-        let (origin, step) = match (edges, coordinates) {
-            (Some([start, end]), _) if new > 1.0 => (start, (end - start) / (old * scale - 1.0).max(1.0)),
-            (Some([start, end]), _) => ((start + end) / 2.0, 0.0),
-            (None, Coordinates::AlignCorners) => (0.0, (old - 1.0) / (new - 1.0).max(1.0)),
-            (None, Coordinates::Asymmetric) => (0.0, 1.0 / scale),
-            (None, Coordinates::PytorchHalfPixel) if new <= 1.0 => (0.0, 0.0),
-            (None, Coordinates::HalfPixelSymmetric) => ((old - new / scale) / 2.0 + 0.5 / scale - 0.5, 1.0 / scale),
-            (None, Coordinates::HalfPixel | Coordinates::PytorchHalfPixel) => (0.5 / scale - 0.5, 1.0 / scale),
-        };
-        let shrinking = if aligns_corners { 1.0 / step } else { scale };
-        Mapping { origin, step, narrowing: if antialiases { shrinking.min(1.0) } else { 1.0 } }
+    let side = |axis: usize| {
+        let scale = scales.as_ref().filter(|_| !aligns_corners).map(|scales| scales[axis]);
+        let crop = crop.as_ref().map(|crop| [crop[axis], crop[rank + axis]]);
+        Side {
+            sampling: Sampling { coordinates, scale, crop, antialiases, aligns_corners },
+            lengths: [old[axis], new[axis]],
+        }
     };
     let dtype = if matches!(filter, Filter::Nearest(_)) && x.is_integer() { x.dtype } else { x.float_dtype() };
     let resize = Resize {
         filter,
-        axes: (0..rank).map(mapping).collect(),
+        axes: (0..rank).map(side).collect(),
         excludes_outside: args.flag_or("exclude_outside", antialiases)?,
         fill: Some(args.number("value")?.unwrap_or(0.0)).filter(|_| crop.is_some()),
         scalar: Scalar::of(dtype),
@@ -183,6 +231,6 @@ impl Operation for Resize {
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        self.lower_in_passes(cx, task)
+        self.lower_in_passes(cx, task, &Vec::from_iter(self.axes.iter().copied().map(Some)))
     }
 }

@@ -3,8 +3,7 @@
 //! Matmuls, convolutions and attention take 16 bits, and they and the norms give them. Other ops follow their operands,
 //! so masks and positions stay in f32, until one of the reasons here widens them.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use wildmatch::WildMatch;
 
 use super::Options;
@@ -13,7 +12,7 @@ use super::traits::{self, is_matmul};
 use crate::ir::{Ir, Node, NodeId};
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::ops::norm::Norm;
-use crate::ops::{Accuracy, Op, Work};
+use crate::ops::{Accuracy, Op, Source, Work};
 use crate::plan::rules::matching::Matcher;
 use crate::plan::rules::norm;
 use crate::tensor::DType;
@@ -94,7 +93,14 @@ impl Chooser<'_> {
         let node = &self.graph[id];
         let is_kept = self.is_kept[id.index()];
         let mut choice = match node.work {
+            // A cache is kept in the type of the matmuls that read it.
+            Work::Source(Source::State) if traits::is_open(node) && node.dtype.is_float() && !is_kept => {
+                Choice::of(self.half(node.dtype).unwrap_or(node.dtype))
+            }
             Work::Source(_) => Choice::of(node.dtype),
+            _ if let Some(state) = node.overwritten().filter(|_| traits::is_open(node)) => {
+                Choice::of(self.chosen(state).dtype)
+            }
             _ if !traits::is_open(node) => Choice::as_written(&self.graph, node),
             Work::View(_) => Choice::of(self.chosen(node.first()).dtype),
             _ if !node.dtype.is_float() => Choice::of(node.dtype),

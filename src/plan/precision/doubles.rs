@@ -8,13 +8,14 @@ use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, Node, NodeId};
 use crate::ops::{Op, Source, Work};
 use crate::reference::KnownValues;
+use crate::size::{Shape, sizes};
 use crate::tensor::{DType, Data};
 
 /// The most elements of a constant that the host works out, each time that it plans.
 const MAX_FOLDED: usize = 1 << 20;
 
 pub fn remove(ir: &Ir, may_narrow: bool) -> Result<Ir> {
-    let ir = needed(&fold_constants(ir)?);
+    let ir = needed(fold_constants(ir)?);
     if let Some((_, state)) = ir.nodes().find(|(_, node)| node.is_state() && node.dtype == DType::F64) {
         return Err(state.blame(unsupported!("a state cannot be F64")));
     }
@@ -49,14 +50,14 @@ fn fold_constants(ir: &Ir) -> Result<Ir> {
     let (mut is_small, mut known, mut values) = (Vec::new(), KnownValues::default(), Vec::new());
     for (id, node) in ir.nodes() {
         let has_small_inputs = node.inputs.iter().all(|input| is_small[input.1.index()]);
-        is_small.push(node.is_constant && node.layout.len() <= MAX_FOLDED && has_small_inputs);
+        is_small.push(node.is_static && node.layout.len().upper() <= MAX_FOLDED && has_small_inputs);
         let folds = is_small[id.index()] && !node.inputs.is_empty() && meets_doubles(ir, node);
         values.push(if folds { Some(known.evaluate(ir, id)?.into()) } else { None });
     }
     Ok(ir.rewrite(|new, id, node| {
         let Some(values) = values[id.index()].take() else { return new.push(node) };
         let constant = Source::Constant(Data::Values(values));
-        new.push(Node::source(&node.name, constant, node.dtype, node.shape(), &node.origin))
+        new.push(Node::source(&node.name, constant, node.dtype, &sizes(&node.shape().pinned()), &node.origin))
     }))
 }
 

@@ -32,14 +32,14 @@ pub struct Options<'a> {
 pub fn choose(mut ir: Ir, options: &Options) -> Result<Ir> {
     ir.written = ir.dag.node_indices().map(Some).collect();
     if ir.nodes().any(|(_, node)| node.dtype == DType::F64) {
-        ir = doubles::remove(&needed(&ir), options.float.is_some())?;
+        ir = doubles::remove(&needed(ir), options.float.is_some())?;
     }
     let is_narrowing = options.float.is_some_and(DType::is_half);
     let has_choice = |node: &Node| matches!(node.precision, Precision::Open) && (is_narrowing || node.dtype.is_half());
     if !ir.nodes().any(|(_, node)| has_choice(node)) {
         return Ok(ir);
     }
-    let ir = needed(&ir);
+    let ir = needed(ir);
     let choices = choice::choose(&ir, options);
     let mut chosen = retyped(&ir, &choices);
     chosen.notes.extend(notes(&ir, &choices, options));
@@ -47,7 +47,7 @@ pub fn choose(mut ir: Ir, options: &Options) -> Result<Ir> {
 }
 
 /// A node that is never run should not sway the others, or be refused.
-fn needed(ir: &Ir) -> Ir {
+fn needed(ir: Ir) -> Ir {
     let is_port = |node: &Node| matches!(node.work, Work::Source(Source::Input(_) | Source::State));
     ir.keeping(|node| is_port(node) || node.overwritten().is_some())
 }
@@ -116,8 +116,8 @@ fn notes(ir: &Ir, choices: &[Choice], options: &Options) -> Vec<String> {
 pub fn overflow(ir: &Ir, root: NodeId, anchor: NodeId) -> Option<Error> {
     let (names, node) = (ir[root].narrowed()?, &ir[anchor]);
     let op = node.op()?;
-    // An elementwise root stands for all that is fused before it.
-    let only_picks = op.properties().accuracy == Accuracy::Exact && !matches!(op, Op::Map(_));
+    // An elementwise root or a Store stands for all that is fused before it.
+    let only_picks = op.properties().accuracy == Accuracy::Exact && !matches!(op, Op::Map(_) | Op::Store(_));
     let stays_in_range = only_picks || matches!(op, Op::Attention(_));
     if root == anchor && stays_in_range && ir[node.first()].dtype == DType::F16 {
         return None;

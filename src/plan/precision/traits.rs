@@ -104,6 +104,7 @@ pub fn is_by_channel(ir: &Ir, node: &Node) -> bool {
     const MIN_CHANNELS: usize = 8;
     let (channels, base) = (node.layout.len(), &ir[node.base]);
     matches!(base.work, Work::Source(Source::Constant(Data::Stored(_))))
+        && node.is_constant
         && channels >= MIN_CHANNELS
         && node.shape().contains(&channels)
         && base.layout.len() == channels
@@ -112,5 +113,5 @@ pub fn is_by_channel(ir: &Ir, node: &Node) -> bool {
 /// Whether it is a matmul with so small a K that matrix units gain nothing, as one of positions or coordinates is.
 pub fn has_small_k(ir: &Ir, node: &Node) -> bool {
     const MAX_K: usize = 4;
-    matches!(node.op(), Some(Op::Matmul(_))) && ir[node.first()].shape().last().is_some_and(|&k| k <= MAX_K)
+    matches!(node.op(), Some(Op::Matmul(_))) && ir[node.first()].shape().last().is_some_and(|&k| k.upper() <= MAX_K)
 }

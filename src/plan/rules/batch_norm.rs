@@ -8,6 +8,7 @@ use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::Scalar;
 use crate::ops::elementwise::{Binary, Map};
 use crate::ops::{Op, Source};
+use crate::size::Size;
 use crate::target::Caps;
 use crate::tensor::{DType, Data, Layout};
 
@@ -39,7 +40,7 @@ fn scale_and_shift(ir: &mut Ir, norm: &Node) -> NodeId {
         let name = format!("{}:{name}", norm.name);
         ir.push(Node::source(&name, Source::Constant(data), DType::F32, &[channels], &norm.origin))
     });
-    let mut along_channels = vec![1; norm.shape().len()];
+    let mut along_channels = vec![Size::ONE; norm.shape().len()];
     along_channels[1] = channels;
     let mut at_load = |suffix: &str, vector: NodeId, mut step: Node| {
         step.set_input("x", ir.reshape(vector, &along_channels));

@@ -13,6 +13,7 @@ use crate::ops::matmul::MatmulKind;
 use crate::ops::view::View;
 use crate::ops::{Op, Work};
 use crate::plan::FusedNode;
+use crate::size::Size;
 use crate::target::Caps;
 use crate::tensor::Layout;
 
@@ -34,15 +35,19 @@ fn families(ir: &Ir, caps: &Caps) -> Vec<Vec<NodeId>> {
         // A weight with another reader would then be on the device twice.
         let has_private_weights =
             ir.sole_reader(rest[0].1).is_some() && rest.iter().all(|input| ir[input.1].is_constant);
-        let is_plain = weights.shape().len() == 2 && weights.shape()[output_axis(node)].is_multiple_of(8);
+        let is_plain = weights.shape().len() == 2 && weights.shape()[output_axis(node)].is_always_multiple_of(8);
         if !node.is_constant && !node.dtype.is_quantised() && is_plain && has_private_weights {
             let dtypes: Vec<_> = rest.iter().map(|input| ir[input.1].dtype).collect();
             families.entry((node.first(), node.kind, node.dtype, dtypes)).or_default().push(id);
         }
     }
     let fits = |nodes: Vec<&Node>| {
-        check_size(caps, nodes[0].dtype, nodes.iter().fold(0, |len: usize, node| len.saturating_add(node.layout.len())))
-            .is_ok()
+        check_size(
+            caps,
+            nodes[0].dtype,
+            nodes.iter().fold(0, |len: usize, node| len.saturating_add(node.layout.len().upper())),
+        )
+        .is_ok()
     };
     let is_joinable = |family: &Vec<NodeId>| {
         (2..=MAX_MEMBERS).contains(&family.len())
@@ -73,7 +78,7 @@ fn slice_of_joined(writer: &mut Writer, family: &[NodeId], id: NodeId) -> NodeId
 /// The one matmul that `members` share. Whichever of them is written first adds it.
 fn join(writer: &mut Writer, members: &[&Node]) -> NodeId {
     let (first, name) = (members[0], joined_name(members));
-    let outputs: usize = members.iter().map(|member| member.shape()[member.shape().len() - 1]).sum();
+    let outputs: Size = members.iter().map(|member| member.shape()[member.shape().len() - 1]).sum();
     let widened = |node: &Node, axis: usize| {
         let mut shape = node.shape().to_vec();
         shape[axis] = outputs;

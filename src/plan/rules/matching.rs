@@ -9,6 +9,7 @@ use crate::kernel::Scalar;
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::ops::view::View;
 use crate::ops::{Elementwise, Work};
+use crate::size::Size;
 
 /// What a rule makes of a pattern that is there: a patch, or a note for the plan on why it must stay as it is.
 pub type Match = Result<Patch, String>;
@@ -109,12 +110,18 @@ impl<'a> Matcher<'a> {
     }
 
     /// Whether `id` holds one float for each place along `axis` of `shape`, to which it broadcasts.
-    pub fn is_vector(&self, id: NodeId, axis: usize, shape: &[usize]) -> bool {
+    pub fn is_vector(&self, id: NodeId, axis: usize, shape: &[Size]) -> bool {
         let (node, from_end) = (&self[id], shape.len() - 1 - axis);
         node.dtype.is_float()
             && node.shape().len() <= shape.len()
-            && node.layout.len() == shape[axis]
-            && node.shape().iter().rev().nth(from_end) == Some(&shape[axis])
+            && node.layout.len().is_always(shape[axis])
+            && node.shape().iter().rev().nth(from_end).is_some_and(|size| size.is_always(shape[axis]))
+    }
+
+    /// Whether the two have last axes of one length.
+    pub fn has_same_rows(&self, id: NodeId, other: NodeId) -> bool {
+        let [a, b] = [id, other].map(|id| self[id].shape().last());
+        a.zip(b).is_some_and(|(a, &b)| a.is_always(b))
     }
 
     pub fn must_be_stored(&self, id: NodeId) -> bool {
@@ -154,7 +161,8 @@ impl<'a> Matcher<'a> {
     /// The matches of a pattern that `find` traces from one op, such as a `Softmax`, through a bounded number of others.
     pub fn search(&self, find: fn(&Matcher, NodeId) -> Option<Match>) -> Vec<Match> {
         // Work on constants runs once, and so has nothing to gain.
-        let starts = self.nodes().filter(|(_, node)| node.op().is_some() && !node.is_constant && node.layout.len() > 0);
+        let starts =
+            self.nodes().filter(|(_, node)| node.op().is_some() && !node.is_constant && !node.layout.is_always_empty());
         starts.filter_map(|(id, _)| find(self, id)).collect()
     }
 

@@ -4,6 +4,7 @@ use crate::ir::{Inputs, Ir, Kind, Node, NodeId};
 use crate::ops::Work;
 use crate::ops::view::View;
 use crate::plan::FusedNode;
+use crate::size::Size;
 
 pub struct Patch {
     /// The last node of the pattern, whose value the replacement has.
@@ -47,7 +48,7 @@ impl Writer<'_> {
     }
 
     /// Adds the op that replaces the pattern, with the root's name and dtype.
-    pub fn op(&mut self, kind: Kind, work: Work, inputs: Inputs, shape: &[usize]) -> NodeId {
+    pub fn op(&mut self, kind: Kind, work: Work, inputs: Inputs, shape: &[Size]) -> NodeId {
         let Node { name, dtype, precision, origin, .. } = self.root;
         let node = Node::new(name, kind, work, *dtype, shape, origin);
         self.new.push(Node { inputs, precision: precision.clone(), ..node })

@@ -17,6 +17,7 @@ use crate::ops::matmul::MatmulKind;
 use crate::ops::projection::Projection;
 use crate::ops::view::View;
 use crate::plan::FusedNode;
+use crate::size::Shape;
 use crate::target::Caps;
 
 /// A projection that can replace the node `last`.
@@ -48,27 +49,28 @@ fn is_matvec(graph: &Matcher, id: NodeId, caps: &Caps) -> bool {
         && node.dtype.is_float()
         && node.inputs.iter().all(is_float)
         && !node.is_constant
-        && node.layout.len() > 0
+        && !node.layout.is_always_empty()
         && !graph.must_be_stored(id)
         && w.layout.is_contiguous()
-        && (8..=max_k(caps)).contains(&w.shape()[1])
+        && w.shape().has_only_numbers()
+        && (8..=max_k(caps)).contains(&w.shape()[1].pinned())
         && w.shape()[1].is_multiple_of(8)
-        && x.layout.len() <= MAX_ROWS * w.shape()[1]
+        && x.layout.len().upper() <= MAX_ROWS * w.shape()[1].pinned()
 }
 
 /// The outputs of `matmul` that its reader `id` is a slice of.
 fn sliced(graph: &Matcher, id: NodeId) -> Option<Range<usize>> {
     let (node, last) = (&graph[id], graph[id].shape().len().checked_sub(1)?);
     match *node.view()? {
-        View::Slice { axis, start, step: 1 } if axis == last && node.layout.len() > 0 => {
-            Some(start..start + node.shape()[last])
+        View::Slice { axis, start, step: 1 } if axis == last && !node.layout.is_always_empty() => {
+            Some(start.known()?..(start + node.shape()[last]).known()?)
         }
         _ => None,
     }
 }
 
 fn gate(graph: &Matcher, matmul: NodeId) -> Option<Found> {
-    let (halves, outputs) = (Vec::from_iter(graph.readers(matmul)), *graph[matmul].shape().last()?);
+    let (halves, outputs) = (Vec::from_iter(graph.readers(matmul)), graph[matmul].shape().last()?.known()?);
     let &[one, other] = &halves[..] else { return None };
     [(one, other), (other, one)].into_iter().find_map(|(gate, value)| {
         let (gates, values) = (sliced(graph, gate)?, sliced(graph, value)?);
@@ -92,7 +94,7 @@ fn gate(graph: &Matcher, matmul: NodeId) -> Option<Found> {
 
 /// A projection for `matmul`, or for each of its slices. If one of those had none, the matmul would have to stay.
 fn all_heads(graph: &Matcher, matmul: NodeId, caps: &Caps) -> Option<Vec<Found>> {
-    match heads(graph, matmul, matmul, 0..*graph[matmul].shape().last()?, caps) {
+    match heads(graph, matmul, matmul, 0..graph[matmul].shape().last()?.known()?, caps) {
         Some(whole) => Some(vec![whole]),
         None => graph.readers(matmul).map(|slice| heads(graph, matmul, slice, sliced(graph, slice)?, caps)).collect(),
     }
@@ -109,16 +111,17 @@ fn heads(graph: &Matcher, matmul: NodeId, flat: NodeId, outputs: Range<usize>, c
 
     let split = next(flat).filter(|&split| matches!(graph[split].view(), Some(View::Reshape)))?;
     let by_head = next(norm_after(split).unwrap_or(split))?;
-    let is_split = graph[flat].shape().len() == 3 && graph[split].shape().get(..2) == graph[flat].shape().get(..2);
+    let is_split = graph[flat].shape().len() == 3
+        && graph[split].shape().get(..2).is_some_and(|rows| rows.is_always(&graph[flat].shape()[..2]));
     let is_by_head = matches!(graph[by_head].view(), Some(View::Permute(axes)) if *axes == [0, 2, 1, 3]);
     let (norm, operand) = match (norm_after(split), norm_after(by_head)) {
         (None, Some(norm)) => (Some(norm), norm),
         (norm, _) => (norm, by_head),
     };
     let reader = next(operand).filter(|_| is_split && is_by_head)?;
-    let size = graph[by_head].shape()[3];
+    let size = graph[by_head].shape()[3].known()?;
     // A head's workgroups must see each other's results. With several rows, that takes longer than the launches saved.
-    let is_one_row = graph[flat].shape()[..2] == [1, 1];
+    let is_one_row = graph[flat].shape()[..2].product().is_always(1);
     let can_norm = norm.is_none() || (caps.coherent_workgroups && is_one_row && NORMED_SIZES.contains(&size));
     let (op, last) = match graph[reader].op()? {
         Op::Rope(rope) if can_norm && rope.turns_whole_pairs(size) && has_plain_operands(graph, reader) => {
@@ -146,8 +149,8 @@ fn write(writer: &mut Writer, Found { op, matmul, outputs, between, .. }: Found)
         inputs[0].1 = ir.push(ir[inputs[0].1].clone());
     }
     for (_, input) in &mut inputs[1..] {
-        let shape = [&[outputs.len()], &ir[*input].shape()[1..]].concat();
-        *input = ir.view(*input, View::Slice { axis: 0, start: outputs.start, step: 1 }, &shape);
+        let shape = [&[outputs.len().into()], &ir[*input].shape()[1..]].concat();
+        *input = ir.view(*input, View::Slice { axis: 0, start: outputs.start.into(), step: 1 }, &shape);
     }
     if matches!(op, Projection::RotatedHeads { .. }) {
         inputs.extend(&last.inputs[1..]);

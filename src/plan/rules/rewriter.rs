@@ -1,11 +1,12 @@
 //! Applies rules to a graph, and keeps what the plan will say of them.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::matching::{Match, Matcher};
 use super::patch::{Patch, Writer};
 use crate::ir::{Ir, NodeId};
 use crate::plan::FusedNode;
+use crate::size::{Shape, working_on};
 use crate::target::Caps;
 
 pub struct RewriteRule {
@@ -34,7 +35,8 @@ impl Rewriter {
         let rewritten = ir.rewrite_in_order(order, |new, renamed, id, root| {
             let Some((rule, patch)) = patches.remove(&id) else { return new.push(root) };
             let added = (patch.write)(&mut Writer { old: ir, new, root: &root, renamed, fused: &mut self.fused });
-            let has_same_type = (new[added].dtype, new[added].shape()) == (root.dtype, root.shape());
+            let has_same_type =
+                new[added].dtype == root.dtype && new[added].shape().current() == root.shape().current();
             debug_assert!(has_same_type, "the rule {rule} changes the type of {:?}", root.name);
             if !patch.inner.is_empty() {
                 let (replaced, into) = (patch.inner.iter().map(|&id| &ir[id]).chain([&root]), &new[added].name);
@@ -48,8 +50,9 @@ impl Rewriter {
 
     /// Patches with the names of their rules, by their roots. A node belongs to the first patch that takes it.
     fn patches(&mut self, ir: &Ir, caps: &Caps, rules: &[RewriteRule]) -> HashMap<NodeId, (&'static str, Patch)> {
-        let (graph, mut patches, mut is_taken) = (Matcher::new(ir), HashMap::new(), vec![false; ir.len()]);
+        let (graph, mut patches, mut is_taken) = (Matcher::new(ir), HashMap::default(), vec![false; ir.len()]);
         for rule in rules {
+            working_on("the rule", rule.name);
             for found in (rule.find)(&graph, caps) {
                 match found {
                     Ok(patch) if patch.nodes().any(|id| is_taken[id.index()]) => {}

@@ -13,6 +13,7 @@ use crate::ops::gather::{Gather, Picks};
 use crate::ops::norm::Norm;
 use crate::ops::view::View;
 use crate::ops::{Op, Work};
+use crate::size::{Shape, Size};
 use crate::target::Caps;
 use crate::tensor::Layout;
 
@@ -30,15 +31,17 @@ fn picks_few_rows(ir: &Ir, node: &Node) -> bool {
         _ => return false,
     };
     let x = &ir[node.first()];
-    end_axis < x.shape().len() && node.dtype == x.dtype && (1..=x.layout.len() / 2).contains(&node.layout.len())
+    end_axis < x.shape().len()
+        && node.dtype == x.dtype
+        && (1..=x.layout.len().upper() / 2).contains(&node.layout.len().upper())
 }
 
 /// Which of its inputs `node` reads row for row, if each of its rows needs no other row of them. It reads the rest whole.
 fn row_inputs(ir: &Ir, node: &Node) -> Option<Vec<bool>> {
     let (rank, inputs) = (node.shape().len(), || node.inputs.iter().map(|input| &ir[input.1]));
     let leading = &node.shape()[..rank - 1];
-    let has_same_rows = |input: &Node| input.shape().split_last().is_some_and(|(_, rows)| rows == leading);
-    let is_one_row = |input: &Node| input.shape().iter().rev().skip(1).all(|&size| size == 1);
+    let has_same_rows = |input: &Node| input.shape().split_last().is_some_and(|(_, rows)| rows.is_always(leading));
+    let is_one_row = |input: &Node| input.shape().iter().rev().skip(1).all(|size| size.is_always(1));
     let only_first = || Vec::from_iter((0..node.inputs.len()).map(|place| place == 0));
     let by_row = match node.op()? {
         Op::Map(Map::BatchNorm { .. }) => return None,
@@ -98,13 +101,13 @@ fn write(Writer { old, new, renamed, root: picker, .. }: &mut Writer, region: &[
 }
 
 /// The shape of the rows of `whole` that `picker` takes. It has the rank of `whole`, which the ops have noted.
-fn picked_shape(picker: &Node, whole: &Node) -> Vec<usize> {
+fn picked_shape(picker: &Node, whole: &Node) -> Vec<Size> {
     let (rank, leading) = (whole.shape().len(), &picker.shape()[..picker.shape().len() - 1]);
     let width = whole.shape()[rank - 1];
     if leading.len() == rank - 1 {
         return [leading, &[width]].concat();
     }
-    [&vec![1; rank - 2][..], &[leading.iter().product(), width]].concat()
+    [&vec![Size::ONE; rank - 2][..], &[leading.iter().product(), width]].concat()
 }
 
 /// Applies `picker` to `whole` in place of its own operand. It keeps its name, which a bad index is blamed on.

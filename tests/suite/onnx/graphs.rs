@@ -172,3 +172,23 @@ fn a_new_shape_uploads_no_weight_again() {
     }
     assert_eq!(*uploads.lock().unwrap(), 1);
 }
+
+#[test]
+fn a_repeated_model_holds_its_weights_once() {
+    let parts = [
+        input("x", F32, "1 64"),
+        weight("w", &[64, 64], &[0.01; 64 * 64]),
+        node("y = MatMul x w", &[]),
+        output("y", F32),
+    ];
+    let text = r#"(version: 1, params: { "rounds": 1 }, inputs: { "x": (dtype: F32, shape: [1, 64]) },
+        blocks: { "net": File("net.onnx") },
+        nodes: { "y": Repeat(block: "net", times: "rounds", inputs: { "x": "x" }) }, outputs: ["y"])"#;
+    let folder = crate::support::folder_of(&[("net.onnx", model(&parts)), ("steps.ron", text.into())]);
+    let held = |rounds: usize| {
+        let mut graph = graphrun::Graph::load(folder.path().join("steps.ron")).unwrap();
+        let plan = graph.set("rounds", rounds).unwrap().plan(&graphrun::Target::portable()).unwrap();
+        plan.device_bytes() - plan.arena_bytes()
+    };
+    assert_eq!(held(30), held(1));
+}

@@ -56,6 +56,11 @@ pub fn integers(name: &str, shape: &[i64], values: &[i64]) -> Message {
     initializer(name, I64, shape, field(7, Vec::from_iter(values.iter().flat_map(|&value| varint(value as u64)))))
 }
 
+#[cfg(feature = "runtime")]
+pub fn int(name: &str, value: i64) -> Message {
+    field(5, [field(1, name), number(20, 2), number(3, value)].concat())
+}
+
 pub fn ints(name: &str, values: &[i64]) -> Message {
     field(5, [field(1, name), number(20, 7), values.iter().flat_map(|&value| number(8, value)).collect()].concat())
 }

@@ -1,9 +1,8 @@
 //! A softmax between two products.
 
-use graphrun::{Graph, Session, Target, Tensor, Tensors};
+use graphrun::{Graph, Target};
 
 use super::{keeps_its_meaning, misses, plan, runs_as};
-use crate::common::device;
 use crate::support::{edited, graph, h200, listed};
 
 /// The second sequence is hidden wholly.
@@ -77,7 +76,10 @@ fn half_products_take_an_f32_mask() {
 }
 
 #[test]
+#[cfg(feature = "runtime")]
 fn a_guard_gives_zeros_for_nan_scores_but_hides_no_nan_in_the_values() {
+    use graphrun::{Tensor, Tensors};
+
     let nodes = format!(
         r#"{PRODUCT} "s": Add(a: "qk", b: "bias"), "p": Softmax(x: "s"), "nan": IsNaN(x: "p"),
            "safe": Where(cond: "nan", a: 0, b: "p"), "y": MatMul(a: "safe", b: "v")"#
@@ -87,14 +89,16 @@ fn a_guard_gives_zeros_for_nan_scores_but_hides_no_nan_in_the_values() {
         let (q, k) = (format!("[1, 1, {queries}, 16]"), format!("[1, 1, {keys}, 16]"));
         let graph =
             attention("F32", [&q, &k, &k], &[&format!("bias: F32 [{queries}, {keys}] = Zeros")], &nodes, &["y"]);
-        runs_as(&graph, &["Attention"]);
+        assert!(
+            graph.plan(&crate::common::device().target()).unwrap().steps().iter().all(|step| step.op() == "Attention")
+        );
 
         let (mut bias, mut v) = (vec![0.0; queries * keys], vec![1.0; keys * 16]);
         (bias[2], bias[2 * keys - 1], v[5]) = (f32::NAN, f32::INFINITY, f32::NAN);
         let inputs = Tensors::new()
             .with("bias", Tensor::from_f32(&[queries, keys], &bias).unwrap())
             .with("v", Tensor::from_f32(&[1, 1, keys, 16], &v).unwrap());
-        let y = Session::new(&device(), &graph).unwrap().run(&inputs).unwrap()["y"].to_f32();
+        let y = graphrun::Session::new(&crate::common::device(), &graph).unwrap().run(&inputs).unwrap()["y"].to_f32();
         for (index, value) in y.into_iter().enumerate() {
             let expected = if index / 16 < 2 { 0.0 } else { 1.0 };
             let is_right = if index % 16 == 5 { value.is_nan() } else { (value - expected).abs() < 1e-5 };

@@ -12,7 +12,7 @@ pub fn split_heads(cx: &mut Importer, x: Value, heads: usize) -> Result<Value> {
         return Ok(x);
     }
     let [batch, tokens, width] = cx.sizes(x)?;
-    let split = cx.reshape(x, &[batch, tokens, heads, width / heads])?;
+    let split = cx.reshape(x, &shape![batch, tokens, heads, width / heads])?;
     cx.permute(split, &[0, 2, 1, 3])
 }
 
@@ -64,7 +64,7 @@ fn windowed(cx: &mut Importer, mut mask: Option<Value>, distances: Value, bounds
 }
 
 /// The given mask, made as long as the keys and of a type that `Attention` takes.
-fn given_mask(cx: &mut Importer, keys: usize) -> Result<Option<Value>> {
+fn given_mask(cx: &mut Importer, keys: Size) -> Result<Option<Value>> {
     let Some(mask) = cx.optional(3) else { return Ok(None) };
     let is_bool = cx.dtype(mask) == DType::Bool;
     let mask = if is_bool || cx.dtype(mask).is_float() { mask } else { cx.in_f32(mask)? };
@@ -73,7 +73,7 @@ fn given_mask(cx: &mut Importer, keys: usize) -> Result<Option<Value>> {
         return Ok(Some(mask));
     }
     let missing = keys.saturating_sub(cx.size(mask, -1)?);
-    cx.pad(mask, cx.rank(mask) - 1, [0, missing], if is_bool { 0.0 } else { f64::NEG_INFINITY }).map(Some)
+    cx.pad(mask, cx.rank(mask) - 1, [Size::ZERO, missing], if is_bool { 0.0 } else { f64::NEG_INFINITY }).map(Some)
 }
 
 fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
@@ -88,9 +88,9 @@ fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let (left, right) = (window("left_window_size")?, window("right_window_size")?);
     let key_window = KeyWindow { left, right: if cx.flag("is_causal")? { Some(0) } else { right } };
 
-    let (mut mask, mut first) = (given_mask(cx, keys)?, cx.filled(DType::I32, &[], past as f64)?);
+    let (mut mask, mut first) = (given_mask(cx, keys)?, cx.of_sizes(DType::I32, &[], &[past])?);
     if let Some(lengths) = cx.optional(6) {
-        let lengths = cx.reshape(lengths, &[cx.len(lengths), 1, 1, 1])?;
+        let lengths = cx.reshape(lengths, &leading(cx.len(lengths), 3))?;
         let is_filled = op!(cx, Lt(a: cx.iota(keys, 0)?, b: lengths))?;
         mask = Some(restricted(cx, mask, is_filled)?);
         if cx.optional(4).is_none() {
@@ -99,7 +99,7 @@ fn attention(cx: &mut Importer) -> Result<Vec<Value>> {
     }
     let distances = op!(cx, Sub(a: diagonals(cx, queries, keys)?, b: first))?;
     let whole_mask = windowed(cx, mask, distances, key_window)?;
-    let is_causal = key_window.right == Some(0) && cx.is_constant(first) && past + queries <= keys;
+    let is_causal = key_window.right == Some(0) && cx.is_static(first) && past + queries <= keys;
     let y = op!(cx, Attention(
         q: q, k: k, v: v, scale: scale, soft_cap: soft_cap,
         mask: if is_causal { mask } else { whole_mask },
@@ -123,7 +123,7 @@ fn for_each_head(cx: &mut Importer, x: Value, q: Value) -> Result<Value> {
 }
 
 fn scores(cx: &mut Importer, q: Value, k: Value) -> Result<Value> {
-    let scale = cx.float("scale", (cx.size(q, 3)? as f64).sqrt().recip())?;
+    let scale = cx.float("scale", (cx.size(q, 3)?.pinned() as f64).sqrt().recip())?;
     let products = op!(cx, MatMul(a: q, b: op!(cx, Transpose(x: for_each_head(cx, k, q)?))?))?;
     cx.scaled(products, scale)
 }
@@ -175,5 +175,5 @@ pub fn rotary_tables(cx: &mut Importer, index: usize) -> Result<[Value; 2]> {
 fn rotary_embedding(cx: &mut Importer) -> Result<Value> {
     let (x, tables) = (cx.input(0)?, rotary_tables(cx, 1)?);
     let by_head = with_heads(cx, x, "num_heads")?;
-    rotate(cx, x, cx.size(by_head, 1)?, tables, cx.optional(3))
+    rotate(cx, x, cx.size(by_head, 1)?.pinned(), tables, cx.optional(3))
 }

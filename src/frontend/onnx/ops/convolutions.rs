@@ -15,10 +15,10 @@ pub const OPS: Family = &[
 /// The current node's convolution, of these operands.
 pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> Result<Value> {
     let (window, groups) = (Window::over(cx, x, kernel(cx, w)?)?, cx.int("group", 1)?);
-    if cx.len(x) == 0 {
+    if has_no_pixels(cx, x) {
         let room = |axis, size| needed(window.room(axis, size), "an image that holds its kernel");
         let dims = spatial_dims(cx, x)?.into_iter().zip(&window.stride).enumerate();
-        let sizes = dims.map(|(axis, (size, stride))| Ok(room(axis, size)? / stride + 1)).collect::<Result<_>>()?;
+        let sizes = dims.map(|(axis, (size, stride))| Ok(room(axis, size)? / *stride + 1)).collect::<Result<_>>()?;
         return only_bias(cx, x, bias, cx.size(w, 0)?, sizes);
     }
     let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
@@ -28,12 +28,17 @@ pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> R
 fn kernel(cx: &Importer, w: Value) -> Result<Vec<usize>> {
     let kernel = spatial_dims(cx, w)?;
     cx.check_sizes("kernel_shape", &kernel)?;
-    Ok(kernel)
+    Ok(kernel.pinned())
+}
+
+/// A batch that may be empty needs no rule of its own.
+fn has_no_pixels(cx: &Importer, x: Value) -> bool {
+    cx.is_empty(x) || cx.shape(x).iter().skip(1).any(|&size| size == 0)
 }
 
 /// The result of a convolution of an empty `x`, which has nothing to sum.
-fn only_bias(cx: &mut Importer, x: Value, bias: Option<Value>, channels: usize, sizes: Vec<usize>) -> Result<Value> {
-    let bias = bias.map(|bias| cx.reshape(bias, &[vec![channels], vec![1; sizes.len()]].concat())).transpose()?;
+fn only_bias(cx: &mut Importer, x: Value, bias: Option<Value>, channels: Size, sizes: Vec<Size>) -> Result<Value> {
+    let bias = bias.map(|bias| cx.reshape(bias, &leading(channels, sizes.len()))).transpose()?;
     let zeros = cx.filled(cx.dtype(x), &[vec![cx.size(x, 0)?, channels], sizes].concat(), 0.0)?;
     cx.biased(zeros, bias)
 }
@@ -52,23 +57,21 @@ fn conv_transpose(cx: &mut Importer) -> Result<Value> {
     }
     let mut output_pad = spatial_attribute(cx, "output_padding", rank, 0)?;
     let wanted = match cx.ints("output_shape")? {
-        Some(shape) => counts(&shape[shape.len().saturating_sub(rank)..])?,
-        None if is_same(cx)? => {
-            spatial_dims.iter().zip(&window.stride).map(|(size, stride)| size.saturating_mul(*stride)).collect()
-        }
+        Some(shape) => sizes(&counts(&shape[shape.len().saturating_sub(rank)..])?),
+        None if is_same(cx)? => spatial_dims.iter().zip(&window.stride).map(|(&size, &stride)| size * stride).collect(),
         None => Vec::new(),
     };
     for (axis, (wanted, &size)) in wanted.into_iter().zip(&spatial_dims).enumerate() {
-        let whole = window.spread(axis, size).saturating_add(output_pad[axis]);
-        window.share_pad(cx, axis, whole.saturating_sub(wanted))?;
-        output_pad[axis] += wanted.saturating_sub(whole);
+        let whole = window.spread(axis, size) + output_pad[axis];
+        window.share_pad(cx, axis, whole.saturating_sub(wanted).pinned())?;
+        output_pad[axis] += wanted.saturating_sub(whole).pinned();
     }
     let (bias, groups) = (cx.optional(2), cx.int("group", 1)?);
-    if cx.len(x) == 0 {
-        let size = |(axis, (size, extra))| {
-            window.spread(axis, size).saturating_add(extra).saturating_sub(window.total_pad(axis))
+    if has_no_pixels(cx, x) {
+        let size = |(axis, (size, extra)): (usize, (Size, usize))| {
+            (window.spread(axis, size) + extra).saturating_sub(window.total_pad(axis))
         };
-        let channels = cx.size(w, 1)?.saturating_mul(groups.max(1) as usize);
+        let channels = cx.size(w, 1)? * groups.max(1) as usize;
         let sizes = spatial_dims.into_iter().zip(output_pad).enumerate().map(size).collect();
         return only_bias(cx, x, bias, channels, sizes);
     }
@@ -90,10 +93,10 @@ fn deform_conv(cx: &mut Importer) -> Result<Value> {
 fn causal_conv(cx: &mut Importer) -> Result<Vec<Value>> {
     let ([x, w], bias) = (cx.inputs()?, cx.optional(2));
     let ([_, channels, length], dilation) = (cx.sizes(x)?, cx.int("dilation", 1)?.max(1) as usize);
-    let history = cx.size(w, 2)?.saturating_sub(1).saturating_mul(dilation);
+    let history = cx.size(w, 2)?.saturating_sub(1) * dilation;
     let all = match cx.optional(3) {
         Some(past) => cx.concat(vec![past, x], 2)?,
-        None => cx.pad(x, 2, [history, 0], 0.0)?,
+        None => cx.pad(x, 2, [history, Size::ZERO], 0.0)?,
     };
     let mut y = x;
     if length > 0 {
@@ -102,25 +105,25 @@ fn causal_conv(cx: &mut Importer) -> Result<Vec<Value>> {
     if cx.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
         y = op!(cx, Silu(x: y))?;
     }
-    Ok(vec![y, cx.slice(all, 2, length, length.saturating_add(history))?])
+    Ok(vec![y, cx.slice(all, 2, length, length + history)?])
 }
 
 /// A transposed convolution whose weights send each row of a block to its own tap.
 fn col2im(cx: &mut Importer) -> Result<Value> {
-    let (x, image, block) = (cx.input(0)?, cx.counts_at(1, "image_shape")?, cx.counts_at(2, "block_shape")?);
+    let (x, image, block) = (cx.input(0)?, cx.lengths_at(1, "image_shape")?, cx.counts_at(2, "block_shape")?);
     let (window, [n, rows, _]) = (Window::listed(cx, block)?, cx.sizes(x)?);
     let op = window.op("ConvTranspose")?;
     let taps = window.kernel.iter().fold(1, |taps: usize, &size| taps.saturating_mul(size));
-    let (mut blocks, mut output_pad) = (vec![n * (rows / taps), taps], Vec::new());
+    let (mut blocks, mut output_pad) = (vec![n * (rows / taps), taps.into()], Vec::new());
     for (axis, size) in image.iter().enumerate().take(window.kernel.len()) {
         let room = needed(window.room(axis, *size), "an image that holds a block")?;
         blocks.push(room / window.stride[axis] + 1);
-        output_pad.push(room % window.stride[axis]);
+        output_pad.push((room % window.stride[axis]).pinned());
     }
     let blocks = cx.reshape(x, &blocks)?;
-    let identity = op!(cx, Eq(a: diagonals(cx, taps, taps)?, b: 0, dtype: DType::F32))?;
+    let identity = op!(cx, Eq(a: diagonals(cx, taps.into(), taps.into())?, b: 0, dtype: DType::F32))?;
     let (w, Window { stride, pad, dilation, .. }) =
-        (cx.reshape(identity, &[&[taps, 1], &window.kernel[..]].concat())?, window);
+        (cx.reshape(identity, &sizes(&[&[taps, 1], &window.kernel[..]].concat()))?, window);
     let y = op!(cx, [&op](x: blocks, w: w, stride: stride, pad: pad, output_pad: output_pad, dilation: dilation, dtype: cx.dtype(x)))?;
     let y = cx.exact(y);
     cx.reshape(y, &[&[n, rows / taps], &image[..]].concat())

@@ -88,7 +88,7 @@ impl Term {
         self.labels.iter().position(|&known| known == label)
     }
 
-    fn sizes(&self, cx: &Importer, labels: &[Label]) -> Vec<usize> {
+    fn sizes(&self, cx: &Importer, labels: &[Label]) -> Vec<Size> {
         let shape = cx.shape(self.value);
         labels.iter().filter_map(|&label| Some(shape[self.axis(label)?])).collect()
     }

@@ -17,7 +17,10 @@ fn gather(cx: &mut Importer) -> Result<Value> {
     let [x, indices] = cx.inputs()?;
     let axis = cx.axis(x, 0)?;
     let mut shape = cx.shape(x);
-    let in_range = |index: f64| axis_of(index as i64, shape[axis]).ok();
+    let in_range = |index: f64| {
+        let place = Size::signed(index as i64) + if index < 0.0 { shape[axis] } else { Size::ZERO };
+        (place.is_always_at_least(0) && shape[axis].is_always_at_least(place + 1)).then_some(place)
+    };
     match cx.scalar(indices)?.and_then(in_range) {
         Some(index) => {
             let one = cx.slice(x, axis, index, index + 1)?;
@@ -46,7 +49,7 @@ fn scatter(cx: &mut Importer, op: &str, axis: Option<i64>) -> Result<Value> {
 /// `cache` with `new` written along `axis`, from each sequence's own place in `starts`.
 pub fn write_at(cx: &mut Importer, [cache, new]: [Value; 2], axis: usize, starts: Value, wraps: bool) -> Result<Value> {
     let (shape, capacity, length) = (cx.shape(new), cx.size(cache, axis as i64)?, cx.size(new, axis as i64)?);
-    let starts = cx.reshape(starts, &[vec![cx.len(starts)], vec![1; shape.len() - 1]].concat())?;
+    let starts = cx.reshape(starts, &leading(cx.len(starts), shape.len() - 1))?;
     let mut places = op!(cx, Add(a: starts, b: cx.iota(length, shape.len() - axis - 1)?))?;
     if wraps {
         places = op!(cx, Mod(a: places, b: capacity))?;
@@ -56,14 +59,14 @@ pub fn write_at(cx: &mut Importer, [cache, new]: [Value; 2], axis: usize, starts
 
 fn tensor_scatter(cx: &mut Importer) -> Result<Value> {
     let [cache, update] = cx.inputs()?;
-    let starts = cx.optional(2).map_or_else(|| cx.list(&[0]), Ok)?;
+    let starts = cx.optional(2).map_or_else(|| cx.list(&[Size::ZERO]), Ok)?;
     let (axis, wraps) = (cx.axis(cache, -2)?, cx.choice("mode", &[("linear", false), ("circular", true)])?);
     write_at(cx, [cache, update], axis, starts, wraps)
 }
 
 fn one_hot(cx: &mut Importer) -> Result<Value> {
     let [indices, _, values] = cx.inputs()?;
-    let (depth, rank) = (cx.count_at(1, "depth")?, cx.rank(indices) + 1);
+    let (depth, rank) = (cx.length_at(1, "depth")?, cx.rank(indices) + 1);
     let axis = axis_of(cx.int("axis", -1)?, rank)?;
     let indices = cx.int64(indices)?;
     let indices =
@@ -77,7 +80,7 @@ fn reverse_sequence(cx: &mut Importer) -> Result<Value> {
     let shape = cx.shape(x);
     let (time, batch) =
         (axis_of(cx.int("time_axis", 0)?, shape.len())?, axis_of(cx.int("batch_axis", 1)?, shape.len())?);
-    let lengths = cx.reshape(lengths, &[vec![shape[batch]], vec![1; shape.len() - batch - 1]].concat())?;
+    let lengths = cx.reshape(lengths, &leading(shape[batch], shape.len() - batch - 1))?;
     let steps = cx.iota(shape[time], shape.len() - time - 1)?;
     let mirrored = op!(cx, Sub(a: op!(cx, Sub(a: lengths, b: 1))?, b: steps))?;
     let sources = op!(cx, Where(cond: op!(cx, Lt(a: steps, b: lengths))?, a: mirrored, b: steps))?;

@@ -132,7 +132,7 @@ fn unpacked(cx: &mut Importer, packed: Value, bits: usize) -> Result<Value> {
         return Err(unsupported!("bits = {bits} is not supported"));
     }
     let (mut shape, bytes) = (cx.shape(packed), cx.size(packed, -1)?);
-    let shifts = cx.constant(DType::U8, &[8 / bits], Data::Range { start: 0.0, step: bits as f64 })?;
+    let shifts = cx.constant(DType::U8, &shape![8 / bits], Data::Range { start: 0.0, step: bits as f64 })?;
     let shifted = op!(cx, ShiftRight(a: cx.unsqueeze(packed, shape.len())?, b: shifts))?;
     let codes = op!(cx, BitAnd(a: shifted, b: (1 << bits) - 1, dtype: DType::U8))?;
     shape.splice(shape.len() - 1.., [bytes * 8 / bits]);
@@ -146,11 +146,12 @@ fn matmul_n_bits(cx: &mut Importer) -> Result<Value> {
     let (rows, width, block) = (cx.positive("N")?, cx.positive("K")?, cx.positive("block_size")?);
     let blocks = width.div_ceil(block);
     let (codes, scales) = (unpacked(cx, packed, bits)?, cx.in_f32(scales)?);
-    let (codes, scales) = (cx.reshape(codes, &[rows, blocks, block])?, cx.reshape(scales, &[rows, blocks, 1])?);
+    let (codes, scales) =
+        (cx.reshape(codes, &shape![rows, blocks, block])?, cx.reshape(scales, &shape![rows, blocks, 1])?);
     let zeros = match cx.optional(3) {
         Some(zeros) => {
             let zeros = if cx.dtype(zeros) == DType::U8 { unpacked(cx, zeros, bits)? } else { zeros };
-            let zeros = cx.reshape(zeros, &[rows, cx.len(zeros) / rows, 1])?;
+            let zeros = cx.reshape(zeros, &shape![rows, cx.len(zeros) / rows, 1])?;
             cx.slice(zeros, 1, 0, blocks)?
         }
         None => cx.filled(DType::F32, &[], f64::from(1 << (bits - 1)))?,
@@ -161,19 +162,19 @@ fn matmul_n_bits(cx: &mut Importer) -> Result<Value> {
     } else {
         op!(cx, Mul(a: op!(cx, Sub(a: codes, b: zeros))?, b: scales, dtype: cx.dtype(x)))?
     };
-    let w = cx.reshape(w, &[rows, blocks * block])?;
-    let x = cx.pad(x, axis_of(-1, cx.rank(x))?, [0, blocks * block - width], 0.0)?;
+    let w = cx.reshape(w, &shape![rows, blocks * block])?;
+    let x = cx.pad(x, axis_of(-1, cx.rank(x))?, shape![0, blocks * block - width], 0.0)?;
     op!(cx, Linear(x: x, w: w, bias: cx.optional(5)))
 }
 
 /// `codes` as `Q4_F32`. `header` has a scale and a minimum for each row of their last axis.
 fn as_blocks(cx: &mut Importer, codes: Value, header: [Value; 2]) -> Result<Value> {
     let [rows, groups, length] = cx.sizes(codes)?;
-    let halves = cx.reshape(codes, &[rows, groups, length / 32, 2, 16])?;
+    let halves = cx.reshape(codes, &shape![rows, groups, length / 32, 2, 16])?;
     let high = op!(cx, ShiftLeft(a: cx.select(halves, 3, 1)?, b: 4))?;
     let nibbles = op!(cx, BitOr(a: cx.select(halves, 3, 0)?, b: high, dtype: DType::U8))?;
     let header = op!(cx, BitCast(x: cx.stack(&header, 3)?, to: "U8"))?;
-    let header = cx.expand(header, &[rows, groups, length / 32, 8])?;
+    let header = cx.expand(header, &shape![rows, groups, length / 32, 8])?;
     op!(cx, BitCast(x: cx.concat(vec![header, nibbles], 3)?, to: "Q4_F32"))
 }
 

@@ -6,6 +6,7 @@ use super::matmul::linear;
 use super::microsoft::scaled_matmul;
 use super::prelude::*;
 use super::shapes::diagonals;
+use crate::ir::Append;
 
 pub const OPS: Family = &[
     ("Attention", Many(attention)),
@@ -20,22 +21,22 @@ fn scale(cx: &Importer) -> Result<Option<f64>> {
 }
 
 /// The parts of `x` that have these widths, along its last axis.
-fn split(cx: &mut Importer, x: Value, [q, k, v]: [usize; 3]) -> Result<[Value; 3]> {
+fn split(cx: &mut Importer, x: Value, [q, k, v]: [Size; 3]) -> Result<[Value; 3]> {
     let axis = axis_of(-1, cx.rank(x))?;
     Ok([cx.slice(x, axis, 0, q)?, cx.slice(x, axis, q, q + k)?, cx.slice(x, axis, q + k, q + k + v)?])
 }
 
 /// What to add to the scores, for padding that is given as lengths, as ends and starts, or as ones and zeros.
-fn padding_mask(cx: &mut Importer, padding: Value, batch: usize, keys: usize) -> Result<Value> {
+fn padding_mask(cx: &mut Importer, padding: Value, batch: Size, keys: Size) -> Result<Value> {
     let places = cx.iota(keys, 0)?;
     let is_seen = match cx.shape(padding)[..] {
-        [count] if count == batch => op!(cx, Lt(a: places, b: cx.reshape(padding, &[batch, 1, 1, 1])?))?,
+        [count] if count == batch => op!(cx, Lt(a: places, b: cx.reshape(padding, &leading(batch, 3))?))?,
         [count] if count == 2 * batch => {
-            let bounds = cx.reshape(padding, &[2, batch, 1, 1, 1])?;
+            let bounds = cx.reshape(padding, &shape![2, batch, 1, 1, 1])?;
             let before_end = op!(cx, Lt(a: places, b: cx.select(bounds, 0, 0)?))?;
             op!(cx, And(a: before_end, b: op!(cx, Ge(a: places, b: cx.select(bounds, 0, 1)?))?))?
         }
-        [batch, keys] => cx.reshape(padding, &[batch, 1, 1, keys])?,
+        [batch, keys] => cx.reshape(padding, &shape![batch, 1, 1, keys])?,
         [_, _, _] => cx.unsqueeze(padding, 1)?,
         [count] => return Err(invalid!("its mask has {count} lengths for a batch of {batch}")),
         ref shape => return Err(unsupported!("a mask of {} axes is not supported", shape.len())),
@@ -47,7 +48,7 @@ fn padding_mask(cx: &mut Importer, padding: Value, batch: usize, keys: usize) ->
 type Masks = (Option<Value>, Option<Value>);
 
 /// Attention over operands that have their heads, with the heads joined again. The first `past` keys are from the cache.
-fn attend(cx: &mut Importer, [q, k, v]: [Value; 3], past: usize, (padding, bias): Masks) -> Result<Value> {
+fn attend(cx: &mut Importer, [q, k, v]: [Value; 3], past: Size, (padding, bias): Masks) -> Result<Value> {
     let (batch, queries, keys) = (cx.size(q, 0)?, cx.size(q, 2)?, cx.size(k, 2)?);
     let mut mask = match padding.map(|padding| padding_mask(cx, padding, batch, keys)).transpose()? {
         Some(mask) => Some(cx.biased(mask, bias)?),
@@ -73,14 +74,16 @@ fn attend_packed(cx: &mut Importer, qkv: Value, past: Option<Value>, masks: Mask
     cx.refuse(&["do_rotary", "past_present_share_buffer"])?;
     cx.ignore(&["rotary_embedding_dim"]);
     let (heads, third) = (cx.positive("num_heads")?, cx.size(qkv, -1)? / 3);
-    let widths = cx.ints("qkv_hidden_sizes")?.map_or(Ok(vec![third; 3]), |widths| counts(&widths))?;
+    let widths = cx
+        .ints("qkv_hidden_sizes")?
+        .map_or(Ok(vec![third; 3]), |widths| counts(&widths).map(|widths| sizes(&widths)))?;
     let mut parts = split(cx, qkv, needed(widths.try_into().ok(), "three qkv_hidden_sizes")?)?;
     for (index, part) in parts.iter_mut().enumerate() {
         let past = past.filter(|_| index > 0).map(|past| cx.select(past, 0, index - 1)).transpose()?;
         let new = split_heads(cx, *part, heads)?;
         *part = appended(cx, past, new)?;
     }
-    let y = attend(cx, parts, past.map_or(Ok(0), |past| cx.size(past, 3))?, masks)?;
+    let y = attend(cx, parts, past.map_or(Ok(Size::ZERO), |past| cx.size(past, 3))?, masks)?;
     Ok(if cx.wants(1) { vec![y, cx.stack(&parts[1..], 0)?] } else { vec![y] })
 }
 
@@ -114,7 +117,7 @@ fn multi_head_attention(cx: &mut Importer) -> Result<Vec<Value>> {
         let new = split_heads(cx, biased, heads)?;
         *part = appended(cx, cx.optional(5 + index).filter(|_| index > 0), new)?;
     }
-    let past = cx.optional(6).map_or(Ok(0), |past| cx.size(past, 2))?;
+    let past = cx.optional(6).map_or(Ok(Size::ZERO), |past| cx.size(past, 2))?;
     Ok(vec![attend(cx, parts, past, (cx.optional(4), cx.optional(5)))?, parts[1], parts[2]])
 }
 
@@ -138,14 +141,14 @@ fn group_query_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let d = width / (heads + 2 * kv_heads);
     let [q, k, v] = match cx.optional(1) {
         Some(key) => [query, key, cx.input(2)?],
-        None => split(cx, query, [heads * d, kv_heads * d, kv_heads * d])?,
+        None => split(cx, query, [heads * d, kv_heads * d, kv_heads * d].map(Size::from))?,
     };
     let (mut q, mut k, v) = (split_heads(cx, q, heads)?, split_heads(cx, k, kv_heads)?, split_heads(cx, v, kv_heads)?);
 
     // A first prompt is padded on the right, and starts at 0 whatever its length.
-    let (total, last_keys) = (cx.count_at(6, "total_sequence_length")?, cx.flat(cx.input(5)?)?);
+    let (total, last_keys) = (cx.length_at(6, "total_sequence_length")?, cx.flat(cx.input(5)?)?);
     let is_prompt = total == tokens;
-    let at = if is_prompt { cx.list(&[0])? } else { op!(cx, Add(a: last_keys, b: 1 - tokens as i64))? };
+    let at = if is_prompt { cx.list(&[Size::ZERO])? } else { op!(cx, Add(a: last_keys, b: 1 - tokens))? };
     if cx.flag("do_rotary")? {
         let pos = positions(cx, at, tokens, is_prompt)?;
         let pos = cx.expand(pos, &[cx.size(q, 0)?, tokens])?;
@@ -158,14 +161,16 @@ fn group_query_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     }
     let (k, v) = (cached(cx, cx.optional(3), k, at, total)?, cached(cx, cx.optional(4), v, at, total)?);
     let keys = cx.size(k, 2)?;
-    let mut mask =
-        cx.optional(10).map(|bias| cx.pad(bias, 3, [0, keys.saturating_sub(cx.size(bias, 3)?)], 0.0)).transpose()?;
+    let mut mask = cx
+        .optional(10)
+        .map(|bias| cx.pad(bias, 3, [Size::ZERO, keys.saturating_sub(cx.size(bias, 3)?)], 0.0))
+        .transpose()?;
     let (is_causal, window) = (cx.int("causal", 1)? != 0, cx.int("local_window_size", -1)?);
     if window == 0 || (window > 0 && !is_causal) {
         return Err(unsupported!("its local_window_size must be -1, or above 0 where it is causal, and is {window}"));
     }
     if !is_causal {
-        let last_keys = cx.reshape(last_keys, &[cx.len(last_keys), 1, 1, 1])?;
+        let last_keys = cx.reshape(last_keys, &leading(cx.len(last_keys), 3))?;
         let is_filled = op!(cx, Le(a: cx.iota(keys, 0)?, b: last_keys))?;
         mask = Some(restricted(cx, mask, is_filled)?);
     }
@@ -177,7 +182,7 @@ fn group_query_attention(cx: &mut Importer) -> Result<Vec<Value>> {
 }
 
 /// The rotary position of each token, where the first ones are `at` these places in the cache.
-fn positions(cx: &mut Importer, at: Value, tokens: usize, is_prompt: bool) -> Result<Value> {
+fn positions(cx: &mut Importer, at: Value, tokens: Size, is_prompt: bool) -> Result<Value> {
     let first = match cx.optional(9) {
         Some(given) if !is_prompt => return Ok(given),
         // Of a prompt's positions, only the very first counts.
@@ -191,10 +196,13 @@ fn positions(cx: &mut Importer, at: Value, tokens: usize, is_prompt: bool) -> Re
 }
 
 /// The `past`, made long enough for `total` tokens, with the `new` ones at each sequence's own place.
-fn cached(cx: &mut Importer, past: Option<Value>, new: Value, at: Value, total: usize) -> Result<Value> {
+fn cached(cx: &mut Importer, past: Option<Value>, new: Value, at: Value, total: Size) -> Result<Value> {
     let Some(past) = past.filter(|&past| cx.len(past) > 0) else { return Ok(new) };
-    let room = cx.pad(past, 2, [0, total.saturating_sub(cx.size(past, 2)?)], 0.0)?;
-    write_at(cx, [room, new], 2, at, false)
+    let room = cx.pad(past, 2, [Size::ZERO, total.saturating_sub(cx.size(past, 2)?)], 0.0)?;
+    let result = write_at(cx, [room, new], 2, at, false)?;
+    let at = cx.as_index("at", at)?;
+    cx.builder.note_append(Append { result, past, new, at, axis: 2 });
+    Ok(result)
 }
 
 fn rotary_embedding(cx: &mut Importer) -> Result<Value> {
@@ -208,7 +216,7 @@ fn rotary_embedding(cx: &mut Importer) -> Result<Value> {
     }
     let heads = match cx.int("num_heads", 0)? {
         1.. => cx.positive("num_heads")?,
-        _ => (cx.size(x, -1)? / (2 * cx.size(tables[0], -1)?).max(1)).max(1),
+        _ => (cx.size(x, -1)? / (2 * cx.size(tables[0], -1)?).max(1)).pinned().max(1),
     };
     rotate(cx, x, heads, tables, Some(pos))
 }

@@ -27,8 +27,9 @@ mod shapes;
 mod signal;
 mod window;
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
+
+use foldhash::HashMap;
 
 use crate::io::onnx::Node;
 use prelude::*;
@@ -36,12 +37,15 @@ pub use sequences::takes_sequences;
 
 mod prelude {
     pub(super) use super::super::emit::{op, results};
-    pub use super::super::node::{axis_of, counts, needed};
+    pub use super::super::node::{axis_of, counts, lengths, needed};
+    pub use super::super::values::leading;
     pub use super::super::{Importer, Value};
     pub use super::Family;
     pub use super::Rule::{Many, One};
     pub use crate::error::Result;
     pub(super) use crate::error::{invalid, unsupported};
+    pub(super) use crate::size::shape;
+    pub use crate::size::{Shape, Size, sizes};
     pub use crate::tensor::DType;
     pub(super) use crate::tensor::Data;
 }
@@ -98,7 +102,7 @@ const DOMAINS: &[(&str, &[Family])] = &[
 
 /// By domain and op.
 static RULES: LazyLock<HashMap<(&str, &str), Rule>> = LazyLock::new(|| {
-    let mut rules = HashMap::new();
+    let mut rules = HashMap::default();
     for (domain, families) in DOMAINS {
         for (names, rule) in families.iter().copied().flatten() {
             rules.extend(names.split_whitespace().map(|name| ((*domain, name), *rule)));

@@ -21,11 +21,11 @@ fn concat(cx: &mut Importer) -> Result<Value> {
 }
 
 fn tile(cx: &mut Importer) -> Result<Value> {
-    let (mut x, repeats) = (cx.input(0)?, cx.counts_at(1, "repeats")?);
+    let (mut x, repeats) = (cx.input(0)?, cx.lengths_at(1, "repeats")?);
     if repeats.len() != cx.rank(x) {
         return Err(invalid!("it has {} repeats for {} axes", repeats.len(), cx.rank(x)));
     }
-    for (axis, times) in repeats.into_iter().enumerate().filter(|&(_, times)| times != 1) {
+    for (axis, times) in repeats.into_iter().enumerate().filter(|&(_, times)| !times.is_always(1)) {
         let mut shape = cx.shape(x);
         let spaced = cx.unsqueeze(x, axis)?;
         let repeated = cx.expand(spaced, &[&[times], &shape[axis..]].concat())?;
@@ -36,24 +36,28 @@ fn tile(cx: &mut Importer) -> Result<Value> {
 }
 
 /// `x` with the counts of `ends` added to each of its axes, or taken away where they are negative.
-fn pad_or_crop(cx: &mut Importer, mut x: Value, ends: &[(usize, [i64; 2])], mode: &str, value: f64) -> Result<Value> {
-    let (mut before, mut after) = (vec![0; cx.rank(x)], vec![0; cx.rank(x)]);
+fn pad_or_crop(cx: &mut Importer, mut x: Value, ends: &[(usize, [Size; 2])], mode: &str, value: f64) -> Result<Value> {
+    let (mut before, mut after) = (vec![Size::ZERO; cx.rank(x)], vec![Size::ZERO; cx.rank(x)]);
     for &(axis, [start, end]) in ends {
-        let size = cx.shape(x)[axis] as i64;
-        x = cx.slice(x, axis, (-start).max(0) as usize, (size + end.min(0)).max(0) as usize)?;
+        if start.is_always_at_least(0) && end.is_always_at_least(0) {
+            (before[axis], after[axis]) = (start, end);
+            continue;
+        }
+        let size = cx.shape(x)[axis];
+        x = cx.slice(x, axis, (-start).max(0), (size + end.min(0)).max(0))?;
         // What one end takes beyond the whole axis comes off the other's padding.
-        let added = (size + start + end - cx.shape(x)[axis] as i64).max(0);
-        before[axis] = start.clamp(0, added);
+        let added = (size + start + end).saturating_sub(cx.shape(x)[axis]);
+        before[axis] = start.max(0).min(added);
         after[axis] = added - before[axis];
     }
-    if before.iter().chain(&after).all(|&count| count == 0) {
+    if before.iter().chain(&after).all(|count| count.is_always(0)) {
         return Ok(x);
     }
     op!(cx, Pad(x: x, before: before, after: after, mode: mode, value: Some(value).filter(|_| mode == "Constant")))
 }
 
 fn pad(cx: &mut Importer) -> Result<Value> {
-    let (x, pads) = (cx.input(0)?, needed(cx.ints_at(1, "pads")?, "pads")?);
+    let (x, pads) = (cx.input(0)?, needed(cx.sizes_at(1, "pads")?, "pads")?);
     let (value, axes) = (cx.float_at(2, "value")?.unwrap_or(0.0), axes_at(cx, 3, cx.rank(x))?);
     if pads.len() != 2 * axes.len() {
         return Err(invalid!("it has {} pads for {} axes", pads.len(), axes.len()));
@@ -73,8 +77,9 @@ fn pad(cx: &mut Importer) -> Result<Value> {
 fn center_crop_pad(cx: &mut Importer) -> Result<Value> {
     let (x, sizes) = (cx.input(0)?, cx.counts_at(1, "shape")?);
     let (shape, axes) = (cx.shape(x), axes_at(cx, 2, cx.rank(x))?);
-    let growths = axes.iter().zip(sizes).map(|(&axis, size)| (axis, size as i64 - shape[axis] as i64));
-    let ends = Vec::from_iter(growths.map(|(axis, growth)| (axis, [growth / 2, growth - growth / 2])));
+    let growths = axes.iter().zip(sizes).map(|(&axis, size)| (axis, size as i64 - shape[axis].pinned_signed()));
+    let ends =
+        Vec::from_iter(growths.map(|(axis, growth)| (axis, [growth / 2, growth - growth / 2].map(Size::signed))));
     pad_or_crop(cx, x, &ends, "Constant", 0.0)
 }
 
@@ -96,8 +101,8 @@ fn depth_to_space(cx: &mut Importer) -> Result<Value> {
     let [n, depth, h, w] = cx.sizes(x)?;
     let c = depth / side / side;
     let (split, axes) = match is_channel_outer {
-        true => ([n, c, side, side, h, w], [0, 1, 4, 2, 5, 3]),
-        false => ([n, side, side, c, h, w], [0, 3, 4, 1, 5, 2]),
+        true => (shape![n, c, side, side, h, w], [0, 1, 4, 2, 5, 3]),
+        false => (shape![n, side, side, c, h, w], [0, 3, 4, 1, 5, 2]),
     };
     let split = cx.reshape(x, &split)?;
     let moved = cx.permute(split, &axes)?;
@@ -107,7 +112,7 @@ fn depth_to_space(cx: &mut Importer) -> Result<Value> {
 fn space_to_depth(cx: &mut Importer) -> Result<Value> {
     let (x, (side, is_channel_outer)) = (cx.input(0)?, blocks(cx)?);
     let [n, c, h, w] = cx.sizes(x)?;
-    let split = cx.reshape(x, &[n, c, h / side, side, w / side, side])?;
+    let split = cx.reshape(x, &shape![n, c, h / side, side, w / side, side])?;
     let moved = cx.permute(split, if is_channel_outer { &[0, 1, 3, 5, 2, 4] } else { &[0, 3, 5, 1, 2, 4] })?;
     cx.reshape(moved, &[n, c * side * side, h / side, w / side])
 }

@@ -5,7 +5,7 @@ use super::reductions::Over;
 
 pub const OPS: Family = &[
     ("BatchNormalization", Many(batch_norm)),
-    ("InstanceNormalization", One(|cx| group_norm(cx, cx.input(0)?, cx.size(cx.input(0)?, 1)?.max(1)))),
+    ("InstanceNormalization", One(|cx| group_norm(cx, cx.input(0)?, cx.size(cx.input(0)?, 1)?.pinned().max(1)))),
     ("GroupNormalization", One(|cx| group_norm(cx, cx.input(0)?, cx.positive("num_groups")?))),
     ("LayerNormalization", Many(|cx| layer_norm(cx, "LayerNorm"))),
     ("RMSNormalization SimplifiedLayerNormalization", Many(|cx| layer_norm(cx, "RmsNorm"))),
@@ -48,7 +48,7 @@ pub fn group_norm(cx: &mut Importer, x: Value, groups: usize) -> Result<Value> {
 fn layer_norm(cx: &mut Importer, op: &str) -> Result<Vec<Value>> {
     let ([x, w], bias) = (cx.inputs()?, if op == "LayerNorm" { cx.optional(2) } else { None });
     let (axis, shape, eps) = (cx.axis(x, -1)?, cx.shape(x), cx.float("epsilon", 1e-5)?);
-    let width: usize = shape[axis..].iter().product();
+    let width = shape[axis..].product();
     let rows = cx.reshape(x, &[&shape[..axis], &[width]].concat())?;
     let dtype = (op == "RmsNorm" && cx.dtype(w) != cx.dtype(x)).then(|| cx.dtype(w));
     let is_row = |vector: &Value| cx.len(*vector) == width && cx.shape(*vector).ends_with(&shape[axis..]);
@@ -116,7 +116,7 @@ fn local_response_norm(cx: &mut Importer) -> Result<Value> {
     let (n, channels, shape) = (cx.size(x, 0)?, cx.size(x, 1)?, cx.shape(x));
     // The channels become the rows of an image, to be pooled.
     let squares = op!(cx, Mul(a: x, b: x, dtype: DType::F32))?;
-    let image = cx.reshape(squares, &[n, 1, channels, shape[2..].iter().product()])?;
+    let image = cx.reshape(squares, &[n, Size::ONE, channels, shape[2..].product()])?;
     let means =
         op!(cx, AvgPool2d(x: image, kernel: vec![size, 1], stride: 1, pad: vec![(size - 1) / 2, 0, size / 2, 0]))?;
     let base =

@@ -42,15 +42,15 @@ fn max_pool(cx: &mut Importer) -> Result<Vec<Value>> {
     }
     // ONNX counts through the whole tensor, and not through one channel.
     let (spatial_dims, shape, mut indices) = (spatial_dims(cx, x)?, cx.shape(x), pooled[1]);
-    let pixels: usize = spatial_dims.iter().product();
+    let pixels = spatial_dims.product();
     if is_column_major {
         let (places, reversed) = (cx.iota(pixels, 0)?, Vec::from_iter(spatial_dims.iter().rev().copied()));
         let places = cx.reshape(places, &reversed)?;
         let places = cx.permute(places, &Vec::from_iter((0..spatial_dims.len()).rev()))?;
         indices = op!(cx, Gather(x: cx.flat(places)?, indices: indices))?;
     }
-    let starts = Data::Range { start: 0.0, step: pixels as f64 };
-    let starts = cx.constant(DType::I64, &[&shape[..2], &vec![1; spatial_dims.len()]].concat(), starts)?;
+    let starts = Data::Range { start: 0.0, step: pixels.pinned() as f64 };
+    let starts = cx.constant(DType::I64, &[&shape[..2], &vec![Size::ONE; spatial_dims.len()]].concat(), starts)?;
     Ok(vec![pooled[0], op!(cx, Add(a: indices, b: starts))?])
 }
 
@@ -60,14 +60,14 @@ fn lp_pool(cx: &mut Importer) -> Result<Value> {
     let (mut window, channels, spatial_dims) = (window(cx, x)?, cx.size(x, 1)?, spatial_dims(cx, x)?);
     let ceil_mode = cx.flag("ceil_mode")?;
     for (axis, &size) in spatial_dims.iter().enumerate().filter(|_| ceil_mode) {
-        let room = window.room(axis, size).unwrap_or(0);
+        let room = window.room(axis, size).unwrap_or_default();
         let last_start = room.next_multiple_of(window.stride[axis]);
         if last_start < size + window.pad[axis] {
-            window.pad[spatial_dims.len() + axis] += last_start - room;
+            window.pad[spatial_dims.len() + axis] += (last_start - room).pinned();
         }
     }
     let powers = op!(cx, Pow(a: op!(cx, Abs(x: x))?, b: p, dtype: DType::F32))?;
-    let ones = cx.filled(DType::F32, &[&[channels, 1], &window.kernel[..]].concat(), 1.0)?;
+    let ones = cx.filled(DType::F32, &[&shape![channels, 1], &sizes(&window.kernel)[..]].concat(), 1.0)?;
     let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
     let sums = op!(cx, [&op](x: powers, w: ones, stride: stride, pad: pad, dilation: dilation, groups: channels))?;
     op!(cx, Pow(a: cx.exact(sums), b: 1.0 / p, dtype: cx.dtype(x)))
@@ -87,11 +87,11 @@ fn max_unpool(cx: &mut Importer) -> Result<Value> {
     let [x, indices] = cx.inputs()?;
     let (window, mut shape) = (window(cx, x)?, cx.shape(x));
     for (axis, size) in shape.iter_mut().skip(2).enumerate() {
-        let whole = size.saturating_sub(1).saturating_mul(window.stride[axis]).saturating_add(window.kernel[axis]);
+        let whole = size.saturating_sub(1) * window.stride[axis] + window.kernel[axis];
         *size = whole.saturating_sub(window.total_pad(axis));
     }
     if cx.optional(2).is_some() {
-        shape = cx.counts_at(2, "output_shape")?;
+        shape = cx.lengths_at(2, "output_shape")?;
     }
     let zeros = cx.filled(cx.dtype(x), &shape, 0.0)?;
     let y = op!(cx, ScatterElements(x: cx.flat(zeros)?, indices: cx.flat(indices)?, updates: cx.flat(x)?))?;

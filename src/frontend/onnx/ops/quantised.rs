@@ -30,7 +30,7 @@ pub fn spread(cx: &mut Importer, parameter: Value, x: Value, axis: i64, block: u
     if cx.rank(parameter) > 1 {
         return Ok(parameter);
     }
-    cx.reshape(parameter, &[vec![cx.len(parameter)], vec![1; cx.rank(x) - axis - 1]].concat())
+    cx.reshape(parameter, &leading(cx.len(parameter), cx.rank(x) - axis - 1))
 }
 
 /// The inputs 1 and 2, for the input 0.
@@ -104,13 +104,13 @@ fn dequantize_packed(cx: &mut Importer) -> Result<Value> {
     let blocks = blocks.ok_or_else(|| unsupported!("format = {format:?} is not supported"))?;
     let codes = op!(cx, BitCast(x: cx.input(0)?, to: blocks.name()))?;
     let values = cx.cast(codes, cx.element("output_dtype")?.unwrap_or(DType::F32))?;
-    cx.reshape(values, &shape)
+    cx.reshape(values, &sizes(&shape))
 }
 
 /// `x` as bytes that span its range and 0, with their scale and their zero point.
 pub fn quantise_by_range(cx: &mut Importer, x: Value) -> Result<[Value; 3]> {
     let x = cx.in_f32(x)?;
-    let spanned = if cx.len(x) == 0 { cx.filled(DType::F32, &[1], 0.0)? } else { x };
+    let spanned = if cx.len(x) == 0 { cx.filled(DType::F32, &[Size::ONE], 0.0)? } else { x };
     let low = op!(cx, Min(a: op!(cx, Amin(x: spanned))?, b: 0))?;
     let range = op!(cx, Sub(a: op!(cx, Max(a: op!(cx, Amax(x: spanned))?, b: 0))?, b: low))?;
     let scale = op!(cx, Where(cond: op!(cx, Eq(a: range, b: 0))?, a: 1, b: op!(cx, Div(a: range, b: 255))?))?;
@@ -145,7 +145,7 @@ fn conv_integer(cx: &mut Importer) -> Result<Value> {
     const MAX_CODE: usize = 255;
     const MAX_EXACT_SUM: usize = 1 << f32::MANTISSA_DIGITS;
     let [x, w] = conv_operands(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)])?;
-    let terms = (cx.len(w) / cx.size(w, 0)?.max(1)).max(1);
+    let terms = (cx.len(w) / cx.size(w, 0)?.max(1)).pinned().max(1);
     let max_digit = MAX_EXACT_SUM / MAX_CODE / terms;
     if max_digit == 0 {
         return Err(unsupported!("its sums have {terms} terms, and the limit is {}", MAX_EXACT_SUM / MAX_CODE));

@@ -20,7 +20,7 @@ fn dtype(cx: &Importer) -> Result<DType> {
 fn draw(cx: &mut Importer, op: &str) -> Result<Value> {
     let shape = match cx.optional(0) {
         Some(like) => cx.shape(like),
-        None => counts(&needed(cx.ints("shape")?, "a shape")?)?,
+        None => sizes(&counts(&needed(cx.ints("shape")?, "a shape")?)?),
     };
     // A node's label gives it its own sequence and names its count of runs. Two branches may use the same label.
     let hash = |label: &str, seed: f64| xxh3_64_with_seed(label.as_bytes(), seed.to_bits()) >> 32;

@@ -68,7 +68,7 @@ fn activations(cx: &Importer, cell: &Cell, directions: usize) -> Result<Vec<Acti
 /// `x`, whose first axis goes through ONNX's gates, with those at `gates` in turn.
 fn in_our_order(cx: &mut Importer, x: Value, gates: &[usize]) -> Result<Value> {
     let hidden = cx.size(x, 0)? / gates.len();
-    let parts = gates.iter().map(|gate| cx.slice(x, 0, gate * hidden, (gate + 1) * hidden)).collect::<Result<_>>()?;
+    let parts = gates.iter().map(|&gate| cx.slice(x, 0, gate * hidden, (gate + 1) * hidden)).collect::<Result<_>>()?;
     cx.concat(parts, 0)
 }
 
@@ -90,9 +90,9 @@ pub fn recurrent(cx: &mut Importer, cell: &Cell, [x, w, w_hidden]: [Value; 3]) -
         let mut of_direction = |all: Option<Value>, axis: usize| all.map(|all| cx.select(all, axis, index)).transpose();
         let (w, w_hidden) = (of_direction(Some(w), 0)?, of_direction(Some(w_hidden), 0)?);
         let (biases, h, c) = (of_direction(biases, 0)?, of_direction(h, batch_first)?, of_direction(c, batch_first)?);
-        let half = biases.map_or(0, |biases| cx.len(biases) / 2);
-        let mut bias = |start: usize| biases.map(|biases| cx.slice(biases, 0, start, start + half)).transpose();
-        let (bias, bias_hidden) = (bias(0)?, bias(half)?);
+        let half = biases.map_or(Size::ZERO, |biases| cx.len(biases) / 2);
+        let mut bias = |start: Size| biases.map(|biases| cx.slice(biases, 0, start, start + half)).transpose();
+        let (bias, bias_hidden) = (bias(Size::ZERO)?, bias(half)?);
         let [w, w_hidden, bias, bias_hidden] = [w, w_hidden, bias, bias_hidden]
             .map(|tensor| tensor.map(|tensor| in_our_order(cx, tensor, gates)).transpose());
         let mut outputs = results!(cx, [op](
@@ -132,14 +132,15 @@ fn linear_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let decay = rule.contains("gated").then(|| cx.input(4)).transpose()?;
     let beta = rule.contains("delta").then(|| cx.input(5)).transpose()?;
     let decay = decay.map(|decay| op!(cx, Exp(x: by_head(cx, decay, heads, heads)?))).transpose()?;
-    let beta = beta.map(|beta| by_head(cx, beta, cx.size(beta, 2)?.max(1), 1)).transpose()?;
+    let beta = beta.map(|beta| by_head(cx, beta, cx.size(beta, 2)?.pinned().max(1), 1)).transpose()?;
     let ([batch, out_heads, tokens, dk], dv) = (cx.sizes(q)?, cx.size(v, 3)?);
-    let scale = cx.optional_float("scale")?.filter(|&scale| scale != 0.0).unwrap_or((dk as f64).sqrt().recip());
+    let scale =
+        cx.optional_float("scale")?.filter(|&scale| scale != 0.0).unwrap_or((dk.pinned() as f64).sqrt().recip());
 
-    let mut state = past.map_or_else(|| cx.filled(DType::F32, &[batch, heads, dk, dv], 0.0), Ok)?;
-    let mut outputs = vec![cx.filled(DType::F32, &[batch, out_heads, 0, dv], 0.0)?];
-    let mut states = vec![cx.filled(DType::F32, &[batch, 0, heads, dk, dv], 0.0)?];
-    for token in 0..tokens {
+    let mut state = past.map_or_else(|| cx.filled(DType::F32, &shape![batch, heads, dk, dv], 0.0), Ok)?;
+    let mut outputs = vec![cx.filled(DType::F32, &shape![batch, out_heads, 0, dv], 0.0)?];
+    let mut states = vec![cx.filled(DType::F32, &shape![batch, 0, heads, dk, dv], 0.0)?];
+    for token in 0..tokens.pinned() {
         let row = |cx: &mut Importer, x: Value| cx.slice(x, 2, token, token + 1);
         let (key, mut update) = (row(cx, k)?, row(cx, v)?);
         if let Some(decay) = decay {

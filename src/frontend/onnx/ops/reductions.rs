@@ -36,7 +36,7 @@ impl Over {
         if !cx.dtype(x).is_integer() {
             return self.apply(cx, "Mean", x);
         }
-        let (count, x) = (self.axes.iter().map(|&axis| cx.shape(x)[axis]).product::<usize>(), cx.int64(x)?);
+        let (count, x) = (self.axes.iter().map(|&axis| cx.shape(x)[axis]).product::<Size>(), cx.int64(x)?);
         op!(cx, TruncDiv(a: self.apply(cx, "Sum", x)?, b: count))
     }
 
@@ -114,7 +114,7 @@ fn running(cx: &mut Importer, axis: usize, identity: f64, combine: Combine) -> R
     let (input, is_reversed) = (cx.input(0)?, cx.flag("reverse")?);
     let size = cx.shape(input)[axis];
     let shifted = |cx: &mut Importer, x: Value, by: usize| {
-        let (start, ends) = if is_reversed { (by, [0, by]) } else { (0, [by, 0]) };
+        let (start, ends) = if is_reversed { (by, shape![0, by]) } else { (0, shape![by, 0]) };
         let rest = cx.slice(x, axis, start, start + size - by)?;
         cx.pad(rest, axis, ends, identity)
     };
@@ -122,7 +122,7 @@ fn running(cx: &mut Importer, axis: usize, identity: f64, combine: Combine) -> R
     if cx.flag("exclusive")? && size > 0 {
         x = shifted(cx, x, 1)?;
     }
-    for distance in (0..usize::BITS - 1).map(|round| 1 << round).take_while(|&distance| distance < size) {
+    for distance in (0..usize::BITS - 1).map(|round| 1 << round).take_while(|&distance: &usize| size > distance) {
         let earlier = shifted(cx, x, distance)?;
         x = combine(cx, x, earlier)?;
     }

@@ -18,20 +18,20 @@ fn grid_sample(cx: &mut Importer) -> Result<Value> {
 fn affine_grid(cx: &mut Importer) -> Result<Value> {
     let (theta, size) = (cx.input(0)?, cx.counts_at(1, "size")?);
     let ([n, rank, _], aligns_corners) = (cx.sizes(theta)?, cx.flag("align_corners")?);
+    let rank = rank.pinned();
     if size.len() != rank + 2 || !(2..=3).contains(&rank) {
         return Err(invalid!("its size {size:?} does not fit a theta of {:?}", cx.shape(theta)));
     }
     let column = |cx: &mut Importer, index: usize| {
         let column = cx.select(theta, 2, index)?;
-        cx.reshape(column, &[vec![n], vec![1; rank], vec![rank]].concat())
+        cx.reshape(column, &[leading(n, rank), vec![rank.into()]].concat())
     };
     let mut grid = column(cx, rank)?;
     // Coordinates go from the last side to the first.
     for (index, &side) in size[2..].iter().rev().enumerate() {
         let step = 2.0 / (side as f64 - f64::from(aligns_corners)).max(1.0);
         let start = if aligns_corners { -1.0 } else { step / 2.0 - 1.0 };
-        let places =
-            cx.constant(DType::F32, &[vec![side], vec![1; index + 1]].concat(), Data::Range { start, step })?;
+        let places = cx.constant(DType::F32, &leading(side.into(), index + 1), Data::Range { start, step })?;
         grid = op!(cx, Add(a: grid, b: op!(cx, Mul(a: places, b: column(cx, index)?))?))?;
     }
     cx.cast(grid, cx.dtype(theta))

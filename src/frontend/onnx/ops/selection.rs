@@ -20,11 +20,11 @@ fn arg_extreme(cx: &mut Importer) -> Result<Value> {
         return cx.int64(places);
     }
     let from_end = op!(cx, [cx.node.op](x: op!(cx, Slice(x: x, axis: axis, step: -1))?, axis: axis, keep: keep))?;
-    op!(cx, Sub(a: cx.shape(x)[axis] as i64 - 1, b: from_end, dtype: DType::I64))
+    op!(cx, Sub(a: cx.shape(x)[axis] - 1, b: from_end, dtype: DType::I64))
 }
 
 fn top_k(cx: &mut Importer) -> Result<Vec<Value>> {
-    let (x, k, is_smallest) = (cx.input(0)?, cx.count_at(1, "k")?, cx.int("largest", 1)? == 0);
+    let (x, k, is_smallest) = (cx.input(0)?, cx.length_at(1, "k")?, cx.int("largest", 1)? == 0);
     let top = results!(cx, TopK(x: x, k: k, axis: cx.int("axis", -1)?, smallest: is_smallest))?;
     Ok(vec![top[0], cx.int64(top[1])?])
 }
@@ -33,16 +33,16 @@ fn top_k(cx: &mut Importer) -> Result<Vec<Value>> {
 fn positions(cx: &mut Importer, x: Value) -> Result<Value> {
     let chosen = op!(cx, Ne(a: cx.flat(x)?, b: 0, dtype: DType::I32))?;
     let count = op!(cx, Sum(x: chosen))?;
-    match cx.values_of(count, "number of results")?[0] as usize {
-        0 => cx.filled(DType::I32, &[0], 0.0),
+    match cx.count_of(count, cx.len(x), "number of results")? {
+        count if count.is_always(0) => cx.filled(DType::I32, &[Size::ZERO], 0.0),
         // The sort is stable.
         count => Ok(results!(cx, TopK(x: chosen, k: count))?[1]),
     }
 }
 
 /// The coordinates in a tensor of `shape` of each of `positions`, as `[axes, positions]`.
-fn coordinates(cx: &mut Importer, positions: Value, shape: &[usize]) -> Result<Value> {
-    let strides = Vec::from_iter((0..shape.len()).map(|axis| shape[axis + 1..].iter().product()));
+fn coordinates(cx: &mut Importer, positions: Value, shape: &[Size]) -> Result<Value> {
+    let strides = Vec::from_iter((0..shape.len()).map(|axis| shape[axis + 1..].product()));
     let (strides, sizes) = (cx.list(&strides)?, cx.list(shape)?);
     op!(cx, Mod(a: op!(cx, FloorDiv(a: positions, b: cx.unsqueeze(strides, 1)?))?, b: cx.unsqueeze(sizes, 1)?))
 }
@@ -65,11 +65,16 @@ fn compress(cx: &mut Importer) -> Result<Value> {
 fn suppress(cx: &mut Importer) -> Result<Value> {
     let [boxes, scores] = cx.inputs()?;
     let [images, classes, count] = cx.sizes(scores)?;
-    let slots = (cx.int_at(2, "max_output_boxes_per_class")?.unwrap_or(0).max(0) as usize).min(count);
+    let slots = cx
+        .sizes_at(2, "max_output_boxes_per_class")?
+        .and_then(|most| most.first().copied())
+        .unwrap_or_default()
+        .max(0)
+        .min(count);
     let (iou, min_score) = (cx.float_at(3, "iou_threshold")?.unwrap_or(0.0), cx.float_at(4, "score_threshold")?);
-    if slots * images * classes == 0 {
+    if (slots * images * classes).is_always(0) {
         cx.ignore(&["center_point_box"]);
-        return cx.filled(DType::I64, &[0, 3], 0.0);
+        return cx.filled(DType::I64, &shape![0, 3], 0.0);
     }
     let boxes = cx.in_f32(boxes)?;
     let (first, second) = (cx.slice(boxes, 2, 0, 2)?, cx.slice(boxes, 2, 2, 4)?);
@@ -81,7 +86,7 @@ fn suppress(cx: &mut Importer) -> Result<Value> {
     };
     let boxes = cx.concat(corners, 2)?;
     let boxes = cx.unsqueeze(boxes, 1)?;
-    let boxes = cx.expand(boxes, &[images, classes, count, 4])?;
+    let boxes = cx.expand(boxes, &shape![images, classes, count, 4])?;
     let kept = op!(cx, Nms(boxes: boxes, scores: scores, slots: slots, iou: iou, min_score: min_score))?;
 
     let is_filled = op!(cx, Ge(a: kept, b: 0))?;
@@ -104,7 +109,7 @@ fn unique(cx: &mut Importer) -> Result<Vec<Value>> {
     }
     // Stable sorts from the last column to the first put the rows in dictionary order.
     let mut order = cx.iota(count, 0)?;
-    for column in (0..width).rev() {
+    for column in (0..width.pinned()).rev() {
         let keys = op!(cx, Gather(x: cx.select(rows, 1, column)?, indices: order))?;
         order = op!(cx, Gather(x: order, indices: results!(cx, Sort(x: keys))?[1]))?;
     }
@@ -112,14 +117,14 @@ fn unique(cx: &mut Importer) -> Result<Vec<Value>> {
     let differs =
         op!(cx, Ne(a: cx.slice(sorted, 0, 1, count)?, b: cx.slice(sorted, 0, 0, count - 1)?, dtype: DType::I32))?;
     let is_new = op!(cx, Min(a: op!(cx, Sum(x: differs, axes: 1))?, b: 1))?;
-    let is_new = cx.pad(is_new, 0, [1, 0], 1.0)?;
+    let is_new = cx.pad(is_new, 0, shape![1, 0], 1.0)?;
     let starts = positions(cx, is_new)?;
 
     let mut firsts = op!(cx, Gather(x: order, indices: starts))?;
     let groups = op!(cx, Sub(a: op!(cx, CumSum(x: is_new))?, b: 1))?;
     let mut inverse = op!(cx, ScatterElements(x: order, indices: order, updates: groups))?;
     let later_starts = cx.slice(starts, 0, 1, count)?;
-    let mut counts = op!(cx, Sub(a: cx.pad(later_starts, 0, [0, 1], count as f64)?, b: starts))?;
+    let mut counts = op!(cx, Sub(a: cx.pad(later_starts, 0, shape![0, 1], count.pinned() as f64)?, b: starts))?;
     if cx.int("sorted", 1)? == 0 {
         let by_first = results!(cx, Sort(x: firsts))?;
         (firsts, counts) = (by_first[0], op!(cx, Gather(x: counts, indices: by_first[1]))?);

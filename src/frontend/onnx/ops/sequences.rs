@@ -20,7 +20,7 @@ pub fn takes_sequences(op: &str) -> bool {
 fn split(cx: &mut Importer) -> Result<Value> {
     let x = cx.input(0)?;
     let (axis, given) = (cx.axis(x, 0)?, cx.optional(1));
-    let (size, lengths) = (cx.shape(x)[axis], counts(&cx.ints_at(1, "split")?.unwrap_or(vec![1]))?);
+    let (size, lengths) = (cx.shape(x)[axis].pinned(), counts(&cx.ints_at(1, "split")?.unwrap_or(vec![1]))?);
     let lengths = match lengths[..] {
         [each] if each > 0 && given.is_none_or(|given| cx.rank(given) == 0) => {
             cx.count(size / each)?;

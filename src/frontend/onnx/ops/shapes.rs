@@ -11,7 +11,7 @@ pub const OPS: Family = &[
     ("Range", One(range)),
     ("EyeLike", One(eye_like)),
     ("Shape", One(shape)),
-    ("Size", One(|cx| cx.filled(DType::I64, &[], cx.len(cx.input(0)?) as f64))),
+    ("Size", One(|cx| cx.of_sizes(DType::I64, &[], &[cx.len(cx.input(0)?)]))),
     ("Reshape", One(reshape)),
     ("Flatten", One(flatten)),
     ("Squeeze", One(squeeze)),
@@ -24,7 +24,7 @@ pub const OPS: Family = &[
 
 fn constant(cx: &mut Importer) -> Result<Value> {
     let (name, _) = needed(cx.node.attributes.first().copied(), "a value")?;
-    let shape = |len: usize| if name.ends_with('s') || len != 1 { vec![len] } else { Vec::new() };
+    let shape = |len: usize| if name.ends_with('s') || len != 1 { sizes(&[len]) } else { Vec::new() };
     match needed(cx.attribute(name), "a value")? {
         Attribute::Tensor(tensor) => cx.stored(tensor),
         Attribute::Ints(values) => cx.integers(&shape(values.len()), values),
@@ -34,7 +34,7 @@ fn constant(cx: &mut Importer) -> Result<Value> {
 }
 
 fn constant_of_shape(cx: &mut Importer) -> Result<Value> {
-    let shape = cx.counts_at(0, "shape")?;
+    let shape = cx.lengths_at(0, "shape")?;
     let Some(Attribute::Tensor(value)) = cx.attribute("value") else { return cx.filled(DType::F32, &shape, 0.0) };
     let value = cx.stored(value)?;
     let element = cx.reshape(value, &[])?;
@@ -44,6 +44,9 @@ fn constant_of_shape(cx: &mut Importer) -> Result<Value> {
 fn range(cx: &mut Importer) -> Result<Value> {
     let (inputs, names) = (cx.inputs::<3>()?, ["start", "limit", "delta"]);
     let dtype = cx.dtype(inputs[0]);
+    if let Some(range) = range_of_sizes(cx, inputs, names)? {
+        return Ok(range);
+    }
     let mut number = |index: usize| needed(cx.float_at(index, names[index])?, names[index]);
     let (start, limit, step) = (number(0)?, number(1)?, number(2)?);
     let is_exact = [start, limit, step, limit - start].into_iter().all(|number| is_exact(dtype, number));
@@ -61,13 +64,38 @@ fn range(cx: &mut Importer) -> Result<Value> {
         return Err(invalid!("from {start} to {limit} by {step} is above the limit of 2^31 elements"));
     }
     if is_exact {
-        return cx.constant(dtype, &[count as usize], Data::Range { start, step });
+        return cx.constant(dtype, &shape![count as usize], Data::Range { start, step });
     }
     op!(cx, Add(a: op!(cx, Mul(a: cx.iota(count as usize, 0)?, b: inputs[2]))?, b: inputs[0]))
 }
 
+/// A `Range` whose ends follow the dimensions, if they do.
+fn range_of_sizes(cx: &mut Importer, inputs: [Value; 3], names: [&str; 3]) -> Result<Option<Value>> {
+    let mut operands = [Size::ZERO; 3];
+    for (index, operand) in operands.iter_mut().enumerate() {
+        let Some(sizes) = cx.sizes_of(inputs[index], names[index])? else { return Ok(None) };
+        *operand = sizes[0];
+    }
+    let [start, limit, step] = operands;
+    if operands.has_only_numbers()
+        || !operands.iter().all(|size| size.is_within(1 << f32::MANTISSA_DIGITS))
+        || step == 0
+    {
+        return Ok(None);
+    }
+    let (dtype, step) = (cx.dtype(inputs[0]), step.pinned_signed());
+    let count = if step > 0 { limit.saturating_sub(start) } else { start.saturating_sub(limit) }
+        .div_ceil(step.unsigned_abs() as usize);
+    let first = if start.is_number() { start.current_signed() } else { 0 };
+    let range = cx.constant(dtype, &[count], Data::Range { start: first as f64, step: step as f64 })?;
+    if start.is_number() {
+        return Ok(Some(range));
+    }
+    op!(cx, Add(a: range, b: cx.of_sizes(dtype, &[], &[start])?, dtype: dtype)).map(Some)
+}
+
 /// For each element of a matrix, how far it lies to the right of the main diagonal.
-pub fn diagonals(cx: &mut Importer, rows: usize, columns: usize) -> Result<Value> {
+pub fn diagonals(cx: &mut Importer, rows: Size, columns: Size) -> Result<Value> {
     op!(cx, Sub(a: cx.iota(columns, 0)?, b: cx.iota(rows, 1)?))
 }
 
@@ -86,14 +114,17 @@ fn shape(cx: &mut Importer) -> Result<Value> {
 }
 
 fn reshape(cx: &mut Importer) -> Result<Value> {
-    let (x, mut shape) = (cx.input(0)?, needed(cx.ints_at(1, "shape")?, "a shape")?);
+    let (x, mut shape) = (cx.input(0)?, needed(cx.sizes_at(1, "shape")?, "a shape")?);
     if !cx.flag("allowzero")? {
-        for (axis, size) in shape.iter_mut().enumerate().filter(|(_, size)| **size == 0) {
-            *size = cx.size(x, axis as i64)? as i64;
+        for (axis, size) in shape.iter_mut().enumerate() {
+            let is_kept = cx.shape(x).get(axis).is_some_and(|old| old.is_always(*size));
+            if !is_kept && *size == 0 {
+                *size = cx.size(x, axis as i64)?;
+            }
         }
     }
     let reshaped = op!(cx, Reshape(x: x, shape: shape))?;
-    Ok(if cx.shape(reshaped) == cx.shape(x) { x } else { reshaped })
+    Ok(if cx.shape(reshaped).is_always(&cx.shape(x)) { x } else { reshaped })
 }
 
 /// `x` as a matrix, whose columns are its axes from `axis` on.
@@ -132,7 +163,7 @@ fn unsqueeze(cx: &mut Importer) -> Result<Value> {
     let mut shape = vec![None; cx.rank(x) + axes.len()];
     for &axis in &axes {
         let axis = axis_of(axis, shape.len())?;
-        shape[axis] = Some(1);
+        shape[axis] = Some(Size::ONE);
     }
     let mut sizes = cx.shape(x).into_iter();
     let shape: Option<Vec<_>> = shape.into_iter().map(|size| size.or_else(|| sizes.next())).collect();
@@ -146,13 +177,13 @@ fn transpose(cx: &mut Importer) -> Result<Value> {
 }
 
 fn expand(cx: &mut Importer) -> Result<Value> {
-    let shape = cx.counts_at(1, "shape")?;
+    let shape = cx.lengths_at(1, "shape")?;
     cx.expand(cx.input(0)?, &shape)
 }
 
 fn slice(cx: &mut Importer) -> Result<Value> {
     let mut x = cx.input(0)?;
-    let (starts, ends) = (needed(cx.ints_at(1, "starts")?, "starts")?, needed(cx.ints_at(2, "ends")?, "ends")?);
+    let (starts, ends) = (needed(cx.sizes_at(1, "starts")?, "starts")?, needed(cx.sizes_at(2, "ends")?, "ends")?);
     let (axes, steps) = (axes_at(cx, 3, cx.rank(x))?, cx.ints_at(4, "steps")?.unwrap_or_else(|| vec![1; starts.len()]));
     if ends.len() != starts.len() || steps.len() != starts.len() || axes.len() < starts.len() {
         return Err(invalid!("its starts, ends, axes and steps differ in length"));
@@ -160,9 +191,9 @@ fn slice(cx: &mut Importer) -> Result<Value> {
     for (index, (start, end)) in starts.into_iter().zip(ends).enumerate() {
         let step = Some(steps[index]).filter(|&step| step != 1);
         // Going backwards from before the axis, ONNX starts at its first element, where Python takes none.
-        let start = if steps[index] < 0 { start.max(-(cx.size(x, axes[index] as i64)? as i64)) } else { start };
+        let start = if steps[index] < 0 { start.max(-cx.size(x, axes[index] as i64)?) } else { start };
         let sliced = op!(cx, Slice(x: x, axis: axes[index], start: start, end: end, step: step))?;
-        if step.is_some() || cx.len(sliced) != cx.len(x) || cx.len(x) == 0 {
+        if step.is_some() || !cx.shape(sliced).is_always(&cx.shape(x)) {
             x = sliced;
         }
     }
@@ -173,15 +204,15 @@ fn split(cx: &mut Importer) -> Result<Vec<Value>> {
     let (x, parts) = (cx.input(0)?, cx.node.outputs.len().max(1));
     let axis = cx.axis(x, 0)?;
     let size = cx.shape(x)[axis];
-    let lengths = match cx.ints_at(1, "split")? {
-        Some(lengths) if lengths.iter().sum::<i64>() != size as i64 => {
+    let lengths = match cx.sizes_at(1, "split")? {
+        Some(lengths) if lengths.iter().sum::<Size>() != size => {
             return Err(invalid!("{lengths:?} does not add up to {size}"));
         }
-        Some(lengths) => counts(&lengths)?,
+        Some(listed) => lengths(listed)?,
         None => vec![size.div_ceil(parts); parts],
     };
-    let mut end = 0;
-    let part = |length: usize| {
+    let mut end = Size::ZERO;
+    let part = |length: Size| {
         end += length;
         cx.slice(x, axis, end - length, end)
     };

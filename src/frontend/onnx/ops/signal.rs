@@ -30,9 +30,9 @@ fn transform(cx: &mut Importer, x: Value, period: usize, bins: usize, sign: f64)
     if period > MAX_POINTS {
         return Err(unsupported!("a transform has from 1 to {MAX_POINTS} points, and this has {period}"));
     }
-    let (count, parts, mut shape) = (cx.size(x, -2)?, cx.size(x, -1)?, cx.shape(x));
+    let (count, parts, mut shape) = (cx.size(x, -2)?, cx.size(x, -1)?.pinned(), cx.shape(x));
     let turns = op!(cx, Mod(a: op!(cx, Mul(a: cx.iota(bins, 1)?, b: cx.iota(count, 0)?))?, b: period))?;
-    let circle = cx.constant(DType::F32, &[2, period], Data::Values(circle(period).collect()))?;
+    let circle = cx.constant(DType::F32, &shape![2, period], Data::Values(circle(period).collect()))?;
     let table = op!(cx, Gather(x: circle, indices: turns, axis: 1))?;
     let (cos, sin) = (cx.select(table, 0, 0)?, cx.select(table, 0, 1)?);
     let (plus, minus) = (cx.scaled(sin, sign)?, cx.scaled(sin, -sign)?);
@@ -40,17 +40,17 @@ fn transform(cx: &mut Importer, x: Value, period: usize, bins: usize, sign: f64)
     let (real, imaginary) = ([cos, minus], [plus, cos]);
     let rows = [cx.stack(&real[..parts.clamp(1, 2)], 2)?, cx.stack(&imaginary[..parts.clamp(1, 2)], 2)?];
     let w = cx.stack(&rows, 1)?;
-    let w = cx.reshape(w, &[2 * bins, count * parts])?;
+    let w = cx.reshape(w, &shape![2 * bins, count * parts])?;
     shape.truncate(shape.len() - 2);
     let y = op!(cx, Linear(x: cx.reshape(x, &[&shape[..], &[count * parts]].concat())?, w: w, dtype: DType::F32))?;
     let y = cx.exact(y);
-    cx.reshape(y, &[&shape[..], &[bins, 2]].concat())
+    cx.reshape(y, &[&shape[..], &shape![bins, 2]].concat())
 }
 
 fn dft(cx: &mut Importer) -> Result<Value> {
     let (x, is_inverse, is_one_sided) = (cx.input(0)?, cx.flag("inverse")?, cx.flag("onesided")?);
     let axis = axis_of(cx.int_at(2, "axis")?.unwrap_or(if cx.node.opset < 20 { 1 } else { -2 }), cx.rank(x))?;
-    let (count, points_axis) = (cx.shape(x)[axis], axis_of(-2, cx.rank(x))?);
+    let (count, points_axis) = (cx.shape(x)[axis].pinned(), axis_of(-2, cx.rank(x))?);
     let gives_reals = is_inverse && is_one_sided;
     let usual = if gives_reals { 2 * count.saturating_sub(1) } else { count };
     let period = cx.int_at(1, "dft_length")?.map_or(usual, |length| length.max(0) as usize);
@@ -74,9 +74,9 @@ fn stft(cx: &mut Importer) -> Result<Value> {
     let signal = if cx.rank(input) == 2 { cx.unsqueeze(input, 2)? } else { input };
     let samples = cx.size(signal, 1)?;
     let stated = cx.int_at(3, "frame_length")?.map(|length| length.max(0) as usize);
-    let length = stated.or(window.map(|window| cx.len(window))).unwrap_or(samples);
+    let length = stated.or(window.map(|window| cx.len(window).pinned())).unwrap_or_else(|| samples.pinned());
     let room = needed(samples.checked_sub(length), "a signal of at least one frame")?;
-    let frames = needed(room.checked_div(step), "a frame_step above 0")? + 1;
+    let frames = needed((step > 0).then(|| room / step), "a frame_step above 0")? + 1;
     let places = op!(cx, Add(a: op!(cx, Mul(a: cx.iota(frames, 1)?, b: step))?, b: cx.iota(length, 0)?))?;
     let mut frames = op!(cx, Gather(x: signal, indices: places, axis: 1))?;
     if let Some(window) = window {
@@ -86,7 +86,7 @@ fn stft(cx: &mut Importer) -> Result<Value> {
     let y = transform(cx, frames, length, bins, -1.0)?;
     // Exporters spell a phase as Atan(imaginary / real), turned by the sign of the imaginary part. For exact zeros
     // that gives NaN and −π, where the model was trained with 0 and π.
-    let off_zero = cx.constant(DType::F32, &[2], Data::Values([1e-30, 1e-36].into()))?;
+    let off_zero = cx.constant(DType::F32, &shape![2], Data::Values([1e-30, 1e-36].into()))?;
     op!(cx, Add(a: y, b: off_zero, dtype: cx.dtype(input)))
 }
 
@@ -104,5 +104,5 @@ fn window(cx: &mut Importer, weights: &[f64]) -> Result<Value> {
     let period = if cx.int("periodic", 1)? != 0 { size } else { size.saturating_sub(1) } as f64;
     let term = |index: usize, turns: usize| weights[turns] * libm::cos(TAU * (turns * index) as f64 / period);
     let values = (0..size).map(|index| (0..weights.len()).map(|turns| term(index, turns)).sum());
-    cx.constant(cx.element("output_datatype")?.unwrap_or(DType::F32), &[size], Data::Values(values.collect()))
+    cx.constant(cx.element("output_datatype")?.unwrap_or(DType::F32), &shape![size], Data::Values(values.collect()))
 }

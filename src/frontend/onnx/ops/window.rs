@@ -12,7 +12,7 @@ pub struct Window {
 }
 
 /// The sizes of `x` after its batch and its channels.
-pub fn spatial_dims(cx: &Importer, x: Value) -> Result<Vec<usize>> {
+pub fn spatial_dims(cx: &Importer, x: Value) -> Result<Vec<Size>> {
     match cx.rank(x) {
         3..=5 => Ok(cx.shape(x).split_off(2)),
         _ => Err(unsupported!("an image has one, two or three spatial dimensions, and this is {:?}", cx.shape(x))),
@@ -55,7 +55,7 @@ impl Window {
         if is_same(cx)? {
             for (axis, size) in spatial_dims(cx, x)?.into_iter().enumerate().take(window.kernel.len()) {
                 let last_start = size.saturating_sub(1) / window.stride[axis] * window.stride[axis];
-                window.share_pad(cx, axis, (last_start + window.dilated_size(axis)).saturating_sub(size))?;
+                window.share_pad(cx, axis, (last_start + window.dilated_size(axis)).saturating_sub(size).pinned())?;
             }
         }
         Ok(window)
@@ -67,13 +67,13 @@ impl Window {
     }
 
     /// How far it can move along `size` pixels and their padding, if it fits there.
-    pub fn room(&self, axis: usize, size: usize) -> Option<usize> {
+    pub fn room(&self, axis: usize, size: Size) -> Option<Size> {
         (size + self.total_pad(axis)).checked_sub(self.dilated_size(axis))
     }
 
     /// The length that a transposed convolution spreads `size` pixels over, before its padding is cut off.
-    pub fn spread(&self, axis: usize, size: usize) -> usize {
-        self.stride[axis].saturating_mul(size).saturating_add(self.dilated_size(axis)).saturating_sub(self.stride[axis])
+    pub fn spread(&self, axis: usize, size: Size) -> Size {
+        (size * self.stride[axis] + self.dilated_size(axis)).saturating_sub(self.stride[axis])
     }
 
     pub fn total_pad(&self, axis: usize) -> usize {

@@ -1,8 +1,10 @@
 //! Arithmetic in f64, comparison and choice over params. Zero is false, and any other number is true.
 
+mod arithmetic;
 mod parse;
 mod value;
 
+use arithmetic::{Binary, Unary};
 pub use value::ParamValue;
 
 use crate::error::{Result, Span};
@@ -20,8 +22,8 @@ pub struct Expr {
 enum Term {
     Literal(ParamValue),
     Name(Box<str>),
-    Unary(fn(f64) -> f64),
-    Binary(fn(f64, f64) -> f64),
+    Unary(Unary),
+    Binary(Binary),
     /// A comparison that takes texts and lists too.
     Relation(fn(&ParamValue, &ParamValue) -> Result<bool>),
     And,
@@ -119,11 +121,11 @@ impl Term {
             Self::Name(_) => unreachable!("a name is looked up"),
             Self::Unary(function) => {
                 let [a] = pop(stack);
-                Ok(ParamValue::Number(function(a?.number()?)))
+                function.apply(&a?)
             }
             Self::Binary(function) => {
                 let [a, b] = pop(stack);
-                Ok(ParamValue::Number(function(a?.number()?, b?.number()?)))
+                function.apply(&a?, &b?)
             }
             Self::Relation(holds) => {
                 let [a, b] = pop(stack);

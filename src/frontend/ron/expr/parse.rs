@@ -1,5 +1,6 @@
 //! From the text of an expression to its terms.
 
+use super::arithmetic::{Binary, Unary};
 use super::{ParamValue, Term};
 use crate::error::{Error, Result, invalid};
 use crate::limits;
@@ -10,10 +11,10 @@ const COMPARISONS: &[Operator] = &[
     ("==", Term::Relation(ParamValue::equals)),
     ("!=", Term::Relation(|a, b| Ok(!a.equals(b)?))),
     ("in", Term::Relation(|item, list| list.contains(item))),
-    ("<=", Term::Binary(|a, b| f64::from(a <= b))),
-    ("<", Term::Binary(|a, b| f64::from(a < b))),
-    (">=", Term::Binary(|a, b| f64::from(a >= b))),
-    (">", Term::Binary(|a, b| f64::from(a > b))),
+    ("<=", Term::Binary(Binary::AtMost)),
+    ("<", Term::Binary(Binary::Less)),
+    (">=", Term::Binary(Binary::AtLeast)),
+    (">", Term::Binary(Binary::Greater)),
 ];
 /// The place of [`COMPARISONS`] in [`PRECEDENCE`].
 const COMPARISON_LEVEL: usize = 2;
@@ -23,24 +24,23 @@ const PRECEDENCE: [&[Operator]; 5] = [
     &[("||", Term::Or)],
     &[("&&", Term::And)],
     COMPARISONS,
-    &[("+", Term::Binary(|a, b| a + b)), ("-", Term::Binary(|a, b| a - b))],
+    &[("+", Term::Binary(Binary::Add)), ("-", Term::Binary(Binary::Subtract))],
     &[
-        ("*", Term::Binary(|a, b| a * b)),
-        ("//", Term::Binary(|a, b| (a / b).floor())),
-        ("/", Term::Binary(|a, b| a / b)),
-        ("%", Term::Binary(|a, b| a - b * (a / b).floor())),
+        ("*", Term::Binary(Binary::Multiply)),
+        ("//", Term::Binary(Binary::FloorDivide)),
+        ("/", Term::Binary(Binary::Divide)),
+        ("%", Term::Binary(Binary::Remainder)),
     ],
 ];
 
 /// A binary one takes any number of arguments.
 const FUNCTIONS: &[Operator] = &[
-    ("min", Term::Binary(f64::min)),
-    ("max", Term::Binary(f64::max)),
-    ("sqrt", Term::Unary(f64::sqrt)),
-    // The same on every platform, which `f64::ln` is not.
-    ("log", Term::Unary(libm::log)),
-    ("floor", Term::Unary(f64::floor)),
-    ("ceil", Term::Unary(f64::ceil)),
+    ("min", Term::Binary(Binary::Min)),
+    ("max", Term::Binary(Binary::Max)),
+    ("sqrt", Term::Unary(Unary::Sqrt)),
+    ("log", Term::Unary(Unary::Log)),
+    ("floor", Term::Unary(Unary::Floor)),
+    ("ceil", Term::Unary(Unary::Ceil)),
     ("len", Term::Length),
     ("if", Term::Choice),
 ];
@@ -104,10 +104,10 @@ impl<'a> Parser<'a> {
         self.depth += 1;
         if self.eat("-") {
             self.operand()?;
-            self.terms.push(Term::Unary(|value| -value));
+            self.terms.push(Term::Unary(Unary::Negate));
         } else if self.eat("!") {
             self.operand()?;
-            self.terms.push(Term::Unary(|value| f64::from(value == 0.0)));
+            self.terms.push(Term::Unary(Unary::Not));
         } else if self.eat("+") {
             self.operand()?;
         } else {

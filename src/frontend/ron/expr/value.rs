@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::error::{Error, Result, invalid};
 use crate::io::MetadataValue;
 use crate::ops::whole;
+use crate::size::Size;
 
 /// A chat template or a vocabulary would otherwise fill a message.
 const MAX_SHOWN_BYTES: usize = 100;
@@ -14,6 +15,11 @@ const MAX_SHOWN_ITEMS: usize = 8;
 #[derive(Clone, Debug)]
 pub enum ParamValue {
     Number(f64),
+    /// A number that follows the dimensions. It is a fraction until it is rounded.
+    Size {
+        size: Size,
+        over: usize,
+    },
     Text(Arc<str>),
     /// No item is a list, so nothing that goes through a value recurses far.
     List(Arc<[ParamValue]>),
@@ -22,6 +28,25 @@ pub enum ParamValue {
 impl ParamValue {
     pub fn truth(truth: bool) -> Self {
         Self::Number(f64::from(truth))
+    }
+
+    pub fn of_size(size: Size) -> Self {
+        if size.is_number() { Self::Number(size.current_signed() as f64) } else { Self::Size { size, over: 1 } }
+    }
+
+    /// If it is a whole number, without holding it to its present value.
+    pub fn whole_size(&self) -> Option<Size> {
+        match *self {
+            Self::Number(number) => whole(number).filter(|&integer| integer as f64 == number).map(Size::signed),
+            Self::Size { size, over: 1 } => Some(size),
+            _ => None,
+        }
+    }
+
+    /// Both as sizes, if they are whole and one follows the dimensions.
+    pub fn sizes_with(&self, other: &Self) -> Option<(Size, Size)> {
+        let has_size = [self, other].iter().any(|value| matches!(value, Self::Size { .. }));
+        if has_size { self.whole_size().zip(other.whole_size()) } else { None }
     }
 
     pub fn list(items: impl IntoIterator<Item = Result<Self>>) -> Result<Self> {
@@ -50,6 +75,7 @@ impl ParamValue {
                 let integer = whole(*number).filter(|&integer| integer as f64 == *number);
                 integer.map_or(MetadataValue::Float(*number), |integer| MetadataValue::Integer(integer.into()))
             }
+            Self::Size { size, over } => Self::Number(size.pinned_signed() as f64 / *over as f64).to_metadata(),
             Self::Text(text) => MetadataValue::Text(text.to_string()),
             Self::List(items) => MetadataValue::List(items.iter().map(Self::to_metadata).collect()),
         }
@@ -58,7 +84,7 @@ impl ParamValue {
     /// A measure of the work in going through it, beyond that for one number.
     pub fn size(&self) -> usize {
         match self {
-            Self::Number(_) => 0,
+            Self::Number(_) | Self::Size { .. } => 0,
             Self::Text(text) => text.len(),
             Self::List(items) => items.iter().map(|item| 8 + item.size()).sum(),
         }
@@ -67,12 +93,13 @@ impl ParamValue {
     pub fn number(&self) -> Result<f64> {
         match self {
             Self::Number(number) => Ok(*number),
+            Self::Size { size, over } => Ok(size.pinned_signed() as f64 / *over as f64),
             _ => Err(self.unexpected("a number")),
         }
     }
 
     pub fn is_true(&self) -> Result<bool> {
-        Ok(self.number()? != 0.0)
+        if let Self::Size { size, .. } = self { Ok(*size != 0) } else { Ok(self.number()? != 0.0) }
     }
 
     pub fn items(&self) -> Result<&[Self]> {
@@ -98,7 +125,10 @@ impl ParamValue {
     /// Values of different kinds are an error and not merely unequal, so that a slip cannot choose a branch.
     pub fn equals(&self, other: &Self) -> Result<bool> {
         match (self, other) {
-            (Self::Number(left), Self::Number(other)) => Ok(left == other),
+            _ if let Some((left, other)) = self.sizes_with(other) => Ok(left == other),
+            (Self::Number(_) | Self::Size { .. }, Self::Number(_) | Self::Size { .. }) => {
+                Ok(self.number()? == other.number()?)
+            }
             (Self::Text(left), Self::Text(other)) => Ok(left == other),
             (Self::List(left), Self::List(other)) => {
                 let mut pairs = left.iter().zip(other.iter());
@@ -118,7 +148,7 @@ impl ParamValue {
 
     fn described(&self) -> String {
         match self {
-            Self::Number(_) => format!("the number {self}"),
+            Self::Number(_) | Self::Size { .. } => format!("the number {self}"),
             Self::Text(_) => format!("the text '{self}'"),
             Self::List(_) => format!("the list {self}"),
         }
@@ -131,6 +161,7 @@ impl fmt::Display for ParamValue {
         let ellipsis = |is_cut: bool| if is_cut { "…" } else { "" };
         match self {
             Self::Number(number) => write!(f, "{number}"),
+            Self::Size { size, over } => write!(f, "{}", size.pinned_signed() as f64 / *over as f64),
             Self::Text(text) => {
                 let shown = &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)];
                 write!(f, "{shown}{}", ellipsis(shown.len() < text.len()))

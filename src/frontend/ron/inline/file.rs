@@ -11,6 +11,7 @@ use crate::frontend::ron::params::{Choices, Params};
 use crate::frontend::ron::schema::{Callee, Document, Model};
 use crate::frontend::ron::tensors::TensorDecl;
 use crate::ir::{Call, NodeId, Origin};
+use crate::size::Size;
 
 /// What a call gives to a file.
 pub(super) struct FileCall<'a> {
@@ -57,7 +58,7 @@ impl Inliner<'_> {
         // Binding dimensions goes through every name, even those of the params that it leaves no work for.
         self.fuel.spend(document.settable().map(|(name, _)| 16 + name.len()).sum())?;
         let shape = |(&name, &id): (&_, &NodeId)| (name, self.builder.ir()[id].shape().to_vec());
-        let mut shapes: IndexMap<&str, Vec<usize>> = inputs.iter().map(shape).collect();
+        let mut shapes: IndexMap<&str, Vec<Size>> = inputs.iter().map(shape).collect();
         sources.add_default_shapes(&mut shapes)?;
         let choices = Choices { set: None, passed: round.params.into_iter().collect(), shapes: &shapes };
         let params = Params::of_file(&sources, choices, self.fuel)?;

@@ -4,10 +4,10 @@ mod calls;
 mod file;
 mod operands;
 
-use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::Settings;
@@ -23,6 +23,7 @@ use crate::error::{Error, Result, Span, invalid};
 use crate::frontend::GivenInputs;
 use crate::ir::{Builder, Call, NodeId, Origin};
 use crate::ops::Attribute;
+use crate::size::{Size, working_on};
 
 /// Adds `document` to `builder`, for inputs of the `given` types.
 pub fn inline(builder: &mut Builder, document: &Document, settings: &Settings, given: &GivenInputs) -> Result<()> {
@@ -30,7 +31,7 @@ pub fn inline(builder: &mut Builder, document: &Document, settings: &Settings, g
         let known = document.inputs.keys().map(String::as_str);
         return Err(invalid!("the graph has no input named {name:?}").suggest(name, known));
     }
-    let mut shapes: IndexMap<&str, Vec<usize>> = given.iter().map(|(name, given)| (*name, given.1.to_vec())).collect();
+    let mut shapes: IndexMap<&str, Vec<Size>> = given.iter().map(|(name, given)| (*name, given.1.to_vec())).collect();
     let (sources, fuel) = (Sources::of_graph(document, &settings.files), Fuel::full());
     sources.add_default_shapes(&mut shapes)?;
     let choices = Choices { set: Some(&settings.params), passed: IndexMap::new(), shapes: &shapes };
@@ -39,7 +40,11 @@ pub fn inline(builder: &mut Builder, document: &Document, settings: &Settings, g
     let mut inliner = Inliner { settings, fuel: &fuel, builder, weights, declared, paths, calls: 0 };
     let mut scope = Scope::of_file(&sources, &params);
     for (name, (tensor, default)) in &document.inputs {
-        let input = inliner.declarer(&scope).input(tensor, default.as_ref(), given.get(name.as_str()).copied())?;
+        let input = inliner.declarer(&scope).input(
+            tensor,
+            default.as_ref(),
+            given.get(name.as_str()).map(|(dtype, shape)| (*dtype, &shape[..])),
+        )?;
         inliner.declare(&tensor.name, input, &mut scope)?;
     }
     for (id, name) in inliner.body(&document.body, &mut scope)?.into_iter().zip(&document.body.outputs) {
@@ -165,6 +170,7 @@ impl Inliner<'_> {
 
     fn op(&mut self, node: &NodeDecl, op: &OpDecl, scope: &Scope) -> Result<Vec<NodeId>> {
         let (name, origin) = (format!("{}{}", scope.path, node.name.text), scope.origin(node.span));
+        working_on("the fields of", name.as_str());
         let mut operands = Vec::new();
         for (role, operand) in &op.operands {
             match (self.operand(operand, scope.params, scope)?, operand.name()) {
@@ -207,17 +213,28 @@ fn in_node(error: Error, node: &NodeDecl, scope: &Scope) -> Error {
     error.at(node.span).context(format_args!("node {:?}", format!("{}{}", scope.path, node.name.text)))
 }
 
+fn listed(items: &[ParamValue]) -> Result<Attribute> {
+    let has_sizes = items.iter().any(|item| matches!(item, ParamValue::Size { .. }));
+    match items.iter().map(ParamValue::whole_size).collect() {
+        Some(sizes) if has_sizes => Ok(Attribute::Sizes(sizes)),
+        _ => items.iter().map(ParamValue::number).collect::<Result<_>>().map(Attribute::List),
+    }
+}
+
 fn evaluate(attribute: &AttributeDecl, params: &Params) -> Result<Attribute> {
     Ok(match attribute {
         AttributeDecl::Bool(truth) => Attribute::Bool(*truth),
         AttributeDecl::Word(word) => Attribute::Word(word.clone()),
         AttributeDecl::Expr(expr) => match params.evaluate(expr)?.value {
             ParamValue::Number(number) => Attribute::Number(number),
+            value @ ParamValue::Size { .. } => value
+                .whole_size()
+                .map_or_else(|| value.number().map(Attribute::Number), |size| Ok(Attribute::Size(size)))?,
             ParamValue::Text(word) => Attribute::Word(word.to_string()),
-            list @ ParamValue::List(_) => Attribute::List(list.numbers().map_err(|error| error.at(expr.span))?),
+            list @ ParamValue::List(_) => listed(list.items()?).map_err(|error| error.at(expr.span))?,
         },
         AttributeDecl::List(exprs) => {
-            Attribute::List(exprs.iter().map(|expr| params.number(expr)).collect::<Result<_>>()?)
+            listed(&exprs.iter().map(|expr| params.numeric(expr)).collect::<Result<Vec<_>>>()?)?
         }
     })
 }

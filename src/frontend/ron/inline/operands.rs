@@ -2,7 +2,7 @@
 
 use super::{Inliner, Scope};
 use crate::error::{Error, Result, Span, invalid};
-use crate::frontend::ron::expr::Expr;
+use crate::frontend::ron::expr::{Expr, ParamValue};
 use crate::frontend::ron::operand::{Entry, OperandDecl};
 use crate::frontend::ron::params::Params;
 use crate::frontend::ron::syntax::Name;
@@ -32,7 +32,7 @@ impl Inliner<'_> {
     fn last_entry(&mut self, operand: &OperandDecl, params: &Params, scope: &Scope) -> Result<Option<NodeId>> {
         let number = match &operand.last {
             Entry::None => return Ok(None),
-            Entry::Number(number) => *number,
+            Entry::Number(number) => ParamValue::Number(*number),
             Entry::Name(name) if scope.absent.contains(&name.text) => {
                 return params.spend(16 + name.text.len()).map(|()| None);
             }
@@ -44,7 +44,11 @@ impl Inliner<'_> {
                 expression(name, params, scope)?
             }
         };
-        self.builder.number(&scope.origin(operand.span), number).map(Some)
+        let origin = scope.origin(operand.span);
+        match number.whole_size().filter(|size| !size.is_number()) {
+            Some(size) => self.builder.size(&origin, size).map(Some),
+            None => self.builder.number(&origin, number.number()?).map(Some),
+        }
     }
 
     /// The tensor or weight that `name` means.
@@ -74,12 +78,12 @@ fn find_weight<'a>(name: &Name, params: &Params, scope: &Scope<'a>) -> Result<We
 }
 
 /// The value of a string that names no tensor. If it has none, the error is about whichever it more likely is.
-fn expression(name: &Name, params: &Params, scope: &Scope) -> Result<f64> {
+fn expression(name: &Name, params: &Params, scope: &Scope) -> Result<ParamValue> {
     params.spend(16 + name.text.len())?;
     let is_param = |word: &str| params.get(word).is_some();
     let parsed = Expr::parse(&name.text, name.span);
     if let Some(expr) = parsed.as_ref().ok().filter(|expr| expr.names().all(is_param)) {
-        return params.number(expr);
+        return params.numeric(expr);
     }
     if text::nearest(&name.text, scope.tensors.keys().map(String::as_str)).is_some() {
         return Err(no_tensor(name, scope));
@@ -90,7 +94,7 @@ fn expression(name: &Name, params: &Params, scope: &Scope) -> Result<f64> {
     if has_operator || has_param {
         let neither =
             |error: Error| error.context(format_args!("{:?} is neither a tensor nor an expression", name.text));
-        return parsed.and_then(|expr| params.number(&expr)).map_err(neither);
+        return parsed.and_then(|expr| params.numeric(&expr)).map_err(neither);
     }
     match text::nearest(&name.text, params.names()) {
         Some(param) => Err(no_tensor(name, scope).help(format!("did you mean the param {param:?}?"))),

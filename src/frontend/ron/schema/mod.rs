@@ -149,6 +149,11 @@ impl Document {
         dimensions.filter_map(|size| Some((size.as_name()?, size.span)))
     }
 
+    /// The name of an axis of an input, if it is only that.
+    pub fn axis_name(&self, input: &str, axis: usize) -> Option<&str> {
+        self.inputs.get(input)?.0.shape.get(axis)?.as_name()
+    }
+
     /// What a user or a caller can set: its params and its named dimensions.
     pub fn settable(&self) -> impl Iterator<Item = (&str, Span)> {
         self.body.params.iter().map(|(name, param)| (name.as_str(), param.span())).chain(self.named_dimensions())

@@ -5,6 +5,7 @@ use crate::kernel::Scalar;
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::ops::view::View;
 use crate::plan::rules::patch::Writer;
+use crate::size::{Shape, Size};
 use crate::tensor::DType;
 
 /// Adding a score below 10²² to this or less leaves it as it is in f32, so adding it is the same as choosing it.
@@ -14,7 +15,7 @@ pub struct Mask {
     pub source: NodeId,
     pub effect: Effect,
     /// The leading axes that the scores have where it meets them.
-    pub leading: Vec<usize>,
+    pub leading: Vec<Size>,
 }
 
 #[derive(Clone, Copy)]
@@ -34,17 +35,17 @@ impl Mask {
     }
 
     /// Its source with four axes, which broadcast to [batch, heads, queries, keys].
-    fn by_head(&self, writer: &mut Writer, [batch, heads]: [usize; 2]) -> NodeId {
+    fn by_head(&self, writer: &mut Writer, [batch, heads]: [Size; 2]) -> NodeId {
         let (source, rank) = (writer.renamed(self.source), self.leading.len());
         let mut shape = writer.new[source].shape().to_vec();
-        shape.splice(0..0, vec![1; rank + 2 - shape.len()]);
+        shape.splice(0..0, vec![Size::ONE; rank + 2 - shape.len()]);
 
         // The axes that make up the batch, and those that make up the heads. Each set is expanded if it varies at all.
-        let split = (0..=rank).find(|&split| self.leading[..split].iter().product::<usize>() == batch);
+        let split = (0..=rank).find(|&split| self.leading[..split].product().is_always(batch));
         let sets = split.map_or([0..rank, 0..rank], |split| [0..split, split..rank]);
-        let mut sizes = [1, 1, shape[rank], shape[rank + 1]];
+        let mut sizes = [Size::ONE, Size::ONE, shape[rank], shape[rank + 1]];
         for (index, set) in sets.into_iter().enumerate() {
-            if shape[set.clone()].iter().any(|&size| size > 1) {
+            if shape[set.clone()].iter().any(|size| !size.is_always(1)) {
                 shape[set.clone()].copy_from_slice(&self.leading[set]);
                 sizes[index] = [batch, heads][index];
             }
@@ -54,7 +55,7 @@ impl Mask {
     }
 
     /// As floats to add.
-    fn as_bias(&self, writer: &mut Writer, heads: [usize; 2]) -> NodeId {
+    fn as_bias(&self, writer: &mut Writer, heads: [Size; 2]) -> NodeId {
         let source = self.by_head(writer, heads);
         match self.effect {
             Effect::Adds { factor: 1.0 } => source,
@@ -83,7 +84,7 @@ pub fn hidden_score(masks: &[Mask]) -> Result<Option<f64>, String> {
     Ok(None)
 }
 
-pub fn write(writer: &mut Writer, masks: &[Mask], heads: [usize; 2]) -> Option<NodeId> {
+pub fn write(writer: &mut Writer, masks: &[Mask], heads: [Size; 2]) -> Option<NodeId> {
     let (first, rest) = masks.split_first()?;
     if let (Effect::Hides { hides_where_true, .. }, []) = (first.effect, rest) {
         let cond = first.by_head(writer, heads);
@@ -112,8 +113,10 @@ pub fn write(writer: &mut Writer, masks: &[Mask], heads: [usize; 2]) -> Option<N
 
 /// Adds elementwise work on numbers and on masks with four axes. All layers of a model share it.
 fn apply(writer: &mut Writer, kind: Kind, map: Map, dtype: DType, inputs: Inputs) -> NodeId {
-    let size = |axis: usize| inputs.iter().filter_map(|input| writer.new[input.1].shape().get(axis).copied()).max();
-    let shape = [0, 1, 2, 3].map(|axis| size(axis).unwrap_or(1));
+    let size = |axis: usize| {
+        inputs.iter().filter_map(|input| writer.new[input.1].shape().get(axis).copied()).find(|size| !size.is_always(1))
+    };
+    let shape = [0, 1, 2, 3].map(|axis| size(axis).unwrap_or(Size::ONE));
     let name = format!("{}:mask", writer.root.name);
     let node = Node::new(&name, kind, map.into(), dtype, &shape, &writer.root.origin);
     let reason = "Attention takes one mask, which is added or is true for the keys that are seen";

@@ -14,6 +14,7 @@ use crate::ops::attention::Attention;
 use crate::ops::matmul::MatmulKind;
 use crate::ops::norm::Norm;
 use crate::ops::view::View;
+use crate::size::{Shape, Size};
 use crate::tensor::DType;
 use operand::{Operand, Usage};
 use probabilities::Probabilities;
@@ -34,14 +35,15 @@ pub fn find_repeated_heads(graph: &Matcher, id: NodeId) -> Option<Match> {
     let node = &graph[id];
     let Op::Attention(_) = node.op()? else { return None };
     let read = |role| {
-        let operand =
-            node.input(role).filter(|&operand| graph[operand].layout.len() > 0 && graph[operand].dtype.is_float())?;
+        let operand = node
+            .input(role)
+            .filter(|&operand| !graph[operand].layout.is_always_empty() && graph[operand].dtype.is_float())?;
         let usage = Usage { is_transposed: false, takes_scale: false, takes_repeats: true };
         Some(Operand::find(graph, operand, leading(&graph[operand]), usage))
     };
     let (k, v) = (read("k")?, read("v")?);
     let &[batch, heads] = leading(&graph[node.input("k")?]) else { return None };
-    if k.repeats == 1 || k.repeats != v.repeats || !heads.is_multiple_of(k.repeats) {
+    if k.repeats.is_always(1) || !shares_heads(&k, &v, heads) {
         return None;
     }
     Some(Ok(Patch::new(id, [&k.bypassed[..], &v.bypassed].concat(), move |writer| {
@@ -52,13 +54,18 @@ pub fn find_repeated_heads(graph: &Matcher, id: NodeId) -> Option<Match> {
     })))
 }
 
+/// Whether each matrix of `k` and of `v` serves the same fixed number of the `heads`.
+fn shares_heads(k: &Operand, v: &Operand, heads: Size) -> bool {
+    k.repeats.known().is_some() && k.repeats.is_always(v.repeats) && heads.is_always_multiple_of(k.repeats)
+}
+
 /// The axes before those of its matrices.
-fn leading(node: &Node) -> &[usize] {
+fn leading(node: &Node) -> &[Size] {
     &node.shape()[..node.shape().len().saturating_sub(2)]
 }
 
 /// The sizes of its matrices, or its whole shape if it has fewer than two axes.
-fn matrix(node: &Node) -> &[usize] {
+fn matrix(node: &Node) -> &[Size] {
     &node.shape()[leading(node).len()..]
 }
 
@@ -77,11 +84,14 @@ fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Match
     if scores.nodes.iter().any(|&id| graph.is_needed_outside(id, &within)) {
         return Err("its scores are read elsewhere".to_owned());
     }
-    let count = |node: &Node| leading(node).iter().product::<usize>();
-    if matrix(weights) != matrix(first) || count(second) != count(first) {
+    let count = |node: &Node| leading(node).product();
+    if !matrix(weights).is_always(matrix(first)) || !count(second).is_always(count(first)) {
         return Err("its two matmuls have different heads".to_owned());
     }
-    let head_size = matrix(&graph[q])[1].max(matrix(second)[1]);
+    let (Some(key_size), Some(value_size)) = (matrix(&graph[q])[1].known(), matrix(second)[1].known()) else {
+        return Err("the size of its heads changes".to_owned());
+    };
+    let head_size = key_size.max(value_size);
     // Past this, no attention kernel uses matrix units, while the two matmuls still can.
     if head_size > MAX_HEAD_SIZE {
         return Err(format!("its heads have {head_size} elements, and above {MAX_HEAD_SIZE} the matmuls stay apart"));
@@ -89,16 +99,16 @@ fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Match
 
     let q = Operand::find(graph, q, leading(first), Usage::QUERIES);
     let (batch, heads) = match (leading(&graph[q.matrices]), leading(first)) {
-        (&[batch, heads], _) if batch * heads == count(first) => (batch, heads),
+        (&[batch, heads], _) if (batch * heads).is_always(count(first)) => (batch, heads),
         (_, [outer @ .., heads]) => (outer.iter().product(), *heads),
-        (_, []) => (1, 1),
+        (_, []) => (Size::ONE, Size::ONE),
     };
     let keys_and_values = |takes_repeats| {
         let k = Operand::find(graph, k, leading(first), Usage { takes_repeats, ..Usage::KEYS });
         (k, Operand::find(graph, v, leading(second), Usage { takes_repeats, ..Usage::VALUES }))
     };
     let (k, v) = match keys_and_values(true) {
-        (k, v) if k.repeats == v.repeats && heads.is_multiple_of(k.repeats) => (k, v),
+        (k, v) if shares_heads(&k, &v, heads) => (k, v),
         _ => keys_and_values(false),
     };
     check_rounding(graph, &probabilities, [q.dtype, k.dtype, v.dtype])?;
@@ -109,8 +119,9 @@ fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Match
 
     // A reshape that gives the result its heads back goes too, so that the layout pass sees what follows that.
     let shape = [&[batch, heads], matrix(second)].concat();
-    let restored =
-        graph.next(probabilities.matmul).filter(|&next| graph.is_reshape(next) && graph[next].shape() == shape);
+    let restored = graph
+        .next(probabilities.matmul)
+        .filter(|&next| graph.is_reshape(next) && graph[next].shape().is_always(&shape));
     let root = restored.unwrap_or(probabilities.matmul);
     let nodes = [&within[..], &q.bypassed, &k.bypassed, &v.bypassed].concat();
     let Scores { masks, soft_cap, .. } = scores;
@@ -118,7 +129,7 @@ fn patch(graph: &Matcher, scores: Scores, probabilities: Probabilities) -> Match
     let attention = Attention {
         scale,
         is_causal: false,
-        at: 0,
+        at: Size::ZERO,
         window: None,
         soft_cap,
         hidden_score,

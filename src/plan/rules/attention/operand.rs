@@ -5,6 +5,7 @@ use crate::ir::{Node, NodeId, Rule};
 use crate::ops::view::View;
 use crate::plan::rules::matching::Matcher;
 use crate::plan::rules::patch::Writer;
+use crate::size::{Shape, Size};
 use crate::tensor::{DType, Layout};
 
 /// The most nodes that are followed.
@@ -29,14 +30,14 @@ impl Usage {
 pub struct Operand {
     /// The node that has its matrices, each of which stands for `repeats` in a row.
     pub matrices: NodeId,
-    pub repeats: usize,
+    pub repeats: Size,
     pub scale: f64,
     pub dtype: DType,
     /// The computed nodes that it no longer needs.
     pub bypassed: Vec<NodeId>,
     is_transposed: bool,
     /// The leading axes to which the matmul broadcasts it, where that is not a matter of repeats.
-    broadcast: Option<Vec<usize>>,
+    broadcast: Option<Vec<Size>>,
     /// A rounding and the scales before it, from the last. They are applied again, before any transpose or repeat.
     moved: Vec<NodeId>,
     /// Where a scale lies beneath other views: its operand, and those views from the last.
@@ -44,10 +45,10 @@ pub struct Operand {
 }
 
 /// How often each matrix occurs in a row when the leading axes `from` broadcast to `to`, if that is all that happens.
-fn repeats(from: &[usize], to: &[usize]) -> Option<usize> {
-    let from = [&vec![1; to.len().checked_sub(from.len())?], from].concat();
-    let kept = from.iter().zip(to).take_while(|(from, to)| from == to).count();
-    from[kept..].iter().all(|&size| size == 1).then(|| to[kept..].iter().product())
+fn repeats(from: &[Size], to: &[Size]) -> Option<Size> {
+    let from = [&vec![Size::ONE; to.len().checked_sub(from.len())?], from].concat();
+    let kept = from.iter().zip(to).take_while(|&(from, &to)| from.is_always(to)).count();
+    from[kept..].iter().all(|size| size.is_always(1)).then(|| to[kept..].iter().product())
 }
 
 /// `0..rank`, with the last two swapped.
@@ -57,10 +58,10 @@ fn transposing(rank: usize) -> Vec<usize> {
 
 impl Operand {
     /// `id` as an operand of a matmul whose result has the leading axes `batch`.
-    pub fn find(graph: &Matcher, id: NodeId, batch: &[usize], usage: Usage) -> Self {
+    pub fn find(graph: &Matcher, id: NodeId, batch: &[Size], usage: Usage) -> Self {
         let mut found = Self {
             matrices: id,
-            repeats: 1,
+            repeats: Size::ONE,
             scale: 1.0,
             dtype: graph[id].dtype,
             bypassed: Vec::new(),
@@ -70,7 +71,7 @@ impl Operand {
             unscaled: None,
         };
         match repeats(leading(&graph[id]), batch) {
-            Some(repeats) if repeats == 1 || usage.takes_repeats => found.repeats = repeats,
+            Some(repeats) if repeats.is_always(1) || usage.takes_repeats => found.repeats = repeats,
             _ => return Self { broadcast: Some(batch.to_vec()), ..found },
         }
 
@@ -96,7 +97,7 @@ impl Operand {
     fn pass(&mut self, graph: &Matcher, usage: Usage, is_alone: bool) -> Option<NodeId> {
         let (id, node) = (self.matrices, &graph[self.matrices]);
         if graph.is_reshape(id) {
-            return (matrix(node) == matrix(&graph[node.first()])).then(|| node.first());
+            return matrix(node).is_always(matrix(&graph[node.first()])).then(|| node.first());
         }
         if let Some(view) = node.view() {
             let source = &graph[node.first()];
@@ -104,7 +105,7 @@ impl Operand {
                 View::Permute(axes) if axes.len() >= 2 && *axes == transposing(axes.len()) => {
                     self.is_transposed ^= true
                 }
-                View::Expand if usage.takes_repeats && matrix(node) == matrix(source) => {
+                View::Expand if usage.takes_repeats && matrix(node).is_always(matrix(source)) => {
                     self.repeats *= repeats(leading(source), leading(node))?;
                 }
                 _ => return None,
@@ -161,7 +162,7 @@ impl Operand {
     }
 
     /// Adds it as [batch, heads / repeats, tokens, d].
-    pub fn write(&self, writer: &mut Writer, [batch, heads]: [usize; 2]) -> NodeId {
+    pub fn write(&self, writer: &mut Writer, [batch, heads]: [Size; 2]) -> NodeId {
         let old = writer.old;
         let mut id = writer.renamed(self.matrices);
         if let Some((source, views)) = &self.unscaled {
@@ -185,7 +186,7 @@ impl Operand {
             id = writer.new.shaped(id, View::Expand, &[&leading[..], &matrix].concat());
         }
         id = writer.new.shaped(id, View::Reshape, &[&[batch, heads / self.repeats], &matrix[..]].concat());
-        if self.dtype.is_half() && matrix[1] > 1 && writer.new[id].layout.strides[3] != 1 {
+        if self.dtype.is_half() && matrix[1].upper() > 1 && !writer.new[id].layout.is_dense(3) {
             id = writer.new.insert_copy(id, self.dtype, Rule::Pack, "matrix units load each token's elements in a row");
         }
         id

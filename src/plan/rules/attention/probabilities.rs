@@ -24,7 +24,7 @@ impl Probabilities {
         let (mut nodes, mut guards_nan) = (vec![softmax, matmul], false);
         for pair in path.windows(2) {
             let (before, id) = (pair[0], pair[1]);
-            let keeps_rows = graph.is_reshape(id) && graph[id].shape().last() == graph[before].shape().last();
+            let keeps_rows = graph.is_reshape(id) && graph.has_same_rows(id, before);
             let test = nan_test(graph, id, before);
             if !keeps_rows && !graph.is_float_copy(id) && test.is_none() {
                 return Some(Err(format!("{} {} changes its probabilities", graph[id].kind, graph[id].name)));

@@ -7,6 +7,7 @@ use super::{is_matmul, leading, matrix};
 use crate::ir::NodeId;
 use crate::ops::elementwise::{Binary, Map, Unary};
 use crate::plan::rules::matching::Matcher;
+use crate::size::Shape;
 use crate::tensor::DType;
 
 /// The most nodes that a search looks at, and the most that it follows in a line.
@@ -53,7 +54,7 @@ impl Scores {
     fn take(&mut self, graph: &Matcher, before: NodeId, id: NodeId) -> Option<()> {
         let node = &graph[id];
         if graph.is_reshape(id) {
-            return (node.shape().last() == graph[before].shape().last()).then_some(());
+            return graph.has_same_rows(id, before).then_some(());
         }
         if graph.is_float_copy(id) {
             return (node.dtype == DType::F32).then_some(());
@@ -73,7 +74,8 @@ impl Scores {
             _ => selection(graph, before, id)?,
         };
         self.masks.push(Mask { source, effect, leading: leading(node).to_vec() });
-        (node.shape() == graph[before].shape() && matrix(node) == matrix(&graph[self.matmul])).then_some(())
+        (node.shape().is_always(graph[before].shape()) && matrix(node).is_always(matrix(&graph[self.matmul])))
+            .then_some(())
     }
 }
 
@@ -99,7 +101,7 @@ fn search(graph: &Matcher, path: &mut Vec<NodeId>, found: &mut Vec<Vec<NodeId>>,
     if is_matmul(graph, id) {
         found.push(path.iter().rev().copied().collect());
     } else if node.view().is_some() || graph[id].map().is_some() {
-        for &(_, input) in node.inputs.iter().filter(|input| graph[input.1].layout.len() == node.layout.len()) {
+        for &(_, input) in node.inputs.iter().filter(|input| graph[input.1].layout.len().is_always(node.layout.len())) {
             path.push(input);
             search(graph, path, found, visits);
             path.pop();

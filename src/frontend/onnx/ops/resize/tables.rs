@@ -36,9 +36,10 @@ fn check_taps(count: usize) -> Result<()> {
 }
 
 impl Dim {
-    fn new(axis: usize, length: usize, stretch: &Stretch, coordinates: Coordinates) -> Result<Self> {
-        check_taps(stretch.size)?;
-        let (old, new, scale) = (length as f32, stretch.size as f32, stretch.scale as f32);
+    fn new(axis: usize, length: Size, stretch: &Stretch, coordinates: Coordinates) -> Result<Self> {
+        let (scale, length, size) = (stretch.scale_of(length) as f32, length.pinned(), stretch.size.pinned());
+        check_taps(size)?;
+        let (old, new) = (length as f32, size as f32);
         let [start, end] = stretch.crop.map(|edge| edge as f32);
         let source = |index: f32| match coordinates {
             Coordinates::Crop if new > 1.0 => start * (old - 1.0) + index * (end - start) * (old - 1.0) / (new - 1.0),
@@ -53,7 +54,7 @@ impl Dim {
                 (f64::from(offset) + (f64::from(index) + 0.5) / f64::from(scale) - 0.5) as f32
             }
         };
-        Ok(Self { axis, length, scale, sources: (0..stretch.size).map(|index| source(index as f32)).collect() })
+        Ok(Self { axis, length, scale, sources: (0..size).map(|index| source(index as f32)).collect() })
     }
 
     fn last(&self) -> f32 {
@@ -62,12 +63,12 @@ impl Dim {
 
     /// A value for each of its pixels, which broadcasts with `x`.
     fn table(&self, cx: &mut Importer, x: Value, dtype: DType, values: Vec<f64>) -> Result<Value> {
-        let shape = [vec![values.len()], vec![1; cx.rank(x) - self.axis - 1]].concat();
+        let shape = leading(values.len().into(), cx.rank(x) - self.axis - 1);
         cx.constant(dtype, &shape, Data::Values(values.into()))
     }
 
     fn gather(&self, cx: &mut Importer, x: Value, places: Vec<f64>) -> Result<Value> {
-        let indices = cx.constant(DType::I32, &[places.len()], Data::Values(places.into()))?;
+        let indices = cx.constant(DType::I32, &shape![places.len()], Data::Values(places.into()))?;
         op!(cx, Gather(x: x, indices: indices, axis: self.axis))
     }
 
@@ -128,7 +129,7 @@ impl Dim {
     /// For each pixel, the sum of its taps, in `dtype`.
     fn blend(&self, cx: &mut Importer, x: Value, Taps { places, weights }: Taps, dtype: DType) -> Result<Value> {
         let mut shape = cx.shape(x);
-        shape.splice(self.axis..=self.axis, [self.sources.len(), places.len() / self.sources.len()]);
+        shape.splice(self.axis..=self.axis, shape![self.sources.len(), places.len() / self.sources.len()]);
         let (pixels, weights) = (self.gather(cx, x, places)?, self.table(cx, x, dtype, weights)?);
         let terms = op!(cx, Mul(a: pixels, b: weights, dtype: dtype))?;
         op!(cx, Sum(x: cx.reshape(terms, &shape)?, axes: self.axis + 1))
@@ -151,8 +152,7 @@ pub fn resize(cx: &mut Importer, x: Value, stretches: &[Stretch], sampling: &Sam
     if (0..shape.len()).all(keeps_size) {
         return Ok(x);
     }
-    let is_copied =
-        |axis: usize| stretches[axis] == Stretch::none(shape[axis]) || (sampling.antialias && keeps_size(axis));
+    let is_copied = |axis: usize| stretches[axis].keeps(shape[axis]) || (sampling.antialias && keeps_size(axis));
     let changed = (0..shape.len()).filter(|&axis| !is_copied(axis));
     let dims = changed.map(|axis| Dim::new(axis, shape[axis], &stretches[axis], sampling.coordinates));
     let dims = dims.collect::<Result<Vec<_>>>()?;
