@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Graph;
 use super::answers::Answer;
@@ -42,17 +42,16 @@ fn within(class: RangeInclusive<usize>, limits: &RangeInclusive<usize>) -> Range
     *class.start().max(limits.start())..=*class.end().min(limits.end())
 }
 
-/// The value that each size has had in all plans so far, unless it has changed.
+/// What a session's plans so far have shown.
 #[derive(Default)]
-pub struct History(HashMap<String, Option<usize>>);
+pub struct History {
+    /// The value that each size has had in all of them, unless it has changed.
+    lengths: HashMap<String, Option<usize>>,
+    /// The inputs that are caches though they are not paired, each with its axis.
+    pub growing_inputs: HashSet<(String, usize)>,
+}
 
 impl History {
-    fn has_changed(&mut self, key: String, length: usize) -> bool {
-        let seen = self.0.entry(key).or_insert(Some(length));
-        seen.take_if(|seen| *seen != length);
-        seen.is_none()
-    }
-
     /// The pattern for a new plan.
     pub fn pattern(&mut self, graph: &Graph, Situation { inputs, answers, facts }: Situation) -> Pattern {
         let (mut pattern, mut by_name) = (Pattern::exact(facts), HashMap::default());
@@ -91,15 +90,22 @@ impl History {
         slot: Slot,
         length: usize,
     ) -> Option<(String, RangeInclusive<usize>)> {
-        let mut once_changed = |key: String, class| if self.has_changed(key, length) { class } else { length..=length };
+        let Self { lengths, growing_inputs } = self;
+        let mut once_changed = |key: String, class| {
+            let seen = lengths.entry(key).or_insert(Some(length));
+            seen.take_if(|seen| *seen != length);
+            if seen.is_none() { class } else { length..=length }
+        };
         Some(match slot {
             Slot::Structure => return None,
             Slot::Axis { input, axis } => {
                 let (input, place) = (inputs[input].name, format!("{}[{axis}]", inputs[input].name));
                 let name = graph.axis_name(input, axis).map_or(place.clone(), str::to_owned);
-                let class = if graph.is_paired(input) { class_of_cache(length) } else { class(length) };
+                let is_cache = graph.is_paired(input) || growing_inputs.contains(&(input.to_owned(), axis));
+                let class = if is_cache { class_of_cache(length) } else { class(length) };
                 match graph.ranges.get(&name) {
                     Some(declared) if declared.contains(&length) => (name, within(class, declared)),
+                    None if graph.follows_ranges(&name) => (name, class),
                     _ => (name, once_changed(place, class)),
                 }
             }

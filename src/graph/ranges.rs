@@ -154,6 +154,12 @@ impl Graph {
         self.ranges.get(name).cloned()
     }
 
+    /// Whether the name or the formula of an axis has a dimension with a range.
+    pub(super) fn follows_ranges(&self, axis: &str) -> bool {
+        let mut words = axis.split(|character: char| !character.is_alphanumeric() && character != '_');
+        self.ranges.contains_key(axis) || words.any(|word| self.ranges.contains_key(word))
+    }
+
     /// Refuses inputs that lie outside the ranges.
     pub(super) fn check_ranges(&self, given: &GivenInputs) -> Result<()> {
         for (input, (_, shape)) in given.iter().filter(|_| !self.ranges.is_empty()) {
@@ -213,8 +219,7 @@ impl Graph {
             fixed.set(name, length)?;
         }
         for input in fixed.describe(&GivenInputs::new()).0 {
-            let is_in_range = |name: &str| self.ranges.keys().any(|ranged| name.contains(ranged.as_str()));
-            let follows_ranges = input.shape().iter().filter_map(|axis| axis.name()).any(is_in_range);
+            let follows_ranges = input.shape().iter().filter_map(Dimension::name).any(|name| self.follows_ranges(name));
             let unbound = self.is_paired(input.name()).then_some(0);
             let length = |axis: &Dimension| axis.size().or_else(|| evaluated(axis.name()?, lengths)).or(unbound);
             let Some(shape) = input.shape().iter().map(length).collect() else { continue };

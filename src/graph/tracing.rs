@@ -19,12 +19,14 @@ pub enum StageWork {
     Run(Box<Plan>),
 }
 
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 pub struct PlannedStage {
     pub work: StageWork,
     pub validity: Validity,
     /// See [`Ir::lineage`].
-    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     pub lineage: u128,
+    /// See [`Ir::growing_inputs`].
+    pub growing_inputs: Vec<(String, usize)>,
 }
 
 /// The types of `inputs`, by their names.
@@ -88,19 +90,20 @@ impl Graph {
     pub(crate) fn plan_stage(&self, situation: Situation, pattern: Pattern, target: &Target) -> Result<PlannedStage> {
         let has_dimensions = !pattern.dimensions.is_empty();
         let is_given = |name: &str| situation.inputs.iter().any(|form| form.name == name) && !self.is_paired(name);
-        let (planned, validity) = self.trace(situation, pattern, |ir| match &ir.host_read {
-            Some(read) if read.is_input && is_given(&read.name) => Ok((StageWork::Read(read.clone()), ir.lineage)),
-            _ => {
-                let lineage = ir.lineage;
-                Ok((StageWork::Run(Box::new(plan::plan(ir, target)?)), lineage))
+        let (mut lineage, mut growing_inputs) = (0, Vec::new());
+        let (planned, validity) = self.trace(situation, pattern, |ir| {
+            (lineage, growing_inputs) = (ir.lineage, ir.growing_inputs());
+            match &ir.host_read {
+                Some(read) if read.is_input && is_given(&read.name) => Ok(StageWork::Read(read.clone())),
+                _ => Ok(StageWork::Run(Box::new(plan::plan(ir, target)?))),
             }
         });
         match planned {
-            Ok((mut work, lineage)) => {
+            Ok(mut work) => {
                 if let StageWork::Run(plan) = &mut work {
                     plan.formulas = validity.formulas.clone();
                 }
-                Ok(PlannedStage { work, validity, lineage })
+                Ok(PlannedStage { work, validity, lineage, growing_inputs })
             }
             Err(error) if has_dimensions => {
                 let mut exact = self.plan_stage(situation, Pattern::exact(situation.facts), target)?;

@@ -59,6 +59,16 @@ struct Pair {
 }
 
 impl Ir {
+    /// The inputs that it hands back longer, each with the axis that grows.
+    pub fn growing_inputs(&self) -> Vec<(String, usize)> {
+        let appended = |&(_, id): &(String, NodeId)| {
+            let Op::Concat(concat) = self[id].op()? else { return None };
+            let past = &self[self[id].first()];
+            matches!(past.work, Work::Source(Source::Input(_))).then(|| (past.name.to_string(), concat.axis))
+        };
+        self.outputs.iter().filter_map(appended).collect()
+    }
+
     /// `pairs` has the name of each output by that of its input.
     pub(super) fn with_caches(mut self, pairs: &IndexMap<String, String>, appends: &[Append]) -> Result<Self> {
         let outputs: HashMap<&str, NodeId> = self.outputs.iter().map(|(name, id)| (name.as_str(), *id)).collect();

@@ -167,7 +167,9 @@ impl Executor {
         let situation = Situation { inputs, answers, facts: &self.facts };
         let pattern = self.history.pattern(&self.graph, situation);
         let pattern = if planning.is_exact { Pattern::exact(&self.facts) } else { pattern };
-        let PlannedStage { work, validity, lineage } = self.graph.plan_stage(situation, pattern, &self.target)?;
+        let PlannedStage { work, validity, lineage, growing_inputs } =
+            self.graph.plan_stage(situation, pattern, &self.target)?;
+        self.history.growing_inputs.extend(growing_inputs);
         if lineage != self.plans.lineage() {
             let were_all_new = self.plans.forget_run(planning.start);
             if were_all_new && std::mem::replace(&mut planning.is_exact, true) {
