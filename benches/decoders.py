@@ -1,143 +1,87 @@
 #!/usr/bin/env python3
-"""Times Llama-shaped decoders beside llama.cpp's Vulkan backend, and prints a table in tokens a second.
+"""Times decoders beside llama.cpp's Vulkan backend, and prints a table in tokens a second.
 
     cargo build --release && benches/decoders.py [--llama-bench PATH] [--check] [WORD...] [-- FLAG...]
 
 It takes the models whose names hold one of the words. Their weights are random, and are written to the temporary
-folder: 8.5 GB for the largest. Flags after `--` go to graphrun. Needs numpy and gguf.
+folder: 19 GB for the largest. Flags after `--` go to graphrun. Needs numpy and gguf.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import gguf
-import numpy as np
-
+from decoder_files import Model, Sizes, write
 from rows import ROOT
 
-CONTEXT = 4608
-# For each block type: where its f16 scales lie, and values for them that give weights a deviation near 0.015.
-SCALES = {"Q4_K": {0: 6.2e-5, 2: 4.6e-4}, "Q6_K": {208: 1.1e-5}, "Q8_0": {0: 2e-4}}
+
+class Work(NamedTuple):
+    tokens: int
+    # That of the first token. llama.cpp decodes 64 in a row, so a single token stands in their middle.
+    depth: int = 0
+    matrix_units: str = "all"
 
 
-@dataclass(frozen=True)
-class Model:
-    name: str
-    layers: int
-    width: int
-    inner: int
-    heads: int
-    kv_heads: int
-    vocabulary: int
-    dtype: str
-    # Of the head and, in every other layer, of V and the down projection.
-    finer_dtype: str
-    # Tokens at a time, and the position of the first.
-    works: tuple[tuple[int, int], ...]
-
-    def matrices(self) -> Iterator[tuple[str, int, int, str]]:
-        width, kv_width = self.width, self.width // self.heads * self.kv_heads
-        yield "token_embd", self.vocabulary, width, self.dtype
-        yield "output", self.vocabulary, width, self.finer_dtype
-        for layer in range(self.layers):
-            mixed = self.finer_dtype if layer % 2 else self.dtype
-            yield f"blk.{layer}.attn_q", width, width, self.dtype
-            yield f"blk.{layer}.attn_k", kv_width, width, self.dtype
-            yield f"blk.{layer}.attn_v", kv_width, width, mixed
-            yield f"blk.{layer}.attn_output", width, width, self.dtype
-            yield f"blk.{layer}.ffn_gate", self.inner, width, self.dtype
-            yield f"blk.{layer}.ffn_up", self.inner, width, self.dtype
-            yield f"blk.{layer}.ffn_down", width, self.inner, mixed
+GRAPHS = {"llama": "llama.ron", "qwen3moe": "qwen3_moe.ron"}
+NARROWING = {
+    "all": {},
+    "khr": {"GGML_VK_DISABLE_COOPMAT2": "1"},
+    "none": {"GGML_VK_DISABLE_COOPMAT2": "1", "GGML_VK_DISABLE_COOPMAT": "1"},
+}
+LLAMA_8B = Sizes(32, 4096, 14336, 32, 8, 128, 128256)
+LLAMA_3B = Sizes(28, 3072, 8192, 24, 8, 128, 128256)
+QWEN_30B = Sizes(48, 2048, 768, 32, 4, 128, 151936, experts=128, chosen_experts=8)
+TOKEN, LATE_TOKEN, PROMPT, PLAIN_PROMPT = Work(1), Work(1, 16384), Work(512), Work(512, matrix_units="none")
+MORE_WORKS = [Work(16, 4096), Work(512, 4096), Work(512, matrix_units="khr"), Work(1, matrix_units="none")]
+MODELS = {
+    Model("Llama 8B, Q4_K_M", LLAMA_8B, "Q4_K", "Q6_K", "Q6_K"): [TOKEN, LATE_TOKEN, PROMPT, *MORE_WORKS, PLAIN_PROMPT],
+    Model("Llama 8B, IQ4_XS", LLAMA_8B, "IQ4_XS", "IQ4_XS", "Q6_K"): [TOKEN],
+    Model("Llama 8B, Q8_0", LLAMA_8B, "Q8_0", "Q8_0", "Q8_0"): [TOKEN],
+    Model("Llama 3B, Q4_0", LLAMA_3B, "Q4_0", "Q4_0", "Q6_K"): [TOKEN, PLAIN_PROMPT],
+    Model("Qwen3-30B-A3B, Q4_K_M", QWEN_30B, "Q4_K", "Q6_K", "Q6_K"): [TOKEN, LATE_TOKEN],
+    Model("SmolLM2-135M, F16", Sizes(30, 576, 1536, 9, 3, 64, 49152), "F16", "F16", "F16"): [TOKEN],
+}
 
 
-LLAMA_8B = (32, 4096, 14336, 32, 8, 128256)
-MANY_WORKS = ((1, 32), (1, 4096), (16, 0), (16, 4096), (512, 0), (512, 4096))
-MODELS = [
-    Model("Llama 8B, Q4_K_M", *LLAMA_8B, "Q4_K", "Q6_K", MANY_WORKS),
-    Model("Llama 8B, Q8_0", *LLAMA_8B, "Q8_0", "Q8_0", ((1, 32),)),
-    Model("SmolLM2-135M, F16", 30, 576, 1536, 9, 3, 49152, "F16", "F16", ((1, 32),)),
-]
+def output_of(*words: object, environment: dict[str, str] | None = None) -> str:
+    command, variables = [str(word) for word in words], os.environ | (environment or {})
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=variables).stdout
 
 
-@cache
-def random_matrix(rows: int, columns: int, dtype: str) -> Any:
-    random = np.random.default_rng(0)
-    if dtype == "F16":
-        return random.normal(0, 0.015, (rows, columns)).astype(np.float16)
-    block_length, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[dtype]]
-    blocks = random.integers(0, 256, (rows, columns // block_length, block_bytes), np.uint8)
-    for offset, scale in SCALES[dtype].items():
-        blocks[..., offset : offset + 2] = np.array([scale], np.float16).view(np.uint8)
-    return blocks.reshape(rows, -1)
+def llama_rate(llama_bench: Path, path: Path, work: Work) -> float:
+    counts = ["-p", 0, "-n", 64] if work.tokens == 1 else ["-p", work.tokens, "-n", 0]
+    flags = ["-fa", 1, *counts, "-d", work.depth, "-r", 4, "-o", "json"]
+    [test] = json.loads(output_of(llama_bench, "-m", path, *flags, environment=NARROWING[work.matrix_units]))
+    return float(statistics.median(test["samples_ts"]))
 
 
-def write(model: Model, path: Path) -> None:
-    writer = gguf.GGUFWriter(path, "llama")
-    counts = {
-        "block_count": model.layers,
-        "context_length": CONTEXT,
-        "embedding_length": model.width,
-        "feed_forward_length": model.inner,
-        "attention.head_count": model.heads,
-        "attention.head_count_kv": model.kv_heads,
-        "vocab_size": model.vocabulary,
-    }
-    for key, count in counts.items():
-        writer.add_uint32(f"llama.{key}", count)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_tokenizer_model("none")
-    for name, rows, columns, dtype in model.matrices():
-        matrix = random_matrix(rows, columns, dtype)
-        writer.add_tensor(f"{name}.weight", matrix, raw_dtype=gguf.GGMLQuantizationType[dtype])
-    for name in ["output", *(f"blk.{layer}.{half}" for layer in range(model.layers) for half in ("attn", "ffn"))]:
-        writer.add_tensor(f"{name}_norm.weight", np.ones(model.width, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def output_of(*words: object) -> str:
-    return subprocess.run([str(word) for word in words], check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def llama_rates(llama_bench: Path, model: Model, path: Path) -> dict[tuple[int, bool], float]:
-    """llama.cpp's tokens a second, by the tokens at a time and whether they come late. It decodes 64 in a row."""
-    prompts = ",".join({str(tokens) for tokens, _ in model.works if tokens > 1}) or "0"
-    depths = "0,4096" if any(position == 4096 for _, position in model.works) else "0"
-    flags = ["-fa", 1, "-p", prompts, "-n", 64, "-d", depths, "-r", 4, "-o", "json"]
-    tests = json.loads(output_of(llama_bench, "-m", path, *flags))
-    return {(test["n_prompt"] or 1, test["n_depth"] > 0): statistics.median(test["samples_ts"]) for test in tests}
+def arguments(model: Model, path: Path, work: Work) -> list[object]:
+    start = work.depth + (32 if work.tokens == 1 else 0)
+    sizes = {"tokens": work.tokens, "start": start, "context": max(work.depth, 4096) + 512}
+    flags = ["--weights", f"model={path}", "--float", "F16", "--matrix-units", work.matrix_units]
+    return [ROOT / "graphs" / GRAPHS[model.architecture], *flags, *(f"--set={name}={size}" for name, size in sizes.items())]
 
 
 def run(model: Model, path: Path, options: argparse.Namespace, flags: list[str]) -> None:
-    def arguments(work: tuple[int, int]) -> list[object]:
-        sizes = [f"--set={name}={value}" for name, value in zip(("tokens", "start"), work, strict=True)]
-        model_flags = ["--weights", f"model={path}", "--float", "F16", f"--set=context={CONTEXT}"]
-        return [ROOT / "graphs/llama.ron", *model_flags, *sizes, *flags]
-
     write(model, path)
     # Two layers have every kind of step. This also builds the pipelines.
     with ThreadPoolExecutor() as pool:
-        first_run = ["--set=layers=2", *["--check"] * options.check]
-        list(pool.map(lambda work: output_of(options.graphrun, *arguments(work), *first_run), model.works))
-    theirs = llama_rates(options.llama_bench, model, path) if options.llama_bench else {}
-    for tokens, position in model.works:
-        bench = json.loads(output_of(options.graphrun, "bench", *arguments((tokens, position)), "--json"))
-        rate, peer = tokens * 1e6 / bench["wall_us"], theirs.get((tokens, position >= 4096))
+        first_run = [*flags, "--set=layers=2", *["--check"] * options.check]
+        list(pool.map(lambda work: output_of(options.graphrun, *arguments(model, path, work), *first_run), MODELS[model]))
+    for work in MODELS[model]:
+        bench = json.loads(output_of(options.graphrun, "bench", *arguments(model, path, work), *flags, "--json"))
+        rate = work.tokens * 1e6 / bench["wall_us"]
+        peer = llama_rate(options.llama_bench, path, work) if options.llama_bench else None
         compared = f"{peer:.0f} | {rate / peer:.2f}" if peer else " | "
         loading = path.stat().st_size / bench["transfer_ms"] / 1e6
-        print(f"| {model.name} | {tokens} | {position} | {rate:.0f} | {compared} | {loading:.1f} |", flush=True)
+        print(f"| {model.name} | {' | '.join(map(str, work))} | {rate:.0f} | {compared} | {loading:.1f} |", flush=True)
 
 
 def main(words: list[str]) -> None:
@@ -148,7 +92,8 @@ def main(words: list[str]) -> None:
     parser.add_argument("--llama-bench", type=Path, metavar="PATH", help="llama.cpp's, built for Vulkan")
     parser.add_argument("--check", action="store_true", help="judge two layers against the CPU reference first")
     options = parser.parse_args(words[:cut])
-    print("| Model | Tokens | Position | graphrun | llama.cpp | Ratio | Loading, GB/s |\n|---|--:|--:|--:|--:|--:|--:|")
+    print("| Model | Tokens | Position | Matrix units | graphrun | llama.cpp | Ratio | Loading, GB/s |")
+    print("|---|--:|--:|---|--:|--:|--:|--:|")
     for model in (model for model in MODELS if any(word in model.name for word in options.words)):
         with tempfile.TemporaryDirectory() as folder:
             run(model, Path(folder, "model.gguf"), options, words[cut + 1 :])

@@ -1,6 +1,6 @@
 // The GEMM's loader for a convolution: row = position, k = (tap, channel), and batch = group.
 // The image is channels-last, with each group's channels padded to a multiple of eight.
-// Expects: CHANNELS, DILATION, GROUP_CHANNELS, IS_TRANSPOSED, PAD, RANK, STRIDE
+// Expects: DILATION, GROUP_CHANNELS, IS_TRANSPOSED, PAD, PIXEL_STRIDE, RANK, STRIDE
 
 #include "conv/geometry.glsl"
 
@@ -20,7 +20,7 @@ Chunk SIDE_fetch(uvec3 at) {
     pixel = under_tap(pixel, tap);
 #endif
     Chunk fetched = ZERO_CHUNK;
-    if (is_inside(pixel)) fetched = x_FETCH(x_address, pixel_index(image, pixel) * CHANNELS + channel);
+    if (is_inside(pixel)) fetched = x_FETCH(x_address, pixel_index(image, pixel) * PIXEL_STRIDE + channel);
     return fetched;
 }
 

@@ -1,5 +1,5 @@
 // The GEMM's loader for conv/phases.glsl: k = (tap of the phase, channel). Tap t of a cell reads the pixel t before it.
-// Expects: CHANNELS, GROUP_CHANNELS, KERNEL, PHASES, RANK, STRIDE
+// Expects: GROUP_CHANNELS, KERNEL, PHASES, PIXEL_STRIDE, RANK, STRIDE
 
 Chunk SIDE_fetch(uvec3 at) {
     uint tap = at.z / GROUP_CHANNELS, channel = at.x / PHASES * GROUP_CHANNELS + at.z % GROUP_CHANNELS;
@@ -15,7 +15,7 @@ Chunk SIDE_fetch(uvec3 at) {
         if (KERNEL[axis] % STRIDE[axis] != 0) is_real = is_real && axis_tap * STRIDE[axis] + phase[axis] < KERNEL[axis];
     }
     Chunk fetched = ZERO_CHUNK;
-    if (is_real && is_inside(pixel)) fetched = x_FETCH(x_address, pixel_index(image, pixel) * CHANNELS + channel);
+    if (is_real && is_inside(pixel)) fetched = x_FETCH(x_address, pixel_index(image, pixel) * PIXEL_STRIDE + channel);
     return fetched;
 }
 

@@ -80,7 +80,10 @@ void accumulate(uint round) {
         EACH(i, SPAN) {
             uint chunk = group * SPAN + i;
             uvec4 near = staged_chunk(0, chunk), far = staged_chunk(2, chunk);
-            EACH(side, 2) codes[side] = matrix_CODES(fetched[chunk][side], k_at(round, chunk));
+            EACH(side, 2) {
+                codes[side] = matrix_CODES(fetched[chunk][side], k_at(round, chunk));
+                if (codes[side].odd_are_signed) codes[side].bytes ^= 0x80008000;
+            }
             EACH(word, 2) {
                 uvec4 left = uvec2(codes[0].bytes[word], codes[1].bytes[word]).xxyy >> uvec4(0, 8, 0, 8) & 0x00ff00ff;
                 products = coopMatMulAdd(left_matrix(left), right_matrix(share_of(near, far, word)), products);

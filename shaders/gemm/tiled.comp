@@ -1,8 +1,9 @@
-// The GEMM in f32 or i32 arithmetic. Each thread sums INNER_ROWS × INNER_COLUMNS results in registers.
+// The GEMM in f32 or i32 arithmetic, or by dot products of four bytes. Each thread sums INNER_ROWS × INNER_COLUMNS results
+// in registers.
 //
 // Its rows and columns come in fours, spread across the tile, so that neighbouring threads read
 // neighbouring words of shared memory.
-// Expects: INNER_COLUMNS, INNER_ROWS, IS_INTEGER, RESULT, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K
+// Expects: HAS_INTEGER_DOTS, INNER_COLUMNS, INNER_ROWS, IS_INTEGER, RESULT, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K
 
 const uvec2 VECTORS = uvec2(INNER_ROWS, INNER_COLUMNS) / 4;
 const uvec2 GRID = uvec2(a_TILE / INNER_ROWS, b_TILE / INNER_COLUMNS);
@@ -40,7 +41,11 @@ void main() {
             Four left[VECTORS.x], right[VECTORS.y];
             EACH(i, VECTORS.x) left[i] = as_four(staged[a_START + step * a_LINE_WORDS + i * GRID.x + thread.x]);
             EACH(j, VECTORS.y) right[j] = as_four(staged[b_START + step * b_LINE_WORDS + j * GRID.y + thread.y]);
+#if HAS_INTEGER_DOTS
+            EACH(i, INNER_ROWS) EACH(j, INNER_COLUMNS) acc[i][j / 4][j % 4] += dot_bytes(left[i / 4][i % 4], right[j / 4][j % 4]);
+#else
             EACH(i, INNER_ROWS) EACH(j, VECTORS.y) acc[i][j] += left[i / 4][i % 4] * right[j];
+#endif
         }
         barrier();
     }

@@ -1,8 +1,8 @@
 // What every kernel starts with: extensions, parameters, and its place in the dispatch.
 //
 // The definitions that come before this file are written by src/kernel/.
-// Expects: EMULATES_FRAGMENTS, EXACT_F16, HAS_ITEMS, HAS_MATRICES, HAS_SPILL, HAS_WORKGROUP_MATRICES, ITEMS, KEEPS_INF_AND_NAN, MATRIX_IS_BF16, PUSHED
-// Expects: SHARED_FLOAT_MODES, SPILLED, SUBGROUP_SIZE, THREADS
+// Expects: EMULATES_FRAGMENTS, EXACT_F16, HAS_INTEGER_DOTS, HAS_ITEMS, HAS_MATRICES, HAS_SPILL, HAS_WORKGROUP_MATRICES, ITEMS, KEEPS_INF_AND_NAN
+// Expects: MATRIX_IS_BF16, PUSHED, SHARED_FLOAT_MODES, SPILLED, SUBGROUP_SIZE, THREADS
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
@@ -28,6 +28,11 @@
 #else
 #define MATRIX_TYPE float16_t
 #endif
+#endif
+#if HAS_INTEGER_DOTS
+#extension GL_EXT_integer_dot_product : require
+#define dot_bytes(a, b) dotPacked4x8EXT(int(a), int(b))
+#define dot_add(a, b, c) (c + dot_bytes(a, b))
 #endif
 #if HAS_WORKGROUP_MATRICES
 #extension GL_NV_cooperative_matrix2 : require

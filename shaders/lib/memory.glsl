@@ -10,6 +10,7 @@ struct Address {
 };
 
 Address advance(Address base, uint bytes) { return Address(base.bits + bytes); }
+Address retreat(Address base, uint bytes) { return Address(base.bits - bytes); }
 Address align_down(Address address, uint alignment) { return Address(address.bits & ~uint64_t(alignment - 1)); }
 uint low_bits(Address address) { return uint(address.bits); }
 #define POINTER(Reference, address) Reference((address).bits)

@@ -8,17 +8,24 @@
 // `Chunk NAME(Address block, uint i)` loads them, and `Codes NAME(Chunk h, uint i)` joins the pieces.
 
 // Value i is scale · byte i + minimum. If `odd_are_signed`, the odd bytes are that and take no minimum.
+// A type whose minimum is always -zero · scale has such a `zero`, and for the others that is 0.
 struct Codes {
     uvec2 bytes;
     float scale, minimum;
     bool odd_are_signed;
+    int zero;
 };
 
-Codes raised(uvec2 bytes, float scale, float minimum) { return Codes(bytes, scale, minimum, false); }
+Codes raised(uvec2 bytes, float scale, float minimum) { return Codes(bytes, scale, minimum, false, 0); }
 
 // For types whose byte `zero` stands for 0. It is a power of two, so nothing is rounded here.
-Codes centred(uvec2 bytes, float zero, float scale) { return raised(bytes, scale, -zero * scale); }
-Codes from_signed(uvec2 bytes, float scale) { return Codes(bytes ^ 0x00800080, scale, -128.0 * scale, true); }
+Codes centred(uvec2 bytes, float zero, float scale) { return Codes(bytes, scale, -zero * scale, false, int(zero)); }
+Codes from_signed(uvec2 bytes, float scale) { return Codes(bytes ^ 0x00800080, scale, -128.0 * scale, true, 128); }
+
+// The same values for an integer dot product, to which every byte is signed. Other types' codes are under 128.
+uvec2 signed_bytes(Codes codes) { return codes.odd_are_signed ? codes.bytes ^ 0x00800080 : codes.bytes; }
+int signed_zero(Codes codes) { return codes.odd_are_signed ? 0 : codes.zero; }
+float signed_minimum(Codes codes) { return codes.odd_are_signed ? 0.0 : codes.minimum; }
 
 // Bytes 2i + 1 and 2i, the second divided by EVEN_UNIT. Where it can be, that is read as a subnormal
 // f16, which takes other hardware than converting an integer does, so that the two go on side by side.
@@ -37,7 +44,7 @@ float even_code(Codes codes, uint i) { return float(bitfieldExtract(codes.bytes[
 
 void expand(Codes codes, out float v[8]) {
     EACH(i, 4) v[2 * i] = fma(codes.scale * EVEN_UNIT, even_code(codes, i), codes.minimum);
-    EACH(i, 4) v[2 * i + 1] = fma(codes.scale, odd_code(codes, i), codes.odd_are_signed ? 0.0 : codes.minimum);
+    EACH(i, 4) v[2 * i + 1] = fma(codes.scale, odd_code(codes, i), signed_minimum(codes));
 }
 
 #if HAS_MATRICES
@@ -46,7 +53,7 @@ void expand(Codes codes, out float v[8]) {
 uvec4 pack_codes(Codes codes) {
     const float STRETCH = MATRIX_IS_BF16 != 0 ? 1.0 + 0.72 / 256.0 : 1.0;
     float v[8];
-    expand(Codes(codes.bytes, codes.scale * STRETCH, codes.minimum * STRETCH, codes.odd_are_signed), v);
+    expand(Codes(codes.bytes, codes.scale * STRETCH, codes.minimum * STRETCH, codes.odd_are_signed, codes.zero), v);
     uvec4 pairs;
 #if MATRIX_IS_BF16
     EACH(i, 4) pairs[i] = upper_halves(floatBitsToUint(v[2 * i]), floatBitsToUint(v[2 * i + 1]));

@@ -56,6 +56,8 @@ void encode() {
         precise float scaled = abs(x[i]) * factor, whole = floor(scaled);
         codes[i] = int(with_sign_of(scaled - whole >= 0.5 ? whole + 1.0 : whole, x[i]));
     }
+    // The codes cannot hold a NaN, so the scale does.
+    EACH(i, 32) if (is_nan(x[i])) scale = x[i];
     put_scale(0, scale);
     put_fields(2, codes, 0, 32, 0, 8, 0);
 }

@@ -1,21 +1,37 @@
 // IQ4_NL and IQ4_XS, whose nibbles pick from an uneven grid.
 
-// The grid, plus 128.
-uvec2 on_grid(uvec2 codes) {
-    uvec2 bytes = uvec2(0);
-    EACH(i, 8) {
-        uint code = codes[i / 4] >> 8 * (i % 4);
-        uvec2 eight = (code & 8) != 0 ? uvec2(0xa6998d81, 0xf1d9c5b5) : uvec2(0x3f2d1801, 0x766a5d4f);
-        bytes[i / 4] |= (((code & 4) != 0 ? eight.y : eight.x) >> 8 * (code & 3) & 255) << 8 * (i % 4);
+#if EXACT_F16
+// A quartic lies within 0.45 of every point of the grid, even as f16 works it out, and two codes go through it at once.
+// From 1024 on the last place of an f16 is 1, so the last sum rounds, and leaves each result in its low byte.
+uint two_on_grid(uint codes) {
+    precise f16vec2 t = unpackFloat2x16(codes & 0x00ff00ff | 0x64006400) - 1030.0hf;
+    precise f16vec2 sum = fma(t, f16vec2(0.0013885498046875), f16vec2(0.07147216796875));
+    sum = fma(sum, t, f16vec2(-0.4677734375));
+    sum = fma(sum, t, f16vec2(12.359375));
+    sum = fma(sum, t, f16vec2(1280.0 - 22.0));
+    return packFloat2x16(sum);
+}
+
+uint four_on_grid(uint codes) { return two_on_grid(codes) & 0x00ff00ff | two_on_grid(codes >> 8) << 8 & 0xff00ff00; }
+#else
+uint four_on_grid(uint codes) {
+    uint bytes = 0;
+    EACH(i, 4) {
+        uint code = codes >> 8 * i;
+        uvec2 eight = (code & 8) != 0 ? uvec2(0x26190d01, 0x71594535) : uvec2(0xbfad9881, 0xf6eaddcf);
+        bytes |= (((code & 4) != 0 ? eight.y : eight.x) >> 8 * (code & 3) & 255) << 8 * i;
     }
     return bytes;
 }
+#endif
+
+Codes on_grid(uvec2 codes, float scale) { return from_signed(uvec2(four_on_grid(codes.x), four_on_grid(codes.y)), scale); }
 
 Chunk iq4_nl(Address block, uint i) { return window(block, 0, uvec2(half_at(block))); }
-Codes iq4_nl(Chunk h, uint i) { return centred(on_grid(nibbles(window(h, i), i)), 128.0, f16(h.c.x)); }
+Codes iq4_nl(Chunk h, uint i) { return on_grid(nibbles(window(h, i), i), f16(h.c.x)); }
 
 Chunk iq4_xs(Address block, uint i) { return Chunk(uvec4(uvec2_at(advance(block, 8 + i / 32 * 16 + i % 16)), uvec2_at(block)), uvec4(0), uvec4(0)); }
 Codes iq4_xs(Chunk h, uint i) {
     uint scale = h.a.w >> i / 32 * 4 & 15 | (h.a.z >> 16 + i / 32 * 2 & 3) << 4;
-    return centred(on_grid(nibbles(h.a.xy, i % 32)), 128.0, f16(h.a.z) * (float(scale) - 32.0));
+    return on_grid(nibbles(h.a.xy, i % 32), f16(h.a.z) * (float(scale) - 32.0));
 }

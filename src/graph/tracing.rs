@@ -44,7 +44,8 @@ pub fn answered(answers: &[Answer]) -> Vec<Answered> {
         let values = answer.loop_values.iter();
         let forms = values
             .map(|(name, value)| (name.to_owned(), TensorType { dtype: value.dtype(), shape: sizes(value.shape()) }));
-        Answered { tensor: answer.value.clone(), sizes: None, loop_values: forms.collect() }
+        let question = (answer.read.reason.clone(), answer.read.edge.is_some());
+        Answered { question, tensor: answer.value.clone(), sizes: None, loop_values: forms.collect() }
     };
     answers.iter().map(convert).collect()
 }

@@ -58,6 +58,8 @@ pub struct Builder {
     /// What the first waits have brought.
     pub(super) answers: Vec<Answered>,
     pub(super) waits: Vec<Wait>,
+    /// Whether an answer was for another wait. A size that has come to change can turn an unrolled loop into a stage.
+    pub(super) has_foreign_answers: bool,
     appends: Vec<Append>,
     /// That of the nodes that are added.
     pub precision: Precision,
@@ -243,6 +245,10 @@ impl Builder {
 
     /// The stage that follows the answers, given how the front end ended. The input and the output of each of `pairs` become a state.
     pub fn finish(mut self, outcome: Result<()>, pairs: &IndexMap<String, String>) -> Result<Ir> {
+        if self.has_foreign_answers {
+            // No stage has this lineage, so the earlier ones are planned again.
+            return Ok(Ir { lineage: u128::MAX, ..Ir::default() });
+        }
         let pending = if self.is_waiting() { self.waits.pop() } else { outcome.map(|()| None)? };
         self.ir.assign_seeds();
         if pairs.is_empty() {

@@ -18,7 +18,7 @@ pub use builder::{Append, Builder, Call};
 pub use caches::Cache;
 #[cfg(feature = "runtime")]
 pub use caches::Rows;
-pub use node::{Inputs, Kind, Node, NodeId, Origin, Precision, Rule};
+pub use node::{Inputs, Joined, Kind, Node, NodeId, Origin, Precision, Rule};
 pub use stages::{Answered, HostRead, LoopEdge};
 
 use crate::error::Error;
@@ -46,6 +46,8 @@ pub struct Ir {
     pub caches: Vec<Cache>,
     /// Why nodes have the float types that they do, for the plan to show.
     pub notes: Vec<String>,
+    /// The first node in each [`Joined`] storage.
+    first_joined: HashMap<usize, NodeId>,
     /// The common subexpressions that the current pass has added.
     shared: HashMap<Expression, NodeId>,
 }
@@ -73,6 +75,12 @@ impl Ir {
     /// The nodes that read `id`, each as often as it does so.
     pub fn readers(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
         self.dag.neighbors_directed(id, Outgoing)
+    }
+
+    /// The node whose buffer holds the elements of `id`.
+    pub fn owner(&self, id: NodeId) -> NodeId {
+        let base = self[id].base;
+        self[base].joined.map_or(base, |joined| self.first_joined[&joined.whole])
     }
 
     /// For each node, whether it is an output.
@@ -106,6 +114,9 @@ impl Ir {
 
     fn add(&mut self, node: Node) -> NodeId {
         let id = self.dag.add_node(node);
+        if let Some(joined) = self[id].joined {
+            self.first_joined.entry(joined.whole).or_insert(id);
+        }
         for place in 0..self[id].inputs.len() {
             self.dag.add_edge(self[id].inputs[place].1, id, ());
         }
@@ -252,6 +263,7 @@ impl Ir {
         if is_needed.iter().all(|&is_needed| is_needed) {
             return self;
         }
+        self.first_joined.clear();
         let (nodes, edges) = std::mem::take(&mut self.dag).into_nodes_edges();
         self.dag = DiGraph::with_capacity(nodes.len(), edges.len());
         let mut renamed = vec![NodeId::end(); nodes.len()];

@@ -48,7 +48,7 @@ pub enum Rule {
     Matmul,
     /// An operand is given the layout that a kernel reads.
     Pack,
-    /// Values become blocks on their way into a `Concat`'s result or a state.
+    /// Values become blocks on their way into a `Concat`'s result, a state or a matmul.
     Encode,
     /// Several nodes are rewritten as fewer.
     Fuse,
@@ -74,6 +74,14 @@ pub struct Inserted {
     pub reason: String,
 }
 
+/// Storage that a `Concat` shares with its parts.
+#[derive(Clone, Copy, Debug)]
+pub struct Joined {
+    /// Which one, of those in the graph.
+    pub whole: usize,
+    pub len: Size,
+}
+
 #[derive(Clone, Debug)]
 pub struct Node {
     /// Any text, such as the path `all[3].h`.
@@ -87,6 +95,8 @@ pub struct Node {
     pub layout: Layout,
     /// The node that it is a view of, or else itself.
     pub base: NodeId,
+    /// Its storage, if it does not fill one of its own.
+    pub joined: Option<Joined>,
     /// Whether its value is the same in every run.
     pub is_constant: bool,
     /// Whether its value follows from constants and from the dimensions, with no data.
@@ -114,6 +124,7 @@ impl Node {
             precision: Precision::Written,
             layout,
             base,
+            joined: None,
             is_constant: false,
             is_static: false,
             has_sizes: false,
@@ -226,8 +237,13 @@ impl Node {
         self.inserted.as_ref().is_some_and(|inserted| inserted.rule == rule)
     }
 
+    /// The number of elements in its storage, unless it is a view.
+    pub fn stored_len(&self) -> Size {
+        self.joined.map_or(self.layout.len(), |joined| joined.len)
+    }
+
     /// The most that it can take.
     pub fn bytes(&self) -> u64 {
-        self.dtype.bytes(self.layout.len().upper())
+        self.dtype.bytes(self.stored_len().upper())
     }
 }

@@ -59,6 +59,8 @@ pub struct LoopEdge {
 /// What a wait has brought.
 #[derive(Clone, Debug)]
 pub struct Answered {
+    /// That of the wait which it answers, and whether that is the head of a loop.
+    pub question: (String, bool),
     pub tensor: Tensor,
     /// Its elements, if any may differ in other runs of the plan. Then `tensor` has only their present values.
     pub sizes: Option<Arc<[Size]>>,

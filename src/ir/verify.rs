@@ -27,9 +27,9 @@ fn node_rules(ir: &Ir, id: NodeId, node: &Node) -> Vec<(bool, &'static str)> {
     if node.inputs.iter().any(|input| input.1 >= id) {
         return vec![(false, "a node follows its inputs")];
     }
-    let has_own_storage = node.base == id
-        && node.layout.offset.is_always(0)
-        && (node.layout.len() == 0 || node.layout.extent() == node.layout.len());
+    let is_dense =
+        node.layout.offset.is_always(0) && (node.layout.len() == 0 || node.layout.extent() == node.layout.len());
+    let has_own_storage = node.base == id && (is_dense || node.joined.is_some());
     let edges = ir.dag.neighbors_directed(id, petgraph::Incoming).count();
     let mut rules = vec![(edges == node.inputs.len(), "each input has an edge")];
     match &node.work {
@@ -44,7 +44,7 @@ fn node_rules(ir: &Ir, id: NodeId, node: &Node) -> Vec<(bool, &'static str)> {
             rules.extend([
                 (node.base == source.base && node.dtype == source.dtype, "a view has its operand's storage"),
                 (viewed.as_ref() == Some(layout), "a view's strides follow from its operand's"),
-                (layout.len() == 0 || end() <= ir[node.base].layout.len(), "a view lies within its storage"),
+                (layout.len() == 0 || end() <= ir[node.base].stored_len(), "a view lies within its storage"),
             ]);
         }
         Work::Compute(_) => rules.extend([

@@ -60,8 +60,13 @@ impl Builder {
         if self.waits.len() >= limits::WAITS {
             return Err(unsupported!("more than the limit of {} values decide shapes at run time", limits::WAITS));
         }
+        let answer = self.answers.get(self.waits.len()).cloned();
+        if answer.as_ref().is_some_and(|answer| answer.question != (wait.reason.clone(), wait.edge.is_some())) {
+            self.has_foreign_answers = true;
+            return Err(end_of_stage());
+        }
         self.waits.push(wait);
-        self.answers.get(self.waits.len() - 1).cloned().ok_or_else(end_of_stage)
+        answer.ok_or_else(end_of_stage)
     }
 
     /// Those of `live` that it takes data to make, and that no earlier stage hands on. Their names do not depend on sizes.

@@ -172,6 +172,10 @@ impl Kernel {
         self
     }
 
+    pub fn use_integer_dots(&mut self) -> &mut Self {
+        self.use_subgroups().flag("HAS_INTEGER_DOTS", true)
+    }
+
     pub fn use_workgroup_matrices(&mut self, kind: MatrixType) -> &mut Self {
         self.matrices = Some(Matrices::Workgroup(kind));
         self.use_subgroups().flag("HAS_WORKGROUP_MATRICES", true).flag("MATRIX_IS_BF16", kind == MatrixType::BF16)

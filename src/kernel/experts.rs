@@ -3,7 +3,7 @@
 //! A few rows are each a batch of a matvec. Many are first dealt into groups that share an expert, and each group is
 //! a batch of the GEMM. There are as many groups as any choices could need, and those left empty cost nothing.
 
-use super::gemm::{Destination, Gemm, Loader, RowMap};
+use super::gemm::{Destination, Gemm, Loader, RowMap, takes_dots};
 use super::matmul::MatmulKernel;
 use super::matvec::{Matvec, Prologue};
 use super::{Access, BufferId, Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
@@ -96,11 +96,16 @@ impl ExpertMatmul<'_> {
             n: self.w.extent(1),
             k: self.w.extent(2),
         };
-        let agrees = self.x.dtype == self.w.dtype() || self.w.dtype().is_quantised();
-        let compute = if agrees { ComputeType::best_for(caps, self.x.dtype) } else { ComputeType::F32 };
         let (x, space) = (Access::rows(&self.x, last), Space::rows(last + 1, last));
         let (a, b) =
             (Redirected { access: &x, source: "row_of_group", chosen_by: None }, self.weights("expert_of_group"));
+        let compute = if takes_dots(caps, &a, &b) {
+            ComputeType::Dots
+        } else if self.x.dtype == self.w.dtype() || self.w.dtype().is_quantised() {
+            ComputeType::best_for(caps, self.x.dtype)
+        } else {
+            ComputeType::F32
+        };
         action(Gemm { name: "experts", size, a: &a, b: &b, compute, sink: self.sink, space, destination })
     }
 

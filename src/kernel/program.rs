@@ -84,6 +84,7 @@ impl Program {
         shader!("gemm/groups.glsl"),
         shader!("gemm/tile.glsl"),
         shader!("gemm/head_norm.glsl"),
+        shader!("gemm/accumulators.glsl"),
         shader!("conv/geometry.glsl"),
         shader!("conv/phases.glsl"),
         shader!("conv/by_channel.glsl"),

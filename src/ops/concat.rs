@@ -54,11 +54,15 @@ impl Operation for Concat {
         let mut start = Size::ZERO;
         for (_, part) in task.inputs.iter().filter(|(_, part)| !part.layout.is_always_empty()) {
             let output = task.sink.output.viewed(|layout| layout.sliced(self.axis, start, part.shape()[self.axis], 1));
+            start += part.shape()[self.axis];
+            // The planner may have had it written there.
+            if part.buffer == output.buffer && part.layout.offset.is_always(output.layout.offset) {
+                continue;
+            }
             let mut formula = Formula::default();
             let loaded = formula.load(part.clone());
             formula.cast(loaded, output.dtype, false);
             lower_map(cx, &Sink::of(formula, output))?;
-            start += part.shape()[self.axis];
         }
         Ok(())
     }

@@ -7,6 +7,8 @@ use crate::tensor::broadcast_shapes;
 #[derive(Clone, Copy, Debug)]
 pub struct Experts {
     has_quantised_weights: bool,
+    /// Whether the planner may round `x` to 8 bits.
+    pub may_quantise: bool,
 }
 
 fn experts(args: &Args) -> Result<Typed> {
@@ -21,7 +23,8 @@ fn experts(args: &Args) -> Result<Typed> {
     if experts == 0 || k == 0 {
         return Err(args.error("w", "must have at least one expert and one input"));
     }
-    let op = Experts { has_quantised_weights: args.get("w").dtype.is_quantised() };
+    let op =
+        Experts { has_quantised_weights: args.get("w").dtype.is_quantised(), may_quantise: args.flag("may_quantise")? };
     typed(op, x.float_dtype(), [&indices.shape[..], &[outputs]].concat())
 }
 
@@ -30,7 +33,7 @@ fn cases(cases: &mut Cases) {
     for tokens in [1, 90] {
         let (indices, x) = (sample("indices", &[tokens, 2]).indices(6), sample("x", &[tokens, 1, 256]));
         cases.sweep("", FLOATS, &[x.clone(), w.clone(), indices.clone()]);
-        for dtype in [DType::F32, DType::F16] {
+        for dtype in [DType::F32, DType::F16, DType::Q8_0] {
             cases.dense(
                 "",
                 &[DType::Q8_0, DType::Q4_K, DType::Q6_K],
@@ -53,8 +56,12 @@ fn matmul<'a>(task: &'a Task) -> ExpertMatmul<'a> {
 }
 
 impl Operation for Experts {
-    const DEFINITIONS: &'static [Definition] =
-        &[op("IndexedLinear", &[tensor("x"), tensor("w"), tensor("indices"), DTYPE], experts, cases)];
+    const DEFINITIONS: &'static [Definition] = &[op(
+        "IndexedLinear",
+        &[tensor("x"), tensor("w"), tensor("indices"), attribute("may_quantise"), DTYPE],
+        experts,
+        cases,
+    )];
 
     fn properties(&self) -> Properties<'_> {
         let accuracy = if self.has_quantised_weights { Accuracy::Narrowed } else { Accuracy::Rounded };

@@ -3,7 +3,7 @@
 use super::args::{common_dtype, exact_dtype};
 use super::prelude::*;
 use crate::kernel::Access;
-use crate::kernel::gemm::{Destination, Gemm};
+use crate::kernel::gemm::{Destination, Gemm, takes_dots};
 use crate::kernel::matmul::MatmulKernel;
 use crate::kernel::matvec::{MAX_ROWS, Matvec, Prologue, TakesPrologue};
 use crate::kernel::reduction::{Reduction, Rows};
@@ -24,11 +24,18 @@ pub struct Matmul {
     /// Of the result.
     rank: usize,
     has_quantised_weights: bool,
+    /// Whether the planner may round `x` to 8 bits.
+    pub may_quantise: bool,
 }
 
 fn typed_matmul(args: &Args, kind: MatmulKind, dtype: DType, shape: Vec<Size>) -> Result<Typed> {
     let has_quantised_weights = args.operands[1].1.dtype.is_quantised();
-    typed(Matmul { kind, scalar: Scalar::of(dtype), rank: shape.len(), has_quantised_weights }, dtype, shape)
+    let may_quantise = kind == MatmulKind::Linear && args.flag("may_quantise")?;
+    typed(
+        Matmul { kind, scalar: Scalar::of(dtype), rank: shape.len(), has_quantised_weights, may_quantise },
+        dtype,
+        shape,
+    )
 }
 
 fn matmul(args: &Args) -> Result<Typed> {
@@ -72,6 +79,8 @@ fn matmul_cases(cases: &mut Cases) {
         &[DType::I8],
         &[sample("a", &[40, 2056]).of(DType::U8).between(0.0, 256.0), sample("b", &[2056, 36]).between(-128.0, 128.0)],
     );
+    let bytes = |name, shape: &[usize]| sample(name, shape).between(-128.0, 128.0);
+    cases.sweep("", &[DType::I8], &[bytes("a", &[2, 70, 203]), bytes("b", &[203, 45])]);
     cases.dense(
         "",
         &[DType::I64, DType::F32],
@@ -94,6 +103,7 @@ fn linear_cases(cases: &mut Cases) {
         cases.dense("", BLOCKS, &[sample("x", &[rows, 512]).of(dtype), sample("w", &[72, 512])]);
     }
     cases.dense("", BLOCKS, &[sample("x", &[1, 1280]).of(DType::F16), sample("w", &[301, 1280])]);
+    cases.dense("", BLOCKS, &[sample("x", &[70, 768]).of(DType::Q8_0), sample("w", &[72, 768])]);
     // Wide enough for a matvec on matrix units.
     for (dtype, rows) in [(DType::F16, 1), (DType::BF16, 3)] {
         let operands = [sample("x", &[rows, 768]).of(dtype), sample("w", &[2307, 768])];
@@ -114,15 +124,35 @@ struct Arranged {
     b: Factor,
     result: Space,
     size: GemmSize<Size>,
+    /// Whether each element of `a` and `b` is four bytes along K.
+    is_in_words: bool,
+}
+
+/// An `I8` operand as `I32`, if its last axis is dense and its lines are whole words.
+fn in_words(operand: &Operand) -> Option<Operand> {
+    let (mut layout, last) = (operand.layout.clone(), operand.layout.rank() - 1);
+    if operand.dtype != DType::I8 || !layout.strides[last].is_always(1) {
+        return None;
+    }
+    for bytes in layout.strides[..last].iter_mut().chain([&mut layout.shape[last], &mut layout.offset]) {
+        *bytes = bytes.is_always_multiple_of(4).then(|| *bytes / 4)?;
+    }
+    Some(Operand { dtype: DType::I32, layout, ..operand.clone() })
 }
 
 impl Matmul {
     /// `x` · `w`ᵀ in floats, for an op that has one within it.
     pub(super) fn linear(rank: usize) -> Self {
-        Self { kind: MatmulKind::Linear, scalar: Scalar::Float, rank, has_quantised_weights: false }
+        Self {
+            kind: MatmulKind::Linear,
+            scalar: Scalar::Float,
+            rank,
+            has_quantised_weights: false,
+            may_quantise: false,
+        }
     }
 
-    fn arrange(&self, task: &Task) -> Arranged {
+    fn arrange(&self, caps: &Caps, task: &Task) -> Arranged {
         let (a, b, rank) = (&task.inputs[0].1, &task.inputs[1].1, self.rank);
         let (a_rank, b_rank) = (a.layout.rank(), b.layout.rank());
         let b = match self.kind == MatmulKind::Linear || b_rank == 1 {
@@ -141,22 +171,42 @@ impl Matmul {
             let space = Space::new(0..batch, batch..k, [k]);
             Factor { access: space.access(&operand), space }
         };
-        let (a, b, rows_end) = (factor(a), factor(&b), rank - usize::from(b_rank > 1));
-        let size = GemmSize {
-            batches: a.access.extent(0),
-            m: a.access.extent(1),
-            n: b.access.extent(1),
-            k: a.access.extent(2),
+        let rows_end = rank - usize::from(b_rank > 1);
+        let arranged = |a: &Operand, b: &Operand, is_in_words: bool| {
+            let (a, b) = (factor(a), factor(b));
+            let size = GemmSize {
+                batches: a.access.extent(0),
+                m: a.access.extent(1),
+                n: b.access.extent(1),
+                k: a.access.extent(2),
+            };
+            Arranged { a, b, result: Space::new(0..batch, batch..rows_end, rows_end..rank), size, is_in_words }
         };
-        Arranged { a, b, result: Space::new(0..batch, batch..rows_end, rows_end..rank), size }
+        let plain = arranged(a, &b, false);
+        match (in_words(a), in_words(&b)) {
+            (Some(a), Some(b)) if self.takes_bytes(caps) && !self.is_sum(&plain) => arranged(&a, &b, true),
+            _ => plain,
+        }
     }
 
-    fn gemm<'a>(&self, caps: &Caps, task: &'a Task, Arranged { a, b, result, size }: &'a Arranged) -> Gemm<'a> {
+    /// Whether `I8` operands can be multiplied four elements at a time.
+    fn takes_bytes(&self, caps: &Caps) -> bool {
+        self.scalar == Scalar::Int && caps.has_integer_dots()
+    }
+
+    fn gemm<'a>(
+        &self,
+        caps: &Caps,
+        task: &'a Task,
+        Arranged { a, b, result, size, is_in_words }: &'a Arranged,
+    ) -> Gemm<'a> {
         // Matrix units take both operands only where that loses nothing that the format forbids.
         let agrees =
             a.access.dtype() == b.access.dtype() || (self.kind == MatmulKind::Linear && self.has_quantised_weights);
         let compute = match self.scalar {
+            _ if *is_in_words => ComputeType::Bytes,
             Scalar::Int | Scalar::Int64 => ComputeType::I32,
+            Scalar::Float if takes_dots(caps, &a.access, &b.access) => ComputeType::Dots,
             Scalar::Float if agrees => ComputeType::best_for(caps, a.access.dtype()),
             Scalar::Float => ComputeType::F32,
         };
@@ -177,7 +227,12 @@ impl Matmul {
         size.k == 0 || has_i64 || (self.scalar == Scalar::Int && size.m.upper().min(size.n.upper()) <= MAX_ROWS)
     }
 
-    fn lower_as_sum(&self, cx: &mut Lowering, task: &Task, Arranged { a, b, result, size }: &Arranged) -> Result<()> {
+    fn lower_as_sum(
+        &self,
+        cx: &mut Lowering,
+        task: &Task,
+        Arranged { a, b, result, size, .. }: &Arranged,
+    ) -> Result<()> {
         let ([batch, rows, columns], rank) = (&result.axes, self.rank);
         let (shape, mut source) = ([task.shape, &[size.k]].concat(), Formula::default());
         let factors = [(&a.access.operand, rows), (&b.access.operand, columns)].map(|(operand, side)| {
@@ -197,7 +252,12 @@ impl Matmul {
 impl Operation for Matmul {
     const DEFINITIONS: &'static [Definition] = &[
         op("MatMul", &[tensor("a"), tensor("b"), DTYPE], matmul, matmul_cases),
-        op("Linear", &[tensor("x"), tensor("w"), optional(tensor("bias")), DTYPE], linear, linear_cases),
+        op(
+            "Linear",
+            &[tensor("x"), tensor("w"), optional(tensor("bias")), attribute("may_quantise"), DTYPE],
+            linear,
+            linear_cases,
+        ),
     ];
 
     fn properties(&self) -> Properties<'_> {
@@ -212,8 +272,27 @@ impl Operation for Matmul {
         Properties { fusion, order, blocks: Blocks::Reads, ..Properties::usual(self.scalar, accuracy) }
     }
 
+    fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation> {
+        /// A line is loaded in vectors of so many bytes.
+        const LINE: usize = 16;
+        let [(a_role, a), (b_role, b), ..] = operands else { return Vec::new() };
+        let is_matrix = |operand: &TensorType| operand.dtype == DType::I8 && operand.shape.len() > 1;
+        if !self.takes_bytes(caps) || !is_matrix(a) || !is_matrix(b) {
+            return Vec::new();
+        }
+        let (k, last) = (a.shape[a.shape.len() - 1], b.shape.len() - 1);
+        let reason = "integer dot products read bytes along K";
+        let pack = Step::Pack { last_axes: vec![k.next_multiple_of(LINE)], suffix: ":packed", reason };
+        let transpose = Step::Permute((0..last - 1).chain([last, last - 1]).collect());
+        let b_steps = match self.kind {
+            MatmulKind::MatMul => vec![transpose.clone(), pack.clone(), transpose],
+            MatmulKind::Linear => vec![pack.clone()],
+        };
+        vec![Preparation::of(a_role, vec![pack]), Preparation::of(b_role, b_steps)]
+    }
+
     fn takes_prologue(&self, cx: &mut Lowering, task: &Task) -> TakesPrologue {
-        let arranged = self.arrange(task);
+        let arranged = self.arrange(cx.caps, task);
         match (!self.is_sum(&arranged)).then(|| self.choose(cx, task, &arranged)) {
             Some(Ok(MatmulKernel::Matvec(launch))) => launch.takes_prologue(),
             _ => TakesPrologue::No,
@@ -221,8 +300,8 @@ impl Operation for Matmul {
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let arranged = self.arrange(task);
-        let Arranged { a, b, result, size } = &arranged;
+        let arranged = self.arrange(cx.caps, task);
+        let Arranged { a, b, result, size, .. } = &arranged;
         if self.is_sum(&arranged) {
             return self.lower_as_sum(cx, task, &arranged);
         }

@@ -14,6 +14,7 @@ pub mod elementwise;
 pub mod experts;
 pub mod gather;
 pub mod grid_sample;
+mod group_norm;
 pub mod indexing;
 pub mod matmul;
 pub mod norm;

@@ -1,5 +1,6 @@
 //! `Softmax`, `LogSoftmax`, `LayerNorm`, `RmsNorm` and `GroupNorm`. A norm's `w` and `bias` are part of its epilogue.
 
+use super::group_norm;
 use super::prelude::*;
 use crate::kernel::power_of_two;
 use crate::kernel::split::RowLaunch;
@@ -103,6 +104,11 @@ impl Operation for Norm {
         const MAX_KEPT: usize = 64;
         /// A row of more chunks for each thread is split, while the device has threads to spare.
         const MAX_UNSPLIT_ROUNDS: usize = 32;
+        if let Self::Group { groups, eps } = *self
+            && group_norm::goes_by_pixel(cx, task, groups)?
+        {
+            return group_norm::lower_by_pixel(cx, task, groups, eps);
+        }
         let (rank, threads) = (task.shape.len(), cx.caps.usual_threads());
         let (label, space) = match *self {
             Self::Softmax { axis } => ("softmax", Space::rows(rank, axis)),

@@ -32,6 +32,12 @@ pub enum Step {
         suffix: &'static str,
         reason: &'static str,
     },
+    /// The same for [pixels.., slices, slice], where whole pixels may also lie further apart, as those of a part of a
+    /// `Concat` do.
+    PackPixels {
+        padded_slice: Size,
+        reason: &'static str,
+    },
 }
 
 impl Preparation {

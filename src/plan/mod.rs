@@ -1,6 +1,7 @@
 //! The planner: a pure function from a graph and a target to a [`Plan`], one pass to a file.
 
 mod barriers;
+mod concats;
 mod constants;
 mod copies;
 mod dot;

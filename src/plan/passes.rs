@@ -6,7 +6,9 @@ use std::collections::HashSet;
 use super::fuse::Fuser;
 use super::groups::Groups;
 use super::rules::Rewriter;
-use super::{Plan, barriers, constants, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores};
+use super::{
+    Plan, barriers, concats, constants, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores,
+};
 use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, verify};
 use crate::kernel::Lowering;
@@ -14,10 +16,11 @@ use crate::size::{without_guards, working_on};
 use crate::target::Target;
 use crate::text;
 
-/// `ir` without the nodes and the rows that nothing needs. A check follows this graph, whose nodes are computed whole.
+/// `ir` without the nodes and the rows that nothing needs, and with the roundings that it leaves to the planner. A check
+/// follows this graph, whose nodes are computed whole.
 pub fn needed(ir: Ir, target: &Target) -> Ir {
-    let ir = ir.pruned();
-    if target.fuses { Rewriter::default().apply(&ir, &target.caps, &[rules::SLICE_PUSHDOWN]).unwrap_or(ir) } else { ir }
+    let rules = [rules::SLICE_PUSHDOWN, rules::ACTIVATIONS].into_iter().filter(|_| target.fuses);
+    rules.fold(ir.pruned(), |ir, rule| Rewriter::default().apply(&ir, &target.caps, &[rule]).unwrap_or(ir))
 }
 
 pub fn plan(ir: Ir, target: &Target) -> Result<Plan> {
@@ -63,6 +66,9 @@ fn later_passes(ir: &Ir, written: &Ir, target: &Target, mut rewriter: Rewriter) 
     }
     working_on("the layout of", "the graph");
     let (mut ir, mut fused) = (verified("layout", layout::choose(&ir)), rewriter.fused);
+    if let Some(joined) = target.fuses.then(|| concats::join_in_place(&ir)).flatten() {
+        ir = verified("concats", joined);
+    }
     ir = verified("prepare", prepare::prepare(&ir, caps));
     outputs::make_row_major(&mut ir);
     ir = verified("outputs", ir);

@@ -2,9 +2,9 @@
 
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::ops::{Preparation, Source, Start, Step, TensorType, Work};
-use crate::size::working_on;
+use crate::size::{Size, working_on};
 use crate::target::Caps;
-use crate::tensor::DType;
+use crate::tensor::{DType, Layout};
 
 pub fn prepare(ir: &Ir, caps: &Caps) -> Ir {
     ir.rewrite(|new, _, mut node| {
@@ -35,5 +35,19 @@ fn apply(ir: &mut Ir, id: NodeId, step: Step) -> NodeId {
         Step::Reshape(shape) => ir.reshape(id, &shape),
         Step::Permute(axes) => ir.permute(id, &axes),
         Step::Pack { last_axes, suffix, reason } => ir.pack(id, &last_axes, suffix, reason),
+        Step::PackPixels { padded_slice, .. } if has_whole_pixels(&ir[id].layout, padded_slice) => id,
+        Step::PackPixels { padded_slice, reason } => ir.pack(id, &[padded_slice], ":packed", reason),
     }
+}
+
+/// Whether the pixels of [pixels.., slices, slice] need no padding, and are dense, aligned and a fixed distance apart.
+fn has_whole_pixels(layout: &Layout, padded_slice: Size) -> bool {
+    let slices = layout.rank() - 2;
+    let ([pixels], [channels]) = (&layout.runs(0..slices)[..], &layout.runs(slices..slices + 2)[..]) else {
+        return false;
+    };
+    layout.shape[slices + 1].is_always(padded_slice)
+        && channels.stride.is_always(1)
+        && pixels.stride.known().is_some_and(|stride| stride.is_multiple_of(8))
+        && layout.offset.is_always_multiple_of(8)
 }

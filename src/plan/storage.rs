@@ -69,7 +69,7 @@ pub fn buffers(ir: &Ir, is_inlined: &[bool]) -> Vec<Buffer> {
             _ if node.is_constant => Placement::Constant { recipe, data: None },
             _ => Placement::Arena { arena: 0, offset: 0 },
         };
-        let form = Some((node.dtype, node.shape().to_vec()));
+        let form = Some((node.dtype, node.joined.map_or_else(|| node.shape().to_vec(), |joined| vec![joined.len])));
         Buffer { name: node.name.clone(), form, bytes: node.bytes(), placement, is_kept: node.is_kept }
     });
     buffers.collect()

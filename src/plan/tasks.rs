@@ -13,8 +13,8 @@ use crate::size::Size;
 
 /// Where the value of `id` lies.
 pub fn operand(ir: &Ir, id: NodeId) -> Operand {
-    let Node { base, dtype, ref layout, is_constant, .. } = ir[id];
-    Operand { buffer: BufferId(base.index()), dtype, layout: layout.clone(), is_constant }
+    let Node { dtype, ref layout, is_constant, .. } = ir[id];
+    Operand { buffer: BufferId(ir.owner(id).index()), dtype, layout: layout.clone(), is_constant }
 }
 
 pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) -> Task<'a> {

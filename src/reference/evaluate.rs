@@ -18,6 +18,11 @@ pub trait Policy {
     /// Whether a planner rule has left the node without a value of its own.
     fn is_rewritten(&self, id: NodeId) -> bool;
 
+    /// Whether the node may have run by Winograd's algorithm.
+    fn is_winograd(&self, _: NodeId) -> bool {
+        false
+    }
+
     /// A value to take for the node, in place of working it out.
     fn stand_in(&mut self, id: NodeId) -> Result<Option<Array>>;
 
@@ -46,6 +51,7 @@ pub fn walk<P: Policy>(ir: &Ir, inputs: &Tensors, state: &Tensors, policy: &mut 
             all: node.inputs.iter().filter_map(operand).collect(),
             shape: &shape,
             dtype: node.dtype,
+            is_winograd: policy.is_winograd(id),
             is_rewritten: policy.is_rewritten(id)
                 || node.inputs.iter().any(|input| policy.is_rewritten(ir[input.1].base)),
             convert: &|array, from| P::convert(array, from, node.dtype),

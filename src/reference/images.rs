@@ -2,7 +2,7 @@
 
 use super::array::{Array, Row, point};
 use super::operands::{Evaluate, Operands};
-use super::real::{ELEMENTARY, Real};
+use super::real::{ELEMENTARY, ROUNDING, Real};
 use super::sums::{dot, sum};
 use crate::error::Result;
 use crate::ops::conv::{Conv, ConvKind};
@@ -106,14 +106,43 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
 
     let (by_pixel, last) = ([&shape[..1], &shape[2..], &shape[1..2]].concat(), shape.len() - 1);
     let narrowed = operands.narrowed(true).filter(|_| matches!(conv.kind, ConvKind::Deformable { .. }));
+    let is_winograd = operands.is_winograd && conv.suits_winograd();
+    let filter_totals = is_winograd.then(|| Vec::from_iter(weights.values.chunks(3).map(magnitude)));
     let pixel = |position: usize| {
         let [image, at @ ..] = point(&by_pixel[..last], position);
         let patch = Array::from_iter((0..conv.channels * taps).map(|k| input(image, k / taps, &at, k % taps)));
         let k = group_inputs * taps;
-        let convolved = |output| dot(patch.row(output / group_outputs, k), weights.row(output, k), narrowed);
+        let pixel_totals = is_winograd.then(|| row_totals(x, window, image, &at));
+        let convolved = |output| {
+            let product = dot(patch.row(output / group_outputs, k), weights.row(output, k), narrowed);
+            let Some((pixels, filters)) = pixel_totals.as_ref().zip(filter_totals.as_ref()) else { return product };
+            product.give_or_take(winograd_error(pixels, &filters[output * pixels.len()..][..pixels.len()]))
+        };
         (0..shape[1]).map(|output| operands.biased(convolved(output), output)).collect()
     };
     Array::from_rows(&by_pixel, shape[1], pixel).permuted(&Vec::from_iter([0, last].into_iter().chain(1..last)))
+}
+
+/// The sum of the magnitudes of those `values` that are finite. Winograd's kernel sums directly what the others reach.
+fn magnitude<'a>(values: impl IntoIterator<Item = &'a f64>) -> f64 {
+    values.into_iter().filter(|value| value.is_finite()).map(|value| value.abs()).sum()
+}
+
+/// For each channel and each row of the 3 × 3 window `at` a pixel, the magnitude of the seven pixels about its middle.
+fn row_totals(x: &Array, window: &Window, image: usize, at: &[usize]) -> Vec<f64> {
+    let of_row = |index: usize| {
+        let (plane, [row, middle, _]) = (Plane::of(x, image, index / 3), under(window, at, index % 3 * 3 + 1));
+        magnitude(&[-3, -2, -1, 0, 1, 2, 3].map(|step| plane.pixel([row, middle + step, 0]).unwrap_or_default().value))
+    };
+    (0..3 * x.shape[1]).map(of_row).collect()
+}
+
+/// What Winograd's algorithm adds to the error of a result, given the magnitudes of its rows of pixels and of weights.
+///
+/// It multiplies each pixel of a row by each weight, with factors that add up to 12 at most. Most of that then cancels.
+fn winograd_error(pixels: &[f64], filters: &[f64]) -> f64 {
+    let magnitude = 12.0 * pixels.iter().zip(filters).map(|(pixel, filter)| pixel * filter).sum::<f64>();
+    ROUNDING * (8.0 + (pixels.len() as f64).sqrt()) * magnitude
 }
 
 impl Evaluate for Pool {

@@ -24,8 +24,14 @@ pub fn rearranged(ir: &Ir, id: NodeId, values: Vec<Vec<f64>>) -> Result<Vec<f64>
     );
     let all =
         node.inputs.iter().zip(&arrays).map(|(&(role, _), array)| Operand { role, array, dtype: DType::I32 }).collect();
-    let operands =
-        Operands { all, shape: &shape, dtype: DType::I32, is_rewritten: false, convert: &|array, _| Ok(array.clone()) };
+    let operands = Operands {
+        all,
+        shape: &shape,
+        dtype: DType::I32,
+        is_rewritten: false,
+        is_winograd: false,
+        convert: &|array, _| Ok(array.clone()),
+    };
     match (node.view(), node.op()) {
         (Some(view), _) => Ok(moves::view(view, &operands).values),
         (_, Some(op)) => Ok(compute(op, &operands).map_err(|error| node.blame(error))?.swap_remove(0).values),
@@ -75,7 +81,8 @@ impl KnownValues {
         let convert = &|array: &Array, from| as_written(array, from, node.dtype);
         let all = node.inputs.iter().map(operand).collect();
         let shape = node.shape().pinned();
-        let operands = Operands { all, shape: &shape, dtype: node.dtype, is_rewritten: false, convert };
+        let operands =
+            Operands { all, shape: &shape, dtype: node.dtype, is_rewritten: false, is_winograd: false, convert };
         Ok(match &node.work {
             Work::Source(source) => vec![evaluate::load(node, source, &Tensors::new(), &Tensors::new())?],
             _ if evaluate::has_nothing_to_make(ir, id) => vec![Array::exact(&shape, Vec::new())],

@@ -5,7 +5,7 @@ use super::convert::Conversion;
 use super::operands::{Evaluate, Operands};
 use super::real::{ELEMENTARY, ROUNDING, Real};
 use super::rows::softmax;
-use super::sums::{dot, integer_product, integer_sum};
+use super::sums::{block_error, dot, integer_product, integer_sum};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::Scalar;
 use crate::ops::attention::Attention;
@@ -21,11 +21,15 @@ impl Evaluate for Projection {
     }
 }
 
-fn weighted(x: Row, weights: Row, are_quantised: bool, operands: &Operands) -> Real {
+fn weighted(x: Row, weights: Row, operands: &Operands) -> Real {
+    let (x_dtype, are_quantised) = (operands.all[0].dtype, operands.all[1].dtype.is_quantised());
     let narrowed = operands.narrowed(are_quantised);
-    let sum = dot(x, weights, narrowed);
+    let mut sum = dot(x, weights, narrowed);
+    if are_quantised && x_dtype == DType::Q8_0 {
+        sum = sum.give_or_take(block_error(x, weights));
+    }
     // Scaling a block's accumulators, in place of its weights, turns an infinity into NaN.
-    sum.unknown_if(are_quantised && narrowed.is_some() && !sum.value.is_finite())
+    sum.unknown_if(are_quantised && (narrowed.is_some() || x_dtype == DType::Q8_0) && !sum.value.is_finite())
 }
 
 impl Evaluate for Matmul {
@@ -43,7 +47,7 @@ impl Evaluate for Matmul {
             Array::from_indices(&operand.shape[..operand.shape.len().saturating_sub(2)], |index| (index as f64).into())
         });
 
-        let (scalar, is_quantised) = (self.scalar, operands.all[1].dtype.is_quantised());
+        let (scalar, all_rows) = (self.scalar, batches.iter().product::<usize>() * rows);
         let element = |row: usize, column: usize| {
             let batch = &point(batches, row / rows)[..batches.len()];
             let left = a.row(a_matrices.at(batch).value as usize * rows + row % rows, k);
@@ -52,9 +56,8 @@ impl Evaluate for Matmul {
                 let terms = left.iter().zip(right.iter()).map(|(a, b)| integer_product([a, b], scalar));
                 return integer_sum(terms.chain(operands.optional("bias").map(|bias| bias.get(column))), scalar);
             }
-            operands.biased(weighted(left, right, is_quantised, operands), column)
+            operands.biased(weighted(left, right, operands), column)
         };
-        let all_rows = batches.iter().product::<usize>() * rows;
         Ok(vec![Array::from_rows(operands.shape, BLOCK * columns, |block| {
             let block_rows = block * BLOCK..all_rows.min((block + 1) * BLOCK);
             let mut results = vec![Real::ZERO; block_rows.len() * columns];
@@ -161,12 +164,12 @@ impl Evaluate for Experts {
         if let Some(index) = indices.values.iter().find(|index| !(0.0..w.shape[0] as f64).contains(index)) {
             return Err(Error::new(ErrorKind::Failed, format!("the index {index} is out of range")));
         }
-        let (outputs, k, is_quantised) = (w.shape[1], w.shape[2], operands.all[1].dtype.is_quantised());
+        let (outputs, k) = (w.shape[1], w.shape[2]);
         let rows = Array::from_indices(&x.shape[..x.shape.len() - 1], |index| (index as f64).into());
         Ok(vec![Array::from_rows(operands.shape, outputs, |choice| {
             let row = x.row(rows.at(&point(&indices.shape, choice)[..indices.shape.len()]).value as usize, k);
             let first = indices.values[choice] as usize * outputs;
-            (first..first + outputs).map(|column| weighted(row, w.row(column, k), is_quantised, operands)).collect()
+            (first..first + outputs).map(|column| weighted(row, w.row(column, k), operands)).collect()
         })])
     }
 }

@@ -27,6 +27,8 @@ pub struct Operands<'a> {
     pub dtype: DType,
     /// Whether a planner rule has taken the node or one of its operands apart, as in joining a norm to a convolution.
     pub is_rewritten: bool,
+    /// Whether it is a convolution that may have run by Winograd's algorithm.
+    pub is_winograd: bool,
     /// Converts an array of this kind of number to `dtype`.
     pub convert: &'a (dyn Fn(&Array, Scalar) -> Result<Array> + Sync),
 }

@@ -43,6 +43,8 @@ pub trait Observer {
 
     fn is_rewritten(&self, id: NodeId) -> bool;
 
+    fn is_winograd(&self, id: NodeId) -> bool;
+
     /// Runs as far as it takes to know what became of the computed node `id`.
     fn observe(&mut self, id: NodeId) -> Result<Observation>;
 }
@@ -143,6 +145,10 @@ fn compare(name: &str, found: &Array, expected: &Array, conversion: Conversion) 
 impl<O: Observer> Policy for Judge<'_, O> {
     fn is_rewritten(&self, id: NodeId) -> bool {
         self.ir[id].is_computed() && self.observer.is_rewritten(id)
+    }
+
+    fn is_winograd(&self, id: NodeId) -> bool {
+        self.observer.is_winograd(id)
     }
 
     fn stand_in(&mut self, id: NodeId) -> Result<Option<Array>> {

@@ -12,7 +12,8 @@ use crate::error::Result;
 use crate::graph::{Answers, Situation};
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::{BufferId, Operand};
-use crate::plan::{self, Disposition, Placement, Plan};
+use crate::ops::conv::winograd::WINOGRAD;
+use crate::plan::{self, Disposition, Placement, Plan, Step};
 use crate::reference::non_finite::Tracer;
 use crate::reference::steps::{self, Array, Interest, Observation, Observer, RunTensors};
 use crate::reference::{self, Comparison};
@@ -121,6 +122,7 @@ struct Stepper<'a> {
     budget: Option<u64>,
     /// Of each node of the graph, whether it is judged.
     is_judged: Vec<bool>,
+    is_winograd: Vec<bool>,
     /// The constants among them, even those that runs do not read.
     constants: Loaded,
     next_step: usize,
@@ -156,7 +158,26 @@ impl<'a> Stepper<'a> {
             }
         }
         let constants = constants.load_these(&loaded.engine, plan, at_load)?;
-        Ok(Self { interests, loaded, budget, is_judged, constants, next_step: 0, pending, copies: HashMap::new() })
+        let steps = plan.load_steps.iter().chain(&plan.steps);
+        let by_winograd: HashSet<&str> =
+            steps.filter(|step| step.kernel().starts_with(WINOGRAD)).map(Step::node).collect();
+        // A rule that folds a norm into a convolution may give that another name.
+        let is_winograd = |(id, node): (NodeId, &Node)| match plan.dispositions[id.index()] {
+            Disposition::Rewritten => !by_winograd.is_empty(),
+            _ => by_winograd.contains(&*node.name),
+        };
+        let is_winograd = ir.nodes().map(is_winograd).collect();
+        Ok(Self {
+            interests,
+            loaded,
+            budget,
+            is_judged,
+            is_winograd,
+            constants,
+            next_step: 0,
+            pending,
+            copies: HashMap::new(),
+        })
     }
 
     fn download(&self, id: BufferId) -> Result<Tensor> {
@@ -211,6 +232,10 @@ impl Observer for Stepper<'_> {
 
     fn is_rewritten(&self, id: NodeId) -> bool {
         self.is_judged[id.index()] && matches!(self.loaded.plan.dispositions[id.index()], Disposition::Rewritten)
+    }
+
+    fn is_winograd(&self, id: NodeId) -> bool {
+        self.is_winograd[id.index()]
     }
 
     fn observe(&mut self, id: NodeId) -> Result<Observation> {

@@ -56,6 +56,9 @@ pub(crate) struct Caps {
     /// Whether a workgroup can be made to see what others of the same dispatch have written.
     #[serde(default)]
     pub coherent_workgroups: bool,
+    /// Whether one instruction takes the dot product of four signed bytes. A CPU driver may only emulate that.
+    #[serde(default)]
+    pub integer_dots: bool,
     /// `KHR_cooperative_matrix` shapes that sum in f32.
     pub subgroup_matrices: Vec<MatrixShape>,
     /// Whether threads hold the elements of those as shaders/lib/fragments.glsl says.
@@ -133,6 +136,11 @@ impl Caps {
     /// Whether a thread can afford `count` registers.
     pub fn has_registers(&self, count: u32) -> bool {
         self.register_budget.is_none_or(|budget| count <= budget)
+    }
+
+    /// Whether kernels should use integer dot products.
+    pub fn has_integer_dots(&self) -> bool {
+        self.integer_dots && self.subgroup_size.is_some_and(|size| size >= 4) && !self.is_cpu
     }
 
     /// The largest matmul of `kind` that a subgroup can do at once, among the shapes our kernels can use.
@@ -226,6 +234,7 @@ impl Target {
             exact_f16: false,
             shared_float_modes: false,
             coherent_workgroups: false,
+            integer_dots: false,
             subgroup_matrices: Vec::new(),
             quad_matrices: false,
             workgroup_matrices: None,
@@ -328,6 +337,7 @@ impl Target {
             exact_f16: wanted.exact_f16 && device.exact_f16,
             shared_float_modes: wanted.exact_f16 && device.shared_float_modes,
             coherent_workgroups: wanted.coherent_workgroups && device.coherent_workgroups,
+            integer_dots: wanted.integer_dots && device.integer_dots,
             quad_matrices: wanted.quad_matrices && device.quad_matrices,
             subgroup_matrices: wanted
                 .subgroup_matrices

@@ -25,6 +25,14 @@ pub enum Problem {
         outputs: usize,
         taps: usize,
     },
+    /// Whether a plain 3 × 3 convolution takes the GEMM or a kernel of its own.
+    Conv3x3 {
+        dtype: DType,
+        compute: ComputeType,
+        inputs: usize,
+        outputs: usize,
+        pixels: usize,
+    },
     Rows {
         op: RowOp,
         dtype: DType,
@@ -49,6 +57,8 @@ pub enum RowOp {
     Norm,
     Scan,
     TopK(usize),
+    /// Of an image that is channels-last.
+    GroupNorm,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -74,6 +84,10 @@ pub enum ComputeType {
     F32,
     I32,
     Matrices(MatrixType),
+    /// Integer dot products of the codes of two quantised operands.
+    Dots,
+    /// Integer dot products of `I8` operands, which are read as `I32`.
+    Bytes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -170,6 +184,7 @@ impl Problem {
             }
             Self::Attention(AttentionProblem { heads, queries, keys, .. }) => vec![heads, queries, keys],
             Self::Conv { .. } => Vec::new(),
+            Self::Conv3x3 { pixels, .. } => vec![pixels],
             Self::Rows { rows, length, .. } => vec![rows, length],
             Self::Window { results, width, .. } => vec![results, width],
         };
@@ -194,6 +209,9 @@ impl fmt::Display for Problem {
                 write!(f, "attention {heads}x{queries}x{keys} with heads of {head_size}")
             }
             Self::Conv { dtype, inputs, outputs, taps, .. } => write!(f, "Conv {outputs}x{inputs}x{taps} of {dtype}"),
+            Self::Conv3x3 { dtype, inputs, outputs, pixels, .. } => {
+                write!(f, "3x3 Conv {outputs}x{inputs}x{pixels} of {dtype}")
+            }
             Self::Rows { op, dtype, rows, length, .. } => write!(f, "{op:?} {rows}x{length} of {dtype}"),
             Self::Window { op, dtype, results, taps, .. } => write!(f, "{op:?} {results}x{taps} of {dtype}"),
         }

@@ -71,6 +71,7 @@ fn every_tile_that_the_device_can_take_matches_the_reference() {
         linear("F16", 140, "F16", 43, 56),
         linear("F16", 140, "F16", 43, 104),
         linear("BF16", 39, "Q5_0", 43, 1120),
+        linear("Q8_0", 139, "Q4_1", 131, 160),
     ];
     let (device, mut met) = (Device::open().unwrap(), BTreeSet::new());
     for (as_gpu, text) in [true, false].into_iter().flat_map(|as_gpu| matmuls.iter().map(move |text| (as_gpu, text))) {
@@ -82,6 +83,7 @@ fn every_tile_that_the_device_can_take_matches_the_reference() {
         Tier::Fragments | Tier::SlicedK { .. } => caps.has_fragments(kind),
         Tier::Registers { .. } => caps.register_budget.is_none(),
         Tier::Direct { .. } => device.is_cpu(),
+        Tier::Dots { .. } => caps.has_integer_dots() && caps.register_budget.is_none(),
         // Which of these fit depends on the device's shapes.
         Tier::Subgroup { .. } | Tier::Workgroup { .. } => false,
     };
@@ -175,5 +177,54 @@ fn every_launch_along_rows_and_windows_matches_the_reference() {
         (r#"Resize(x: "x", size: 5, antialias: true)"#, ["in passes", "at once"]),
     ] {
         check_on_gpu(&graph(&image, &format!(r#""y": {op}"#)), |_| true, &words);
+    }
+}
+
+/// Sides are odd, channels fill no step or block, and the weights are such that one tap dwarfs its neighbours.
+#[test]
+fn winograd_matches_the_reference_and_keeps_infinities() {
+    let is_winograd = |kernel: &str| kernel.starts_with("Winograd");
+    for (x, w, pad) in [("F32", "F32", "1"), ("F16", "F32", "0"), ("F32", "BF16", "[3, 0, 1, 2]")] {
+        let inputs = [("x", x, "2, 20, 9, 15"), ("raw", w, "70, 20, 3, 3"), ("bias", "F32", "70")];
+        let nodes = format!(
+            r#""w": Pow(a: "raw", b: 9), "c": Conv2d(x: "x", w: "w", bias: "bias", pad: {pad}), "y": Relu(x: "c")"#
+        );
+        check_on_gpu(&graph(&inputs, &nodes), is_winograd, &["32 outputs"]);
+    }
+    // Each -inf of the image comes out of the sum as itself, and then becomes 0.
+    let nodes = r#""low": Lt(a: "x", b: -1.3), "holed": Where(cond: "low", a: -inf, b: "x"), "size": Abs(x: "w"),
+        "c": Conv2d(x: "holed", w: "size", pad: 1), "y": Relu(x: "c")"#;
+    check_on_gpu(
+        &graph(&[("x", "F32", "1, 8, 12, 12"), ("w", "F32", "8, 8, 3, 3")], nodes),
+        is_winograd,
+        &["32 outputs"],
+    );
+}
+
+#[test]
+fn a_group_norm_by_pixel_matches_the_reference() {
+    for (dtype, channels, groups) in [("F16", 40, 4), ("F32", 6, 2), ("F32", 264, 33)] {
+        let (x, w) = (format!("2, {channels}, 23, 19"), format!("8, {channels}, 1, 1"));
+        let nodes = format!(
+            r#""far": Add(a: "x", b: 50), "norm": GroupNorm(x: "far", groups: {groups}), "silu": Silu(x: "norm"),
+               "y": Conv2d(x: "silu", w: "w")"#
+        );
+        check_on_gpu(
+            &graph(&[("x", dtype, &x), ("w", dtype, &w)], &nodes),
+            |kernel| kernel == "by pixel",
+            &["by pixel"],
+        );
+    }
+}
+
+#[test]
+fn integer_dot_products_take_every_block_type() {
+    let device = Device::open().unwrap();
+    let caps = caps(&device, true);
+    let is_small = |kernel: &str| kernel.starts_with("tile 32x") && kernel.ends_with("split 2");
+    for w in ["Q4_0", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"] {
+        let checked = check(&device, caps.clone(), &linear("Q8_0", 37, w, 43, 512), is_small);
+        assert!(!checked.is_empty());
+        assert!(checked.iter().all(|kernel| kernel.contains("by dot products") == caps.has_integer_dots()));
     }
 }

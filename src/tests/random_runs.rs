@@ -25,6 +25,10 @@ impl Observer for EndToEnd {
         true
     }
 
+    fn is_winograd(&self, _: NodeId) -> bool {
+        true
+    }
+
     fn observe(&mut self, _: NodeId) -> Result<Observation> {
         Ok(Observation::Rewritten)
     }

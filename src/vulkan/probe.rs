@@ -99,6 +99,9 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice, wants_matrices: 
     };
     let subgroup_size =
         hardware.subgroup_size().filter(|&size| p13.is_some_and(|p13| query.has_full_subgroups(size, &p11, &p13)));
+    let integer_dots = subgroup_size.is_some()
+        && query.features::<vk::PhysicalDeviceVulkan13Features>().shader_integer_dot_product == vk::TRUE
+        && (is_cpu || p13.is_some_and(|p13| p13.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE));
     let has_f16 = v12.shader_float16 == vk::TRUE;
     let has_matrices = wants_matrices
         && hardware.has_matrix_units()
@@ -142,6 +145,7 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice, wants_matrices: 
         exact_f16: has_f16 && exact_f16,
         shared_float_modes: has_f16 && exact_f16 && shared_float_modes,
         coherent_workgroups: v12.vulkan_memory_model_device_scope == vk::TRUE,
+        integer_dots,
         workgroup_matrices: query.workgroup_matrices(has_bf16).filter(|_| !subgroup_matrices.is_empty()),
         // A guess, which opening the device puts to the test.
         quad_matrices: p12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY && !subgroup_matrices.is_empty(),

@@ -54,12 +54,13 @@ impl Requirements {
 
     /// The features to enable, by their names in the specification, for a host that builds its own chain.
     pub fn features(&self) -> Vec<&'static str> {
-        let Wanted { f16, subgroups, matrices, matrices2, bf16 } = self.wanted();
+        let Wanted { f16, subgroups, dots, matrices, matrices2, bf16 } = self.wanted();
         #[rustfmt::skip]
-        let features: [(bool, &[&str]); 6] = [
+        let features: [(bool, &[&str]); 7] = [
             (true, &["shaderInt64", "storageBuffer16BitAccess", "storageBuffer8BitAccess", "bufferDeviceAddress"]),
             (f16, &["shaderFloat16"]),
             (subgroups, &["subgroupSizeControl", "computeFullSubgroups", "maintenance4"]),
+            (dots, &["shaderIntegerDotProduct"]),
             (matrices, &["cooperativeMatrix", "vulkanMemoryModel", "vulkanMemoryModelDeviceScope"]),
             (bf16, &["shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"]),
             (matrices2, &[
@@ -77,7 +78,7 @@ impl Requirements {
         info: vk::DeviceCreateInfo<'_>,
         create: impl FnOnce(&vk::DeviceCreateInfo<'_>) -> T,
     ) -> T {
-        let Wanted { f16, subgroups, matrices, matrices2, bf16 } = self.wanted();
+        let Wanted { f16, subgroups, dots, matrices, matrices2, bf16 } = self.wanted();
         let core = vk::PhysicalDeviceFeatures::default().shader_int64(true);
         let mut v11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
         let v12 =
@@ -88,7 +89,8 @@ impl Requirements {
         let mut v13 = vk::PhysicalDeviceVulkan13Features::default()
             .subgroup_size_control(true)
             .compute_full_subgroups(true)
-            .maintenance4(true);
+            .maintenance4(true)
+            .shader_integer_dot_product(dots);
         let mut khr_matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
         let (mut nv_matrices, mut bfloat16) =
             (Matrix2Features::new([vk::TRUE; 7]), Bfloat16Features::new([vk::TRUE, vk::FALSE, vk::TRUE]));
@@ -113,6 +115,7 @@ impl Requirements {
         Wanted {
             f16: caps.exact_f16 || matrices,
             subgroups: caps.subgroup_size.is_some(),
+            dots: caps.integer_dots,
             matrices,
             matrices2: caps.workgroup_matrices.is_some(),
             bf16: caps.subgroup_matrices.iter().chain(granules).any(|shape| shape.dtype == MatrixType::BF16),
@@ -124,6 +127,7 @@ impl Requirements {
 struct Wanted {
     f16: bool,
     subgroups: bool,
+    dots: bool,
     matrices: bool,
     matrices2: bool,
     bf16: bool,

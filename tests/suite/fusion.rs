@@ -147,3 +147,61 @@ fn products_that_share_a_bias_are_still_joined() {
     assert_eq!(ops(&graph, &h200()), ["Linear", "Sub"]);
     expect(&graph, 0.0, &[("y", &[8.0; 72])]);
 }
+
+#[test]
+fn the_parts_of_a_dense_block_are_written_where_its_concats_want_them() {
+    let weights =
+        [("w0", 16, 8), ("w1", 8, 16), ("w2", 8, 24), ("w3", 16, 32), ("w4", 8, 40)].map(|(name, outputs, inputs)| {
+            format!(
+                "{name:?}: (dtype: F32, shape: [{outputs}, {inputs}, 3, 3], data: Normal(seed: {inputs}, std: 0.1)),"
+            )
+        });
+    let nodes = r#""first": Conv2d(x: "x", w: "w0", pad: 1), "c1": Conv2d(x: "first", w: "w1", pad: 1), "y1": Relu(x: "c1"),
+        "two": Concat(xs: ["first", "y1"], axis: 1), "y2": Conv2d(x: "two", w: "w2", pad: 1),
+        "three": Concat(xs: ["first", "y1", "y2"], axis: 1), "c3": Conv2d(x: "three", w: "w3", pad: 1),
+        "sum": Add(a: "c3", b: "first"), "pool": MaxPool2d(x: "y1", kernel: 3, stride: 1, pad: 1),
+        "inner": Concat(xs: ["sum", "pool"], axis: 1), "outer": Concat(xs: ["inner", "LAST"], axis: 1),
+        "other": Tanh(x: "c3"), "y": Conv2d(x: "outer", w: "w4")"#;
+    // A part can lie in only one place, so `first` is copied for one of the two that want it.
+    for (last, copies) in [("other", 0), ("first", 2)] {
+        let sections = format!("consts: {{ {} }},", weights.concat());
+        let graph = crate::support::graph_with(
+            &sections,
+            &["x: F32 [2, 8, 7, 9] = Normal(seed: 1)"],
+            &nodes.replace("LAST", last),
+            &["y"],
+        );
+        let plan = graph.plan(&graphrun::Target::portable()).unwrap();
+        assert!(plan.steps().iter().filter(|step| step.op() == "Concat").count() <= copies, "{plan}");
+        assert_eq!(plan.steps().iter().filter(|step| step.op() == "Cpy").count(), 1, "{plan}");
+        #[cfg(feature = "runtime")]
+        crate::support::matches_reference(&graph);
+    }
+}
+
+#[test]
+fn a_matmul_that_may_quantise_does_so_only_where_that_is_faster() {
+    let no_matrices = h200().without_subgroup_matrices().without_workgroup_matrices();
+    for (rows, w, may, target, rounds) in [
+        (64, "Q4_K", true, &no_matrices, true),
+        (64, "Q4_K", false, &no_matrices, false),
+        (64, "Q8_0", true, &no_matrices, false),
+        (1, "Q4_K", true, &no_matrices, false),
+        (64, "Q4_K", true, &h200(), false),
+        (64, "Q4_K", true, &graphrun::Target::portable(), false),
+    ] {
+        let inputs = [format!("x: F16 [{rows}, 256] = Normal(seed: 1)"), format!("w: {w} [96, 256] = Normal(seed: 2)")];
+        let nodes = format!(r#""y": Linear(x: "x", w: "w", may_quantise: {may})"#);
+        let plan = crate::support::graph_with("", &[&inputs[0], &inputs[1]], &nodes, &["y"]).plan(target).unwrap();
+        assert_eq!(plan.steps().iter().any(|step| step.kernel().contains("dots")), rounds, "{plan}");
+    }
+}
+
+#[cfg(feature = "runtime")]
+#[test]
+fn a_nan_survives_its_rounding_to_8_bits() {
+    let nodes = r#""three": Eq(a: "x", b: 3), "holed": Where(cond: "three", a: NaN, b: "x"),
+        "blocks": Cpy(x: "holed", dtype: Q8_0), "back": Cpy(x: "blocks", dtype: F32), "is_nan": IsNaN(x: "back"),
+        "y": Sum(x: "is_nan", axes: 1)"#;
+    expect(&crate::support::graph_with("", &["x: F32 [2, 32] = Range()"], nodes, &["y"]), 0.0, &[("y", &[32.0, 0.0])]);
+}

@@ -17,13 +17,25 @@ pub fn max_k(caps: &Caps) -> usize {
     8 * caps.max_rounds(1 << 13)
 }
 
-/// Each tile that fits with each split-K, the fastest first.
-pub fn ranked(caps: &Caps, problem: &GemmProblem) -> Vec<Timed> {
+/// The split-Ks that are worth weighing for so many `results`, from `min_splits` up.
+pub fn split_counts(min_splits: usize, results: usize) -> impl Iterator<Item = usize> + Clone {
     /// Partials are scratch, which stays small.
     const MAX_PARTIALS: usize = 8 << 20;
-    let (min_splits, results) = (problem.size.k.div_ceil(max_k(caps)), problem.size.results());
     let splits = [1, 2, 3, 4, 6, 8, 12, 16, 32, 64].map(|splits| splits * min_splits).into_iter();
-    let splits = splits.filter(|&splits| splits == min_splits || results.saturating_mul(splits) <= MAX_PARTIALS);
+    splits.filter(move |&splits| splits == min_splits || results.saturating_mul(splits) <= MAX_PARTIALS)
+}
+
+/// Nanoseconds to add up the partials of so many `results`.
+pub fn join_time(results: usize, splits: usize) -> f64 {
+    /// For the dispatch, and for each partial.
+    const JOIN: f64 = 3500.0;
+    const PARTIAL: f64 = 0.004;
+    if splits > 1 { JOIN + (results * splits) as f64 * PARTIAL } else { 0.0 }
+}
+
+/// Each tile that fits with each split-K, the fastest first.
+pub fn ranked(caps: &Caps, problem: &GemmProblem) -> Vec<Timed> {
+    let splits = split_counts(problem.size.k.div_ceil(max_k(caps)), problem.size.results());
     let timed = |tile: Tile, splits| Timed { tile, splits, time: tile.time(caps, problem, splits) };
     let tiles = TILES.iter().filter(|tile| tile.fits(caps, problem));
     let mut ranked = Vec::from_iter(tiles.flat_map(|&tile| splits.clone().map(move |splits| timed(tile, splits))));
@@ -41,9 +53,6 @@ impl Tile {
     pub(super) fn time(&self, caps: &Caps, problem: &GemmProblem, splits: usize) -> f64 {
         /// Before the first step and after the last, a workgroup waits for as long as this many take.
         const IDLE_STEPS: f64 = 2.0;
-        /// Nanoseconds for the dispatch that adds up the partials, and for each of those.
-        const JOIN: f64 = 3500.0;
-        const PARTIAL: f64 = 0.004;
         let size = problem.size;
         let workgroups = size.batches * size.m.div_ceil(self.m as usize) * size.n.div_ceil(self.n as usize) * splits;
         let per_unit = workgroups.div_ceil(caps.compute_units as usize) as f64;
@@ -61,8 +70,7 @@ impl Tile {
         let busy = per_unit * steps * f64::from(self.m * self.n * self.k) / self.rate;
         let waiting = (per_unit / self.resident as f64).ceil() * (serial_steps + IDLE_STEPS) * self.latency;
         let epilogue = per_unit * f64::from(self.m * self.n) * each_result;
-        let join = if splits > 1 { JOIN + (size.results() * splits) as f64 * PARTIAL } else { 0.0 };
-        self.penalty(problem) * busy.max(waiting) + epilogue + join
+        self.penalty(problem) * busy.max(waiting) + epilogue + join_time(size.results(), splits)
     }
 
     /// How many times longer it takes for the way in which the operands must be read.

@@ -6,7 +6,7 @@ mod cost;
 pub mod tiles;
 mod tiling;
 
-pub use cost::max_k;
+pub use cost::{join_time, max_k, split_counts};
 pub use tiles::Tier;
 pub use tiling::Tiling;
 
@@ -100,6 +100,12 @@ fn leading_dimension(loader: &dyn Loader, compute: ComputeType) -> Option<Size> 
         .filter(|&leading_dimension| leading_dimension.upper() > 0 && access.is_aligned(along, 8))
 }
 
+/// Whether the GEMM of `x` and `w` can multiply their codes as integers.
+pub fn takes_dots(caps: &Caps, x: &dyn Loader, w: &dyn Loader) -> bool {
+    let has_codes = x.stored() == Some(DType::Q8_0) && w.stored().is_some_and(DType::is_quantised);
+    caps.has_integer_dots() && has_codes && x.is_k_major() && w.is_k_major()
+}
+
 /// Where a GEMM's results go in its sink.
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
@@ -142,7 +148,7 @@ impl Gemm<'_> {
     fn oriented(self) -> Self {
         let output = self.sink.access(&self.space);
         let destination = match self.destination {
-            _ if !output.is_dense(1) || output.is_dense(2) => return self,
+            _ if !output.is_dense(1) || output.is_dense(2) || self.compute == ComputeType::Dots => return self,
             Destination::Mapped(_) => return self,
             Destination::Whole => Destination::Whole,
             Destination::Corner { row, column } => Destination::Corner { row: column, column: row },
@@ -164,6 +170,11 @@ impl Gemm<'_> {
             b: layout(b),
             has_unaligned_rows: sink.has_unaligned_rows(&space),
         }
+    }
+
+    /// In nanoseconds, with its best tile.
+    pub fn time(&self, caps: &Caps) -> f64 {
+        cost::ranked(caps, &self.problem()).first().map_or(f64::MAX, |best| best.time)
     }
 
     pub fn lower(mut self, cx: &mut Lowering, tiling: Tiling) -> Result<()> {
@@ -202,6 +213,9 @@ impl Gemm<'_> {
         if tile.tier == Tier::Fragments {
             kernel.flag("IS_ONE_STEP", split.rounds == 1);
         }
+        if self.compute == ComputeType::Dots {
+            kernel.define("GROUP_K", problem.b.values_per_scale());
+        }
         if let Destination::Mapped(map) = self.destination {
             map.attach(kernel.flag("HAS_IDLE_BATCHES", true));
         }
@@ -211,7 +225,7 @@ impl Gemm<'_> {
         self.attach_operands(&mut kernel, &tile, problem);
         kernel.shared_bytes = tile.shared_bytes(cx.caps, problem);
         kernel.loop_rounds = 4 * split.rounds;
-        kernel.flops = self.size.flops();
+        kernel.flops = self.size.flops() * if self.compute == ComputeType::Bytes { 4 } else { 1 };
 
         if split.count == 1 {
             self.attach_results(&mut kernel, &tile);
@@ -230,6 +244,7 @@ impl Gemm<'_> {
         const UNROLL: usize = 8;
         let (shader, tier) = match tile.tier {
             Tier::Registers { .. } => (shader!("gemm/tiled.comp"), "tiled"),
+            Tier::Dots { .. } => (shader!("gemm/dots.comp"), "dots"),
             Tier::Direct { .. } => (shader!("gemm/direct.comp"), "direct"),
             Tier::Subgroup { .. } => (shader!("gemm/subgroup.comp"), "coopmat"),
             Tier::Fragments => (shader!("gemm/fragments.comp"), "coopmat_fragments"),
@@ -241,9 +256,12 @@ impl Gemm<'_> {
         match (tile.tier, self.compute.matrix_type()) {
             (Tier::Workgroup { .. }, Some(kind)) => kernel.use_workgroup_matrices(kind).define("UNROLL", UNROLL),
             (_, Some(kind)) => kernel.use_subgroup_matrices(caps, kind),
-            (_, None) => kernel.flag("IS_INTEGER", self.compute == ComputeType::I32),
+            (_, None) => kernel.flag("IS_INTEGER", self.compute.scalar() == Scalar::Int),
         };
-        if let Tier::Registers { m, n } | Tier::Subgroup { m, n } = tile.tier {
+        if matches!(self.compute, ComputeType::Dots | ComputeType::Bytes) {
+            kernel.use_integer_dots();
+        }
+        if let Tier::Registers { m, n } | Tier::Dots { m, n } | Tier::Subgroup { m, n } = tile.tier {
             kernel.define("INNER_ROWS", m).define("INNER_COLUMNS", n);
         }
         if let Tier::Direct { n } = tile.tier {
@@ -274,6 +292,9 @@ impl Gemm<'_> {
             kernel.include(shader!("gemm/operand.glsl"), side);
             match tile.tier {
                 Tier::SlicedK { .. } => {}
+                Tier::Dots { .. } => {
+                    _ = kernel.flag(&name("IS_WEIGHTS"), side == "b").include(shader!("gemm/stage_codes.glsl"), side)
+                }
                 Tier::Fragments => _ = kernel.include(shader!("gemm/fragment_operand.glsl"), side),
                 _ => _ = kernel.include(shader!("gemm/stage.glsl"), side),
             }
@@ -323,7 +344,7 @@ fn attach_sink(
 }
 
 /// Adds up the `splits` partials of each result, in a fixed order, and finishes it.
-pub(super) fn join(
+pub fn join(
     cx: &mut Lowering,
     partials: &Operand,
     sink: &Sink,

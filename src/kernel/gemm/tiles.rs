@@ -16,6 +16,8 @@ pub enum Tier {
     Registers { m: u32, n: u32 },
     /// The same with no shared memory, for CPU drivers. Each thread has all of the tile's rows, and `n` of its columns.
     Direct { n: u32 },
+    /// Integer dot products, on `m` × `n` results in the registers of each thread.
+    Dots { m: u32, n: u32 },
     /// `KHR_cooperative_matrix`, on `m` × `n` results in each subgroup.
     Subgroup { m: u32, n: u32 },
     /// The same with fragments that threads fill. Each subgroup has all of the shorter side, and 32 of the longer.
@@ -108,6 +110,9 @@ pub const TILES: &[Tile] = &[
     Tile { tier: Tier::Registers { m: 8, n: 8 }, m: 128, n: 64, k: 16, rate: 152.0, resident: 4, latency: 1400.0 },
     Tile { tier: Tier::Registers { m: 8, n: 4 }, m: 64, n: 64, k: 16, rate: 110.0, resident: 6, latency: 800.0 },
     Tile { tier: Tier::Registers { m: 4, n: 4 }, m: 32, n: 32, k: 16, rate: 60.0, resident: 12, latency: 600.0 },
+    Tile { tier: Tier::Dots { m: 8, n: 8 }, m: 128, n: 128, k: 64, rate: 240.0, resident: 1, latency: 2200.0 },
+    Tile { tier: Tier::Dots { m: 8, n: 4 }, m: 64, n: 64, k: 64, rate: 228.0, resident: 3, latency: 1500.0 },
+    Tile { tier: Tier::Dots { m: 4, n: 4 }, m: 32, n: 64, k: 64, rate: 170.0, resident: 4, latency: 1000.0 },
     Tile { tier: Tier::Direct { n: 4 }, m: 32, n: 64, k: 8, rate: 700.0, resident: 1, latency: 0.0 },
     Tile { tier: Tier::Direct { n: 8 }, m: 16, n: 128, k: 8, rate: 600.0, resident: 1, latency: 0.0 },
     Tile { tier: Tier::Direct { n: 4 }, m: 16, n: 64, k: 8, rate: 520.0, resident: 1, latency: 0.0 },
@@ -123,7 +128,7 @@ pub const SHALLOW_TILES: [Tile; 3] = [
 impl Tile {
     pub fn threads(&self, caps: &Caps) -> u32 {
         match self.tier {
-            Tier::Registers { m, n } => self.m * self.n / (m * n),
+            Tier::Registers { m, n } | Tier::Dots { m, n } => self.m * self.n / (m * n),
             Tier::Direct { n } => self.n / n,
             Tier::Subgroup { m, n } => self.m * self.n / (m * n) * caps.subgroup_size.unwrap_or(1),
             Tier::Fragments => self.m.max(self.n),
@@ -135,7 +140,7 @@ impl Tile {
     /// How many results a thread finishes at a time, unless that is free.
     pub fn result_width(&self) -> Option<usize> {
         match self.tier {
-            Tier::Registers { .. } | Tier::Direct { .. } | Tier::SlicedK { .. } => Some(4),
+            Tier::Registers { .. } | Tier::Dots { .. } | Tier::Direct { .. } | Tier::SlicedK { .. } => Some(4),
             Tier::Subgroup { .. } => None,
             Tier::Fragments => Some(8),
             Tier::Workgroup { .. } => Some(1),
@@ -148,6 +153,7 @@ impl Tile {
         let stages = if problem.size.k > self.k as usize { 2 } else { 1 };
         let words = |rows: u32, is_shorter: bool, operand: OperandLayout| match self.tier {
             Tier::Registers { .. } => self.k * (rows / 4 + 1),
+            Tier::Dots { .. } => rows * ((self.k / 16 + self.k / problem.b.values_per_scale() / 2) | 1),
             Tier::Direct { .. } | Tier::SlicedK { .. } => 0,
             Tier::Fragments if !is_shorter => 0,
             Tier::Fragments => rows * self.k / 8 * stages,
@@ -195,6 +201,14 @@ impl Tile {
         };
         let subgroup_size = caps.subgroup_size.unwrap_or(1);
         let has_tier = match (self.tier, problem.compute.matrix_type()) {
+            (Tier::Dots { m, n }, _) if problem.compute == ComputeType::Dots => {
+                /// For addresses and a row of x, and for each block that a thread has fetched.
+                const ALWAYS: u32 = 32;
+                const FETCHED: u32 = 16;
+                let blocks = [self.m, self.n].map(|rows| (rows * self.k / 32).div_ceil(self.threads(caps)));
+                caps.has_registers(ALWAYS + m * n + 8 * n + FETCHED * (blocks[0] + blocks[1]))
+            }
+            _ if problem.compute == ComputeType::Dots => false,
             (Tier::Registers { m, n }, None) => holds(m * n),
             (Tier::Direct { n }, None) => {
                 let has_whole_subgroups = self.threads(caps).is_multiple_of(subgroup_size);
@@ -252,7 +266,7 @@ impl ComputeType {
 
     /// The type of its accumulators.
     pub fn scalar(self) -> Scalar {
-        if self == Self::I32 { Scalar::Int } else { Scalar::Float }
+        if matches!(self, Self::I32 | Self::Bytes) { Scalar::Int } else { Scalar::Float }
     }
 
     pub fn matrix_type(self) -> Option<MatrixType> {
@@ -264,6 +278,10 @@ impl OperandLayout {
     pub(super) fn has_blocks(&self) -> bool {
         self.stored.is_some_and(DType::is_quantised)
     }
+
+    pub(super) fn values_per_scale(&self) -> u32 {
+        self.stored.and_then(DType::block_format).map_or(32, |format| format.values_per_scale as u32)
+    }
 }
 
 impl fmt::Display for Tile {
@@ -271,6 +289,7 @@ impl fmt::Display for Tile {
         write!(f, "tile {}x{}x{} ", self.m, self.n, self.k)?;
         match self.tier {
             Tier::Registers { m, n } => write!(f, "of {m}x{n} in registers"),
+            Tier::Dots { m, n } => write!(f, "of {m}x{n} by dot products"),
             Tier::Subgroup { m, n } => write!(f, "of {m}x{n} in subgroups"),
             Tier::Direct { n } => write!(f, "of {n} columns, direct"),
             Tier::Fragments => write!(f, "in fragments"),

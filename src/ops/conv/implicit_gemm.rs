@@ -22,7 +22,7 @@ pub struct ImplicitGemm<'a> {
     pub channels: usize,
     /// Taps times a group's padded channels.
     pub k: usize,
-    compute: ComputeType,
+    pub compute: ComputeType,
 }
 
 impl<'a> ImplicitGemm<'a> {
@@ -63,7 +63,18 @@ impl<'a> ImplicitGemm<'a> {
     }
 
     pub fn attach_image(&self, kernel: &mut Kernel) {
+        let pixels = self.x.layout.runs(0..=self.output_size.len());
+        kernel.define("PIXEL_STRIDE", pixels.last().map_or(self.channels.into(), |run| run.stride));
         kernel.define("GROUP_CHANNELS", self.channels / self.conv.groups).address("x", self.x, false);
+    }
+
+    /// For a kernel that is no GEMM, and reads the image and the weights of one group itself.
+    pub fn attach_operands(&self, kernel: &mut Kernel) {
+        let w = self.task.get("w");
+        self.attach_geometry(kernel);
+        self.attach_image(kernel);
+        kernel.address("w", w, false).define("WEIGHT_STRIDE", w.shape()[2]).define("OUTPUTS", self.conv.outputs);
+        kernel.flops = 2 * self.task.len() * self.k;
     }
 
     /// The image's pixels as the rows of a matrix, if each patch is only one. Tensor layouts can load that.

@@ -3,9 +3,12 @@
 mod deform;
 mod depthwise;
 mod grouped;
+mod halo;
 mod implicit_gemm;
 mod packing;
 mod sub_pixel;
+mod three_by_three;
+pub mod winograd;
 
 use super::prelude::*;
 use super::window::{Window, WindowAxis};
@@ -31,6 +34,7 @@ pub struct Conv {
     pub groups: usize,
     pub channels: usize,
     pub outputs: usize,
+    allows_winograd: bool,
     /// Set as its operands are prepared.
     packing: Option<Packing>,
 }
@@ -42,7 +46,7 @@ const STRIDE: Field = attribute("stride");
 const PAD: Field = attribute("pad");
 const DILATION: Field = attribute("dilation");
 const GROUPS: Field = attribute("groups");
-const PLAIN_FIELDS: &[Field] = &[X, W, BIAS, STRIDE, PAD, DILATION, GROUPS, DTYPE];
+const PLAIN_FIELDS: &[Field] = &[X, W, BIAS, STRIDE, PAD, DILATION, GROUPS, attribute("winograd"), DTYPE];
 const TRANSPOSED_FIELDS: &[Field] = &[X, W, BIAS, STRIDE, PAD, attribute("output_pad"), DILATION, GROUPS, DTYPE];
 const DEFORMABLE_FIELDS: &[Field] =
     &[X, tensor("offset"), optional(tensor("mask")), W, BIAS, STRIDE, PAD, DILATION, GROUPS, attribute("path"), DTYPE];
@@ -82,7 +86,8 @@ fn conv(args: &Args, rank: usize, mut kind: ConvKind) -> Result<Typed> {
     if let ConvKind::Deformable { offset_groups, .. } = &mut kind {
         *offset_groups = deform::offset_groups(args, &window, shape![batch, channels], [size[0], size[1]])?;
     }
-    let conv = Conv { kind, window, groups, channels, outputs, packing: None };
+    let allows_winograd = args.flag_or("winograd", true)?;
+    let conv = Conv { kind, window, groups, channels, outputs, allows_winograd, packing: None };
     typed(conv, args.get("x").float_dtype(), [&shape![batch, outputs], &size[..]].concat())
 }
 
@@ -215,11 +220,24 @@ impl Operation for Conv {
         }
         let pixels = implicit.pixels();
         let patches = pixels.as_ref().map_or(&implicit as &dyn Loader, |pixels| pixels);
-        implicit.gemm("conv", patches, 0, implicit.positions).choose_and_lower(cx)
+        three_by_three::lower(cx, &implicit, implicit.gemm("conv", patches, 0, implicit.positions))
     }
 }
 
 impl Conv {
+    /// Whether it has one group, and a window of 3 × 3 neighbours that moves a pixel at a time.
+    fn is_3_by_3(&self) -> bool {
+        let is_three = |slide: &WindowAxis| (slide.kernel, slide.stride, slide.dilation) == (3, 1, 1);
+        self.kind == ConvKind::Plain
+            && self.groups == 1
+            && self.window.axes.len() == 2
+            && self.window.axes.iter().all(is_three)
+    }
+
+    pub fn suits_winograd(&self) -> bool {
+        self.allows_winograd && self.is_3_by_3()
+    }
+
     /// Whether each patch is one pixel.
     fn is_pointwise(&self) -> bool {
         self.kind == ConvKind::Plain

@@ -89,6 +89,9 @@ impl Packing {
             _ if conv.is_pointwise() && slice == self.padded_slice && pixels.is_always_multiple_of(8) => {
                 vec![WIDEN, by_slice, by_pixel]
             }
+            Path::Gemm | Path::CoopMat if !matches!(conv.kind, ConvKind::Deformable { .. }) => {
+                vec![WIDEN, by_slice, by_pixel, Step::PackPixels { padded_slice: self.padded_slice.into(), reason }]
+            }
             _ => vec![
                 WIDEN,
                 by_slice,

@@ -2,6 +2,7 @@
 //!
 //! A rule finds its pattern and gives a [`Patch`](patch::Patch). The [`Rewriter`] applies the patches of a set of rules at once.
 
+mod activations;
 mod attention;
 mod batch_norm;
 mod bias;
@@ -22,6 +23,7 @@ use rewriter::RewriteRule;
 pub use rewriter::Rewriter;
 
 pub const SLICE_PUSHDOWN: RewriteRule = RewriteRule { name: "slice_pushdown", find: slice_pushdown::find };
+pub const ACTIVATIONS: RewriteRule = RewriteRule { name: "activations", find: activations::find };
 pub const ENCODE: RewriteRule = RewriteRule { name: "encode", find: encode::find };
 pub const BATCH_NORM: RewriteRule = RewriteRule { name: "batch_norm", find: batch_norm::find };
 pub const HORIZONTAL_FUSION: RewriteRule = RewriteRule { name: "horizontal_fusion", find: horizontal_fusion::find };

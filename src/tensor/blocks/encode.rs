@@ -64,7 +64,8 @@ impl Block<'_> {
 
     fn bytes(&mut self, values: &[f32]) {
         let scale = extreme(values).abs() / 127.0;
-        self.half(0, scale);
+        // The codes cannot hold a NaN, so the scale does.
+        self.half(0, values.iter().copied().find(|value| value.is_nan()).unwrap_or(scale));
         for (byte, value) in self.0[2..].iter_mut().zip(values) {
             *byte = (value * inverse(scale)).round() as i8 as u8;
         }

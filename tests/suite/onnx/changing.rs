@@ -133,6 +133,29 @@ fn a_count_that_depends_on_data_causes_no_plan() {
 }
 
 #[test]
+fn a_loop_that_was_unrolled_becomes_a_stage_once_its_trip_count_changes() {
+    let body = [
+        input("round", I64, ""),
+        input("goes", BOOL, ""),
+        input("before", F32, "n"),
+        node("after = Add before before", &[]),
+        output("goes", BOOL),
+        output("after", F32),
+    ];
+    let ports = [input("x", F32, "n"), input("rounds", I64, ""), input("starts", BOOL, ""), output("y", F32)];
+    let graph = load(&model(&[ports.concat(), node("y = Loop rounds starts x", &[subgraph("body", &body)])])).unwrap();
+    let mut session = session(&graph, &Target::portable());
+    for (n, rounds, starts) in [(1, 2, 1), (4, 3, 1), (4, 1, 0), (1, 2, 0), (1, 2, 1), (4, 3, 0), (1, 4, 1)] {
+        let inputs = Tensors::new()
+            .with("x", floats(&[n], &vec![1.0; n]))
+            .with("rounds", Tensor::from_i32(&[], &[rounds]).unwrap());
+        let outputs =
+            session.run(&inputs.with("starts", Tensor::new(DType::Bool, &[], vec![starts]).unwrap())).unwrap();
+        assert_eq!(outputs["y"].to_f32(), vec![(1 << (rounds * i32::from(starts))) as f32; n]);
+    }
+}
+
+#[test]
 fn a_loop_that_decides_on_the_device_plans_its_body_once() {
     let body = [
         input("round", I64, ""),

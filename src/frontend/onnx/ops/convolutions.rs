@@ -12,8 +12,8 @@ pub const OPS: Family = &[
     ("Col2Im", One(col2im)),
 ];
 
-/// The current node's convolution, of these operands.
-pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> Result<Value> {
+/// The current node's convolution, of these operands. With `winograd` false, sums of whole numbers are exact.
+pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>, winograd: Option<bool>) -> Result<Value> {
     let (window, groups) = (Window::over(cx, x, kernel(cx, w)?)?, cx.int("group", 1)?);
     if has_no_pixels(cx, x) {
         let room = |axis, size| needed(window.room(axis, size), "an image that holds its kernel");
@@ -22,7 +22,7 @@ pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> R
         return only_bias(cx, x, bias, cx.size(w, 0)?, sizes);
     }
     let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
-    op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: groups))
+    op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: groups, winograd: winograd))
 }
 
 fn kernel(cx: &Importer, w: Value) -> Result<Vec<usize>> {
@@ -45,7 +45,7 @@ fn only_bias(cx: &mut Importer, x: Value, bias: Option<Value>, channels: Size, s
 
 pub fn conv(cx: &mut Importer) -> Result<Value> {
     let [x, w] = cx.inputs()?;
-    convolve(cx, x, w, cx.optional(2))
+    convolve(cx, x, w, cx.optional(2), None)
 }
 
 fn conv_transpose(cx: &mut Importer) -> Result<Value> {

@@ -120,17 +120,36 @@ pub fn quantise_by_range(cx: &mut Importer, x: Value) -> Result<[Value; 3]> {
     Ok([encode(cx, steps, Some(zero), DType::U8)?, scale, zero])
 }
 
-/// The zero point of `b` is taken off the product, so that weights stay in 8 bits.
+/// Unsigned `codes` as signed ones, and the `zero` point that then goes with them, unless that is 0.
+fn signed(cx: &mut Importer, codes: Value, zero: Option<Value>) -> Result<(Value, Option<Value>)> {
+    let (codes, zero) = if cx.dtype(codes) == DType::U8 {
+        let zero = match zero {
+            Some(zero) => op!(cx, Sub(a: zero, b: 128))?,
+            None => cx.filled(DType::I32, &[], -128.0)?,
+        };
+        (op!(cx, Sub(a: codes, b: 128, dtype: DType::I8))?, Some(zero))
+    } else {
+        (codes, zero)
+    };
+    let is_zero = zero.map(|zero| cx.scalar(zero)).transpose()?.flatten() == Some(0.0);
+    Ok((codes, zero.filter(|_| !is_zero)))
+}
+
+/// The operands stay in 8 bits, and their zero points are taken off the product.
 pub fn integer_matmul(cx: &mut Importer, [a, b]: [Value; 2], [a_zero, b_zero]: [Option<Value>; 2]) -> Result<Value> {
     let a_zero = a_zero.map(|zero| spread(cx, zero, a, -2, 0)).transpose()?;
-    let a = centred(cx, a, a_zero)?;
-    let product = op!(cx, MatMul(a: a, b: b))?;
-    let Some(b_zero) = b_zero else { return Ok(product) };
-    if cx.scalar(b_zero)? == Some(0.0) {
-        return Ok(product);
+    let ((a, a_zero), (b, b_zero)) = (signed(cx, a, a_zero)?, signed(cx, b, b_zero)?);
+    let (steps, b_is_matrix) = (centred(cx, a, a_zero)?, cx.rank(b) > 1);
+    let mut product = op!(cx, MatMul(a: if b_is_matrix { a } else { steps }, b: b))?;
+    if let Some(a_zero) = a_zero.filter(|_| b_is_matrix) {
+        let sums = op!(cx, Sum(x: b, axes: -2, keep: cx.rank(a) > 1))?;
+        product = op!(cx, Sub(a: product, b: op!(cx, Mul(a: sums, b: a_zero))?))?;
     }
-    let sums = op!(cx, Sum(x: a, axes: -1, keep: cx.rank(b) > 1))?;
-    op!(cx, Sub(a: product, b: op!(cx, Mul(a: sums, b: spread(cx, b_zero, b, -1, 0)?))?))
+    if let Some(b_zero) = b_zero {
+        let sums = op!(cx, Sum(x: steps, axes: -1, keep: b_is_matrix))?;
+        product = op!(cx, Sub(a: product, b: op!(cx, Mul(a: sums, b: spread(cx, b_zero, b, -1, 0)?))?))?;
+    }
+    Ok(product)
 }
 
 /// The codes of a convolution less their zero points, in f32.
@@ -153,7 +172,7 @@ fn conv_integer(cx: &mut Importer) -> Result<Value> {
     let (base, mut place, mut total) = (1usize << (max_digit + 1).ilog2(), 1usize, None);
     while place <= MAX_CODE {
         let digits = op!(cx, Fmod(a: op!(cx, TruncDiv(a: w, b: place))?, b: base))?;
-        let sums = convolve(cx, x, digits, None)?;
+        let sums = convolve(cx, x, digits, None, Some(false))?;
         let sums = op!(cx, Round(x: cx.exact(sums), dtype: DType::I32))?;
         let weighted = cx.scaled(sums, place as f64)?;
         total = Some(cx.biased(weighted, total)?);
@@ -180,7 +199,7 @@ fn qlinear_matmul(cx: &mut Importer) -> Result<Value> {
 pub fn qlinear_conv(cx: &mut Importer, x: Value) -> Result<Value> {
     let [_, x_scale, x_zero, w, w_scale, w_zero] = cx.inputs()?;
     let [x, w] = conv_operands(cx, [x, w], [Some(x_zero), Some(w_zero)])?;
-    let sums = convolve(cx, x, w, cx.optional(8))?;
+    let sums = convolve(cx, x, w, cx.optional(8), Some(false))?;
     let (sums, w_scale) = (cx.exact(sums), spread(cx, w_scale, sums, 1, 0)?);
     requantise(cx, sums, [x_scale, w_scale])
 }

@@ -1,0 +1,169 @@
+// A 3 × 3 convolution by Winograd's F(4, 3) along the rows, which makes four pixels with 18 products in place of 36.
+//
+// A workgroup has 32 outputs of eight strips, each four pixels across and ROWS down. 32 threads take each of the six points
+// of the transform. The image and the weights are transformed on their way into shared memory, and the sums on their way out.
+// Expects: CHANNELS, IN_SIZES, OUTPUTS, OUT_SIZES, PAD, PIXEL_STRIDE, ROWS, SPLIT_CHANNELS, STRIPS, STRIPS_ACROSS, STRIPS_DOWN
+// Expects: STRIP_BLOCKS, WEIGHT_STRIDE, W_BYTES, X_BYTES
+
+#include "conv/geometry.glsl"
+
+const uint POINTS = 6, TILE_K = 8, OUTPUT_BLOCKS = (OUTPUTS + 31) / 32;
+// A strip's rows, with the two under them, fill so many vectors.
+const uint ROW_VECTORS = (ROWS + 5) / 4;
+
+// For each point and each of four channels, a plane has what each thread has transformed, in the order of the threads.
+const uint PIXEL_PLANE = 16 * ROW_VECTORS, WEIGHT_PLANE = 48, WEIGHTS_START = 4 * POINTS * PIXEL_PLANE;
+shared vec4 staged[WEIGHTS_START + 4 * POINTS * WEIGHT_PLANE];
+
+// In each step, a thread fetches four channels of one row of its strip, and of one row of an output's taps.
+uint own_strip() { return thread_index() / 8 % 8; }
+uint third() { return thread_index() / 64; }
+
+// This thread's strip, whether there is such a one, and the channels that its workgroup sums.
+uint image, first_channel, end_channel;
+ivec2 corner;
+bool has_strip;
+
+// The image's address is that of its padding's corner, so that no offset is negative.
+Address pixels_at, taps_at;
+uint inside_bits;
+uvec4 pixel_bits[POINTS], tap_bits[3];
+
+void start_fetching(uint first_output) {
+    uint row = 4 * third() + thread_index() % 4, channel = first_channel + thread_index() / 4 % 2 * 4;
+    ivec2 pixel = corner + ivec2(row, 0), pad = ivec2(PAD[0], PAD[1]);
+    pixels_at = retreat(x_address, X_BYTES * PIXEL_STRIDE * pixel_index(0, pad));
+    inside_bits = 0;
+    if (row < ROWS + 2) EACH(i, POINTS) inside_bits |= uint(is_inside(pixel - pad + ivec2(0, i))) << i;
+    pixels_at = advance(pixels_at, X_BYTES * (PIXEL_STRIDE * pixel_index(image, pixel) + channel));
+    uint output_channel = min(first_output + 4 * own_strip() + thread_index() % 4, OUTPUTS - 1);
+    taps_at = advance(w_address, W_BYTES * (output_channel * WEIGHT_STRIDE + 3 * third() * CHANNELS + channel));
+}
+
+uvec4 four_at(Address address, uint bytes) { return bytes == 4 ? uvec4_at(address) : uvec4(uvec2_at(address), 0, 0); }
+
+void fetch() {
+    EACH(i, POINTS) {
+        pixel_bits[i] = uvec4(0);
+        if ((inside_bits >> i & 1) != 0) pixel_bits[i] = four_at(advance(pixels_at, X_BYTES * PIXEL_STRIDE * i), X_BYTES);
+    }
+    EACH(i, 3) tap_bits[i] = four_at(advance(taps_at, W_BYTES * CHANNELS * i), W_BYTES);
+    pixels_at = advance(pixels_at, X_BYTES * TILE_K);
+    taps_at = advance(taps_at, W_BYTES * TILE_K);
+}
+
+float[POINTS] from_pixels(float d0, float d1, float d2, float d3, float d4, float d5) {
+    vec2 near = vec2(d4 - 4.0 * d2, d3 - 4.0 * d1), far = vec2(d4 - d2, d3 - d1);
+    return float[](4.0 * d0 + (d4 - 5.0 * d2), near.x + near.y, near.x - near.y, far.x + 2.0 * far.y, far.x - 2.0 * far.y, 4.0 * d1 + (d5 - 5.0 * d3));
+}
+
+// Each is a multiple of what it should be, which `from_sums` makes up for.
+float[POINTS] from_taps(float g0, float g1, float g2) {
+    float near = g0 + g2, far = g0 + 4.0 * g2;
+    return float[](g0, near + g1, near - g1, far + 2.0 * g1, far - 2.0 * g1, g2);
+}
+
+vec4[4] from_sums(vec4 m[POINTS]) {
+    vec4 near_sum = (m[1] + m[2]) * (-1.0 / 6.0), near_gap = (m[1] - m[2]) * (-1.0 / 6.0);
+    vec4 far_sum = (m[3] + m[4]) * (1.0 / 24.0), far_gap = (m[3] - m[4]) * (1.0 / 12.0);
+    return vec4[](0.25 * m[0] + near_sum + far_sum, near_gap + far_gap, near_sum + 4.0 * far_sum, near_gap + 4.0 * far_gap + m[5]);
+}
+
+void stash(uint start, uint plane, uint channel, float points[POINTS]) {
+    EACH(point, POINTS) staged[start + (4 * point + channel) * plane + thread_index() / 4][thread_index() % 4] = points[point];
+}
+
+void stash_transformed() {
+    float d[POINTS][8], g[3][8];
+    EACH(i, POINTS) x_DECODE(Chunk(pixel_bits[i], uvec4(0), uvec4(0)), 0, d[i]);
+    EACH(i, 3) w_DECODE(Chunk(tap_bits[i], uvec4(0), uvec4(0)), 0, g[i]);
+    if (ROW_VECTORS == 3 || third() < ROW_VECTORS) EACH(c, 4) stash(0, PIXEL_PLANE, c, from_pixels(d[0][c], d[1][c], d[2][c], d[3][c], d[4][c], d[5][c]));
+    EACH(c, 4) stash(WEIGHTS_START, WEIGHT_PLANE, c, from_taps(g[0][c], g[1][c], g[2][c]));
+}
+
+// A thread sums two vectors of outputs for one strip. Either neighbour in its quad reads the same words of one operand.
+vec4 acc[ROWS][2];
+uint summed_point() { return thread_index() / 32; }
+uint summed_strip() { return thread_index() / 2 % 2 + thread_index() / 8 % 4 * 2; }
+uint summed_vector(uint j) { return thread_index() % 2 + thread_index() / 4 % 2 * 2 + 4 * j; }
+
+void accumulate(uint channel) {
+    uint plane = 4 * summed_point() + channel;
+    EACH(upper, 2) {
+        vec4 rows[ROW_VECTORS];
+        EACH(i, ROW_VECTORS) rows[i] = staged[plane * PIXEL_PLANE + 2 * (8 * i + summed_strip()) + upper];
+        EACH(tap, 3) EACH(j, 2) {
+            vec4 weights = staged[WEIGHTS_START + plane * WEIGHT_PLANE + 2 * (8 * tap + summed_vector(j)) + upper];
+            EACH(row, ROWS) acc[row][j] += rows[(row + tap) / 4][(row + tap) % 4] * weights;
+        }
+    }
+}
+
+// The transforms subtract, and so would spread a NaN or an infinity. A result that is not finite is summed again, term by term.
+float direct_sum(ivec2 pixel, uint output_channel) {
+    float sum = 0.0;
+    [[dont_unroll]] for (uint term = 9 * first_channel; term < 9 * end_channel && !is_nan(sum); term++) {
+        ivec2 under = pixel - ivec2(PAD[0], PAD[1]) + ivec2(term % 9 / 3, term % 3);
+        float x[1] = float[](0.0), w[1];
+        if (is_inside(under)) x_LOAD(x_address, pixel_index(image, under) * PIXEL_STRIDE + term / 9, x);
+        w_LOAD(w_address, output_channel * WEIGHT_STRIDE + term % 9 * CHANNELS + term / 9, w);
+        sum += x[0] * w[0];
+    }
+    return sum;
+}
+
+uvec3 result_at(uint split, ivec2 pixel, uint first_output) {
+    return uvec3(split, (image * OUT_SIZES[0].value + pixel.x) * OUT_SIZES[1].value + pixel.y, first_output);
+}
+
+// Three rows at a time go through shared memory, and a thread finishes one vector of outputs in one of them.
+void finish_strips(uint split, uint first_output) {
+    uint unfinished = 0;
+    EACH(round, (ROWS + 2) / 3) {
+        if (round > 0) barrier();
+        EACH(i, min(3, ROWS - 3 * round)) EACH(j, 2) staged[(3 * summed_point() + i) * 64 + 8 * summed_strip() + summed_vector(j)] = acc[3 * round + i][j];
+        barrier();
+        vec4 sums[POINTS];
+        EACH(point, POINTS) sums[point] = staged[3 * point * 64 + thread_index()];
+        vec4 results[4] = from_sums(sums);
+        uint row = 3 * round + third();
+        bool has_row = has_strip && row < ROWS && corner.x + row < OUT_SIZES[0].value && first_output < OUTPUTS;
+        EACH(column, 4) {
+            vec4 result = results[column];
+            if (!has_row || corner.y + column >= OUT_SIZES[1].value) continue;
+            uvec3 at = result_at(split, corner + ivec2(row, column), first_output);
+            if (is_finite(result.x + result.y + result.z + result.w)) finish(at, float[](result.x, result.y, result.z, result.w));
+            else unfinished |= 1u << 4 * round + column;
+        }
+    }
+    [[dont_unroll]] for (; unfinished != 0; unfinished &= unfinished - 1) {
+        ivec2 pixel = corner + ivec2(findLSB(unfinished) / 4 * 3 + third(), findLSB(unfinished) % 4);
+        float result[4];
+        EACH(i, 4) result[i] = direct_sum(pixel, min(first_output + i, OUTPUTS - 1));
+        finish(result_at(split, pixel, first_output), result);
+    }
+}
+
+void main() {
+    if (is_spare()) return;
+    uint first_output = workgroup() % OUTPUT_BLOCKS * 32, split = workgroup() / OUTPUT_BLOCKS;
+    uint strip = take(split, STRIP_BLOCKS) * 8 + own_strip();
+    has_strip = strip < STRIPS;
+    image = min(strip, STRIPS - 1);
+    corner.y = 4 * int(take(image, STRIPS_ACROSS));
+    corner.x = ROWS * int(take(image, STRIPS_DOWN));
+    first_channel = split * SPLIT_CHANNELS;
+    end_channel = min(first_channel + SPLIT_CHANNELS, CHANNELS);
+
+    start_fetching(first_output);
+    fetch();
+    EACH(row, ROWS) EACH(j, 2) acc[row][j] = vec4(0.0);
+    [[dont_unroll]] for (uint k = first_channel; k < end_channel; k += TILE_K) {
+        stash_transformed();
+        barrier();
+        if (k + TILE_K < end_channel) fetch();
+        EACH(channel, 4) accumulate(channel);
+        barrier();
+    }
+    finish_strips(split, first_output + thread_index() % 8 * 4);
+}
