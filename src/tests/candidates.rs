@@ -189,7 +189,7 @@ fn winograd_matches_the_reference_and_keeps_infinities() {
         let nodes = format!(
             r#""w": Pow(a: "raw", b: 9), "c": Conv2d(x: "x", w: "w", bias: "bias", pad: {pad}), "y": Relu(x: "c")"#
         );
-        check_on_gpu(&graph(&inputs, &nodes), is_winograd, &["32 outputs"]);
+        check_on_gpu(&graph(&inputs, &nodes), is_winograd, &["strips of"]);
     }
     // Each -inf of the image comes out of the sum as itself, and then becomes 0.
     let nodes = r#""low": Lt(a: "x", b: -1.3), "holed": Where(cond: "low", a: -inf, b: "x"), "size": Abs(x: "w"),
@@ -197,8 +197,33 @@ fn winograd_matches_the_reference_and_keeps_infinities() {
     check_on_gpu(
         &graph(&[("x", "F32", "1, 8, 12, 12"), ("w", "F32", "8, 8, 3, 3")], nodes),
         is_winograd,
-        &["32 outputs"],
+        &["strips of"],
     );
+}
+
+#[test]
+fn a_convolution_can_forbid_winograd() {
+    let uses_winograd = |allows: bool| {
+        let nodes = format!(r#""y": Conv2d(x: "x", w: "w", pad: 1, winograd: {allows})"#);
+        let graph = Graph::parse(&graph(&[("x", "F32", "1, 64, 256, 256"), ("w", "F32", "64, 64, 3, 3")], &nodes));
+        let plan = graph.unwrap().plan(&Target::load("tests/targets/h200.ron").unwrap()).unwrap();
+        plan.chosen().any(|chosen| chosen.kernel.starts_with("Winograd"))
+    };
+    assert!(uses_winograd(true) && !uses_winograd(false));
+}
+
+/// Tiles end within the image and within the outputs. Without KHR matrices there is only the GEMM to check.
+#[test]
+fn every_halo_matches_the_reference() {
+    let device = Device::open().unwrap();
+    let has_matrices = !device.target().caps.subgroup_matrices.is_empty();
+    for (outputs, pad) in [(72, "1"), (3, "[3, 0, 1, 2]")] {
+        let (w, bias) = (format!("{outputs}, 32, 3, 3"), outputs.to_string());
+        let inputs = [("x", "F16", "2, 32, 19, 21"), ("w", "F16", &w), ("bias", "F16", &bias)];
+        let nodes = format!(r#""c": Conv2d(x: "x", w: "w", bias: "bias", pad: {pad}), "y": Relu(x: "c")"#);
+        let is_wanted = |kernel: &str| kernel.starts_with("halo") || kernel == "GEMM";
+        check_on_gpu(&graph(&inputs, &nodes), is_wanted, &[if has_matrices { "halo" } else { "GEMM" }]);
+    }
 }
 
 #[test]
