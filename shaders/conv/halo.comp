@@ -24,8 +24,8 @@ bool place_result(uint band, uvec2 inside, out uvec3 at) {
 #include "gemm/accumulators.glsl"
 
 // Two neighbouring threads fetch the channels of a step, for a pixel or for a tap.
-const uint PAIRS = THREADS / 2, PIXELS = COLUMNS * (TILE_ROWS + 2), TAPS = 9 * INNER_COLUMNS;
-const uint PIXEL_TURNS = (PIXELS + PAIRS - 1) / PAIRS, TAP_TURNS = (TAPS + PAIRS - 1) / PAIRS;
+const uint PAIRS = THREADS / 2, TILE_PIXELS = COLUMNS * (TILE_ROWS + 2), TILE_TAPS = 9 * INNER_COLUMNS;
+const uint PIXEL_TURNS = (TILE_PIXELS + PAIRS - 1) / PAIRS, TAP_TURNS = (TILE_TAPS + PAIRS - 1) / PAIRS;
 uvec4 pixels[PIXEL_TURNS], taps[TAP_TURNS];
 
 uint item_of(uint turn) { return turn * PAIRS + thread_index() / 2; }
@@ -39,7 +39,7 @@ void fetch(uint k) {
     EACH(turn, PIXEL_TURNS) {
         ivec2 pixel = corner - ivec2(PAD[0], PAD[1]) + pixel_of(turn);
         pixels[turn] = uvec4(0);
-        if (has_item(turn, PIXELS) && is_inside(pixel)) pixels[turn] = x_FETCH(x_address, pixel_index(image, pixel) * PIXEL_STRIDE + channel).a;
+        if (has_item(turn, TILE_PIXELS) && is_inside(pixel)) pixels[turn] = x_FETCH(x_address, pixel_index(image, pixel) * PIXEL_STRIDE + channel).a;
     }
     Address line = advance(w_address, 2 * (min(first_output + own_output(), OUTPUTS - 1) * WEIGHT_STRIDE + channel));
     EACH(turn, TAP_TURNS) taps[turn] = uvec4_at(advance(line, 2 * CHANNELS * min(tap_of(turn), 8)));
@@ -47,8 +47,8 @@ void fetch(uint k) {
 
 void stash() {
     uint word = thread_index() % 2;
-    EACH(turn, PIXEL_TURNS) if (has_item(turn, PIXELS)) staged[pixel_of(turn).y * PIXEL_LINE + 2 * pixel_of(turn).x + word] = pixels[turn];
-    EACH(turn, TAP_TURNS) if (has_item(turn, TAPS)) staged[WEIGHTS_START + own_output() * WEIGHT_LINE + 2 * tap_of(turn) + word] = taps[turn];
+    EACH(turn, PIXEL_TURNS) if (has_item(turn, TILE_PIXELS)) staged[pixel_of(turn).y * PIXEL_LINE + 2 * pixel_of(turn).x + word] = pixels[turn];
+    EACH(turn, TAP_TURNS) if (has_item(turn, TILE_TAPS)) staged[WEIGHTS_START + own_output() * WEIGHT_LINE + 2 * tap_of(turn) + word] = taps[turn];
 }
 
 void accumulate(uint column, uint word) {
