@@ -31,8 +31,8 @@ uvec4 pixels[PIXEL_TURNS], taps[TAP_TURNS];
 uint item_of(uint turn) { return turn * PAIRS + thread_index() / 2; }
 bool has_item(uint turn, uint count) { return (turn + 1) * PAIRS <= count || item_of(turn) < count; }
 ivec2 pixel_of(uint turn) { return ivec2(item_of(turn) / COLUMNS, item_of(turn) % COLUMNS); }
-uint own_output() { return thread_index() / 2 % INNER_COLUMNS; }
-uint tap_of(uint turn) { return turn * (PAIRS / INNER_COLUMNS) + thread_index() / 2 / INNER_COLUMNS; }
+uint output_of(uint turn) { return (turn * PAIRS % INNER_COLUMNS + thread_index() / 2) % INNER_COLUMNS; }
+uint tap_of(uint turn) { return turn * PAIRS / INNER_COLUMNS + thread_index() / 2 / INNER_COLUMNS; }
 
 void fetch(uint k) {
     uint channel = k + thread_index() % 2 * 8;
@@ -41,14 +41,16 @@ void fetch(uint k) {
         pixels[turn] = uvec4(0);
         if (has_item(turn, TILE_PIXELS) && is_inside(pixel)) pixels[turn] = x_FETCH(x_address, pixel_index(image, pixel) * PIXEL_STRIDE + channel).a;
     }
-    Address line = advance(w_address, 2 * (min(first_output + own_output(), OUTPUTS - 1) * WEIGHT_STRIDE + channel));
-    EACH(turn, TAP_TURNS) taps[turn] = uvec4_at(advance(line, 2 * CHANNELS * min(tap_of(turn), 8)));
+    EACH(turn, TAP_TURNS) {
+        uint line = min(first_output + output_of(turn), OUTPUTS - 1) * WEIGHT_STRIDE + channel;
+        taps[turn] = uvec4_at(advance(advance(w_address, 2 * line), 2 * CHANNELS * min(tap_of(turn), 8)));
+    }
 }
 
 void stash() {
     uint word = thread_index() % 2;
     EACH(turn, PIXEL_TURNS) if (has_item(turn, TILE_PIXELS)) staged[pixel_of(turn).y * PIXEL_LINE + 2 * pixel_of(turn).x + word] = pixels[turn];
-    EACH(turn, TAP_TURNS) if (has_item(turn, TILE_TAPS)) staged[WEIGHTS_START + own_output() * WEIGHT_LINE + 2 * tap_of(turn) + word] = taps[turn];
+    EACH(turn, TAP_TURNS) if (has_item(turn, TILE_TAPS)) staged[WEIGHTS_START + output_of(turn) * WEIGHT_LINE + 2 * tap_of(turn) + word] = taps[turn];
 }
 
 void accumulate(uint column, uint word) {
@@ -78,7 +80,7 @@ void main() {
         stash();
         barrier();
         if (k + TILE_K < CHANNELS) fetch(k + TILE_K);
-        EACH(column, 3) EACH(step, TILE_K / MATRIX_K) accumulate(column, step * MATRIX_K / 8);
+        [[dont_unroll]] for (uint column = 0; column < 3; column++) EACH(step, TILE_K / MATRIX_K) accumulate(column, step * MATRIX_K / 8);
         barrier();
     }
     finish_results();

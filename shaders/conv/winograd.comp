@@ -1,6 +1,6 @@
 // A 3 × 3 convolution by Winograd's F(4, 3) along the rows, which makes four pixels with 18 products in place of 36.
 //
-// A workgroup has 32 outputs of eight strips, each four pixels across and ROWS down. 32 threads take each of the six points
+// A workgroup has 32 outputs of eight strips, each four pixels across and ROWS down. 64 threads take each of the six points
 // of the transform. The image and the weights are transformed on their way into shared memory, and the sums on their way out.
 // Expects: CHANNELS, IN_SIZES, OUTPUTS, OUT_SIZES, PAD, PIXEL_STRIDE, ROWS, SPLIT_CHANNELS, STRIPS, STRIPS_ACROSS, STRIPS_DOWN
 // Expects: STRIP_BLOCKS, WEIGHT_STRIDE, W_BYTES, X_BYTES
@@ -15,41 +15,50 @@ const uint ROW_VECTORS = (ROWS + 5) / 4;
 const uint PIXEL_PLANE = 16 * ROW_VECTORS, WEIGHT_PLANE = 48, WEIGHTS_START = 4 * POINTS * PIXEL_PLANE;
 shared vec4 staged[WEIGHTS_START + 4 * POINTS * WEIGHT_PLANE];
 
-// In each step, a thread fetches four channels of one row of its strip, and of one row of an output's taps.
+// In each step, a thread fetches four channels. The first teams of 64 threads each take a vector of rows from every strip,
+// and the others share the three rows of every output's taps.
+const uint TEAMS = THREADS / 64, TAP_TEAMS = TEAMS - ROW_VECTORS, TAP_TURNS = (3 + TAP_TEAMS - 1) / TAP_TEAMS;
+uint team() { return thread_index() / 64; }
 uint own_strip() { return thread_index() / 8 % 8; }
-uint third() { return thread_index() / 64; }
+uint tap_row(uint turn) { return team() - ROW_VECTORS + turn * TAP_TEAMS; }
 
 // This thread's strip, whether there is such a one, and the channels that its workgroup sums.
 uint image, first_channel, end_channel;
 ivec2 corner;
 bool has_strip;
 
-// The image's address is that of its padding's corner, so that no offset is negative.
-Address pixels_at, taps_at;
+Address source;
 uint inside_bits;
-uvec4 pixel_bits[POINTS], tap_bits[3];
+uvec4 fetched[POINTS];
 
 void start_fetching(uint first_output) {
-    uint row = 4 * third() + thread_index() % 4, channel = first_channel + thread_index() / 4 % 2 * 4;
+    uint row = 4 * team() + thread_index() % 4, channel = first_channel + thread_index() / 4 % 2 * 4;
     ivec2 pixel = corner + ivec2(row, 0), pad = ivec2(PAD[0], PAD[1]);
-    pixels_at = retreat(x_address, X_BYTES * PIXEL_STRIDE * pixel_index(0, pad));
     inside_bits = 0;
     if (row < ROWS + 2) EACH(i, POINTS) inside_bits |= uint(is_inside(pixel - pad + ivec2(0, i))) << i;
-    pixels_at = advance(pixels_at, X_BYTES * (PIXEL_STRIDE * pixel_index(image, pixel) + channel));
-    uint output_channel = min(first_output + 4 * own_strip() + thread_index() % 4, OUTPUTS - 1);
-    taps_at = advance(w_address, W_BYTES * (output_channel * WEIGHT_STRIDE + 3 * third() * CHANNELS + channel));
+    if (team() < ROW_VECTORS) {
+        // From the padding's corner, no offset is negative.
+        Address padded = retreat(x_address, X_BYTES * PIXEL_STRIDE * pixel_index(0, pad));
+        source = advance(padded, X_BYTES * (PIXEL_STRIDE * pixel_index(image, pixel) + channel));
+    } else {
+        uint output_channel = min(first_output + 4 * own_strip() + thread_index() % 4, OUTPUTS - 1);
+        source = advance(w_address, W_BYTES * (output_channel * WEIGHT_STRIDE + 3 * tap_row(0) * CHANNELS + channel));
+    }
 }
 
-uvec4 four_at(Address address, uint bytes) { return bytes == 4 ? uvec4_at(address) : uvec4(uvec2_at(address), 0, 0); }
+uvec4 four_at(uint index, uint bytes) {
+    Address address = advance(source, bytes * index);
+    return bytes == 4 ? uvec4_at(address) : uvec4(uvec2_at(address), 0, 0);
+}
 
 void fetch() {
-    EACH(i, POINTS) {
-        pixel_bits[i] = uvec4(0);
-        if ((inside_bits >> i & 1) != 0) pixel_bits[i] = four_at(advance(pixels_at, X_BYTES * PIXEL_STRIDE * i), X_BYTES);
+    if (team() < ROW_VECTORS) {
+        EACH(i, POINTS) fetched[i] = (inside_bits >> i & 1) != 0 ? four_at(PIXEL_STRIDE * i, X_BYTES) : uvec4(0);
+        source = advance(source, X_BYTES * TILE_K);
+    } else {
+        EACH(turn, TAP_TURNS) if (tap_row(turn) < 3) EACH(i, 3) fetched[3 * turn + i] = four_at(CHANNELS * (3 * turn * TAP_TEAMS + i), W_BYTES);
+        source = advance(source, W_BYTES * TILE_K);
     }
-    EACH(i, 3) tap_bits[i] = four_at(advance(taps_at, W_BYTES * CHANNELS * i), W_BYTES);
-    pixels_at = advance(pixels_at, X_BYTES * TILE_K);
-    taps_at = advance(taps_at, W_BYTES * TILE_K);
 }
 
 float[POINTS] from_pixels(float d0, float d1, float d2, float d3, float d4, float d5) {
@@ -70,32 +79,34 @@ vec4[4] from_sums(vec4 m[POINTS]) {
 }
 
 void stash(uint start, uint plane, uint channel, float points[POINTS]) {
-    EACH(point, POINTS) staged[start + (4 * point + channel) * plane + thread_index() / 4][thread_index() % 4] = points[point];
+    EACH(point, POINTS) staged[start + (4 * point + channel) * plane + thread_index() / 4 % 16][thread_index() % 4] = points[point];
 }
 
 void stash_transformed() {
-    float d[POINTS][8], g[3][8];
-    EACH(i, POINTS) x_DECODE(Chunk(pixel_bits[i], uvec4(0), uvec4(0)), 0, d[i]);
-    EACH(i, 3) w_DECODE(Chunk(tap_bits[i], uvec4(0), uvec4(0)), 0, g[i]);
-    if (ROW_VECTORS == 3 || third() < ROW_VECTORS) EACH(c, 4) stash(0, PIXEL_PLANE, c, from_pixels(d[0][c], d[1][c], d[2][c], d[3][c], d[4][c], d[5][c]));
-    EACH(c, 4) stash(WEIGHTS_START, WEIGHT_PLANE, c, from_taps(g[0][c], g[1][c], g[2][c]));
+    float d[POINTS][8];
+    if (team() < ROW_VECTORS) {
+        EACH(i, POINTS) x_DECODE(Chunk(fetched[i], uvec4(0), uvec4(0)), 0, d[i]);
+        EACH(c, 4) stash(16 * team(), PIXEL_PLANE, c, from_pixels(d[0][c], d[1][c], d[2][c], d[3][c], d[4][c], d[5][c]));
+    } else {
+        EACH(turn, TAP_TURNS) if (tap_row(turn) < 3) {
+            EACH(i, 3) w_DECODE(Chunk(fetched[3 * turn + i], uvec4(0), uvec4(0)), 0, d[i]);
+            EACH(c, 4) stash(WEIGHTS_START + 16 * tap_row(turn), WEIGHT_PLANE, c, from_taps(d[0][c], d[1][c], d[2][c]));
+        }
+    }
 }
 
-// A thread sums two vectors of outputs for one strip. Either neighbour in its quad reads the same words of one operand.
-vec4 acc[ROWS][2];
-uint summed_point() { return thread_index() / 32; }
+// A thread sums a vector of outputs for one strip, at its team's point. Either neighbour in its quad reads the same words of one operand.
+vec4 acc[ROWS];
 uint summed_strip() { return thread_index() / 2 % 2 + thread_index() / 8 % 4 * 2; }
-uint summed_vector(uint j) { return thread_index() % 2 + thread_index() / 4 % 2 * 2 + 4 * j; }
+uint summed_vector() { return thread_index() % 2 + thread_index() / 4 % 2 * 2 + thread_index() / 32 % 2 * 4; }
 
 void accumulate(uint channel) {
-    uint plane = 4 * summed_point() + channel;
-    EACH(upper, 2) {
-        vec4 rows[ROW_VECTORS];
-        EACH(i, ROW_VECTORS) rows[i] = staged[plane * PIXEL_PLANE + 2 * (8 * i + summed_strip()) + upper];
-        EACH(tap, 3) EACH(j, 2) {
-            vec4 weights = staged[WEIGHTS_START + plane * WEIGHT_PLANE + 2 * (8 * tap + summed_vector(j)) + upper];
-            EACH(row, ROWS) acc[row][j] += rows[(row + tap) / 4][(row + tap) % 4] * weights;
-        }
+    uint plane = 4 * team() + channel % 4, upper = channel / 4;
+    vec4 rows[ROW_VECTORS];
+    EACH(i, ROW_VECTORS) rows[i] = staged[plane * PIXEL_PLANE + 2 * (8 * i + summed_strip()) + upper];
+    EACH(tap, 3) {
+        vec4 weights = staged[WEIGHTS_START + plane * WEIGHT_PLANE + 2 * (8 * tap + summed_vector()) + upper];
+        EACH(row, ROWS) acc[row] += rows[(row + tap) / 4][(row + tap) % 4] * weights;
     }
 }
 
@@ -116,18 +127,22 @@ uvec3 result_at(uint split, ivec2 pixel, uint first_output) {
     return uvec3(split, (image * OUT_SIZES[0].value + pixel.x) * OUT_SIZES[1].value + pixel.y, first_output);
 }
 
-// Three rows at a time go through shared memory, and a thread finishes one vector of outputs in one of them.
+// As many rows as shared memory holds go through it at a time. A team finishes one of them, and a thread one vector of outputs.
+const uint ROUND_ROWS = min(TEAMS, ROW_VECTORS + 3);
+
 void finish_strips(uint split, uint first_output) {
     uint unfinished = 0;
-    EACH(round, (ROWS + 2) / 3) {
+    EACH(round, (ROWS + ROUND_ROWS - 1) / ROUND_ROWS) {
         if (round > 0) barrier();
-        EACH(i, min(3, ROWS - 3 * round)) EACH(j, 2) staged[(3 * summed_point() + i) * 64 + 8 * summed_strip() + summed_vector(j)] = acc[3 * round + i][j];
+        EACH(i, min(ROUND_ROWS, ROWS - ROUND_ROWS * round)) {
+            staged[(POINTS * i + team()) * 64 + 8 * summed_strip() + summed_vector()] = acc[ROUND_ROWS * round + i];
+        }
         barrier();
+        uint row = ROUND_ROWS * round + team();
+        bool has_row = has_strip && team() < ROUND_ROWS && row < ROWS && corner.x + row < OUT_SIZES[0].value && first_output < OUTPUTS;
         vec4 sums[POINTS];
-        EACH(point, POINTS) sums[point] = staged[3 * point * 64 + thread_index()];
+        EACH(point, POINTS) sums[point] = staged[(POINTS * min(team(), ROUND_ROWS - 1) + point) * 64 + thread_index() % 64];
         vec4 results[4] = from_sums(sums);
-        uint row = 3 * round + third();
-        bool has_row = has_strip && row < ROWS && corner.x + row < OUT_SIZES[0].value && first_output < OUTPUTS;
         EACH(column, 4) {
             vec4 result = results[column];
             if (!has_row || corner.y + column >= OUT_SIZES[1].value) continue;
@@ -137,7 +152,7 @@ void finish_strips(uint split, uint first_output) {
         }
     }
     [[dont_unroll]] for (; unfinished != 0; unfinished &= unfinished - 1) {
-        ivec2 pixel = corner + ivec2(findLSB(unfinished) / 4 * 3 + third(), findLSB(unfinished) % 4);
+        ivec2 pixel = corner + ivec2(findLSB(unfinished) / 4 * ROUND_ROWS + team(), findLSB(unfinished) % 4);
         float result[4];
         EACH(i, 4) result[i] = direct_sum(pixel, min(first_output + i, OUTPUTS - 1));
         finish(result_at(split, pixel, first_output), result);
@@ -157,12 +172,12 @@ void main() {
 
     start_fetching(first_output);
     fetch();
-    EACH(row, ROWS) EACH(j, 2) acc[row][j] = vec4(0.0);
+    EACH(row, ROWS) acc[row] = vec4(0.0);
     [[dont_unroll]] for (uint k = first_channel; k < end_channel; k += TILE_K) {
         stash_transformed();
         barrier();
         if (k + TILE_K < end_channel) fetch();
-        EACH(channel, 4) accumulate(channel);
+        EACH(channel, TILE_K) accumulate(channel);
         barrier();
     }
     finish_strips(split, first_output + thread_index() % 8 * 4);

@@ -40,9 +40,6 @@ uvec3 vector_at(uint down, uint across, uint i) {
     return uvec3(tile.out_batch, subtile + uvec2(a_row(i), 8 * quad_lane()));
 }
 
-// A vector past the end repeats the last. With no branch between them, the vectors of a column load its bias once.
-uvec3 clamped(uvec3 at) { return uvec3(at.x, min(at.yz, uvec2(a_ROWS - 1, (b_ROWS - 1) & ~7u))); }
-
 #if PRELOADS
 Chunk preloaded[(DOWN + 1) / 2][ACROSS / 2][4];
 #define PRELOADED(i) , preloaded[down][across][i]
@@ -57,7 +54,7 @@ void finish_results() {
         EACH_VECTOR(down, i) {
             float result[8];
             EACH(e, 8) result[e] = acc_in_subtile(down, across, i, e);
-            evaluate(clamped(vector_at(down, across, i)), result, values[i] PRELOADED(i));
+            evaluate(clamp_to_results(vector_at(down, across, i), 8), result, values[i] PRELOADED(i));
         }
         EACH_VECTOR(down, i) {
             uvec3 at = vector_at(down, across, i);
@@ -77,7 +74,7 @@ void main() {
     if (is_idle_tile()) return;
     EACH(i, DOWN) EACH(j, ACROSS) acc[i][j] = ZERO_ACCUMULATOR;
 #if PRELOADS
-    EACH_SUBTILE(down, across) EACH_VECTOR(down, i) preloaded[down][across][i] = preload(clamped(vector_at(down, across, i)));
+    EACH_SUBTILE(down, across) EACH_VECTOR(down, i) preloaded[down][across][i] = preload(clamp_to_results(vector_at(down, across, i), 8));
 #endif
     staged_operand(prefetch)(k_of(0));
     EACH(k_block, K_BLOCKS) direct_operand(prefetch)(k_block, k_of(0));

@@ -30,6 +30,9 @@ void find_tile() {
     tile.b_first = place.y * b_TILE;
 }
 
+// A vector past the end repeats the last. With no branch between them, the vectors of a column load its bias once.
+uvec3 clamp_to_results(uvec3 at, uint width) { return uvec3(at.x, min(at.yz, uvec2(a_ROWS - 1, (b_ROWS - 1) & ~(width - 1)))); }
+
 #if HAS_IDLE_BATCHES
 #define is_idle_tile() is_idle(tile.batch)
 #else

@@ -3,7 +3,7 @@
 //
 // Its rows and columns come in fours, spread across the tile, so that neighbouring threads read
 // neighbouring words of shared memory.
-// Expects: HAS_INTEGER_DOTS, INNER_COLUMNS, INNER_ROWS, IS_INTEGER, RESULT, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K
+// Expects: HAS_INTEGER_DOTS, INNER_COLUMNS, INNER_ROWS, IS_INTEGER, OUT, RESULT, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K
 
 const uvec2 VECTORS = uvec2(INNER_ROWS, INNER_COLUMNS) / 4;
 const uvec2 GRID = uvec2(a_TILE / INNER_ROWS, b_TILE / INNER_COLUMNS);
@@ -16,15 +16,33 @@ const uvec2 GRID = uvec2(a_TILE / INNER_ROWS, b_TILE / INNER_COLUMNS);
 #define as_four uintBitsToFloat
 #endif
 
+Four acc[INNER_ROWS][VECTORS.y];
+uvec2 thread;
+
+uvec3 vector_at(uint band, uint i, uint j) {
+    return uvec3(tile.out_batch, tile.a_first + 4 * (band * GRID.x + thread.x) + i, tile.b_first + 4 * (j * GRID.y + thread.y));
+}
+
+// The epilogue's loads for four rows go out before their first store.
+void finish_band(uint band) {
+    OUT values[4][VECTORS.y][4];
+    EACH(i, 4) EACH(j, VECTORS.y) {
+        Four sum = acc[4 * band + i][j];
+        evaluate(clamp_to_results(vector_at(band, i, j), 4), RESULT[](sum.x, sum.y, sum.z, sum.w), values[i][j]);
+    }
+    EACH(i, 4) EACH(j, VECTORS.y) {
+        uvec3 at = vector_at(band, i, j);
+        if (at.y < a_ROWS && at.z < b_ROWS) store(at, values[i][j]);
+    }
+}
+
 void main() {
     if (is_spare()) return;
     find_tile();
     if (is_idle_tile()) return;
     // Eight threads across, then down: 32 neighbours read 4 words of A and 8 of B between them.
     const uint ACROSS = min(GRID.y, 8);
-    uvec2 thread = uvec2(thread_index() / ACROSS % GRID.x, thread_index() / (ACROSS * GRID.x) * ACROSS + thread_index() % ACROSS);
-
-    Four acc[INNER_ROWS][VECTORS.y];
+    thread = uvec2(thread_index() / ACROSS % GRID.x, thread_index() / (ACROSS * GRID.x) * ACROSS + thread_index() % ACROSS);
     EACH(i, INNER_ROWS) EACH(j, VECTORS.y) acc[i][j] = Four(0);
 
     a_prefetch(tile.first_k);
@@ -50,9 +68,5 @@ void main() {
         barrier();
     }
 
-    EACH(i, INNER_ROWS) EACH(j, VECTORS.y) {
-        uint row = tile.a_first + 4 * (i / 4 * GRID.x + thread.x) + i % 4, column = tile.b_first + 4 * (j * GRID.y + thread.y);
-        Four sum = acc[i][j];
-        if (row < a_ROWS && column < b_ROWS) finish(uvec3(tile.out_batch, row, column), RESULT[](sum.x, sum.y, sum.z, sum.w));
-    }
+    EACH(band, VECTORS.x) finish_band(band);
 }

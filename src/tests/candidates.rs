@@ -214,7 +214,7 @@ fn a_convolution_can_forbid_winograd() {
 
 /// Tiles end within the image and within the outputs. Without KHR matrices there is only the GEMM to check.
 #[test]
-fn every_halo_matches_the_reference() {
+fn a_convolution_with_a_halo_matches_the_reference() {
     let device = Device::open().unwrap();
     let has_matrices = !device.target().caps.subgroup_matrices.is_empty();
     for (outputs, pad) in [(72, "1"), (3, "[3, 0, 1, 2]")] {

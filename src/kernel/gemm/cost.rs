@@ -63,6 +63,8 @@ impl Tile {
             // A thread keeps neighbouring columns, which makes unaligned rows cost more than in other tiers.
             Tier::Fragments if problem.has_unaligned_rows => 0.45,
             Tier::Workgroup { .. } => 0.2,
+            // Too few other workgroups multiply meanwhile.
+            Tier::Registers { .. } if self.resident <= 2 => 0.18,
             Tier::SlicedK { subgroups } => 0.05 * f64::from(subgroups),
             _ => 0.1,
         };

@@ -9,6 +9,9 @@ use crate::kernel::choice::Candidate;
 use crate::kernel::gemm::Gemm;
 use crate::ops::prelude::*;
 
+/// A GEMM that gathers its patches takes so many times its estimate, which only ranks its tiles.
+const GATHERING: f64 = 1.1;
+
 #[derive(Clone, Copy)]
 enum Algorithm {
     Gemm,
@@ -24,12 +27,12 @@ pub(super) fn lower(cx: &mut Lowering, implicit: &ImplicitGemm, gemm: Gemm) -> R
     }
     let winograds =
         Winograd::timed(caps, implicit).into_iter().map(|(kernel, time)| (Algorithm::Winograd(kernel), time));
-    let halos = Halo::timed(caps, implicit).into_iter().map(|(kernel, time)| (Algorithm::Halo(kernel), time));
-    let others = Vec::from_iter(winograds.chain(halos));
+    let halo = Halo::timed(caps, implicit).map(|(kernel, time)| (Algorithm::Halo(kernel), time));
+    let others = Vec::from_iter(winograds.chain(halo));
     if others.is_empty() {
         return gemm.choose_and_lower(cx);
     }
-    let gemm_time = gemm.time(caps);
+    let gemm_time = GATHERING * gemm.time(caps);
     let candidates = [(Algorithm::Gemm, gemm_time)].into_iter().chain(others);
     let candidates = candidates.map(|(kernel, time)| Candidate { kernel, estimate: time / gemm_time });
     let (inputs, outputs, pixels) = (implicit.channels, conv.outputs, implicit.positions.upper());
@@ -46,7 +49,7 @@ impl fmt::Display for Algorithm {
         match self {
             Self::Gemm => f.write_str("GEMM"),
             Self::Winograd(kernel) => kernel.fmt(f),
-            Self::Halo(kernel) => kernel.fmt(f),
+            Self::Halo(_) => f.write_str("halo"),
         }
     }
 }

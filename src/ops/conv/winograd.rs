@@ -11,7 +11,7 @@ use crate::target::problem::ComputeType;
 /// The label of its kernel, by which a check knows to allow for its error.
 pub const WINOGRAD: &str = "conv_winograd";
 
-const THREADS: u32 = 192;
+const THREADS: u32 = 384;
 /// A workgroup's strips and outputs, and the channels in one of its steps.
 const STRIP_BLOCK: usize = 8;
 const OUTPUT_BLOCK: usize = 32;
@@ -22,16 +22,15 @@ const TILE_K: usize = 8;
 struct Strip {
     rows: usize,
     registers: u32,
-    /// Nanoseconds for a step, in a busy compute unit and in one that has only this workgroup.
-    busy_step: f64,
-    lone_step: f64,
+    /// Nanoseconds for a step on an H200, where one workgroup keeps a compute unit busy.
+    step: f64,
 }
 
 const STRIPS: [Strip; 4] = [
-    Strip { rows: 10, registers: 192, busy_step: 2100.0, lone_step: 3000.0 },
-    Strip { rows: 9, registers: 192, busy_step: 2000.0, lone_step: 2800.0 },
-    Strip { rows: 8, registers: 192, busy_step: 1800.0, lone_step: 2600.0 },
-    Strip { rows: 6, registers: 128, busy_step: 1400.0, lone_step: 2000.0 },
+    Strip { rows: 14, registers: 160, step: 3350.0 },
+    Strip { rows: 10, registers: 128, step: 2520.0 },
+    Strip { rows: 8, registers: 128, step: 2120.0 },
+    Strip { rows: 6, registers: 96, step: 1770.0 },
 ];
 
 #[derive(Clone, Copy)]
@@ -58,7 +57,7 @@ impl Winograd {
 
     /// The most, which is when each of a thread's results is summed again.
     fn loop_rounds(self) -> usize {
-        self.split.rounds + 16 * self.strip.rows.div_ceil(3) * (9 * TILE_K * self.split.rounds + 2)
+        self.split.rounds + 16 * self.strip.rows.div_ceil(5) * (9 * TILE_K * self.split.rounds + 2)
     }
 
     fn fits(self, caps: &Caps) -> bool {
@@ -76,13 +75,13 @@ impl Winograd {
 
     fn time(self, caps: &Caps, implicit: &ImplicitGemm) -> f64 {
         /// Starting and finishing take as long as this many steps.
-        const IDLE_STEPS: f64 = 1.0;
+        const IDLE_STEPS: f64 = 1.5;
         /// Shared memory and barriers are slow there.
         const CPU_PENALTY: f64 = 8.0;
         let blocks =
             self.strips(implicit)[2].upper().div_ceil(STRIP_BLOCK) * implicit.conv.outputs.div_ceil(OUTPUT_BLOCK);
         let per_unit = (blocks * self.split.count).div_ceil(caps.compute_units as usize) as f64;
-        let step = (per_unit * self.strip.busy_step).max(self.strip.lone_step);
+        let step = per_unit * self.strip.step;
         let time =
             (self.split.rounds as f64 + IDLE_STEPS) * step + join_time(implicit.task.len().upper(), self.split.count);
         if caps.is_cpu { CPU_PENALTY * time } else { time }
