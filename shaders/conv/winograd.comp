@@ -123,39 +123,35 @@ float direct_sum(ivec2 pixel, uint output_channel) {
     return sum;
 }
 
-uvec3 result_at(uint split, ivec2 pixel, uint first_output) {
-    return uvec3(split, (image * OUT_SIZES[0].value + pixel.x) * OUT_SIZES[1].value + pixel.y, first_output);
+// Finishes a vector of outputs for the four pixels from `first` on.
+void finish_pixels(uint split, ivec2 first, uint first_output, vec4 results[4]) {
+    [[dont_unroll]] for (ivec2 pixel = first; pixel.y < min(first.y + 4, OUT_SIZES[1].value); pixel.y++) {
+        vec4 result = results[0];
+        EACH(i, 3) results[i] = results[i + 1];
+        if (!is_finite(result.x + result.y + result.z + result.w)) {
+            [[dont_unroll]] for (uint i = 0; i < 4; i++) result = vec4(result.yzw, direct_sum(pixel, min(first_output + i, OUTPUTS - 1)));
+        }
+        uint position = (image * OUT_SIZES[0].value + pixel.x) * OUT_SIZES[1].value + pixel.y;
+        finish(uvec3(split, position, first_output), float[](result.x, result.y, result.z, result.w));
+    }
 }
 
 // As many rows as shared memory holds go through it at a time. A team finishes one of them, and a thread one vector of outputs.
 const uint ROUND_ROWS = min(TEAMS, ROW_VECTORS + 3);
 
+// The accumulators move down after each round. Indexed by the round, they would leave the registers whenever a long
+// epilogue keeps the driver from unrolling this loop.
 void finish_strips(uint split, uint first_output) {
-    uint unfinished = 0;
-    EACH(round, (ROWS + ROUND_ROWS - 1) / ROUND_ROWS) {
-        if (round > 0) barrier();
-        EACH(i, min(ROUND_ROWS, ROWS - ROUND_ROWS * round)) {
-            staged[(POINTS * i + team()) * 64 + 8 * summed_strip() + summed_vector()] = acc[ROUND_ROWS * round + i];
-        }
+    [[dont_unroll]] for (uint first_row = 0; first_row < ROWS; first_row += ROUND_ROWS) {
+        EACH(i, ROUND_ROWS) staged[(POINTS * i + team()) * 64 + 8 * summed_strip() + summed_vector()] = acc[i];
+        EACH(i, ROWS - ROUND_ROWS) acc[i] = acc[i + ROUND_ROWS];
         barrier();
-        uint row = ROUND_ROWS * round + team();
-        bool has_row = has_strip && team() < ROUND_ROWS && row < ROWS && corner.x + row < OUT_SIZES[0].value && first_output < OUTPUTS;
         vec4 sums[POINTS];
         EACH(point, POINTS) sums[point] = staged[(POINTS * min(team(), ROUND_ROWS - 1) + point) * 64 + thread_index() % 64];
-        vec4 results[4] = from_sums(sums);
-        EACH(column, 4) {
-            vec4 result = results[column];
-            if (!has_row || corner.y + column >= OUT_SIZES[1].value) continue;
-            uvec3 at = result_at(split, corner + ivec2(row, column), first_output);
-            if (is_finite(result.x + result.y + result.z + result.w)) finish(at, float[](result.x, result.y, result.z, result.w));
-            else unfinished |= 1u << 4 * round + column;
-        }
-    }
-    [[dont_unroll]] for (; unfinished != 0; unfinished &= unfinished - 1) {
-        ivec2 pixel = corner + ivec2(findLSB(unfinished) / 4 * ROUND_ROWS + team(), findLSB(unfinished) % 4);
-        float result[4];
-        EACH(i, 4) result[i] = direct_sum(pixel, min(first_output + i, OUTPUTS - 1));
-        finish(result_at(split, pixel, first_output), result);
+        barrier();
+        uint row = first_row + team();
+        bool has_row = has_strip && team() < ROUND_ROWS && row < ROWS && corner.x + row < OUT_SIZES[0].value;
+        if (has_row && first_output < OUTPUTS) finish_pixels(split, corner + ivec2(row, 0), first_output, from_sums(sums));
     }
 }
 

@@ -57,7 +57,7 @@ impl Winograd {
 
     /// The most, which is when each of a thread's results is summed again.
     fn loop_rounds(self) -> usize {
-        self.split.rounds + 16 * self.strip.rows.div_ceil(5) * (9 * TILE_K * self.split.rounds + 2)
+        self.split.rounds + 16 * self.strip.rows.div_ceil(5) * (9 * TILE_K * self.split.rounds + 3)
     }
 
     fn fits(self, caps: &Caps) -> bool {
