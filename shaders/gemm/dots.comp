@@ -30,9 +30,8 @@ void accumulate(uint group) {
         EACH(j, INNER_COLUMNS) {
             int sum = first;
             EACH(word, GROUP_WORDS) EACH(part, 4) sum = dot_add(x[word][part], weights[j][word][part], sum);
-            // No scale has so many bits that its product with START is rounded.
-            precise float product = fma(grids[j].x, intBitsToFloat(sum), -START * grids[j].x);
-            acc[i][j] += scale * product;
+            precise float whole = intBitsToFloat(sum) - START;
+            acc[i][j] += scale * grids[j].x * whole;
             if (format.zero == 0) acc[i][j] += grids[j].y * total;
         }
     }

@@ -212,7 +212,7 @@ fn a_convolution_can_forbid_winograd() {
     assert!(uses_winograd(true) && !uses_winograd(false));
 }
 
-/// Tiles end within the image and within the outputs. Without KHR matrices there is only the GEMM to check.
+/// Tiles end within the image and within the outputs. Only a device with KHR matrices is offered the kernel.
 #[test]
 fn a_convolution_with_a_halo_matches_the_reference() {
     let device = Device::open().unwrap();
@@ -221,8 +221,8 @@ fn a_convolution_with_a_halo_matches_the_reference() {
         let (w, bias) = (format!("{outputs}, 32, 3, 3"), outputs.to_string());
         let inputs = [("x", "F16", "2, 32, 19, 21"), ("w", "F16", &w), ("bias", "F16", &bias)];
         let nodes = format!(r#""c": Conv2d(x: "x", w: "w", bias: "bias", pad: {pad}), "y": Relu(x: "c")"#);
-        let is_wanted = |kernel: &str| kernel.starts_with("halo") || kernel == "GEMM";
-        check_on_gpu(&graph(&inputs, &nodes), is_wanted, &[if has_matrices { "halo" } else { "GEMM" }]);
+        let checked = check(&device, caps(&device, true), &graph(&inputs, &nodes), |kernel| kernel == "halo");
+        assert_eq!(checked.len(), usize::from(has_matrices));
     }
 }
 

@@ -40,7 +40,7 @@ const GRAPH: &str = r#"Graph(
 const FAULTS: &[(&str, &str, &str)] = &[
     // A dropped tail, of K, of the columns and of a row.
     ("linear", "i < a_valid(a_chunk(place, k))", "i < a_valid(a_chunk(place, k)) && k + place.y + i < K - 1"),
-    ("linear", "column < b_ROWS", "column + 4 < b_ROWS"),
+    ("linear", "at.z < b_ROWS", "at.z + 4 < b_ROWS"),
     ("mean", "if (column < end) total = COMBINE", "if (column + 8 < end) total = COMBINE"),
     // A missing bias.
     ("linear", "add(float(t0), float(t1))", "t0"),

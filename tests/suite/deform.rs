@@ -72,7 +72,8 @@ fn each_main_loop_is_written_once_and_is_the_gemms() {
         |folder| std::fs::read_dir(folder).unwrap().map(|entry| products(entry.unwrap().path())).sum::<usize>();
     let tiers = ["subgroup.comp", "fragments.comp", "sliced.comp", "workgroup.comp", "matvec_fragments.comp"]
         .map(|tier| products(format!("shaders/gemm/{tier}").into()));
-    assert_eq!((tiers, in_folder("shaders/gemm"), in_folder("shaders/conv")), ([1; 5], 5, 0));
+    assert_eq!((tiers, in_folder("shaders/gemm")), ([1; 5], 5));
+    assert_eq!((products("shaders/conv/halo.comp".into()), in_folder("shaders/conv")), (1, 1));
 }
 
 #[test]
