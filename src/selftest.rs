@@ -107,7 +107,11 @@ fn tensor(dtype: DType, shape: &[usize], values: Values, seed: u64) -> Result<Te
     if dtype.is_quantised() {
         // Any bytes are a valid block, as long as the upper byte of each possible f16 keeps it finite and modest.
         let byte = |index: usize| (random(index) * 256.0) as u8 & if index % 2 == 1 { 0xaf } else { 0xff };
-        return Tensor::new(dtype, shape, (0..dtype.bytes(len) as usize).map(byte).collect());
+        return Tensor::new(
+            dtype,
+            shape,
+            (0..dtype.bytes(len) as usize).map(|index| dtype.modest_byte(index, byte(index))).collect(),
+        );
     }
     if let (Values::Large, DType::I64) = (values, dtype) {
         // Each word is one of a few, so that elements often differ in only one of them.

@@ -73,7 +73,7 @@ void finish_slices() {
             row_total += weight * slice_statistics[head][other].y;
             sum += weight * slice_acc[head][other][vector];
         }
-        sum *= softmax_scale(row_total);
+        sum *= close_softmax(work.head + head, largest, row_total);
         uvec3 at = uvec3(work.result_head + head, work.first_query, 4 * vector);
         if (at.z >= RESULT_SIZE) continue;
 #if JOINS

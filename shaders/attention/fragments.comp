@@ -80,8 +80,8 @@ void attend(uint first, bool is_plain) {
 void finish_query(uint fragment, uint row) {
     float row_total = total[fragment][row];
     EACH(i, 2) row_total += subgroupShuffleXor(row_total, 1 + i);
+    float scale = close_softmax(work.head, top[fragment][row], row_total);
     if (quad_lane() == 0) keep_statistics(work.result_head, own_query(fragment, row), top[fragment][row], row_total);
-    float scale = softmax_scale(row_total);
     // Neighbouring threads swap a pair, which leaves each with four results in a row.
     bool is_odd = quad_lane() % 2 != 0;
     EACH(j, VALUE_MATRICES) {

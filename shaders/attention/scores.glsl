@@ -2,7 +2,7 @@
 //
 // All of them take the keys a block at a time, and keep for each query the largest score so far, the
 // sum of weights and the weighted values, rescaling the last two whenever the first rises.
-// Expects: AT, HAS_FIXED_AT, HAS_HIDDEN_SCORE, HAS_MASK, HAS_SOFT_CAP, HAS_WINDOW, HEADS, HEAD_BLOCK, HEAD_BLOCKS, HIDDEN_SCORE, IS_CAUSAL, IS_SPLIT
+// Expects: AT, HAS_FIXED_AT, HAS_HIDDEN_SCORE, HAS_MASK, HAS_SINKS, HAS_SOFT_CAP, HAS_WINDOW, HEADS, HEAD_BLOCK, HEAD_BLOCKS, HIDDEN_SCORE, IS_CAUSAL, IS_SPLIT
 // Expects: JOINS, KEYS, KEY_BLOCK, KV_SPLITS, MASK_IS_BOOL, MIN_SPLIT_KEYS, QUERIES, QUERY_BLOCK, QUERY_BLOCKS, SCALE, SOFT_CAP, VALUE_BLOCK
 // Expects: VALUE_PARTS, WINDOW
 
@@ -56,6 +56,21 @@ void find_work() {
     work.end_key = min(work.end_key, work.first_key + split_keys);
     work.result_head += rest * HEADS;
 #endif
+}
+
+// What turns a query's weighted values into its result. The first split takes in the head's sink, as a key whose value is 0.
+float close_softmax(uint head, inout float top, inout float total) {
+#if HAS_SINKS
+    if (work.result_head == work.head) {
+        float sink[1];
+        load_sink(uvec3(head, 0, 0), sink);
+        float new_top = max(top, sink[0]), factor = softmax_weight(top, new_top);
+        total = total * factor + softmax_weight(sink[0], new_top);
+        top = new_top;
+        return factor * softmax_scale(total);
+    }
+#endif
+    return softmax_scale(total);
 }
 
 // Leaves what a join needs to weigh this workgroup's split. One thread calls it for each query.

@@ -133,13 +133,14 @@ void main() {
     EACH_BLOCK(first, attend(first, true);, attend(first, false);)
 
     ACROSS_PARTS(total, add)
+    float scale = close_softmax(work.head, top, total);
     if (own_part() == 0) keep_statistics(work.result_head, query, top, total);
     EACH(j, VALUE_BLOCK / MATRIX_N) {
         subgroupBarrier();
         coopMatStore(acc[j], patches, patch_start(), PATCH_LINE, ROW_MAJOR);
         subgroupBarrier();
         for (uint word = own_part(); word < MATRIX_N / 4 && query < QUERIES; word += LANES) {
-            vec4 sum = uintBitsToFloat(patches[own_line() + word]) * softmax_scale(total);
+            vec4 sum = uintBitsToFloat(patches[own_line() + word]) * scale;
             uint column = work.first_value + j * MATRIX_N + 4 * word;
             if (column < RESULT_SIZE) finish(uvec3(work.result_head, query, column), float[](sum.x, sum.y, sum.z, sum.w));
         }

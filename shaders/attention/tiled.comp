@@ -157,7 +157,7 @@ void main() {
         add_values(first);
     }
     EACH(row, ROWS) {
-        float row_total = lanes_add(total[row]), scale = softmax_scale(row_total);
+        float row_total = lanes_add(total[row]), scale = close_softmax(work.head, top[row], row_total);
         if (lane() == 0) keep_statistics(work.result_head, work.first_query + own_row(row), top[row], row_total);
         EACH(j, VALUE_VECTORS) {
             uvec3 at = uvec3(work.result_head, work.first_query + own_row(row), work.first_value + 4 * own_vector(j));

@@ -24,7 +24,10 @@ float score_element(const in uint row, const in uint column, const in float prod
 float larger_element(const in uint row, const in uint column, const in float a, const in float b) { return max(a, b); }
 float factor_element(const in uint row, const in uint column, const in float old_top, const in float top) { return softmax_weight(old_top, top); }
 float weight_element(const in uint row, const in uint column, const in float x, const in float top) { return as_operand(softmax_weight(x, top)); }
-float scale_element(const in uint row, const in uint column, const in float total) { return softmax_scale(total); }
+float scale_element(const in uint row, const in uint column, const in float total, const in float top) {
+    vec2 statistics = vec2(top, total);
+    return close_softmax(work.head, statistics.x, statistics.y);
+}
 float plain_weight_element(const in uint row, const in uint column, const in float product, const in float top) {
     return as_operand(weight_of(product, top, true));
 }
@@ -62,7 +65,7 @@ void main() {
     EACH_BLOCK(first, BLOCK(UNCLAMPED, true), BLOCK(CLAMPED, false))
 
     Results scales;
-    coopMatPerElementNV(total, total, scale_element);
+    coopMatPerElementNV(total, total, scale_element, top);
     coopMatReduceNV(scales, total, gl_CooperativeMatrixReduceRowNV, either);
     finish_matrix(acc * scales, uvec3(work.head, work.first_query, 0));
 }

@@ -2,7 +2,7 @@
 //
 // A workgroup has 32 outputs of eight strips, each four pixels across and ROWS down. 64 threads take each of the six points
 // of the transform. The image and the weights are transformed on their way into shared memory, and the sums on their way out.
-// Expects: CHANNELS, IN_SIZES, OUTPUTS, OUT_SIZES, PAD, PIXEL_STRIDE, ROWS, SPLIT_CHANNELS, STRIPS, STRIPS_ACROSS, STRIPS_DOWN
+// Expects: CHANNELS, OUTPUTS, OUT_SIZES, PAD, PIXEL_STRIDE, ROWS, SPLIT_CHANNELS, STRIPS, STRIPS_ACROSS, STRIPS_DOWN
 // Expects: STRIP_BLOCKS, WEIGHT_STRIDE, W_BYTES, X_BYTES
 
 #include "conv/geometry.glsl"

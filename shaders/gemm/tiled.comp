@@ -3,7 +3,7 @@
 //
 // Its rows and columns come in fours, spread across the tile, so that neighbouring threads read
 // neighbouring words of shared memory.
-// Expects: HAS_INTEGER_DOTS, INNER_COLUMNS, INNER_ROWS, IS_INTEGER, OUT, RESULT, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K
+// Expects: INNER_COLUMNS, INNER_ROWS, IS_INTEGER, OUT, RESULT, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K
 
 const uvec2 VECTORS = uvec2(INNER_ROWS, INNER_COLUMNS) / 4;
 const uvec2 GRID = uvec2(a_TILE / INNER_ROWS, b_TILE / INNER_COLUMNS);

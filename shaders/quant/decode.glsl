@@ -69,20 +69,21 @@ uvec4 words_at(Address at) { return uvec4(word_at(at), word_at(advance(at, 4)), 
 // The eight of sixteen bytes that hold value i.
 uvec2 eight_of(uvec4 sixteen, uint i) { return (i & 8) != 0 ? sixteen.zw : sixteen.xy; }
 
-// Sixteen bytes that start two after `at`, which is only even, come in the two aligned words around them.
+// Sixteen bytes that start two after `at`, which is only even, or one after any `at`, come in the two aligned words around them.
 // `skip` is 0 or 16 bytes more. The third word keeps the address's low bits, beside the caller's `extra`.
 Chunk window(Address at, uint skip, uvec2 extra) {
     Address first = advance(align_down(at, 16), skip);
     return Chunk(uvec4_at(first), uvec4_at(advance(first, 16)), uvec4(extra, low_bits(at), 0));
 }
 
-uvec2 window(Chunk h, uint i) {
+uvec2 window(Chunk h, uint i, uint start) {
     uvec4 low = (h.c.z & 8) != 0 ? uvec4(h.a.zw, h.b.xy) : h.a;
     uvec4 four = (i & 8) != 0 ? uvec4(low.zw, eight_of(h.b, h.c.z)) : low;
     uvec3 three = (h.c.z & 4) != 0 ? four.yzw : four.xyz;
-    uint shift = 16 + h.c.z % 4 * 8;
+    uint shift = 8 * (start + h.c.z % 4);
     return uvec2(packUint2x32(three.xy) >> shift, packUint2x32(three.yz) >> shift);
 }
+uvec2 window(Chunk h, uint i) { return window(h, i, 2); }
 
 // The field of `width` bits that starts at bit `shift` of each byte.
 uvec2 fields(uvec2 bytes, uint shift, uint width) { return bytes >> shift & 0x01010101u * ((1u << width) - 1); }

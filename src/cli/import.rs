@@ -9,7 +9,7 @@ use super::options::GraphArgs;
 use super::{Failure, Outcome};
 
 #[derive(Args)]
-#[command(mut_arg("file", |file| file.value_name("MODEL.onnx").help("The model")))]
+#[command(mut_arg("file", |file| file.value_name("MODEL").help("An .onnx model, or a .gguf language model")))]
 pub struct ImportArgs {
     #[command(flatten)]
     graph: GraphArgs,

@@ -11,7 +11,7 @@ use super::output::{note, progress_bar};
 
 #[derive(Args)]
 pub struct GraphArgs {
-    /// The graph: a .ron file or an .onnx model
+    /// The graph: a .ron file, an .onnx model, or a .gguf language model
     #[arg(value_name = "FILE", required = true)]
     file: Option<PathBuf>,
     /// Inputs: a .safetensors or .npz file, matched by name, or NAME=x.npy, or a PNG or JPEG picture

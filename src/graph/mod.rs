@@ -77,7 +77,8 @@ enum File {
 impl Graph {
     /// Reads a graph file, and any that it calls. The paths in each start from its own folder.
     ///
-    /// A name that ends in `.onnx` is read as an ONNX model.
+    /// A name that ends in `.onnx` is read as an ONNX model. One that ends in `.gguf` gives the built-in graph of
+    /// that file's architecture, with the file as its weights.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, FileAccess::Mapped)
     }

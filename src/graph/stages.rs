@@ -149,7 +149,14 @@ impl Graph {
     /// Its weights stay in the model, and `model_path` is the path by which the file will find that.
     pub fn to_ron(&self, inputs: &Tensors, model_path: &str) -> Result<String> {
         if let File::Ron(document) = &self.file {
-            return Err(invalid!("{} is a graph file already", document.source.name));
+            let is_changed =
+                !self.settings.params.is_empty() || !self.ranges.is_empty() || self.settings.float.is_some();
+            return match document.built_in_text(model_path) {
+                None => Err(invalid!("{} is a graph file already", document.source.name)),
+                Some(_) if is_changed => Err(invalid!("a built-in graph is written with its params and `Float` open")
+                    .help("choose them when you run that file")),
+                Some(text) => Ok(text),
+            };
         }
         if !self.pairs.is_empty() {
             return Err(unsupported!("a graph file has no paired inputs").help("pair them when you run that file"));

@@ -36,9 +36,8 @@ type TensorType = (u32, &'static str, usize, usize);
 #[rustfmt::skip]
 const OTHER_TYPES: &[TensorType] = &[
     (0, "F32", 1, 4), (1, "F16", 1, 2), (24, "I8", 1, 1), (25, "I16", 1, 2), (26, "I32", 1, 4), (27, "I64", 1, 8),
-    (28, "F64", 1, 8), (30, "BF16", 1, 2), (9, "Q8_1", 32, 36), (15, "Q8_K", 256, 292), (16, "IQ2_XXS", 256, 66),
-    (17, "IQ2_XS", 256, 74), (18, "IQ3_XXS", 256, 98), (19, "IQ1_S", 256, 50), (21, "IQ3_S", 256, 110),
-    (22, "IQ2_S", 256, 82), (29, "IQ1_M", 256, 56), (34, "TQ1_0", 256, 54), (35, "TQ2_0", 256, 66), (39, "MXFP4", 32, 17),
+    (28, "F64", 1, 8), (30, "BF16", 1, 2), (9, "Q8_1", 32, 36), (15, "Q8_K", 256, 292),
+    (34, "TQ1_0", 256, 54), (35, "TQ2_0", 256, 66),
 ];
 
 fn types() -> impl Iterator<Item = TensorType> {
@@ -74,6 +73,10 @@ fn integer_bytes(kind: u32) -> Option<usize> {
 
 #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 impl Metadata {
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
     /// The value of `key`, if that is an integer of any width.
     pub fn integer(&self, key: &str) -> Option<u64> {
         self.0.get(key).filter(|value| integer_bytes(value.kind).is_some()).map(|value| little_endian(&value.bytes))

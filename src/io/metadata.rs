@@ -19,6 +19,14 @@ pub enum Metadata {
 }
 
 impl Metadata {
+    /// Every key, with no GGUF value decoded: a tokenizer's are long.
+    pub fn keys(&self, owner: &Path) -> Result<Vec<String>> {
+        match self {
+            Self::Gguf(metadata) => Ok(metadata.keys().cloned().collect()),
+            _ => Ok(self.all(owner)?.into_iter().map(|(key, _)| key).collect()),
+        }
+    }
+
     /// Every key and value. `owner` is the file or folder.
     pub fn all(&self, owner: &Path) -> Result<Vec<(String, MetadataValue)>> {
         let json = match self {

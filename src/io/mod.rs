@@ -109,6 +109,10 @@ impl TensorFile {
         self.metadata.all(&self.path)
     }
 
+    pub(crate) fn metadata_keys(&self) -> Result<Vec<String>> {
+        self.metadata.keys(&self.path)
+    }
+
     /// The value that the metadata has under `key`, in which dots reach into nested objects.
     pub(crate) fn metadata_value(&self, key: &str) -> Result<Option<MetadataValue>> {
         self.metadata.value(key, &self.path)

@@ -212,6 +212,7 @@ impl Kernel {
         self.flag("HAS_MATRICES", self.matrices.is_some());
         self.flag("EXACT_F16", caps.exact_f16).flag("SHARED_FLOAT_MODES", caps.shared_float_modes);
 
+        let codebooks = super::decoders::codebooks(&self.block_types);
         // Addresses come first, which aligns them. The header is two words, and the spill's address two more.
         self.params.sort_by_key(|(_, _, value)| value.buffer().is_none());
         let size = |value: &Param| if value.buffer().is_none() { 4 } else { 8 };
@@ -223,7 +224,8 @@ impl Kernel {
             };
             self.params.iter().take_while(fits).count()
         };
-        let pushed_count = if fitting(8) == self.params.len() { self.params.len() } else { fitting(16) };
+        let all_fit = codebooks.is_empty() && fitting(8) == self.params.len();
+        let pushed_count = if all_fit { self.params.len() } else { fitting(16) };
         let (pushed, spilled) = self.params.split_at(pushed_count);
 
         type Params = [(String, &'static str, Param)];
@@ -237,9 +239,10 @@ impl Kernel {
             params.iter().map(|(name, kind, _)| format!("#define {name} {kind}({owner}.{name}_)\n")).collect::<String>()
         };
         let mut prelude = format!("#version 460\n{}#define PUSHED{}\n", self.defines, fields(pushed));
-        if !spilled.is_empty() {
-            prelude +=
-                &format!("#define HAS_SPILL 1\n#define SPILLED{}\n{}", fields(spilled), aliases(spilled, "push.spill"));
+        if !all_fit {
+            let (tables, table_aliases) = super::decoders::declarations(&codebooks);
+            prelude += &format!("#define HAS_SPILL 1\n#define SPILLED{tables}{}\n{table_aliases}", fields(spilled));
+            prelude += &aliases(spilled, "push.spill");
         }
         prelude += &aliases(pushed, "push");
         prelude += "#include \"lib/common.glsl\"\n";
@@ -249,8 +252,9 @@ impl Kernel {
         prelude += &super::decoders::prelude(&self.block_types);
         prelude += &self.functions;
 
-        let values = |params: &Params| params.iter().map(|param| param.2.clone()).collect();
-        let (pushed, spilled) = (values(pushed), values(spilled));
+        let values = |params: &Params| Vec::from_iter(params.iter().map(|param| param.2.clone()));
+        let tables = codebooks.iter().map(|codebook| Param::Table(codebook.bytes));
+        let (pushed, spilled) = (values(pushed), tables.chain(values(spilled)).collect());
         let Self { label, parts, shader, threads, shared_bytes, reads, writes, flops, bytes, .. } = self;
         let program = Arc::new(Program { label, prelude, parts, shader, threads, shared_bytes, subgroup_size });
         Dispatch { program, pushed, spilled, workgroups, reads, writes, flops, bytes }

@@ -1,8 +1,8 @@
 //! Gives a kernel the decoders of the block types that it reads, and no others.
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
-use crate::tensor::DType;
+use crate::tensor::{Codebook, DType};
 
 pub type BlockTypes = IndexSet<DType>;
 
@@ -17,6 +17,21 @@ pub fn prelude(dtypes: &BlockTypes) -> String {
         format!("BLOCK_TYPE({}, {}, {})\n", dtype.name().to_lowercase(), dtype.block_len(), dtype.block_bytes())
     };
     includes.chain(dtypes.iter().map(instance)).collect()
+}
+
+/// The codebooks of `dtypes`, each once. They go with a kernel's spilled parameters, where its cache serves any order of reads.
+pub fn codebooks(dtypes: &BlockTypes) -> Vec<&'static Codebook> {
+    let named = dtypes.iter().filter_map(|dtype| dtype.codebook()).map(|codebook| (codebook.name, codebook));
+    IndexMap::<_, _>::from_iter(named).into_values().collect()
+}
+
+/// The fields that hold `codebooks` among the spilled parameters, and the definitions that name them.
+pub fn declarations(codebooks: &[&Codebook]) -> (String, String) {
+    let declare = |&&Codebook { name, point_len, bytes }: &&Codebook| {
+        let (point, count) = (if point_len == 8 { "uvec2" } else { "uint" }, bytes.len() / point_len);
+        (format!(" {point} {name}_[{count}];"), format!("#define {name} push.spill.{name}_\n"))
+    };
+    codebooks.iter().map(declare).unzip()
 }
 
 #[cfg(test)]

@@ -15,6 +15,8 @@ pub enum Param {
     /// What a `Divisor` multiplies by.
     Reciprocal(Size),
     Derived(Box<[Size]>, Derivation),
+    /// A whole number of 8 bytes, too many to push.
+    Table(&'static [u8]),
 }
 
 /// Makes a word from the values of some sizes.
@@ -40,6 +42,7 @@ impl Param {
             Self::Address(buffer, offset) => {
                 return bytes.extend((address(*buffer) + offset.current() as u64).to_le_bytes());
             }
+            Self::Table(table) => return bytes.extend(*table),
             Self::Word(word) => word.current_signed() as u32,
             Self::Reciprocal(divisor) => {
                 let divisor = divisor.current() as u64;
@@ -54,6 +57,7 @@ impl Param {
         match self {
             Self::Address(_, size) | Self::Word(size) | Self::Reciprocal(size) => size.update(values),
             Self::Derived(sizes, _) => sizes.iter_mut().for_each(|size| size.update(values)),
+            Self::Table(_) => {}
         }
     }
 }

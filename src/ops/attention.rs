@@ -30,6 +30,7 @@ const FIELDS: &[Field] = &[
     tensor("v"),
     optional(tensor("mask")),
     optional(tensor_or_number("at")),
+    optional(tensor("sinks")),
     attribute("scale"),
     attribute("causal"),
     attribute("window"),
@@ -44,6 +45,7 @@ fn attention(args: &Args) -> Result<Typed> {
     let [.., value_size]: [Size; 4] = args.sizes("v", AXES)?;
     args.expect_shape("k", &[batch, key_heads, keys, head_size])?;
     args.expect_shape("v", &[batch, key_heads, keys, value_size])?;
+    args.expect_shape("sinks", &[heads])?;
     if key_heads == 0 || !heads.is_multiple_of(key_heads) {
         return Err(args.error("k", format_args!("has {key_heads} heads, which must divide the {heads} of `q`")));
     }
@@ -109,6 +111,10 @@ fn cases(cases: &mut Cases) {
     cases.dense("", FLOATS, &[&long[..], &[sample("mask", &[9, 1100])]].concat());
     cases.dense("causal: true, window: 70", FLOATS, &[&long[..], &[at(1091.0)]].concat());
     cases.dense("causal: true", FLOATS, &long);
+    for (operands, heads) in [(&qkv[..], 4), (&long, 2), (&grouped, 6)] {
+        let sinks = sample("sinks", &[heads]).between(2.0, 8.0);
+        cases.dense("", &[DType::F32, DType::F16], &[operands, &[sinks]].concat());
+    }
     cases.dense("causal: true", FLOATS, &["q", "k", "v"].map(|role| small(role, &[3, 2, 19, 48])));
     for [head_size, value_size] in [[40, 40], [9, 21], [272, 320]] {
         cases.dense(
@@ -174,8 +180,21 @@ impl Operation for Attention {
         };
         let mask = task.optional("mask").map(|mask| mask.broadcast(&[&task.shape[..3], &[keys]].concat()));
         let Self { scale, is_causal, window, soft_cap, hidden_score, guards_nan, .. } = *self;
+        let head_sinks = task.optional("sinks").map(|sinks| sinks.broadcast(&task.shape[..2]));
         let (heads, sink) = (heads(task), &task.sink);
-        AttentionKernel { heads, mask, hidden_score, guards_nan, scale, soft_cap, is_causal, window, start, sink }
-            .lower(cx, variant)
+        AttentionKernel {
+            heads,
+            mask,
+            head_sinks,
+            hidden_score,
+            guards_nan,
+            scale,
+            soft_cap,
+            is_causal,
+            window,
+            start,
+            sink,
+        }
+        .lower(cx, variant)
     }
 }

@@ -10,6 +10,7 @@ pub mod concat;
 mod contract;
 pub mod conv;
 mod definition;
+pub mod delta_rule;
 pub mod elementwise;
 pub mod experts;
 pub mod gather;
@@ -116,6 +117,7 @@ registry! {
     Random(random),
     Rope(rope),
     Attention(attention),
+    DeltaRule(delta_rule),
 }
 
 /// How a node comes by its value.

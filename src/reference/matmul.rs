@@ -104,7 +104,9 @@ impl Evaluate for Attention {
             };
             let end = if self.is_causal { keys.min(positions.at(&[batch]).value as usize + query + 1) } else { keys };
             let seen = end.saturating_sub(self.window.unwrap_or(end))..end;
-            let weights = Array::from_iter(softmax(Array::from_iter(seen.clone().map(score)).all()));
+            let sink = operands.optional("sinks").map(|sinks| sinks.get(head));
+            let shares = softmax(Array::from_iter(seen.clone().map(score).chain(sink)).all());
+            let weights = Array::from_iter(shares.into_iter().take(seen.len()));
             // A kernel may multiply the values that only other queries see by 0.
             let (earlier, later) = (0..seen.start, end..keys.min(end + queries - query - 1));
             let mixed = |index: usize| {

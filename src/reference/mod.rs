@@ -5,6 +5,7 @@
 mod array;
 mod comparison;
 mod convert;
+mod delta_rule;
 mod evaluate;
 mod footprint;
 mod images;

@@ -31,7 +31,7 @@ use crate::size::Size;
 )]
 #[strum(ascii_case_insensitive, parse_err_ty = Error, parse_err_fn = unknown)]
 #[non_exhaustive]
-#[allow(non_camel_case_types)]
+#[allow(non_camel_case_types, clippy::upper_case_acronyms)]
 pub enum DType {
     /// IEEE single precision.
     F32,
@@ -77,6 +77,22 @@ pub enum DType {
     IQ4_NL,
     /// 4 bits on an uneven grid, in blocks of 256.
     IQ4_XS,
+    /// 1.56 bits, as points of a codebook, in blocks of 256.
+    IQ1_S,
+    /// 1.75 bits, as points of a codebook, in blocks of 256.
+    IQ1_M,
+    /// 2.06 bits, as points of a codebook, in blocks of 256.
+    IQ2_XXS,
+    /// 2.31 bits, as points of a codebook, in blocks of 256.
+    IQ2_XS,
+    /// 2.56 bits, as points of a codebook, in blocks of 256.
+    IQ2_S,
+    /// 3.06 bits, as points of a codebook, in blocks of 256.
+    IQ3_XXS,
+    /// 3.44 bits, as points of a codebook, in blocks of 256.
+    IQ3_S,
+    /// Floats of 4 bits, with a power of two for every 32.
+    MXFP4,
     /// As `Q4_1`, with the scale and the minimum in f32. It is not one of GGUF's.
     Q4_F32,
 }

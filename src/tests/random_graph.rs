@@ -157,7 +157,15 @@ fn stored_blocks() -> Tensors {
             (index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8 & [0xff, 0xa7][index as usize % 2]
                 | [0, 0, 0, 0x20][index as usize % 4]
         };
-        (dtype.name(), Tensor::new(dtype, &[12, 256], (0..dtype.bytes(12 * 256)).map(byte).collect()).unwrap())
+        (
+            dtype.name(),
+            Tensor::new(
+                dtype,
+                &[12, 256],
+                (0..dtype.bytes(12 * 256)).map(|index| dtype.modest_byte(index as usize, byte(index))).collect(),
+            )
+            .unwrap(),
+        )
     };
     DType::ALL.into_iter().filter(|dtype| !dtype.has_encoder()).map(blocks).collect()
 }

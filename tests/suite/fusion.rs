@@ -162,8 +162,8 @@ fn the_parts_of_a_dense_block_are_written_where_its_concats_want_them() {
         "sum": Add(a: "c3", b: "first"), "pool": MaxPool2d(x: "y1", kernel: 3, stride: 1, pad: 1),
         "inner": Concat(xs: ["sum", "pool"], axis: 1), "outer": Concat(xs: ["inner", "LAST"], axis: 1),
         "other": Tanh(x: "c3"), "y": Conv2d(x: "outer", w: "w4")"#;
-    // A part can lie in only one place, so `first` is copied for one of the two that want it.
-    for (last, copies) in [("other", 0), ("first", 2)] {
+    // A part can lie in only one place, so where `outer` takes `first`, the dense block needs copies.
+    for (last, copies) in [("other", 0), ("first", 3)] {
         let sections = format!("consts: {{ {} }},", weights.concat());
         let graph = crate::support::graph_with(
             &sections,

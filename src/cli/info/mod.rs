@@ -22,7 +22,7 @@ pub struct InfoArgs {
 
 pub fn info(args: InfoArgs) -> Outcome {
     let path = args.graph.file();
-    if has_extension(path, &["ron", "onnx"]) {
+    if has_extension(path, &["ron", "onnx"]) || (has_extension(path, &["gguf"]) && args.graph.has_flags()) {
         let (graph, inputs) = args.graph.load()?;
         return graph::print(&graph.info_for(&inputs), args.json);
     }

@@ -1,6 +1,8 @@
 //! The graph file: text to a syntax tree, the tree to a [`Document`], and that to the typed IR.
 
 mod asserts;
+mod built_in;
+mod choice;
 mod declare;
 mod describe;
 mod export;
@@ -8,6 +10,7 @@ mod expr;
 mod files;
 mod inline;
 mod metadata;
+mod must_read;
 mod node;
 mod operand;
 mod params;

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::choice::Choice;
 use super::expr::Expr;
 use super::metadata::ParamDecl;
 use super::operand::OperandDecl;
@@ -43,6 +44,7 @@ pub enum AttributeDecl {
 #[derive(Debug)]
 pub struct CallDecl {
     pub block: Name,
+    pub choice: Option<Box<Choice<Name>>>,
     pub inputs: IndexMap<String, (Span, OperandDecl)>,
     pub params: IndexMap<String, (Span, ParamDecl)>,
     pub weights: Option<Template>,
@@ -85,8 +87,8 @@ impl NodeDecl {
     /// The names of the tensors that it reads.
     pub fn reads(&self) -> Vec<&Name> {
         match &self.work {
-            Work::Call(call) => call.inputs.values().filter_map(|(_, input)| input.name()).collect(),
-            Work::Op(op) => op.operands.iter().filter_map(|(_, operand)| operand.name()).collect(),
+            Work::Call(call) => call.inputs.values().flat_map(|(_, input)| input.names()).collect(),
+            Work::Op(op) => op.operands.iter().flat_map(|(_, operand)| operand.names()).collect(),
         }
     }
 }
@@ -131,11 +133,18 @@ impl AttributeDecl {
 }
 
 impl CallDecl {
+    /// The blocks that it may call.
+    pub fn blocks(&self) -> impl Iterator<Item = &Name> {
+        [&self.block].into_iter().chain(self.choice.iter().map(|choice| &choice.instead))
+    }
+
     fn parse(op: &str, fields: Tree) -> Result<Self> {
         let known = ["block", "inputs", "params", "weights", "times", "carry"];
         let mut fields = fields.into_fields(op, if op == "Repeat" { &known } else { &known[..4] })?;
+        let (block, choice) = Choice::parse(fields.required("block")?, Tree::into_text)?;
         Ok(Self {
-            block: fields.required("block")?.into_text()?,
+            block,
+            choice,
             inputs: fields.map("inputs", |name, value| Ok((name.span, OperandDecl::of_input(value)?)))?,
             params: fields.map("params", |name, value| Ok((name.span, ParamDecl::parse(value)?)))?,
             weights: fields.optional("weights").map(|prefix| parse_prefix(&prefix.into_text()?)).transpose()?,

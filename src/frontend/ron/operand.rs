@@ -1,5 +1,7 @@
 //! Declared operands: a name or a number, perhaps as the fallback of weights that a file may lack.
 
+use super::choice::Choice;
+use super::params::Params;
 use super::syntax::{Kind, Name, Tree};
 use crate::error::{Result, Span, invalid};
 use crate::ops::{Field, FieldKind};
@@ -11,6 +13,7 @@ pub struct OperandDecl {
     /// The entries of a `FirstOf` before its last.
     pub preferred: Vec<Name>,
     pub last: Entry,
+    choice: Option<Box<Choice<Self>>>,
     /// Whether its op can do without it. One of a list is needed.
     pub is_optional: bool,
     /// Whether a string that names no tensor may stand for a number.
@@ -35,21 +38,44 @@ impl Name {
 impl OperandDecl {
     /// An operand of an op.
     pub fn of_field(value: Tree, field: &Field) -> Result<Self> {
-        let operand = Self::parse(value)?;
-        let is_optional = !field.is_required && field.kind != FieldKind::Tensors;
-        if matches!(operand.last, Entry::None) && !is_optional {
-            return Err(invalid!("`{}` needs a tensor, so it cannot fall back to None", field.name).at(operand.span));
-        }
-        Ok(Self { is_optional, may_be_expression: field.kind == FieldKind::TensorOrNumber, ..operand })
+        Self::with_choice(value, |operand| {
+            let is_optional = !field.is_required && field.kind != FieldKind::Tensors;
+            if matches!(operand.last, Entry::None) && !is_optional {
+                let error = invalid!("`{}` needs a tensor, so it cannot fall back to None", field.name);
+                return Err(error.at(operand.span));
+            }
+            Ok(Self { is_optional, may_be_expression: field.kind == FieldKind::TensorOrNumber, ..operand })
+        })
     }
 
     /// An input of a call.
     pub fn of_input(value: Tree) -> Result<Self> {
-        let operand = Self::parse(value)?;
-        match operand.last {
+        Self::with_choice(value, |operand| match operand.last {
             Entry::Number(_) => Err(invalid!("expected {A_NAME}, found a number").at(operand.span)),
             _ => Ok(operand),
+        })
+    }
+
+    fn with_choice(value: Tree, checked: impl Fn(Self) -> Result<Self>) -> Result<Self> {
+        let (usual, choice) = Choice::parse(value, |value| checked(Self::parse(value)?))?;
+        Ok(Self { choice, ..usual })
+    }
+
+    /// Itself, or what its `If` puts in its place.
+    pub fn chosen(&self, params: &Params) -> Result<&Self> {
+        match &self.choice {
+            Some(choice) if choice.holds(params)? => Ok(&choice.instead),
+            _ => Ok(self),
         }
+    }
+
+    /// Itself, and the other side of its `If`.
+    pub fn sides(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.choice.iter().map(|choice| &choice.instead))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.sides().filter_map(Self::name)
     }
 
     /// The name by which it may read another node.
@@ -57,9 +83,10 @@ impl OperandDecl {
         if let Entry::Name(name) = &self.last { Some(name) } else { None }
     }
 
-    /// Whether a weight's name in it has braces, and so may change with a param.
-    pub fn has_braces(&self) -> bool {
-        self.preferred.iter().chain(self.name()).any(|name| name.is_weight() && name.text.contains('{'))
+    /// Whether it may change with a param: by an `If`, or by braces in a weight's name.
+    pub fn follows_params(&self) -> bool {
+        let has_braces = |name: &Name| name.is_weight() && name.text.contains('{');
+        self.choice.is_some() || self.preferred.iter().chain(self.name()).any(has_braces)
     }
 
     fn parse(value: Tree) -> Result<Self> {
@@ -69,7 +96,7 @@ impl OperandDecl {
             Kind::None if !preferred.is_empty() => Entry::None,
             _ => Entry::parse(last)?,
         };
-        Ok(Self { preferred, last, is_optional: false, may_be_expression: false, span })
+        Ok(Self { preferred, last, choice: None, is_optional: false, may_be_expression: false, span })
     }
 }
 

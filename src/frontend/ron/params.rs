@@ -237,7 +237,7 @@ impl<'a> Params<'a> {
             .note("metadata comes from a GGUF file, or from the config.json of a folder"))
     }
 
-    fn key_name(&self, key: &Key) -> Result<String> {
+    pub fn key_name(&self, key: &Key) -> Result<String> {
         self.name(key.template.as_ref().map_err(Error::clone)?)
     }
 

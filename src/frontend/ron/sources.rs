@@ -205,6 +205,20 @@ impl OpenWeights<'_> {
         }
     }
 
+    pub fn names(&self) -> Vec<String> {
+        match self {
+            Self::File(opened) => opened.file.names().map(str::to_owned).collect(),
+            Self::Memory { tensors, .. } => tensors.iter().map(|(name, _)| name.to_owned()).collect(),
+        }
+    }
+
+    pub fn keys(&self) -> Result<Vec<String>> {
+        match self {
+            Self::File(opened) => opened.file.metadata_keys(),
+            Self::Memory { .. } => Ok(Vec::new()),
+        }
+    }
+
     pub fn metadata_value(&self, key: &str) -> Result<Option<MetadataValue>> {
         match self {
             Self::File(opened) => opened.file.metadata_value(key),

@@ -71,6 +71,15 @@ pub enum DataDecl {
 }
 
 impl DataDecl {
+    /// The weights that it may come from.
+    pub fn weights(&self) -> Vec<&Name> {
+        match self {
+            Self::Weight(name) => vec![name],
+            Self::FirstOf(preferred, last) => preferred.iter().chain(last.weights()).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn parse(value: Tree) -> Result<Self> {
         if value.is_tagged("FirstOf") {
             let (preferred, last) = first_of(value)?;

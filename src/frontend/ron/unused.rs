@@ -50,7 +50,7 @@ impl Document {
 fn stores(node: &NodeDecl, storing_blocks: &HashSet<&str>) -> bool {
     match &node.work {
         Work::Op(op) => op.definition.name == "Store",
-        Work::Call(call) => storing_blocks.contains(call.block.text.as_str()),
+        Work::Call(call) => call.blocks().any(|block| storing_blocks.contains(block.text.as_str())),
     }
 }
 

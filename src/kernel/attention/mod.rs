@@ -29,6 +29,8 @@ pub struct AttentionKernel<'a> {
     pub heads: Heads,
     /// Broadcast to [batch, heads, queries, keys].
     pub mask: Option<Operand>,
+    /// Broadcast to [batch, heads]: the score of one more key, whose value is 0.
+    pub head_sinks: Option<Operand>,
     /// The score of a key that a `Bool` mask hides, where that is not −inf.
     pub hidden_score: Option<f64>,
     /// Whether a query with a NaN or +inf score has weights of 0.
@@ -185,6 +187,10 @@ impl AttentionKernel<'_> {
         if let Some(mask) = &self.mask {
             kernel.flag("MASK_IS_BOOL", mask.dtype == DType::Bool);
             kernel.reader("load_mask", &by_head().access(mask), Scalar::Float, 2, 1);
+        }
+        if let Some(sinks) = &self.head_sinks {
+            let access = Space::new([0, 1], 0..0, 0..0).access(sinks);
+            kernel.flag("HAS_SINKS", true).reader("load_sink", &access, Scalar::Float, 0, 1);
         }
         if let Some(score) = self.hidden_score {
             kernel.flag("HAS_HIDDEN_SCORE", true).float("HIDDEN_SCORE", score);

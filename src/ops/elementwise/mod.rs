@@ -74,7 +74,9 @@ fn copy_cases(cases: &mut Cases) {
         cases.dense(&format!("dtype: {other}"), &[DType::F64], &[sample("x", &[3, 21]).awkward()]);
     }
     let all = || FLOATS.iter().chain(INTEGERS).chain(BLOCKS).copied();
-    for (from, to) in all().flat_map(|from| all().map(move |to| (from, to))) {
+    // One refusal is enough for each type that nothing converts to.
+    let is_wanted = |&(from, to): &(DType, DType)| to.has_encoder() || from == to || from == DType::F32;
+    for (from, to) in all().flat_map(|from| all().map(move |to| (from, to))).filter(is_wanted) {
         let fields = format!("dtype: {to}");
         if !from.is_quantised() && !to.is_quantised() {
             cases.sweep(&fields, &[from], &[sample("x", &[70, 3, 40]).awkward()]);

@@ -7,6 +7,9 @@ use crate::tensor::DType::{self, *};
 /// The uneven grid of the IQ4 types.
 const IQ4_GRID: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
+/// The magnitudes of MXFP4's floats.
+const FP4_GRID: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+
 /// Fills `values` from the blocks at the start of `bytes`.
 pub fn decode(dtype: DType, bytes: &[u8], values: &mut [f64]) {
     for (values, block) in values.chunks_mut(dtype.block_len()).zip(bytes.chunks(dtype.block_bytes())) {
@@ -31,6 +34,17 @@ fn element(dtype: DType, block: &[u8], i: usize) -> f32 {
         group @ 0..4 => f32::from(block[4 + 4 * table + group] & 63),
         group => (field(12, 4, 4, 4 * table + group - 4) | i32::from(block[4 * table + group] >> 6) << 4) as f32,
     };
+    let pair = |at: usize| usize::from(u16::from_le_bytes([block[at], block[at + 1]]));
+    let word = |at: usize| pair(at) | pair(at + 2) << 16;
+    // This value of the point whose code has the byte at `at` under some `upper` bits.
+    let point = |at: usize, upper: usize| {
+        dtype.codebook().expect("its type has a codebook").value(usize::from(block[at]) | upper << 8, i)
+    };
+    let sign = |bits: usize| if bits >> (i % 8) & 1 == 0 { 1.0 } else { -1.0 };
+    // Seven signs are stored, and the eighth makes the count of negative values even.
+    let sign_of_seven = |bits: usize| sign(bits & 127 | ((bits & 127).count_ones() as usize % 2) << 7);
+    let signed_scale = |word: usize| (0.5 + (word >> 28) as f32) * sign_of_seven(word >> (i / 8 % 4 * 7));
+    let moved = |point: f32, is_lowered: bool| point / 8.0 - 2.0 + if is_lowered { -0.125 } else { 0.125 };
     match dtype {
         Q4_0 => half(0) * (field(2, 16, 4, i) - 8) as f32,
         Q4_1 => half(0) * field(4, 16, 4, i) as f32 + half(2),
@@ -63,6 +77,35 @@ fn element(dtype: DType, block: &[u8], i: usize) -> f32 {
         IQ4_XS => {
             let scale = (field(4, 1, 4, i / 32) | field(2, 1, 2, i / 32) << 4) - 32;
             half(0) * scale as f32 * grid(field(8, 16, 4, i))
+        }
+        IQ1_S => {
+            let group = pair(34 + i / 32 * 2);
+            let point = point(2 + i / 8, group >> (i / 8 % 4 * 3) & 7);
+            half(0) * (2 * (group >> 12 & 7) + 1) as f32 * moved(point, group >> 15 == 1)
+        }
+        IQ1_M => {
+            let scale = f16::from_bits((0..4).map(|n| (pair(48 + 2 * n) >> 12 << (4 * n)) as u16).sum()).to_f32();
+            let (small_scale, upper) = (pair(48 + i / 64 * 2) >> (i / 16 % 4 * 3) & 7, field(32, 1, 4, i / 8) as usize);
+            scale * (2 * small_scale + 1) as f32 * moved(point(i / 8, upper & 7), upper >= 8)
+        }
+        IQ2_XXS => half(0) / 4.0 * signed_scale(word(6 + i / 32 * 8)) * point(2 + i / 32 * 8 + i / 8 % 4, 0),
+        IQ2_XS => {
+            let (at, scale) = (2 + i / 8 * 2, half(0) / 4.0 * (0.5 + field(66, 1, 4, i / 16) as f32));
+            scale * point(at, pair(at) >> 8 & 1) * sign_of_seven(pair(at) >> 9)
+        }
+        IQ2_S => {
+            let scale = half(0) / 4.0 * (0.5 + field(74, 1, 4, i / 16) as f32);
+            scale * point(2 + i / 8, field(66, 1, 2, i / 8) as usize) * sign(block[34 + i / 8].into())
+        }
+        IQ3_XXS => half(0) / 2.0 * signed_scale(word(66 + i / 32 * 4)) * point(2 + i / 4, 0),
+        IQ3_S => {
+            let scale = half(0) * (1 + 2 * field(106, 1, 4, i / 32)) as f32;
+            scale * point(2 + i / 4, field(66, 1, 1, i / 4) as usize) * sign(block[74 + i / 8].into())
+        }
+        MXFP4 => {
+            let code = field(1, 16, 4, i) as usize;
+            let value = if code < 8 { FP4_GRID[code] } else { 0.0 - FP4_GRID[code - 8] };
+            libm::scalbnf(value, i32::from(block[0]) - 127)
         }
         F32 | F16 | BF16 | I32 | I16 | I8 | U8 | Bool | I64 | F64 => unreachable!("{dtype} has no blocks"),
     }

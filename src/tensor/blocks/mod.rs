@@ -1,8 +1,10 @@
 //! The block types: a table of all that is known of each, and their codecs on the host, which are the reference.
 
+mod codebooks;
 mod decode;
 mod encode;
 
+pub use codebooks::Codebook;
 pub use decode::decode;
 pub use encode::encode;
 
@@ -83,6 +85,25 @@ impl DType {
         self.block_format()?.encoder
     }
 
+    pub(crate) fn codebook(self) -> Option<&'static Codebook> {
+        match self {
+            IQ1_S | IQ1_M => Some(codebooks::IQ1_POINTS),
+            IQ2_XXS => Some(codebooks::IQ2_XXS_POINTS),
+            IQ2_XS => Some(codebooks::IQ2_XS_POINTS),
+            IQ2_S => Some(codebooks::IQ2_S_POINTS),
+            IQ3_XXS => Some(codebooks::IQ3_XXS_POINTS),
+            IQ3_S => Some(codebooks::IQ3_S_POINTS),
+            _ => None,
+        }
+    }
+
+    /// Byte `index` of some blocks of modest values, from a `random` byte that would already keep an f16 modest there.
+    #[cfg(any(test, feature = "runtime"))]
+    pub(crate) fn modest_byte(self, index: usize, random: u8) -> u8 {
+        let is_exponent = self == MXFP4 && index.is_multiple_of(self.block_bytes());
+        if is_exponent { 116 + random % 10 } else { random }
+    }
+
     #[rustfmt::skip]
     pub(crate) const fn block_format(self) -> Option<&'static BlockFormat> {
         Some(match self {
@@ -150,6 +171,38 @@ impl DType {
             IQ4_XS => &BlockFormat {
                 gguf_id: Some(23), len: 256, bytes: 136, code_bits: 4, values_per_scale: 32, is_aligned: false,
                 decoder: decoder!("quant/iq4.glsl"), encoder: None,
+            },
+            IQ1_S => &BlockFormat {
+                gguf_id: Some(19), len: 256, bytes: 50, code_bits: 1, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/codebooks.glsl"), encoder: None,
+            },
+            IQ1_M => &BlockFormat {
+                gguf_id: Some(29), len: 256, bytes: 56, code_bits: 1, values_per_scale: 16, is_aligned: false,
+                decoder: decoder!("quant/codebooks.glsl"), encoder: None,
+            },
+            IQ2_XXS => &BlockFormat {
+                gguf_id: Some(16), len: 256, bytes: 66, code_bits: 2, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/codebooks.glsl"), encoder: None,
+            },
+            IQ2_XS => &BlockFormat {
+                gguf_id: Some(17), len: 256, bytes: 74, code_bits: 2, values_per_scale: 16, is_aligned: false,
+                decoder: decoder!("quant/codebooks.glsl"), encoder: None,
+            },
+            IQ2_S => &BlockFormat {
+                gguf_id: Some(22), len: 256, bytes: 82, code_bits: 2, values_per_scale: 16, is_aligned: false,
+                decoder: decoder!("quant/codebooks.glsl"), encoder: None,
+            },
+            IQ3_XXS => &BlockFormat {
+                gguf_id: Some(18), len: 256, bytes: 98, code_bits: 3, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/codebooks.glsl"), encoder: None,
+            },
+            IQ3_S => &BlockFormat {
+                gguf_id: Some(21), len: 256, bytes: 110, code_bits: 3, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/codebooks.glsl"), encoder: None,
+            },
+            MXFP4 => &BlockFormat {
+                gguf_id: Some(39), len: 32, bytes: 17, code_bits: 4, values_per_scale: 32, is_aligned: false,
+                decoder: decoder!("quant/mxfp4.glsl"), encoder: None,
             },
             Q4_F32 => &BlockFormat {
                 gguf_id: None, len: 32, bytes: 24, code_bits: 4, values_per_scale: 32, is_aligned: false,

@@ -133,9 +133,6 @@ fn group_query_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     ["k_quant_type", "v_quant_type"].into_iter().try_for_each(|name| cx.choice(name, &[("NONE", ())]))?;
     // The weights of these norms are inputs that are not read, and so are refused.
     cx.ignore(&["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]);
-    if cx.int("smooth_softmax", -1)? == 1 {
-        return Err(unsupported!("its attribute smooth_softmax is not supported"));
-    }
     let (query, heads, kv_heads) = (cx.input(0)?, cx.positive("num_heads")?, cx.positive("kv_num_heads")?);
     let [_, tokens, width] = cx.sizes(query)?;
     let d = width / (heads + 2 * kv_heads);
@@ -174,8 +171,14 @@ fn group_query_attention(cx: &mut Importer) -> Result<Vec<Value>> {
         let is_filled = op!(cx, Le(a: cx.iota(keys, 0)?, b: last_keys))?;
         mask = Some(restricted(cx, mask, is_filled)?);
     }
+    // A smooth softmax is one whose sinks are 0.
+    let is_smooth = cx.int("smooth_softmax", -1)? == 1;
+    let sinks = match cx.optional(11) {
+        None if is_smooth => Some(cx.filled(DType::F32, &[heads.into()], 0.0)?),
+        given => given,
+    };
     let y = op!(cx, Attention(
-        q: q, k: k, v: v, mask: mask, scale: scale(cx)?,
+        q: q, k: k, v: v, mask: mask, sinks: sinks, scale: scale(cx)?,
         causal: is_causal, at: is_causal.then_some(at), window: window.max(0), soft_cap: cx.optional_float("softcap")?,
     ))?;
     Ok(vec![join_heads(cx, y)?, k, v])

@@ -26,6 +26,13 @@ fn counter(round: usize) -> (&'static str, Param) {
     ("i", Param::fixed(round as f64))
 }
 
+fn chosen_block<'a>(call: &'a CallDecl, caller: &Scope, round: Option<usize>) -> Result<&'a String> {
+    match &call.choice {
+        Some(choice) if choice.holds(&caller.params.inner(round.map(counter)))? => Ok(&choice.instead.text),
+        _ => Ok(&call.block.text),
+    }
+}
+
 impl Inliner<'_> {
     pub(super) fn call(&mut self, node: &NodeDecl, call: &CallDecl, scope: &mut Scope) -> Result<()> {
         let block = &scope.sources.document.blocks[&call.block.text];
@@ -55,10 +62,10 @@ impl Inliner<'_> {
         let CallSite { node, call, block, caller: scope } = site;
         let (names, blame) = (&block.signature().inputs, |error| in_node(error, node, scope));
         let (times, carry) = self.counts(repeat, block, scope).map_err(blame)?;
-        // A weight's name with braces is worked out for each round. Every other input is the same in all.
-        let has_braces = |name: &String| call.inputs.get(name).is_some_and(|(_, operand)| operand.has_braces());
+        // An If, or a weight's name with braces, is worked out for each round. Every other input is the same in all.
+        let follows_params = |name: &String| call.inputs.get(name).is_some_and(|(_, operand)| operand.follows_params());
         let varies: Vec<bool> =
-            names.iter().enumerate().map(|(place, name)| place >= carry && has_braces(name)).collect();
+            names.iter().enumerate().map(|(place, name)| place >= carry && follows_params(name)).collect();
         let first_round = scope.params.inner([counter(0)]);
         let mut inputs = self.inputs(site, &first_round, |place| !varies[place]).map_err(blame)?;
         if times == 0 {
@@ -93,14 +100,16 @@ impl Inliner<'_> {
 
     /// Inlines the block once: for a `Call`, or for one round of a `Repeat`.
     fn round(&mut self, site: CallSite, inputs: &Inputs, round: Option<usize>) -> Result<Vec<NodeId>> {
-        let CallSite { node, call, block, caller } = site;
+        let CallSite { node, call, caller, .. } = site;
+        let name = chosen_block(call, caller, round).map_err(|error| in_node(error, node, caller))?;
+        let block = &caller.sources.document.blocks[name];
         let entered = self.enter(site, round).map_err(|error| in_node(error, node, caller))?;
         let callee = match block {
             Block::Local(local) => return self.call_block(site, &local.0, inputs, entered),
             Block::File(callee) => callee,
         };
         let inputs = callee.signature.inputs.iter().zip(inputs).filter_map(|(name, id)| Some((name.as_str(), (*id)?)));
-        let file_call = FileCall { block: &call.block.text, inputs: inputs.collect(), round: entered, caller };
+        let file_call = FileCall { block: name, inputs: inputs.collect(), round: entered, caller };
         let blame = |error: Error| {
             let name = format!("{}{}", caller.path, node.name.text);
             let place = caller.sources.document.source.place(node.span);

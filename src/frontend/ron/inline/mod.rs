@@ -13,12 +13,13 @@ use indexmap::IndexMap;
 use super::Settings;
 use super::declare::{Declared, Declarer};
 use super::expr::ParamValue;
+use super::must_read::Sight;
 use super::node::{AttributeDecl, NodeDecl, OpDecl, Work};
 use super::params::{Choices, Fuel, Param, Params};
 use super::schema::{Body, Document};
 use super::sources::Sources;
 use super::syntax::Name;
-use super::weight::Prefix;
+use super::weight::{Prefix, Weight};
 use crate::error::{Error, Result, Span, invalid};
 use crate::frontend::GivenInputs;
 use crate::ir::{Builder, Call, NodeId, Origin};
@@ -36,8 +37,8 @@ pub fn inline(builder: &mut Builder, document: &Document, settings: &Settings, g
     sources.add_default_shapes(&mut shapes)?;
     let choices = Choices { set: Some(&settings.params), passed: IndexMap::new(), shapes: &shapes };
     let params = Params::of_file(&sources, choices, &fuel)?;
-    let (weights, declared, paths) = Default::default();
-    let mut inliner = Inliner { settings, fuel: &fuel, builder, weights, declared, paths, calls: 0 };
+    let (weights, const_weights, declared, paths) = Default::default();
+    let mut inliner = Inliner { settings, fuel: &fuel, builder, weights, const_weights, declared, paths, calls: 0 };
     let mut scope = Scope::of_file(&sources, &params);
     for (name, (tensor, default)) in &document.inputs {
         let input = inliner.declarer(&scope).input(
@@ -65,6 +66,8 @@ struct Inliner<'a> {
     builder: &'a mut Builder,
     /// The node of each weight that has been named, by its full name, such as `model:fc.weight`.
     weights: HashMap<String, NodeId>,
+    /// The full names of the weights that are the data of consts.
+    const_weights: HashSet<String>,
     /// The path of each input, const and state, by which sessions tell them apart.
     declared: HashSet<String>,
     /// Every tensor by its path, if the user has asked for any that way.
@@ -144,6 +147,10 @@ impl Inliner<'_> {
     fn body(&mut self, body: &Body, scope: &mut Scope) -> Result<Vec<NodeId>> {
         for (tensor, data) in body.consts.values() {
             self.declare(&tensor.name, self.declarer(scope).constant(tensor, data)?, scope)?;
+            for name in data.weights() {
+                let weight = Weight::find(name, scope.params, scope.sources, scope.prefix.as_ref());
+                self.const_weights.extend(weight.map(|weight| weight.full_name()));
+            }
         }
         for tensor in body.state.values() {
             self.declare(&tensor.name, self.declarer(scope).state(tensor)?, scope)?;
@@ -159,6 +166,7 @@ impl Inliner<'_> {
         }
         let outputs =
             body.outputs.iter().map(|name| self.tensor(name, scope.params, scope)).collect::<Result<Vec<_>>>()?;
+        self.check_reads(body, scope)?;
         if !self.settings.extra_outputs.is_empty() {
             self.fuel.spend(scope.path.len() * scope.tensors.len())?;
             self.paths.extend(scope.tensors.iter().map(|(name, &id)| (format!("{}{name}", scope.path), id)));
@@ -168,12 +176,19 @@ impl Inliner<'_> {
         Ok(outputs)
     }
 
+    fn check_reads(&self, body: &Body, scope: &Scope) -> Result<()> {
+        let sight = Sight { params: scope.params, sources: scope.sources, prefix: scope.prefix.as_ref() };
+        let declared = || scope.sources.document.body.params.values().chain(body.params.values());
+        let is_read = |name: &str| self.weights.contains_key(name) || self.const_weights.contains(name);
+        body.must_read.iter().try_for_each(|entry| entry.check(&sight, declared(), is_read))
+    }
+
     fn op(&mut self, node: &NodeDecl, op: &OpDecl, scope: &Scope) -> Result<Vec<NodeId>> {
         let (name, origin) = (format!("{}{}", scope.path, node.name.text), scope.origin(node.span));
         working_on("the fields of", name.as_str());
         let mut operands = Vec::new();
         for (role, operand) in &op.operands {
-            match (self.operand(operand, scope.params, scope)?, operand.name()) {
+            match (self.operand(operand, scope.params, scope)?, operand.chosen(scope.params)?.name()) {
                 (Some(id), _) => operands.push((*role, id, Some(operand.span))),
                 (None, Some(name)) if !operand.is_optional => return Err(operands::no_tensor(name, scope)),
                 (None, _) => {}

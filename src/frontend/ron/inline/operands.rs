@@ -13,7 +13,14 @@ use crate::text;
 impl Inliner<'_> {
     /// The node of an operand, unless it comes to `None`. `params` are those in its sight.
     pub(super) fn operand(&mut self, operand: &OperandDecl, params: &Params, scope: &Scope) -> Result<Option<NodeId>> {
-        let mut lacking = Vec::new();
+        let (chosen, mut lacking) = (operand.chosen(params)?, Vec::new());
+        // A slip in the name of a tensor is found even where an If does not choose it.
+        for other in operand.sides().filter(|&side| !std::ptr::eq(side, chosen)) {
+            if other.name().is_some_and(|name| !name.is_weight()) {
+                self.last_entry(other, params, scope)?;
+            }
+        }
+        let operand = chosen;
         for name in &operand.preferred {
             let weight = find_weight(name, params, scope)?;
             if weight.exists().map_err(|error| error.at(name.span))? {

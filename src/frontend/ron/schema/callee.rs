@@ -9,6 +9,7 @@ use indexmap::IndexSet;
 use super::{Body, Document};
 use crate::error::{Error, Result, SourceText, invalid};
 use crate::frontend::onnx::Onnx;
+use crate::frontend::ron::built_in;
 use crate::frontend::ron::node::CallDecl;
 use crate::tensor::FileAccess;
 use crate::{io, limits, text};
@@ -35,8 +36,7 @@ impl Signature {
     }
 
     /// Checks that `call` gives the block the inputs that it needs, and nothing that it does not declare.
-    pub fn check(&self, call: &CallDecl) -> Result<()> {
-        let name = &call.block.text;
+    pub fn check(&self, name: &str, call: &CallDecl) -> Result<()> {
         if let Some((input, (span, _))) = call.inputs.iter().find(|(input, _)| !self.inputs.contains(*input)) {
             let known = self.inputs.iter().map(String::as_str);
             return Err(invalid!("the block {name:?} has no input {input:?}").at(*span).suggest(input, known));
@@ -106,7 +106,9 @@ impl Loader {
     }
 
     pub fn document(&mut self, path: &Path) -> Result<Document> {
-        Document::parse(self.text(path)?, path.parent().unwrap_or(path), self)
+        let is_built_in = built_in::is_gguf(path);
+        let text = if is_built_in { built_in::graph_for(path)? } else { self.text(path)? };
+        Ok(Document { is_built_in, ..Document::parse(text, path.parent().unwrap_or(path), self)? })
     }
 
     /// The text of a file that a graph includes.

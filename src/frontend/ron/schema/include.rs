@@ -9,7 +9,8 @@ use crate::error::{Result, SourceText, Span};
 use crate::frontend::ron::syntax::{Kind, Name, Tree};
 
 /// All but `version` are added to the graph's sections of the same names.
-const SECTIONS: [&str; 8] = ["version", "params", "asserts", "inputs", "consts", "state", "blocks", "nodes"];
+const SECTIONS: [&str; 9] =
+    ["version", "params", "asserts", "must_read", "inputs", "consts", "state", "blocks", "nodes"];
 
 /// Adds to `graph`, which is the tree of `source`, what the files under its `include` declare.
 pub fn add_included(graph: &mut Tree, source: &mut SourceText, folder: &Path, loader: &mut Loader) -> Result<()> {

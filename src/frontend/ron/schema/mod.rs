@@ -13,7 +13,8 @@ pub use callee::{Callee, Loader, Model};
 
 use super::asserts::AssertDecl;
 use super::metadata::ParamDecl;
-use super::node::NodeDecl;
+use super::must_read::MustRead;
+use super::node::{CallDecl, NodeDecl};
 use super::shapes::{Fields, check_name};
 use super::syntax::{self, Kind, Name, Tree};
 use super::tensors::{DataDecl, TensorDecl};
@@ -23,8 +24,20 @@ use callee::Signature;
 use include::add_included;
 
 const VERSION: f64 = 1.0;
-const SECTIONS: [&str; 11] =
-    ["version", "include", "params", "asserts", "inputs", "consts", "weights", "state", "blocks", "nodes", "outputs"];
+const SECTIONS: [&str; 12] = [
+    "version",
+    "include",
+    "params",
+    "asserts",
+    "must_read",
+    "inputs",
+    "consts",
+    "weights",
+    "state",
+    "blocks",
+    "nodes",
+    "outputs",
+];
 
 #[derive(Debug)]
 pub struct Document {
@@ -35,6 +48,8 @@ pub struct Document {
     pub weights: IndexMap<String, WeightsDecl>,
     pub blocks: IndexMap<String, Block>,
     pub body: Body,
+    /// Whether it stands for a GGUF file.
+    pub is_built_in: bool,
 }
 
 #[derive(Debug)]
@@ -95,6 +110,7 @@ pub struct Body {
     pub inputs: Vec<Name>,
     pub params: IndexMap<String, ParamDecl>,
     pub asserts: Vec<AssertDecl>,
+    pub must_read: Vec<MustRead>,
     pub consts: IndexMap<String, (TensorDecl, DataDecl)>,
     pub state: IndexMap<String, TensorDecl>,
     /// Each after the nodes that it reads.
@@ -133,7 +149,15 @@ impl Document {
         WeightsDecl::check(&weights)?;
         let blocks = fields.map("blocks", |name, value| parse_block(name, value, folder, loader))?;
         let body = Body::parse(span, input_names, &mut fields)?;
-        let document = Self { source: source.clone(), folder: folder.to_owned(), inputs, weights, blocks, body };
+        let document = Self {
+            source: source.clone(),
+            folder: folder.to_owned(),
+            inputs,
+            weights,
+            blocks,
+            body,
+            is_built_in: false,
+        };
         document.check_calls()?;
         Ok(document)
     }
@@ -163,16 +187,24 @@ impl Document {
     fn check_calls(&self) -> Result<()> {
         for node in self.bodies().flat_map(|body| &body.nodes) {
             let Some(call) = node.call() else { continue };
-            let Name { text, span } = &call.block;
-            let names = || self.blocks.keys().map(String::as_str);
-            let missing = || invalid!("there is no block named {text:?}").at(*span).suggest(text, names());
-            self.blocks.get(text).ok_or_else(missing)?.signature().check(call).map_err(|error| error.at(node.span))?;
+            for Name { text, span } in call.blocks() {
+                let names = || self.blocks.keys().map(String::as_str);
+                let missing = || invalid!("there is no block named {text:?}").at(*span).suggest(text, names());
+                let signature = self.blocks.get(text).ok_or_else(missing)?.signature();
+                signature.check(text, call).map_err(|error| error.at(node.span))?;
+                let usual = self.blocks[&call.block.text].signature();
+                if !signature.inputs.iter().eq(&usual.inputs) || signature.outputs != usual.outputs {
+                    let error =
+                        invalid!("the blocks of an If must list the same inputs and outputs, in the same order");
+                    return Err(error.at(*span));
+                }
+            }
         }
         let local = self.blocks.iter().filter_map(|(name, block)| Some((name.as_str(), block.body()?)));
         let local: IndexMap<&str, &Body> = local.collect();
         let callees = |block: usize| {
             let calls = local[block].nodes.iter().filter_map(NodeDecl::call);
-            calls.filter_map(|call| local.get_index_of(call.block.text.as_str()))
+            calls.flat_map(CallDecl::blocks).filter_map(|block| local.get_index_of(block.text.as_str()))
         };
         let names: Vec<_> = local.iter().map(|(&name, body)| (name, body.span)).collect();
         let order =
@@ -182,7 +214,7 @@ impl Document {
 }
 
 /// The record of sections that `text` holds, if its version is one that can be read.
-fn sections_of(text: &str) -> Result<Tree> {
+pub(super) fn sections_of(text: &str) -> Result<Tree> {
     let mut version = None;
     let root = syntax::parse(text, &mut version);
     // A newer file may not even parse.
@@ -225,8 +257,8 @@ fn parse_block(name: &Name, value: Tree, folder: &Path, loader: &mut Loader) -> 
         let path = value.into_tagged("a file")?.1.into_only()?.into_text()?;
         return loader.load(&folder.join(&path.text)).map(Block::File).map_err(|error| error.at(path.span));
     }
-    let mut fields =
-        value.into_fields("a block", &["inputs", "params", "asserts", "consts", "state", "nodes", "outputs"])?;
+    let mut fields = value
+        .into_fields("a block", &["inputs", "params", "asserts", "must_read", "consts", "state", "nodes", "outputs"])?;
     let inputs = fields.list("inputs", Tree::into_text)?;
     inputs.iter().try_for_each(check_name)?;
     let body = Body::parse(name.span, inputs, &mut fields)?;
@@ -238,6 +270,7 @@ impl Body {
     fn parse(span: Span, inputs: Vec<Name>, fields: &mut Fields) -> Result<Self> {
         let params = fields.map("params", |_, value| ParamDecl::parse(value))?;
         let asserts = fields.list("asserts", AssertDecl::parse)?;
+        let must_read = fields.list("must_read", MustRead::parse)?;
         let consts = fields.map("consts", |name, value| {
             let mut fields = value.into_fields("a const", &["dtype", "shape", "data"])?;
             Ok((TensorDecl::parse(name, &mut fields)?, DataDecl::parse(fields.required("data")?)?))
@@ -253,7 +286,7 @@ impl Body {
         check_distinct(sources.iter().copied().chain(nodes.values().map(|node| &node.name)), "declared")?;
         check_distinct(outputs.iter(), "listed as an output")?;
         let nodes = sorted(nodes, &sources.iter().map(|name| name.text.as_str()).collect())?;
-        Ok(Self { span, inputs, params, asserts, consts, state, nodes, outputs })
+        Ok(Self { span, inputs, params, asserts, must_read, consts, state, nodes, outputs })
     }
 }
 
