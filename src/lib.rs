@@ -36,6 +36,8 @@ struct Manual;
 #[cfg(any(feature = "cli", all(test, feature = "runtime")))]
 extern crate self as graphrun;
 
+#[cfg(feature = "chat")]
+mod chat;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -78,6 +80,8 @@ mod watch;
 /// The version of `ash` whose types [`Device::from_raw`] takes.
 #[cfg(feature = "runtime")]
 pub use ash;
+#[cfg(feature = "chat")]
+pub use chat::{Chat, ChatOptions, Rate, Tokenizer};
 pub use error::{Error, ErrorKind, Remedy, Result};
 pub use frontend::info::{Dimension, GraphInfo, InputInfo, ParamInfo, TensorInfo};
 pub use graph::{Graph, GraphBuilder, Op, Value};

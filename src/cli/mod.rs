@@ -3,6 +3,7 @@
 mod bench;
 mod destination;
 mod devices;
+mod generate;
 mod import;
 mod info;
 mod inputs;
@@ -34,6 +35,7 @@ Examples:
   graphrun graphs/lora_merge.ron --check
   graphrun net.ron -i image=x.npy --weights model=resnet18/ --float F16 -o out.safetensors
   graphrun model.onnx -i inputs.npz --float F16 -o out.npz
+  graphrun generate model.gguf \"Why is the sky blue?\"
   graphrun info model.gguf
   graphrun plan net.ron --set batch=8 --target device
   graphrun bench graphs/deform_conv.ron --trace trace.json
@@ -58,11 +60,13 @@ enum Command {
     Info(info::InfoArgs),
     /// Print what a run would do; needs no GPU
     Plan(plan::PlanArgs),
+    /// Stream a language model's answer to a prompt, or hold a conversation
+    Generate(generate::GenerateArgs),
     /// Time a graph, and each of its steps
     Bench(bench::BenchArgs),
     /// Find the fastest kernels for a graph on this device, and use them from then on
     Tune(tune::TuneArgs),
-    /// Write an ONNX model as a graph file, for given shapes; needs no GPU
+    /// Write the graph file of a GGUF model, or of an ONNX model for given shapes; needs no GPU
     Import(import::ImportArgs),
     /// List the Vulkan devices
     Devices(devices::DevicesArgs),
@@ -139,6 +143,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         None => run::run(cli.run),
         Some(Command::Info(args)) => info::info(args).and_then(|()| check_files()),
         Some(Command::Plan(args)) => plan::plan(args).and_then(|()| check_files()),
+        Some(Command::Generate(args)) => generate::generate(args).and_then(|()| check_files()),
         Some(Command::Bench(args)) => bench::bench(args),
         Some(Command::Tune(args)) => tune::tune(args),
         Some(Command::Import(args)) => import::import(args),

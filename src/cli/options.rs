@@ -34,7 +34,7 @@ pub struct GraphArgs {
     pair: Vec<(String, String)>,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("it needs a name, then `=`, then a value")?;
     Ok((name.to_owned(), value.to_owned()))
 }

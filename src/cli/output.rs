@@ -36,10 +36,18 @@ fn harmless(text: &str) -> String {
 }
 
 pub fn write_out(text: &str) {
-    match writeln!(io::stdout(), "{}", harmless(text)) {
+    stream(&format!("{text}\n"));
+}
+
+/// Writes part of a line at once, and gives whether it could.
+pub fn stream(text: &str) -> bool {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(harmless(text).as_bytes()).and_then(|()| stdout.flush()) {
+        Ok(()) => return true,
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => drop(WRITE_ERROR.set(error)),
-        _ => {}
+        Err(_) => {}
     }
+    false
 }
 
 pub fn write_note(prefix: &str, text: &str) {

@@ -2,12 +2,14 @@
 
 from . import forks  # noqa: F401
 from ._native import Plan, __version__
+from .chat import Chat
 from .device import Device, DeviceInfo, DeviceTensor, devices
 from .errors import DeviceLostError, Error, FailedError, InvalidError, NoDeviceError, OutOfMemoryError, UnsupportedError
 from .merging import MergeSummary, merge
 from .session import Port, Session, Timing, Verdict
 
 __all__ = [
+    "Chat",
     "Device",
     "DeviceInfo",
     "DeviceLostError",

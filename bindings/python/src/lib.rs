@@ -1,6 +1,7 @@
 //! The native half of the Python package: a client of the crate's public API. `graphrun/` has the half that users call.
 
 mod arrays;
+mod chat;
 mod device;
 mod errors;
 mod info;
@@ -26,6 +27,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         arrays::{HostTensor, overflow_warning},
+        chat::Chat,
         command,
         device::{Device, DeviceTensor, devices},
         info::Port,
