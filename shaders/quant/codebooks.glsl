@@ -1,6 +1,7 @@
 // The IQ1 to IQ3 types, whose codes pick points of four or eight values from a codebook. Their blocks are only even.
 //
 // A kernel has only the codebooks of the types that it reads.
+// Expects: HAS_IQ1, HAS_IQ2_S, HAS_IQ2_XS, HAS_IQ2_XXS, HAS_IQ3_S, HAS_IQ3_XXS
 // Expects: IQ1_POINTS, IQ2_S_POINTS, IQ2_XS_POINTS, IQ2_XXS_POINTS, IQ3_S_POINTS, IQ3_XXS_POINTS
 
 // Byte `n` of those from `offset` on, and the word there. A byte comes with its neighbour, which another chunk wants.
@@ -23,7 +24,7 @@ Codes with_word_of_signs(uvec2 magnitudes, uvec2 halves, uint i, float scale) {
     return with_signs(magnitudes, eight_signs(word >> i / 8 % 4 * 7), 64, scale * (0.5 + float(word >> 28)));
 }
 
-#ifdef IQ1_POINTS
+#if HAS_IQ1
 // `code` has 11 bits. All eight values are then moved by an eighth.
 Codes shifted_point(uint code, bool is_lowered, uint small_scale, float scale) {
     uvec2 eighths = IQ1_POINTS[code] + (is_lowered ? -0x01010101u : 0x01010101u);
@@ -49,7 +50,7 @@ Codes iq1_m(Chunk h, uint i) {
 }
 #endif
 
-#ifdef IQ2_XXS_POINTS
+#if HAS_IQ2_XXS
 Chunk iq2_xxs(Address block, uint i) {
     return Chunk(uvec4(halves_at(block, 6 + i / 32 * 8), pair_at(block, 2 + i / 32 * 8, i / 8 % 4), half_at(block)), uvec4(0), uvec4(0));
 }
@@ -59,14 +60,14 @@ Codes iq2_xxs(Chunk h, uint i) { return with_word_of_signs(IQ2_XXS_POINTS[byte_o
 // IQ2_XS and IQ2_S have four bits of scale for each 16 values.
 float scale_of_16(uint block_scale, uint pair, uint i) { return 0.25 * f16(block_scale) * (0.5 + float(pair >> i / 16 % 4 * 4 & 15)); }
 
-#ifdef IQ2_XS_POINTS
+#if HAS_IQ2_XS
 Chunk iq2_xs(Address block, uint i) {
     return Chunk(uvec4(half_at(block), half_at(advance(block, 2 + i / 8 * 2)), pair_at(block, 66, i / 32), 0), uvec4(0), uvec4(0));
 }
 Codes iq2_xs(Chunk h, uint i) { return with_signs(IQ2_XS_POINTS[h.a.y & 511], eight_signs(h.a.y >> 9), 64, scale_of_16(h.a.x, h.a.z, i)); }
 #endif
 
-#ifdef IQ2_S_POINTS
+#if HAS_IQ2_S
 Chunk iq2_s(Address block, uint i) {
     uvec4 pairs = uvec4(pair_at(block, 2, i / 8), pair_at(block, 34, i / 8), pair_at(block, 66, i / 32), pair_at(block, 74, i / 32));
     return Chunk(pairs, uvec4(half_at(block)), uvec4(0));
@@ -77,7 +78,7 @@ Codes iq2_s(Chunk h, uint i) {
 }
 #endif
 
-#ifdef IQ3_XXS_POINTS
+#if HAS_IQ3_XXS
 Chunk iq3_xxs(Address block, uint i) {
     return Chunk(uvec4(halves_at(block, 66 + i / 32 * 4), pair_at(block, 2, i / 4), half_at(block)), uvec4(0), uvec4(0));
 }
@@ -86,7 +87,7 @@ Codes iq3_xxs(Chunk h, uint i) {
 }
 #endif
 
-#ifdef IQ3_S_POINTS
+#if HAS_IQ3_S
 Chunk iq3_s(Address block, uint i) {
     uvec4 pairs = uvec4(pair_at(block, 2, i / 4), pair_at(block, 66, i / 32), pair_at(block, 74, i / 8), pair_at(block, 106, i / 64));
     return Chunk(pairs, uvec4(half_at(block)), uvec4(0));

@@ -8,7 +8,6 @@ use minijinja::{Environment, ErrorKind, Value, context};
 use super::tokenizer::Tokenizer;
 use crate::error::{Result, invalid};
 
-pub const MAX_BYTES: usize = 1 << 18;
 /// A template pays for its steps and for the memory that it takes.
 const FUEL: u64 = 2_000_000;
 /// Stands for an earlier answer, whose tokens are in the cache as the model gave them. It is no character of any text.

@@ -26,6 +26,8 @@ pub enum Kind {
     Byte,
 }
 
+const MAX_TEMPLATE_BYTES: usize = 1 << 18;
+
 /// Control tokens that end an answer, whichever one the file names as its end.
 const ENDS: &[&str] = &[
     "</s>",
@@ -144,8 +146,8 @@ impl Vocabulary {
             }
         };
         let template = keys.text("tokenizer.chat_template");
-        if template.as_ref().is_some_and(|template| template.len() > super::template::MAX_BYTES) {
-            return Err(invalid!("the chat template of {file} is over {} bytes", super::template::MAX_BYTES));
+        if template.as_ref().is_some_and(|template| template.len() > MAX_TEMPLATE_BYTES) {
+            return Err(invalid!("the chat template of {file} is over {} bytes", MAX_TEMPLATE_BYTES));
         }
         let kinds = keys.list("tokenizer.ggml.token_type");
         let token = |(id, value): (usize, MetadataValue)| {

@@ -241,7 +241,7 @@ impl Kernel {
         let mut prelude = format!("#version 460\n{}#define PUSHED{}\n", self.defines, fields(pushed));
         if !all_fit {
             let (tables, table_aliases) = super::decoders::declarations(&codebooks);
-            prelude += &format!("#define HAS_SPILL 1\n#define SPILLED{tables}{}\n{table_aliases}", fields(spilled));
+            prelude += &format!("#define HAS_SPILL 1\n#define SPILLED{}\n{table_aliases}", tables + &fields(spilled));
             prelude += &aliases(spilled, "push.spill");
         }
         prelude += &aliases(pushed, "push");

@@ -29,7 +29,10 @@ pub fn codebooks(dtypes: &BlockTypes) -> Vec<&'static Codebook> {
 pub fn declarations(codebooks: &[&Codebook]) -> (String, String) {
     let declare = |&&Codebook { name, point_len, bytes }: &&Codebook| {
         let (point, count) = (if point_len == 8 { "uvec2" } else { "uint" }, bytes.len() / point_len);
-        (format!(" {point} {name}_[{count}];"), format!("#define {name} push.spill.{name}_\n"))
+        (
+            format!(" {point} {name}_[{count}];"),
+            format!("#define HAS_{name} 1\n#define {name}_POINTS push.spill.{name}_\n"),
+        )
     };
     codebooks.iter().map(declare).unzip()
 }

@@ -5,7 +5,7 @@ use super::prelude::*;
 /// A thread keeps so many elements of a row of the state, and a workgroup holds at least one row.
 const THREAD_ELEMENTS: usize = 16;
 const THREADS: u32 = 64;
-const MAX_KEY_SIZE: usize = THREAD_ELEMENTS * THREADS as usize;
+pub const MAX_KEY_SIZE: usize = THREAD_ELEMENTS * THREADS as usize;
 
 #[derive(Clone, Copy, Debug)]
 pub struct DeltaRule {
@@ -78,7 +78,7 @@ impl Operation for DeltaRule {
         let (by_token, by_row) = (Space::new([0, 2], [1], [3]), Space::new([0, 1], [2], [3]));
 
         let mut kernel = Kernel::new(shader!("delta_rule.comp"), "delta_rule", THREADS);
-        kernel.use_lanes(cx.caps, lanes as u32).define("VECTORS", key_size.div_ceil(4 * lanes));
+        kernel.use_lanes(cx.caps, lanes as u32).define("KEY_VECTORS", key_size.div_ceil(4 * lanes));
         kernel.define("HEADS", heads.pinned()).define("KEY_HEADS", key_heads).flag("IS_TILED", self.is_tiled);
         kernel.define("KEY_SIZE", key_size).define("VALUE_SIZE", value_size.pinned());
         kernel.uint("ROWS", rows).uint("TOKENS", tokens).float("SCALE", self.scale);

@@ -98,7 +98,7 @@ fn the_exit_status_tells_what_went_wrong() {
         ("neg.ron --expect z=x.npy", 2, r#"no output or other tensor named "z""#),
         ("neg.ron -o ./z=out.npy", 0, ""),
         ("neg.ron -i complex.npy", 2, "not one that graphrun reads"),
-        ("paln neg.ron", 2, "a command (info, plan, bench"),
+        ("paln neg.ron", 2, "a command (info, plan, generate"),
         ("neg.ron --split 2", 2, "after `=`"),
         ("plan q2.ron", 3, "Q2_K"),
         ("q2.ron", 3, "Q2_K"),

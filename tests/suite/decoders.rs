@@ -1,4 +1,4 @@
-//! graphs/llama.ron, qwen3_moe.ron and sample.ron.
+//! The graphs of GGUF decoders, and graphs/sample.ron.
 
 use graphrun::{DType, ErrorKind, Graph, Target, Tensor, TensorFile, Tensors};
 
@@ -39,14 +39,58 @@ fn two_sequences_of_different_lengths_get_the_logits_of_transformers() {
     }
 }
 
+/// Some of the hundred tokens after which llama.cpp gave its logits.
+fn tokens(positions: std::ops::Range<i32>) -> Tensors {
+    let ids = Vec::from_iter(positions.clone().map(|position| (7 * position + position / 5) % 16));
+    let (ids, positions) = (Tensor::from_i32(&[1, ids.len()], &ids).unwrap(), Vec::from_iter(positions));
+    Tensors::new().with("ids", ids).with("pos", Tensor::from_i32(&[positions.len()], &positions).unwrap())
+}
+
+/// Each file that tests/fixtures/make_architectures.py writes, with its logits.
+fn architectures() -> Vec<(String, Graph, Tensor)> {
+    let answers = TensorFile::open("tests/fixtures/decoders/architectures.safetensors").unwrap().tensors().unwrap();
+    assert!(answers.iter().count() >= 10);
+    let graph = |name: &str| Graph::load(format!("tests/fixtures/decoders/{name}.gguf")).unwrap();
+    let with_graph = |(name, wanted): (&str, &Tensor)| {
+        (name.to_owned(), graph(name).set("context", 128).unwrap().clone(), wanted.clone())
+    };
+    answers.iter().map(with_graph).collect()
+}
+
+#[test]
+fn each_architecture_gets_the_logits_of_llama_cpp() {
+    for (name, graph, wanted) in architectures() {
+        assert_eq!(graph.warnings(), [""; 0]);
+        assert_close(&graph.reference(&tokens(0..100)).unwrap().outputs()["logits"], &wanted, 5e-3, &name);
+    }
+}
+
+/// The second sequence starts again over what it has left, with padding, while the first takes its last token but one.
+#[test]
+#[cfg(feature = "runtime")]
+fn each_architecture_takes_a_padded_batch_in_pieces() {
+    let ints = |shape: &[usize], values: &[i32]| Tensor::from_i32(shape, values).unwrap();
+    let ids = tokens(0..100)["ids"].to_i32();
+    let batch = |starts: [usize; 2], lengths: [usize; 2]| {
+        let width = lengths[0].max(lengths[1]);
+        let row = |row: usize| ids[starts[row]..][..lengths[row]].iter().copied().chain([3; 100]).take(width);
+        let [offsets, lengths] = [starts, lengths].map(|pair| ints(&[2], &pair.map(|value| value as i32)));
+        let padded = ints(&[2, width], &Vec::from_iter((0..2).flat_map(row)));
+        Tensors::new().with("ids", padded).with("offsets", offsets).with("lengths", lengths)
+    };
+    for (name, mut graph, wanted) in architectures() {
+        graph.set("batch", 2).unwrap().set("context", 256).unwrap();
+        let mut session = graphrun::Session::new(&crate::common::device(), &graph).unwrap();
+        session.run(&batch([0, 0], [98, 99])).unwrap();
+        session.run(&batch([98, 0], [1, 99])).unwrap();
+        let got = session.run(&batch([99, 99], [1, 1])).unwrap();
+        let twice = Tensor::from_f32(&[2, 16], &wanted.to_f32().repeat(2)).unwrap();
+        assert_close(&got["logits"], &twice, 5e-3, &name);
+    }
+}
+
 #[test]
 fn each_kind_of_rope_scaling_gets_the_logits_of_llama_cpp() {
-    let ids = Vec::from_iter((0..100).map(|position| (7 * position + position / 5) % 16));
-    let tokens = |positions: std::ops::Range<i32>| {
-        let (ids, positions) = (&ids[positions.start as usize..positions.end as usize], Vec::from_iter(positions));
-        let ids = Tensor::from_i32(&[1, ids.len()], ids).unwrap();
-        Tensors::new().with("ids", ids).with("pos", Tensor::from_i32(&[positions.len()], &positions).unwrap())
-    };
     let answers = TensorFile::open("tests/fixtures/decoders/scaled/logits.safetensors").unwrap().tensors().unwrap();
     assert!(answers.iter().count() > 10);
     for (name, wanted) in answers.iter() {
@@ -91,7 +135,6 @@ fn a_file_that_a_graph_cannot_run_is_refused_by_name_and_with_no_hint_to_set_a_p
     for (graph, architecture, (key, kind, value), words) in [
         ("llama", "qwen2", ("qwen2.block_count", 0, vec![2]), "the weights are of 'qwen2'"),
         ("qwen3_moe", "llama", ("llama.block_count", 0, vec![2]), "the weights are of 'llama'"),
-        ("llama", "llama", ("llama.expert_count", 0, vec![8]), "8 experts"),
         ("llama", "llama", ("llama.rope.scaling.type", 8, text("dynamic")), "'dynamic' is not supported"),
         ("llama", "llama", ("llama.rope.scale_linear", 1, vec![0xff]), "cannot be -1"),
         ("qwen3_moe", "qwen3moe", ("qwen3moe.rope.scaling.type", 8, text("yarn")), "original context length"),

@@ -122,7 +122,8 @@ mod command {
 
         folder.write("config.json", r#"{ "rope": { "factor": 8.0 } }"#);
         assert_eq!(folder.run("info .", 0).0, "metadata\n  rope.factor  8\ntensors\n  y  F32 [2]\n1 tensor\n");
-        assert!(folder.run("info m.gguf --set n=1", 2).1.contains("for a .ron graph"));
+        assert!(folder.run("info . --set n=1", 2).1.contains("for a .ron graph"));
+        assert!(folder.run("info m.gguf --set n=1", 2).1.contains("names no general.architecture"));
         assert!(folder.run("info absent.gguf", 2).1.contains("cannot read absent.gguf"));
     }
 }

@@ -10,6 +10,7 @@ mod cache;
 mod called_files;
 #[cfg(feature = "cli")]
 mod checking;
+mod choices;
 #[cfg(feature = "cli")]
 mod cli;
 mod cliffs;
@@ -56,6 +57,8 @@ mod shaders;
 mod slice_pushdown;
 #[cfg(feature = "cli")]
 mod state_files;
+#[cfg(feature = "chat")]
+mod tokenizers;
 mod tolerances;
 mod tuned_tables;
 #[cfg(feature = "cli")]

@@ -26,7 +26,7 @@ pub fn load_from(folder: &str, name: &str) -> Graph {
         "resnet18" => (DType::F32, resnet18()),
         "minilm" => (DType::F32, minilm()),
         "smollm2" | "lora_merge_smollm2" => (DType::BF16, llama(30, [49152, 576, 192, 1536])),
-        "llama" | "qwen3_moe" => {
+        _ if graph.text().contains("lib/decoder.ron") || ["llama", "qwen3_moe"].contains(&name) => {
             return graph.set_weights("model", format!("tests/fixtures/decoders/{name}.gguf")).unwrap().clone();
         }
         _ => return graph,

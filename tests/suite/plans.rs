@@ -19,7 +19,7 @@ fn every_shipped_graph_has_its_planned_form() {
         }
         insta::assert_snapshot!(format!("{name}-portable"), graph.plan(&Target::portable()).unwrap());
         // Matrix units need a 16-bit type.
-        if graph.text().contains("dtype: Float") || name == "minilm" {
+        if graph.text().contains("dtype: Float") || graph.text().contains("lib/decoder.ron") || name == "minilm" {
             graph.set_float(DType::F16).unwrap();
         }
         insta::assert_snapshot!(format!("{name}-h200"), graph.plan(&h200()).unwrap());

@@ -58,7 +58,11 @@ fn in_rust(pattern: &str) -> Names {
 
 #[test]
 fn each_shader_lists_what_it_expects_and_uses_no_undefined_name() {
-    let (shaders, from_rust) = (files(&["shaders"]), in_rust(r#"(?:"|#define )([\w{}]+)(?:"|\(x\)| 1|\{)"#));
+    let (shaders, mut from_rust) = (files(&["shaders"]), in_rust(r#"(?:"|#define )([\w{}]+)(?:"|\(x\)| 1|\{)"#));
+    let codebooks = std::fs::read_to_string("src/tensor/blocks/codebooks.rs").unwrap();
+    for name in captured(r"codebook!\((\w+)_POINTS", &codebooks) {
+        from_rust.extend([format!("HAS_{name}"), format!("{name}_POINTS")]);
+    }
     let in_glsl = Names::from_iter(shaders.values().flat_map(|shader| defined_in(&code(shader))));
     let listed_in = |shader: &str| names(&captured(r"(?m)^// Expects: (.*)", shader).join(" "));
     let mut faults = Vec::new();

@@ -33,7 +33,7 @@ def tables(positions, pairs):
     return [np.cos(angles), np.sin(angles)]
 
 
-def grouped(tokens, past, lengths, packed=False, rotary=False, positions=None, **attributes):
+def grouped(tokens, past, lengths, packed=False, rotary=False, positions=None, sinks=None, **attributes):
     batch, total = len(lengths), max(lengths)
     qkv = (
         [normal(batch, tokens, 128), None, None] if packed else [normal(batch, tokens, width) for width in (64, 32, 32)]
@@ -42,6 +42,8 @@ def grouped(tokens, past, lengths, packed=False, rotary=False, positions=None, *
     inputs = [*qkv, *caches, i32(lengths) - 1, i32(total), *(tables(32, 8) if rotary else [])]
     if positions is not None:
         inputs.append(np.array(positions))
+    if sinks is not None:
+        inputs += [None] * (11 - len(inputs)) + [sinks]
     return single(
         "GroupQueryAttention", inputs, ["y", "k", "v"], num_heads=4, kv_num_heads=2, do_rotary=int(rotary), **attributes
     )
@@ -187,6 +189,8 @@ CASES = {
     "heads_causal_more_keys": heads(X, normal(2, 5, 16), normal(2, 5, 16), unidirectional=1),
     "heads_causal_fewer_keys": heads(X, normal(2, 2, 16), normal(2, 2, 16), unidirectional=1),
     "grouped_not_causal": grouped(4, 0, [4, 2], causal=0),
+    "grouped_sinks": grouped(3, 6, [9], sinks=np.array([-1, 0, 2, 5], np.float32)),
+    "grouped_smooth": grouped(3, 6, [9], smooth_softmax=1),
     "grouped_not_causal_past": grouped(2, 4, [6], causal=0, rotary=True),
     "grouped_prompt_positions": grouped(3, 0, [3, 3], rotary=True, positions=[[4, 1, 0], [9, 9, 2]]),
     "grouped_later_positions": grouped(2, 4, [6], rotary=True, positions=[[7, 3]]),

@@ -1,14 +1,13 @@
 //! `If(condition, a, b)`, by which params choose an operand or a block.
 
 use super::expr::Expr;
-use super::params::Params;
 use super::syntax::Tree;
 use crate::error::{Result, invalid};
 
 /// What takes the place of the usual operand or block, where a condition holds.
 #[derive(Debug)]
 pub struct Choice<T> {
-    condition: Expr,
+    pub condition: Expr,
     pub instead: T,
 }
 
@@ -24,9 +23,5 @@ impl<T> Choice<T> {
         let [condition, instead, usual] = <[Tree; 3]>::try_from(arguments).map_err(|_| form())?;
         let choice = Self { condition: condition.into_expr_or_bool()?, instead: item(instead)? };
         Ok((item(usual)?, Some(Box::new(choice))))
-    }
-
-    pub fn holds(&self, params: &Params) -> Result<bool> {
-        params.numeric(&self.condition)?.is_true().map_err(|error| error.at(self.condition.span))
     }
 }

@@ -1,7 +1,6 @@
 //! The graph file: text to a syntax tree, the tree to a [`Document`], and that to the typed IR.
 
 mod asserts;
-mod built_in;
 mod choice;
 mod declare;
 mod describe;

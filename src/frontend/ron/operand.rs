@@ -1,7 +1,7 @@
 //! Declared operands: a name or a number, perhaps as the fallback of weights that a file may lack.
 
 use super::choice::Choice;
-use super::params::Params;
+use super::expr::Expr;
 use super::syntax::{Kind, Name, Tree};
 use crate::error::{Result, Span, invalid};
 use crate::ops::{Field, FieldKind};
@@ -62,9 +62,9 @@ impl OperandDecl {
     }
 
     /// Itself, or what its `If` puts in its place.
-    pub fn chosen(&self, params: &Params) -> Result<&Self> {
+    pub fn chosen(&self, holds: impl Fn(&Expr) -> Result<bool>) -> Result<&Self> {
         match &self.choice {
-            Some(choice) if choice.holds(params)? => Ok(&choice.instead),
+            Some(choice) if holds(&choice.condition)? => Ok(&choice.instead),
             _ => Ok(self),
         }
     }

@@ -307,6 +307,10 @@ impl<'a> Params<'a> {
         Ok(Param { value, is_bound })
     }
 
+    pub fn holds(&self, condition: &Expr) -> Result<bool> {
+        self.numeric(condition)?.is_true().map_err(|error| error.at(condition.span))
+    }
+
     pub fn number(&self, expr: &Expr) -> Result<f64> {
         self.evaluate(expr)?.value.number().map_err(|error| error.at(expr.span))
     }

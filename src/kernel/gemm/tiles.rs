@@ -110,7 +110,7 @@ pub const TILES: &[Tile] = &[
     Tile { tier: Tier::Registers { m: 8, n: 8 }, m: 128, n: 64, k: 16, rate: 152.0, resident: 4, latency: 1400.0 },
     Tile { tier: Tier::Registers { m: 8, n: 4 }, m: 64, n: 64, k: 16, rate: 110.0, resident: 6, latency: 800.0 },
     Tile { tier: Tier::Registers { m: 4, n: 4 }, m: 32, n: 32, k: 16, rate: 60.0, resident: 12, latency: 600.0 },
-    Tile { tier: Tier::Dots { m: 16, n: 4 }, m: 128, n: 128, k: 128, rate: 262.0, resident: 1, latency: 4000.0 },
+    Tile { tier: Tier::Dots { m: 8, n: 8 }, m: 128, n: 128, k: 64, rate: 240.0, resident: 1, latency: 2200.0 },
     Tile { tier: Tier::Dots { m: 16, n: 4 }, m: 128, n: 64, k: 64, rate: 235.0, resident: 2, latency: 2200.0 },
     Tile { tier: Tier::Dots { m: 8, n: 4 }, m: 64, n: 64, k: 64, rate: 210.0, resident: 3, latency: 1500.0 },
     Tile { tier: Tier::Dots { m: 4, n: 4 }, m: 32, n: 64, k: 64, rate: 170.0, resident: 4, latency: 1000.0 },

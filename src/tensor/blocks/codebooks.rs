@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 /// The points of a codebook, with a byte for each value. Host and device read the same bytes.
 pub struct Codebook {
-    /// Its name in shaders.
+    /// In shaders, it is `NAME_POINTS`, and `HAS_NAME` says so.
     pub name: &'static str,
     pub point_len: usize,
     pub bytes: &'static LazyLock<Vec<u8>>,
@@ -27,10 +27,10 @@ fn unpacked(points: &[u16], point_len: usize, levels: &[u8]) -> Vec<u8> {
 }
 
 macro_rules! codebook {
-    ($name:ident, $point_len:literal, $levels:expr, $points:expr) => {
+    ($name:ident, $point_len:literal, $levels:expr, $points:ident) => {
         pub const $name: &Codebook = {
             static BYTES: LazyLock<Vec<u8>> = LazyLock::new(|| unpacked($points, $point_len, &$levels));
-            &Codebook { name: stringify!($name), point_len: $point_len, bytes: &BYTES }
+            &Codebook { name: stringify!($points), point_len: $point_len, bytes: &BYTES }
         };
     };
 }

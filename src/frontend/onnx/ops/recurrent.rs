@@ -2,6 +2,7 @@
 
 use super::attention::{join_heads, split_heads};
 use super::prelude::*;
+use crate::ops::delta_rule::MAX_KEY_SIZE;
 use crate::ops::recurrent::Function;
 
 pub const OPS: Family = &[
@@ -116,7 +117,7 @@ pub fn recurrent(cx: &mut Importer, cell: &Cell, [x, w, w_hidden]: [Value; 3]) -
     Ok(outputs)
 }
 
-/// Token by token, so its plan grows with the sequence.
+/// What `DeltaRule` cannot do goes token by token, so that its plan grows with the sequence.
 fn linear_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let ([query, key, value], past) = (cx.inputs()?, cx.optional(3));
     let (q_heads, k_heads) = (cx.positive("q_num_heads")?, cx.positive("kv_num_heads")?);
@@ -131,12 +132,20 @@ fn linear_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let rule = cx.choice("update_rule", &["gated_delta", "gated", "delta", "linear"].map(|rule| (rule, rule)))?;
     let decay = rule.contains("gated").then(|| cx.input(4)).transpose()?;
     let beta = rule.contains("delta").then(|| cx.input(5)).transpose()?;
-    let decay = decay.map(|decay| op!(cx, Exp(x: by_head(cx, decay, heads, heads)?))).transpose()?;
+    let decay = decay.map(|decay| by_head(cx, decay, heads, heads)).transpose()?;
     let beta = beta.map(|beta| by_head(cx, beta, cx.size(beta, 2)?.pinned().max(1), 1)).transpose()?;
     let ([batch, out_heads, tokens, dk], dv) = (cx.sizes(q)?, cx.size(v, 3)?);
     let scale =
         cx.optional_float("scale")?.filter(|&scale| scale != 0.0).unwrap_or((dk.pinned() as f64).sqrt().recip());
 
+    let state_type = cx.dtype(past.unwrap_or(query));
+    let decays_by_head = decay.is_none_or(|decay| cx.shape(decay)[3] == 1);
+    if let Some(beta) = beta.filter(|_| decays_by_head && out_heads == heads && dk <= MAX_KEY_SIZE && !cx.wants(2)) {
+        let (y, state) = delta_rule(cx, [q, k, v, beta], decay, past, scale)?;
+        return Ok(vec![cx.cast(y, cx.dtype(query))?, cx.cast(state, state_type)?]);
+    }
+
+    let decay = decay.map(|decay| op!(cx, Exp(x: decay))).transpose()?;
     let mut state = past.map_or_else(|| cx.filled(DType::F32, &shape![batch, heads, dk, dv], 0.0), Ok)?;
     let mut outputs = vec![cx.filled(DType::F32, &shape![batch, out_heads, 0, dv], 0.0)?];
     let mut states = vec![cx.filled(DType::F32, &shape![batch, 0, heads, dk, dv], 0.0)?];
@@ -156,7 +165,30 @@ fn linear_attention(cx: &mut Importer) -> Result<Vec<Value>> {
         states.push(cx.unsqueeze(state, 1)?);
     }
     let (y, states) = (cx.concat(outputs, 2)?, cx.concat(states, 1)?);
-    let (y, state_type) = (join_heads(cx, y)?, cx.dtype(past.unwrap_or(query)));
+    let y = join_heads(cx, y)?;
     let y = op!(cx, Mul(a: y, b: scale, dtype: cx.dtype(query)))?;
     Ok(vec![y, cx.cast(state, state_type)?, cx.cast(states, state_type)?])
+}
+
+/// The joined heads and the last state. All but `past` are [batch, heads, tokens, d].
+fn delta_rule(
+    cx: &mut Importer,
+    [q, k, v, beta]: [Value; 4],
+    decay: Option<Value>,
+    past: Option<Value>,
+    scale: f64,
+) -> Result<(Value, Value)> {
+    let [batch, heads, tokens, dv] = cx.sizes(v)?;
+    let by_token = |cx: &mut Importer, x: Value| cx.permute(x, &[0, 2, 1, 3]);
+    let for_each_head = |cx: &mut Importer, x: Value| {
+        let all = cx.expand(x, &[batch, heads, tokens, Size::ONE])?;
+        let all = by_token(cx, all)?;
+        cx.reshape(all, &[batch, tokens, heads])
+    };
+    let decay = decay.map_or_else(|| cx.filled(DType::F32, &[Size::ONE; 4], 0.0), Ok)?;
+    let (q, k, v) = (by_token(cx, q)?, by_token(cx, k)?, by_token(cx, v)?);
+    let (decay, beta) = (for_each_head(cx, decay)?, for_each_head(cx, beta)?);
+    let state = past.map(|past| op!(cx, Transpose(x: past))).transpose()?;
+    let results = results!(cx, DeltaRule(q: q, k: k, v: v, decay: decay, beta: beta, state: state, scale: scale))?;
+    Ok((cx.reshape(results[0], &[batch, tokens, heads * dv])?, op!(cx, Transpose(x: results[1]))?))
 }

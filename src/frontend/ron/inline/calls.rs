@@ -28,7 +28,7 @@ fn counter(round: usize) -> (&'static str, Param) {
 
 fn chosen_block<'a>(call: &'a CallDecl, caller: &Scope, round: Option<usize>) -> Result<&'a String> {
     match &call.choice {
-        Some(choice) if choice.holds(&caller.params.inner(round.map(counter)))? => Ok(&choice.instead.text),
+        Some(choice) if caller.params.inner(round.map(counter)).holds(&choice.condition)? => Ok(&choice.instead.text),
         _ => Ok(&call.block.text),
     }
 }

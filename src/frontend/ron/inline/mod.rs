@@ -3,6 +3,7 @@
 mod calls;
 mod file;
 mod operands;
+mod reads;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -13,7 +14,6 @@ use indexmap::IndexMap;
 use super::Settings;
 use super::declare::{Declared, Declarer};
 use super::expr::ParamValue;
-use super::must_read::Sight;
 use super::node::{AttributeDecl, NodeDecl, OpDecl, Work};
 use super::params::{Choices, Fuel, Param, Params};
 use super::schema::{Body, Document};
@@ -176,19 +176,13 @@ impl Inliner<'_> {
         Ok(outputs)
     }
 
-    fn check_reads(&self, body: &Body, scope: &Scope) -> Result<()> {
-        let sight = Sight { params: scope.params, sources: scope.sources, prefix: scope.prefix.as_ref() };
-        let declared = || scope.sources.document.body.params.values().chain(body.params.values());
-        let is_read = |name: &str| self.weights.contains_key(name) || self.const_weights.contains(name);
-        body.must_read.iter().try_for_each(|entry| entry.check(&sight, declared(), is_read))
-    }
-
     fn op(&mut self, node: &NodeDecl, op: &OpDecl, scope: &Scope) -> Result<Vec<NodeId>> {
         let (name, origin) = (format!("{}{}", scope.path, node.name.text), scope.origin(node.span));
         working_on("the fields of", name.as_str());
         let mut operands = Vec::new();
         for (role, operand) in &op.operands {
-            match (self.operand(operand, scope.params, scope)?, operand.chosen(scope.params)?.name()) {
+            let chosen = operand.chosen(|condition| scope.params.holds(condition))?;
+            match (self.operand(operand, scope.params, scope)?, chosen.name()) {
                 (Some(id), _) => operands.push((*role, id, Some(operand.span))),
                 (None, Some(name)) if !operand.is_optional => return Err(operands::no_tensor(name, scope)),
                 (None, _) => {}

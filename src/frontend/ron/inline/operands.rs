@@ -13,7 +13,7 @@ use crate::text;
 impl Inliner<'_> {
     /// The node of an operand, unless it comes to `None`. `params` are those in its sight.
     pub(super) fn operand(&mut self, operand: &OperandDecl, params: &Params, scope: &Scope) -> Result<Option<NodeId>> {
-        let (chosen, mut lacking) = (operand.chosen(params)?, Vec::new());
+        let (chosen, mut lacking) = (operand.chosen(|condition| params.holds(condition))?, Vec::new());
         // A slip in the name of a tensor is found even where an If does not choose it.
         for other in operand.sides().filter(|&side| !std::ptr::eq(side, chosen)) {
             if other.name().is_some_and(|name| !name.is_weight()) {

@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::{Body, Document};
+use super::{Body, Document, built_in};
 use crate::error::{Error, Result, SourceText, invalid};
 use crate::frontend::onnx::Onnx;
-use crate::frontend::ron::built_in;
 use crate::frontend::ron::node::CallDecl;
 use crate::tensor::FileAccess;
 use crate::{io, limits, text};

@@ -1,5 +1,6 @@
 //! A graph file, version 1: what it declares, before any param has a value.
 
+mod built_in;
 mod callee;
 mod include;
 
@@ -214,7 +215,7 @@ impl Document {
 }
 
 /// The record of sections that `text` holds, if its version is one that can be read.
-pub(super) fn sections_of(text: &str) -> Result<Tree> {
+fn sections_of(text: &str) -> Result<Tree> {
     let mut version = None;
     let root = syntax::parse(text, &mut version);
     // A newer file may not even parse.

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::schema::{Document, WeightsDecl, sections_of};
-use super::syntax::{Kind, Tree};
+use super::{Document, WeightsDecl, sections_of};
 use crate::error::{Result, SourceText, Span, invalid, unsupported};
+use crate::frontend::ron::syntax::{Kind, Tree};
 use crate::io::{MetadataValue, TensorFile};
 
 /// A file's path within graphs/, and its text.

@@ -1,0 +1,86 @@
+"""GGUF files as graphs, and the types and ops that their models need."""
+
+import shutil
+import subprocess
+import sys
+
+import gguf
+import numpy as np
+import pytest
+import torch
+from decoder_files import bigram_model, write
+from support import ROOT, session_of
+
+import graphrun
+
+
+def test_a_graph_that_is_written_out_runs_alone(tmp_path):
+    path, graph = tmp_path / 'a "b".gguf', tmp_path / "mine" / "graph.ron"
+    shutil.copy(ROOT / "tests/fixtures/decoders/gemma4.gguf", path)
+    graph.parent.mkdir()
+    subprocess.run([sys.executable, "-m", "graphrun", "import", path, "-o", graph], check=True)
+    assert "// Gemma 4" in graph.read_text()
+    np.testing.assert_array_equal(*(graphrun.Session(file, params={"tokens": 9}).run()["logits"] for file in (path, graph)))
+
+
+@pytest.mark.parametrize(
+    ("keys", "tensor", "words"),
+    [
+        ({}, "blk.0.attn_gate.weight", 'ignore the tensor "blk.0.attn_gate.weight"'),
+        ({}, "position_embd.weight", 'ignore the tensor "position_embd.weight"'),
+        ({"residual_scale": 0.2}, None, 'ignore the key "llama.residual_scale"'),
+        ({"rope.scaling.alpha": 2.0}, None, 'ignore the key "llama.rope.scaling.alpha"'),
+    ],
+)
+def test_a_file_with_more_than_its_graph_reads_is_refused(tmp_path, keys, tensor, words):
+    path = bigram_model(tmp_path / "m.gguf", {}, "template", keys, tensor and {tensor: np.ones(4, np.float32)})
+    with pytest.raises(graphrun.InvalidError, match=words):
+        graphrun.Session(path).run()
+
+
+def test_an_unknown_architecture_is_refused_with_the_known_ones(tmp_path):
+    with pytest.raises(graphrun.UnsupportedError, match=r'(?s)"mamba".*gemma3, gemma4, gpt-oss'):
+        graphrun.Session(write(tmp_path / "m.gguf", "mamba", {}, {}))
+
+
+@pytest.mark.parametrize("name", ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "MXFP4"])
+def test_a_block_type_has_the_values_that_gguf_gives(tmp_path, name):
+    kind = gguf.GGMLQuantizationType[name]
+    # Enough to meet every point of the largest codebook.
+    blocks = np.random.default_rng(1).integers(0, 256, (1024, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
+    if name == "MXFP4":
+        blocks[:, 0] = 100 + blocks[:, 0] % 50
+    else:
+        blocks[:, -1 if name == "IQ1_M" else 1] &= 0xBF
+    rows = blocks.reshape(32, -1)
+    write(tmp_path / "w.gguf", "blocks", {}, {"w": (rows, kind)})
+    session = session_of(tmp_path, {}, '"y": Cpy(x: "m:w", dtype: F32)', sections='weights: { "m": "w.gguf" },')
+    np.testing.assert_array_equal(session.run()["y"], gguf.dequantize(rows, kind))
+    assert all(session.check())
+
+
+def run_op(folder, op, tensors, outputs):
+    inputs = {name: f"F32, shape: {list(tensor.shape)}" for name, tensor in tensors.items()}
+    fields = ", ".join(f'{name}: "{name}"' for name in tensors)
+    return session_of(folder, inputs, f'"y": {op}({fields})', outputs).run(tensors)
+
+
+def test_the_delta_rule_follows_its_definition(tmp_path):
+    torch.manual_seed(1)
+    q, k, v, state = torch.randn(7, 2, 6), torch.randn(7, 2, 6) / 3, torch.randn(7, 4, 5), torch.randn(4, 5, 6)
+    given = {"q": q, "k": k, "v": v, "decay": -torch.rand(7, 4), "beta": torch.rand(7, 4), "state": state}
+    got = run_op(tmp_path, "DeltaRule", {name: tensor[None] for name, tensor in given.items()}, ["y", "y.state"])
+    for token in range(7):
+        query, key = (x[token].repeat_interleave(2, 0)[..., None] for x in (q, k))
+        state = state * given["decay"][token].exp()[:, None, None]
+        state = state + given["beta"][token][:, None, None] * (v[token][..., None] - state @ key) @ key.mT
+        np.testing.assert_allclose(got["y"][0, token], (state @ query)[..., 0] / 6**0.5, atol=1e-5)
+    np.testing.assert_allclose(got["y.state"][0], state, atol=1e-5)
+
+
+def test_a_sink_takes_its_share_of_attention_and_gives_nothing(tmp_path):
+    torch.manual_seed(1)
+    q, k, v, sinks = torch.randn(1, 3, 5, 4), torch.randn(1, 3, 9, 4), torch.randn(1, 3, 9, 4), 3 * torch.randn(3)
+    shares = torch.cat([q @ k.mT / 2, sinks.view(1, 3, 1, 1).expand(1, 3, 5, 1)], -1).softmax(-1)
+    got = run_op(tmp_path, "Attention", {"q": q, "k": k, "v": v, "sinks": sinks}, ["y"])
+    np.testing.assert_allclose(got["y"], shares[..., :-1] @ v, atol=1e-5)
