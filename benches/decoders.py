@@ -4,7 +4,7 @@
     cargo build --release && benches/decoders.py [--llama-bench PATH] [--check] [WORD...] [-- FLAG...]
 
 It takes the models whose names hold one of the words. Their weights are random, and are written to the temporary
-folder: 19 GB for the largest. Flags after `--` go to graphrun. Needs numpy and gguf.
+folder: 22 GB for the largest. Flags after `--` go to graphrun. Needs numpy and gguf.
 """
 
 import argparse
@@ -29,7 +29,6 @@ class Work(NamedTuple):
     matrix_units: str = "all"
 
 
-GRAPHS = {"llama": "llama.ron", "qwen3moe": "qwen3_moe.ron"}
 NARROWING = {
     "all": {},
     "khr": {"GGML_VK_DISABLE_COOPMAT2": "1"},
@@ -38,15 +37,28 @@ NARROWING = {
 LLAMA_8B = Sizes(32, 4096, 14336, 32, 8, 128, 128256)
 LLAMA_3B = Sizes(28, 3072, 8192, 24, 8, 128, 128256)
 QWEN_30B = Sizes(48, 2048, 768, 32, 4, 128, 151936, experts=128, chosen_experts=8)
+QWEN_35B = Sizes(40, 2048, 512, 16, 2, 256, 248320, experts=256, chosen_experts=8)
+GEMMA_26B = Sizes(30, 2816, 704, 16, 8, 256, 262144, experts=128, chosen_experts=8)
+GPT_OSS_20B = Sizes(24, 2880, 2880, 64, 8, 64, 201088, experts=32, chosen_experts=4)
 TOKEN, LATE_TOKEN, PROMPT, PLAIN_PROMPT = Work(1), Work(1, 16384), Work(512), Work(512, matrix_units="none")
 MORE_WORKS = [Work(16, 4096), Work(512, 4096), Work(512, matrix_units="khr"), Work(1, matrix_units="none")]
 MODELS = {
-    Model("Llama 8B, Q4_K_M", LLAMA_8B, "Q4_K", "Q6_K", "Q6_K"): [TOKEN, LATE_TOKEN, PROMPT, *MORE_WORKS, PLAIN_PROMPT],
-    Model("Llama 8B, IQ4_XS", LLAMA_8B, "IQ4_XS", "IQ4_XS", "Q6_K"): [TOKEN],
-    Model("Llama 8B, Q8_0", LLAMA_8B, "Q8_0", "Q8_0", "Q8_0"): [TOKEN],
-    Model("Llama 3B, Q4_0", LLAMA_3B, "Q4_0", "Q4_0", "Q6_K"): [TOKEN, PLAIN_PROMPT],
-    Model("Qwen3-30B-A3B, Q4_K_M", QWEN_30B, "Q4_K", "Q6_K", "Q6_K"): [TOKEN, LATE_TOKEN],
-    Model("SmolLM2-135M, F16", Sizes(30, 576, 1536, 9, 3, 64, 49152), "F16", "F16", "F16"): [TOKEN],
+    Model("Llama 8B, Q4_K_M", "llama", LLAMA_8B, "Q4_K", "Q6_K", "Q6_K"): [
+        TOKEN,
+        LATE_TOKEN,
+        PROMPT,
+        *MORE_WORKS,
+        PLAIN_PROMPT,
+    ],
+    Model("Llama 8B, IQ4_XS", "llama", LLAMA_8B, "IQ4_XS", "IQ4_XS", "Q6_K"): [TOKEN],
+    Model("Llama 8B, Q8_0", "llama", LLAMA_8B, "Q8_0", "Q8_0", "Q8_0"): [TOKEN],
+    Model("Llama 3B, Q4_0", "llama", LLAMA_3B, "Q4_0", "Q4_0", "Q6_K"): [TOKEN, PLAIN_PROMPT],
+    Model("Qwen3-30B-A3B, Q4_K_M", "qwen3moe", QWEN_30B, "Q4_K", "Q6_K", "Q6_K"): [TOKEN, LATE_TOKEN],
+    Model("Llama 8B, IQ3_S", "llama", LLAMA_8B, "IQ3_S", "IQ3_S", "Q6_K"): [TOKEN, PROMPT],
+    Model("Qwen3.5-35B-A3B, Q4_K_M", "qwen35moe", QWEN_35B, "Q4_K", "Q6_K", "Q6_K"): [TOKEN, PROMPT],
+    Model("Gemma 4 26B-A4B, Q4_K_M", "gemma4", GEMMA_26B, "Q4_K", "Q6_K", "Q6_K"): [TOKEN, PROMPT],
+    Model("gpt-oss-20b, MXFP4", "gpt-oss", GPT_OSS_20B, "MXFP4", "MXFP4", "Q8_0"): [TOKEN, PROMPT],
+    Model("SmolLM2-135M, F16", "llama", Sizes(30, 576, 1536, 9, 3, 64, 49152), "F16", "F16", "F16"): [TOKEN],
 }
 
 
@@ -62,21 +74,21 @@ def llama_rate(llama_bench: Path, path: Path, work: Work) -> float:
     return float(statistics.median(test["samples_ts"]))
 
 
-def arguments(model: Model, path: Path, work: Work) -> list[object]:
+def arguments(path: Path, work: Work) -> list[object]:
     start = work.depth + (32 if work.tokens == 1 else 0)
     sizes = {"tokens": work.tokens, "start": start, "context": max(work.depth, 4096) + 512}
-    flags = ["--weights", f"model={path}", "--float", "F16", "--matrix-units", work.matrix_units]
-    return [ROOT / "graphs" / GRAPHS[model.architecture], *flags, *(f"--set={name}={size}" for name, size in sizes.items())]
+    flags = ["--float", "F16", "--matrix-units", work.matrix_units]
+    return [path, *flags, *(f"--set={name}={size}" for name, size in sizes.items())]
 
 
 def run(model: Model, path: Path, options: argparse.Namespace, flags: list[str]) -> None:
     write(model, path)
-    # Two layers have every kind of step. This also builds the pipelines.
+    # Two layers have most kinds of step. This also builds the pipelines.
     with ThreadPoolExecutor() as pool:
         first_run = [*flags, "--set=layers=2", *["--check"] * options.check]
-        list(pool.map(lambda work: output_of(options.graphrun, *arguments(model, path, work), *first_run), MODELS[model]))
+        list(pool.map(lambda work: output_of(options.graphrun, *arguments(path, work), *first_run), MODELS[model]))
     for work in MODELS[model]:
-        bench = json.loads(output_of(options.graphrun, "bench", *arguments(model, path, work), *flags, "--json"))
+        bench = json.loads(output_of(options.graphrun, "bench", *arguments(path, work), *flags, "--json"))
         rate = work.tokens * 1e6 / bench["wall_us"]
         peer = llama_rate(options.llama_bench, path, work) if options.llama_bench else None
         compared = f"{peer:.0f} | {rate / peer:.2f}" if peer else " | "

@@ -5,7 +5,7 @@
 
 FOLDER has a Llama as Transformers saves it, such as HuggingFaceTB/SmolLM2-135M-Instruct. The figures are mean KL
 divergences of the next token, over a passage of this project's manual. Flags after `--` go to graphrun.
-Needs numpy, gguf, ml_dtypes, safetensors and tokenizers.
+Needs numpy, gguf, ml_dtypes, safetensors and tokenizers below 1.0.
 """
 
 import argparse
@@ -20,9 +20,10 @@ from typing import Any
 import gguf
 import ml_dtypes  # noqa: F401 (it teaches NumPy bf16)
 import numpy as np
-from rows import ROOT
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
+
+from rows import ROOT
 
 TOKENS = 256
 COUNTS = {
@@ -60,9 +61,9 @@ def convert(folder: Path, path: Path, dtype: gguf.GGMLQuantizationType) -> None:
 
 def graph_of_all_positions(work: Path) -> Path:
     shutil.copytree(ROOT / "graphs/lib", work / "lib")
-    text = (ROOT / "graphs/llama.ron").read_text().replace('RmsNorm(x: "row"', 'RmsNorm(x: "decoder"')
-    (work / "llama.ron").write_text(text)
-    return work / "llama.ron"
+    shared = work / "lib/decoder.ron"
+    shared.write_text(shared.read_text().replace('RmsNorm(x: "row"', 'RmsNorm(x: "decoder"'))
+    return Path(shutil.copy(ROOT / "graphs/llama.ron", work))
 
 
 def divergence(p: Any, q: Any) -> float:

@@ -160,6 +160,18 @@ impl Tensor {
         }
     }
 
+    /// Some `rows` along the first axis. They share a mapped file's bytes, and are otherwise copied.
+    pub(crate) fn rows(&self, rows: Range<usize>) -> Result<Self> {
+        let (shape, row_bytes) = ([&[rows.len()], &self.shape[1..]].concat(), self.bytes().len() / self.shape[0]);
+        let (start, end) = (rows.start * row_bytes, rows.end * row_bytes);
+        match &self.storage {
+            Storage::Mapped(file, whole) => {
+                Self::mapped(self.dtype, &shape, file, whole.start + start..whole.start + end)
+            }
+            Storage::Owned(..) => Self::new(self.dtype, &shape, self.bytes()[start..end].to_vec()),
+        }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.shape.iter().product()
     }

@@ -80,6 +80,11 @@ fn workloads() -> Vec<(String, Graph)> {
             all.push(sized(&name, graph.clone(), &[("tokens", tokens), ("d", d)]));
         }
     }
+    for weight in ["IQ3_S", "MXFP4"] {
+        let zeros = regex_lite::Regex::new(r"Normal\(seed: \d\)").unwrap().replace_all(DECODER_LAYER, "Zeros");
+        let graph = Graph::parse(&zeros.replace("WEIGHT", weight)).unwrap();
+        all.extend([1, 512].map(|tokens| sized(&format!("decoder {weight}"), graph.clone(), &[("tokens", tokens)])));
+    }
     all.extend(["conv", "deform"].map(|name| layer(name, &[("batch", 8), ("channels", 256), ("size", 64)])));
     all
 }

@@ -57,11 +57,16 @@ fn architectures() -> Vec<(String, Graph, Tensor)> {
     answers.iter().map(with_graph).collect()
 }
 
+/// On a CPU, llama.cpp takes GELU from a table of f16.
+fn tolerance(name: &str) -> f32 {
+    if name.starts_with("gemma") { 2e-2 } else { 2e-4 }
+}
+
 #[test]
 fn each_architecture_gets_the_logits_of_llama_cpp() {
     for (name, graph, wanted) in architectures() {
         assert_eq!(graph.warnings(), [""; 0]);
-        assert_close(&graph.reference(&tokens(0..100)).unwrap().outputs()["logits"], &wanted, 5e-3, &name);
+        assert_close(&graph.reference(&tokens(0..100)).unwrap().outputs()["logits"], &wanted, tolerance(&name), &name);
     }
 }
 
@@ -85,7 +90,7 @@ fn each_architecture_takes_a_padded_batch_in_pieces() {
         session.run(&batch([98, 0], [1, 99])).unwrap();
         let got = session.run(&batch([99, 99], [1, 1])).unwrap();
         let twice = Tensor::from_f32(&[2, 16], &wanted.to_f32().repeat(2)).unwrap();
-        assert_close(&got["logits"], &twice, 5e-3, &name);
+        assert_close(&got["logits"], &twice, tolerance(&name), &name);
     }
 }
 

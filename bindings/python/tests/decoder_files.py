@@ -4,7 +4,12 @@ import gguf
 import numpy as np
 
 WIDTH = 32
-KEYS = {"block_count": 1, "embedding_length": WIDTH, "attention.head_count": 4, "attention.layer_norm_rms_epsilon": 1e-5}
+KEYS = {
+    "block_count": 1,
+    "embedding_length": WIDTH,
+    "attention.head_count": 4,
+    "attention.layer_norm_rms_epsilon": 1e-5,
+}
 LAYER = dict.fromkeys(["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"], (WIDTH, WIDTH))
 LAYER |= dict.fromkeys(["attn_norm", "ffn_norm"], (WIDTH,))
 

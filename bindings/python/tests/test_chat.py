@@ -4,13 +4,23 @@ import subprocess
 import sys
 
 import pytest
-from decoder_files import bigram_model
 
 import graphrun
+from decoder_files import bigram_model
 
-TURNS = "{% for m in messages %}{{ '<|user|>' + m.content + '<|bot|>' if m.role == 'user' else m.content + eos_token }}{% endfor %}"
+TURNS = """{% for m in messages %}
+{{- '<|user|>' + m.content + '<|bot|>' if m.role == 'user' else m.content + eos_token -}}
+{% endfor %}"""
 # An answer is "aéb", with its second letter in two tokens.
-FOLLOWS = {"<|bot|>": ["a"], "a": ["<0xC3>"], "<0xC3>": ["<0xA9>"], "<0xA9>": ["b"], ">": ["x"], "y": ["y", "z"], "z": ["y", "z"]}
+FOLLOWS = {
+    "<|bot|>": ["a"],
+    "a": ["<0xC3>"],
+    "<0xC3>": ["<0xA9>"],
+    "<0xA9>": ["b"],
+    ">": ["x"],
+    "y": ["y", "z"],
+    "z": ["y", "z"],
+}
 
 
 @pytest.fixture
@@ -78,7 +88,9 @@ def test_a_bad_template_ends_in_an_error(tmp_path, template, words):
         graphrun.Chat(bigram_model(tmp_path / "m.gguf", FOLLOWS, template)).send("x")
 
 
-@pytest.mark.parametrize("flag", ["--temperature=-1", "--temperature=nan", "--top-p=2", "--context=0", "--set=context=9"])
+@pytest.mark.parametrize(
+    "flag", ["--temperature=-1", "--temperature=nan", "--top-p=2", "--context=0", "--set=context=9"]
+)
 def test_a_bad_option_is_bad_usage(model, flag):
     done = generate(model, "x", flag)
     assert (done.returncode, done.stdout) == (2, "")

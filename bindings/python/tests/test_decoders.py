@@ -8,10 +8,10 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from decoder_files import bigram_model, write
-from support import ROOT, session_of
 
 import graphrun
+from decoder_files import bigram_model, write
+from support import ROOT, session_of
 
 
 def test_a_graph_that_is_written_out_runs_alone(tmp_path):
@@ -20,7 +20,9 @@ def test_a_graph_that_is_written_out_runs_alone(tmp_path):
     graph.parent.mkdir()
     subprocess.run([sys.executable, "-m", "graphrun", "import", path, "-o", graph], check=True)
     assert "// Gemma 4" in graph.read_text()
-    np.testing.assert_array_equal(*(graphrun.Session(file, params={"tokens": 9}).run()["logits"] for file in (path, graph)))
+    np.testing.assert_array_equal(
+        *(graphrun.Session(file, params={"tokens": 9}).run()["logits"] for file in (path, graph))
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,3 +86,17 @@ def test_a_sink_takes_its_share_of_attention_and_gives_nothing(tmp_path):
     shares = torch.cat([q @ k.mT / 2, sinks.view(1, 3, 1, 1).expand(1, 3, 5, 1)], -1).softmax(-1)
     got = run_op(tmp_path, "Attention", {"q": q, "k": k, "v": v, "sinks": sinks}, ["y"])
     np.testing.assert_allclose(got["y"], shares[..., :-1] @ v, atol=1e-5)
+
+
+def test_a_table_of_over_two_billion_elements_gives_its_rows(tmp_path):
+    kind, count, part = gguf.GGMLQuantizationType.IQ1_S, 262147, 2**28 // 8192
+    wanted = np.array([[0, part - 1, part], [5 * part + 7, count - 1, -2]], np.int32)
+    table = np.zeros((count, 8192 // 256 * 50), np.uint8)
+    table[wanted] = np.random.default_rng(1).integers(0, 64, (*wanted.shape, table.shape[1]))
+    write(tmp_path / "w.gguf", "table", {}, {"w": (table, kind)})
+    node, weights = '"y": Gather(x: "m:w", indices: "i", negative: true)', 'weights: { "m": "w.gguf" },'
+    session = session_of(tmp_path, {"i": "I32, shape: [2, 3]"}, node, sections=weights, mmap=True)
+    np.testing.assert_array_equal(session.run({"i": wanted})["y"], gguf.dequantize(table[wanted], kind))
+    for bad in (count, -count - 1):
+        with pytest.raises(graphrun.FailedError, match="out of range"):
+            session.run({"i": np.full((2, 3), bad, np.int32)})

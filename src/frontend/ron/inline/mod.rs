@@ -4,6 +4,7 @@ mod calls;
 mod file;
 mod operands;
 mod reads;
+mod tables;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -194,7 +195,11 @@ impl Inliner<'_> {
         let dtype = op.dtype.map(|dtype| dtype.or_float(self.builder.float()));
         self.check_room(1)?;
         self.fuel.spend(name.len() + 16 * operands.len())?;
-        self.builder.node(&name, &origin, Call { definition: op.definition, operands, attributes, dtype })
+        let call = Call { definition: op.definition, operands, attributes, dtype };
+        match tables::large_table(op, &call, scope)? {
+            Some(table) => Ok(vec![self.gather_by_parts(&name, &origin, &call, &table)?]),
+            None => self.builder.node(&name, &origin, call),
+        }
     }
 
     /// Lets the name of `node` stand for its first result, and a path such as `name.y` for each that has a label.
