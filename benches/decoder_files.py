@@ -151,6 +151,8 @@ def keys(model: Model) -> dict[str, Any]:
             "embedding_length_per_layer_input": 0,
             "feed_forward_length": 2112,
             "final_logit_softcapping": 30.0,
+            "rope.dimension_count": 512,
+            "rope.dimension_count_swa": sizes.head_size,
         },
     }
     return usual | own.get(model.architecture, {})
