@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from decoder_files import Model, Sizes, write
 from rows import ROOT
 
@@ -77,7 +78,10 @@ def llama_rate(llama_bench: Path, path: Path, work: Work) -> float:
 def arguments(path: Path, work: Work) -> list[object]:
     start = work.depth + (32 if work.tokens == 1 else 0)
     sizes = {"tokens": work.tokens, "start": start, "context": max(work.depth, 4096) + 512}
-    flags = ["--float", "F16", "--matrix-units", work.matrix_units]
+    # Like llama.cpp's, the tokens are random, and so choose different experts.
+    ids = path.with_name(f"ids_{'_'.join(map(str, work))}.npy")
+    np.save(ids, np.random.default_rng(0).integers(0, 32000, (1, work.tokens), np.int32))
+    flags = ["-i", f"ids={ids}", "--float", "F16", "--matrix-units", work.matrix_units]
     return [path, *flags, *(f"--set={name}={size}" for name, size in sizes.items())]
 
 
