@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
 from decoder_files import Model, Sizes, write
 from rows import ROOT
 
