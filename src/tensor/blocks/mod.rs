@@ -98,7 +98,6 @@ impl DType {
     }
 
     /// Byte `index` of some blocks of modest values, from a `random` byte that would already keep an f16 modest there.
-    #[cfg(any(test, feature = "runtime"))]
     pub(crate) fn modest_byte(self, index: usize, random: u8) -> u8 {
         let is_exponent = self == MXFP4 && index.is_multiple_of(self.block_bytes());
         if is_exponent { 116 + random % 10 } else { random }
