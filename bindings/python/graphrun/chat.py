@@ -24,6 +24,7 @@ class Chat:
         seed: int | None = None,
         context: int = 4096,
         float: str = "f16",
+        mmap: bool = False,
         device: Device | int | str | None = None,
     ) -> None:
         options = {
@@ -36,6 +37,7 @@ class Chat:
             "seed": seed,
             "context": context,
             "float": float,
+            "mmap": mmap,
         }
         opened = shared(device)
         self._native = interruptibly(lambda: _native.Chat(path, opened._native, options))

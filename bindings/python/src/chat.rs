@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use graphrun::ChatOptions;
+use graphrun::{ChatOptions, FileAccess, Graph, Session, Tokenizer};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
@@ -23,6 +23,7 @@ pub struct Options {
     seed: Option<u64>,
     context: usize,
     float: String,
+    mmap: bool,
 }
 
 #[pyclass(frozen)]
@@ -50,7 +51,12 @@ impl Chat {
         (chosen.temperature, chosen.top_k, chosen.top_p) = (options.temperature, options.top_k, options.top_p);
         (chosen.seed, chosen.context, chosen.float) =
             (options.seed, options.context, options.float.parse().or_raise()?);
-        let chat = py.detach(|| graphrun::Chat::open(&device.0, path, &chosen)).or_raise()?;
+        let open = || {
+            let graph = Graph::load_with(&path, if options.mmap { FileAccess::Mapped } else { FileAccess::Copied })?;
+            let session = |graph: &Graph| Session::new(&device.0, graph);
+            graphrun::Chat::new(&device.0, graph, Tokenizer::open(&path)?, &chosen, session)
+        };
+        let chat = py.detach(open).or_raise()?;
         Ok(Self(Mutex::new(chat).into()))
     }
 

@@ -94,3 +94,9 @@ def test_a_bad_template_ends_in_an_error(tmp_path, template, words):
 def test_a_bad_option_is_bad_usage(model, flag):
     done = generate(model, "x", flag)
     assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_emptying_the_file_does_a_chat_no_harm(model):
+    chat = graphrun.Chat(model)
+    model.write_bytes(b"")
+    assert "".join(chat.send("x" * 40)) == "aéb"
