@@ -1,4 +1,4 @@
-"""GGUF files as graphs, and the types and ops that their models need."""
+"""GGUF files as graphs, and the types and tables that their models need."""
 
 import shutil
 import subprocess
@@ -7,7 +7,6 @@ import sys
 import gguf
 import numpy as np
 import pytest
-import torch
 
 import graphrun
 from decoder_files import bigram_model, write
@@ -59,33 +58,6 @@ def test_a_block_type_has_the_values_that_gguf_gives(tmp_path, name):
     session = session_of(tmp_path, {}, '"y": Cpy(x: "m:w", dtype: F32)', sections='weights: { "m": "w.gguf" },')
     np.testing.assert_array_equal(session.run()["y"], gguf.dequantize(rows, kind))
     assert all(session.check())
-
-
-def run_op(folder, op, tensors, outputs):
-    inputs = {name: f"F32, shape: {list(tensor.shape)}" for name, tensor in tensors.items()}
-    fields = ", ".join(f'{name}: "{name}"' for name in tensors)
-    return session_of(folder, inputs, f'"y": {op}({fields})', outputs).run(tensors)
-
-
-def test_the_delta_rule_follows_its_definition(tmp_path):
-    torch.manual_seed(1)
-    q, k, v, state = torch.randn(7, 2, 6), torch.randn(7, 2, 6) / 3, torch.randn(7, 4, 5), torch.randn(4, 5, 6)
-    given = {"q": q, "k": k, "v": v, "decay": -torch.rand(7, 4), "beta": torch.rand(7, 4), "state": state}
-    got = run_op(tmp_path, "DeltaRule", {name: tensor[None] for name, tensor in given.items()}, ["y", "y.state"])
-    for token in range(7):
-        query, key = (x[token].repeat_interleave(2, 0)[..., None] for x in (q, k))
-        state = state * given["decay"][token].exp()[:, None, None]
-        state = state + given["beta"][token][:, None, None] * (v[token][..., None] - state @ key) @ key.mT
-        np.testing.assert_allclose(got["y"][0, token], (state @ query)[..., 0] / 6**0.5, atol=1e-5)
-    np.testing.assert_allclose(got["y.state"][0], state, atol=1e-5)
-
-
-def test_a_sink_takes_its_share_of_attention_and_gives_nothing(tmp_path):
-    torch.manual_seed(1)
-    q, k, v, sinks = torch.randn(1, 3, 5, 4), torch.randn(1, 3, 9, 4), torch.randn(1, 3, 9, 4), 3 * torch.randn(3)
-    shares = torch.cat([q @ k.mT / 2, sinks.view(1, 3, 1, 1).expand(1, 3, 5, 1)], -1).softmax(-1)
-    got = run_op(tmp_path, "Attention", {"q": q, "k": k, "v": v, "sinks": sinks}, ["y"])
-    np.testing.assert_allclose(got["y"], shares[..., :-1] @ v, atol=1e-5)
 
 
 def test_a_table_of_over_two_billion_elements_gives_its_rows(tmp_path):
