@@ -29,7 +29,7 @@ void accumulate(uint group) {
         int first = floatBitsToInt(START) - signed_zero(format) * int(pair.y);
         EACH(j, INNER_COLUMNS) {
             int sum = first;
-            EACH(word, GROUP_WORDS) EACH(part, 4) sum = dot_add(x[word][part], weights[j][word][part], sum);
+            EACH(word, GROUP_WORDS) EACH(part, 4) sum += dot_bytes(x[word][part], weights[j][word][part]);
             precise float whole = intBitsToFloat(sum) - START;
             acc[i][j] += scale * grids[j].x * whole;
             if (format.zero == 0) acc[i][j] += grids[j].y * total;

@@ -32,7 +32,6 @@
 #if HAS_INTEGER_DOTS
 #extension GL_EXT_integer_dot_product : require
 #define dot_bytes(a, b) dotPacked4x8EXT(int(a), int(b))
-#define dot_add(a, b, c) (c + dot_bytes(a, b))
 #endif
 #if HAS_WORKGROUP_MATRICES
 #extension GL_NV_cooperative_matrix2 : require

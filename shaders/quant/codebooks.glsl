@@ -11,7 +11,7 @@ uvec2 halves_at(Address block, uint offset) { return uvec2(half_at(advance(block
 
 // The `magnitudes`, of which each whose bit is set in `signs` is negative. All are under `zero`.
 Codes with_signs(uvec2 magnitudes, uint signs, uint zero, float scale) {
-    uvec2 negative = (uvec2(signs & 15, signs >> 4 & 15) * 0x00204081u & 0x01010101u) * 255;
+    uvec2 negative = bits_as_bytes(signs) * 255;
     return centred(zero * 0x01010101u + magnitudes - 2 * (magnitudes & negative), float(zero), scale);
 }
 

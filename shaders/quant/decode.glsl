@@ -88,6 +88,9 @@ uvec2 window(Chunk h, uint i) { return window(h, i, 2); }
 // The field of `width` bits that starts at bit `shift` of each byte.
 uvec2 fields(uvec2 bytes, uint shift, uint width) { return bytes >> shift & 0x01010101u * ((1u << width) - 1); }
 
+// Each of the lowest eight `bits` as a byte of 0 or 1.
+uvec2 bits_as_bytes(uint bits) { return uvec2(bits & 15, bits >> 4 & 15) * 0x00204081u & 0x01010101u; }
+
 // Of 32 values, value i is in byte i % 16, in its upper half from i = 16 on.
 uvec2 nibbles(uvec2 bytes, uint i) { return fields(bytes, i / 16 * 4, 4); }
 float f16(uint bits) { return unpack_f16(bits).x; }

@@ -1,7 +1,7 @@
 // Q4_0, Q4_1, Q4_F32, Q5_0 and Q5_1: nibbles with one scale for the block, and perhaps a minimum and fifth bits.
 
 // Each bit of `bits` as the fifth bit of a byte.
-uvec2 fifth_bits(uint bits) { return (uvec2(bits & 15, bits >> 4 & 15) * 0x00204081u & 0x01010101u) << 4; }
+uvec2 fifth_bits(uint bits) { return bits_as_bytes(bits) << 4; }
 
 Chunk q4_0(Address block, uint i) { return window(block, 0, uvec2(half_at(block))); }
 Codes q4_0(Chunk h, uint i) { return centred(nibbles(window(h, i), i), 8.0, f16(h.c.x)); }
