@@ -95,6 +95,19 @@ fn each_architecture_takes_a_padded_batch_in_pieces() {
 }
 
 #[test]
+#[cfg(feature = "runtime")]
+fn a_delta_net_refuses_to_go_back_but_can_be_timed() {
+    let (mut graph, device) = (Graph::load("tests/fixtures/decoders/qwen35.gguf").unwrap(), crate::common::device());
+    for earlier in [5..6, 8..9] {
+        let mut session = graphrun::Session::new(&device, &graph).unwrap();
+        session.run(&tokens(0..9)).unwrap();
+        fails(session.run(&tokens(earlier)), ErrorKind::Failed, &["a_delta_net_cannot_go_back"]);
+    }
+    let mut session = graphrun::Session::new(&device, graph.set("start", 5).unwrap()).unwrap();
+    assert!(session.bench(&Tensors::new(), std::time::Duration::ZERO).unwrap().runs > 1);
+}
+
+#[test]
 fn each_kind_of_rope_scaling_gets_the_logits_of_llama_cpp() {
     let answers = TensorFile::open("tests/fixtures/decoders/scaled/logits.safetensors").unwrap().tensors().unwrap();
     assert!(answers.iter().count() > 10);
