@@ -1,13 +1,29 @@
 """Small graphs and models."""
 
+import os
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 import graphrun
 
 ROOT = Path(__file__).parents[3]
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def bytes_leaked_by(work, calls):
+    """For each call, in the median tenth of them. A leak grows in every tenth, and an allocator's own steps do not."""
+    sizes = [resident_bytes()]
+    for _ in range(10):
+        for _ in range(calls // 10):
+            work()
+        sizes.append(resident_bytes())
+    return np.median(np.diff(sizes)) / (calls // 10)
 
 
 def session_of(folder, inputs, nodes, outputs=("y",), sections="", **options):

@@ -4,14 +4,13 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 import graphrun
-from support import session_of
+from support import bytes_leaked_by, session_of
 
 
 def test_four_threads_share_a_device_its_weights_and_even_a_session(tmp_path):
@@ -33,14 +32,7 @@ def test_four_threads_share_a_device_its_weights_and_even_a_session(tmp_path):
 
 def test_ten_thousand_runs_leave_memory_flat(tmp_path):
     session = session_of(tmp_path, {"x": "F32, shape: [256]"}, '"y": Neg(x: "x")')
-
-    def resident_bytes_after(runs):
-        for _ in range(runs):
-            session.run({"x": np.ones(256, np.float32)})
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-    before = resident_bytes_after(1000)
-    assert resident_bytes_after(10_000) - before < 1 << 20
+    assert bytes_leaked_by(lambda: session.run({"x": np.ones(256, np.float32)}), calls=10_000) < 32
 
 
 @pytest.fixture
