@@ -100,6 +100,6 @@ pub use reference::{Comparison, Reference};
 pub use runtime::{BoundRun, Device, DeviceTensor, Input, KernelTrial, Run, Session, Timing, Tuning};
 pub use selftest::SelfTest;
 pub use target::Target;
-pub use tensor::{DType, Element, FileAccess, Tensor, TensorRef, Tensors};
+pub use tensor::{DType, Element, FileAccess, FileBytes, Tensor, TensorRef, Tensors};
 #[cfg(feature = "runtime")]
 pub use vulkan::{DeviceInfo, DeviceOptions, Requirements, Statistics};

@@ -33,11 +33,11 @@ use crate::frontend::GivenInputs;
 use crate::frontend::info::{GraphInfo, InputInfo, ParamInfo};
 use crate::frontend::onnx::{Onnx, Sizes};
 use crate::frontend::ron::{self, Document, Expr, Loader, ParamDecl, Settings, Weights};
-use crate::io::onnx::is_onnx;
+use crate::io::onnx::{Model, is_onnx};
 use crate::plan::Plan;
 use crate::reference::Reference;
 use crate::target::Target;
-use crate::tensor::{DType, FileAccess, Tensors};
+use crate::tensor::{DType, FileAccess, FileBytes, MappedFile, Tensors};
 use crate::{limits, text};
 use std::ops::RangeInclusive;
 
@@ -92,6 +92,27 @@ impl Graph {
         };
         graph.settings.files.access = access;
         Ok(graph)
+    }
+
+    /// Reads an ONNX model from memory. Its weights stay where they are, for as long as any clone of the graph lives.
+    ///
+    /// ```
+    /// let graph = graphrun::Graph::from_onnx(b"This is no model.");
+    /// assert!(graph.unwrap_err().message().starts_with("cannot read the model"));
+    /// ```
+    pub fn from_onnx(model: impl FileBytes) -> Result<Self> {
+        Self::from_onnx_with(model, Vec::<(&str, Vec<u8>)>::new())
+    }
+
+    /// The same, with the files of its external data, each under the location that the model gives it. None is read from disk.
+    pub fn from_onnx_with(
+        model: impl FileBytes,
+        external_data: impl IntoIterator<Item = (impl AsRef<str>, impl FileBytes)>,
+    ) -> Result<Self> {
+        const NAME: &str = "<model>";
+        let external = external_data.into_iter().map(|(location, data)| MappedFile::in_memory(location.as_ref(), data));
+        let model = Model::in_memory(MappedFile::in_memory(NAME, model), external)?;
+        Ok(Self::of(File::Onnx(Arc::new(Onnx::new(model, Path::new(NAME))))))
     }
 
     /// Reads a graph from RON text. The paths in it start from the working directory.

@@ -286,15 +286,19 @@ impl LoadedPlan {
         self.engine.fill(arenas.map(|(_, place)| &place.0), u32::MAX)
     }
 
-    pub fn copy_output(&self, index: usize) -> Result<DeviceTensor> {
-        let port = &self.plan.outputs[index];
-        let copy = DeviceTensor::uninitialised(&self.engine, port.dtype, &port.shape)?;
+    pub fn copy_outputs(&self, indices: &[usize]) -> Result<Vec<DeviceTensor>> {
+        let ports = || indices.iter().map(|&index| &self.plan.outputs[index]);
+        let copies = ports().map(|port| DeviceTensor::uninitialised(&self.engine, port.dtype, &port.shape));
+        let copies = copies.collect::<Result<Vec<_>>>()?;
+        let buffers = ports().map(|port| self.place(port).0).chain(copies.iter().map(|copy| &copy.place.0));
         self.engine.transfer(|stager| {
-            let commands = stager.commands(&[self.place(port).0, &copy.place.0])?;
-            commands.copy(self.buffer_ref(port), (&copy.place.0, 0), port.bytes());
+            let commands = stager.commands(&Vec::from_iter(buffers))?;
+            for (port, copy) in ports().zip(&copies) {
+                commands.copy(self.buffer_ref(port), (&copy.place.0, 0), port.bytes());
+            }
             Ok(())
         })?;
-        Ok(copy)
+        Ok(copies)
     }
 
     /// Runs one step alone, on the inputs of the last whole run.

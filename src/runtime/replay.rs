@@ -10,7 +10,7 @@ use super::workspace::Workspace;
 use crate::error::Result;
 use crate::plan::{Plan, Port, submissions};
 use crate::size::Values;
-use crate::tensor::{Element, Tensor, Tensors};
+use crate::tensor::{DType, Tensor, Tensors};
 use crate::vulkan::{Commands, Fence, Timestamps};
 
 /// Those of a plan that are kept. The oldest makes room for the next.
@@ -19,12 +19,20 @@ const MAX_SMALL_INPUT_BYTES: u64 = 64 << 10;
 /// Room for the f32 logits of a large vocabulary.
 const MAX_SMALL_OUTPUT_BYTES: u64 = 640 << 10;
 
-/// Which tensors get staging memory of their own, and so travel with the run. Small ones always do, so that a decoder's
-/// step is one submission. Large ones otherwise take the device's stager, which keeps no memory for them but waits.
+/// Which tensors get staging memory of their own, and so travel with the run. Small ones do by default, so that a decoder's
+/// step is one submission. The others take the device's stager, which keeps no memory for them but waits.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Staged {
     pub large_inputs: bool,
-    pub large_outputs: bool,
+    pub outputs: StagedOutputs,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum StagedOutputs {
+    None,
+    #[default]
+    Small,
+    All,
 }
 
 /// Timestamps for a recording: at its start and end, or also after each step, which then runs alone.
@@ -73,8 +81,11 @@ impl Recording {
                 && (port.bytes() <= MAX_SMALL_INPUT_BYTES || (staged.large_inputs && is_large_input(loaded, port)))
         };
         let host_outputs = loaded.plan.outputs.len() - loaded.carried().len();
-        let is_staged_output =
-            |index, port: &Port| index < host_outputs && (staged.large_outputs || !is_large_output(port));
+        let is_staged_output = |index, port: &Port| match staged.outputs {
+            StagedOutputs::None => false,
+            StagedOutputs::Small => index < host_outputs && !is_large_output(port),
+            StagedOutputs::All => index < host_outputs,
+        };
         let (submissions, mut device_copies) = old.map(|old| (old.submissions, old.device_copies)).unwrap_or_default();
         device_copies.forget();
         Ok(Self {
@@ -204,9 +215,11 @@ impl Replay {
         let is_large = |port: &Port| is_large_input(loaded, port) && supplied.is_on_host(&port.name);
         let staged = Staged {
             large_inputs: wanted.large_inputs && loaded.plan.inputs.iter().any(is_large),
-            large_outputs: wanted.large_outputs
-                && loaded.plan.host_read.is_none()
-                && loaded.plan.outputs.iter().any(is_large_output),
+            outputs: match wanted.outputs {
+                _ if loaded.plan.host_read.is_some() => StagedOutputs::Small,
+                StagedOutputs::All if !loaded.plan.outputs.iter().any(is_large_output) => StagedOutputs::Small,
+                outputs => outputs,
+            },
         };
         if let Some(index) = recordings.iter().rposition(|recording| recording.serves(loaded, supplied, staged)) {
             recordings[index..].rotate_left(1);
@@ -320,7 +333,7 @@ impl Replay {
         latest(&mut self.recordings).outputs.read(&self.loaded, index)
     }
 
-    pub fn read_output_into<T: Element>(&mut self, index: usize, values: &mut [T]) -> Result<()> {
-        latest(&mut self.recordings).outputs.read_into(&self.loaded, index, values)
+    pub fn read_output_into(&mut self, index: usize, dtype: DType, bytes: &mut [u8]) -> Result<()> {
+        latest(&mut self.recordings).outputs.read_into(&self.loaded, index, dtype, bytes)
     }
 }

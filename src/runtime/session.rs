@@ -12,7 +12,7 @@ use super::check;
 use super::device::Device;
 use super::executor::Executor;
 use super::input::{self, Input};
-use super::replay::{Replay, Staged};
+use super::replay::{Replay, Staged, StagedOutputs};
 use super::run::Run;
 use super::state::States;
 use super::tensor::DeviceTensor;
@@ -84,7 +84,7 @@ impl Session {
         self
     }
 
-    /// Whether a [submitted](Self::submit) run also brings its large outputs to the host, as it does by default.
+    /// Whether a [submitted](Self::submit) run also brings its outputs to the host, as it does by default.
     /// If not, they are fetched when they are read.
     pub fn download_outputs(&mut self, downloads: bool) -> &mut Self {
         self.downloads_outputs = downloads;
@@ -209,8 +209,8 @@ impl Session {
     /// # Ok::<(), graphrun::Error>(())
     /// ```
     pub fn submit(&mut self, inputs: &[(&str, Input)]) -> Result<Run<'_>> {
-        let staged = Staged { large_inputs: true, large_outputs: self.downloads_outputs };
-        self.start(inputs, &Tensors::new(), staged)
+        let outputs = if self.downloads_outputs { StagedOutputs::All } else { StagedOutputs::None };
+        self.start(inputs, &Tensors::new(), Staged { large_inputs: true, outputs })
     }
 
     fn start(&mut self, inputs: &[(&str, Input)], owned: &Tensors, staged: Staged) -> Result<Run<'_>> {
@@ -246,8 +246,14 @@ impl Session {
 
     /// Copies one output of the last run into `values`, as [`TensorRef::copy_to`](crate::TensorRef::copy_to) does.
     pub fn output_into<T: Element>(&mut self, name: &str, values: &mut [T]) -> Result<()> {
+        self.output_into_bytes(name, T::DTYPE, bytemuck::cast_slice_mut(values))
+    }
+
+    /// The same for elements of a `dtype` that is known only at run time, in `bytes` of any alignment.
+    pub fn output_into_bytes(&mut self, name: &str, dtype: DType, bytes: &mut [u8]) -> Result<()> {
         let index = self.executor.output_index(name)?;
-        self.finished()?.read_output_into(index, values).map_err(|error| error.context(format_args!("output {name:?}")))
+        let outcome = self.finished()?.read_output_into(index, dtype, bytes);
+        outcome.map_err(|error| error.context(format_args!("output {name:?}")))
     }
 
     /// The shape of one output of the last run.
@@ -264,8 +270,13 @@ impl Session {
 
     /// One output of the last run, copied within the device so that later runs leave it alone.
     pub fn device_output(&mut self, name: &str) -> Result<DeviceTensor> {
-        let index = self.executor.output_index(name)?;
-        self.finished()?.loaded.copy_output(index)
+        Ok(self.device_outputs(&[name])?.remove(0))
+    }
+
+    /// Several of them, in one submission.
+    pub fn device_outputs(&mut self, names: &[&str]) -> Result<Vec<DeviceTensor>> {
+        let indices = names.iter().map(|name| self.executor.output_index(name)).collect::<Result<Vec<_>>>()?;
+        self.finished()?.loaded.copy_outputs(&indices)
     }
 
     /// Runs the graph once, and judges each of its steps against the CPU reference, on that step's own inputs.

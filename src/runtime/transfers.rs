@@ -9,7 +9,7 @@ use super::tensor::{BufferOffset, identity};
 use super::workspace::Staging;
 use crate::error::{Result, invalid};
 use crate::plan::Port;
-use crate::tensor::{Element, Tensor, TensorRef, Tensors, given_as, zeroed};
+use crate::tensor::{DType, Tensor, TensorRef, Tensors, given_as, zeroed};
 use crate::vulkan::{BufferRef, Commands, HostBuffer, lock};
 
 /// A larger tensor travels in chunks, so that the host copies one while the bus carries another.
@@ -161,21 +161,22 @@ impl Transfers {
         Tensor::new(port.dtype, &port.shape, bytes)
     }
 
-    /// The same into `values`, which allocates nothing if the output is staged.
-    pub fn read_into<T: Element>(&mut self, loaded: &LoadedPlan, index: usize, values: &mut [T]) -> Result<()> {
+    /// The same into `target`, as `dtype`, which allocates nothing if the output is staged.
+    pub fn read_into(&mut self, loaded: &LoadedPlan, index: usize, dtype: DType, target: &mut [u8]) -> Result<()> {
         let port = &loaded.plan.outputs[index];
+        let bytes_of = |elements: usize| dtype.bytes(elements) as usize;
         match &mut self.routes[index] {
             Route::Inline(bytes) => {
                 TensorRef::from_bytes(port.dtype, &port.shape, &lock(&self.staging).bytes()[bytes.clone()])?
-                    .copy_to(values)
+                    .copy_to_bytes(dtype, target)
             }
-            Route::Chunked(chunks) if values.len() == port.len() => chunks.iter_mut().try_for_each(|chunk| {
-                let part = &mut values[chunk.elements.clone()];
-                chunk.commands.wait()?;
-                TensorRef::from_bytes(port.dtype, &[part.len()], &lock(&self.staging).bytes()[chunk.bytes.clone()])?
-                    .copy_to(part)
+            Route::Chunked(chunks) if target.len() == bytes_of(port.len()) => chunks.iter_mut().try_for_each(|chunk| {
+                let Chunk { commands, elements, bytes } = chunk;
+                commands.wait()?;
+                TensorRef::from_bytes(port.dtype, &[elements.len()], &lock(&self.staging).bytes()[bytes.clone()])?
+                    .copy_to_bytes(dtype, &mut target[bytes_of(elements.start)..bytes_of(elements.end)])
             }),
-            _ => TensorRef::from(&self.read(loaded, index)?).copy_to(values),
+            _ => TensorRef::from(&self.read(loaded, index)?).copy_to_bytes(dtype, target),
         }
     }
 }

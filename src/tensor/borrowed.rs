@@ -102,11 +102,18 @@ impl<'a> TensorRef<'a> {
 
     /// Fills `values`, which must be as many. Floats go to any float type, and integers to any that holds them.
     pub fn copy_to<T: Element>(&self, values: &mut [T]) -> Result<()> {
-        let target = T::DTYPE;
-        if values.len() != self.shape.iter().product::<usize>() || target.is_integer() != self.dtype().is_integer() {
-            return Err(invalid!("{self:?} cannot be copied into {} values of {target}", values.len()));
+        self.copy_to_bytes(T::DTYPE, bytemuck::cast_slice_mut(values))
+    }
+
+    /// The same for elements of a `dtype` that is known only at run time, in `bytes` of any alignment.
+    pub fn copy_to_bytes(&self, dtype: DType, bytes: &mut [u8]) -> Result<()> {
+        let fits = bytes.len() == bytes_of(dtype, self.shape.iter().product());
+        let converts = dtype.is_integer() == self.dtype.is_integer() && !dtype.is_quantised();
+        if !fits || !(converts || dtype == self.dtype) {
+            let count = bytes.len() / dtype.block_bytes() * dtype.block_len();
+            return Err(invalid!("{self:?} cannot be copied into {count} values of {dtype}"));
         }
-        self.write(target, 0, bytemuck::cast_slice_mut(values))
+        self.write(dtype, 0, bytes)
     }
 
     /// Fills `bytes` with its elements from `start` on, as `dtype`, by the rules for a given input.

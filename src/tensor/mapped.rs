@@ -1,8 +1,10 @@
 //! Files in memory.
 #![allow(unsafe_code)]
 
+use std::fmt;
 use std::fs::{File, Metadata};
 use std::io::Read;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -24,13 +26,22 @@ pub enum FileAccess {
 }
 
 /// A whole file, read-only.
-#[derive(Debug)]
 pub struct MappedFile {
     path: PathBuf,
-    map: Mmap,
-    access: FileAccess,
+    contents: Contents,
     identity: u128,
 }
+
+enum Contents {
+    Mapped(Mmap),
+    /// A copy of the file, or the caller's own bytes.
+    Held(Box<dyn FileBytes>),
+}
+
+/// The contents of a file in the caller's memory, such as a `Vec<u8>`, an `Arc<[u8]>` or what `include_bytes!` gives.
+pub trait FileBytes: AsRef<[u8]> + Send + Sync + UnwindSafe + RefUnwindSafe + 'static {}
+
+impl<T: AsRef<[u8]> + Send + Sync + UnwindSafe + RefUnwindSafe + 'static> FileBytes for T {}
 
 /// A number that nothing else in the process has.
 pub fn unique_identity() -> u128 {
@@ -65,26 +76,34 @@ impl MappedFile {
         }
         let mut file = File::open(path).map_err(unreadable)?;
         let metadata = file.metadata().map_err(unreadable)?;
-        let map = match access {
+        let contents = match access {
             // SAFETY: the mapping is read-only, and graphrun replaces files by renaming, never in place.
             // That no other program truncates a file in use is a documented condition (docs/limits.md), which
             // the command watches over.
-            FileAccess::Mapped => unsafe { Mmap::map(&file) },
-            FileAccess::Copied => MmapMut::map_anon(metadata.len() as usize)
-                .and_then(|mut copy| file.read_exact(&mut copy).and_then(|()| copy.make_read_only())),
+            FileAccess::Mapped => Contents::Mapped(unsafe { Mmap::map(&file) }.map_err(unreadable)?),
+            FileAccess::Copied => {
+                let mut copy = MmapMut::map_anon(metadata.len() as usize).map_err(unreadable)?;
+                file.read_exact(&mut copy).map_err(unreadable)?;
+                Contents::Held(Box::new(copy))
+            }
         };
-        let map = map.map_err(unreadable)?;
         let identity = identity(path, &metadata).unwrap_or_else(unique_identity);
         watch::note_read(path);
-        if access == FileAccess::Mapped {
-            watch::note_mapped(path, &map, metadata);
+        if let Contents::Mapped(map) = &contents {
+            watch::note_mapped(path, map, metadata);
         }
-        Ok(Self { path: path.to_owned(), map, access, identity })
+        Ok(Self { path: path.to_owned(), contents, identity })
+    }
+
+    /// The caller's `bytes`, which messages call `name`.
+    pub fn in_memory(name: &str, bytes: impl FileBytes) -> Self {
+        Self { path: name.into(), contents: Contents::Held(Box::new(bytes)), identity: unique_identity() }
     }
 
     /// Another file that goes with this one, held in the same way.
     pub fn open_companion(&self, path: &Path) -> Result<Self> {
-        Self::open_with(path, self.access)
+        let is_mapped = matches!(self.contents, Contents::Mapped(_));
+        Self::open_with(path, if is_mapped { FileAccess::Mapped } else { FileAccess::Copied })
     }
 
     pub fn path(&self) -> &Path {
@@ -92,7 +111,10 @@ impl MappedFile {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.map
+        match &self.contents {
+            Contents::Mapped(map) => map,
+            Contents::Held(bytes) => (**bytes).as_ref(),
+        }
     }
 
     /// Equal only for equal contents.
@@ -105,17 +127,25 @@ impl MappedFile {
     #[cfg_attr(not(unix), allow(unused_variables))]
     pub fn release(&self, range: std::ops::Range<usize>) {
         #[cfg(unix)]
-        if self.access == FileAccess::Mapped && range.start < range.end && range.end <= self.map.len() {
+        if let Contents::Mapped(map) = &self.contents && range.start < range.end && range.end <= map.len() {
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: the range lies inside a shared, read-only mapping of a file, whose dropped pages
             // come back with the same contents, so no live reference sees a change.
-            let _only_advice = unsafe { self.map.unchecked_advise_range(advice, range.start, range.len()) };
+            let _only_advice = unsafe { map.unchecked_advise_range(advice, range.start, range.len()) };
         }
     }
 }
 
 impl Drop for MappedFile {
     fn drop(&mut self) {
-        watch::note_unmapped(&self.map);
+        if let Contents::Mapped(map) = &self.contents {
+            watch::note_unmapped(map);
+        }
+    }
+}
+
+impl fmt::Debug for MappedFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("MappedFile").field(&self.path).finish()
     }
 }

@@ -26,7 +26,7 @@ pub(crate) use data::{Data, normal, uniform};
 pub use dtype::{DType, Element};
 pub(crate) use given::{Given, check_given};
 pub(crate) use layout::{Layout, MergedAxis, broadcast_shapes, check_shape, checked_len};
-pub use mapped::FileAccess;
+pub use mapped::{FileAccess, FileBytes};
 pub(crate) use mapped::MappedFile;
 pub use named::Tensors;
 

@@ -28,6 +28,7 @@ use crate::target::Target;
 pub struct DeviceInfo {
     name: String,
     kind: vk::PhysicalDeviceType,
+    ids: (u32, u32),
     probe: Result<Probe, String>,
 }
 
@@ -56,6 +57,22 @@ impl DeviceInfo {
         self.usable().map(|probe| Target::new(probe.caps.clone()))
     }
 
+    /// Whether it is a software driver, such as lavapipe.
+    pub fn is_cpu(&self) -> bool {
+        self.kind == vk::PhysicalDeviceType::CPU
+    }
+
+    /// The numbers of its vendor and of its model, which are those on the PCI bus if it is there.
+    pub fn ids(&self) -> (u32, u32) {
+        self.ids
+    }
+
+    /// A key that is least for the device which [`Device::open`](crate::Device::open) takes.
+    pub fn preference(&self) -> impl Ord + use<> {
+        let memory = self.probe.as_ref().ok().and_then(|probe| probe.caps.memory_bytes);
+        (self.probe.is_err(), self.rank(), std::cmp::Reverse(memory))
+    }
+
     fn rank(&self) -> usize {
         KINDS.iter().position(|kind| kind.0 == self.kind).unwrap_or(3)
     }
@@ -69,7 +86,7 @@ fn describe(instance: &Instance, wants_matrices: bool) -> Result<Vec<DeviceInfo>
     let describe = |physical| {
         let properties = probe::properties(instance, physical);
         let (name, kind) = (probe::name(&properties), properties.device_type);
-        DeviceInfo { name, kind, probe: probe::probe(instance, physical, wants_matrices) }
+        DeviceInfo { name, kind, ids: (properties.vendor_id, properties.device_id), probe: probe::probe(instance, physical, wants_matrices) }
     };
     Ok(instance.physical_devices()?.into_iter().map(describe).collect())
 }
@@ -81,11 +98,7 @@ fn choose<'a>(devices: &'a [DeviceInfo], selector: Option<&str>) -> Result<&'a P
         Some(number) if let Ok(wanted @ 0..10) = number.parse::<usize>() => wanted == *index,
         Some(name) => device.name.to_lowercase().contains(&name.to_lowercase().replace("lavapipe", "llvmpipe")),
     };
-    let preference = |device: &&DeviceInfo| {
-        let memory = device.probe.as_ref().ok().and_then(|probe| probe.caps.memory_bytes);
-        (device.probe.is_err(), device.rank(), std::cmp::Reverse(memory))
-    };
-    let best = devices.iter().enumerate().filter(matches).map(|(_, device)| device).min_by_key(preference);
+    let best = devices.iter().enumerate().filter(matches).map(|(_, device)| device).min_by_key(|device| device.preference());
     let Some(best) = best else {
         let listed = devices.iter().enumerate().map(|(index, device)| format!("{index} is {}", device.name));
         return Err(listed.fold(invalid!("there is no device {:?}", selector.unwrap_or_default()), Error::note));

@@ -1,8 +1,6 @@
 """graphrun as an `onnx.backend`, which ONNX's own test runner takes. It needs the `onnx` package."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,10 +34,8 @@ def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prep
     """`options` are those of `Session`, but for `vulkan_device` in place of its `device`."""
     if not supports_device(device):
         raise InvalidError(f"graphrun takes tensors from the CPU, and not from {device}")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.onnx")
-        onnx.save(model, path)
-        return Prepared(Session(path, device=options.pop("vulkan_device", None), **options), model.graph)
+    session = Session(model.SerializeToString(), device=options.pop("vulkan_device", None), **options)
+    return Prepared(session, model.graph)
 
 
 def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:

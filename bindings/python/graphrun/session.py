@@ -18,6 +18,7 @@ from .errors import Error, InvalidError
 from .waiting import T, interruptibly, start
 
 Path = str | os.PathLike[str]
+Memory = bytes | bytearray | memoryview
 # NumPy arrays, device tensors, any tensor with `__dlpack__`, or anything that NumPy makes an array of.
 Inputs = Mapping[str, object] | None
 Named = list[tuple[str, Lent | _native.DeviceTensor]]
@@ -65,8 +66,9 @@ class Session:
 
     def __init__(
         self,
-        path: Path,
+        path: Path | Memory,
         *,
+        external_data: Mapping[str, Memory] | None = None,
         float: str | None = None,
         keep_f32: Iterable[str] = (),
         weights: Mapping[str, Path] | None = None,
@@ -80,8 +82,13 @@ class Session:
     ) -> None:
         """`outputs` names more values to return. Files are copied into memory, unless `mmap` is set.
 
-        `pairs` makes state of inputs, as in `{"past_key_values.*": "present.*"}`.
+        `pairs` makes state of inputs, as in `{"past_key_values.*": "present.*"}`. In place of a path there may be the
+        bytes of an ONNX model, with any files of its `external_data` by their locations.
         """
+        files = [(location, bytes(data)) for location, data in (external_data or {}).items()]
+        if files and not isinstance(path, Memory):
+            raise InvalidError("external_data is for a model in memory, and a file has its own beside it")
+        origin = (bytes(path), files) if isinstance(path, Memory) else path
         options = {
             "float": float,
             "keep_f32": [keep_f32] if isinstance(keep_f32, str) else list(keep_f32),
@@ -95,7 +102,7 @@ class Session:
         }
         self._recycler = Recycler()
         self.device: Device = shared(device)
-        self._native = interruptibly(lambda: _native.Session(path, self.device._native, options))
+        self._native = interruptibly(lambda: _native.Session(origin, self.device._native, options))
         self._float_inputs = dict(self._native.float_inputs())
 
     @property

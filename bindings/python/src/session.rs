@@ -1,5 +1,6 @@
 //! A graph on a device.
 
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use graphrun::{Element, FileAccess, Graph, GraphInfo};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::sync::MutexExt;
 
 use crate::arrays::{Array, HostTensor, MIN_DETACHED_BYTES, Source, type_name};
@@ -32,6 +34,35 @@ pub struct Options {
     mmap: bool,
     keep_weights: bool,
     split: Option<u64>,
+}
+
+/// Where a graph comes from.
+#[derive(FromPyObject)]
+enum Origin {
+    /// An ONNX model, with its external data by location.
+    Memory(PyBackedBytes, Vec<(String, PyBackedBytes)>),
+    Path(PathBuf),
+}
+
+/// Python's `bytes` never change, so no panic can leave them half written.
+struct Immutable(AssertUnwindSafe<PyBackedBytes>);
+
+impl AsRef<[u8]> for Immutable {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Origin {
+    fn read(self, access: FileAccess) -> graphrun::Result<Graph> {
+        let held = |bytes| Immutable(AssertUnwindSafe(bytes));
+        match self {
+            Self::Memory(model, files) => {
+                Graph::from_onnx_with(held(model), files.into_iter().map(|(location, data)| (location, held(data))))
+            }
+            Self::Path(path) => Graph::load_with(path, access),
+        }
+    }
 }
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -94,9 +125,9 @@ impl Session {
 #[pymethods]
 impl Session {
     #[new]
-    fn new(py: Python, path: PathBuf, device: &Device, options: Options) -> PyResult<Self> {
+    fn new(py: Python, origin: Origin, device: &Device, options: Options) -> PyResult<Self> {
         let open = || {
-            let mut graph = Graph::load_with(path, if options.mmap { FileAccess::Mapped } else { FileAccess::Copied })?;
+            let mut graph = origin.read(if options.mmap { FileAccess::Mapped } else { FileAccess::Copied })?;
             options.params.iter().try_for_each(|(name, value)| graph.set(name, value).map(drop))?;
             options.weights.iter().try_for_each(|(name, path)| graph.set_weights(name, path).map(drop))?;
             options.float.iter().try_for_each(|float| graph.set_float(float.parse()?).map(drop))?;
@@ -164,13 +195,15 @@ impl Session {
             }
             run.wait().or_raise()
         })?;
+        let names = Vec::from_iter(self.outputs.iter().map(String::as_str));
         let mut outputs = Vec::new();
-        for name in &self.outputs {
-            let Some(array_for) = &array_for else {
-                let tensor = DeviceTensor(py.detach(|| session.device_output(name)).or_raise()?.into());
-                outputs.push((name.as_str(), Bound::new(py, tensor)?.into_any()));
-                continue;
-            };
+        let Some(array_for) = array_for else {
+            for (name, tensor) in names.iter().zip(py.detach(|| session.device_outputs(&names)).or_raise()?) {
+                outputs.push((*name, Bound::new(py, DeviceTensor(tensor.into()))?.into_any()));
+            }
+            return Ok(Some(outputs));
+        };
+        for name in names {
             let dtype = session.output_dtype(name).or_raise()?;
             let made = array_for.call1((name, type_name(dtype), session.output_shape(name).or_raise()?))?;
             let ((result, mut array), mut source) = (made.extract::<(Bound<PyAny>, Array)>()?, Output(session, name));
@@ -179,7 +212,7 @@ impl Session {
             } else {
                 py.detach(|| array.fill(&mut source))
             }?;
-            outputs.push((name.as_str(), result));
+            outputs.push((name, result));
         }
         Ok(Some(outputs))
     }

@@ -76,8 +76,11 @@ pub struct Importer<'a, 'b> {
 
 impl Onnx {
     pub fn open(path: &Path, access: FileAccess) -> Result<Self> {
-        let model = Model::open(path, access)?;
-        Ok(Self { refusal: support::check(&model).err(), model, path: path.to_owned() })
+        Ok(Self::new(Model::open(path, access)?, path))
+    }
+
+    pub fn new(model: Model, path: &Path) -> Self {
+        Self { refusal: support::check(&model).err(), model, path: path.to_owned() }
     }
 
     /// Refuses what no input could make it run with.

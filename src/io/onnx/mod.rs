@@ -15,6 +15,7 @@ pub use tensors::{DataType, StoredTensor};
 
 use crate::error::Result;
 use crate::tensor::{FileAccess, MappedFile};
+use tensors::Files;
 
 /// The version of each domain that is imported. ONNX's own is "".
 pub type Opsets = HashMap<String, i64>;
@@ -96,7 +97,16 @@ pub fn is_onnx(path: &Path) -> bool {
 
 impl Model {
     pub fn open(path: &Path, access: FileAccess) -> Result<Self> {
-        read::model(Arc::new(MappedFile::open_with(path, access)?)).map_err(|error| super::in_file(error, path))
+        let model = Arc::new(MappedFile::open_with(path, access)?);
+        let files = Files { model, external: HashMap::default(), has_folder: true };
+        read::model(files).map_err(|error| super::in_file(error, path))
+    }
+
+    /// Each file of `external` data has its location as its path.
+    pub fn in_memory(model: MappedFile, external: impl Iterator<Item = MappedFile>) -> Result<Self> {
+        let external = external.map(|file| (file.path().display().to_string(), Ok(Arc::new(file)))).collect();
+        let files = Files { model: Arc::new(model), external, has_folder: false };
+        read::model(files).map_err(|error| error.context("cannot read the model"))
     }
 }
 

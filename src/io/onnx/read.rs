@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use indexmap::IndexMap;
 use prost::bytes::Bytes;
 
@@ -30,13 +29,13 @@ struct Reader {
     depth: usize,
 }
 
-pub fn model(file: Arc<MappedFile>) -> Result<Model> {
+pub fn model(files: Files) -> Result<Model> {
+    let file = files.model.clone();
     if let Some(what) = sniff::impostor(file.bytes()) {
         return Err(invalid!("{what}"));
     }
-    let files = Files { model: file.clone(), external: HashMap::default() };
     let mut reader = Reader { decoder: Decoder::default(), files, tensors: IndexMap::new(), depth: 0 };
-    let model: proto::Model = reader.decoder.decode(Bytes::from_owner(Mapping(file.clone())))?;
+    let model: proto::Model = reader.decoder.decode(Bytes::from_owner(Mapping(file)))?;
     let graph = reader.graph(model.graph.ok_or_else(|| damaged("it has no graph"))?)?;
     let functions = model.functions.into_iter().map(|bytes| reader.function(bytes)).collect::<Result<_>>()?;
     Ok(Model { graph, opsets: reader.opsets(model.opsets)?, functions, tensors: reader.tensors })

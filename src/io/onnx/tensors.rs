@@ -85,7 +85,10 @@ struct Data {
 /// The model's file, and those of its external data.
 pub struct Files {
     pub model: Arc<MappedFile>,
+    /// By their locations.
     pub external: HashMap<String, Result<Arc<MappedFile>>>,
+    /// Whether more can be opened. A model in memory has only those that came with it.
+    pub has_folder: bool,
 }
 
 impl Files {
@@ -114,7 +117,12 @@ impl Files {
         let field = |key: &str| pairs.iter().find(|pair| pair.key == key).map(|pair| pair.value.as_str());
         let number = |key: &str| field(key).map(|text| text.parse::<usize>().map_err(damaged)).transpose();
         let location = field("location").unwrap_or_default();
-        let open = || self.model.open_companion(&external_path(self.model.path(), location)?).map(Arc::new);
+        let open = || {
+            if !self.has_folder {
+                return Err(invalid!("the model is in memory, and its external data, {location:?}, was not given"));
+            }
+            self.model.open_companion(&external_path(self.model.path(), location)?).map(Arc::new)
+        };
         let file = self.external.entry(location.to_owned()).or_insert_with(open).clone()?;
         let (start, size) = (number("offset")?.unwrap_or(0), file.bytes().len());
         match start.checked_add(number("length")?.unwrap_or(bytes)) {
