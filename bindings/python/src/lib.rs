@@ -13,6 +13,8 @@ mod session;
 
 use std::ffi::OsString;
 
+// The module is also the library that ONNX Runtime loads.
+use graphrun_ort as _;
 use pyo3::prelude::*;
 
 /// Runs the `graphrun` command, and gives its exit status.

@@ -1,0 +1,173 @@
+//! The provider of one session: it claims groups of nodes, and opens a graphrun session for each.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use graphrun::{Device, Remedy, Session};
+use ort_sys::{OrtGraph, OrtNode, OrtStatusPtr};
+
+use crate::abi::{self, OrtEp, OrtEpGraphSupportInfo, OrtNodeComputeInfo, OrtNodeFusionOptions};
+use crate::api::{self, Failure, Log, Result, check, ep_api, get, items, lock, respond, text};
+use crate::compute::Kernel;
+use crate::model::Model;
+use crate::options::Options;
+use crate::trial::Trials;
+use crate::view::{self, Graph};
+use crate::{factory, proto};
+
+#[repr(C)]
+pub struct Provider {
+    /// First, so that ORT's pointer to it is one to the provider.
+    table: OrtEp,
+    device: Arc<Device>,
+    options: Options,
+    log: Log,
+    model: Mutex<ModelFacts>,
+}
+
+/// What only the whole model shows, and a group of it does not.
+#[derive(Default)]
+struct ModelFacts {
+    inputs: HashSet<String>,
+    dimensions: HashSet<String>,
+}
+
+/// The copy of each weight, by its addresses in ORT. Groups that read the same one share it.
+type Weights = HashMap<std::ops::Range<usize>, Arc<[u8]>>;
+
+/// The names of the open dimensions of the input `name`, as graphrun gives them.
+fn dimension_names(graph: &Graph, name: &str) -> Vec<String> {
+    let shape = graph.values[name].form.as_ref().and_then(|form| form.shape.as_ref());
+    let open = shape.into_iter().flat_map(|shape| shape.dimensions.iter().enumerate()).filter(|(_, axis)| axis.size.is_none());
+    open.map(|(axis, open)| if open.name.is_empty() { format!("{name}.{axis}") } else { open.name.clone() }).collect()
+}
+
+impl Provider {
+    pub fn new(device: Arc<Device>, options: Options, log: Log) -> Self {
+        log.info(&format!("runs on {}, with {}", device.name(), device.driver()));
+        device.warnings().iter().for_each(|warning| log.warn(warning));
+        let table = OrtEp {
+            ort_version_supported: abi::VERSION,
+            GetName: factory::name,
+            GetCapability: claim,
+            Compile: compile,
+            ReleaseNodeComputeInfos: release_kernels,
+            GetPreferredDataLayout: None,
+            ShouldConvertDataLayoutForOp: None,
+            SetDynamicOptions: None,
+            OnRunStart: None,
+            OnRunEnd: None,
+            CreateAllocator: None,
+            CreateSyncStreamForDevice: None,
+            GetCompiledModelCompatibilityInfo: None,
+            GetKernelRegistry: None,
+            IsConcurrentRunSupported: None,
+        };
+        Self { table, device, options, log, model: Mutex::default() }
+    }
+
+    /// The groups to claim of a graph, which is the whole model unless a node of the op `parent` has it.
+    fn groups(&self, graph: &Graph, parent: Option<String>) -> Vec<Vec<usize>> {
+        let trials = Trials { target: &self.device.target(), options: &self.options };
+        match parent.as_deref() {
+            // ORT offers a subgraph before the node that has it, which can be claimed whole only if it is left as it is.
+            Some("If" | "Loop" | "Scan") if trials.obstacle_within(graph).is_none() => return Vec::new(),
+            Some(_) => {}
+            None => {
+                let dimensions = graph.inputs.iter().flat_map(|name| dimension_names(graph, name)).collect();
+                *lock(&self.model) = ModelFacts { inputs: graph.inputs.iter().cloned().collect(), dimensions };
+            }
+        }
+        let claims = trials.claims(graph);
+        for (node, reason) in graph.nodes.iter().zip(&claims.reasons) {
+            reason.iter().for_each(|reason| self.log.info(&format!("leaves {} to ONNX Runtime: {reason}", node.label())));
+        }
+        let (claimed, all) = (claims.groups.iter().map(Vec::len).sum::<usize>(), graph.nodes.len());
+        self.log.info(&format!("claims {claimed} of {all} nodes; groups: {}", claims.groups.len()));
+        claims.groups
+    }
+
+    /// ORT holds a model's inputs to their shapes, but not its other values, whose declared shapes may be stale.
+    fn declared(&self, graph: &Graph, name: &str) -> proto::TensorType {
+        let form = graph.values[name].form.clone().unwrap_or_default();
+        let is_trusted = lock(&self.model).inputs.contains(name) || !self.options.ranges.is_empty();
+        proto::TensorType { shape: form.shape.filter(|_| is_trusted), ..form }
+    }
+
+    fn check_ranges(&self) -> Result<()> {
+        let ModelFacts { inputs, dimensions } = &*lock(&self.model);
+        match self.options.ranges.iter().find(|(name, _)| !inputs.is_empty() && !dimensions.contains(name)) {
+            Some((name, _)) => Err(Failure::invalid(format!("the option ranges has {name:?}, which is no dimension of an input"))),
+            None => Ok(()),
+        }
+    }
+
+    fn kernel(&self, graph: &Graph, [inputs, outputs]: [Vec<String>; 2], weights: &mut Weights) -> Result<Kernel> {
+        let nodes = Vec::from_iter(0..graph.nodes.len());
+        let read = graph.inputs_of(&nodes);
+        let mut model = Model::new(graph, &nodes, &Vec::from_iter(outputs.iter().map(String::as_str)));
+        model.declare(read.iter().map(|&name| (name, self.declared(graph, name))));
+        let copy = |weight: &crate::value::Tensor| weights.entry(weight.addresses()).or_insert_with(|| weight.bytes().into()).clone();
+        let mut loaded = model.load(&self.options, copy)?;
+
+        let dimensions = HashSet::<_>::from_iter(read.iter().flat_map(|name| dimension_names(graph, name)));
+        let ranges = Vec::from_iter(self.options.ranges.iter().filter(|(name, _)| dimensions.contains(name)));
+        ranges.iter().try_for_each(|(name, range)| loaded.set(name, range).map(drop))?;
+        let mut session = Session::new(&self.device, &loaded)?;
+        session.split_submissions(self.options.split);
+        if ranges.iter().any(|(name, _)| loaded.range(name).is_some()) {
+            match session.prepare(&[]) {
+                Err(error) if matches!(error.remedy(), Some(Remedy::SetParam(_) | Remedy::GiveInput(_))) => {
+                    self.log.warn(&format!("a group is planned only as it runs, since {}", error.message()));
+                }
+                outcome => drop(outcome?),
+            }
+        }
+        let inputs = inputs.into_iter().enumerate().filter(|(_, name)| read.contains(name.as_str())).collect();
+        Ok(Kernel::new(&self.device, session, inputs, outputs))
+    }
+}
+
+unsafe extern "system" fn claim(this: *mut OrtEp, graph: *const OrtGraph, claims: *mut OrtEpGraphSupportInfo) -> OrtStatusPtr {
+    // SAFETY: `this` is a provider, and the graph and its nodes last as long as this call.
+    respond(|| unsafe {
+        let parent = Some(get!(Graph_GetParentNode(graph))?).filter(|parent| !parent.is_null());
+        let parent = parent.map(|parent| get!(Node_GetOperatorType(parent)).map(|op| text(op))).transpose()?;
+        let graph = Graph::read(graph)?;
+        // The provider keeps its own copy of the weights, so ORT can drop them.
+        let options = OrtNodeFusionOptions { ort_version_supported: abi::VERSION, drop_constant_initializers: true };
+        for group in (*this.cast::<Provider>()).groups(&graph, parent) {
+            let nodes = Vec::from_iter(group.iter().map(|&node| graph.nodes[node].handle));
+            check((ep_api().EpGraphSupportInfo_AddNodesToFuse)(claims, nodes.as_ptr(), nodes.len(), &options))?;
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "system" fn compile(
+    this: *mut OrtEp,
+    graphs: *const *const OrtGraph,
+    fused_nodes: *const *const OrtNode,
+    count: usize,
+    results: *mut *mut OrtNodeComputeInfo,
+    _: *mut *mut OrtNode,
+) -> OrtStatusPtr {
+    // SAFETY: `this` is a provider. ORT passes `count` graphs and nodes that last as long as this call, and room for as many results.
+    respond(|| unsafe {
+        let (provider, mut weights) = (&*this.cast::<Provider>(), Weights::new());
+        provider.check_ranges()?;
+        let groups = items(graphs, count).iter().zip(items(fused_nodes, count));
+        let kernels = groups.map(|(&graph, &node)| provider.kernel(&Graph::read(graph)?, view::ports(node)?, &mut weights));
+        for (index, kernel) in kernels.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
+            *results.add(index) = Box::into_raw(Box::new(kernel)).cast();
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "system" fn release_kernels(_: *mut OrtEp, kernels: *mut *mut OrtNodeComputeInfo, count: usize) {
+    // SAFETY: ORT hands back what `compile` made, once.
+    api::release(|| unsafe {
+        items(kernels, count).iter().for_each(|&kernel| drop(Box::from_raw(kernel.cast::<Kernel>())));
+    });
+}

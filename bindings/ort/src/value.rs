@@ -1,0 +1,75 @@
+//! One of ORT's tensors.
+
+use std::ops::Range;
+
+use graphrun::DType;
+use ort_sys::OrtValue;
+
+use crate::api::{Failure, Result, call, get, items};
+
+/// The dtype of a tensor that can pass between ORT and graphrun, by the number of its element type in onnx.proto.
+pub fn dtype(element: i32) -> Option<DType> {
+    Some(match element {
+        1 => DType::F32,
+        2 => DType::U8,
+        3 => DType::I8,
+        5 => DType::I16,
+        6 => DType::I32,
+        7 => DType::I64,
+        9 => DType::Bool,
+        10 => DType::F16,
+        11 => DType::F64,
+        16 => DType::BF16,
+        _ => return None,
+    })
+}
+
+/// It borrows ORT's memory, and so may be used only while the `OrtValue` lives.
+#[derive(Clone)]
+pub struct Tensor {
+    pub element: i32,
+    pub shape: Vec<usize>,
+    pub data: *mut u8,
+    pub len: usize,
+}
+
+impl Tensor {
+    /// # Safety
+    ///
+    /// `value` must outlive the result.
+    pub unsafe fn of(value: *const OrtValue) -> Result<Self> {
+        const STRING: i32 = 8;
+        let (mut element, mut shape, mut rank) = (0i32, std::ptr::null(), 0);
+        // SAFETY: `value` is alive. The element type is taken as a number, since a later ORT has more than `ort-sys` lists.
+        unsafe {
+            call!(GetTensorElementTypeAndShapeDataReference(value, (&raw mut element).cast(), &mut shape, &mut rank))?;
+            if element == STRING {
+                return Err(Failure::new("tensors of strings are not supported"));
+            }
+            let shape = items(shape, rank).iter().map(|&size| size as usize).collect();
+            let data = get!(GetTensorMutableData(value.cast_mut()))?.cast();
+            Ok(Self { element, shape, data, len: get!(GetTensorSizeInBytes(value))? })
+        }
+    }
+
+    pub fn dtype(&self) -> Result<DType> {
+        dtype(self.element).ok_or_else(|| Failure::invalid(format!("the element type {} is not supported", self.element)))
+    }
+
+    pub fn addresses(&self) -> Range<usize> {
+        self.data.addr()..self.data.addr() + self.len
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the value is alive, as `of` asks, and both ORT's memory and the provider's are the host's.
+        unsafe { items(self.data, self.len) }
+    }
+
+    /// # Safety
+    ///
+    /// Nothing else may use them meanwhile.
+    pub unsafe fn bytes_mut<'a>(&self) -> &'a mut [u8] {
+        // SAFETY: as for `bytes`, with what the caller promises.
+        if self.len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(self.data, self.len) } }
+    }
+}
