@@ -32,6 +32,7 @@ import transformers
 from torch.nn import functional
 
 import graphrun
+import graphrun.ort
 import models
 from published_sizes import Arrays, relative_error
 
@@ -83,6 +84,29 @@ def on_cpu(path: Path) -> Run:
     return partial(onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run, None)
 
 
+def with_provider(path: Path, **options: str) -> Any:
+    settings = graphrun.ort.add_to(onnxruntime.SessionOptions(), **options)
+    settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    return onnxruntime.InferenceSession(path, settings, enable_fallback=False)
+
+
+def bound_on_device(session: Any) -> Run:
+    """Only the first output comes to the host."""
+
+    def run(feed: Arrays) -> list[Any]:
+        binding = session.io_binding()
+        for name, value in feed.items():
+            bind = binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input
+            bind(name, value)
+        for index, output in enumerate(session.get_outputs()):
+            binding.bind_output(output.name, *(graphrun.ort.MEMORY if index > 0 else ()))
+        session.run_with_iobinding(binding)
+        first, *others = binding.get_outputs()
+        return [first.numpy(), *others]
+
+    return run
+
+
 def on_webgpu(path: Path) -> Run:
     import onnxruntime_ep_webgpu as plugin
 
@@ -130,11 +154,19 @@ class Table:
             self.passes = False
             print_failure(f"graphrun, {name}", failure)
             return
+        print_row(f"graphrun, {name}", times, ", ".join(map(str, session.plans_made)), self.judge(results))
+
+    def provider(self, name: str, run: Run) -> None:
+        """The second of two passes through ONNX Runtime with graphrun as its provider."""
+        for _ in range(2):
+            times, results = time_runs(self.drive(run), self.feeds)
+        print_row(f"graphrun through ONNX Runtime, {name}", times, "", self.judge(results))
+
+    def judge(self, results: list[list[Any]]) -> str:
         error = max(self.error(found, expected) for found, expected in zip(results, self.expected, strict=True))
         matches = error <= self.max_error
         self.passes &= matches
-        plans = ", ".join(map(str, session.plans_made))
-        print_row(f"graphrun, {name}", times, plans, f"{error:.1e}{'' if matches else ' FAIL'}")
+        return f"{error:.1e}{'' if matches else ' FAIL'}"
 
     def peer(self, name: str, prepare: Callable[[], Run]) -> None:
         try:
@@ -188,6 +220,7 @@ def requests(folder: Path, has_webgpu: bool) -> bool:
     session = table.open_cold(float="f16")
     table.ours("f16, cold caches", session)
     table.ours("f16, warm", session)
+    table.provider("f16, warm", partial(with_provider(table.path, float="f16").run, None))
     session = table.open_cold(float="f16", params=ranges)
     start = time.perf_counter()
     session.prepare()
@@ -336,6 +369,9 @@ def decoder(folder: Path, has_webgpu: bool) -> bool:
     table.ours("f16, cache in NumPy arrays, cold", plain)
     table.ours("f16, cache in NumPy arrays", plain)
     table.ours("f16, cache on the device", plain, passing_cache(lambda feed: list(plain.run_on_device(feed).values())))
+    provided = with_provider(table.path, float="f16")
+    table.provider("f16, cache in NumPy arrays", partial(provided.run, None))
+    table.provider("f16, cache bound on the device", bound_on_device(provided))
     paired = table.open_cold(float="f16", pairs={"past_key_values.*": "present.*"})
     table.ours("f16, cache as state, cold", paired, sampling(as_run(paired)))
     paired.reset_state()
@@ -368,6 +404,7 @@ def detector(folder: Path, has_webgpu: bool) -> bool:
     session = table.open_cold()
     table.ours("f32, cold caches", session)
     table.ours("f32, warm", session)
+    table.provider("f32, warm", partial(with_provider(table.path).run, None))
     if torch.cuda.is_available():
         model.cuda()
 

@@ -6,7 +6,7 @@
 It takes the rows whose names hold one of the words. Each row and peer has a process of its own. They get ready side by
 side, and are then timed one at a time. The exit status is 1 if graphrun fails or does not match PyTorch.
 
-Needs torch with CUDA, torchvision, timm and transformers; for the peers, onnxruntime-ep-webgpu, ncnn and pnnx.
+Needs torch with CUDA, torchvision, timm, transformers and onnxruntime; for the peers, onnxruntime-ep-webgpu, ncnn and pnnx.
 """
 
 import argparse
@@ -35,7 +35,15 @@ BATCHES = {
     "BERT-base": [1, 32],
     "Whisper-base encoder": [1],
 }
-COLUMNS = ["graphrun", "PyTorch", "`torch.compile`", "graphrun from Python", "ORT WebGPU", "ncnn"]
+COLUMNS = [
+    "graphrun",
+    "PyTorch",
+    "`torch.compile`",
+    "graphrun from Python",
+    "graphrun through ORT",
+    "ORT WebGPU",
+    "ncnn",
+]
 # graphrun's error may be this many times that of PyTorch in f16. Both are measured against PyTorch in f32.
 MOST_ERROR = 2.0
 
@@ -127,6 +135,20 @@ def with_webgpu(row: Row) -> Measure:
     return lambda: {"ORT WebGPU": wall_us(work)}
 
 
+def with_provider(row: Row) -> Measure:
+    import onnxruntime
+
+    import graphrun.ort
+
+    options = graphrun.ort.add_to(onnxruntime.SessionOptions(), float="f16")
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    session = onnxruntime.InferenceSession(row.folder / "f32.onnx", options, enable_fallback=False)
+    work = partial(session.run, None, {"x": np.load(row.folder / "f32.npy")})
+    work()
+    return lambda: {"graphrun through ORT": wall_us(work)}
+
+
 def with_ncnn(row: Row) -> Measure:
     import ncnn
 
@@ -181,7 +203,8 @@ def measure_all(jobs: list[tuple[Callable[[Row], Measure], Row]]) -> list[Figure
 
 def run(rows: list[Row]) -> bool:
     figures = measure_all([(with_pytorch, row) for row in rows])
-    jobs = [(with_webgpu, row) for row in rows if (row.folder / "f16.onnx").exists()]
+    jobs = [(with_provider, row) for row in rows]
+    jobs += [(with_webgpu, row) for row in rows if (row.folder / "f16.onnx").exists()]
     jobs += [(with_ncnn, row) for row in rows if (row.folder / "f32.ncnn.param").exists()]
     for (_, row), more in zip(jobs, measure_all(list(jobs)), strict=True):
         figures[rows.index(row)] |= more

@@ -8,7 +8,7 @@
 // The value with the highest merit wins. A NaN beats all others, either way.
 int merit(int x) { return FINDS_LEAST != 0 ? ~x : x; }
 #if HAS_INT64
-int64_t merit(int64_t x) { return FINDS_LEAST != 0 ? ~x : x; }
+Int64 merit(Int64 x) { return FINDS_LEAST != 0 ? bit_not(x) : x; }
 #endif
 int merit(float x) { return rank(FINDS_LEAST != 0 ? negate(x) : x); }
 
@@ -25,7 +25,7 @@ void main() {
         EACH(i, UNROLL) EACH(j, WIDTH) {
             uint column = first + i * LANES * WIDTH + j;
 #if FINDS_PLACE
-            if (column < end && (merit(values[i][j]) > total || place == 0x7fffffff)) {
+            if (column < end && (is_less(total, merit(values[i][j])) || place == 0x7fffffff)) {
                 total = merit(values[i][j]);
                 place = int(column);
             }
@@ -44,9 +44,11 @@ void main() {
 #if HAS_PLACES
     load_place(uvec3(0, row, winner[0]), winner);
 #endif
-    result = winner[0];
+    RESULT made = winner[0];
 #elif IS_MEAN
-    result = divide(result, COUNT);
+    RESULT made = divide(result, COUNT);
+#else
+    RESULT made = result;
 #endif
-    if (lane() == 0 && item < ITEMS) finish(uvec3(0, row, split), RESULT[](RESULT(result)));
+    if (lane() == 0 && item < ITEMS) finish(uvec3(0, row, split), RESULT[](made));
 }

@@ -4,13 +4,14 @@
 
 #include "conv/by_channel.glsl"
 #include "conv/taps.glsl"
+#include "lib/int64.glsl"
 
 #if IS_NEAREST
 int nearest(Pixel pixel, uint axis) {
 #if IS_FIXED_POINT
     // With 32 bits of fraction, which unlike f32 can tell a tie.
     ivec4 words = ivec4(FIXED_STEPS[4 * axis], FIXED_STEPS[4 * axis + 1], FIXED_STEPS[4 * axis + 2], FIXED_STEPS[4 * axis + 3]);
-    int place = int(packInt2x32(words.xy) * pixel[axis] + packInt2x32(words.zw) >> 32);
+    int place = int(add(multiply(Int64(words.xy), to_i64(int(pixel[axis]))), Int64(words.zw)).words.y);
 #else
     int place = int(source_of(pixel[axis], axis));
 #endif

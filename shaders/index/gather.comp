@@ -10,7 +10,7 @@ void main() {
     at.x = item;
 
     RESULT result[OUT_WIDTH];
-    EACH(i, OUT_WIDTH) result[i] = RESULT(0);
+    EACH(i, OUT_WIDTH) result[i] = NUMBER(RESULT, 0);
 #if IS_BACKWARDS
     load_x(uvec3(at.x, START - at.y * STEP, at.z), result);
 #else

@@ -2,15 +2,23 @@
 //
 // The definitions that come before this file are written by src/kernel/.
 // Expects: EMULATES_FRAGMENTS, EXACT_F16, HAS_INTEGER_DOTS, HAS_ITEMS, HAS_MATRICES, HAS_SPILL, HAS_WORKGROUP_MATRICES, ITEMS, KEEPS_INF_AND_NAN
-// Expects: MATRIX_IS_BF16, PUSHED, SHARED_FLOAT_MODES, SPILLED, SUBGROUP_SIZE, THREADS
+// Expects: MATRIX_IS_BF16, NATIVE_BYTES, NATIVE_INT64, PUSHED, SHARED_FLOAT_MODES, SPILLED, SUBGROUP_SIZE, THREADS
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
-#extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_shader_16bit_storage : require
-#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_EXT_spirv_intrinsics : require
 
+#if NATIVE_BYTES
+#extension GL_EXT_shader_8bit_storage : require
+#endif
+#if NATIVE_INT64
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#define AddressBits uint64_t
+#else
+#extension GL_EXT_buffer_reference_uvec2 : require
+#define AddressBits uvec2
+#endif
 #if SUBGROUP_SIZE > 1
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
@@ -38,14 +46,14 @@
 #endif
 
 #if KEEPS_INF_AND_NAN
-spirv_execution_mode(capabilities = [4466], 4461, 32); // SignedZeroInfNanPreserve
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32); // SignedZeroInfNanPreserve
 #endif
 #if EXACT_F16
-spirv_execution_mode(capabilities = [4464], 4459, 16); // DenormPreserve
-spirv_execution_mode(capabilities = [4467], 4462, 16); // RoundingModeRTE
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4464], 4459, 16); // DenormPreserve
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16); // RoundingModeRTE
 #if SHARED_FLOAT_MODES
-spirv_execution_mode(capabilities = [4464], 4459, 32);
-spirv_execution_mode(capabilities = [4467], 4462, 32);
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4464], 4459, 32);
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 32);
 #endif
 #endif
 

@@ -8,22 +8,21 @@ float round_to_zero(float x) { return trunc(x); }
 float sign_of(float x) { return is_nan(x) ? x : sign(x); }
 bool is_infinite(float x) { return magnitude_bits(x) == 0x7f800000; }
 
-// Long division on the mantissas, 32 bits at a time, which is exact.
+// Long division on the mantissas, 8 bits at a time, which is exact.
 float remainder_to_zero(float a, float b) {
     if (!is_finite(a) || is_nan(b) || b == 0.0) return NAN;
     if (abs(a) < abs(b)) return a;
     ivec2 exponents;
     uvec2 mantissas = uvec2(frexp(abs(vec2(a, b)), exponents) * 16777216.0);
-    uint64_t rest = mantissas.x % mantissas.y;
-    for (int left = exponents.x - exponents.y; left > 0; left -= 32) rest = (rest << min(left, 32)) % mantissas.y;
-    return with_sign_of(ldexp(float(uint(rest)) / 16777216.0, exponents.y), a);
+    uint rest = mantissas.x % mantissas.y;
+    for (int left = exponents.x - exponents.y; left > 0; left -= 8) rest = (rest << min(left, 8)) % mantissas.y;
+    return with_sign_of(ldexp(float(rest) / 16777216.0, exponents.y), a);
 }
 
-#define REMAINDER_DOWN(scalar) scalar remainder_down(scalar a, scalar b) { \
-    scalar rest = remainder_to_zero(a, b); \
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest; \
+float remainder_down(float a, float b) {
+    float rest = remainder_to_zero(a, b);
+    return rest != 0.0 && (rest < 0.0) != (b < 0.0) ? rest + b : rest;
 }
-REMAINDER_DOWN(float)
 
 float divide_to_zero(float a, float b) { return trunc(divide(a, b)); }
 

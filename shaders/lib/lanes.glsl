@@ -64,14 +64,12 @@ int partner(int value, uint distance) {
 float partner(float value, uint distance) { return intBitsToFloat(partner(floatBitsToInt(value), distance)); }
 
 #if HAS_INT64
-// Shuffling 64 bits at once is an optional feature.
-int64_t partner(int64_t value, uint distance) {
-    ivec2 words = unpackInt2x32(value);
-    EACH(i, 2) words[i] = partner(words[i], distance);
-    return packInt2x32(words);
+Int64 partner(Int64 value, uint distance) {
+    EACH(i, 2) value.words[i] = partner(int(value.words[i]), distance);
+    return value;
 }
 
-#define ACROSS_LANES_64(name, combine) int64_t name(int64_t value) { \
+#define ACROSS_LANES_64(name, combine) Int64 name(Int64 value) { \
     [[unroll]] for (uint distance = 1; distance < LANES; distance *= 2) value = combine(value, partner(value, distance)); \
     return value; \
 }

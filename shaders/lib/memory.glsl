@@ -6,29 +6,50 @@
 
 // Only this file knows what an address is made of.
 struct Address {
-    uint64_t bits;
+    AddressBits bits;
 };
 
+#if NATIVE_INT64
 Address advance(Address base, uint bytes) { return Address(base.bits + bytes); }
 Address retreat(Address base, uint bytes) { return Address(base.bits - bytes); }
 Address align_down(Address address, uint alignment) { return Address(address.bits & ~uint64_t(alignment - 1)); }
 uint low_bits(Address address) { return uint(address.bits); }
+#else
+Address advance(Address base, uint bytes) {
+    uint carry, low = uaddCarry(base.bits.x, bytes, carry);
+    return Address(uvec2(low, base.bits.y + carry));
+}
+Address retreat(Address base, uint bytes) {
+    uint borrow, low = usubBorrow(base.bits.x, bytes, borrow);
+    return Address(uvec2(low, base.bits.y - borrow));
+}
+Address align_down(Address address, uint alignment) { return Address(uvec2(address.bits.x & ~(alignment - 1), address.bits.y)); }
+uint low_bits(Address address) { return address.bits.x; }
+#endif
+
+// The 32 bits from bit `first` on, which is at most 32, of a low word and a high one.
+uint funnel_shift(uvec2 words, uint first) {
+#if NATIVE_INT64
+    return uint(packUint2x32(words) >> first);
+#else
+    return first == 32 ? words.y : words.x >> first | words.y << 1 << (31 - first);
+#endif
+}
+
 #define POINTER(Reference, address) Reference((address).bits)
 
 #define REFERENCE(name, type, alignment) \
     layout(buffer_reference, std430, buffer_reference_align = alignment) restrict readonly buffer name##In { type value; }; \
     layout(buffer_reference, std430, buffer_reference_align = alignment) restrict writeonly buffer name##Out { type value; };
-REFERENCE(Byte, uint8_t, 1)
 REFERENCE(Half, uint16_t, 2)
 REFERENCE(Word, uint, 4)
 REFERENCE(Uvec2, uvec2, 8)
 REFERENCE(Uvec4, uvec4, 16)
 
-uint byte_at(Address address) { return uint(POINTER(ByteIn, address).value); }
 uint half_at(Address address) { return uint(POINTER(HalfIn, address).value); }
 uint word_at(Address address) { return POINTER(WordIn, address).value; }
 uvec2 uvec2_at(Address address) { return POINTER(Uvec2In, address).value; }
-#if IS_CPU
+#if IS_CPU && NATIVE_INT64
 // Lavapipe loads each component of a vector on its own, so two take half as long as four.
 REFERENCE(Longs, u64vec2, 16)
 uvec4 uvec4_at(Address address) {
@@ -37,6 +58,22 @@ uvec4 uvec4_at(Address address) {
 }
 #else
 uvec4 uvec4_at(Address address) { return POINTER(Uvec4In, address).value; }
+#endif
+
+#if NATIVE_BYTES
+REFERENCE(Byte, uint8_t, 1)
+uint byte_at(Address address) { return uint(POINTER(ByteIn, address).value); }
+void store_byte(Address address, uint byte) { POINTER(ByteOut, address).value = uint8_t(byte); }
+#else
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer SharedWord { uint value; };
+uint byte_at(Address address) { return word_at(align_down(address, 4)) >> 8 * (low_bits(address) % 4) & 255; }
+
+// Other threads may be storing the other bytes of its word.
+void store_byte(Address address, uint byte) {
+    uint shift = 8 * (low_bits(address) % 4);
+    atomicAnd(POINTER(SharedWord, align_down(address, 4)).value, ~(255u << shift));
+    atomicOr(POINTER(SharedWord, align_down(address, 4)).value, (byte & 255) << shift);
+}
 #endif
 
 // Fails the run, with the error that the plan keeps for this status word.
@@ -170,7 +207,7 @@ uint pack_bytes(int a, int b, int c, int d) { return uint(a & 255 | (b & 255) <<
         uvec2 bits = uvec2_at(advance(base, index)); \
         EACH(i, 8) v[i] = from_##type(bits[i / 4] >> 8 * (i % 4) & 255); \
     } \
-    void store_##type(Address base, uint index, int v[1]) { POINTER(ByteOut, advance(base, index)).value = uint8_t(uint(v[0])); } \
+    void store_##type(Address base, uint index, int v[1]) { store_byte(advance(base, index), uint(v[0])); } \
     void store_##type(Address base, uint index, int v[4]) { POINTER(WordOut, advance(base, index)).value = pack_bytes(v[0], v[1], v[2], v[3]); } \
     void store_##type(Address base, uint index, int v[8]) { \
         POINTER(Uvec2Out, advance(base, index)).value = uvec2(pack_bytes(v[0], v[1], v[2], v[3]), pack_bytes(v[4], v[5], v[6], v[7])); \

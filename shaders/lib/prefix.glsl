@@ -5,11 +5,11 @@
 
 // The sum over the earlier lanes. `total` becomes the sum over them all. Nothing is subtracted, so an infinity stays in its place.
 SCALAR sum_before(inout SCALAR total) {
-    SCALAR before = SCALAR(0);
+    SCALAR before = NUMBER(SCALAR, 0);
     [[unroll]] for (uint distance = 1; distance < LANES; distance *= 2) {
         SCALAR other = partner(total, distance);
-        if ((lane() & distance) != 0) before += other;
-        total += other;
+        if ((lane() & distance) != 0) before = add(before, other);
+        total = add(total, other);
     }
     return before;
 }

@@ -4,17 +4,20 @@
 // by whole turns only, so the angle is as exact at position 100,000 as at position 1.
 // Expects: HAS_FREQUENCIES, HAS_POSITIONS, HAS_ROTATION_SCALE, HAS_TURNS, ROTATION_SCALE, STATUS, TABLE_ROWS
 
+#include "lib/int64.glsl"
+
 #if HAS_TURNS
-uint64_t frequency(uint pair) { return packUint2x32(uvec2_at(advance(turns_address, 8 * pair))); }
+Int64 frequency(uint pair) { return Int64(uvec2_at(advance(turns_address, 8 * pair))); }
 #elif HAS_FREQUENCIES
 // The 24 bits of the radians, times 38 of 1 / 2π.
-uint64_t frequency(uint pair) {
+Int64 frequency(uint pair) {
     float radians[1];
     load_frequency(uvec3(0, 0, pair), radians);
     int exponent;
-    uint64_t turns = uint64_t(uint(frexp(abs(radians[0]), exponent) * 16777216.0)) * 0x28be60db94ul;
-    turns = exponent > 0 ? turns << min(exponent, 63) : turns >> min(-exponent, 63);
-    return radians[0] < 0.0 ? -turns : turns;
+    uint mantissa = uint(frexp(abs(radians[0]), exponent) * 16777216.0);
+    Int64 turns = multiply(Int64(uvec2(mantissa, 0)), Int64(uvec2(0xbe60db94u, 0x28)));
+    turns = exponent > 0 ? shifted_up(turns, min(exponent, 63)) : shifted_down(turns, min(-exponent, 63));
+    return radians[0] < 0.0 ? negate(turns) : turns;
 }
 #endif
 
@@ -33,7 +36,7 @@ vec2 rotation_of(uvec3 at, int position, uint pair) {
     load_sin(uvec3(at.xy, pair), sine);
     vec2 turn = vec2(cosine[0], sine[0]);
 #else
-    vec2 turn = rotation(uint(frequency(pair) * uint64_t(int64_t(position)) >> 32));
+    vec2 turn = rotation(multiply(frequency(pair), to_i64(position)).words.y);
 #endif
 #if HAS_ROTATION_SCALE
     turn *= ROTATION_SCALE;

@@ -1,17 +1,19 @@
 // The 64-bit dtypes, for the kernels that meet one: all that is done with I64, and conversions of F64.
 
-const int64_t MAX_INT64 = 0x7fffffffffffffffl;
+#include "lib/int64.glsl"
 
 // Few devices have doubles, so these work on the bits. They keep subnormals, and round to nearest even.
 float from_f64(uvec2 words) {
-    uint64_t magnitude = packUint2x32(uvec2(words.x, words.y & 0x7fffffff));
-    int exponent = int(magnitude >> 52) - (1023 - 127);
+    int exponent = int(words.y >> 20 & 0x7ff) - (1023 - 127);
     bool is_normal = exponent > 0;
-    uint64_t fraction = magnitude & 0xffffffffffffful;
-    uint64_t wide = fraction | uint64_t(is_normal ? min(exponent, 255) : 1) << 52;
-    int dropped = is_normal ? 29 : min(30 - exponent, 54);
-    uint rounded = uint((wide + (1ul << (dropped - 1)) - 1 + (wide >> dropped & 1)) >> dropped);
-    return uintBitsToFloat(words.y & 0x80000000 | (magnitude > 0x7ff0000000000000ul ? 0x7fc00000 : min(rounded, 0x7f800000)));
+    // The top 28 bits of the fraction, of which the last says whether any of the rest is set.
+    uint fraction = (words.y & 0xfffff) << 8 | words.x >> 24 | uint((words.x & 0xffffff) != 0);
+    uint mantissa = is_normal ? fraction : fraction | 1u << 28;
+    int dropped = is_normal ? 5 : min(6 - exponent, 30);
+    uint rounded = (mantissa + (1u << (dropped - 1)) - 1 + (mantissa >> dropped & 1)) >> dropped;
+    uint magnitude = min(rounded + (uint(clamp(exponent, 0, 255)) << 23), 0x7f800000);
+    bool is_nan = (words.y >> 20 & 0x7ff) == 0x7ff && fraction != 0;
+    return uintBitsToFloat(words.y & 0x80000000 | (is_nan ? 0x7fc00000 : magnitude));
 }
 
 uvec2 f64_words(float value) {
@@ -23,8 +25,8 @@ uvec2 f64_words(float value) {
     return uvec2(fraction << 29, floatBitsToUint(value) & 0x80000000 | exponent << 20 | fraction >> 3);
 }
 
-int64_t from_i64(uvec2 words) { return packInt2x32(ivec2(words)); }
-uvec2 i64_words(int64_t value) { return uvec2(unpackInt2x32(value)); }
+Int64 from_i64(uvec2 words) { return Int64(words); }
+uvec2 i64_words(Int64 value) { return value.words; }
 
 #define EIGHT_BYTE_VECTOR(type, scalar, count) \
     void load_##type(Address base, uint index, out scalar v[count]) { \
@@ -35,22 +37,65 @@ uvec2 i64_words(int64_t value) { return uvec2(unpackInt2x32(value)); }
     }
 #define EIGHT_BYTE_TYPE(type, scalar) \
     EIGHT_BYTE_VECTOR(type, scalar, 1) EIGHT_BYTE_VECTOR(type, scalar, 4) EIGHT_BYTE_VECTOR(type, scalar, 8)
-EIGHT_BYTE_TYPE(i64, int64_t)
+EIGHT_BYTE_TYPE(i64, Int64)
 EIGHT_BYTE_TYPE(f64, float)
+
+Int64 abs(Int64 x) { return is_negative(x) ? negate(x) : x; }
 
 // Casts.
 
-int64_t to_i64(int64_t x) { return x; }
-int64_t to_i64(int x) { return int64_t(x); }
-int64_t to_i64(float x) {
-    const float LIMIT = 9223372036854775808.0;
-    return is_nan(x) ? 0l : x >= LIMIT ? MAX_INT64 : x <= -LIMIT ? ~MAX_INT64 : int64_t(x);
-}
-int to_i32(int64_t x) { return int(x); }
-int to_i16(int64_t x) { return to_i16(int(x)); }
-int to_i8(int64_t x) { return to_i8(int(x)); }
-int to_u8(int64_t x) { return to_u8(int(x)); }
-int to_bool(int64_t x) { return int(x != 0); }
-int saturated(int64_t x) { return int(clamp(x, -0x80000000l, 0x7fffffffl)); }
+Int64 to_i64(Int64 x) { return x; }
 
-INTEGER_FUNCTIONS(int64_t, uint64_t, 64)
+Int64 to_i64(float x) {
+    const float WORD = 4294967296.0, LIMIT = 9223372036854775808.0;
+    if (is_nan(x)) return ZERO_INT64;
+    if (abs(x) >= LIMIT) return x > 0.0 ? MAX_INT64 : MIN_INT64;
+    uint high = uint(abs(x) * (1.0 / WORD));
+    Int64 magnitude = Int64(uvec2(abs(x) - float(high) * WORD, high));
+    return x < 0.0 ? negate(magnitude) : magnitude;
+}
+
+// The top 32 bits round as all would, once the last of them says whether any of the rest is set.
+float to_f32(Int64 x) {
+    Int64 magnitude = abs(x);
+    int dropped = findMSB(magnitude.words.y) + 1;
+    Int64 top = shifted_down(magnitude, dropped);
+    float value = ldexp(float(top.words.x | uint(shifted_up(top, dropped) != magnitude)), dropped);
+    return is_negative(x) ? -value : value;
+}
+
+int to_i32(Int64 x) { return int(x.words.x); }
+int to_i16(Int64 x) { return to_i16(to_i32(x)); }
+int to_i8(Int64 x) { return to_i8(to_i32(x)); }
+int to_u8(Int64 x) { return to_u8(to_i32(x)); }
+int to_bool(Int64 x) { return int(x != ZERO_INT64); }
+int saturated(Int64 x) { return to_i64(to_i32(x)) == x ? to_i32(x) : is_negative(x) ? int(0x80000000) : 0x7fffffff; }
+
+// What lib/integers.glsl has for 32 bits.
+
+bool is_less(Int64 a, Int64 b) { return is_below(bit_xor(a, MIN_INT64), bit_xor(b, MIN_INT64)); }
+Int64 larger(Int64 a, Int64 b) { return is_less(a, b) ? b : a; }
+Int64 smaller(Int64 a, Int64 b) { return is_less(b, a) ? b : a; }
+
+bool is_a_shift(Int64 count) { return is_below(count, to_i64(64)); }
+Int64 shift_left(Int64 a, Int64 count) { return is_a_shift(count) ? shifted_up(a, count.words.x) : ZERO_INT64; }
+
+Int64 shift_right(Int64 a, Int64 count) {
+    Int64 signs = to_i64(-int(is_negative(a)));
+    return bit_xor(shifted_down(bit_xor(a, signs), is_a_shift(count) ? count.words.x : 63), signs);
+}
+
+// Long division, which only magnitudes of over 32 bits need.
+Int64 divide_magnitudes(Int64 a, Int64 b) {
+    if ((a.words.y | b.words.y) == 0) return Int64(uvec2(a.words.x / b.words.x, 0));
+    Int64 result = ZERO_INT64;
+    for (int bit = 63; bit >= 0; bit--) {
+        result = shifted_up(result, 1);
+        if (is_below(shifted_down(a, bit), b)) continue;
+        a = subtract(a, shifted_up(b, bit));
+        result.words.x |= 1;
+    }
+    return result;
+}
+
+INTEGER_FUNCTIONS(Int64)

@@ -81,7 +81,7 @@ uvec2 window(Chunk h, uint i, uint start) {
     uvec4 four = (i & 8) != 0 ? uvec4(low.zw, eight_of(h.b, h.c.z)) : low;
     uvec3 three = (h.c.z & 4) != 0 ? four.yzw : four.xyz;
     uint shift = 8 * (start + h.c.z % 4);
-    return uvec2(packUint2x32(three.xy) >> shift, packUint2x32(three.yz) >> shift);
+    return uvec2(funnel_shift(three.xy, shift), funnel_shift(three.yz, shift));
 }
 uvec2 window(Chunk h, uint i) { return window(h, i, 2); }
 

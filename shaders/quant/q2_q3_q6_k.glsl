@@ -8,7 +8,7 @@ uvec4 around(Address block, uint offset) {
 
 uvec2 within(uvec4 around, uint block) {
     uvec3 three = (block & 4) != 0 ? around.yzw : around.xyz;
-    return uvec2(packUint2x32(three.xy) >> block % 4 * 8, packUint2x32(three.yz) >> block % 4 * 8);
+    return uvec2(funnel_shift(three.xy, block % 4 * 8), funnel_shift(three.yz, block % 4 * 8));
 }
 
 // Two-bit fields fill 32 bytes with 128 values: first the lowest bits of each byte, then the next.

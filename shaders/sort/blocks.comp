@@ -3,7 +3,7 @@
 
 #include "sort/keys.glsl"
 
-shared uint64_t held[HELD];
+shared Int64 held[HELD];
 
 // The row of this workgroup's key `i`, and its block there; false if it is past the last.
 bool find_block(uint i, out uint row, out uint block) {
@@ -18,8 +18,8 @@ void order_pairs(uint span, uint mask) {
     barrier();
     EACH(turn, HELD / 2 / THREADS) {
         uint pair = turn * THREADS + thread_index(), low = 2 * pair - (pair & (span - 1)), high = low ^ mask;
-        uint64_t a = held[low], b = held[high];
-        if (a > b) {
+        Int64 a = held[low], b = held[high];
+        if (is_below(b, a)) {
             held[low] = b;
             held[high] = a;
         }

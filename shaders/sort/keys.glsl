@@ -2,36 +2,39 @@
 // Expects: ELEMENTS, GROUPS, HAS_GROUPS, IS_DESCENDING, IS_SECOND_SORT, LENGTH, LOADS_KEYS, LOADS_MEMBERS, MEMBERS, ROW_LENGTH, SCALAR, SORTED_LENGTH
 // Expects: STORES_KEYS, STORES_PLACES
 
-const uint64_t LAST_KEY = 0xfffffffffffffffful;
+#include "lib/int64.glsl"
+
+// Keys are compared as unsigned.
+const Int64 LAST_KEY = Int64(uvec2(0xffffffffu));
 
 // `source` is where the element lies that this sort has at `place`, and `word_of` is the part of its rank that counts.
 #if IS_SECOND_SORT
 uint source(uint row, uint place) { return word_at(advance(by_low_words_address, 8 * (row * ROW_LENGTH + place))); }
-int word_of(int64_t rank) { return int(rank >> 32); }
+int word_of(Int64 rank) { return int(rank.words.y); }
 #else
 uint source(uint row, uint place) { return place; }
-int word_of(int64_t rank) { return int(uint(rank) ^ 0x80000000u); }
+int word_of(Int64 rank) { return int(rank.words.x ^ 0x80000000u); }
 int word_of(int rank) { return rank; }
 #endif
 
-uint64_t element_key(uint row, uint place) {
+Int64 element_key(uint row, uint place) {
     SCALAR x[1];
     load_x(uvec3(0, row, source(row, place)), x);
-    return packUint2x32(uvec2(place, uint(word_of(rank(x[0]))) ^ (IS_DESCENDING != 0 ? 0x7fffffffu : 0x80000000u)));
+    return Int64(uvec2(place, uint(word_of(rank(x[0]))) ^ (IS_DESCENDING != 0 ? 0x7fffffffu : 0x80000000u)));
 }
 
 #if HAS_GROUPS
 // A row's ELEMENTS are dealt out to its GROUPS in turn, so the last members of a group may be missing.
-uint64_t member_key(uint row, uint group, uint member) {
+Int64 member_key(uint row, uint group, uint member) {
     uint place = member * GROUPS.value + group;
-    uint64_t key = element_key(row, min(place, ELEMENTS - 1));
+    Int64 key = element_key(row, min(place, ELEMENTS - 1));
     return place < ELEMENTS ? key : LAST_KEY;
 }
 #endif
 
-uint64_t load_key(uint row, uint place) {
+Int64 load_key(uint row, uint place) {
 #if LOADS_KEYS
-    return packUint2x32(uvec2_at(advance(keys_address, 8 * (row * LENGTH + place))));
+    return Int64(uvec2_at(advance(keys_address, 8 * (row * LENGTH + place))));
 #elif LOADS_MEMBERS
     uint leader = word_at(advance(leaders_address, 8 * ((row * LENGTH + place) / MEMBERS)));
     return member_key(row, take(leader, GROUPS), place % MEMBERS);
@@ -41,12 +44,12 @@ uint64_t load_key(uint row, uint place) {
 }
 
 // Keys go to `sorted` if there is one. Otherwise the value goes to the sink, and its place to any `store_place`.
-void store_key(uint row, uint place, uint64_t key) {
+void store_key(uint row, uint place, Int64 key) {
 #if STORES_KEYS
-    POINTER(Uvec2Out, advance(sorted_address, 8 * (row * SORTED_LENGTH + place))).value = unpackUint2x32(key);
+    POINTER(Uvec2Out, advance(sorted_address, 8 * (row * SORTED_LENGTH + place))).value = key.words;
 #else
     SCALAR x[1];
-    uint index = source(row, uint(key));
+    uint index = source(row, key.words.x);
     load_x(uvec3(0, row, index), x);
     finish(uvec3(0, row, place), x);
 #if STORES_PLACES

@@ -7,7 +7,10 @@ void main() {
     uint row;
     if (!next_item(row)) return;
     uint group = take(row, GROUPS);
-    uint64_t first = LAST_KEY;
-    EACH(member, MEMBERS) first = min(first, member_key(row, group, member));
+    Int64 first = LAST_KEY;
+    EACH(member, MEMBERS) {
+        Int64 key = member_key(row, group, member);
+        if (is_below(key, first)) first = key;
+    }
     store_key(row, group, first);
 }

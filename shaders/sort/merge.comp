@@ -8,14 +8,14 @@ void main() {
     uint row;
     if (!next_item(row)) return;
     uint place = take(row, ROW), group = quotient(place, RUN) / MERGED;
-    uint64_t key = load_key(row, place);
+    Int64 key = load_key(row, place);
 
     // The searches take their steps together, so that their loads overlap.
     uint smaller[MERGED], total = 0;
     EACH(run, MERGED) smaller[run] = 0;
     for (uint step = 1u << findMSB(RUN.value); step > 0; step /= 2) EACH(run, MERGED) {
         uint count = smaller[run] + step, last = (group * MERGED + run) * RUN.value + count - 1;
-        bool is_smaller = load_key(row, min(last, LENGTH - 1)) < key;
+        bool is_smaller = is_below(load_key(row, min(last, LENGTH - 1)), key);
         if (count <= RUN.value && last < LENGTH && is_smaller) smaller[run] = count;
     }
     EACH(run, MERGED) total += smaller[run];

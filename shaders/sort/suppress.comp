@@ -77,7 +77,9 @@ void main() {
         EACH(word, 4) earlier[word] = word < thread / 32 ? ~0u : word == thread / 32 ? (1u << thread % 32) - 1 : 0;
         uint slot = count + count_bits(survivors & earlier);
         if ((survivors[thread / 32] >> thread % 32 & 1) != 0 && slot < MAX_KEPT) {
-            kept.boxes[slot] = box;
+            // Below SPIR-V 1.4, glslang gives the store of a whole struct an alignment of 0.
+            kept.boxes[slot].corners = box.corners;
+            kept.boxes[slot].label = box.label;
             finish(uvec3(0, row, slot), int[](int(index)));
         }
         count = min(count + count_bits(survivors), MAX_KEPT);

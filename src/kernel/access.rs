@@ -233,15 +233,19 @@ impl Kernel {
             moved = format!("min({moved}, {name}_last)");
         }
         let stored = Scalar::of(access.dtype());
-        // An index that is far out of range must not wrap back into it.
-        let convert =
-            if (stored, scalar) == (Scalar::Int64, Scalar::Int) { "saturated".into() } else { scalar.to_string() };
+        let part = format!("part[j % {loaded}]");
+        let value = match (stored, scalar) {
+            // An index that is far out of range must not wrap back into it.
+            (Scalar::Int64, Scalar::Int) => format!("saturated({part})"),
+            _ => stored.converted(part, scalar),
+        };
+        self.has_64_bit_values |= scalar == Scalar::Int64;
         self.function(format!(
             "void {name}(uvec3 at, out {scalar} values[{width}]) {{
     [[unroll]] for (uint i = 0; i < {width}; i += {step}) {{
         uvec3 here = at; here[{coordinate}] = {moved};
         {stored} part[{loaded}]; {name}_LOAD({name}_address, {name}_offset(here), part);
-        EACH(j, {step}) values[i + j] = {convert}(part[j % {loaded}]);
+        EACH(j, {step}) values[i + j] = {value};
     }}\n}}\n"
         ));
         self

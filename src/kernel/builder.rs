@@ -105,7 +105,7 @@ impl Kernel {
             Scalar::Int64 => {
                 let value = value as i64;
                 self.int(&format!("{name}_low"), value as i32).int(&format!("{name}_high"), (value >> 32) as i32);
-                self.define(name, format_args!("packInt2x32(ivec2({name}_low, {name}_high))"))
+                self.define(name, format_args!("Int64(uvec2({name}_low, {name}_high))"))
             }
         }
     }
@@ -209,6 +209,7 @@ impl Kernel {
         let subgroup_size = caps.subgroup_size.filter(|_| self.uses_subgroups);
         self.define("THREADS", self.threads).define("SUBGROUP_SIZE", subgroup_size.unwrap_or(1));
         self.flag("KEEPS_INF_AND_NAN", caps.keeps_inf_and_nan).flag("IS_CPU", caps.is_cpu);
+        self.flag("NATIVE_INT64", caps.int64).flag("NATIVE_BYTES", caps.byte_storage);
         self.flag("HAS_MATRICES", self.matrices.is_some());
         self.flag("EXACT_F16", caps.exact_f16).flag("SHARED_FLOAT_MODES", caps.shared_float_modes);
 
@@ -231,7 +232,7 @@ impl Kernel {
         type Params = [(String, &'static str, Param)];
         let fields = |params: &Params| {
             let field = |(name, kind, _): &(String, &str, Param)| {
-                format!(" {} {name}_;", if *kind == "Address" { "uint64_t" } else { kind })
+                format!(" {} {name}_;", if *kind == "Address" { "AddressBits" } else { kind })
             };
             params.iter().map(field).collect::<String>()
         };

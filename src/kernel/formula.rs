@@ -163,6 +163,7 @@ impl Kernel {
         for (index, (definition, kind)) in formula.terms.iter().enumerate() {
             let id = format!("{name}{index}");
             self.has_64_bit_values |= *kind == Scalar::Int64;
+            let converted = |term: &Term, to| formula.terms[term.0].1.converted(format_args!("t{}", term.0), to);
             let value = match definition {
                 Definition::Result => "result[i]".to_owned(),
                 Definition::Load(operand) => {
@@ -181,14 +182,18 @@ impl Kernel {
                     self.number(&id, f64::from_bits(*bits), *kind);
                     id
                 }
-                Definition::Float(term) => format!("t{}", term.0),
+                Definition::Float(term) => converted(term, *kind),
                 Definition::Call(function, takes, arguments) => {
-                    let arguments: Vec<_> = arguments.iter().map(|term| format!("{takes}(t{})", term.0)).collect();
+                    let arguments: Vec<_> = arguments.iter().map(|term| converted(term, *takes)).collect();
+                    self.has_64_bit_values |= *takes == Scalar::Int64;
                     format!("{function}({})", arguments.join(", "))
                 }
             };
-            steps += &format!("        {kind} t{index} = {kind}({value});\n");
+            // A comparison gives a `bool`.
+            steps += &format!("        {kind} t{index} = {};\n", kind.converted(value, *kind));
         }
-        format!("{loads}    EACH(i, {width}) {{\n{steps}        values[i] = {scalar}(t{});\n    }}\n", formula.value)
+        let value = formula.terms[formula.value].1.converted(format_args!("t{}", formula.value), scalar);
+        self.has_64_bit_values |= scalar == Scalar::Int64;
+        format!("{loads}    EACH(i, {width}) {{\n{steps}        values[i] = {value};\n    }}\n")
     }
 }

@@ -70,6 +70,7 @@ impl Program {
         shader!("lib/discrete.glsl"),
         shader!("lib/integers.glsl"),
         shader!("lib/special.glsl"),
+        shader!("lib/int64.glsl"),
         shader!("lib/wide.glsl"),
         shader!("lib/overflow.glsl"),
         shader!("lib/bands.glsl"),

@@ -78,11 +78,11 @@ impl Rows<'_> {
         let [least, greatest] = match total {
             Scalar::Float => ["-INFINITY", "INFINITY"],
             Scalar::Int => ["int(0x80000000)", "0x7fffffff"],
-            Scalar::Int64 => ["~MAX_INT64", "MAX_INT64"],
+            Scalar::Int64 => ["MIN_INT64", "MAX_INT64"],
         };
         let (combine, identity) = match self.reduction {
-            Reduction::Sum | Reduction::Mean => ("add", "TOTAL(0)"),
-            Reduction::Product => ("multiply", "TOTAL(1)"),
+            Reduction::Sum | Reduction::Mean => ("add", "NUMBER(TOTAL, 0)"),
+            Reduction::Product => ("multiply", "NUMBER(TOTAL, 1)"),
             Reduction::Max | Reduction::ArgMax | Reduction::ArgMin => ("larger", least),
             Reduction::Min => ("smaller", greatest),
         };

@@ -32,6 +32,16 @@ impl Scalar {
     pub fn is_integer(self) -> bool {
         self != Self::Float
     }
+
+    /// GLSL that converts `value` to the type `to`. An `Int64` is a struct, which the language cannot convert.
+    pub fn converted(self, value: impl fmt::Display, to: Self) -> String {
+        match (self, to) {
+            (_, Self::Int64) => format!("to_i64({value})"),
+            (Self::Int64, Self::Int) => format!("to_i32({value})"),
+            (Self::Int64, Self::Float) => format!("to_f32({value})"),
+            _ => format!("{to}({value})"),
+        }
+    }
 }
 
 impl fmt::Display for Scalar {
@@ -39,7 +49,7 @@ impl fmt::Display for Scalar {
         f.write_str(match self {
             Self::Float => "float",
             Self::Int => "int",
-            Self::Int64 => "int64_t",
+            Self::Int64 => "Int64",
         })
     }
 }

@@ -116,7 +116,7 @@ impl Operation for Pool {
             }
             (PoolKind::Max, Scalar::Float) => kernel.define("IDENTITY", "-INFINITY"),
             (PoolKind::Max, Scalar::Int) => kernel.define("IDENTITY", "int(0x80000000)"),
-            (PoolKind::Max, Scalar::Int64) => kernel.define("IDENTITY", "~MAX_INT64"),
+            (PoolKind::Max, Scalar::Int64) => kernel.define("IDENTITY", "MIN_INT64"),
         };
         if let Some(segment) = segment {
             return segment.launch(kernel, &self.window, &task.get("x").shape()[2..], cx, task);

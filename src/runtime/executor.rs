@@ -281,6 +281,7 @@ impl Executor {
     }
 
     pub fn wait_idle(&mut self) -> Result<()> {
+        self.plans.is_awaited = false;
         if let Some(replay) = self.plans.last_replay() {
             replay.wait()?;
             let _spoils_the_state = replay.loaded.take_status();

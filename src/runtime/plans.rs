@@ -58,12 +58,14 @@ pub struct Plans {
     pub limit: usize,
     /// Whether the last stage holds the outputs of a run that succeeded.
     pub has_outputs: bool,
+    /// Whether the latest run has been submitted, and nothing has waited for it yet.
+    pub is_awaited: bool,
 }
 
 impl Plans {
     pub fn new() -> Self {
         let (stages, run, workspaces, made) = Default::default();
-        Self { stages, run, clock: 0, workspaces, made, limit: DEFAULT_LIMIT, has_outputs: false }
+        Self { stages, run, clock: 0, workspaces, made, limit: DEFAULT_LIMIT, has_outputs: false, is_awaited: false }
     }
 
     /// Takes the run back to after its first `stages`.

@@ -10,7 +10,8 @@ use crate::error::Result;
 use crate::vulkan::Fence;
 
 /// A run that has been [submitted](crate::Session::submit). Poll it, wait for it or `await` it, and then read the session's
-/// outputs. Dropping it does not wait, and leaves the session with no outputs. The run still changes the state.
+/// outputs. Dropping it does not wait, and leaves the session with no outputs unless it is
+/// [taken up again](crate::Session::submitted_run). The run still changes the state.
 #[must_use = "the outputs can be read only after waiting"]
 pub struct Run<'a> {
     pub(super) plans: &'a mut Plans,
@@ -37,6 +38,7 @@ impl Run<'_> {
     }
 
     fn finish(&mut self) -> Result<()> {
+        self.plans.is_awaited = false;
         self.plans.last_replay().map_or(Ok(()), |replay| replay.finish())?;
         self.plans.has_outputs = true;
         Ok(())

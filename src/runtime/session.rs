@@ -215,7 +215,14 @@ impl Session {
 
     fn start(&mut self, inputs: &[(&str, Input)], owned: &Tensors, staged: Staged) -> Result<Run<'_>> {
         self.executor.start(inputs, owned, staged)?;
+        self.executor.plans.is_awaited = true;
         Ok(Run { plans: &mut self.executor.plans })
+    }
+
+    /// A [`Run`] that was dropped before anything waited for it, for a caller that cannot hold the borrow meanwhile.
+    pub fn submitted_run(&mut self) -> Option<Run<'_>> {
+        let plans = &mut self.executor.plans;
+        plans.is_awaited.then_some(Run { plans })
     }
 
     /// Plans a run that reads `inputs` and writes `outputs` where they lie. Each must have exactly its dtype and shape,

@@ -59,6 +59,12 @@ pub(crate) struct Caps {
     /// Whether one instruction takes the dot product of four signed bytes. A CPU driver may only emulate that.
     #[serde(default)]
     pub integer_dots: bool,
+    /// Whether it has `shaderInt64`. Without, an address is two words. It changes no plan, and neither does the next.
+    #[serde(default = "was_required")]
+    pub int64: bool,
+    /// Whether it can load and store single bytes. Without, a store of one takes two atomics.
+    #[serde(default = "was_required")]
+    pub byte_storage: bool,
     /// `KHR_cooperative_matrix` shapes that sum in f32.
     pub subgroup_matrices: Vec<MatrixShape>,
     /// Whether threads hold the elements of those as shaders/lib/fragments.glsl says.
@@ -75,6 +81,11 @@ pub(crate) struct Caps {
     /// For tests: whether shaders/lib/emulated_fragments.glsl stands in for matrix units.
     #[serde(skip)]
     pub emulates_fragments: bool,
+}
+
+/// For what a profile leaves out if it was written when every device had to have that.
+fn was_required() -> bool {
+    true
 }
 
 /// A kind of operand that matrix units take.
@@ -235,6 +246,8 @@ impl Target {
             shared_float_modes: false,
             coherent_workgroups: false,
             integer_dots: false,
+            int64: false,
+            byte_storage: false,
             subgroup_matrices: Vec::new(),
             quad_matrices: false,
             workgroup_matrices: None,
@@ -338,6 +351,8 @@ impl Target {
             shared_float_modes: wanted.exact_f16 && device.shared_float_modes,
             coherent_workgroups: wanted.coherent_workgroups && device.coherent_workgroups,
             integer_dots: wanted.integer_dots && device.integer_dots,
+            int64: wanted.int64 && device.int64,
+            byte_storage: wanted.byte_storage && device.byte_storage,
             quad_matrices: wanted.quad_matrices && device.quad_matrices,
             subgroup_matrices: wanted
                 .subgroup_matrices

@@ -127,7 +127,10 @@ impl MappedFile {
     #[cfg_attr(not(unix), allow(unused_variables))]
     pub fn release(&self, range: std::ops::Range<usize>) {
         #[cfg(unix)]
-        if let Contents::Mapped(map) = &self.contents && range.start < range.end && range.end <= map.len() {
+        if let Contents::Mapped(map) = &self.contents
+            && range.start < range.end
+            && range.end <= map.len()
+        {
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: the range lies inside a shared, read-only mapping of a file, whose dropped pages
             // come back with the same contents, so no live reference sees a change.

@@ -26,8 +26,8 @@ pub(crate) use data::{Data, normal, uniform};
 pub use dtype::{DType, Element};
 pub(crate) use given::{Given, check_given};
 pub(crate) use layout::{Layout, MergedAxis, broadcast_shapes, check_shape, checked_len};
-pub use mapped::{FileAccess, FileBytes};
 pub(crate) use mapped::MappedFile;
+pub use mapped::{FileAccess, FileBytes};
 pub use named::Tensors;
 
 use crate::error::{Error, ErrorKind, Result, unsupported};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use ash::vk::API_VERSION_1_3;
 use regex_lite::Regex;
 use spirv_cross2::compile::CompilableTarget;
 use spirv_cross2::compile::msl::MslVersion;
@@ -49,6 +50,8 @@ fn apple() -> Target {
         direct_operands: true,
         keeps_inf_and_nan: true,
         coherent_workgroups: true,
+        int64: true,
+        byte_storage: true,
         ..Target::portable().caps
     })
 }
@@ -62,7 +65,8 @@ fn every_kind_of_kernel_translates() {
         if !kinds.insert(kind) {
             continue;
         }
-        let spirv: Vec<u32> = bytemuck::pod_collect_to_vec(&compile(&program, &program.source()).unwrap());
+        let spirv: Vec<u32> =
+            bytemuck::pod_collect_to_vec(&compile(&program, &program.source(), API_VERSION_1_3).unwrap());
         match translate(&spirv) {
             Ok(source) => {
                 faults.extend(reserved_names(&source).iter().map(|name| format!("{}: {name}", program.label)))
@@ -78,8 +82,9 @@ fn a_function_with_a_reserved_name_is_found_unless_names_are_stripped() {
     let graph = crate::Graph::load("graphs/sharpen.ron").unwrap();
     let program: Arc<Program> = graph.plan(&Target::portable()).unwrap().steps()[0].dispatch.program.clone();
     let source = program.source().replacen('\n', "\n#define thread_index thread\n", 1);
-    let named = translate(&compile_with_names(&program, &source).unwrap()).unwrap();
+    let named = translate(&compile_with_names(&program, &source, API_VERSION_1_3).unwrap()).unwrap();
     assert!(reserved_names(&named).contains("thread"), "{named}");
-    let stripped = translate(&bytemuck::pod_collect_to_vec(&compile(&program, &source).unwrap())).unwrap();
+    let stripped =
+        translate(&bytemuck::pod_collect_to_vec(&compile(&program, &source, API_VERSION_1_3).unwrap())).unwrap();
     assert_eq!(reserved_names(&stripped), BTreeSet::new());
 }

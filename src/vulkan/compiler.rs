@@ -3,20 +3,34 @@
 use std::fmt::Display;
 use std::sync::LazyLock;
 
+use ash::vk;
 use rspirv::binary::Assemble;
-use shaderc::{CompileOptions, Compiler, EnvVersion, ResolvedInclude, ShaderKind, TargetEnv};
+use shaderc::{CompileOptions, Compiler, ResolvedInclude, ShaderKind, TargetEnv};
 
 use super::cache;
+use super::features::Feature;
+use super::probe::Probe;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::Program;
 
+/// The version of Vulkan to compile for. That of 1.3 is worth having only for subgroups and their matrices.
+pub fn version_for(program: &Program, device: &Probe) -> u32 {
+    if program.subgroup_size.is_some() && device.has(Feature::Maintenance4) {
+        vk::API_VERSION_1_3
+    } else if device.version >= vk::API_VERSION_1_2 {
+        vk::API_VERSION_1_2
+    } else {
+        vk::API_VERSION_1_1
+    }
+}
+
 /// What the SPIR-V of `source` depends on, hashed.
-pub fn key(source: &str) -> u128 {
+pub fn key(source: &str, version: u32) -> u128 {
     static SHARED: LazyLock<u128> = LazyLock::new(|| {
         let includes: Vec<_> = Program::includes().map(|include| include.text()).collect();
         cache::key(includes.iter().map(|text| &**text).chain([env!("CARGO_PKG_VERSION")]).map(str::as_bytes))
     });
-    cache::key([&SHARED.to_le_bytes()[..], source.as_bytes()])
+    cache::key([&SHARED.to_le_bytes()[..], &version.to_le_bytes(), source.as_bytes()])
 }
 
 /// A compiler that knows the newest extensions that kernels use, whatever this device has.
@@ -35,9 +49,9 @@ fn start() -> Result<Compiler> {
 }
 
 /// SPIR-V with no names. MoltenVK would pass them on to Metal, which reserves words that GLSL does not.
-pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
+pub fn compile(program: &Program, source: &str, version: u32) -> Result<Vec<u8>> {
     const GENERATOR_WORD: usize = 2;
-    let named = compile_with_names(program, source)?;
+    let named = compile_with_names(program, source, version)?;
     let mut module = rspirv::dr::load_words(&named).map_err(|cause| did_not_compile(program, cause))?;
     module.debug_names.clear();
     let mut stripped = module.assemble();
@@ -47,15 +61,13 @@ pub fn compile(program: &Program, source: &str) -> Result<Vec<u8>> {
 }
 
 /// Compiles without optimising: every driver does that again, and better for its own hardware.
-pub fn compile_with_names(program: &Program, source: &str) -> Result<Vec<u32>> {
+pub fn compile_with_names(program: &Program, source: &str, version: u32) -> Result<Vec<u32>> {
     // It holds GLSL's built-in functions, which take longer to parse than a kernel does.
     static COMPILER: LazyLock<Result<Compiler>> = LazyLock::new(start);
     let compiler = COMPILER.as_ref().map_err(Error::clone)?;
     let attempt = || {
         let mut options = CompileOptions::new()?;
-        // Subgroups of a set size, and with them cooperative matrices, are used only on Vulkan 1.3.
-        let version = if program.subgroup_size.is_some() { EnvVersion::Vulkan1_3 } else { EnvVersion::Vulkan1_2 };
-        options.set_target_env(TargetEnv::Vulkan, version as u32);
+        options.set_target_env(TargetEnv::Vulkan, version);
         options.set_include_callback(|name, _, _, _| {
             let include = Program::includes().find(|include| include.name == name).ok_or("there is no such file")?;
             Ok(ResolvedInclude { resolved_name: name.to_owned(), content: include.text().into_owned() })
@@ -106,7 +118,7 @@ mod tests {
                 let in_tier = plan.steps().iter().filter(|step| step.kernel().split('_').any(|part| part == tier));
                 assert_eq!(in_tier.count(), count);
                 for program in plan.steps().iter().map(|step| &step.dispatch.program) {
-                    super::compile(program, &program.source()).unwrap();
+                    super::compile(program, &program.source(), ash::vk::API_VERSION_1_3).unwrap();
                 }
             }
         }

@@ -4,10 +4,11 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ash::vk;
+use ash::{khr, vk};
 use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 
+use super::features::Feature;
 use super::heaps::{self, MemoryType};
 use super::instance::Instance;
 use super::probe::{self, Probe};
@@ -54,6 +55,8 @@ pub struct Handle {
 
 pub struct Context {
     pub(super) raw: ash::Device,
+    /// Where device addresses are an extension.
+    addresses: Option<khr::buffer_device_address::Device>,
     pub(super) probe: Probe,
     pub(super) properties: vk::PhysicalDeviceProperties,
     pub(super) queue: Mutex<vk::Queue>,
@@ -91,6 +94,9 @@ impl Context {
         // SAFETY: the physical device is one of this instance's.
         let memory = unsafe { instance.raw.get_physical_device_memory_properties(probe.physical) };
         let context = Self {
+            addresses: Feature::Addresses
+                .extension(probe.version)
+                .map(|_| khr::buffer_device_address::Device::new(&instance.raw, &raw)),
             shared_types: if probe.is_integrated { heaps::shared_types(&memory) } else { Vec::new() },
             layout: layout.map_err(failed("opening the device"))?,
             properties: probe::properties(instance, probe.physical),
@@ -104,6 +110,20 @@ impl Context {
             instance: needs.instance,
         };
         context.instance.check_messages().map(|()| Arc::new(context))
+    }
+
+    /// # Safety
+    ///
+    /// `buffer` must be one of this device's that has memory and an address.
+    pub(super) unsafe fn address_of(&self, buffer: vk::Buffer) -> vk::DeviceAddress {
+        let info = vk::BufferDeviceAddressInfo::default().buffer(buffer);
+        // SAFETY: the caller promises it, and the device has the function under the name that is called.
+        unsafe {
+            match &self.addresses {
+                Some(extension) => extension.get_buffer_device_address(&info),
+                None => self.raw.get_buffer_device_address(&info),
+            }
+        }
     }
 
     pub fn count(&self, change: impl FnOnce(&mut Statistics)) {

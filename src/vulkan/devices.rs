@@ -86,7 +86,12 @@ fn describe(instance: &Instance, wants_matrices: bool) -> Result<Vec<DeviceInfo>
     let describe = |physical| {
         let properties = probe::properties(instance, physical);
         let (name, kind) = (probe::name(&properties), properties.device_type);
-        DeviceInfo { name, kind, ids: (properties.vendor_id, properties.device_id), probe: probe::probe(instance, physical, wants_matrices) }
+        DeviceInfo {
+            name,
+            kind,
+            ids: (properties.vendor_id, properties.device_id),
+            probe: probe::probe(instance, physical, wants_matrices),
+        }
     };
     Ok(instance.physical_devices()?.into_iter().map(describe).collect())
 }
@@ -98,7 +103,8 @@ fn choose<'a>(devices: &'a [DeviceInfo], selector: Option<&str>) -> Result<&'a P
         Some(number) if let Ok(wanted @ 0..10) = number.parse::<usize>() => wanted == *index,
         Some(name) => device.name.to_lowercase().contains(&name.to_lowercase().replace("lavapipe", "llvmpipe")),
     };
-    let best = devices.iter().enumerate().filter(matches).map(|(_, device)| device).min_by_key(|device| device.preference());
+    let best =
+        devices.iter().enumerate().filter(matches).map(|(_, device)| device).min_by_key(|device| device.preference());
     let Some(best) = best else {
         let listed = devices.iter().enumerate().map(|(index, device)| format!("{index} is {}", device.name));
         return Err(listed.fold(invalid!("there is no device {:?}", selector.unwrap_or_default()), Error::note));

@@ -4,6 +4,8 @@ use ash::vk;
 
 const AMD: u32 = 0x1002;
 const APPLE: u32 = 0x106b;
+const ARM: u32 = 0x13b5;
+const BROADCOM: u32 = 0x14e4;
 const INTEL: u32 = 0x8086;
 const NVIDIA: u32 = 0x10de;
 
@@ -12,8 +14,10 @@ pub struct Hardware {
     pub vendor: u32,
     pub driver: vk::DriverId,
     pub is_cpu: bool,
-    /// The minimum and the maximum. A driver of Vulkan 1.2 names only one.
+    /// The minimum and the maximum. A driver that does not promise full subgroups names only one.
     pub subgroup_sizes: (u32, u32),
+    /// Whether a pipeline can ask that none has idle threads.
+    pub has_full_subgroups: bool,
     /// Whether a pipeline can ask for one of those.
     pub takes_subgroup_size: bool,
     /// Whether it accelerates dot products of signed with unsigned bytes.
@@ -39,7 +43,10 @@ impl Hardware {
         let (min, max) = self.subgroup_sizes;
         // MoltenVK gives a range for the sake of other stages. Apple's GPUs always compute with 32.
         let is_fixed = min == max || (self.vendor == APPLE && max == 32);
-        (self.takes_subgroup_size || is_fixed).then_some(32.max(min).min(max))
+        // Intel's and Qualcomm's compilers choose a size for each shader, whatever their drivers name.
+        let keeps_to_it = self.is_cpu || [AMD, APPLE, ARM, BROADCOM, NVIDIA].contains(&self.vendor);
+        (self.takes_subgroup_size || (is_fixed && (self.has_full_subgroups || keeps_to_it)))
+            .then_some(32.max(min).min(max))
     }
 
     /// See [`Caps::register_budget`](crate::target::Caps::register_budget).
@@ -72,6 +79,7 @@ mod tests {
             driver,
             is_cpu: false,
             subgroup_sizes: sizes,
+            has_full_subgroups: takes || sizes.0 != sizes.1,
             takes_subgroup_size: takes,
             has_mixed_dot_product: dot,
         };
@@ -93,5 +101,12 @@ mod tests {
         assert_eq!(found(AMD, Driver::MESA_RADV, (64, 64), false, false).1, Some(64), "Vega");
         assert_eq!(found(APPLE, Driver::MOLTENVK, (4, 32), false, false).1, Some(32), "M1");
         assert_eq!(found(INTEL, Driver::MOLTENVK, (8, 32), false, false).1, None, "an Intel Mac");
+    }
+
+    #[test]
+    fn on_vulkan_1_1_only_makers_with_one_size_get_subgroups() {
+        assert_eq!(found(ARM, Driver::ARM_PROPRIETARY, (16, 16), false, false).1, Some(16), "Mali-G78");
+        assert_eq!(found(0x5143, Driver::QUALCOMM_PROPRIETARY, (64, 64), false, false).1, None, "Adreno 650");
+        assert_eq!(found(INTEL, Driver::INTEL_PROPRIETARY_WINDOWS, (32, 32), false, false).1, None, "Skylake");
     }
 }

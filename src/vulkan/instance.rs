@@ -7,7 +7,7 @@ use ash::vk::{self, DebugUtilsMessageSeverityFlagsEXT as Severity, DebugUtilsMes
 use ash::{ext, khr};
 
 use super::{failed, loader, lock};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, invalid};
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 
@@ -15,6 +15,8 @@ pub struct Instance {
     pub entry: ash::Entry,
     pub raw: ash::Instance,
     pub api_version: u32,
+    /// Whether its devices are to show nothing beyond what graphrun needs.
+    pub is_at_floor: bool,
     is_owned: bool,
     messenger: Option<vk::DebugUtilsMessengerEXT>,
     /// Boxed, since the messenger keeps its address.
@@ -34,7 +36,13 @@ impl Instance {
             return Err(Error::new(ErrorKind::NoDevice, message));
         }
 
-        let api_version = vk::API_VERSION_1_3;
+        let (api_version, is_at_floor) = match std::env::var("GRAPHRUN_VULKAN").unwrap_or_default().as_str() {
+            "floor" => (vk::API_VERSION_1_1, true),
+            "1.1" => (vk::API_VERSION_1_1, false),
+            "1.2" => (vk::API_VERSION_1_2, false),
+            "1.3" | "" => (vk::API_VERSION_1_3, false),
+            other => return Err(invalid!("GRAPHRUN_VULKAN is floor, 1.1, 1.2 or 1.3, and not {other:?}")),
+        };
         let application = vk::ApplicationInfo::default().engine_name(c"graphrun").api_version(api_version);
         let mut info = vk::InstanceCreateInfo::default().application_info(&application);
         let (mut extensions, layers) = (Vec::new(), [VALIDATION_LAYER.as_ptr()]);
@@ -54,7 +62,7 @@ impl Instance {
         let raw = unsafe { entry.create_instance(&info.enabled_extension_names(&extensions), None) };
         let raw = raw.map_err(|result| loader::missing(format!("no Vulkan driver was found ({result:?})")))?;
         let mut instance = Self::borrowed(entry, raw, api_version);
-        instance.is_owned = true;
+        (instance.is_owned, instance.is_at_floor) = (true, is_at_floor);
         if validates {
             instance.listen()?;
         }
@@ -63,7 +71,7 @@ impl Instance {
 
     /// An instance that the host application made, and will destroy.
     pub fn borrowed(entry: ash::Entry, raw: ash::Instance, api_version: u32) -> Self {
-        Self { entry, raw, api_version, is_owned: false, messenger: None, messages: Box::default() }
+        Self { entry, raw, api_version, is_at_floor: false, is_owned: false, messenger: None, messages: Box::default() }
     }
 
     fn listen(&mut self) -> Result<()> {

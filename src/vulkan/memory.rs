@@ -50,10 +50,9 @@ impl Buffer {
         offset: u64,
         bytes: u64,
     ) -> Result<Arc<Self>> {
-        let (device, info) = (&context.raw, vk::BufferDeviceAddressInfo::default().buffer(raw));
         // SAFETY: the caller promises it.
         let (address, allocated) =
-            unsafe { (device.get_buffer_device_address(&info), device.get_buffer_memory_requirements(raw).size) };
+            unsafe { (context.address_of(raw), context.raw.get_buffer_memory_requirements(raw).size) };
         let end = offset.saturating_add(bytes.next_multiple_of(ALIGNMENT));
         if end > size.min(allocated) {
             let error = invalid!("the tensor needs the buffer's bytes up to {end}, and it has {}", size.min(allocated));
@@ -109,7 +108,7 @@ impl Buffer {
             let allocation = lock(&buffer.allocation);
             let bound = context.raw.bind_buffer_memory(raw, allocation.memory(), allocation.offset());
             bound.map_err(failed("binding memory"))?;
-            context.raw.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(raw))
+            context.address_of(raw)
         };
         buffer.counted_bytes = counted_bytes;
         context.count(|counts| {

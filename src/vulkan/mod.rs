@@ -10,6 +10,7 @@ mod compiler;
 mod context;
 mod devices;
 mod extensions;
+mod features;
 mod fence;
 mod hardware;
 mod heaps;
@@ -19,6 +20,7 @@ mod memory;
 mod options;
 mod pipelines;
 mod probe;
+mod query;
 mod requirements;
 mod timestamps;
 

@@ -11,6 +11,7 @@ use foldhash::HashMap;
 
 use super::cache::{self, Cache};
 use super::context::Context;
+use super::features::Feature;
 use super::{compiler, failed, lock};
 use crate::error::Result;
 use crate::kernel::Program;
@@ -100,12 +101,13 @@ impl Pipelines {
 
     fn build(&self, program: &Program) -> Result<vk::Pipeline> {
         let source = program.source();
-        let spirv_key = compiler::key(&source);
+        let version = compiler::version_for(program, &self.context.probe);
+        let spirv_key = compiler::key(&source, version);
         let spirv = match self.cache.read(spirv_key) {
             Some(spirv) => spirv,
             None => {
                 self.context.count(|counts| counts.compilations += 1);
-                let spirv = compiler::compile(program, &source)?;
+                let spirv = compiler::compile(program, &source, version)?;
                 self.cache.write(spirv_key, &spirv);
                 spirv
             }
@@ -138,7 +140,7 @@ impl Pipelines {
             let stage = vk::PipelineShaderStageCreateInfo::default().stage(vk::ShaderStageFlags::COMPUTE);
             let mut stage = stage.module(module).name(c"main");
             let mut required = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
-            if let Some(size) = program.subgroup_size {
+            if let Some(size) = program.subgroup_size.filter(|_| self.context.probe.has(Feature::FullSubgroups)) {
                 stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
                 if self.context.probe.asks_for_subgroup_size {
                     required.required_subgroup_size = size;

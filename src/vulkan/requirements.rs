@@ -4,11 +4,11 @@ use std::ffi::CStr;
 
 use ash::{khr, vk};
 
-use super::extensions::{self, Bfloat16Features, Matrix2Features};
+use super::extensions::{Bfloat16Features, Matrix2Features};
+use super::features::Feature;
 use super::instance::Instance;
 use super::probe::{self, Probe};
 use crate::error::{Error, ErrorKind, Result};
-use crate::target::MatrixType;
 
 /// What a host application must enable on the `ash::Device` that it hands to [`Device::from_raw`](crate::Device::from_raw).
 ///
@@ -42,34 +42,14 @@ impl Requirements {
 
     /// The device extensions to enable.
     pub fn extensions(&self) -> Vec<&'static CStr> {
-        let Wanted { matrices, matrices2, bf16, .. } = self.wanted();
-        let extensions = [
-            (matrices, khr::cooperative_matrix::NAME),
-            (matrices2, extensions::MATRIX2),
-            (bf16, extensions::BFLOAT16),
-            (self.probe.needs_portability, khr::portability_subset::NAME),
-        ];
-        extensions.into_iter().filter_map(|(is_wanted, name)| is_wanted.then_some(name)).collect()
+        let Probe { features, version, needs_portability, .. } = &self.probe;
+        let portability = needs_portability.then_some(khr::portability_subset::NAME);
+        features.iter().filter_map(|feature| feature.extension(*version)).chain(portability).collect()
     }
 
     /// The features to enable, by their names in the specification, for a host that builds its own chain.
     pub fn features(&self) -> Vec<&'static str> {
-        let Wanted { f16, subgroups, dots, matrices, matrices2, bf16 } = self.wanted();
-        #[rustfmt::skip]
-        let features: [(bool, &[&str]); 7] = [
-            (true, &["shaderInt64", "storageBuffer16BitAccess", "storageBuffer8BitAccess", "bufferDeviceAddress"]),
-            (f16, &["shaderFloat16"]),
-            (subgroups, &["subgroupSizeControl", "computeFullSubgroups", "maintenance4"]),
-            (dots, &["shaderIntegerDotProduct"]),
-            (matrices, &["cooperativeMatrix", "vulkanMemoryModel", "vulkanMemoryModelDeviceScope"]),
-            (bf16, &["shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"]),
-            (matrices2, &[
-                "cooperativeMatrixWorkgroupScope", "cooperativeMatrixFlexibleDimensions", "cooperativeMatrixReductions",
-                "cooperativeMatrixConversions", "cooperativeMatrixPerElementOperations",
-                "cooperativeMatrixTensorAddressing", "cooperativeMatrixBlockLoads",
-            ]),
-        ];
-        features.into_iter().filter(|group| group.0).flat_map(|group| group.1).copied().collect()
+        self.probe.features.iter().flat_map(|feature| feature.names()).copied().collect()
     }
 
     /// Calls `create` with those features chained onto `info`, which must have no core features of its own.
@@ -78,57 +58,42 @@ impl Requirements {
         info: vk::DeviceCreateInfo<'_>,
         create: impl FnOnce(&vk::DeviceCreateInfo<'_>) -> T,
     ) -> T {
-        let Wanted { f16, subgroups, dots, matrices, matrices2, bf16 } = self.wanted();
-        let core = vk::PhysicalDeviceFeatures::default().shader_int64(true);
-        let mut v11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
-        let v12 =
-            vk::PhysicalDeviceVulkan12Features::default().buffer_device_address(true).storage_buffer8_bit_access(true);
-        // For the host's sake, which cannot add a second such structure. Every device of Vulkan 1.2 has it.
-        let v12 = v12.timeline_semaphore(true);
-        let mut v12 = v12.shader_float16(f16).vulkan_memory_model(matrices).vulkan_memory_model_device_scope(matrices);
-        let mut v13 = vk::PhysicalDeviceVulkan13Features::default()
+        let core = vk::PhysicalDeviceFeatures::default().shader_int64(self.probe.has(Feature::Int64));
+        let mut addresses = vk::PhysicalDeviceBufferDeviceAddressFeatures::default().buffer_device_address(true);
+        let mut halves = vk::PhysicalDevice16BitStorageFeatures::default().storage_buffer16_bit_access(true);
+        let mut bytes = vk::PhysicalDevice8BitStorageFeatures::default().storage_buffer8_bit_access(true);
+        let mut f16 = vk::PhysicalDeviceShaderFloat16Int8Features::default().shader_float16(true);
+        let mut timelines = vk::PhysicalDeviceTimelineSemaphoreFeatures::default().timeline_semaphore(true);
+        let mut subgroups = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()
             .subgroup_size_control(true)
-            .compute_full_subgroups(true)
-            .maintenance4(true)
-            .shader_integer_dot_product(dots);
-        let mut khr_matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
-        let (mut nv_matrices, mut bfloat16) =
-            (Matrix2Features::new([vk::TRUE; 7]), Bfloat16Features::new([vk::TRUE, vk::FALSE, vk::TRUE]));
+            .compute_full_subgroups(true);
+        let mut maintenance4 = vk::PhysicalDeviceMaintenance4Features::default().maintenance4(true);
+        let mut dots = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default().shader_integer_dot_product(true);
+        let mut memory_model = vk::PhysicalDeviceVulkanMemoryModelFeatures::default()
+            .vulkan_memory_model(true)
+            .vulkan_memory_model_device_scope(true);
+        let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+        let mut matrices2 = Matrix2Features::new([vk::TRUE; 7]);
+        let mut bf16 = Bfloat16Features::new([vk::TRUE, vk::FALSE, vk::TRUE]);
 
-        let mut info = info.enabled_features(&core).push_next(&mut v11).push_next(&mut v12);
-        let optional: [(bool, &mut dyn vk::ExtendsDeviceCreateInfo); 4] = [
-            (subgroups, &mut v13),
-            (matrices, &mut khr_matrices),
-            (matrices2, &mut nv_matrices),
-            (bf16, &mut bfloat16),
+        let chained: [(Feature, &mut dyn vk::ExtendsDeviceCreateInfo); 12] = [
+            (Feature::Addresses, &mut addresses),
+            (Feature::HalfStorage, &mut halves),
+            (Feature::ByteStorage, &mut bytes),
+            (Feature::F16, &mut f16),
+            (Feature::TimelineSemaphores, &mut timelines),
+            (Feature::FullSubgroups, &mut subgroups),
+            (Feature::Maintenance4, &mut maintenance4),
+            (Feature::IntegerDots, &mut dots),
+            (Feature::MemoryModel, &mut memory_model),
+            (Feature::Matrices, &mut matrices),
+            (Feature::Matrices2, &mut matrices2),
+            (Feature::Bf16, &mut bf16),
         ];
-        for (_, features) in optional.into_iter().filter(|feature| feature.0) {
-            info = info.push_next(features);
+        let mut info = info.enabled_features(&core);
+        for (_, bits) in chained.into_iter().filter(|(feature, _)| self.probe.has(*feature)) {
+            info = info.push_next(bits);
         }
         create(&info)
     }
-
-    fn wanted(&self) -> Wanted {
-        let caps = &self.probe.caps;
-        let matrices = !caps.subgroup_matrices.is_empty();
-        let granules = caps.workgroup_matrices.iter().flat_map(|matrices| &matrices.granules).map(|granule| &granule.1);
-        Wanted {
-            f16: caps.exact_f16 || matrices,
-            subgroups: caps.subgroup_size.is_some(),
-            dots: caps.integer_dots,
-            matrices,
-            matrices2: caps.workgroup_matrices.is_some(),
-            bf16: caps.subgroup_matrices.iter().chain(granules).any(|shape| shape.dtype == MatrixType::BF16),
-        }
-    }
-}
-
-/// The optional features that the device's capabilities rest on.
-struct Wanted {
-    f16: bool,
-    subgroups: bool,
-    dots: bool,
-    matrices: bool,
-    matrices2: bool,
-    bf16: bool,
 }

@@ -205,15 +205,15 @@ fn weights_that_load_later_take_no_room_from_a_conversion() {
 
 #[test]
 fn a_device_below_the_floor_is_refused_for_what_it_lacks() {
-    let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_1);
+    let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_0);
     // SAFETY: the instance is made for the version that `query` is told, and is destroyed last.
     unsafe {
         let entry = ash::Entry::load().unwrap();
         let instance =
             entry.create_instance(&vk::InstanceCreateInfo::default().application_info(&application), None).unwrap();
         let physical = instance.enumerate_physical_devices().unwrap()[0];
-        let refusal = Requirements::query(&entry, &instance, vk::API_VERSION_1_1, physical).map(drop);
-        fails(refusal, ErrorKind::NoDevice, &["lacks Vulkan 1.2"]);
+        let refusal = Requirements::query(&entry, &instance, vk::API_VERSION_1_0, physical).map(drop);
+        fails(refusal, ErrorKind::NoDevice, &["lacks Vulkan 1.1"]);
         instance.destroy_instance(None);
     }
 }

@@ -26,12 +26,13 @@ fn every_shipped_graph_has_its_planned_form() {
     }
 }
 
-/// The chips that scripts/test-amd compiles for. Their plans differ from the others' in the kernels, which are counted.
+/// The chips that scripts/test-amd compiles for, and three small ones. Their plans differ from the others' in the
+/// kernels, which are counted.
 #[test]
-fn every_shipped_graph_has_its_kernels_on_amd() {
+fn every_shipped_graph_has_its_kernels_on_other_makers_chips() {
     let mut graphs = shipped();
     graphs.extend(large());
-    for chip in ["navi31", "navi21", "renoir"] {
+    for chip in ["navi31", "navi21", "renoir", "adreno-610", "mali-g78", "raspberry-pi-5"] {
         let (target, mut text) = (Target::load(format!("tests/targets/{chip}.ron")).unwrap(), String::new());
         for (name, graph) in &mut graphs {
             let plan = graph.set_float(DType::F16).unwrap().plan(&target).unwrap();

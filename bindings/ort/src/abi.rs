@@ -5,8 +5,8 @@
 use std::ffi::{c_char, c_void};
 
 use ort_sys::{
-    OrtAllocator, OrtEpDevice, OrtGraph, OrtHardwareDevice, OrtKernelContext, OrtKeyValuePairs, OrtLogger, OrtMemoryInfo,
-    OrtNode, OrtSessionOptions, OrtStatusPtr, OrtValue,
+    OrtAllocator, OrtEpDevice, OrtGraph, OrtHardwareDevice, OrtKernelContext, OrtKeyValuePairs, OrtLogger,
+    OrtMemoryInfo, OrtNode, OrtSessionOptions, OrtStatusPtr, OrtValue,
 };
 
 pub const VERSION: u32 = 24;
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn the_tables_are_laid_out_as_in_the_installed_header() {
-        let headers = std::env::var("ORT_INCLUDE_DIR").expect("scripts/test-bindings sets ORT_INCLUDE_DIR");
+        let headers = std::env::var("ORT_INCLUDE_DIR").expect("scripts/test-c sets ORT_INCLUDE_DIR");
         let mut source = "#include <cstddef>\n#include <onnxruntime_c_api.h>\n".to_owned();
         source += &format!("static_assert(ORT_API_VERSION == {});\n", super::VERSION);
         for (name, size, fields) in super::LAYOUTS {

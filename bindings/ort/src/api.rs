@@ -70,7 +70,22 @@ pub unsafe fn connect(base: &OrtApiBase) -> Result<(), OrtStatusPtr> {
     if !std::ptr::eq(*API.get_or_init(|| api), api) {
         return Err(Failure::new("the provider serves another copy of ONNX Runtime in this process").status(api));
     }
+    #[cfg(windows)]
+    stay_loaded();
     Ok(())
+}
+
+/// Tensors and idle threads outlive a registration, and so must the library. Elsewhere a flag of the linker sees to that.
+#[cfg(windows)]
+fn stay_loaded() {
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetModuleHandleExW(flags: u32, address: *const std::ffi::c_void, module: *mut *mut std::ffi::c_void) -> i32;
+    }
+    const PIN: u32 = 1;
+    const FROM_ADDRESS: u32 = 4;
+    // SAFETY: the address is one within this library, and there is room for the handle.
+    unsafe { GetModuleHandleExW(PIN | FROM_ADDRESS, (&raw const API).cast(), &mut std::ptr::null_mut()) };
 }
 
 pub fn api() -> &'static OrtApi {
@@ -201,7 +216,8 @@ impl Log {
         const NO_FILE: [ort_sys::os_char; 1] = [0];
         let message = c_text(message);
         // SAFETY: the logger is alive, and copies the texts.
-        let _only_a_log =
-            unsafe { call!(Logger_LogMessage(self.0, level, message.as_ptr(), NO_FILE.as_ptr(), 0, c"graphrun".as_ptr())) };
+        let _only_a_log = unsafe {
+            call!(Logger_LogMessage(self.0, level, message.as_ptr(), NO_FILE.as_ptr(), 0, c"graphrun".as_ptr()))
+        };
     }
 }

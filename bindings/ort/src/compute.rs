@@ -115,7 +115,8 @@ impl Kernel {
     fn run(&self, given: &[Tensor], allocate: impl Fn(usize, &[usize]) -> Result<Tensor>) -> Result<()> {
         let group = &self.group;
         // This may lock any group, so it comes before this one is locked.
-        let on_device = given.iter().map(|tensor| memory::on_device(tensor, &group.device)).collect::<Result<Vec<_>>>()?;
+        let on_device =
+            given.iter().map(|tensor| memory::on_device(tensor, &group.device)).collect::<Result<Vec<_>>>()?;
         let mut inputs = Vec::<(&str, Input)>::with_capacity(given.len());
         for (((_, name), tensor), on_device) in self.inputs.iter().zip(given).zip(&on_device) {
             inputs.push(match on_device {
@@ -157,7 +158,11 @@ extern "system" fn create_state(_: *mut OrtNodeComputeInfo, _: *mut c_void, _: *
 
 extern "system" fn release_state(_: *mut OrtNodeComputeInfo, _: *mut c_void) {}
 
-unsafe extern "system" fn compute(this: *mut OrtNodeComputeInfo, _: *mut c_void, context: *mut OrtKernelContext) -> OrtStatusPtr {
+unsafe extern "system" fn compute(
+    this: *mut OrtNodeComputeInfo,
+    _: *mut c_void,
+    context: *mut OrtKernelContext,
+) -> OrtStatusPtr {
     // SAFETY: `this` is a kernel, and the context and its values last as long as this call.
     respond(|| unsafe {
         let kernel = &*this.cast::<Kernel>();

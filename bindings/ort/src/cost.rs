@@ -17,11 +17,13 @@ const MIN_WEIGHT_BYTES: usize = 256 << 10;
 pub fn is_worthwhile(graph: &Graph, group: &[usize], verdict: &Verdict) -> bool {
     let has_many_weights = || weight_bytes(graph, group.iter().copied()) >= MIN_WEIGHT_BYTES;
     let Verdict::Plans(plan, transferred) = verdict else { return has_many_weights() };
-    let work = |step: &graphrun::Step| (step.flops() as f64 / CPU_FLOPS_PER_US).max(step.bytes() as f64 / CPU_BYTES_PER_US);
+    let work =
+        |step: &graphrun::Step| (step.flops() as f64 / CPU_FLOPS_PER_US).max(step.bytes() as f64 / CPU_BYTES_PER_US);
     let on_cpu = plan.steps().iter().map(work).sum::<f64>() + CPU_US_PER_NODE * group.len() as f64;
     let overhead =
         ROUND_TRIP_US + DEVICE_US_PER_STEP * plan.steps().len() as f64 + *transferred as f64 / TRANSFER_BYTES_PER_US;
-    let may_have_more_work = plan.waits_for().is_some() || group.iter().any(|&node| !graph.nodes[node].subgraphs.is_empty());
+    let may_have_more_work =
+        plan.waits_for().is_some() || group.iter().any(|&node| !graph.nodes[node].subgraphs.is_empty());
     on_cpu > overhead || (may_have_more_work && has_many_weights())
 }
 

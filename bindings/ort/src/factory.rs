@@ -83,7 +83,8 @@ unsafe fn matching(hardware: &[*const OrtHardwareDevice], info: &DeviceInfo) -> 
     // SAFETY: the caller promises that.
     unsafe {
         let ids = |device| ((api().HardwareDevice_VendorId)(device), (api().HardwareDevice_DeviceId)(device));
-        let of_kind = |kind| hardware.iter().copied().filter(move |&device| (api().HardwareDevice_Type)(device) == kind);
+        let of_kind =
+            |kind| hardware.iter().copied().filter(move |&device| (api().HardwareDevice_Type)(device) == kind);
         let gpu = of_kind(OrtHardwareDeviceType::OrtHardwareDeviceType_GPU).find(|&device| ids(device) == info.ids());
         gpu.or_else(|| of_kind(OrtHardwareDeviceType::OrtHardwareDeviceType_CPU).next())
     }
@@ -176,7 +177,10 @@ unsafe extern "system" fn allocator(
 
 extern "system" fn release_allocator(_: *const OrtEpFactory, _: *mut OrtAllocator) {}
 
-unsafe extern "system" fn data_transfer(_: *const OrtEpFactory, transfer: *mut *const OrtDataTransferImpl) -> OrtStatusPtr {
+unsafe extern "system" fn data_transfer(
+    _: *const OrtEpFactory,
+    transfer: *mut *const OrtDataTransferImpl,
+) -> OrtStatusPtr {
     // SAFETY: ORT passes room for the result.
     unsafe { *transfer = &memory::DATA_TRANSFER };
     OrtStatusPtr::default()

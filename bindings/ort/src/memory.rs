@@ -57,10 +57,14 @@ pub fn info() -> Result<*const OrtMemoryInfo> {
     static CREATING: Mutex<()> = Mutex::new(());
     let _alone = lock(&CREATING);
     if INFO.load(Ordering::Acquire).is_null() {
-        let (kind, allocator) = (OrtMemoryInfoDeviceType::OrtMemoryInfoDeviceType_GPU, OrtAllocatorType::OrtDeviceAllocator);
+        let (kind, allocator) =
+            (OrtMemoryInfoDeviceType::OrtMemoryInfoDeviceType_GPU, OrtAllocatorType::OrtDeviceAllocator);
         let (name, default) = (c"Graphrun".as_ptr(), OrtDeviceMemoryType::OrtDeviceMemoryType_DEFAULT);
         // SAFETY: the name is a constant.
-        INFO.store(unsafe { get!(CreateMemoryInfo_V2(name, kind, 0, DEVICE_ID, default, 0, allocator)) }?, Ordering::Release);
+        INFO.store(
+            unsafe { get!(CreateMemoryInfo_V2(name, kind, 0, DEVICE_ID, default, 0, allocator)) }?,
+            Ordering::Release,
+        );
     }
     Ok(INFO.load(Ordering::Acquire))
 }
@@ -77,7 +81,8 @@ pub fn copy(source: &[u8], target: &mut [u8]) -> Result<()> {
 /// Removes the entries that overlap `addresses`.
 fn take(addresses: Range<usize>) -> Vec<Entry> {
     let mut table = lock(&TABLE);
-    let overlapping = table.range(..addresses.end).rev().take_while(|(_, entry)| entry.tensor.addresses().end > addresses.start);
+    let overlapping =
+        table.range(..addresses.end).rev().take_while(|(_, entry)| entry.tensor.addresses().end > addresses.start);
     let starts = Vec::from_iter(overlapping.map(|(&start, _)| start));
     starts.iter().filter_map(|start| table.remove(start)).collect()
 }
@@ -91,7 +96,8 @@ fn fetch(Entry { tensor, place }: &Entry) -> Result<()> {
 /// Forgets what `tensor` held. Any other that it covers only in part keeps the rest.
 fn overwrite(tensor: &Tensor) -> Result<()> {
     let covered = tensor.addresses();
-    let sticks_out = |entry: &&Entry| entry.tensor.addresses().start < covered.start || entry.tensor.addresses().end > covered.end;
+    let sticks_out =
+        |entry: &&Entry| entry.tensor.addresses().start < covered.start || entry.tensor.addresses().end > covered.end;
     if tensor.len == 0 { Ok(()) } else { take(covered.clone()).iter().filter(sticks_out).try_for_each(fetch) }
 }
 
@@ -186,8 +192,12 @@ extern "system" fn describe(_: *const OrtAllocator) -> *const OrtMemoryInfo {
     INFO.load(Ordering::Acquire)
 }
 
-pub static DATA_TRANSFER: OrtDataTransferImpl =
-    OrtDataTransferImpl { ort_version_supported: abi::VERSION, Release: release, CanCopy: can_copy, CopyTensors: copy_tensors };
+pub static DATA_TRANSFER: OrtDataTransferImpl = OrtDataTransferImpl {
+    ort_version_supported: abi::VERSION,
+    Release: release,
+    CanCopy: can_copy,
+    CopyTensors: copy_tensors,
+};
 
 extern "system" fn release(_: *mut OrtDataTransferImpl) {}
 
@@ -226,8 +236,12 @@ unsafe extern "system" fn copy_tensors(
                 continue;
             }
             match find(&source)? {
-                Some(Place::Output(output)) if is_target_ours && source.shape == target.shape => assign(&target, output)?,
-                Some(Place::Output(output)) => overwrite(&target).and_then(|()| output.read_into(target.bytes_mut()))?,
+                Some(Place::Output(output)) if is_target_ours && source.shape == target.shape => {
+                    assign(&target, output)?
+                }
+                Some(Place::Output(output)) => {
+                    overwrite(&target).and_then(|()| output.read_into(target.bytes_mut()))?
+                }
                 _ => overwrite(&target).and_then(|()| copy(source.bytes(), target.bytes_mut()))?,
             }
         }

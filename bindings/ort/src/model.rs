@@ -53,7 +53,12 @@ impl<'a> Model<'a> {
             let mut message = node.message.clone();
             for (name, subgraph) in &node.subgraphs {
                 let graph = Some(self.write_whole(subgraph));
-                message.attributes.push(proto::Attribute { name: name.clone(), kind: kind::GRAPH, graph, ..Default::default() });
+                message.attributes.push(proto::Attribute {
+                    name: name.clone(),
+                    kind: kind::GRAPH,
+                    graph,
+                    ..Default::default()
+                });
             }
             read.extend(node.message.inputs.iter().map(String::as_str));
             written.nodes.push(message);

@@ -11,7 +11,7 @@ const NAMES: &str = "device, float, keep_f32, ranges, split and small_groups";
 #[derive(Debug, Default)]
 pub struct Options {
     pub device: Option<String>,
-    float: Option<DType>,
+    pub float: Option<DType>,
     keep_f32: Vec<String>,
     /// Each dimension's name, and its size or range as [`Graph::set`] takes that.
     pub ranges: Vec<(String, String)>,

@@ -38,7 +38,8 @@ type Weights = HashMap<std::ops::Range<usize>, Arc<[u8]>>;
 /// The names of the open dimensions of the input `name`, as graphrun gives them.
 fn dimension_names(graph: &Graph, name: &str) -> Vec<String> {
     let shape = graph.values[name].form.as_ref().and_then(|form| form.shape.as_ref());
-    let open = shape.into_iter().flat_map(|shape| shape.dimensions.iter().enumerate()).filter(|(_, axis)| axis.size.is_none());
+    let open =
+        shape.into_iter().flat_map(|shape| shape.dimensions.iter().enumerate()).filter(|(_, axis)| axis.size.is_none());
     open.map(|(axis, open)| if open.name.is_empty() { format!("{name}.{axis}") } else { open.name.clone() }).collect()
 }
 
@@ -71,8 +72,9 @@ impl Provider {
         let trials = Trials { target: &self.device.target(), options: &self.options };
         match parent.as_deref() {
             // ORT offers a subgraph before the node that has it, which can be claimed whole only if it is left as it is.
-            Some("If" | "Loop" | "Scan") if trials.obstacle_within(graph).is_none() => return Vec::new(),
-            Some(_) => {}
+            Some("If" | "Loop" | "Scan") if trials.obstacle_within(graph).is_some() => {}
+            // Other ops, such as SequenceMap, may have their subgraphs copied, which no group survives.
+            Some(_) => return Vec::new(),
             None => {
                 let dimensions = graph.inputs.iter().flat_map(|name| dimension_names(graph, name)).collect();
                 *lock(&self.model) = ModelFacts { inputs: graph.inputs.iter().cloned().collect(), dimensions };
@@ -80,7 +82,9 @@ impl Provider {
         }
         let claims = trials.claims(graph);
         for (node, reason) in graph.nodes.iter().zip(&claims.reasons) {
-            reason.iter().for_each(|reason| self.log.info(&format!("leaves {} to ONNX Runtime: {reason}", node.label())));
+            reason
+                .iter()
+                .for_each(|reason| self.log.info(&format!("leaves {} to ONNX Runtime: {reason}", node.label())));
         }
         let (claimed, all) = (claims.groups.iter().map(Vec::len).sum::<usize>(), graph.nodes.len());
         self.log.info(&format!("claims {claimed} of {all} nodes; groups: {}", claims.groups.len()));
@@ -97,7 +101,9 @@ impl Provider {
     fn check_ranges(&self) -> Result<()> {
         let ModelFacts { inputs, dimensions } = &*lock(&self.model);
         match self.options.ranges.iter().find(|(name, _)| !inputs.is_empty() && !dimensions.contains(name)) {
-            Some((name, _)) => Err(Failure::invalid(format!("the option ranges has {name:?}, which is no dimension of an input"))),
+            Some((name, _)) => {
+                Err(Failure::invalid(format!("the option ranges has {name:?}, which is no dimension of an input")))
+            }
             None => Ok(()),
         }
     }
@@ -107,7 +113,9 @@ impl Provider {
         let read = graph.inputs_of(&nodes);
         let mut model = Model::new(graph, &nodes, &Vec::from_iter(outputs.iter().map(String::as_str)));
         model.declare(read.iter().map(|&name| (name, self.declared(graph, name))));
-        let copy = |weight: &crate::value::Tensor| weights.entry(weight.addresses()).or_insert_with(|| weight.bytes().into()).clone();
+        let copy = |weight: &crate::value::Tensor| {
+            weights.entry(weight.addresses()).or_insert_with(|| weight.bytes().into()).clone()
+        };
         let mut loaded = model.load(&self.options, copy)?;
 
         let dimensions = HashSet::<_>::from_iter(read.iter().flat_map(|name| dimension_names(graph, name)));
@@ -128,7 +136,11 @@ impl Provider {
     }
 }
 
-unsafe extern "system" fn claim(this: *mut OrtEp, graph: *const OrtGraph, claims: *mut OrtEpGraphSupportInfo) -> OrtStatusPtr {
+unsafe extern "system" fn claim(
+    this: *mut OrtEp,
+    graph: *const OrtGraph,
+    claims: *mut OrtEpGraphSupportInfo,
+) -> OrtStatusPtr {
     // SAFETY: `this` is a provider, and the graph and its nodes last as long as this call.
     respond(|| unsafe {
         let parent = Some(get!(Graph_GetParentNode(graph))?).filter(|parent| !parent.is_null());
@@ -157,7 +169,8 @@ unsafe extern "system" fn compile(
         let (provider, mut weights) = (&*this.cast::<Provider>(), Weights::new());
         provider.check_ranges()?;
         let groups = items(graphs, count).iter().zip(items(fused_nodes, count));
-        let kernels = groups.map(|(&graph, &node)| provider.kernel(&Graph::read(graph)?, view::ports(node)?, &mut weights));
+        let kernels =
+            groups.map(|(&graph, &node)| provider.kernel(&Graph::read(graph)?, view::ports(node)?, &mut weights));
         for (index, kernel) in kernels.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
             *results.add(index) = Box::into_raw(Box::new(kernel)).cast();
         }

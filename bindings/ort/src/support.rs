@@ -6,7 +6,7 @@ use petgraph::unionfind::UnionFind;
 
 use crate::trial::{Trials, Verdict};
 use crate::view::{Graph, Node};
-use crate::{cost, groups, value};
+use crate::{cost, groups};
 
 pub struct Claims {
     pub groups: Vec<Vec<usize>>,
@@ -19,8 +19,7 @@ pub struct Claims {
 fn units(graph: &Graph) -> Vec<Vec<usize>> {
     let mut sets = UnionFind::new(graph.nodes.len());
     for (name, &producer) in &graph.producers {
-        let dtype = graph.values[name].form.as_ref().and_then(|form| value::dtype(form.element));
-        if matches!(dtype, None | Some(DType::F64)) {
+        if matches!(graph.dtype(name), None | Some(DType::F64)) {
             graph.consumers.get(name).into_iter().flatten().for_each(|&consumer| _ = sets.union(producer, consumer));
         }
     }
@@ -39,11 +38,12 @@ impl Trials<'_> {
             let groups = groups::convex(graph, |node| reasons[node].is_none());
             let mut is_settled = true;
             for group in &groups {
-                let (culprits, reason) = match verdicts.entry(group.clone()).or_insert_with(|| self.verdict(graph, group)) {
-                    Verdict::Refused(reason) => (std::slice::from_ref(self.first_refused(graph, group)), reason),
-                    Verdict::TooLarge(reason) => (&group[..], reason),
-                    Verdict::Plans(..) | Verdict::Unknown => continue,
-                };
+                let (culprits, reason) =
+                    match verdicts.entry(group.clone()).or_insert_with(|| self.verdict(graph, group)) {
+                        Verdict::Refused(reason) => (std::slice::from_ref(self.first_refused(graph, group)), reason),
+                        Verdict::TooLarge(reason) => (&group[..], reason),
+                        Verdict::Plans(..) | Verdict::Unknown => continue,
+                    };
                 culprits.iter().for_each(|&node| reasons[node] = Some(reason.clone()));
                 is_settled = false;
             }
@@ -51,8 +51,9 @@ impl Trials<'_> {
                 break groups;
             }
         };
-        let is_worthwhile =
-            |group: &Vec<usize>| self.options.claims_small_groups() || cost::is_worthwhile(graph, group, &verdicts[group]);
+        let is_worthwhile = |group: &Vec<usize>| {
+            self.options.claims_small_groups() || cost::is_worthwhile(graph, group, &verdicts[group])
+        };
         let (groups, small): (Vec<_>, Vec<_>) = groups.into_iter().partition(is_worthwhile);
         for node in small.into_iter().flatten() {
             reasons[node] = Some("its group is so small that the transfers would cost more than it saves".to_owned());
@@ -79,16 +80,27 @@ impl Trials<'_> {
             if is_nested && ports.any(|name| graph.values[name].form.is_none()) {
                 continue;
             }
-            if let Verdict::Refused(reason) | Verdict::TooLarge(reason) = self.verdict(graph, &unit) {
-                unit.iter().for_each(|&node| _ = reasons[node].get_or_insert_with(|| reason.clone()));
-            }
+            let has_doubles = || {
+                unit.iter()
+                    .flat_map(|&node| graph.nodes[node].outputs())
+                    .any(|name| graph.dtype(name) == Some(DType::F64))
+            };
+            let reason = match self.verdict(graph, &unit) {
+                Verdict::Refused(reason) | Verdict::TooLarge(reason) => reason,
+                Verdict::Unknown if self.options.float.is_none() && has_doubles() => {
+                    "it may compute in doubles".to_owned()
+                }
+                Verdict::Plans(..) | Verdict::Unknown => continue,
+            };
+            unit.iter().for_each(|&node| _ = reasons[node].get_or_insert_with(|| reason.clone()));
         }
         reasons
     }
 
     /// What no plan of the node would show. A plan has only the branch that is taken.
     fn obstacle(&self, node: &Node) -> Option<String> {
-        let is_seeded = node.message.attributes.iter().any(|attribute| attribute.name == "seed") && node.message.op != "Dropout";
+        let is_seeded =
+            node.message.attributes.iter().any(|attribute| attribute.name == "seed") && node.message.op != "Dropout";
         if is_seeded && !self.options.has_no_fallback {
             return Some("its seed would give other random numbers".to_owned());
         }

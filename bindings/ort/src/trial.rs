@@ -4,14 +4,15 @@ use graphrun::{DType, ErrorKind, Plan, Remedy, Target, Tensor, TensorRef, Tensor
 
 use crate::model::Model;
 use crate::options::Options;
+use crate::proto;
 use crate::view::Graph;
-use crate::{proto, value};
 
 /// For every open dimension at once. The first suits networks that halve an image five times.
 const SIZES: [i64; 4] = [32, 64, 1, 2];
 const RANKS: [usize; 5] = [4, 3, 2, 1, 5];
-/// An input of up to so many elements may decide a shape, so it gets values.
-const MAX_DECIDING_LEN: usize = 16;
+/// For every element of the inputs that may decide a shape, which are those of up to so many elements.
+const VALUES: [u8; 2] = [1, 0];
+const MAX_DECIDING_LEN: u64 = 16;
 
 pub enum Verdict {
     /// With the bytes of the inputs and outputs, at the sizes that it was made for.
@@ -50,8 +51,8 @@ fn stand_in(form: &proto::TensorType, size: i64, rank: usize) -> Vec<usize> {
     }
 }
 
-fn ones(dtype: DType, shape: &[usize]) -> graphrun::Result<Tensor> {
-    TensorRef::new(shape, &vec![1u8; shape.iter().product()])?.to_tensor()?.convert(dtype)
+fn filled(dtype: DType, shape: &[usize], value: u8) -> graphrun::Result<Tensor> {
+    TensorRef::new(shape, &vec![value; shape.iter().product()])?.to_tensor()?.convert(dtype)
 }
 
 fn bytes(dtype: DType, shape: &[usize]) -> u64 {
@@ -68,11 +69,10 @@ impl Trials<'_> {
         let (inputs, outputs) = (graph.inputs_of(nodes), graph.outputs_of(nodes));
         let mut forms = Vec::new();
         for &name in inputs.iter().chain(&outputs) {
-            let typed = graph.values[name].form.as_ref().and_then(|form| Some((name, value::dtype(form.element)?, form)));
-            let Some(typed) = typed else {
+            let Some((dtype, form)) = graph.dtype(name).zip(graph.values[name].form.as_ref()) else {
                 return Verdict::Refused(format!("{name:?} has a type that cannot pass to or from the device"));
             };
-            forms.push(typed);
+            forms.push((name, dtype, form));
         }
         if outputs.is_empty() {
             return Verdict::Refused("nothing reads what it makes".to_owned());
@@ -84,18 +84,21 @@ impl Trials<'_> {
         let sizes = if shapes().all(|shape| shape.is_some_and(is_fixed)) { &SIZES[..1] } else { &SIZES };
 
         let (mut model, mut refusals) = (Model::new(graph, nodes, &outputs), Vec::new());
+        let attempts = sizes.len() * ranks.len();
         for (&size, &rank) in sizes.iter().flat_map(|size| ranks.iter().map(move |rank| (size, rank))) {
-            let inputs = forms.iter().map(|&(name, dtype, form)| (name, form.element, dtype, stand_in(form, size, rank)));
+            let inputs =
+                forms.iter().map(|&(name, dtype, form)| (name, form.element, dtype, stand_in(form, size, rank)));
             match self.attempt(&mut model, &Vec::from_iter(inputs)) {
+                Ok(Verdict::Unknown) => {}
                 Ok(planned) => return planned,
-                Err(error) if error.kind() == ErrorKind::Unsupported => refusals.push(error),
+                // With no stand-ins, what graphrun takes for invalid would fail in the run too.
+                Err(error) if error.kind() == ErrorKind::Unsupported || attempts == 1 => refusals.push(error),
                 Err(_) => {}
             }
         }
         // A refusal that most stand-ins do not share may be the fault of those that get it.
         let shares = |error: &graphrun::Error| refusals.iter().filter(|other| reason(other) == reason(error)).count();
         let is_too_large = |error: &&graphrun::Error| error.remedy() == Some(&Remedy::NarrowerFloat);
-        let attempts = sizes.len() * ranks.len();
         if refusals.iter().filter(is_too_large).count() == attempts {
             return Verdict::TooLarge(reason(&refusals[0]));
         }
@@ -105,21 +108,41 @@ impl Trials<'_> {
         }
     }
 
-    fn attempt<'a>(&self, model: &mut Model<'a>, inputs: &[(&'a str, i32, DType, Vec<usize>)]) -> graphrun::Result<Verdict> {
+    fn attempt<'a>(
+        &self,
+        model: &mut Model<'a>,
+        inputs: &[(&'a str, i32, DType, Vec<usize>)],
+    ) -> graphrun::Result<Verdict> {
         let dimension = |&size: &usize| proto::Dimension { size: Some(size as i64), name: String::new() };
         model.declare(inputs.iter().map(|(name, element, _, shape)| {
             let shape = Some(proto::Shape { dimensions: shape.iter().map(dimension).collect() });
             (*name, proto::TensorType { element: *element, shape })
         }));
         let graph = model.load(self.options, |weight| Lent(weight.data, weight.len))?;
-        let mut given = Tensors::new();
-        for (name, _, dtype, shape) in inputs.iter().filter(|input| bytes(DType::U8, &input.3) <= MAX_DECIDING_LEN as u64) {
-            given.insert(*name, ones(*dtype, shape)?);
+        let planned = |given: &Tensors| {
+            let (plan, info) = (graph.plan_for(self.target, given)?, graph.info_for(given));
+            let outputs = info.outputs().iter().filter_map(|output| Some(bytes(output.dtype()?, output.shape()?)));
+            let transferred = inputs.iter().map(|(_, _, dtype, shape)| bytes(*dtype, shape)).chain(outputs).sum();
+            graphrun::Result::Ok(Verdict::Plans(Box::new(plan), transferred))
+        };
+        let verdict = planned(&Tensors::new())?;
+        let is_input = |name: &str| inputs.iter().any(|input| input.0 == name);
+        if !matches!(&verdict, Verdict::Plans(plan, _) if plan.waits_for().is_some_and(is_input)) {
+            return Ok(verdict);
         }
-        let plan = graph.plan_for(self.target, &given)?;
-        let info = graph.info_for(&given);
-        let outputs = info.outputs().iter().filter_map(|output| Some(bytes(output.dtype()?, output.shape()?)));
-        let transferred = inputs.iter().map(|(_, _, dtype, shape)| bytes(*dtype, shape)).chain(outputs).sum();
-        Ok(Verdict::Plans(Box::new(plan), transferred))
+        let mut refusal = None;
+        for value in VALUES {
+            let mut given = Tensors::new();
+            for (name, _, dtype, shape) in inputs.iter().filter(|input| bytes(DType::U8, &input.3) <= MAX_DECIDING_LEN)
+            {
+                given.insert(*name, filled(*dtype, shape, value)?);
+            }
+            match planned(&given) {
+                Ok(verdict) => return Ok(verdict),
+                Err(error) if error.kind() == ErrorKind::Unsupported => refusal = Some(error),
+                Err(_) => {}
+            }
+        }
+        refusal.map_or(Ok(Verdict::Unknown), Err)
     }
 }

@@ -53,7 +53,8 @@ impl Tensor {
     }
 
     pub fn dtype(&self) -> Result<DType> {
-        dtype(self.element).ok_or_else(|| Failure::invalid(format!("the element type {} is not supported", self.element)))
+        dtype(self.element)
+            .ok_or_else(|| Failure::invalid(format!("the element type {} is not supported", self.element)))
     }
 
     pub fn addresses(&self) -> Range<usize> {

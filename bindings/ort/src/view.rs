@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::ptr::null_mut;
 
+use graphrun::DType;
 use indexmap::IndexSet;
 use ort_sys::{OrtGraph, OrtNode, OrtOpAttr, OrtOpAttrType, OrtValueInfo};
 
 use crate::api::{Result, api, call, get, list, text};
 use crate::proto::{self, kind};
-use crate::value::Tensor;
+use crate::value::{self, Tensor};
 
 #[derive(Default)]
 pub struct Graph {
@@ -75,6 +76,11 @@ impl Graph {
             this.opsets = domains.into_iter().zip(versions).map(opset).collect();
         }
         Ok(this)
+    }
+
+    /// That of a value which can pass between ORT and graphrun.
+    pub fn dtype(&self, name: &str) -> Option<DType> {
+        value::dtype(self.values[name].form.as_ref()?.element)
     }
 
     /// What `nodes` read that is neither constant nor made by one of them. They are in order, as every list of nodes is.
@@ -148,8 +154,13 @@ impl Graph {
 pub unsafe fn ports(node: *const OrtNode) -> Result<[Vec<String>; 2]> {
     // SAFETY: the caller promises that.
     unsafe {
-        let names = |infos: Vec<_>| infos.into_iter().map(|info| Ok(text(get!(GetValueInfoName(info))?))).collect::<Result<_>>();
-        Ok([names(list!(Node_GetNumInputs, Node_GetInputs, node)?)?, names(list!(Node_GetNumOutputs, Node_GetOutputs, node)?)?])
+        let names = |infos: Vec<_>| {
+            infos.into_iter().map(|info| Ok(text(get!(GetValueInfoName(info))?))).collect::<Result<_>>()
+        };
+        Ok([
+            names(list!(Node_GetNumInputs, Node_GetInputs, node)?)?,
+            names(list!(Node_GetNumOutputs, Node_GetOutputs, node)?)?,
+        ])
     }
 }
 
@@ -181,7 +192,8 @@ unsafe fn value(info: *const OrtValueInfo) -> Result<Value> {
         call!(GetTensorElementType(tensor, (&raw mut element).cast()))?;
         let sizes: Vec<i64> = list!(GetDimensionsCount, GetDimensions, tensor)?;
         let names = list!(GetDimensionsCount, GetSymbolicDimensions, tensor)?;
-        let dimension = |(size, name)| proto::Dimension { size: Some(size).filter(|&size| size >= 0), name: text(name) };
+        let dimension =
+            |(size, name)| proto::Dimension { size: Some(size).filter(|&size| size >= 0), name: text(name) };
         let shape = proto::Shape { dimensions: sizes.into_iter().zip(names).map(dimension).collect() };
         let shape = (api().TensorTypeAndShape_HasShape)(tensor).then_some(shape);
         value.form = Some(proto::TensorType { element, shape });
@@ -199,17 +211,21 @@ unsafe fn attribute(handle: *const OrtOpAttr) -> Result<Option<proto::Attribute>
         Ok(Some(match of_type {
             ORT_OP_ATTR_INT => proto::Attribute { kind: kind::INT, int: contents(handle, of_type)?[0], ..empty },
             ORT_OP_ATTR_INTS => proto::Attribute { kind: kind::INTS, ints: contents(handle, of_type)?, ..empty },
-            ORT_OP_ATTR_FLOAT => proto::Attribute { kind: kind::FLOAT, float: contents(handle, of_type)?.pop(), ..empty },
+            ORT_OP_ATTR_FLOAT => {
+                proto::Attribute { kind: kind::FLOAT, float: contents(handle, of_type)?.pop(), ..empty }
+            }
             ORT_OP_ATTR_FLOATS => proto::Attribute { kind: kind::FLOATS, floats: contents(handle, of_type)?, ..empty },
             ORT_OP_ATTR_STRING => proto::Attribute { kind: kind::TEXT, text: contents(handle, of_type)?, ..empty },
             ORT_OP_ATTR_STRINGS => {
                 let joined = contents::<u8>(handle, of_type)?;
-                let texts = joined.split_inclusive(|&byte| byte == 0).map(|text| text[..text.len() - 1].to_vec()).collect();
+                let texts =
+                    joined.split_inclusive(|&byte| byte == 0).map(|text| text[..text.len() - 1].to_vec()).collect();
                 proto::Attribute { kind: kind::TEXTS, texts, ..empty }
             }
             ORT_OP_ATTR_TENSOR => {
                 let value = get!(OpAttr_GetTensorAttributeAsOrtValue(handle))?;
-                let tensor = Tensor::of(value).map(|tensor| proto::Tensor { raw: tensor.bytes().to_vec(), ..header(&tensor) });
+                let tensor =
+                    Tensor::of(value).map(|tensor| proto::Tensor { raw: tensor.bytes().to_vec(), ..header(&tensor) });
                 (api().ReleaseValue)(value);
                 proto::Attribute { kind: kind::TENSOR, tensor: Some(tensor?), ..empty }
             }

@@ -1,5 +1,6 @@
 """Sessions, merges and the command."""
 
+import contextlib
 import json
 import shutil
 import subprocess
@@ -218,3 +219,17 @@ def test_a_paired_cache_grows_in_a_session_and_in_a_state_file(tmp_path):
         subprocess.run([sys.executable, "-m", "graphrun", "graph.ron", *flags], cwd=tmp_path, check=True)
         assert np.load(tmp_path / "y.npy") == total
     np.testing.assert_array_equal(load_file(tmp_path / "state.safetensors")["past_keys"], ONES[:10])
+
+
+def test_a_model_is_read_from_memory_with_its_external_data(tmp_path):
+    weight, path = np.arange(600, dtype=np.float32), tmp_path / "model.onnx"
+    model, inputs = single("Add", [np.ones(600, np.float32), weight], ["y"], constants=[1], domain="")
+    assert (graphrun.Session(bytearray(model.SerializeToString())).run(inputs)["y"] == weight + 1).all()
+
+    onnx.save(model, path, save_as_external_data=True, location="weights")
+    session = graphrun.Session(path.read_bytes(), external_data={"weights": (tmp_path / "weights").read_bytes()})
+    assert (session.run(inputs)["y"] == weight + 1).all()
+    with contextlib.chdir(tmp_path), pytest.raises(graphrun.InvalidError, match='"weights", was not given'):
+        graphrun.Session(path.read_bytes()).run(inputs)
+    with pytest.raises(graphrun.InvalidError, match="in memory"):
+        graphrun.Session(path, external_data={"weights": b""})
