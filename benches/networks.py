@@ -6,7 +6,8 @@
 It takes the rows whose names hold one of the words. Each row and peer has a process of its own. They get ready side by
 side, and are then timed one at a time. The exit status is 1 if graphrun fails or does not match PyTorch.
 
-Needs torch with CUDA, torchvision, timm, transformers and onnxruntime; for the peers, onnxruntime-ep-webgpu, ncnn and pnnx.
+Needs torch with CUDA, torchvision, timm, transformers and onnxruntime.
+For the peers it needs onnxruntime-ep-webgpu, ncnn and pnnx.
 """
 
 import argparse

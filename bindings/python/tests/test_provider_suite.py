@@ -1,4 +1,4 @@
-"""ONNX's node tests through ONNX Runtime: what its CPU passes also passes with the provider claiming all that it can."""
+"""ONNX's node tests through ONNX Runtime: what its CPU passes also passes with all claimed that can be."""
 
 import warnings
 
