@@ -6,6 +6,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifdef _WIN32
+#include <windows.h>
+
+// The library takes UTF-8, and Windows gives `main` its arguments in another encoding.
+static const char *first_argument(char **argv) {
+    static char path[4 * MAX_PATH];
+    int count;
+    wchar_t **wide = CommandLineToArgvW(GetCommandLineW(), &count);
+    bool converts = wide != NULL && WideCharToMultiByte(CP_UTF8, 0, wide[1], -1, path, sizeof path, NULL, NULL) > 0;
+    LocalFree(wide);
+    return converts ? path : argv[1];
+}
+#else
+static const char *first_argument(char **argv) { return argv[1]; }
+#endif
+
 static void check(GraphrunStatus status) {
     if (status != GRAPHRUN_STATUS_OK) {
         fprintf(stderr, "error: %s\n", graphrun_last_error());
@@ -79,7 +95,7 @@ int main(int argc, char **argv) {
     GraphrunGraph *graph;
     GraphrunDevice *device;
     GraphrunSession *session;
-    check(graphrun_graph_load(argv[1], false, &graph));
+    check(graphrun_graph_load(first_argument(argv), false, &graph));
     check(graphrun_device_open(NULL, &device));
     check(graphrun_session_open(device, graph, &session));
 
