@@ -7,6 +7,8 @@ mod candidates;
 #[cfg(feature = "runtime")]
 mod changing_sizes;
 #[cfg(feature = "runtime")]
+mod floor;
+#[cfg(feature = "runtime")]
 mod integrated;
 #[cfg(feature = "runtime")]
 mod metal;

@@ -47,7 +47,8 @@ fn every_kernel_declares_the_shared_memory_that_it_has() {
         if !seen.insert((program.label.clone(), program.shared_bytes, program.subgroup_size)) {
             continue;
         }
-        let actual = workgroup_bytes(&crate::vulkan::compile(&program, &program.source()).unwrap());
+        let actual =
+            workgroup_bytes(&crate::vulkan::compile(&program, &program.source(), ash::vk::API_VERSION_1_3).unwrap());
         // The driver keeps workgroup matrices there too, out of SPIR-V's sight.
         let is_hidden = program.label.contains("coopmat2");
         let least = actual + if is_hidden { reserved } else { 0 };

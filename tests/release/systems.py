@@ -50,7 +50,9 @@ class System:
     def run(self, *words, status=0, cwd=None, **environment):
         """Its standard output and its standard error."""
         environment = os.environ | self.environment | {name: str(value) for name, value in environment.items()}
-        done = subprocess.run(self.command(*words), env=environment, cwd=cwd, capture_output=True, encoding="utf-8", timeout=300)
+        done = subprocess.run(
+            self.command(*words), env=environment, cwd=cwd, capture_output=True, encoding="utf-8", timeout=300
+        )
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout, done.stderr
 
@@ -94,7 +96,7 @@ def windows_x86_64():
     """Under Wine, which passes Vulkan on to this machine's driver, and needs a display for that."""
     prefix, gcc = TOOLS / "wine", "x86_64-w64-mingw32"
     environment = {"WINEPREFIX": str(prefix), "WINEDEBUG": "-all", "LC_ALL": "C.UTF-8", "PYTHONUTF8": "1"}
-    # Its C library lacks what NumPy needs, so Python uses the one that comes with it. A crash is not to wait for a debugger.
+    # Its C library lacks what NumPy needs, so Python uses its own. A crash is not to wait for a debugger.
     environment["WINEDLLOVERRIDES"] = "ucrtbase=n,b;winedbg.exe,mscoree,mshtml=d"
     if not prefix.exists():
         call("wine", "winecfg", "/v", "win10", env=os.environ | environment)

@@ -57,8 +57,14 @@ def expected(inputs):
 def write_merge(layers, size):
     """A base of ones, and a LoRA that adds 2 to each."""
     save_file({f"fc{layer}.weight": np.ones((size, size), "f") for layer in range(layers)}, "base é.safetensors")
-    parts = {"lora_A.weight": np.ones((1, size), "f"), "lora_B.weight": np.ones((size, 1), "f"), "alpha": np.float32([2])}
-    save_file({f"fc{layer}.{name}": part for layer in range(layers) for name, part in parts.items()}, "lora é.safetensors")
+    parts = {
+        "lora_A.weight": np.ones((1, size), "f"),
+        "lora_B.weight": np.ones((size, 1), "f"),
+        "alpha": np.float32([2]),
+    }
+    save_file(
+        {f"fc{layer}.{name}": part for layer in range(layers) for name, part in parts.items()}, "lora é.safetensors"
+    )
     return ["merge", "base é.safetensors", "--adapter", "lora é.safetensors", "-o", "fusionné 1.safetensors"]
 
 
@@ -125,7 +131,9 @@ def test_the_c_example_builds_and_runs(system, unpacked, folder, is_static):
         shutil.copy(unpacked / ("bin/graphrun.dll" if system.exe else "lib/libgraphrun.so"), folder)
         libraries = ["-L", unpacked / "lib", "-lgraphrun", "-Wl,-rpath,$ORIGIN"]
     program, example = folder / f"run{system.exe}", unpacked / "examples/run.c"
-    call(COMPILERS / f"bin/{system.gcc}-gcc", "-std=c99", example, "-I", unpacked / "include", *libraries, "-o", program)
+    call(
+        COMPILERS / f"bin/{system.gcc}-gcc", "-std=c99", example, "-I", unpacked / "include", *libraries, "-o", program
+    )
     printed, _ = system.run(program, "modèle 1.onnx")
     first = float(re.match(r"last_hidden_state \[1, 1, 384\]: (\S+)", printed)[1])
     assert first == pytest.approx(expected(dict.fromkeys(INPUTS, np.zeros((1, 1), np.int64)))[0, 0, 0], rel=1e-3)

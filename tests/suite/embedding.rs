@@ -200,3 +200,23 @@ fn a_bound_run_shares_state_and_copies_only_the_outputs_that_no_step_makes() {
     fails(session.bind(&[("x", &x)], &[("sum", &x)]), ErrorKind::Invalid, &["overlaps"]);
     fails(session.bind(&[], &[]), ErrorKind::Invalid, &["not given"]);
 }
+
+#[test]
+fn a_dropped_run_can_be_taken_up_once_and_its_outputs_copied_together() {
+    let graph = graph(&["x: F32 [2]"], r#""y": Neg(x: "x"), "z": Abs(x: "y")"#, &["y", "z"]);
+    let (mut session, x) = (Session::new(&device(), &graph).unwrap(), floats(&[2], &[1.0, 2.0]));
+    assert!(session.download_outputs(false).submitted_run().is_none());
+    drop(session.submit(&[("x", (&x).into())]).unwrap());
+    session.submitted_run().unwrap().wait().unwrap();
+    assert!(session.submitted_run().is_none());
+
+    let copies = session.device_outputs(&["z", "y"]).unwrap();
+    assert_eq!(Vec::from_iter(copies.iter().map(|copy| copy.download().unwrap().to_f32())), [[1.0, 2.0], [-1.0, -2.0]]);
+    let mut unaligned = [0; 5];
+    session.output_into_bytes("y", DType::F16, &mut unaligned[1..]).unwrap();
+    assert_eq!(unaligned, [0, 0, 0xbc, 0, 0xc0]);
+
+    drop(session.submit(&[("x", (&x).into())]).unwrap());
+    session.wait_idle().unwrap();
+    assert!(session.submitted_run().is_none());
+}

@@ -41,6 +41,15 @@ fn external_data_is_read_past_4_gib_and_only_within_the_folder() {
 }
 
 #[test]
+fn a_model_in_memory_reads_only_the_external_data_that_comes_with_it() {
+    let y = |graph: Result<Graph>| Result::Ok(graph?.reference(&Tensors::new())?.outputs()["y"].to_f32());
+    let data = [("data", f32_bytes(&[0.0, 1.0, 2.0]))];
+    assert_eq!(y(Graph::from_onnx_with(external("data", 4), data.clone())).unwrap(), [-1.0, -2.0]);
+    fails(y(Graph::from_onnx_with(external("data", 8), data)), ErrorKind::Invalid, &["truncated"]);
+    fails(y(Graph::from_onnx(external("Cargo.toml", 0))), ErrorKind::Invalid, &["was not given"]);
+}
+
+#[test]
 fn external_data_with_no_length_is_as_long_as_its_tensor() {
     let place = [field(13, [field(1, "location"), field(2, "data")].concat()), number(14, 1)].concat();
     let negated =
