@@ -21,7 +21,7 @@ const ALLOWED: [Capability; 5] = [
 #[test]
 fn no_kind_of_kernel_has_a_capability_above_the_floor() {
     let phone = Target::load("tests/targets/mali-g78.ron").unwrap();
-    let phone = Target::new(Caps { byte_storage: false, ..phone.caps });
+    let phone = Target::new(Caps { byte_storage: false, max_tensor_bytes: 3 << 30, ..phone.caps });
     let mut kinds = HashSet::new();
     for program in programs::of_selftest(&phone).into_iter().chain(programs::of_models(&phone).into_keys()) {
         let includes =

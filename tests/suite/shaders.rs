@@ -76,8 +76,8 @@ fn each_shader_lists_what_it_expects_and_uses_no_undefined_name() {
         };
         faults.extend(used.iter().filter(|name| !known(name)).map(|name| format!("{path}: {name} is undefined")));
 
-        // Rust only names the constant of lib/math.glsl.
-        let mut expected = &(&used & &from_rust) - &names("INFINITY");
+        // Rust only names these constants of lib/.
+        let mut expected = &(&used & &from_rust) - &names("INFINITY MAX_INT64 MIN_INT64");
         if !path.ends_with("common.glsl") {
             expected = &expected
                 - &listed_in(&shaders[&Path::new("shaders").join("lib").join("common.glsl").display().to_string()]);
