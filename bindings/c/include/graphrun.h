@@ -5,7 +5,8 @@
 //
 // Ownership: whatever a call makes through a `T **` that is not const is the caller's, to free with the function for its type.
 // Those take null. Handles can be freed in any order. What comes through a `const` pointer belongs to the handle that gave it.
-// No call keeps a pointer to the caller's memory. All text is UTF-8, paths too.
+// No call keeps a pointer to the caller's memory, but the host's own Vulkan objects must outlive what is made from them.
+// All text is UTF-8, paths too.
 //
 // Threads: any call can be made on any thread. Several threads may at once use a handle that the calls take as `const`, and
 // they take turns at a session or a bound run. A graph that is being changed, and any handle that is being freed, must be in

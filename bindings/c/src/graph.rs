@@ -45,9 +45,8 @@ unsafe fn change(graph: *mut GraphrunGraph, work: impl FnOnce(&mut Graph) -> Res
     respond(|| {
         // SAFETY: the header's rules hold.
         let graph = unsafe { unique(graph, "graph") }?;
-        work(&mut graph.inner)?;
         graph.ports.take();
-        Ok(())
+        work(&mut graph.inner).map(drop)
     })
 }
 

@@ -8,6 +8,7 @@ use graphrun::{ErrorKind, Remedy};
 use ort_sys::{OrtApi, OrtApiBase, OrtErrorCode, OrtKeyValuePairs, OrtLogger, OrtLoggingLevel, OrtStatusPtr};
 
 use crate::abi::{self, OrtEpApi};
+use crate::versions;
 
 static API: OnceLock<&'static OrtApi> = OnceLock::new();
 
@@ -70,6 +71,8 @@ pub unsafe fn connect(base: &OrtApiBase) -> Result<(), OrtStatusPtr> {
     if !std::ptr::eq(*API.get_or_init(|| api), api) {
         return Err(Failure::new("the provider serves another copy of ONNX Runtime in this process").status(api));
     }
+    // SAFETY: it gives a constant string.
+    versions::set(&unsafe { text((base.GetVersionString)()) });
     #[cfg(windows)]
     stay_loaded();
     Ok(())

@@ -9,7 +9,7 @@ use ort_sys::{OrtKernelContext, OrtStatusPtr};
 
 use crate::abi::{self, OrtNodeComputeInfo};
 use crate::api::{Failure, Result, get, respond};
-use crate::memory;
+use crate::memory::{self, Source};
 use crate::value::Tensor;
 
 /// What ORT runs in place of a group's nodes.
@@ -19,6 +19,8 @@ pub struct Kernel {
     table: OrtNodeComputeInfo,
     /// Each with its position among those that ORT passes.
     inputs: Vec<(usize, String)>,
+    /// For each output, whether a node on the CPU reads it. In a model of ORT's own format, no transfer comes before that.
+    read_on_host: Vec<bool>,
     group: Arc<Group>,
 }
 
@@ -99,7 +101,13 @@ impl Output {
 }
 
 impl Kernel {
-    pub fn new(device: &Arc<Device>, session: Session, inputs: Vec<(usize, String)>, outputs: Vec<String>) -> Self {
+    pub fn new(
+        device: &Arc<Device>,
+        session: Session,
+        inputs: Vec<(usize, String)>,
+        outputs: Vec<String>,
+        read_on_host: Vec<bool>,
+    ) -> Self {
         let table = OrtNodeComputeInfo {
             ort_version_supported: abi::VERSION,
             CreateState: create_state,
@@ -108,20 +116,22 @@ impl Kernel {
         };
         let running = Mutex::new(Some(Running { session, outputs: Vec::new() }));
         let group = Group { device: device.clone(), outputs, feeds_device: AtomicBool::new(false), running };
-        Self { table, inputs, group: Arc::new(group) }
+        Self { table, inputs, read_on_host, group: Arc::new(group) }
     }
 
     /// `allocate` has ORT make the output at an index, with a shape.
-    fn run(&self, given: &[Tensor], allocate: impl Fn(usize, &[usize]) -> Result<Tensor>) -> Result<()> {
+    fn run(&self, given: Vec<Tensor>, allocate: impl Fn(usize, &[usize]) -> Result<Tensor>) -> Result<()> {
         let group = &self.group;
         // This may lock any group, so it comes before this one is locked.
-        let on_device =
-            given.iter().map(|tensor| memory::on_device(tensor, &group.device)).collect::<Result<Vec<_>>>()?;
-        let mut inputs = Vec::<(&str, Input)>::with_capacity(given.len());
-        for (((_, name), tensor), on_device) in self.inputs.iter().zip(given).zip(&on_device) {
-            inputs.push(match on_device {
-                Some(tensor) => (name, tensor.into()),
-                None => (name, TensorRef::from_bytes(tensor.dtype()?, &tensor.shape, tensor.bytes())?.into()),
+        let sources =
+            given.into_iter().map(|tensor| memory::source(tensor, &group.device)).collect::<Result<Vec<_>>>()?;
+        let mut inputs = Vec::<(&str, Input)>::with_capacity(sources.len());
+        for ((_, name), source) in self.inputs.iter().zip(&sources) {
+            inputs.push(match source {
+                Source::Device(tensor) => (name, tensor.into()),
+                Source::Host(tensor) => {
+                    (name, TensorRef::from_bytes(tensor.dtype()?, &tensor.shape, tensor.bytes())?.into())
+                }
             });
         }
 
@@ -139,7 +149,7 @@ impl Kernel {
             }
         }
         for (index, (shape, output)) in results.into_iter().enumerate() {
-            memory::assign(&allocate(index, &shape)?, output)?;
+            memory::assign(allocate(index, &shape)?, output, self.read_on_host[index])?;
         }
         Ok(())
     }
@@ -170,7 +180,7 @@ unsafe extern "system" fn compute(
             value if value.is_null() => Err(Failure::invalid(format!("the input {name:?} was not given"))),
             value => Tensor::of(value),
         };
-        kernel.run(&kernel.inputs.iter().map(input).collect::<Result<Vec<_>>>()?, |index, shape| {
+        kernel.run(kernel.inputs.iter().map(input).collect::<Result<Vec<_>>>()?, |index, shape| {
             let shape = Vec::from_iter(shape.iter().map(|&size| size as i64));
             Tensor::of(get!(KernelContext_GetOutput(context, index, shape.as_ptr(), shape.len()))?)
         })

@@ -12,9 +12,9 @@ use ort_sys::{
 
 use crate::abi::{self, OrtDataTransferImpl, OrtEp, OrtEpFactory};
 use crate::api::{self, Failure, Log, Result, api, c_text, check, ep_api, get, items, key_values, lock, respond};
-use crate::memory;
 use crate::options::Options;
 use crate::provider::Provider;
+use crate::{allocator, memory};
 
 pub const NAME: &CStr = c"GraphrunExecutionProvider";
 /// In the metadata of each device that is offered: its index in Vulkan's list.
@@ -30,7 +30,7 @@ pub static FACTORY: OrtEpFactory = OrtEpFactory {
     GetVendorId: vendor_id,
     GetVersion: version,
     ValidateCompiledModelCompatibilityInfo: None,
-    CreateAllocator: allocator,
+    CreateAllocator: create_allocator,
     ReleaseAllocator: release_allocator,
     CreateDataTransfer: data_transfer,
     IsStreamAware: has_streams,
@@ -113,7 +113,7 @@ unsafe extern "system" fn offer_devices(
             (api().ReleaseKeyValuePairs)(metadata);
             created?;
             *count += 1;
-            check((ep_api().EpDevice_AddAllocatorInfo)(*slot, memory::info()?))?;
+            check((ep_api().EpDevice_AddAllocatorInfo)(*slot, allocator::info()?))?;
         }
         Ok(())
     })
@@ -162,16 +162,17 @@ unsafe extern "system" fn create_provider(
 unsafe extern "system" fn release_provider(_: *const OrtEpFactory, provider: *mut OrtEp) {
     // SAFETY: ORT hands back what `create_provider` made, once.
     api::release(|| drop(unsafe { Box::from_raw(provider.cast::<Provider>()) }));
+    allocator::free_spare();
 }
 
-unsafe extern "system" fn allocator(
+unsafe extern "system" fn create_allocator(
     _: *const OrtEpFactory,
     info: *const OrtMemoryInfo,
     _: *const OrtKeyValuePairs,
-    allocator: *mut *const OrtAllocator,
+    result: *mut *const OrtAllocator,
 ) -> OrtStatusPtr {
     // SAFETY: ORT passes room for the result. With no `info` it asks for the CPU's allocator, which null stands for.
-    unsafe { *allocator = if info.is_null() { null() } else { &memory::ALLOCATOR } };
+    unsafe { *result = if info.is_null() { null() } else { &allocator::ALLOCATOR } };
     OrtStatusPtr::default()
 }
 

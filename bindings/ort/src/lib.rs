@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod abi;
+mod allocator;
 mod api;
 mod compute;
 mod cost;
@@ -19,6 +20,7 @@ mod provider;
 mod support;
 mod trial;
 mod value;
+mod versions;
 mod view;
 
 use std::ffi::c_char;

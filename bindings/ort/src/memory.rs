@@ -1,35 +1,28 @@
 //! The memory that ORT takes for the device's.
 //!
 //! ORT moves each input and output with a call of its own, and a submission for each would cost more than a small model
-//! does. So this is host memory, with a table of the tensors in it that really lie elsewhere. An input is copied here, and
-//! travels with its run. An output is only entered in the table, and goes from the device to whoever reads it.
+//! does. So this is host memory, with a table of the tensors in it that really lie elsewhere. An input is copied here or borrowed,
+//! and travels with its run. An output is only entered in the table, and goes from the device to whoever reads it.
 
-use std::alloc::Layout;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
 
 use graphrun::{DType, Device, DeviceTensor, TensorRef};
-use ort_sys::{
-    OrtAllocator, OrtAllocatorType, OrtDeviceMemoryType, OrtMemoryInfo, OrtMemoryInfoDeviceType, OrtStatusPtr, OrtValue,
-};
+use ort_sys::{OrtMemoryInfoDeviceType, OrtStatusPtr, OrtValue};
 
 use crate::abi::{self, OrtDataTransferImpl, OrtMemoryDevice};
-use crate::api::{self, Result, ep_api, get, items, lock, respond};
+use crate::allocator::is_ours;
+use crate::api::{Result, ep_api, items, lock, respond};
 use crate::compute::Output;
 use crate::value::Tensor;
 
-/// ORT tells memories apart by vendor and number. This one has no vendor, as WebGPU's has none, so its number is unusual.
-const DEVICE_ID: i32 = 18258;
-/// The room before each allocation, which holds its size.
-const HEADER_BYTES: usize = 64;
 /// A smaller input travels within its run's own command buffer, which is as quick as a copy on the device.
 const MIN_RESIDENT_BYTES: usize = 64 << 10;
 
-static INFO: AtomicPtr<OrtMemoryInfo> = AtomicPtr::new(null_mut());
 /// By their first addresses. None overlaps another.
 static TABLE: Mutex<BTreeMap<usize, Entry>> = Mutex::new(BTreeMap::new());
 
@@ -48,25 +41,37 @@ enum Place {
     Read,
     /// Here and on a device, since runs keep reading it.
     Uploaded(Arc<Device>, DeviceTensor),
+    /// In the program's own tensor, during a run on that thread.
+    Borrowed(Tensor, ThreadId),
     /// Only on a device.
     Output(Arc<Output>),
 }
 
-/// How ORT knows this memory. All devices share it, so a tensor of one session can be the input of any other.
-pub fn info() -> Result<*const OrtMemoryInfo> {
-    static CREATING: Mutex<()> = Mutex::new(());
-    let _alone = lock(&CREATING);
-    if INFO.load(Ordering::Acquire).is_null() {
-        let (kind, allocator) =
-            (OrtMemoryInfoDeviceType::OrtMemoryInfoDeviceType_GPU, OrtAllocatorType::OrtDeviceAllocator);
-        let (name, default) = (c"Graphrun".as_ptr(), OrtDeviceMemoryType::OrtDeviceMemoryType_DEFAULT);
-        // SAFETY: the name is a constant.
-        INFO.store(
-            unsafe { get!(CreateMemoryInfo_V2(name, kind, 0, DEVICE_ID, default, 0, allocator)) }?,
-            Ordering::Release,
-        );
+/// Where a run finds an input.
+pub enum Source {
+    Host(Tensor),
+    Device(DeviceTensor),
+}
+
+thread_local! {
+    /// Whether all that ORT copies here on this thread will stay where it is until `stop_borrowing`.
+    static BORROWS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For a run with no node on the CPU. Its only tensors there are the program's own, which last as long as it does.
+pub fn start_borrowing() {
+    BORROWS.set(true);
+}
+
+/// Copies after all what is borrowed and still in use, such as an input that is also a bound output.
+pub fn stop_borrowing() -> Result<()> {
+    if !BORROWS.replace(false) {
+        return Ok(());
     }
-    Ok(INFO.load(Ordering::Acquire))
+    let is_borrowed =
+        |_: &usize, entry: &mut Entry| matches!(entry.place, Place::Borrowed(_, by) if by == thread::current().id());
+    let borrowed = Vec::from_iter(lock(&TABLE).extract_if(.., is_borrowed));
+    borrowed.iter().try_for_each(|(_, entry)| fetch(entry))
 }
 
 /// Shares a long copy among threads.
@@ -89,8 +94,18 @@ fn take(addresses: Range<usize>) -> Vec<Entry> {
 
 /// Makes the memory itself hold an entry's value.
 fn fetch(Entry { tensor, place }: &Entry) -> Result<()> {
-    // SAFETY: while an output is in the table, nothing else uses its memory.
-    if let Place::Output(output) = place { output.read_into(unsafe { tensor.bytes_mut() }) } else { Ok(()) }
+    // SAFETY: while a value that lies elsewhere is in the table, nothing else uses its memory.
+    let bytes = || unsafe { tensor.bytes_mut() };
+    match place {
+        Place::Output(output) => output.read_into(bytes()),
+        Place::Borrowed(source, _) => copy(source.bytes(), bytes()),
+        Place::Read | Place::Uploaded(..) => Ok(()),
+    }
+}
+
+/// For memory that is being freed.
+pub fn forget(addresses: Range<usize>) {
+    drop(take(addresses));
 }
 
 /// Forgets what `tensor` held. Any other that it covers only in part keeps the rest.
@@ -117,79 +132,35 @@ fn find(tensor: &Tensor) -> Result<Option<Place>> {
     Ok(found)
 }
 
-/// Makes `output` the value of `tensor`.
-pub fn assign(tensor: &Tensor, output: Arc<Output>) -> Result<()> {
-    overwrite(tensor)?;
-    enter(tensor, Place::Output(output));
+/// Makes `output` the value of `tensor`. It goes there at once if that `is_read_in_place`, or is ORT's own memory.
+pub fn assign(tensor: Tensor, output: Arc<Output>, is_read_in_place: bool) -> Result<()> {
+    overwrite(&tensor)?;
+    if is_read_in_place || !tensor.is_ours {
+        return fetch(&Entry { tensor, place: Place::Output(output) });
+    }
+    enter(&tensor, Place::Output(output));
     Ok(())
 }
 
-/// An input of a run on `device`. With nothing, it is in its own bytes.
-pub fn on_device(tensor: &Tensor, device: &Arc<Device>) -> Result<Option<DeviceTensor>> {
-    match find(tensor)? {
+/// An input of a run on `device`.
+pub fn source(tensor: Tensor, device: &Arc<Device>) -> Result<Source> {
+    match find(&tensor)? {
+        Some(Place::Borrowed(source, _)) => return Ok(Source::Host(source)),
         Some(Place::Output(output)) => match output.on(device)? {
-            Some(copy) => Ok(Some(copy)),
-            None => fetch(&Entry { tensor: tensor.clone(), place: Place::Output(output) }).map(|()| None),
+            Some(copy) => return Ok(Source::Device(copy)),
+            None => fetch(&Entry { tensor: tensor.clone(), place: Place::Output(output) })?,
         },
-        Some(Place::Uploaded(owner, copy)) => Ok(Arc::ptr_eq(&owner, device).then_some(copy)),
+        Some(Place::Uploaded(owner, copy)) if Arc::ptr_eq(&owner, device) => return Ok(Source::Device(copy)),
         Some(Place::Read) => {
             let whole = TensorRef::from_bytes(tensor.dtype()?, &tensor.shape, tensor.bytes())?.to_tensor()?;
             let copy = DeviceTensor::upload(device, &whole)?;
-            enter(tensor, Place::Uploaded(device.clone(), copy.clone()));
-            Ok(Some(copy))
+            enter(&tensor, Place::Uploaded(device.clone(), copy.clone()));
+            return Ok(Source::Device(copy));
         }
-        None => {
-            if tensor.len > MIN_RESIDENT_BYTES {
-                enter(tensor, Place::Read);
-            }
-            Ok(None)
-        }
+        None if tensor.is_ours && tensor.len > MIN_RESIDENT_BYTES => enter(&tensor, Place::Read),
+        Some(Place::Uploaded(..)) | None => {}
     }
-}
-
-pub static ALLOCATOR: OrtAllocator = OrtAllocator {
-    version: abi::VERSION,
-    Alloc: Some(allocate),
-    Free: Some(free),
-    Info: Some(describe),
-    Reserve: None,
-    GetStats: None,
-    AllocOnStream: None,
-};
-
-fn layout(bytes: usize) -> Option<Layout> {
-    Layout::from_size_align(bytes.checked_add(HEADER_BYTES)?, HEADER_BYTES).ok()
-}
-
-/// Pages that are never written, as those of an output are not, take no memory.
-extern "system" fn allocate(_: *mut OrtAllocator, bytes: usize) -> *mut c_void {
-    let Some(layout) = layout(bytes) else { return null_mut() };
-    // SAFETY: the layout is not empty, and starts with a header that is aligned for a size.
-    unsafe {
-        let header = std::alloc::alloc(layout);
-        if header.is_null() {
-            return null_mut();
-        }
-        header.cast::<usize>().write(bytes);
-        header.add(HEADER_BYTES).cast()
-    }
-}
-
-unsafe extern "system" fn free(_: *mut OrtAllocator, data: *mut c_void) {
-    if data.is_null() {
-        return;
-    }
-    // SAFETY: ORT hands back what `allocate` gave, once.
-    api::release(|| unsafe {
-        let header = data.cast::<u8>().sub(HEADER_BYTES);
-        let bytes = header.cast::<usize>().read();
-        drop(take(data.addr()..data.addr() + bytes));
-        std::alloc::dealloc(header, layout(bytes).expect("it was allocated with this layout"));
-    });
-}
-
-extern "system" fn describe(_: *const OrtAllocator) -> *const OrtMemoryInfo {
-    INFO.load(Ordering::Acquire)
+    Ok(Source::Host(tensor))
 }
 
 pub static DATA_TRANSFER: OrtDataTransferImpl = OrtDataTransferImpl {
@@ -200,12 +171,6 @@ pub static DATA_TRANSFER: OrtDataTransferImpl = OrtDataTransferImpl {
 };
 
 extern "system" fn release(_: *mut OrtDataTransferImpl) {}
-
-unsafe fn is_ours(memory: *const OrtMemoryDevice) -> bool {
-    let info = INFO.load(Ordering::Acquire);
-    // SAFETY: both are alive.
-    !info.is_null() && unsafe { (ep_api().MemoryDevice_AreEqual)(memory, (ep_api().MemoryInfo_GetMemoryDevice)(info)) }
-}
 
 unsafe extern "system" fn can_copy(
     _: *const OrtDataTransferImpl,
@@ -230,19 +195,19 @@ unsafe extern "system" fn copy_tensors(
     // SAFETY: ORT passes `count` pairs of tensors of equal sizes, and nothing else uses a target meanwhile.
     respond(|| unsafe {
         for (&source, &target) in items(sources, count).iter().zip(items(targets, count)) {
-            let is_target_ours = is_ours((ep_api().Value_GetMemoryDevice)(target));
             let (source, target) = (Tensor::of(source)?, Tensor::of(target)?);
             if source.data == target.data {
                 continue;
             }
-            match find(&source)? {
-                Some(Place::Output(output)) if is_target_ours && source.shape == target.shape => {
-                    assign(&target, output)?
+            let (place, can_stand_in) = (find(&source)?, target.is_ours && source.shape == target.shape);
+            overwrite(&target)?;
+            match place {
+                Some(place @ Place::Output(_)) if can_stand_in => enter(&target, place),
+                Some(place @ (Place::Output(_) | Place::Borrowed(..))) => fetch(&Entry { tensor: target, place })?,
+                _ if can_stand_in && !source.is_ours && BORROWS.get() => {
+                    enter(&target, Place::Borrowed(source, thread::current().id()))
                 }
-                Some(Place::Output(output)) => {
-                    overwrite(&target).and_then(|()| output.read_into(target.bytes_mut()))?
-                }
-                _ => overwrite(&target).and_then(|()| copy(source.bytes(), target.bytes_mut()))?,
+                _ => copy(source.bytes(), target.bytes_mut())?,
             }
         }
         Ok(())

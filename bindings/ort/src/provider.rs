@@ -1,6 +1,7 @@
 //! The provider of one session: it claims groups of nodes, and opens a graphrun session for each.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
 use graphrun::{Device, Remedy, Session};
@@ -13,7 +14,7 @@ use crate::model::Model;
 use crate::options::Options;
 use crate::trial::Trials;
 use crate::view::{self, Graph};
-use crate::{factory, proto};
+use crate::{factory, memory, proto, versions};
 
 #[repr(C)]
 pub struct Provider {
@@ -30,6 +31,11 @@ pub struct Provider {
 struct ModelFacts {
     inputs: HashSet<String>,
     dimensions: HashSet<String>,
+    /// Whether one group has all of its nodes.
+    is_claimed_whole: bool,
+    /// The values that the nodes which are left read.
+    read_on_host: HashSet<String>,
+    has_compiled: bool,
 }
 
 /// The copy of each weight, by its addresses in ORT. Groups that read the same one share it.
@@ -56,8 +62,8 @@ impl Provider {
             GetPreferredDataLayout: None,
             ShouldConvertDataLayoutForOp: None,
             SetDynamicOptions: None,
-            OnRunStart: None,
-            OnRunEnd: None,
+            OnRunStart: start_run,
+            OnRunEnd: end_run,
             CreateAllocator: None,
             CreateSyncStreamForDevice: None,
             GetCompiledModelCompatibilityInfo: None,
@@ -70,23 +76,31 @@ impl Provider {
     /// The groups to claim of a graph, which is the whole model unless a node of the op `parent` has it.
     fn groups(&self, graph: &Graph, parent: Option<String>) -> Vec<Vec<usize>> {
         let trials = Trials { target: &self.device.target(), options: &self.options };
+        if versions::repeats_names() && (parent.is_some() || lock(&self.model).has_compiled) {
+            return Vec::new();
+        }
+        // ORT offers a subgraph before the node that has it, which can be claimed whole only if it is left as it is.
+        let may_lose_captures =
+            || versions::drops_captures() && !self.options.has_no_fallback && graph.captures().next().is_some();
         match parent.as_deref() {
-            // ORT offers a subgraph before the node that has it, which can be claimed whole only if it is left as it is.
-            Some("If" | "Loop" | "Scan") if trials.obstacle_within(graph).is_some() => {}
+            Some("If" | "Loop" | "Scan") if may_lose_captures() || trials.obstacle_within(graph).is_some() => {}
             // Other ops, such as SequenceMap, may have their subgraphs copied, which no group survives.
             Some(_) => return Vec::new(),
-            None => {
-                let dimensions = graph.inputs.iter().flat_map(|name| dimension_names(graph, name)).collect();
-                *lock(&self.model) = ModelFacts { inputs: graph.inputs.iter().cloned().collect(), dimensions };
-            }
+            None => {}
         }
         let claims = trials.claims(graph);
-        for (node, reason) in graph.nodes.iter().zip(&claims.reasons) {
-            reason
-                .iter()
-                .for_each(|reason| self.log.info(&format!("leaves {} to ONNX Runtime: {reason}", node.label())));
-        }
         let (claimed, all) = (claims.groups.iter().map(Vec::len).sum::<usize>(), graph.nodes.len());
+        let mut model = lock(&self.model);
+        if parent.is_none() {
+            model.inputs = graph.inputs.iter().cloned().collect();
+            model.dimensions = graph.inputs.iter().flat_map(|name| dimension_names(graph, name)).collect();
+            model.is_claimed_whole = claims.groups.len() == 1 && claimed == all;
+        }
+        for (node, reason) in graph.nodes.iter().zip(&claims.reasons) {
+            let Some(reason) = reason else { continue };
+            self.log.info(&format!("leaves {} to ONNX Runtime: {reason}", node.label()));
+            model.read_on_host.extend(node.reads.iter().cloned());
+        }
         self.log.info(&format!("claims {claimed} of {all} nodes; groups: {}", claims.groups.len()));
         claims.groups
     }
@@ -99,7 +113,7 @@ impl Provider {
     }
 
     fn check_ranges(&self) -> Result<()> {
-        let ModelFacts { inputs, dimensions } = &*lock(&self.model);
+        let ModelFacts { inputs, dimensions, .. } = &*lock(&self.model);
         match self.options.ranges.iter().find(|(name, _)| !inputs.is_empty() && !dimensions.contains(name)) {
             Some((name, _)) => {
                 Err(Failure::invalid(format!("the option ranges has {name:?}, which is no dimension of an input")))
@@ -132,7 +146,8 @@ impl Provider {
             }
         }
         let inputs = inputs.into_iter().enumerate().filter(|(_, name)| read.contains(name.as_str())).collect();
-        Ok(Kernel::new(&self.device, session, inputs, outputs))
+        let read_on_host = outputs.iter().map(|name| lock(&self.model).read_on_host.contains(name)).collect();
+        Ok(Kernel::new(&self.device, session, inputs, outputs, read_on_host))
     }
 }
 
@@ -168,6 +183,7 @@ unsafe extern "system" fn compile(
     respond(|| unsafe {
         let (provider, mut weights) = (&*this.cast::<Provider>(), Weights::new());
         provider.check_ranges()?;
+        lock(&provider.model).has_compiled = true;
         let groups = items(graphs, count).iter().zip(items(fused_nodes, count));
         let kernels =
             groups.map(|(&graph, &node)| provider.kernel(&Graph::read(graph)?, view::ports(node)?, &mut weights));
@@ -183,4 +199,16 @@ unsafe extern "system" fn release_kernels(_: *mut OrtEp, kernels: *mut *mut OrtN
     api::release(|| unsafe {
         items(kernels, count).iter().for_each(|&kernel| drop(Box::from_raw(kernel.cast::<Kernel>())));
     });
+}
+
+unsafe extern "system" fn start_run(this: *mut OrtEp, _: *const c_void) -> OrtStatusPtr {
+    // SAFETY: `this` is a provider.
+    if lock(&unsafe { &*this.cast::<Provider>() }.model).is_claimed_whole {
+        memory::start_borrowing();
+    }
+    OrtStatusPtr::default()
+}
+
+extern "system" fn end_run(_: *mut OrtEp, _: *const c_void, _: bool) -> OrtStatusPtr {
+    respond(memory::stop_borrowing)
 }

@@ -1,12 +1,14 @@
 //! Which of a graph's nodes to claim, in which groups, and why not the others.
 
+use std::collections::HashSet;
+
 use graphrun::DType;
 use indexmap::IndexMap;
 use petgraph::unionfind::UnionFind;
 
 use crate::trial::{Trials, Verdict};
 use crate::view::{Graph, Node};
-use crate::{cost, groups};
+use crate::{cost, groups, versions};
 
 pub struct Claims {
     pub groups: Vec<Vec<usize>>,
@@ -28,6 +30,17 @@ fn units(graph: &Graph) -> Vec<Vec<usize>> {
     units.into_values().collect()
 }
 
+/// A node of `group`, and a value that its subgraphs would not get.
+fn dropped_capture<'a>(graph: &'a Graph, group: &[usize]) -> Option<(usize, &'a str)> {
+    if !versions::drops_captures() {
+        return None;
+    }
+    let passed =
+        HashSet::<_>::from_iter(group.iter().flat_map(|&node| &graph.nodes[node].message.inputs).map(String::as_str));
+    let name = graph.inputs_of(group).into_iter().find(|name| !passed.contains(name))?;
+    Some((*graph.consumers[name].iter().find(|node| group.contains(node))?, name))
+}
+
 impl Trials<'_> {
     pub fn claims(&self, graph: &Graph) -> Claims {
         let all = Vec::from_iter(0..graph.nodes.len());
@@ -38,6 +51,11 @@ impl Trials<'_> {
             let groups = groups::convex(graph, |node| reasons[node].is_none());
             let mut is_settled = true;
             for group in &groups {
+                if let Some((node, name)) = dropped_capture(graph, group) {
+                    reasons[node] = Some(format!("before 1.27, ONNX Runtime would not pass {name:?} to its subgraph"));
+                    is_settled = false;
+                    continue;
+                }
                 let (culprits, reason) =
                     match verdicts.entry(group.clone()).or_insert_with(|| self.verdict(graph, group)) {
                         Verdict::Refused(reason) => (std::slice::from_ref(self.first_refused(graph, group)), reason),
@@ -80,17 +98,14 @@ impl Trials<'_> {
             if is_nested && ports.any(|name| graph.values[name].form.is_none()) {
                 continue;
             }
-            let has_doubles = || {
-                unit.iter()
-                    .flat_map(|&node| graph.nodes[node].outputs())
-                    .any(|name| graph.dtype(name) == Some(DType::F64))
-            };
+            let mut values =
+                graph.inputs_of(&unit).into_iter().chain(unit.iter().flat_map(|&node| graph.nodes[node].outputs()));
+            let has_doubles = self.options.float.is_none() && values.any(|name| graph.dtype(name) == Some(DType::F64));
             let reason = match self.verdict(graph, &unit) {
                 Verdict::Refused(reason) | Verdict::TooLarge(reason) => reason,
-                Verdict::Unknown if self.options.float.is_none() && has_doubles() => {
-                    "it may compute in doubles".to_owned()
-                }
-                Verdict::Plans(..) | Verdict::Unknown => continue,
+                Verdict::Plans(plan, _) if plan.waits_for().is_none() => continue,
+                _ if has_doubles => "it may compute in doubles".to_owned(),
+                _ => continue,
             };
             unit.iter().for_each(|&node| _ = reasons[node].get_or_insert_with(|| reason.clone()));
         }

@@ -96,13 +96,13 @@ impl Trials<'_> {
                 Err(_) => {}
             }
         }
-        // A refusal that most stand-ins do not share may be the fault of those that get it.
+        // A refusal that changes with the size may be the stand-in's fault. Only one of the ranks can be the true one.
         let shares = |error: &graphrun::Error| refusals.iter().filter(|other| reason(other) == reason(error)).count();
         let is_too_large = |error: &&graphrun::Error| error.remedy() == Some(&Remedy::NarrowerFloat);
         if refusals.iter().filter(is_too_large).count() == attempts {
             return Verdict::TooLarge(reason(&refusals[0]));
         }
-        match refusals.iter().find(|error| 2 * shares(error) >= attempts) {
+        match refusals.iter().find(|error| 2 * shares(error) >= sizes.len()) {
             Some(error) => Verdict::Refused(reason(error)),
             None => Verdict::Unknown,
         }
@@ -130,7 +130,7 @@ impl Trials<'_> {
         if !matches!(&verdict, Verdict::Plans(plan, _) if plan.waits_for().is_some_and(is_input)) {
             return Ok(verdict);
         }
-        let mut refusal = None;
+        let mut verdict = Verdict::Unknown;
         for value in VALUES {
             let mut given = Tensors::new();
             for (name, _, dtype, shape) in inputs.iter().filter(|input| bytes(DType::U8, &input.3) <= MAX_DECIDING_LEN)
@@ -138,11 +138,11 @@ impl Trials<'_> {
                 given.insert(*name, filled(*dtype, shape, value)?);
             }
             match planned(&given) {
-                Ok(verdict) => return Ok(verdict),
-                Err(error) if error.kind() == ErrorKind::Unsupported => refusal = Some(error),
-                Err(_) => {}
+                Ok(planned) if matches!(verdict, Verdict::Unknown) => verdict = planned,
+                Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
+                _ => {}
             }
         }
-        refusal.map_or(Ok(Verdict::Unknown), Err)
+        Ok(verdict)
     }
 }

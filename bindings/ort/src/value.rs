@@ -5,7 +5,8 @@ use std::ops::Range;
 use graphrun::DType;
 use ort_sys::OrtValue;
 
-use crate::api::{Failure, Result, call, get, items};
+use crate::allocator;
+use crate::api::{Failure, Result, call, ep_api, get, items};
 
 /// The dtype of a tensor that can pass between ORT and graphrun, by the number of its element type in onnx.proto.
 pub fn dtype(element: i32) -> Option<DType> {
@@ -31,6 +32,8 @@ pub struct Tensor {
     pub shape: Vec<usize>,
     pub data: *mut u8,
     pub len: usize,
+    /// Whether it is in the provider's memory, and not the CPU's.
+    pub is_ours: bool,
 }
 
 impl Tensor {
@@ -48,7 +51,8 @@ impl Tensor {
             }
             let shape = items(shape, rank).iter().map(|&size| size as usize).collect();
             let data = get!(GetTensorMutableData(value.cast_mut()))?.cast();
-            Ok(Self { element, shape, data, len: get!(GetTensorSizeInBytes(value))? })
+            let is_ours = allocator::is_ours((ep_api().Value_GetMemoryDevice)(value));
+            Ok(Self { element, shape, data, is_ours, len: get!(GetTensorSizeInBytes(value))? })
         }
     }
 

@@ -90,6 +90,12 @@ impl Graph {
         read.filter(|name| !is_made(name) && self.values[*name].constant.is_none()).collect()
     }
 
+    /// What it reads from the graphs around it, but for constants.
+    pub fn captures(&self) -> impl Iterator<Item = &str> {
+        let read = self.inputs_of(&Vec::from_iter(0..self.nodes.len()));
+        read.into_iter().filter(|name| self.inputs.iter().all(|input| input != name))
+    }
+
     /// What `nodes` make for others.
     pub fn outputs_of(&self, nodes: &[usize]) -> Vec<&str> {
         let is_wanted = |name: &&str| {

@@ -51,5 +51,8 @@ def add_to(session_options: Any, **options: object) -> Any:
     """Registers the provider, and chooses it in `session_options`, which it returns. Unlike a name in `providers`,
     this works in every version of ONNX Runtime."""
     register()
+    # Before 1.28 it crashes if a bound tensor outlives its session, unless the allocator is the environment's.
+    if int(onnxruntime.__version__.split(".")[1]) < 28:
+        session_options.add_session_config_entry("session.use_env_allocators", "1")
     session_options.add_provider_for_devices(devices()[:1], {name: str(value) for name, value in options.items()})
     return session_options

@@ -96,6 +96,8 @@ def test_a_small_group_stays_on_the_cpu_and_a_large_one_does_not(capfd):
     [
         ("d = Cast<to = 11>(x) e = Exp(d) y = Cast<to = 1>(e)", "Exp"),
         ("d = Cast<to = 11>(x) e = CumSum(d, axis) y = Cast<to = 1>(e)", "CumSum"),
+        ("d = Cast<to = 11>(x) u = Unique(d) y = Cast<to = 1>(u)", "Unique"),
+        ("y = Dropout(x, , flag)", "Dropout"),
         ("u = Cast<to = 12>(x) v = Add(u, u) y = Cast<to = 1>(v)", "Add"),
         ("n = RandomUniformLike<seed = 3.0>(x) y = Add(x, n)", "RandomUniformLike"),
         # These lie in a later stage, and in a branch that stand-ins would not take.
@@ -140,6 +142,44 @@ def test_the_body_of_a_loop_that_it_cannot_claim_still_has_groups():
         yes=True,
     )
     assert_matches_cpu(model, open_session(model, fallback=True, small_groups=True), {"x": normal(4, 4)})
+
+
+def test_branches_get_what_they_read_from_outside_and_groups_of_several_graphs_run_together():
+    for last in ["Neg", "Det"]:
+        model = model_of(
+            f"""g (float[4, 4] x, float[4, 4] z, bool flag) => (float[] y, float[4, 4] v) {{
+                v = Tanh(z)
+                y = If(flag) <then_branch = t () => (float[] p) {{ h = MatMul(x, w) p = {last}(h) }},
+                              else_branch = e () => (float[] q) {{ s = Add(x, v) q = {last}(s) }}> }}""",
+            w=normal(4, 4),
+        )
+        session = open_session(model, fallback=True, small_groups=True)
+        for flag in [True, False]:
+            assert_matches_cpu(model, session, {"x": normal(4, 4), "z": normal(4, 4), "flag": np.array(flag)})
+
+
+def test_a_model_in_onnx_runtimes_own_format_shares_its_values_with_the_cpu(tmp_path):
+    model, settings = model_of(WITH_DET, axes=[1, 2]), onnxruntime.SessionOptions()
+    settings.optimized_model_filepath = str(tmp_path / "model.ort")
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
+    session = open_session(tmp_path / "model.ort", fallback=True, small_groups=True)
+    for _ in range(4):
+        assert_matches_cpu(model, session, {"x": normal(20000, 4, 4)})
+
+
+def test_an_input_that_is_also_a_bound_output_outlasts_the_programs_array():
+    model = model_of("g (float[n] x) => (float[n] y, float[n] x) { y = Neg(x) }")
+    session, x = open_session(model), normal(50000)
+    for _ in range(3):
+        assert_matches_cpu(model, session, {"x": x})
+        x += 1
+    binding, expected = session.io_binding(), x.copy()
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("x", *graphrun.ort.MEMORY)
+    session.run_with_iobinding(binding)
+    x[:] = 0
+    np.testing.assert_array_equal(binding.get_outputs()[0].numpy(), expected)
 
 
 def test_an_input_with_an_initializer_can_be_given_or_not():
