@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Times what the Python package adds to a run: its latency on small arrays, and how fast large ones travel."""
+"""Times what the Python package adds to a run: its latency on small arrays, and how fast large ones travel.
+
+Then it times what ONNX Runtime adds to that, with graphrun as its provider. It needs onnx and onnxruntime.
+"""
 
 import statistics
 import tempfile
@@ -8,8 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
+import onnxruntime
 
 import graphrun
+import graphrun.ort
 
 
 def session(size: int, nodes: str) -> graphrun.Session:
@@ -43,6 +49,15 @@ def transfer_rates(mebibytes: int) -> list[float]:
     return [large.nbytes / median_us(run) / 1e3 for run in runs]
 
 
+def through_provider(size: int) -> list[float]:
+    """Microseconds for a run with arrays of `size` each way: from the package, and through ONNX Runtime."""
+    text = f'<ir_version: 10, opset_import: ["": 21]> g (float[{size}] x) => (float[{size}] y) {{ y = Neg(x) }}'
+    model, inputs = onnx.parser.parse_model(text).SerializeToString(), {"x": np.ones(size, np.float32)}
+    options = graphrun.ort.add_to(onnxruntime.SessionOptions(), small_groups=True)
+    direct, provided = graphrun.Session(model), onnxruntime.InferenceSession(model, options)
+    return [median_us(lambda: direct.run(inputs)), median_us(lambda: provided.run(None, inputs))]
+
+
 def main() -> None:
     small, inputs = session(256, '"y": Neg(x: "x")'), {"x": np.ones(256, np.float32)}
     print(
@@ -52,6 +67,12 @@ def main() -> None:
         print(
             "{} MiB: in {:.1f} GB/s, out {:.1f}, out to a new array {:.1f}".format(
                 mebibytes, *transfer_rates(mebibytes)
+            )
+        )
+    for kibibytes in [1, 1 << 10, 1 << 16]:
+        print(
+            "{} KiB each way: {:.0f} µs, through ONNX Runtime {:.0f}".format(
+                kibibytes, *through_provider(kibibytes << 8)
             )
         )
 

@@ -3,23 +3,17 @@
 use std::alloc::Layout;
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use ort_sys::{OrtAllocator, OrtAllocatorType, OrtDeviceMemoryType, OrtMemoryInfo, OrtMemoryInfoDeviceType};
+use ort_sys::{OrtAllocator, OrtMemoryInfo};
 
-use crate::abi::{self, OrtMemoryDevice};
-use crate::api::{self, Result, ep_api, get};
-use crate::memory;
+use crate::{abi, api, memory, memory_info};
 
-/// ORT tells memories apart by vendor and number. This one has no vendor, as WebGPU's has none, so its number is unusual.
-const DEVICE_ID: i32 = 18258;
 /// The room before each allocation, which holds its size.
 const HEADER_BYTES: usize = 64;
 /// The system's allocator gives new pages for each larger one, and writing those takes longer than a run.
 const MIN_SPARE_BYTES: usize = 16 << 20;
 
-static INFO: OnceLock<AtomicPtr<OrtMemoryInfo>> = OnceLock::new();
 /// The latest large allocation that was freed. The next run is likely to want the same.
 static SPARE: AtomicPtr<u8> = AtomicPtr::new(null_mut());
 
@@ -33,31 +27,8 @@ pub static ALLOCATOR: OrtAllocator = OrtAllocator {
     AllocOnStream: None,
 };
 
-/// How ORT knows this memory. All devices share it, so a tensor of one session can be the input of any other.
-pub fn info() -> Result<*const OrtMemoryInfo> {
-    if let Some(info) = INFO.get() {
-        return Ok(info.load(Ordering::Relaxed));
-    }
-    let (kind, allocator) =
-        (OrtMemoryInfoDeviceType::OrtMemoryInfoDeviceType_GPU, OrtAllocatorType::OrtDeviceAllocator);
-    let (name, default) = (c"Graphrun".as_ptr(), OrtDeviceMemoryType::OrtDeviceMemoryType_DEFAULT);
-    // SAFETY: the name is a constant.
-    let made = unsafe { get!(CreateMemoryInfo_V2(name, kind, 0, DEVICE_ID, default, 0, allocator)) }?;
-    Ok(INFO.get_or_init(|| made.into()).load(Ordering::Relaxed))
-}
-
-/// # Safety
-///
-/// `memory` must be alive.
-pub unsafe fn is_ours(memory: *const OrtMemoryDevice) -> bool {
-    // SAFETY: both are alive.
-    info().is_ok_and(|info| unsafe {
-        (ep_api().MemoryDevice_AreEqual)(memory, (ep_api().MemoryInfo_GetMemoryDevice)(info))
-    })
-}
-
 extern "system" fn describe(_: *const OrtAllocator) -> *const OrtMemoryInfo {
-    info().unwrap_or(std::ptr::null())
+    memory_info::info().unwrap_or(std::ptr::null())
 }
 
 fn layout(bytes: usize) -> Option<Layout> {

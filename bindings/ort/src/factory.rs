@@ -1,6 +1,6 @@
 //! What ORT holds while the library is registered: it offers the devices, and makes a provider for each session.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -13,16 +13,15 @@ use ort_sys::{
 use crate::abi::{self, OrtDataTransferImpl, OrtEp, OrtEpFactory};
 use crate::api::{self, Failure, Log, Result, api, c_text, check, ep_api, get, items, key_values, lock, respond};
 use crate::options::Options;
-use crate::provider::Provider;
-use crate::{allocator, memory};
+use crate::provider::{self, Provider};
+use crate::{allocator, memory, memory_info};
 
-pub const NAME: &CStr = c"GraphrunExecutionProvider";
 /// In the metadata of each device that is offered: its index in Vulkan's list.
 const INDEX_KEY: &str = "device";
 
 pub static FACTORY: OrtEpFactory = OrtEpFactory {
     ort_version_supported: abi::VERSION,
-    GetName: name,
+    GetName: provider::name,
     GetVendor: vendor,
     GetSupportedDevices: offer_devices,
     CreateEp: create_provider,
@@ -40,10 +39,6 @@ pub static FACTORY: OrtEpFactory = OrtEpFactory {
     GetNumCustomOpDomains: None,
     GetCustomOpDomains: None,
 };
-
-pub extern "system" fn name<T>(_: *const T) -> *const c_char {
-    NAME.as_ptr()
-}
 
 extern "system" fn vendor(_: *const OrtEpFactory) -> *const c_char {
     c"graphrun".as_ptr()
@@ -113,7 +108,7 @@ unsafe extern "system" fn offer_devices(
             (api().ReleaseKeyValuePairs)(metadata);
             created?;
             *count += 1;
-            check((ep_api().EpDevice_AddAllocatorInfo)(*slot, allocator::info()?))?;
+            check((ep_api().EpDevice_AddAllocatorInfo)(*slot, memory_info::info()?))?;
         }
         Ok(())
     })

@@ -1,7 +1,8 @@
 //! graphrun as a plugin provider of ONNX Runtime (ORT). A library that links this crate exports the provider.
 //!
 //! ORT shows the provider a graph, which `view` reads. `support` finds the nodes that will plan, `groups` gathers them, and
-//! `cost` drops the groups that are too small. Each of the others is written as an ONNX model by `model`, and run by `compute`.
+//! `cost` drops the groups that are too small. Each of the others is written as an ONNX model by `model`, and run by `running`.
+//! `memory` is how tensors pass between ORT and those runs.
 
 #![allow(unsafe_code)]
 
@@ -13,10 +14,12 @@ mod cost;
 mod factory;
 mod groups;
 mod memory;
+mod memory_info;
 mod model;
 mod options;
 mod proto;
 mod provider;
+mod running;
 mod support;
 mod trial;
 mod value;

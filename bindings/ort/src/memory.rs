@@ -11,14 +11,14 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
-use graphrun::{DType, Device, DeviceTensor, TensorRef};
+use graphrun::{Device, DeviceTensor, TensorRef};
 use ort_sys::{OrtMemoryInfoDeviceType, OrtStatusPtr, OrtValue};
 
 use crate::abi::{self, OrtDataTransferImpl, OrtMemoryDevice};
-use crate::allocator::is_ours;
 use crate::api::{Result, ep_api, items, lock, respond};
-use crate::compute::Output;
-use crate::value::Tensor;
+use crate::memory_info::is_ours;
+use crate::running::Output;
+use crate::value::{Tensor, copy};
 
 /// A smaller input travels within its run's own command buffer, which is as quick as a copy on the device.
 const MIN_RESIDENT_BYTES: usize = 64 << 10;
@@ -63,7 +63,7 @@ pub fn start_borrowing() {
     BORROWS.set(true);
 }
 
-/// Copies after all what is borrowed and still in use, such as an input that is also a bound output.
+/// Copies what is borrowed and still in use, such as an input that is also a bound output.
 pub fn stop_borrowing() -> Result<()> {
     if !BORROWS.replace(false) {
         return Ok(());
@@ -72,15 +72,6 @@ pub fn stop_borrowing() -> Result<()> {
         |_: &usize, entry: &mut Entry| matches!(entry.place, Place::Borrowed(_, by) if by == thread::current().id());
     let borrowed = Vec::from_iter(lock(&TABLE).extract_if(.., is_borrowed));
     borrowed.iter().try_for_each(|(_, entry)| fetch(entry))
-}
-
-/// Shares a long copy among threads.
-pub fn copy(source: &[u8], target: &mut [u8]) -> Result<()> {
-    const PART_BYTES: usize = 1 << 30;
-    for (source, target) in source.chunks(PART_BYTES).zip(target.chunks_mut(PART_BYTES)) {
-        TensorRef::new(&[source.len()], source)?.copy_to_bytes(DType::U8, target)?;
-    }
-    Ok(())
 }
 
 /// Removes the entries that overlap `addresses`.

@@ -1,7 +1,7 @@
 //! The provider of one session: it claims groups of nodes, and opens a graphrun session for each.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::sync::{Arc, Mutex};
 
 use graphrun::{Device, Remedy, Session};
@@ -12,9 +12,10 @@ use crate::api::{self, Failure, Log, Result, check, ep_api, get, items, lock, re
 use crate::compute::Kernel;
 use crate::model::Model;
 use crate::options::Options;
+use crate::running::Group;
 use crate::trial::Trials;
 use crate::view::{self, Graph};
-use crate::{factory, memory, proto, versions};
+use crate::{memory, proto, versions};
 
 #[repr(C)]
 pub struct Provider {
@@ -55,7 +56,7 @@ impl Provider {
         device.warnings().iter().for_each(|warning| log.warn(warning));
         let table = OrtEp {
             ort_version_supported: abi::VERSION,
-            GetName: factory::name,
+            GetName: name,
             GetCapability: claim,
             Compile: compile,
             ReleaseNodeComputeInfos: release_kernels,
@@ -147,8 +148,13 @@ impl Provider {
         }
         let inputs = inputs.into_iter().enumerate().filter(|(_, name)| read.contains(name.as_str())).collect();
         let read_on_host = outputs.iter().map(|name| lock(&self.model).read_on_host.contains(name)).collect();
-        Ok(Kernel::new(&self.device, session, inputs, outputs, read_on_host))
+        Ok(Kernel::new(Group::new(&self.device, session, outputs), inputs, read_on_host))
     }
+}
+
+/// The factory has the same.
+pub extern "system" fn name<T>(_: *const T) -> *const c_char {
+    c"GraphrunExecutionProvider".as_ptr()
 }
 
 unsafe extern "system" fn claim(

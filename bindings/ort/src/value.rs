@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use graphrun::DType;
+use graphrun::{DType, TensorRef};
 use ort_sys::OrtValue;
 
-use crate::allocator;
 use crate::api::{Failure, Result, call, ep_api, get, items};
+use crate::memory_info;
 
 /// The dtype of a tensor that can pass between ORT and graphrun, by the number of its element type in onnx.proto.
 pub fn dtype(element: i32) -> Option<DType> {
@@ -51,7 +51,7 @@ impl Tensor {
             }
             let shape = items(shape, rank).iter().map(|&size| size as usize).collect();
             let data = get!(GetTensorMutableData(value.cast_mut()))?.cast();
-            let is_ours = allocator::is_ours((ep_api().Value_GetMemoryDevice)(value));
+            let is_ours = memory_info::is_ours((ep_api().Value_GetMemoryDevice)(value));
             Ok(Self { element, shape, data, is_ours, len: get!(GetTensorSizeInBytes(value))? })
         }
     }
@@ -77,4 +77,13 @@ impl Tensor {
         // SAFETY: as for `bytes`, with what the caller promises.
         if self.len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(self.data, self.len) } }
     }
+}
+
+/// Shares a long copy among threads.
+pub fn copy(source: &[u8], target: &mut [u8]) -> Result<()> {
+    const PART_BYTES: usize = 1 << 30;
+    for (source, target) in source.chunks(PART_BYTES).zip(target.chunks_mut(PART_BYTES)) {
+        TensorRef::new(&[source.len()], source)?.copy_to_bytes(DType::U8, target)?;
+    }
+    Ok(())
 }
