@@ -1,5 +1,6 @@
 """Small graphs and models."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -16,13 +17,28 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def bytes_leaked_by(work, calls):
+class HeapInfo(ctypes.Structure):
+    """glibc's `mallinfo2`."""
+
+    NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = [(name, ctypes.c_size_t) for name in NAMES.split()]
+
+
+def heap_bytes():
+    """Those in use. Where threads come and go, their arenas keep freed pages resident."""
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = HeapInfo
+    info = mallinfo2()
+    return info.uordblks + info.hblkhd
+
+
+def bytes_leaked_by(work, calls, measure=resident_bytes):
     """For each call, in the median tenth of them. A leak grows in every tenth, and an allocator's own steps do not."""
-    sizes = [resident_bytes()]
+    sizes = [measure()]
     for _ in range(10):
         for _ in range(calls // 10):
             work()
-        sizes.append(resident_bytes())
+        sizes.append(measure())
     return np.median(np.diff(sizes)) / (calls // 10)
 
 

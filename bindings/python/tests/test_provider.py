@@ -13,7 +13,7 @@ import pytest
 from onnx import numpy_helper
 
 import graphrun.ort
-from support import bytes_leaked_by, resident_bytes
+from support import bytes_leaked_by, heap_bytes, resident_bytes
 
 random = np.random.default_rng(0)
 pytestmark = pytest.mark.usefixtures("provider")
@@ -311,7 +311,7 @@ def test_closing_sessions_and_unregistering_leak_nothing():
         graphrun.ort.unregister()
         assert graphrun.ort.devices() == []
 
-    assert bytes_leaked_by(cycle, calls=20) < weight.nbytes / 4
+    assert bytes_leaked_by(cycle, calls=20, measure=heap_bytes) < weight.nbytes / 16
 
 
 def test_a_cpu_driver_is_offered_only_if_that_is_allowed(monkeypatch):
