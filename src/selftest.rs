@@ -48,16 +48,21 @@ impl SelfTest {
     /// A graph whose outputs are the op's results, and inputs for it.
     pub fn build(&self) -> Result<(Graph, Tensors)> {
         let [mut declared, mut state, mut nodes, mut fields] = [const { String::new() }; 4];
-        let mut inputs = Tensors::new();
+        let (mut inputs, mut weights) = (Tensors::new(), Tensors::new());
         for (index, operand) in self.case.operands.iter().enumerate() {
             let (dtype, name) = (self.dtype(operand), format!("{}{index}", operand.role));
             let Some((shape, view)) = stored(&operand.shape, self.arrangement(operand), &name) else {
                 state += &format!("{name:?}: (dtype: {dtype}, shape: {:?}), ", operand.shape);
                 continue;
             };
-            declared += &format!("\"stored_{name}\": (dtype: {dtype}, shape: {shape:?}), ");
+            let values = tensor(dtype, &shape, operand.values, index as u64 + 1)?;
             nodes += &format!("{name:?}: {view}, ");
-            inputs.insert(format!("stored_{name}"), tensor(dtype, &shape, operand.values, index as u64 + 1)?);
+            if *self.arrangement(operand) == Arrangement::Weight {
+                weights.insert(name, values);
+            } else {
+                declared += &format!("\"stored_{name}\": (dtype: {dtype}, shape: {shape:?}), ");
+                inputs.insert(format!("stored_{name}"), values);
+            }
         }
         for field in self.definition.fields {
             let operands = self.case.operands.iter().enumerate().filter(|(_, operand)| operand.role == field.name);
@@ -70,10 +75,10 @@ impl SelfTest {
         let later = self.definition.results.iter().skip(1).map(|result| format!("result.{result}"));
         let outputs = Vec::from_iter(["result".to_owned()].into_iter().chain(later));
         let node = format!("\"result\": {}({fields}{})", self.op(), self.case.fields);
-        let text = format!(
-            "(version: 1, inputs: {{ {declared} }}, state: {{ {state} }}, nodes: {{ {nodes}{node} }}, outputs: {outputs:?})"
-        );
-        Ok((Graph::parse(&text)?, inputs))
+        let sources = format!("weights: {{ \"case\": \"unused\" }}, inputs: {{ {declared} }}, state: {{ {state} }}");
+        let mut graph = Graph::parse(&format!("(version: 1, {sources}, nodes: {{ {nodes}{node} }}, outputs: {outputs:?})"))?;
+        graph.set_weight_tensors("case", weights)?;
+        Ok((graph, inputs))
     }
 
     fn dtype(&self, operand: &Sample) -> DType {
@@ -90,6 +95,7 @@ fn stored(shape: &[usize], arrangement: &Arrangement, name: &str) -> Option<(Vec
     let rank = shape.len();
     let order: Vec<usize> = match (arrangement, shape.split_last()) {
         (Arrangement::State, _) => return None,
+        (Arrangement::Weight, _) => return Some((shape.to_vec(), format!("Reshape(x: \"case:{name}\", shape: {shape:?})"))),
         (Arrangement::Sliced, Some((last, outer))) => {
             let view = format!("Slice(x: \"stored_{name}\", axis: -1, start: 1, step: 2)");
             return Some(([outer, &[2 * last + 1]].concat(), view));

@@ -36,23 +36,33 @@ void add(uint head, float scores[UNROLL], float values[UNROLL][8]) {
     if (head_size < 8 * LANES) EACH(i, 8) values[i] = 8 * lane() + i < head_size ? values[i] : 0.0; \
 }
 
+// The lanes deal out the products, so that each is added up and scored once.
+void find_scores(uint first, float q[HEAD_BLOCK][8], float k[UNROLL][8], out float scores[HEAD_BLOCK][UNROLL]) {
+    const uint COUNT = HEAD_BLOCK * UNROLL, DEALT = min(COUNT, min(LANES, SUBGROUP_SIZE));
+    float sums[COUNT];
+    EACH(n, COUNT) {
+        sums[n] = 0.0;
+        EACH(i, 8) sums[n] += q[n / UNROLL][i] * k[n % UNROLL][i];
+    }
+    DEAL_SUMS(sums, COUNT, DEALT)
+    EACH(i, COUNT / DEALT) {
+        uint n = i * DEALT + lane() % DEALT;
+        sums[i] = score(sums[i], work.head + n / UNROLL, work.first_query, first + n % UNROLL * SLICES + slice());
+    }
+    EACH(n, COUNT) scores[n / UNROLL][n % UNROLL] = dealt_to(n % DEALT, DEALT, sums[n / DEALT]);
+}
+
 void attend(uint first, uint end) {
     float q[HEAD_BLOCK][8];
     EACH(head, HEAD_BLOCK) LOAD(load_q, work.head + head, work.first_query, HEAD_SIZE, q[head])
     [[dont_unroll]] for (; first < end; first += KEY_BLOCK) {
         // Keys past the end repeat the last, and are masked.
-        float k[UNROLL][8], v[UNROLL][8], scores[UNROLL];
+        float k[UNROLL][8], v[UNROLL][8], scores[HEAD_BLOCK][UNROLL];
         EACH(u, UNROLL) LOAD(load_k, work.head, min(first + u * SLICES + slice(), end - 1), HEAD_SIZE, k[u])
         EACH(u, UNROLL) LOAD(load_v, work.head, min(first + u * SLICES + slice(), end - 1), VALUE_SIZE, v[u])
-        EACH(u, UNROLL) EACH(i, 8) v[u][i] = first + u * SLICES + slice() < end ? v[u][i] : 0.0;
-        EACH(head, HEAD_BLOCK) {
-            EACH(u, UNROLL) {
-                float product = 0.0;
-                EACH(i, 8) product += q[head][i] * k[u][i];
-                scores[u] = score(lanes_add(product), work.head + head, work.first_query, first + u * SLICES + slice());
-            }
-            add(head, scores, v);
-        }
+        find_scores(first, q, k, scores);
+        if (first + KEY_BLOCK > end) EACH(u, UNROLL) EACH(i, 8) v[u][i] = first + u * SLICES + slice() < end ? v[u][i] : 0.0;
+        EACH(head, HEAD_BLOCK) add(head, scores[head], v);
     }
 }
 

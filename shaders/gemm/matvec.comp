@@ -65,15 +65,7 @@ void finish_results(uint out_batch, bool is_wanted) {
     const uint SUMS = ROWS * COLUMNS, RESULTS = ROWS * PLACES, DEALT = min(RESULTS, min(LANES, SUBGROUP_SIZE));
     float totals[SUMS];
     EACH(member, MEMBERS) EACH(row, ROWS) EACH(place, PLACES) totals[member * RESULTS + row * PLACES + place] = acc[row][member * PLACES + place];
-#if SUBGROUP_SIZE > 1
-    // In each round a lane hands half of its accumulators to another, and takes over that one's other half.
-    [[unroll]] for (uint distance = 1; distance < DEALT; distance *= 2) EACH(i, SUMS / 2) if (i < SUMS / (2 * distance)) {
-        vec2 pair = vec2(totals[2 * i], totals[2 * i + 1]);
-        if ((lane() & distance) != 0) pair = pair.yx;
-        totals[i] = pair.x + subgroupShuffleXor(pair.y, distance);
-    }
-#endif
-    EACH(i, SUMS / DEALT) totals[i] = lanes_add_every(totals[i], DEALT);
+    DEAL_SUMS(totals, SUMS, DEALT)
 #if HAS_NORM
     EACH(row, ROWS) squares[row] = lanes_add(squares[row]);
 #endif

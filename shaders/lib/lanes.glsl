@@ -85,3 +85,22 @@ float lanes_add_every(float value, uint period) {
     ACROSS_SUBGROUPS(add, floatBitsToUint, uintBitsToFloat)
     return value;
 }
+
+// Adds up the lanes' `count` `sums`, and deals the totals out: place i is left with that of sum i · dealt + lane() % dealt.
+// In each round a lane hands half of its sums to another, and takes over that one's other half.
+#define DEAL_SUMS(sums, count, dealt) \
+    [[unroll]] for (uint distance = 1; distance < dealt; distance *= 2) EACH(i, count / 2) if (i < count / (2 * distance)) { \
+        vec2 pair = vec2(sums[2 * i], sums[2 * i + 1]); \
+        if ((lane() & distance) != 0) pair = pair.yx; \
+        sums[i] = pair.x + partner(pair.y, distance); \
+    } \
+    EACH(i, count / dealt) sums[i] = lanes_add_every(sums[i], dealt);
+
+// The `value` of lane `index`, among the `dealt` that this one is with.
+float dealt_to(uint index, uint dealt, float value) {
+#if SUBGROUP_SIZE > 1
+    return subgroupShuffle(value, gl_SubgroupInvocationID & ~(dealt - 1) | index);
+#else
+    return value;
+#endif
+}

@@ -5,7 +5,19 @@
 // chunks ask for the same word, a kernel that takes them together loads it once.
 //
 // A decoder is two functions with its type's name, each for the eight values from value i of a block on:
-// `Chunk NAME(Address block, uint i)` loads them, and `Codes NAME(Chunk h, uint i)` joins the pieces.
+// `Chunk NAME(Block block, uint i)` loads them, and `Codes NAME(Fetched h, uint i)` joins the pieces.
+
+// A block's bytes from `start` to `end`. Its `BlockFormat` lists the same fields.
+struct Field {
+    uint start, end;
+};
+
+// A field with `width` bits of each value. In a file, `run` neighbouring values take the same bits of `run` bytes, and the
+// next ones the bits above.
+struct Bits {
+    Field field;
+    uint width, run;
+};
 
 // Value i is scale · byte i + minimum. If `odd_are_signed`, the odd bytes are that and take no minimum.
 // A type whose minimum is always -zero · scale has such a `zero`, and for the others that is 0.
@@ -64,50 +76,42 @@ uvec4 pack_codes(Codes codes) {
 }
 #endif
 
-uvec4 words_at(Address at) { return uvec4(word_at(at), word_at(advance(at, 4)), 0, 0); }
-
-// The eight of sixteen bytes that hold value i.
+// The eight of sixteen bytes that hold byte i.
 uvec2 eight_of(uvec4 sixteen, uint i) { return (i & 8) != 0 ? sixteen.zw : sixteen.xy; }
 
-// Sixteen bytes that start two after `at`, which is only even, or one after any `at`, come in the two aligned words around them.
-// `skip` is 0 or 16 bytes more. The third word keeps the address's low bits, beside the caller's `extra`.
-Chunk window(Address at, uint skip, uvec2 extra) {
-    Address first = advance(align_down(at, 16), skip);
-    return Chunk(uvec4_at(first), uvec4_at(advance(first, 16)), uvec4(extra, low_bits(at), 0));
-}
+// Byte `n` is loaded with its neighbour, which another chunk wants.
+#define pair_in(block, field, n) half_in(block, field, (n) / 2 * 2)
+uint byte_of(uint pair, uint n) { return pair >> n % 2 * 8 & 255; }
+uint byte_of(uvec2 eight, uint n) { return (n % 8 < 4 ? eight.x : eight.y) >> n % 4 * 8 & 255; }
 
-uvec2 window(Chunk h, uint i, uint start) {
-    uvec4 low = (h.c.z & 8) != 0 ? uvec4(h.a.zw, h.b.xy) : h.a;
-    uvec4 four = (i & 8) != 0 ? uvec4(low.zw, eight_of(h.b, h.c.z)) : low;
-    uvec3 three = (h.c.z & 4) != 0 ? four.yzw : four.xyz;
-    uint shift = 8 * (start + h.c.z % 4);
-    return uvec2(funnel_shift(three.xy, shift), funnel_shift(three.yz, shift));
-}
-uvec2 window(Chunk h, uint i) { return window(h, i, 2); }
-
-// The field of `width` bits that starts at bit `shift` of each byte.
-uvec2 fields(uvec2 bytes, uint shift, uint width) { return bytes >> shift & 0x01010101u * ((1u << width) - 1); }
+// The `width` bits from bit `shift` of each byte.
+uvec2 bits_of_bytes(uvec2 bytes, uint shift, uint width) { return bytes >> shift & 0x01010101u * ((1u << width) - 1); }
 
 // Each of the lowest eight `bits` as a byte of 0 or 1.
 uvec2 bits_as_bytes(uint bits) { return uvec2(bits & 15, bits >> 4 & 15) * 0x00204081u & 0x01010101u; }
 
 // Of 32 values, value i is in byte i % 16, in its upper half from i = 16 on.
-uvec2 nibbles(uvec2 bytes, uint i) { return fields(bytes, i / 16 * 4, 4); }
+#define nibbles(sixteen, i) bits_of_bytes(eight_of(sixteen, i), ((i) & 16) / 4, 4)
+
+// Most blocks start with one.
+#define f16_scale(block) half_in(block, Field(0, 2), 0)
 float f16(uint bits) { return unpack_f16(bits).x; }
 
-// Gives a block type the functions that lib/memory.glsl gives the plain ones. The prelude calls it for each that is read.
-#define BLOCK_TYPE(type, length, bytes) \
-    Chunk fetch_##type(Address base, uint index) { return type(advance(base, index / length * bytes), index % length); } \
-    Codes codes_##type(Chunk fetched, uint index) { return type(fetched, index % length); } \
-    void decode_##type(Chunk fetched, uint index, out float v[8]) { expand(codes_##type(fetched, index), v); } \
-    void load_##type(Address base, uint index, out float v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
-    void load_##type(Address base, uint index, out float v[4]) { \
+// Gives a block type the functions that lib/memory.glsl gives the plain ones, under `name`. The prelude calls it for
+// each that is read.
+#define BLOCK_TYPE(name, type, length, bytes) \
+    Chunk fetch_##name(Tensor base, uint block, uint i) { return type(block_at(base, block, bytes), i); } \
+    Chunk fetch_##name(Tensor base, uint index) { return fetch_##name(base, index / length, index % length); } \
+    Codes codes_##name(Chunk fetched, uint index) { return type(Fetched(fetched.a, fetched.b, fetched.c), index % length); } \
+    void decode_##name(Chunk fetched, uint index, out float v[8]) { expand(codes_##name(fetched, index), v); } \
+    void load_##name(Tensor base, uint index, out float v[8]) { decode_##name(fetch_##name(base, index), index, v); } \
+    void load_##name(Tensor base, uint index, out float v[4]) { \
         float all[8]; \
-        load_##type(base, index & ~7u, all); \
+        load_##name(base, index & ~7u, all); \
         EACH(i, 4) v[i] = index % 8 == 0 ? all[i] : all[i + 4]; \
     } \
-    void load_##type(Address base, uint index, out float v[1]) { \
+    void load_##name(Tensor base, uint index, out float v[1]) { \
         float four[4]; \
-        load_##type(base, index & ~3u, four); \
+        load_##name(base, index & ~3u, four); \
         v[0] = vec4(four[0], four[1], four[2], four[3])[index % 4]; \
     }

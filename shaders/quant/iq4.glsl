@@ -1,5 +1,7 @@
 // IQ4_NL and IQ4_XS, whose nibbles pick from an uneven grid.
 
+#ifndef IQ4_GLSL
+#define IQ4_GLSL
 #if EXACT_F16
 // A quartic lies within 0.45 of every point of the grid, even as f16 works it out, and two codes go through it at once.
 // From 1024 on the last place of an f16 is 1, so the last sum rounds, and leaves each result in its low byte.
@@ -26,12 +28,13 @@ uint four_on_grid(uint codes) {
 #endif
 
 Codes on_grid(uvec2 codes, float scale) { return from_signed(uvec2(four_on_grid(codes.x), four_on_grid(codes.y)), scale); }
+#endif
 
-Chunk iq4_nl(Address block, uint i) { return window(block, 0, uvec2(half_at(block))); }
-Codes iq4_nl(Chunk h, uint i) { return on_grid(nibbles(window(h, i), i), f16(h.c.x)); }
+Chunk iq4_nl(Block block, uint i) { return sixteen_in(block, Field(2, 18), 0, uvec2(f16_scale(block))); }
+Codes iq4_nl(Fetched h, uint i) { return on_grid(nibbles(h, i), f16(h.c.x)); }
 
-Chunk iq4_xs(Address block, uint i) { return Chunk(uvec4(uvec2_at(advance(block, 8 + i / 32 * 16 + i % 16)), uvec2_at(block)), uvec4(0), uvec4(0)); }
-Codes iq4_xs(Chunk h, uint i) {
-    uint scale = h.a.w >> i / 32 * 4 & 15 | (h.a.z >> 16 + i / 32 * 2 & 3) << 4;
-    return on_grid(nibbles(h.a.xy, i % 32), f16(h.a.z) * (float(scale) - 32.0));
+Chunk iq4_xs(Block block, uint i) { return sixteen_in(block, Field(8, 136), i / 32 * 16, uvec2_in(block, Field(0, 8), 0)); }
+Codes iq4_xs(Fetched h, uint i) {
+    uint scale = h.c.y >> i / 32 * 4 & 15 | (h.c.x >> 16 + i / 32 * 2 & 3) << 4;
+    return on_grid(nibbles(h, i), f16(h.c.x) * (float(scale) - 32.0));
 }

@@ -6,6 +6,7 @@ use petgraph::graph::NodeIndex;
 
 use crate::error::{Error, SourceText, Span};
 use crate::ops::elementwise::Map;
+use crate::ops::repack::Repack;
 use crate::ops::view::View;
 use crate::ops::{Fusion, Op, Role, Source, Work};
 use crate::size::Size;
@@ -237,8 +238,15 @@ impl Node {
         self.inserted.as_ref().is_some_and(|inserted| inserted.rule == rule)
     }
 
+    pub fn is_repacked(&self) -> bool {
+        matches!(self.op(), Some(Op::Repack(_)))
+    }
+
     /// The number of elements in its storage, unless it is a view.
     pub fn stored_len(&self) -> Size {
+        if self.is_repacked() {
+            return (Repack::room(self.dtype, self.layout.len().upper()) * self.dtype.block_len()).into();
+        }
         self.joined.map_or(self.layout.len(), |joined| joined.len)
     }
 

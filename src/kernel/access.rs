@@ -3,6 +3,7 @@
 //! Every kernel works on three coordinates, such as (batch, row, column), each of which stands for
 //! a group of the tensor's axes. The functions generated here turn those into addresses.
 
+use super::decoders::StoredType;
 use super::{BufferId, Kernel, Param, Region, Scalar};
 use crate::size::Size;
 use crate::tensor::{DType, Layout, MergedAxis};
@@ -14,6 +15,8 @@ pub struct Operand {
     pub dtype: DType,
     pub layout: Layout,
     pub is_constant: bool,
+    /// If its storage is repacked, the blocks that each plane has room for.
+    pub planes: Option<usize>,
 }
 
 impl Operand {
@@ -164,18 +167,25 @@ impl Access {
 impl Kernel {
     /// Declares `NAME_address`, and defines `NAME_LOAD`, `NAME_FETCH` and so on for its dtype.
     pub fn address(&mut self, name: &str, operand: &Operand, is_written: bool) -> &mut Self {
-        let Operand { buffer, dtype, ref layout, .. } = *operand;
-        let start = dtype.bytes_of(layout.offset - operand.offset_in_block());
-        let end = if layout.is_always_empty() { start } else { dtype.bytes_of(layout.offset + layout.extent()) };
-        let bytes = start.lower() as u64..end.upper() as u64;
-        self.param(&format!("{name}_address"), "Address", Param::Address(buffer, start));
+        let Operand { buffer, dtype, ref layout, planes, .. } = *operand;
+        let bytes = if let Some(count) = planes {
+            self.param(&format!("{name}_planes"), "Address", Param::Address(buffer, Size::ZERO));
+            self.uint(&format!("{name}_room"), count).uint(&format!("{name}_block"), layout.offset / dtype.block_len());
+            self.define(&format!("{name}_address"), format_args!("Planes({name}_planes, {name}_room, {name}_block)"));
+            0..(count * dtype.block_bytes()) as u64
+        } else {
+            let start = dtype.bytes_of(layout.offset - operand.offset_in_block());
+            let end = if layout.is_always_empty() { start } else { dtype.bytes_of(layout.offset + layout.extent()) };
+            self.param(&format!("{name}_address"), "Address", Param::Address(buffer, start));
+            start.lower() as u64..end.upper() as u64
+        };
         if is_written { &mut self.writes } else { &mut self.reads }.push(Region { buffer, bytes });
         self.bytes += operand.bytes();
-        self.block_types.extend((dtype.is_quantised() && !is_written).then_some(dtype));
+        let stored = StoredType { dtype, is_repacked: planes.is_some() };
+        self.block_types.extend((dtype.is_quantised() && !is_written).then_some(stored));
         self.has_64_bit_values |= matches!(dtype, DType::I64 | DType::F64);
-        let suffix = dtype.name().to_lowercase();
         for verb in if is_written { &["store"][..] } else { &["load", "fetch", "decode", "codes"] } {
-            self.define(&format!("{name}_{}", verb.to_uppercase()), format_args!("{verb}_{suffix}"));
+            self.define(&format!("{name}_{}", verb.to_uppercase()), format_args!("{verb}_{stored}"));
         }
         self
     }

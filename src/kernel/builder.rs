@@ -37,6 +37,8 @@ pub struct Kernel {
     /// The least it must move through memory.
     pub bytes: Size,
     pub(super) block_types: super::decoders::BlockTypes,
+    /// The name of the codebook that it reads from shared memory.
+    staged_codebook: Option<&'static str>,
     /// Whether it needs lib/wide.glsl.
     pub(super) has_64_bit_values: bool,
     /// Whether its sink first hands each vector to a function `filter_results`.
@@ -172,6 +174,17 @@ impl Kernel {
         self
     }
 
+    /// Has shaders/quant/staged_codebook.glsl hold the codebook of what it reads so far, if that is one and there is room.
+    pub(super) fn stage_codebook(&mut self, caps: &Caps) {
+        /// For what an epilogue may yet declare.
+        const SPARE_BYTES: u32 = 4096;
+        let [codebook] = super::decoders::codebooks(&self.block_types)[..] else { return };
+        let bytes = self.shared_bytes + codebook.bytes.len() as u32;
+        if !caps.is_cpu && bytes + SPARE_BYTES <= caps.shared_bytes {
+            (self.staged_codebook, self.shared_bytes) = (Some(codebook.name), bytes);
+        }
+    }
+
     pub fn use_integer_dots(&mut self) -> &mut Self {
         self.use_subgroups().flag("HAS_INTEGER_DOTS", true)
     }
@@ -241,7 +254,7 @@ impl Kernel {
         };
         let mut prelude = format!("#version 460\n{}#define PUSHED{}\n", self.defines, fields(pushed));
         if !all_fit {
-            let (tables, table_aliases) = super::decoders::declarations(&codebooks);
+            let (tables, table_aliases) = super::decoders::declarations(&codebooks, self.staged_codebook);
             prelude += &format!("#define HAS_SPILL 1\n#define SPILLED{}\n{table_aliases}", tables + &fields(spilled));
             prelude += &aliases(spilled, "push.spill");
         }
@@ -249,6 +262,9 @@ impl Kernel {
         prelude += "#include \"lib/common.glsl\"\n";
         if self.has_64_bit_values {
             prelude += "#define HAS_INT64 1\n#include \"lib/wide.glsl\"\n";
+        }
+        if self.staged_codebook.is_some() {
+            prelude += "#define HAS_CODEBOOK 1\n#include \"quant/staged_codebook.glsl\"\n";
         }
         prelude += &super::decoders::prelude(&self.block_types);
         prelude += &self.functions;

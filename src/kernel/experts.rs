@@ -41,6 +41,10 @@ impl Loader for Redirected<'_> {
         self.access.stored_along(2)
     }
 
+    fn is_repacked(&self) -> bool {
+        self.access.is_repacked()
+    }
+
     fn attach(&self, kernel: &mut Kernel, side: &'static str, scalar: Scalar) {
         if let Some((indices, status)) = self.chosen_by {
             attach_indices(kernel, indices, self.access.extent(0), status);
@@ -85,7 +89,7 @@ impl ExpertMatmul<'_> {
         let size = self.size_by_row().upper();
         // Up to here, few rows have an expert in common.
         let is_sparse = size.batches <= self.w.extent(0).upper().max(8);
-        MatvecProblem::new(size, &self.weights(""), &self.weights("")).filter(|_| is_sparse)
+        is_sparse.then(|| MatvecProblem::of(size, Some(self.x.dtype), &self.weights("")))
     }
 
     fn with_gemm<T>(&self, caps: &Caps, destination: Destination, action: impl FnOnce(Gemm) -> T) -> T {

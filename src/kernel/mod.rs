@@ -100,13 +100,13 @@ impl<'a> Lowering<'a> {
         let layout = Layout::row_major(shape);
         check_size(self.caps, dtype, layout.len().upper()).map_err(|error| error.context("its scratch space"))?;
         let buffer = self.extra(Extra::Scratch { bytes: dtype.bytes(layout.len().upper()) });
-        Ok(Operand { buffer, dtype, layout, is_constant: false })
+        Ok(Operand { buffer, dtype, layout, is_constant: false, planes: None })
     }
 
     /// Words with which workgroups can count each other.
     pub fn counters(&mut self, count: Size) -> Operand {
         let buffer = self.extra(Extra::Counters { bytes: DType::I32.bytes(count.upper()) });
-        Operand { buffer, dtype: DType::I32, layout: Layout::row_major(&[count]), is_constant: false }
+        Operand { buffer, dtype: DType::I32, layout: Layout::row_major(&[count]), is_constant: false, planes: None }
     }
 
     /// A word with which a kernel can fail the run.

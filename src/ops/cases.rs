@@ -20,6 +20,8 @@ pub enum Arrangement {
     Sliced,
     /// It is a state, and starts as zeros.
     State,
+    /// It is dense, and comes from the graph's weights.
+    Weight,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -37,7 +37,7 @@ fn cases(cases: &mut Cases) {
             cases.dense(
                 "",
                 &[DType::Q8_0, DType::Q4_K, DType::Q6_K],
-                &[x.clone().of(dtype), w.clone(), indices.clone()],
+                &[x.clone().of(dtype), w.clone().arranged(Arrangement::Weight), indices.clone()],
             );
         }
     }

@@ -99,11 +99,16 @@ fn linear_cases(cases: &mut Cases) {
     cases.dense("", FLOATS, &[sample("x", &[2000, 584]), sample("w", &[2040, 584])]);
     // Large enough for matrix units to get aligned copies of both.
     cases.dense("", FLOATS, &[sample("x", &[600, 443]), sample("w", &[595, 443])]);
-    for (dtype, rows) in [(DType::F32, 1), (DType::BF16, 3), (DType::F16, 13), (DType::F32, 40), (DType::BF16, 40)] {
+    // Weights are repacked, and other operands are read as they are.
+    let weights = |shape: &[usize]| sample("w", shape).arranged(Arrangement::Weight);
+    for (dtype, rows) in [(DType::F32, 1), (DType::F16, 13), (DType::BF16, 40)] {
+        cases.dense("", BLOCKS, &[sample("x", &[rows, 512]).of(dtype), weights(&[72, 512])]);
+    }
+    for (dtype, rows) in [(DType::BF16, 3), (DType::F32, 40)] {
         cases.dense("", BLOCKS, &[sample("x", &[rows, 512]).of(dtype), sample("w", &[72, 512])]);
     }
-    cases.dense("", BLOCKS, &[sample("x", &[1, 1280]).of(DType::F16), sample("w", &[301, 1280])]);
-    cases.dense("", BLOCKS, &[sample("x", &[70, 768]).of(DType::Q8_0), sample("w", &[72, 768])]);
+    cases.dense("", BLOCKS, &[sample("x", &[1, 1280]).of(DType::F16), weights(&[301, 1280])]);
+    cases.dense("", BLOCKS, &[sample("x", &[70, 768]).of(DType::Q8_0), weights(&[72, 768])]);
     // Wide enough for a matvec on matrix units.
     for (dtype, rows) in [(DType::F16, 1), (DType::BF16, 3)] {
         let operands = [sample("x", &[rows, 768]).of(dtype), sample("w", &[2307, 768])];

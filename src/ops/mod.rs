@@ -27,6 +27,7 @@ pub mod projection;
 pub mod random;
 pub mod recurrent;
 pub mod reduce;
+pub mod repack;
 pub mod resize;
 pub mod roi_align;
 pub mod rope;
@@ -108,6 +109,7 @@ registry! {
     Matmul(matmul),
     Projection(projection),
     Experts(experts),
+    Repack(repack),
     Recurrent(recurrent),
     Conv(conv),
     Pool(pool),

@@ -16,6 +16,7 @@ pub(crate) mod precision;
 mod prepare;
 mod print;
 #[cfg(feature = "runtime")]
+mod repack;
 mod resize;
 mod rules;
 mod schedule;

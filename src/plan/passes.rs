@@ -7,7 +7,7 @@ use super::fuse::Fuser;
 use super::groups::Groups;
 use super::rules::Rewriter;
 use super::{
-    Plan, barriers, concats, constants, copies, layout, lower, memory, outputs, prepare, rules, schedule, stores,
+    Plan, barriers, concats, constants, copies, layout, lower, memory, outputs, prepare, repack, rules, schedule, stores,
 };
 use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, verify};
@@ -77,6 +77,9 @@ fn later_passes(ir: &Ir, written: &Ir, target: &Target, mut rewriter: Rewriter) 
 
     if let Some(merged) = constants::merge_equal(&ir) {
         ir = verified("equal constants", merged);
+    }
+    if let Some(repacked) = (target.fuses && caps.direct_operands).then(|| repack::repack(&ir, caps)).flatten() {
+        ir = verified("repack", repacked);
     }
     let (mut groups, mut fuser) = (Groups::singletons(&ir), target.fuses.then(|| Fuser::new(&ir)));
     fuser.iter_mut().for_each(|fuser| fuser.fuse_epilogues(&mut groups));

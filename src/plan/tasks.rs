@@ -13,8 +13,9 @@ use crate::size::Size;
 
 /// Where the value of `id` lies.
 pub fn operand(ir: &Ir, id: NodeId) -> Operand {
-    let Node { dtype, ref layout, is_constant, .. } = ir[id];
-    Operand { buffer: BufferId(ir.owner(id).index()), dtype, layout: layout.clone(), is_constant }
+    let Node { dtype, ref layout, is_constant, base, .. } = ir[id];
+    let planes = ir[base].is_repacked().then(|| ir[base].stored_len().upper() / dtype.block_len());
+    Operand { buffer: BufferId(ir.owner(id).index()), dtype, layout: layout.clone(), is_constant, planes }
 }
 
 pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) -> Task<'a> {

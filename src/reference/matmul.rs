@@ -5,13 +5,14 @@ use super::convert::Conversion;
 use super::operands::{Evaluate, Operands};
 use super::real::{ELEMENTARY, ROUNDING, Real};
 use super::rows::softmax;
-use super::sums::{block_error, dot, integer_product, integer_sum};
+use super::sums::{block_magnitude, dot, integer_product, integer_sum};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::Scalar;
 use crate::ops::attention::Attention;
 use crate::ops::experts::Experts;
 use crate::ops::matmul::{Matmul, MatmulKind};
 use crate::ops::projection::Projection;
+use crate::ops::repack::Repack;
 use crate::ops::rope::Rope;
 use crate::tensor::DType;
 
@@ -21,12 +22,24 @@ impl Evaluate for Projection {
     }
 }
 
+impl Evaluate for Repack {
+    fn evaluate(&self, _: &Operands) -> Result<Vec<Array>> {
+        unreachable!("the reference sees graphs only as they are written")
+    }
+}
+
 fn weighted(x: Row, weights: Row, operands: &Operands) -> Real {
+    /// Integer dot products apply a block's scale and its minimum only to its sums, where the two may cancel.
+    const CANCELLING: f64 = 16.0 * ROUNDING;
+    /// Half a step of the integers that a matvec may make of `x`, relative to the largest in a block.
+    const TWO_PLANES: f64 = 1.0 / 65000.0;
     let (x_dtype, are_quantised) = (operands.all[0].dtype, operands.all[1].dtype.is_quantised());
     let narrowed = operands.narrowed(are_quantised);
     let mut sum = dot(x, weights, narrowed);
     if are_quantised && x_dtype == DType::Q8_0 {
-        sum = sum.give_or_take(block_error(x, weights));
+        sum = sum.give_or_take(CANCELLING * block_magnitude(x, weights));
+    } else if narrowed.is_some() {
+        sum = sum.give_or_take((CANCELLING + TWO_PLANES) * block_magnitude(x, weights));
     }
     // Scaling a block's accumulators, in place of its weights, turns an infinity into NaN.
     sum.unknown_if(are_quantised && (narrowed.is_some() || x_dtype == DType::Q8_0) && !sum.value.is_finite())

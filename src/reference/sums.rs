@@ -83,13 +83,12 @@ fn narrowing_error(a: Row, b: Row, value: f64, dtype: DType) -> f64 {
     }
 }
 
-/// What integer dot products may do to the sum of `x` times quantised `weights`. They apply a block's scale and its
-/// minimum only to its sums, where the two may cancel.
-pub fn block_error(x: Row, weights: Row) -> f64 {
+/// The sum, over blocks of 32, of the largest `x` times all the weights' magnitudes. It is 0 unless it is finite.
+pub fn block_magnitude(x: Row, weights: Row) -> f64 {
     let of_block = |(x, weights): (&[f64], &[f64])| {
         let largest = x.iter().fold(0.0, |largest: f64, value| largest.max(value.abs()));
         largest * weights.iter().map(|weight| weight.abs()).sum::<f64>()
     };
     let magnitude: f64 = x.values.chunks(32).zip(weights.values.chunks(32)).map(of_block).sum();
-    if magnitude.is_finite() { 16.0 * ROUNDING * magnitude } else { 0.0 }
+    if magnitude.is_finite() { magnitude } else { 0.0 }
 }

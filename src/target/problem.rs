@@ -124,7 +124,10 @@ pub struct MatvecProblem {
     pub is_k_major: bool,
     /// The matrix's type, if it is quantised and K-major.
     pub blocks: Option<DType>,
-    /// Whether it is so, and the vectors have 16 bits. They then lose nothing on matrix units.
+    /// Whether it is so, and lies in planes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repacked: bool,
+    /// Whether it is quantised and K-major, and the vectors have 16 bits. They then lose nothing on matrix units.
     pub has_half_vectors: bool,
     /// How many columns its epilogue takes together, if it has one. That needs their whole sums, and so no split-K.
     pub epilogue_columns: Option<usize>,

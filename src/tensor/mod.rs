@@ -19,7 +19,7 @@ use bytemuck::Pod;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
-pub(crate) use blocks::Codebook;
+pub(crate) use blocks::{BlockField, Codebook};
 pub use borrowed::TensorRef;
 pub(crate) use borrowed::given_as;
 pub(crate) use data::{Data, normal, uniform};

@@ -36,6 +36,10 @@ pub trait Loader {
     /// The dtype, if a fetch only loads the stored bits.
     fn stored(&self) -> Option<DType>;
 
+    fn is_repacked(&self) -> bool {
+        self.memory().is_some_and(|access| access.operand.planes.is_some())
+    }
+
     /// Declares `SIDE_fetch` and `SIDE_values`, which gives numbers of the kind `scalar`.
     fn attach(&self, kernel: &mut Kernel, side: &'static str, scalar: Scalar);
 }
@@ -64,7 +68,6 @@ impl Access {
             kernel.reader(side, self, scalar, coordinate, 8);
         }
         kernel.define(&format!("{side}_BLOCK"), dtype.block_len());
-        kernel.define(&format!("{side}_BLOCK_BYTES"), dtype.block_bytes());
         kernel.define(&format!("{side}_ALONG"), coordinate).define(&format!("{side}_VALUE"), scalar);
         kernel.flag(&format!("{side}_IS_ALIGNED"), is_aligned).include(shader!("gemm/strided.glsl"), side);
     }
@@ -224,6 +227,7 @@ impl Gemm<'_> {
         }
         self.attach_operands(&mut kernel, &tile, problem);
         kernel.shared_bytes = tile.shared_bytes(cx.caps, problem);
+        kernel.stage_codebook(cx.caps);
         kernel.loop_rounds = 4 * split.rounds;
         kernel.flops = self.size.flops() * if self.compute == ComputeType::Bytes { 4 } else { 1 };
 

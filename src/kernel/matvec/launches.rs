@@ -2,8 +2,7 @@
 //!
 //! The best counts of columns and lanes were found on an H200, an H100 and lavapipe.
 
-use std::fmt;
-
+use super::launch::{MatvecLaunch, Method};
 use crate::kernel::choice::{Candidate, detuning};
 use crate::kernel::gemm::Loader;
 use crate::kernel::power_of_two;
@@ -20,21 +19,6 @@ const MAX_ROUNDS: usize = 2048;
 /// On matrix units, a workgroup has this many columns, and a subgroup takes this much of K in a round.
 const FRAGMENT_COLUMNS: usize = 16;
 const FRAGMENT_K: usize = 256;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct MatvecLaunch {
-    pub problem: MatvecProblem,
-    /// Whether it runs shaders/gemm/matvec_fragments.comp, where all of a workgroup's threads are lanes.
-    pub(super) is_in_fragments: bool,
-    pub(super) threads: usize,
-    pub(super) lanes: usize,
-    pub(super) rows: usize,
-    pub(super) columns: usize,
-    /// The chunks that a lane takes in a round.
-    pub(super) span: usize,
-    pub split: Split,
-    pub(super) unroll: usize,
-}
 
 impl MatvecLaunch {
     /// The shared memory that shaders/gemm/matvec_fragments.comp declares.
@@ -69,7 +53,8 @@ impl MatvecProblem {
         let is_k_major = matrix.is_k_major();
         let blocks = matrix.stored().filter(|dtype| dtype.is_quantised() && is_k_major);
         let has_half_vectors = blocks.is_some() && vector_dtype.is_some_and(DType::is_half);
-        Self { vectors: Side::Left, size, is_k_major, blocks, has_half_vectors, epilogue_columns: None }
+        let is_repacked = blocks.is_some() && matrix.is_repacked();
+        Self { vectors: Side::Left, size, is_k_major, blocks, is_repacked, has_half_vectors, epilogue_columns: None }
     }
 
     /// The values of K in one chunk of the matrix.
@@ -83,7 +68,7 @@ impl MatvecProblem {
     }
 
     /// Whether the matrix has a byte for each code, and so takes longer to load than to decode.
-    fn has_whole_bytes(&self) -> bool {
+    pub(super) fn has_whole_bytes(&self) -> bool {
         self.blocks.and_then(DType::block_format).is_some_and(|format| format.has_whole_bytes())
     }
 
@@ -192,19 +177,21 @@ impl MatvecProblem {
         let max_unroll = if caps.is_cpu || (has_codes && is_large) { 1 } else { CHUNKS_IN_FLIGHT / span };
         let fits = |&unroll: &usize| self.has_registers(caps, columns, unroll * span);
         let unroll = (1..=max_unroll.min(split.rounds)).rfind(fits).unwrap_or(1);
-        MatvecLaunch { problem: *self, is_in_fragments: false, threads, lanes, rows, columns, span, split, unroll }
+        MatvecLaunch { problem: *self, method: Method::Floats, threads, lanes, rows, columns, span, split, unroll }
     }
 
     pub fn candidates(&self, caps: &Caps) -> Vec<Candidate<MatvecLaunch>> {
         const OTHER_KERNEL: f64 = 1.25;
         let (mut in_lanes, mut in_fragments) = (self.in_lanes(caps), self.in_fragments(caps));
-        // Other types take several loads to align their codes, which cost more from eight rows at once than along one.
-        let is_aligned = self.blocks.and_then(DType::block_format).is_some_and(|format| format.is_aligned);
         let fills_device = self.size.n >= FRAGMENT_COLUMNS * caps.compute_units as usize;
-        let prefers_fragments = is_aligned && fills_device && !in_fragments.is_empty();
+        let prefers_fragments = fills_device && !in_fragments.is_empty();
         let slower = if prefers_fragments { &mut in_lanes } else { &mut in_fragments };
         slower.iter_mut().for_each(|candidate| candidate.estimate *= OTHER_KERNEL);
-        [in_lanes, in_fragments].concat()
+        let (by_dots, mut others) = (self.by_dots(caps), [in_lanes, in_fragments].concat());
+        if !by_dots.is_empty() {
+            others.iter_mut().for_each(|candidate| candidate.estimate *= OTHER_KERNEL);
+        }
+        [by_dots, others].concat()
     }
 
     fn in_fragments(&self, caps: &Caps) -> Vec<Candidate<MatvecLaunch>> {
@@ -226,7 +213,7 @@ impl MatvecProblem {
             let threads = 32 * turns.count.max(MIN_SUBGROUPS);
             let kernel = MatvecLaunch {
                 problem: *self,
-                is_in_fragments: true,
+                method: Method::Fragments,
                 threads,
                 lanes: threads,
                 rows: power_of_two(m, MAX_ROWS as u32) as usize,
@@ -260,12 +247,5 @@ impl MatvecProblem {
             }
         }
         candidates
-    }
-}
-
-impl fmt::Display for MatvecLaunch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units = if self.is_in_fragments { ", in fragments" } else { "" };
-        write!(f, "matvec of {} columns in {} lanes{units}", self.columns, self.lanes)
     }
 }

@@ -2,9 +2,12 @@
 //!
 //! A launch takes longer than the ops around such a matmul do, so those join it as a prologue and an epilogue.
 
+mod dots;
+mod launch;
 mod launches;
 
-pub use launches::{MAX_ROWS, MatvecLaunch};
+pub use launch::MatvecLaunch;
+pub use launches::MAX_ROWS;
 
 use super::gemm::{Destination, Loader, join};
 use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, shader};
@@ -13,6 +16,7 @@ use crate::size::{Size, shape};
 use crate::target::problem::{GemmSize, Side};
 use crate::target::{Caps, MatrixType};
 use crate::tensor::DType;
+use launch::Method;
 
 pub struct Matvec<'a> {
     /// With the vectors as `a`.
@@ -85,8 +89,11 @@ impl Matvec<'_> {
     pub fn lower(self, cx: &mut Lowering, launch: MatvecLaunch) -> Result<()> {
         let MatvecLaunch { problem, threads, lanes, rows, columns, span, split, .. } = launch;
         let (GemmSize { batches, m, n, k }, members) = (self.size, problem.epilogue_columns.unwrap_or(1));
-        let mut kernel =
-            if launch.is_in_fragments { in_fragments(cx.caps, launch) } else { self.in_lanes(cx.caps, launch) };
+        let mut kernel = match launch.method {
+            Method::Floats => self.in_lanes(cx.caps, launch),
+            Method::Fragments => in_fragments(cx.caps, launch),
+            Method::Dots { parts } => self.by_dots(cx.caps, launch, parts),
+        };
         kernel.define("ROWS", rows).define("SPAN", span).define("STEP", problem.chunk_k()).define("MEMBERS", members);
         kernel.uint("K", k).uint("LAST_ROW", m - 1).uint("WIDTH", n / members);
         kernel.include(shader!("gemm/prologue.glsl"), "").include(shader!("gemm/epilogue.glsl"), "");
@@ -103,6 +110,11 @@ impl Matvec<'_> {
             epilogue(cx, &mut kernel)?;
         }
 
+        if let Method::Dots { parts } = launch.method {
+            kernel.stage_codebook(cx.caps);
+            kernel.sink(self.sink, &self.space, Scalar::Float, 1);
+            return cx.launch(kernel, batches * n.div_ceil(launch.share(parts)));
+        }
         let splits = split.count_for(k.div_ceil(problem.chunk_k() * span * lanes));
         let items = batches * m.div_ceil(rows) * n.div_ceil(columns) * splits;
         let workgroups = items.div_ceil(threads / lanes);
@@ -125,6 +137,17 @@ impl Matvec<'_> {
         kernel.flag("HAS_ROUND_TAIL", unroll > 1 && !is_even).flag("HAS_CHUNK_TAIL", !k.is_always_multiple_of(chunk_k));
         kernel.uint("ROUNDS", split.rounds).divisor("BATCHES", batches).divisor("ROW_GROUPS", m.div_ceil(rows));
         kernel.divisor("COLUMN_GROUPS", n.div_ceil(columns));
+        kernel
+    }
+
+    fn by_dots(&self, caps: &Caps, launch: MatvecLaunch, parts: usize) -> Kernel {
+        let MatvecLaunch { problem, threads, lanes, columns, split, .. } = launch;
+        let mut kernel = Kernel::new(shader!("gemm/matvec_dots.comp"), "matvec_dots", threads as u32);
+        kernel.use_integer_dots().use_lanes(caps, lanes as u32).define("PARTS", parts).define("PASSES", dots::FULL_TEAMS.div_ceil(launch.teams(parts)));
+        kernel.define("COLUMNS", columns).define("MAX_SHARE", launch.max_share(parts)).uint("ROUNDS", split.rounds).flag("HAS_WHOLE_BYTES", problem.has_whole_bytes());
+        kernel.flag("HAS_COLUMN_TAIL", !self.size.n.is_always_multiple_of(columns));
+        kernel.divisor("SHARES", self.size.n.div_ceil(launch.share(parts)));
+        kernel.shared_bytes += launch.dots_bytes(parts);
         kernel
     }
 }

@@ -19,11 +19,28 @@ pub struct BlockFormat {
     pub code_bits: usize,
     /// How many neighbouring values share a scale: a multiple of the eight in a kernel's chunk.
     pub values_per_scale: usize,
-    /// Whether codes and scales lie in aligned runs of 16 bytes. Other types take several loads to align them.
-    pub is_aligned: bool,
+    /// Its parts, in order, as its decoder has them. Repacked, each is a plane.
+    pub fields: &'static [BlockField],
     /// The name and the text of the file in shaders/ that decodes it.
     pub decoder: (&'static str, &'static str),
     pub encoder: Option<Encoder>,
+}
+
+pub struct BlockField {
+    pub bytes: usize,
+    /// The bits that it has of each value, or 8 if repacking keeps its bytes as they are.
+    pub width: usize,
+    /// So many neighbouring values take the same bits of as many bytes.
+    pub run: usize,
+}
+
+const fn whole(bytes: usize) -> BlockField {
+    BlockField { bytes, width: 8, run: 32 }
+}
+
+/// In a block of 256 values.
+const fn bits(width: usize, run: usize) -> BlockField {
+    BlockField { bytes: 32 * width, width, run }
 }
 
 #[derive(Clone, Copy)]
@@ -107,106 +124,127 @@ impl DType {
     pub(crate) const fn block_format(self) -> Option<&'static BlockFormat> {
         Some(match self {
             F32 | F16 | BF16 | I32 | I16 | I8 | U8 | Bool | I64 | F64 => return None,
-            Q4_0 => &BlockFormat {
-                gguf_id: Some(2), len: 32, bytes: 18, code_bits: 4, values_per_scale: 32, is_aligned: false,
+            Q4_0 => &const { BlockFormat {
+                gguf_id: Some(2), len: 32, bytes: 18, code_bits: 4, values_per_scale: 32,
+                fields: &[whole(2), whole(16)],
                 decoder: decoder!("quant/q4_q5.glsl"), encoder: Some(Encoder {
                     scheme: Symmetric, rms_error: 0.086, max_error: 1.0 / 8.0, gguf_file_type: 2, fallback: F16,
                 }),
-            },
-            Q4_1 => &BlockFormat {
-                gguf_id: Some(3), len: 32, bytes: 20, code_bits: 4, values_per_scale: 32, is_aligned: false,
+            } },
+            Q4_1 => &const { BlockFormat {
+                gguf_id: Some(3), len: 32, bytes: 20, code_bits: 4, values_per_scale: 32,
+                fields: &[whole(4), whole(16)],
                 decoder: decoder!("quant/q4_q5.glsl"), encoder: Some(Encoder {
                     scheme: Offset, rms_error: 0.086, max_error: 1.0 / 15.0, gguf_file_type: 3, fallback: F16,
                 }),
-            },
-            Q5_0 => &BlockFormat {
-                gguf_id: Some(6), len: 32, bytes: 22, code_bits: 5, values_per_scale: 32, is_aligned: false,
+            } },
+            Q5_0 => &const { BlockFormat {
+                gguf_id: Some(6), len: 32, bytes: 22, code_bits: 5, values_per_scale: 32,
+                fields: &[whole(2), whole(4), whole(16)],
                 decoder: decoder!("quant/q4_q5.glsl"), encoder: Some(Encoder {
                     scheme: Symmetric, rms_error: 0.043, max_error: 1.0 / 16.0, gguf_file_type: 8, fallback: F16,
                 }),
-            },
-            Q5_1 => &BlockFormat {
-                gguf_id: Some(7), len: 32, bytes: 24, code_bits: 5, values_per_scale: 32, is_aligned: false,
+            } },
+            Q5_1 => &const { BlockFormat {
+                gguf_id: Some(7), len: 32, bytes: 24, code_bits: 5, values_per_scale: 32,
+                fields: &[whole(8), whole(16)],
                 decoder: decoder!("quant/q4_q5.glsl"), encoder: Some(Encoder {
                     scheme: Offset, rms_error: 0.043, max_error: 1.0 / 31.0, gguf_file_type: 9, fallback: F16,
                 }),
-            },
-            Q8_0 => &BlockFormat {
-                gguf_id: Some(8), len: 32, bytes: 34, code_bits: 8, values_per_scale: 32, is_aligned: false,
+            } },
+            Q8_0 => &const { BlockFormat {
+                gguf_id: Some(8), len: 32, bytes: 34, code_bits: 8, values_per_scale: 32,
+                fields: &[whole(2), whole(32)],
                 decoder: decoder!("quant/q8_0.glsl"), encoder: Some(Encoder {
                     scheme: Bytes, rms_error: 0.0054, max_error: 0.5 / 127.0, gguf_file_type: 7, fallback: F16,
                 }),
-            },
-            Q2_K => &BlockFormat {
-                gguf_id: Some(10), len: 256, bytes: 84, code_bits: 2, values_per_scale: 16, is_aligned: false,
+            } },
+            Q2_K => &const { BlockFormat {
+                gguf_id: Some(10), len: 256, bytes: 84, code_bits: 2, values_per_scale: 16,
+                fields: &[whole(16), bits(2, 32), whole(4)],
                 decoder: decoder!("quant/q2_q3_q6_k.glsl"), encoder: None,
-            },
-            Q3_K => &BlockFormat {
-                gguf_id: Some(11), len: 256, bytes: 110, code_bits: 3, values_per_scale: 16, is_aligned: false,
+            } },
+            Q3_K => &const { BlockFormat {
+                gguf_id: Some(11), len: 256, bytes: 110, code_bits: 3, values_per_scale: 16,
+                fields: &[bits(1, 32), bits(2, 32), whole(8), whole(4), whole(2)],
                 decoder: decoder!("quant/q2_q3_q6_k.glsl"), encoder: None,
-            },
-            Q4_K => &BlockFormat {
-                gguf_id: Some(12), len: 256, bytes: 144, code_bits: 4, values_per_scale: 32, is_aligned: true,
+            } },
+            Q4_K => &const { BlockFormat {
+                gguf_id: Some(12), len: 256, bytes: 144, code_bits: 4, values_per_scale: 32,
+                fields: &[whole(16), bits(4, 32)],
                 decoder: decoder!("quant/q4_q5_k.glsl"), encoder: Some(Encoder {
                     scheme: OffsetGroups, rms_error: 0.086, max_error: 3.0 / 15.0, gguf_file_type: 14, fallback: Q5_0,
                 }),
-            },
-            Q5_K => &BlockFormat {
-                gguf_id: Some(13), len: 256, bytes: 176, code_bits: 5, values_per_scale: 32, is_aligned: true,
+            } },
+            Q5_K => &const { BlockFormat {
+                gguf_id: Some(13), len: 256, bytes: 176, code_bits: 5, values_per_scale: 32,
+                fields: &[whole(16), bits(1, 32), bits(4, 32)],
                 decoder: decoder!("quant/q4_q5_k.glsl"), encoder: Some(Encoder {
                     scheme: OffsetGroups, rms_error: 0.043, max_error: 3.0 / 31.0, gguf_file_type: 16, fallback: Q5_1,
                 }),
-            },
-            Q6_K => &BlockFormat {
-                gguf_id: Some(14), len: 256, bytes: 210, code_bits: 6, values_per_scale: 16, is_aligned: false,
+            } },
+            Q6_K => &const { BlockFormat {
+                gguf_id: Some(14), len: 256, bytes: 210, code_bits: 6, values_per_scale: 16,
+                fields: &[bits(4, 64), bits(2, 32), whole(16), whole(2)],
                 decoder: decoder!("quant/q2_q3_q6_k.glsl"), encoder: Some(Encoder {
                     scheme: SymmetricGroups, rms_error: 0.018, max_error: 1.5 / 32.0, gguf_file_type: 18, fallback: Q8_0,
                 }),
-            },
-            IQ4_NL => &BlockFormat {
-                gguf_id: Some(20), len: 32, bytes: 18, code_bits: 4, values_per_scale: 32, is_aligned: false,
+            } },
+            IQ4_NL => &const { BlockFormat {
+                gguf_id: Some(20), len: 32, bytes: 18, code_bits: 4, values_per_scale: 32,
+                fields: &[whole(2), whole(16)],
                 decoder: decoder!("quant/iq4.glsl"), encoder: None,
-            },
-            IQ4_XS => &BlockFormat {
-                gguf_id: Some(23), len: 256, bytes: 136, code_bits: 4, values_per_scale: 32, is_aligned: false,
+            } },
+            IQ4_XS => &const { BlockFormat {
+                gguf_id: Some(23), len: 256, bytes: 136, code_bits: 4, values_per_scale: 32,
+                fields: &[whole(8), whole(128)],
                 decoder: decoder!("quant/iq4.glsl"), encoder: None,
-            },
-            IQ1_S => &BlockFormat {
-                gguf_id: Some(19), len: 256, bytes: 50, code_bits: 1, values_per_scale: 32, is_aligned: false,
+            } },
+            IQ1_S => &const { BlockFormat {
+                gguf_id: Some(19), len: 256, bytes: 50, code_bits: 1, values_per_scale: 32,
+                fields: &[whole(2), whole(32), whole(16)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
-            },
-            IQ1_M => &BlockFormat {
-                gguf_id: Some(29), len: 256, bytes: 56, code_bits: 1, values_per_scale: 16, is_aligned: false,
+            } },
+            IQ1_M => &const { BlockFormat {
+                gguf_id: Some(29), len: 256, bytes: 56, code_bits: 1, values_per_scale: 16,
+                fields: &[whole(32), whole(16), whole(8)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
-            },
-            IQ2_XXS => &BlockFormat {
-                gguf_id: Some(16), len: 256, bytes: 66, code_bits: 2, values_per_scale: 32, is_aligned: false,
+            } },
+            IQ2_XXS => &const { BlockFormat {
+                gguf_id: Some(16), len: 256, bytes: 66, code_bits: 2, values_per_scale: 32,
+                fields: &[whole(2), whole(64)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
-            },
-            IQ2_XS => &BlockFormat {
-                gguf_id: Some(17), len: 256, bytes: 74, code_bits: 2, values_per_scale: 16, is_aligned: false,
+            } },
+            IQ2_XS => &const { BlockFormat {
+                gguf_id: Some(17), len: 256, bytes: 74, code_bits: 2, values_per_scale: 16,
+                fields: &[whole(2), whole(64), whole(8)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
-            },
-            IQ2_S => &BlockFormat {
-                gguf_id: Some(22), len: 256, bytes: 82, code_bits: 2, values_per_scale: 16, is_aligned: false,
+            } },
+            IQ2_S => &const { BlockFormat {
+                gguf_id: Some(22), len: 256, bytes: 82, code_bits: 2, values_per_scale: 16,
+                fields: &[whole(2), whole(32), whole(32), whole(8), whole(8)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
-            },
-            IQ3_XXS => &BlockFormat {
-                gguf_id: Some(18), len: 256, bytes: 98, code_bits: 3, values_per_scale: 32, is_aligned: false,
+            } },
+            IQ3_XXS => &const { BlockFormat {
+                gguf_id: Some(18), len: 256, bytes: 98, code_bits: 3, values_per_scale: 32,
+                fields: &[whole(2), whole(64), whole(32)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
-            },
-            IQ3_S => &BlockFormat {
-                gguf_id: Some(21), len: 256, bytes: 110, code_bits: 3, values_per_scale: 32, is_aligned: false,
+            } },
+            IQ3_S => &const { BlockFormat {
+                gguf_id: Some(21), len: 256, bytes: 110, code_bits: 3, values_per_scale: 32,
+                fields: &[whole(2), whole(64), whole(8), whole(32), whole(4)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
-            },
-            MXFP4 => &BlockFormat {
-                gguf_id: Some(39), len: 32, bytes: 17, code_bits: 4, values_per_scale: 32, is_aligned: false,
+            } },
+            MXFP4 => &const { BlockFormat {
+                gguf_id: Some(39), len: 32, bytes: 17, code_bits: 4, values_per_scale: 32,
+                fields: &[whole(1), whole(16)],
                 decoder: decoder!("quant/mxfp4.glsl"), encoder: None,
-            },
-            Q4_F32 => &BlockFormat {
-                gguf_id: None, len: 32, bytes: 24, code_bits: 4, values_per_scale: 32, is_aligned: false,
+            } },
+            Q4_F32 => &const { BlockFormat {
+                gguf_id: None, len: 32, bytes: 24, code_bits: 4, values_per_scale: 32,
+                fields: &[whole(8), whole(16)],
                 decoder: decoder!("quant/q4_q5.glsl"), encoder: None,
-            },
+            } },
         })
     }
 }

@@ -1,0 +1,9 @@
+// A codebook in shared memory, where scattered reads take a third as long as through the cache.
+// Expects: POINT, POINTS, POINT_COUNT
+
+shared POINT staged_points[POINT_COUNT];
+
+// A barrier must follow.
+void stage_codebook() {
+    for (uint i = thread_index(); i < POINT_COUNT; i += THREADS) staged_points[i] = POINTS[i];
+}
