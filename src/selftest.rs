@@ -76,7 +76,8 @@ impl SelfTest {
         let outputs = Vec::from_iter(["result".to_owned()].into_iter().chain(later));
         let node = format!("\"result\": {}({fields}{})", self.op(), self.case.fields);
         let sources = format!("weights: {{ \"case\": \"unused\" }}, inputs: {{ {declared} }}, state: {{ {state} }}");
-        let mut graph = Graph::parse(&format!("(version: 1, {sources}, nodes: {{ {nodes}{node} }}, outputs: {outputs:?})"))?;
+        let mut graph =
+            Graph::parse(&format!("(version: 1, {sources}, nodes: {{ {nodes}{node} }}, outputs: {outputs:?})"))?;
         graph.set_weight_tensors("case", weights)?;
         Ok((graph, inputs))
     }
@@ -95,7 +96,9 @@ fn stored(shape: &[usize], arrangement: &Arrangement, name: &str) -> Option<(Vec
     let rank = shape.len();
     let order: Vec<usize> = match (arrangement, shape.split_last()) {
         (Arrangement::State, _) => return None,
-        (Arrangement::Weight, _) => return Some((shape.to_vec(), format!("Reshape(x: \"case:{name}\", shape: {shape:?})"))),
+        (Arrangement::Weight, _) => {
+            return Some((shape.to_vec(), format!("Reshape(x: \"case:{name}\", shape: {shape:?})")));
+        }
         (Arrangement::Sliced, Some((last, outer))) => {
             let view = format!("Slice(x: \"stored_{name}\", axis: -1, start: 1, step: 2)");
             return Some(([outer, &[2 * last + 1]].concat(), view));

@@ -198,7 +198,8 @@ impl Chat {
             self.run(&piece, self.position)?;
             self.position += self.unread.drain(..piece.len()).len();
         }
-        self.sampler.execute(&Tensors::new(), &[("logits", &self.model.device_output("logits")?)])?;
+        let logits = self.model.device_output("logits")?;
+        self.sampler.submit(&[("logits", (&logits).into())])?.wait()?;
         if !self.sampler.output("best")?.to_f32().first().is_some_and(|best| best.is_finite()) {
             let error = Error::new(ErrorKind::Failed, "the model's logits are not finite");
             return Err(error.help("if its values outgrow F16, choose BF16 or F32 as its float"));

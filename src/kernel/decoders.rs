@@ -50,7 +50,9 @@ pub fn declarations(codebooks: &[&Codebook], staged: Option<&str>) -> (String, S
     let declare = |&&Codebook { name, point_len, bytes }: &&Codebook| {
         let (point, count) = (if point_len == 8 { "uvec2" } else { "uint" }, bytes.len() / point_len);
         let points = if staged == Some(name) {
-            format!("staged_points\n#define POINT {point}\n#define POINT_COUNT {count}\n#define POINTS push.spill.{name}_")
+            format!(
+                "staged_points\n#define POINT {point}\n#define POINT_COUNT {count}\n#define POINTS push.spill.{name}_"
+            )
         } else {
             format!("push.spill.{name}_")
         };

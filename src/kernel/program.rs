@@ -84,6 +84,7 @@ impl Program {
         shader!("quant/in_planes.glsl"),
         shader!("quant/decode.glsl"),
         shader!("quant/staged_codebook.glsl"),
+        shader!("delta_rule/rows.glsl"),
         shader!("sort/keys.glsl"),
         shader!("gemm/groups.glsl"),
         shader!("gemm/tile.glsl"),

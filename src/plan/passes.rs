@@ -7,7 +7,8 @@ use super::fuse::Fuser;
 use super::groups::Groups;
 use super::rules::Rewriter;
 use super::{
-    Plan, barriers, concats, constants, copies, layout, lower, memory, outputs, prepare, repack, rules, schedule, stores,
+    Plan, barriers, concats, constants, copies, layout, lower, memory, outputs, prepare, repack, rules, schedule,
+    stores,
 };
 use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, verify};

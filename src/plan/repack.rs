@@ -12,12 +12,14 @@ pub fn repack(ir: &Ir, caps: &Caps) -> Option<Ir> {
         return None;
     }
     let mut repacked = ir.rewrite(|new, id, node| {
-        let (name, dtype, shape, origin) = (format!("{}:repacked", node.name), node.dtype, ir[id].shape(), &ir[id].origin);
+        let (name, dtype, shape, origin) =
+            (format!("{}:repacked", node.name), node.dtype, ir[id].shape(), &ir[id].origin);
         let blocks = new.push(node);
         if !is_wanted[id.index()] {
             return blocks;
         }
-        let planes = Node { inputs: vec![("x", blocks)], ..Node::new(&name, "Repack", Repack.into(), dtype, shape, origin) };
+        let planes =
+            Node { inputs: vec![("x", blocks)], ..Node::new(&name, "Repack", Repack.into(), dtype, shape, origin) };
         new.push(planes.inserted_by(Rule::Pack, "matmuls read blocks as aligned planes"))
     });
     // A check looks at the blocks as they were.
@@ -51,5 +53,7 @@ fn can_be_repacked(node: &Node, caps: &Caps) -> bool {
         && node.joined.is_none()
         && node.layout.is_contiguous()
         && !node.layout.is_always_empty()
-        && check_size(caps, node.dtype, node.layout.len().upper()).and_then(|()| check_size(caps, node.dtype, padded())).is_ok()
+        && check_size(caps, node.dtype, node.layout.len().upper())
+            .and_then(|()| check_size(caps, node.dtype, padded()))
+            .is_ok()
 }

@@ -23,7 +23,7 @@ fn take_errors(row: &mut [Real]) -> f64 {
 impl DeltaRule {
     /// The result for each token, and the last state, of one row of one head.
     fn run(&self, operands: &Operands, [sequence, head, row]: [usize; 3]) -> [Vec<Real>; 2] {
-        let [q, k, v, decay, beta] = ["q", "k", "v", "decay", "beta"].map(|role| operands.get(role));
+        let [q, k, v, decay] = ["q", "k", "v", "decay"].map(|role| operands.get(role));
         let [tokens, key_heads, key_size] = [1, 2, 3].map(|axis| q.shape[axis]);
         let key_head = if self.is_tiled { head % key_heads } else { head / (v.shape[2] / key_heads) };
         let start = |i| operands.optional("state").map_or(Real::ZERO, |state| state.at(&[sequence, head, row, i]));
@@ -31,13 +31,18 @@ impl DeltaRule {
         let (mut drift, mut results) = (take_errors(&mut state), Vec::with_capacity(tokens));
         for token in 0..tokens {
             let [q, k] = [q, k].map(|x| x.row((sequence * tokens + token) * key_heads + key_head, key_size));
-            let (kept, beta) = (decay.at(&[sequence, token, head]).exp(), beta.at(&[sequence, token, head]));
-            let recalled = sum(state.iter().zip(k.iter()).map(|(&element, k)| element * k));
-            let correction = beta * (v.at(&[sequence, token, head, row]) - kept * recalled);
-            state.iter_mut().zip(k.iter()).for_each(|(element, k)| *element = kept * *element + correction * k);
+            let at = |i: usize| [sequence, token, head, i];
+            let kept = Vec::from_iter((0..key_size).map(|i| decay.at(&at(i)[..decay.shape.len()]).exp()));
+            state.iter_mut().zip(&kept).for_each(|(element, &kept)| *element = kept * *element);
+            let (beta, mut correction) = (operands.optional("beta").map(|beta| beta.at(&at(0)[..3])), v.at(&at(row)));
+            if let Some(beta) = beta {
+                correction = beta * (correction - sum(state.iter().zip(k.iter()).map(|(&element, k)| element * k)));
+            }
+            state.iter_mut().zip(k.iter()).for_each(|(element, k)| *element = *element + correction * k);
 
             let [q_length, k_length] = [q, k].map(|x| length(x.iter().map(|real| real.value)));
-            let growth = kept.value * (1.0 - beta.value * k_length * k_length).abs().max(1.0);
+            let most_kept = kept.iter().fold(0.0, |most: f64, kept| most.max(kept.value));
+            let growth = most_kept * (1.0 - beta.map_or(0.0, |beta| beta.value) * k_length * k_length).abs().max(1.0);
             drift = growth * drift + take_errors(&mut state);
             let read = sum(state.iter().zip(q.iter()).map(|(&element, q)| element * q)).give_or_take(q_length * drift);
             results.push(read * Real::from(self.scale).computed(ROUNDING));

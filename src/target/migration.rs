@@ -84,6 +84,14 @@ fn matvecs(words: &[&str], size: GemmSize, epilogue_columns: Option<usize>) -> O
         _ => [Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, IQ4_NL, IQ4_XS, Q4_F32].map(Some).into(),
     };
     let is_k_major = step > 1;
-    let matvec = |blocks| MatvecProblem { vectors, size, is_k_major, blocks, is_repacked: false, has_half_vectors, epilogue_columns };
+    let matvec = |blocks| MatvecProblem {
+        vectors,
+        size,
+        is_k_major,
+        blocks,
+        is_repacked: false,
+        has_half_vectors,
+        epilogue_columns,
+    };
     Some(dtypes.into_iter().map(matvec).collect())
 }

@@ -41,7 +41,9 @@ impl fmt::Display for MatvecLaunch {
         match self.method {
             Method::Floats => write!(f, "matvec of {columns} columns in {lanes} lanes"),
             Method::Fragments => write!(f, "matvec of {columns} columns in {lanes} lanes, in fragments"),
-            Method::Dots { parts } => write!(f, "matvec of {columns} columns in {} teams, by dot products", self.teams(parts)),
+            Method::Dots { parts } => {
+                write!(f, "matvec of {columns} columns in {} teams, by dot products", self.teams(parts))
+            }
         }
     }
 }

@@ -143,8 +143,16 @@ impl Matvec<'_> {
     fn by_dots(&self, caps: &Caps, launch: MatvecLaunch, parts: usize) -> Kernel {
         let MatvecLaunch { problem, threads, lanes, columns, split, .. } = launch;
         let mut kernel = Kernel::new(shader!("gemm/matvec_dots.comp"), "matvec_dots", threads as u32);
-        kernel.use_integer_dots().use_lanes(caps, lanes as u32).define("PARTS", parts).define("PASSES", dots::FULL_TEAMS.div_ceil(launch.teams(parts)));
-        kernel.define("COLUMNS", columns).define("MAX_SHARE", launch.max_share(parts)).uint("ROUNDS", split.rounds).flag("HAS_WHOLE_BYTES", problem.has_whole_bytes());
+        kernel
+            .use_integer_dots()
+            .use_lanes(caps, lanes as u32)
+            .define("PARTS", parts)
+            .define("PASSES", dots::FULL_TEAMS.div_ceil(launch.teams(parts)));
+        kernel
+            .define("COLUMNS", columns)
+            .define("MAX_SHARE", launch.max_share(parts))
+            .uint("ROUNDS", split.rounds)
+            .flag("HAS_WHOLE_BYTES", problem.has_whole_bytes());
         kernel.flag("HAS_COLUMN_TAIL", !self.size.n.is_always_multiple_of(columns));
         kernel.divisor("SHARES", self.size.n.div_ceil(launch.share(parts)));
         kernel.shared_bytes += launch.dots_bytes(parts);

@@ -1,8 +1,7 @@
 //! Recurrences along a sequence.
 
-use super::attention::{join_heads, split_heads};
+use super::attention::split_heads;
 use super::prelude::*;
-use crate::ops::delta_rule::MAX_KEY_SIZE;
 use crate::ops::recurrent::Function;
 
 pub const OPS: Family = &[
@@ -117,78 +116,56 @@ pub fn recurrent(cx: &mut Importer, cell: &Cell, [x, w, w_hidden]: [Value; 3]) -
     Ok(outputs)
 }
 
-/// What `DeltaRule` cannot do goes token by token, so that its plan grows with the sequence.
+/// One `DeltaRule`, or one for each token if every token's state is an output.
 fn linear_attention(cx: &mut Importer) -> Result<Vec<Value>> {
     let ([query, key, value], past) = (cx.inputs()?, cx.optional(3));
     let (q_heads, k_heads) = (cx.positive("q_num_heads")?, cx.positive("kv_num_heads")?);
     let heads = if cx.flag("v_num_heads")? { cx.positive("v_num_heads")? } else { k_heads };
-    let by_head = |cx: &mut Importer, x: Value, count: usize, wanted: usize| {
+    // Each query head gets a copy of its state.
+    let (all_heads, copies) = (q_heads.max(heads), (q_heads / heads).max(1));
+    let by_head = |cx: &mut Importer, x: Value, count: usize| {
         let x = cx.in_f32(x)?;
         let split = split_heads(cx, x, count)?;
-        cx.repeat_each(split, 1, (wanted / count).max(1))
+        let repeated = cx.repeat_each(split, 1, (all_heads / count).max(1))?;
+        cx.permute(repeated, &[0, 2, 1, 3])
     };
-    let (q, k, v) =
-        (by_head(cx, query, q_heads, heads)?, by_head(cx, key, k_heads, heads)?, by_head(cx, value, heads, heads)?);
+    let (q, k, v) = (by_head(cx, query, q_heads)?, by_head(cx, key, k_heads)?, by_head(cx, value, heads)?);
+    let ([batch, tokens, _, dk], dv) = (cx.sizes(q)?, cx.size(v, 3)?);
     let rule = cx.choice("update_rule", &["gated_delta", "gated", "delta", "linear"].map(|rule| (rule, rule)))?;
-    let decay = rule.contains("gated").then(|| cx.input(4)).transpose()?;
+    let gate = |cx: &mut Importer, x: Value, count: usize| {
+        let split = by_head(cx, x, count)?;
+        if cx.size(split, 3)? == 1 { cx.reshape(split, &shape![batch, tokens, all_heads]) } else { Ok(split) }
+    };
+    let decay = match rule.contains("gated") {
+        true => gate(cx, cx.input(4)?, heads)?,
+        false => cx.filled(DType::F32, &shape![batch, tokens, all_heads], 0.0)?,
+    };
     let beta = rule.contains("delta").then(|| cx.input(5)).transpose()?;
-    let decay = decay.map(|decay| by_head(cx, decay, heads, heads)).transpose()?;
-    let beta = beta.map(|beta| by_head(cx, beta, cx.size(beta, 2)?.pinned().max(1), 1)).transpose()?;
-    let ([batch, out_heads, tokens, dk], dv) = (cx.sizes(q)?, cx.size(v, 3)?);
+    let beta = beta.map(|beta| gate(cx, beta, cx.size(beta, 2)?.pinned().max(1))).transpose()?;
     let scale =
         cx.optional_float("scale")?.filter(|&scale| scale != 0.0).unwrap_or((dk.pinned() as f64).sqrt().recip());
 
     let state_type = cx.dtype(past.unwrap_or(query));
-    let decays_by_head = decay.is_none_or(|decay| cx.shape(decay)[3] == 1);
-    if let Some(beta) = beta.filter(|_| decays_by_head && out_heads == heads && dk <= MAX_KEY_SIZE && !cx.wants(2)) {
-        let (y, state) = delta_rule(cx, [q, k, v, beta], decay, past, scale)?;
-        return Ok(vec![cx.cast(y, cx.dtype(query))?, cx.cast(state, state_type)?]);
-    }
-
-    let decay = decay.map(|decay| op!(cx, Exp(x: decay))).transpose()?;
-    let mut state = past.map_or_else(|| cx.filled(DType::F32, &shape![batch, heads, dk, dv], 0.0), Ok)?;
-    let mut outputs = vec![cx.filled(DType::F32, &shape![batch, out_heads, 0, dv], 0.0)?];
-    let mut states = vec![cx.filled(DType::F32, &shape![batch, 0, heads, dk, dv], 0.0)?];
-    for token in 0..tokens.pinned() {
-        let row = |cx: &mut Importer, x: Value| cx.slice(x, 2, token, token + 1);
-        let (key, mut update) = (row(cx, k)?, row(cx, v)?);
-        if let Some(decay) = decay {
-            state = op!(cx, Mul(a: state, b: op!(cx, Transpose(x: row(cx, decay)?))?))?;
-        }
-        if let Some(beta) = beta {
-            let recalled = op!(cx, MatMul(a: key, b: state))?;
-            update = op!(cx, Mul(a: row(cx, beta)?, b: op!(cx, Sub(a: update, b: cx.exact(recalled)))?))?;
-        }
-        state = op!(cx, Add(a: state, b: op!(cx, Mul(a: op!(cx, Transpose(x: key))?, b: update))?))?;
-        let output = op!(cx, MatMul(a: row(cx, q)?, b: cx.repeat_each(state, 1, out_heads / heads)?))?;
-        outputs.push(cx.exact(output));
-        states.push(cx.unsqueeze(state, 1)?);
-    }
-    let (y, states) = (cx.concat(outputs, 2)?, cx.concat(states, 1)?);
-    let y = join_heads(cx, y)?;
-    let y = op!(cx, Mul(a: y, b: scale, dtype: cx.dtype(query)))?;
-    Ok(vec![y, cx.cast(state, state_type)?, cx.cast(states, state_type)?])
-}
-
-/// The joined heads and the last state. All but `past` are [batch, heads, tokens, d].
-fn delta_rule(
-    cx: &mut Importer,
-    [q, k, v, beta]: [Value; 4],
-    decay: Option<Value>,
-    past: Option<Value>,
-    scale: f64,
-) -> Result<(Value, Value)> {
-    let [batch, heads, tokens, dv] = cx.sizes(v)?;
-    let by_token = |cx: &mut Importer, x: Value| cx.permute(x, &[0, 2, 1, 3]);
-    let for_each_head = |cx: &mut Importer, x: Value| {
-        let all = cx.expand(x, &[batch, heads, tokens, Size::ONE])?;
-        let all = by_token(cx, all)?;
-        cx.reshape(all, &[batch, tokens, heads])
+    let as_given = |cx: &mut Importer, state: Value| {
+        let state = op!(cx, Transpose(x: op!(cx, Slice(x: state, axis: 1, step: copies))?))?;
+        cx.cast(state, state_type)
     };
-    let decay = decay.map_or_else(|| cx.filled(DType::F32, &[Size::ONE; 4], 0.0), Ok)?;
-    let (q, k, v) = (by_token(cx, q)?, by_token(cx, k)?, by_token(cx, v)?);
-    let (decay, beta) = (for_each_head(cx, decay)?, for_each_head(cx, beta)?);
-    let state = past.map(|past| op!(cx, Transpose(x: past))).transpose()?;
-    let results = results!(cx, DeltaRule(q: q, k: k, v: v, decay: decay, beta: beta, state: state, scale: scale))?;
-    Ok((cx.reshape(results[0], &[batch, tokens, heads * dv])?, op!(cx, Transpose(x: results[1]))?))
+    let past = past.map(|past| cx.repeat_each(past, 1, copies)).transpose()?;
+    let past = past.map(|past| op!(cx, Transpose(x: past))).transpose()?;
+    let whole = results!(cx, DeltaRule(q: q, k: k, v: v, decay: decay, beta: beta, state: past, scale: scale))?;
+    let y = cx.reshape(whole[0], &[batch, tokens, all_heads * dv])?;
+    let mut outputs = vec![cx.cast(y, cx.dtype(query))?, as_given(cx, whole[1])?];
+    if cx.wants(2) {
+        let (mut state, mut states) = (past, vec![cx.filled(state_type, &shape![batch, 0, heads, dk, dv], 0.0)?]);
+        for token in 0..tokens.pinned() {
+            let mut row = |x: Value| cx.slice(x, 1, token, token + 1);
+            let (q, k, v, decay, beta) = (row(q)?, row(k)?, row(v)?, row(decay)?, beta.map(row).transpose()?);
+            let next = results!(cx, DeltaRule(q: q, k: k, v: v, decay: decay, beta: beta, state: state))?[1];
+            let given = as_given(cx, next)?;
+            state = Some(next);
+            states.push(cx.unsqueeze(given, 1)?);
+        }
+        outputs.push(cx.concat(states, 1)?);
+    }
+    Ok(outputs)
 }
