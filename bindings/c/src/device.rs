@@ -3,8 +3,9 @@
 use std::ffi::{CString, c_char};
 
 use graphrun::{Device, DeviceOptions};
+use graphrun_ort::boundary::c_text;
 
-use crate::pointers::{c_text, free, new_handle, new_text, put, shared, text};
+use crate::pointers::{free, new_handle, new_text, put, shared, text};
 use crate::status::{GraphrunStatus, Result, respond};
 
 /// An open device. Its sessions share pipelines and weights.

@@ -1,7 +1,9 @@
 //! From C's pointers to references. Each function is safe to call with null, or with a pointer that is what the header says.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, c_char};
 use std::sync::{Mutex, MutexGuard};
+
+use graphrun_ort::boundary::c_text;
 
 use crate::status::{Failure, GraphrunStatus, Result, invalid, respond};
 
@@ -85,10 +87,6 @@ pub unsafe fn free<T>(handle: *mut T) {
         drop((!handle.is_null()).then(|| unsafe { Box::from_raw(handle) }));
         Ok(())
     });
-}
-
-pub fn c_text(text: &str) -> CString {
-    CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> Result<MutexGuard<'_, T>> {

@@ -3,8 +3,8 @@
 use std::ffi::{CString, c_char};
 
 use graphrun::{GraphInfo, InputInfo, TensorInfo};
+use graphrun_ort::boundary::c_text;
 
-use crate::pointers::c_text;
 use crate::status::Result;
 use crate::tensor::{GRAPHRUN_MAX_RANK, GraphrunForm};
 

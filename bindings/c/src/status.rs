@@ -2,11 +2,9 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use graphrun::{ErrorKind, Remedy};
-
-use crate::pointers::c_text;
+use graphrun_ort::boundary::{c_text, catching};
 
 /// The outcome of a call. Later versions may add more.
 #[repr(C)]
@@ -64,10 +62,7 @@ thread_local! {
 
 /// Does the work of a call, so that neither an error nor a panic leaves it but as a status.
 pub fn respond(work: impl FnOnce() -> Result<()>) -> GraphrunStatus {
-    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Failure(GraphrunStatus::Panicked, format!("graphrun panicked: {}", cause.unwrap_or("no cause was given"))))
-    });
+    let outcome = catching(work, |message| Failure(GraphrunStatus::Panicked, message));
     let Err(Failure(status, message)) = outcome else { return GraphrunStatus::Ok };
     let _the_thread_is_ending = LAST_ERROR.try_with(|last| last.replace(c_text(&message)));
     status

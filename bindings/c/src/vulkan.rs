@@ -6,7 +6,9 @@ use graphrun::ash::vk::{self, Handle};
 use graphrun::{Device, DeviceTensor, Requirements, ash};
 
 use crate::device::{GraphrunDevice, GraphrunDeviceOptions, read_options};
-use crate::pointers::{c_text, free, new_handle, put, shared};
+use graphrun_ort::boundary::c_text;
+
+use crate::pointers::{free, new_handle, put, shared};
 use crate::status::{Failure, GraphrunStatus, Result, invalid, respond};
 use crate::tensor::{GraphrunForm, GraphrunTensor};
 

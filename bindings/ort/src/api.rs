@@ -1,6 +1,6 @@
 //! Calling ORT, and being called by it.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -8,6 +8,7 @@ use graphrun::{ErrorKind, Remedy};
 use ort_sys::{OrtApi, OrtApiBase, OrtErrorCode, OrtKeyValuePairs, OrtLogger, OrtLoggingLevel, OrtStatusPtr};
 
 use crate::abi::{self, OrtEpApi};
+use crate::boundary::{c_text, catching};
 use crate::versions;
 
 static API: OnceLock<&'static OrtApi> = OnceLock::new();
@@ -102,11 +103,7 @@ pub fn ep_api() -> &'static OrtEpApi {
 
 /// Does the work of a call from ORT, so that neither an error nor a panic leaves it but as a status.
 pub fn respond(work: impl FnOnce() -> Result<()>) -> OrtStatusPtr {
-    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Failure::new(format!("it panicked, which is a bug: {}", cause.unwrap_or("no cause was given"))))
-    });
-    outcome.err().map(|failure| failure.status(api())).unwrap_or_default()
+    catching(work, Failure::new).err().map(|failure| failure.status(api())).unwrap_or_default()
 }
 
 /// The same for a call that has no status to give.
@@ -167,10 +164,6 @@ pub(crate) use {call, get, list};
 pub unsafe fn text(pointer: *const c_char) -> String {
     // SAFETY: the caller promises that.
     if pointer.is_null() { String::new() } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned() }
-}
-
-pub fn c_text(text: &str) -> CString {
-    CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 
 /// An array that may be null if it is empty.

@@ -11,7 +11,8 @@ use ort_sys::{
 };
 
 use crate::abi::{self, OrtDataTransferImpl, OrtEp, OrtEpFactory};
-use crate::api::{self, Failure, Log, Result, api, c_text, check, ep_api, get, items, key_values, lock, respond};
+use crate::api::{self, Failure, Log, Result, api, check, ep_api, get, items, key_values, lock, respond};
+use crate::boundary::c_text;
 use crate::options::Options;
 use crate::provider::{self, Provider};
 use crate::{allocator, memory, memory_info};

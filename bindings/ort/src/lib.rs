@@ -9,6 +9,7 @@
 mod abi;
 mod allocator;
 mod api;
+pub mod boundary;
 mod compute;
 mod cost;
 mod factory;

@@ -42,12 +42,16 @@ struct ModelFacts {
 /// The copy of each weight, by its addresses in ORT. Groups that read the same one share it.
 type Weights = HashMap<std::ops::Range<usize>, Arc<[u8]>>;
 
-/// The names of the open dimensions of the input `name`, as graphrun gives them.
-fn dimension_names(graph: &Graph, name: &str) -> Vec<String> {
-    let shape = graph.values[name].form.as_ref().and_then(|form| form.shape.as_ref());
-    let open =
-        shape.into_iter().flat_map(|shape| shape.dimensions.iter().enumerate()).filter(|(_, axis)| axis.size.is_none());
-    open.map(|(axis, open)| if open.name.is_empty() { format!("{name}.{axis}") } else { open.name.clone() }).collect()
+/// The names that graphrun gives to the open dimensions of `inputs`, by way of a model that only hands them on.
+fn dimension_names(graph: &Graph, inputs: &[&str]) -> HashSet<String> {
+    let is_tensor = |name: &&str| graph.dtype(name).is_some() && graph.values[*name].constant.is_none();
+    let inputs = Vec::from_iter(inputs.iter().copied().filter(is_tensor));
+    let mut model = Model::new(graph, &[], &inputs);
+    model.declare(inputs.iter().map(|&name| (name, graph.values[name].form.clone().unwrap_or_default())));
+    let Ok(loaded) = model.load(&Options::default(), |weight| weight.bytes().to_vec()) else { return HashSet::new() };
+    let info = loaded.info();
+    let dimensions = info.inputs().iter().flat_map(|input| input.shape());
+    dimensions.filter_map(|dimension| dimension.name()).map(str::to_owned).collect()
 }
 
 impl Provider {
@@ -94,7 +98,7 @@ impl Provider {
         let mut model = lock(&self.model);
         if parent.is_none() {
             model.inputs = graph.inputs.iter().cloned().collect();
-            model.dimensions = graph.inputs.iter().flat_map(|name| dimension_names(graph, name)).collect();
+            model.dimensions = dimension_names(graph, &Vec::from_iter(graph.inputs.iter().map(String::as_str)));
             model.is_claimed_whole = claims.groups.len() == 1 && claimed == all;
         }
         for (node, reason) in graph.nodes.iter().zip(&claims.reasons) {
@@ -133,7 +137,7 @@ impl Provider {
         };
         let mut loaded = model.load(&self.options, copy)?;
 
-        let dimensions = HashSet::<_>::from_iter(read.iter().flat_map(|name| dimension_names(graph, name)));
+        let dimensions = dimension_names(graph, &Vec::from_iter(read.iter().copied()));
         let ranges = Vec::from_iter(self.options.ranges.iter().filter(|(name, _)| dimensions.contains(name)));
         ranges.iter().try_for_each(|(name, range)| loaded.set(name, range).map(drop))?;
         let mut session = Session::new(&self.device, &loaded)?;

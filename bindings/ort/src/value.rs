@@ -8,23 +8,6 @@ use ort_sys::OrtValue;
 use crate::api::{Failure, Result, call, ep_api, get, items};
 use crate::memory_info;
 
-/// The dtype of a tensor that can pass between ORT and graphrun, by the number of its element type in onnx.proto.
-pub fn dtype(element: i32) -> Option<DType> {
-    Some(match element {
-        1 => DType::F32,
-        2 => DType::U8,
-        3 => DType::I8,
-        5 => DType::I16,
-        6 => DType::I32,
-        7 => DType::I64,
-        9 => DType::Bool,
-        10 => DType::F16,
-        11 => DType::F64,
-        16 => DType::BF16,
-        _ => return None,
-    })
-}
-
 /// It borrows ORT's memory, and so may be used only while the `OrtValue` lives.
 #[derive(Clone)]
 pub struct Tensor {
@@ -57,7 +40,7 @@ impl Tensor {
     }
 
     pub fn dtype(&self) -> Result<DType> {
-        dtype(self.element)
+        DType::from_onnx(self.element)
             .ok_or_else(|| Failure::invalid(format!("the element type {} is not supported", self.element)))
     }
 

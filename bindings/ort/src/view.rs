@@ -9,7 +9,7 @@ use ort_sys::{OrtGraph, OrtNode, OrtOpAttr, OrtOpAttrType, OrtValueInfo};
 
 use crate::api::{Result, api, call, get, list, text};
 use crate::proto::{self, kind};
-use crate::value::{self, Tensor};
+use crate::value::Tensor;
 
 #[derive(Default)]
 pub struct Graph {
@@ -80,7 +80,7 @@ impl Graph {
 
     /// That of a value which can pass between ORT and graphrun.
     pub fn dtype(&self, name: &str) -> Option<DType> {
-        value::dtype(self.values[name].form.as_ref()?.element)
+        DType::from_onnx(self.values[name].form.as_ref()?.element)
     }
 
     /// What `nodes` read that is neither constant nor made by one of them. They are in order, as every list of nodes is.

@@ -218,6 +218,14 @@ def test_ranges_are_prepared_and_kept_to():
         session.run(None, {"x": normal(17, 256)})
 
 
+def test_a_dimension_whose_name_says_nothing_takes_a_range_by_its_axis():
+    model = onnx.load_from_string(LAYER)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "?"
+    session = open_session(model.SerializeToString(), ranges="x.0=1..16")
+    with pytest.raises(Exception, match="INVALID_ARGUMENT(.|\n)*17"):
+        session.run(None, {"x": normal(17, 256)})
+
+
 def is_cpu():
     return graphrun.ort.devices()[0].ep_metadata["kind"] == "CPU"
 

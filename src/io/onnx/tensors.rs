@@ -62,6 +62,18 @@ impl DataType {
     }
 }
 
+impl DType {
+    /// The type that has this number in ONNX's `TensorProto.DataType`, if a model's inputs and outputs can have it.
+    ///
+    /// ```
+    /// use graphrun::DType;
+    /// assert_eq!((DType::from_onnx(10), DType::from_onnx(8)), (Some(DType::F16), None));
+    /// ```
+    pub fn from_onnx(number: i32) -> Option<Self> {
+        DataType(number).dtype().ok()
+    }
+}
+
 /// An initializer, or the value of an attribute.
 #[derive(Debug)]
 pub struct StoredTensor {
