@@ -1,10 +1,16 @@
 // A subgroup's accumulators on KHR_cooperative_matrix: DOWN bands of MATRIX_M × INNER_COLUMNS, and their way to the epilogue.
 // The kernel declares `staged`, and `place_result`, which says where a band's row and column go, if anywhere.
-// Expects: DOWN, INNER_COLUMNS, MATRIX_K, MATRIX_M, MATRIX_N, OUT, OUT_WIDTH, PRELOADS
+// Expects: DOWN, INNER_COLUMNS, MATRIX_BYTES, MATRIX_K, MATRIX_M, MATRIX_N, OUT, OUT_WIDTH, PRELOADS, RESULT
 
-#define Left coopmat<MATRIX_TYPE, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
-#define Right coopmat<MATRIX_TYPE, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
-#define Accumulator coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+// MATRIX_K counts 16-bit elements, and so pairs of bytes.
+#if MATRIX_BYTES
+#define MATRIX_DEPTH MATRIX_BYTES
+#else
+#define MATRIX_DEPTH MATRIX_K
+#endif
+#define Left coopmat<MATRIX_TYPE, gl_ScopeSubgroup, MATRIX_M, MATRIX_DEPTH, gl_MatrixUseA>
+#define Right coopmat<MATRIX_TYPE, gl_ScopeSubgroup, MATRIX_DEPTH, MATRIX_N, gl_MatrixUseB>
+#define Accumulator coopmat<RESULT, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
 
 const uint ACROSS = INNER_COLUMNS / MATRIX_N;
 Accumulator acc[DOWN][ACROSS];
@@ -41,14 +47,14 @@ void finish_results() {
         // The epilogue's loads for the whole band go out before its first store.
         OUT values[VECTORS][OUT_WIDTH];
         EACH(v, VECTORS) if (find_vector(i, v, inside, at)) {
-            float result[OUT_WIDTH];
+            RESULT result[OUT_WIDTH];
             uint word = start + inside.x * BAND_LINE + inside.y / 4;
 #if OUT_WIDTH == 1
-            result[0] = uintBitsToFloat(staged[word][inside.y % 4]);
+            from_bits(staged[word][inside.y % 4], result[0]);
 #else
             EACH(w, OUT_WIDTH / 4) {
-                vec4 four = uintBitsToFloat(staged[word + w]);
-                EACH(e, 4) result[4 * w + e] = four[e];
+                uvec4 four = staged[word + w];
+                EACH(e, 4) from_bits(four[e], result[4 * w + e]);
             }
 #endif
             evaluate(at, result, values[v] PRELOADED(i, v));

@@ -1,5 +1,6 @@
 // The GEMM on KHR_cooperative_matrix. Each subgroup sums INNER_ROWS × INNER_COLUMNS results.
-// Expects: INNER_COLUMNS, INNER_ROWS, MATRIX_K, MATRIX_M, MATRIX_N, PRELOADS, SIDE_ROWS, SIDE_TILE, TILE_K
+// Expects: INNER_COLUMNS, INNER_ROWS, MATRIX_BYTES, MATRIX_K, MATRIX_M, MATRIX_N, PRELOADS, RESULT, SHARED_WORDS
+// Expects: SIDE_ROWS, SIDE_TILE, TILE_K
 
 const uint DOWN = INNER_ROWS / MATRIX_M;
 uvec2 corner;
@@ -11,13 +12,25 @@ bool place_result(uint band, uvec2 inside, out uvec3 at) {
 
 #include "gemm/accumulators.glsl"
 
+void accumulate(uvec2 offset) {
+    EACH(step, TILE_K / MATRIX_K) {
+        Right right[ACROSS];
+        EACH(j, ACROSS) coopMatLoad(right[j], staged, b_word(offset.y + j * MATRIX_N, step * MATRIX_K), b_LINE_WORDS, b_LAYOUT(false));
+        EACH(i, DOWN) {
+            Left left;
+            coopMatLoad(left, staged, a_word(offset.x + i * MATRIX_M, step * MATRIX_K), a_LINE_WORDS, a_LAYOUT(true));
+            EACH(j, ACROSS) acc[i][j] = coopMatMulAdd(left, right[j], acc[i][j]);
+        }
+    }
+}
+
 void main() {
     if (is_spare()) return;
     find_tile();
     if (is_idle_tile()) return;
     const uint GRID_COLUMNS = b_TILE / INNER_COLUMNS;
     uvec2 offset = uvec2(gl_SubgroupID / GRID_COLUMNS * INNER_ROWS, gl_SubgroupID % GRID_COLUMNS * INNER_COLUMNS);
-    EACH(i, DOWN) EACH(j, ACROSS) acc[i][j] = Accumulator(0.0);
+    EACH(i, DOWN) EACH(j, ACROSS) acc[i][j] = Accumulator(RESULT(0));
     corner = uvec2(tile.a_first, tile.b_first) + offset;
 
     a_prefetch(tile.first_k);
@@ -35,15 +48,14 @@ void main() {
             a_prefetch(k + TILE_K);
             b_prefetch(k + TILE_K);
         }
-        EACH(step, TILE_K / MATRIX_K) {
-            Right right[ACROSS];
-            EACH(j, ACROSS) coopMatLoad(right[j], staged, b_word(offset.y + j * MATRIX_N, step * MATRIX_K), b_LINE_WORDS, b_LAYOUT(false));
-            EACH(i, DOWN) {
-                Left left;
-                coopMatLoad(left, staged, a_word(offset.x + i * MATRIX_M, step * MATRIX_K), a_LINE_WORDS, a_LAYOUT(true));
-                EACH(j, ACROSS) acc[i][j] = coopMatMulAdd(left, right[j], acc[i][j]);
-            }
-        }
+        accumulate(offset);
+#if MATRIX_BYTES == 8
+        // Such matrices, as lavapipe's are, reach only the first half of each word.
+        barrier();
+        for (uint word = thread_index(); word < SHARED_WORDS; word += THREADS) staged[word] = staged[word].zwxy;
+        barrier();
+        accumulate(offset);
+#endif
         barrier();
     }
     finish_results();

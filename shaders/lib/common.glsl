@@ -2,7 +2,7 @@
 //
 // The definitions that come before this file are written by src/kernel/.
 // Expects: EMULATES_FRAGMENTS, EXACT_F16, HAS_INTEGER_DOTS, HAS_ITEMS, HAS_MATRICES, HAS_SPILL, HAS_WORKGROUP_MATRICES, ITEMS, KEEPS_INF_AND_NAN
-// Expects: MATRIX_IS_BF16, NATIVE_BYTES, NATIVE_INT64, PUSHED, SHARED_FLOAT_MODES, SPILLED, SUBGROUP_SIZE, THREADS
+// Expects: MATRIX_BYTES, MATRIX_IS_BF16, NATIVE_BYTES, NATIVE_INT64, PUSHED, SHARED_FLOAT_MODES, SPILLED, SUBGROUP_SIZE, THREADS
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
@@ -30,7 +30,10 @@
 #extension GL_KHR_shader_subgroup_vote : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_cooperative_matrix : require
-#if MATRIX_IS_BF16
+#if MATRIX_BYTES
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#define MATRIX_TYPE int8_t
+#elif MATRIX_IS_BF16
 #extension GL_EXT_bfloat16 : require
 #define MATRIX_TYPE bfloat16_t
 #else

@@ -9,10 +9,14 @@
 // Each type loads all that 32 values need at once.
 Chunk chunk_of(uvec4 a, uint b) { return Chunk(a, uvec4(b), uvec4(0)); }
 
-// The `magnitudes`, of which each whose bit is set in `signs` is negative. All are under `zero`.
+// Of a byte or a half for each eight of 32 values, that for value i. Other bits follow the half.
+uint byte_for(uint word, uint i) { return word >> (i & 16) >> (i & 8) & 255; }
+uint half_of(uvec2 words, uint i) { return ((i & 16) != 0 ? words.y : words.x) >> (i & 8) * 2; }
+
+// The `magnitudes`, of which each whose bit is set in `signs` is negative. All are under `zero`, a power of two.
 Codes with_signs(uvec2 magnitudes, uint signs, uint zero, float scale) {
-    uvec2 negative = bits_as_bytes(signs) * 255;
-    return centred(zero * 0x01010101u + magnitudes - 2 * (magnitudes & negative), float(zero), scale);
+    uvec2 is_negative = bits_as_bytes(signs);
+    return centred(((zero * 0x01010101u | magnitudes) ^ is_negative * (2 * zero - 1)) + is_negative, float(zero), scale);
 }
 
 // Seven signs are stored, and the eighth makes the count of negative values even.
@@ -40,7 +44,7 @@ Chunk iq1_s(Block block, uint i) {
     return chunk_of(uvec4(word_in(block, Field(2, 34), i / 32 * 4), half_in(block, Field(34, 50), i / 32 * 2), 0, 0), f16_scale(block));
 }
 Codes iq1_s(Fetched h, uint i) {
-    return shifted_point(byte_of(h.a.xx, i / 8) | (h.a.y >> i / 8 % 4 * 3 & 7) << 8, h.a.y >= 0x8000, h.a.y >> 12, f16(h.b.x));
+    return shifted_point(byte_for(h.a.x, i) | (h.a.y >> i / 8 % 4 * 3 & 7) << 8, h.a.y >= 0x8000, h.a.y >> 12, f16(h.b.x));
 }
 
 Chunk iq1_m(Block block, uint i) {
@@ -50,7 +54,7 @@ Chunk iq1_m(Block block, uint i) {
 Codes iq1_m(Fetched h, uint i) {
     uvec2 nibble_pairs = h.a.xy >> 12 & 15 | h.a.xy >> 24 & 0xf0;
     uint upper = h.a.w >> i / 8 % 4 * 4, small_scale = (i < 128 ? h.a.x : h.a.y) >> i / 64 % 2 * 16 + i / 16 % 4 * 3;
-    uint code = byte_of(h.a.zz, i / 8) | (upper & 7) << 8;
+    uint code = byte_for(h.a.z, i) | (upper & 7) << 8;
     return shifted_point(code, (upper & 8) != 0, small_scale, f16(nibble_pairs.x | nibble_pairs.y << 8));
 }
 #endif
@@ -58,7 +62,7 @@ Codes iq1_m(Fetched h, uint i) {
 #if HAS_IQ2_XXS
 Chunk iq2_xxs(Block block, uint i) { return chunk_of(uvec2_in(block, Field(2, 66), i / 32 * 8).xyxy, f16_scale(block)); }
 Codes iq2_xxs(Fetched h, uint i) {
-    return with_word_of_signs(IQ2_XXS_POINTS[byte_of(h.a.xx, i / 8)], h.a.y, i, 0.25 * f16(h.b.x));
+    return with_word_of_signs(IQ2_XXS_POINTS[byte_for(h.a.x, i)], h.a.y, i, 0.25 * f16(h.b.x));
 }
 #endif
 
@@ -67,7 +71,7 @@ Chunk iq2_xs(Block block, uint i) {
     return chunk_of(uvec4(uvec2_in(block, Field(2, 66), i / 32 * 8), pair_in(block, Field(66, 74), i / 32), 0), f16_scale(block));
 }
 Codes iq2_xs(Fetched h, uint i) {
-    uint code = (i % 32 < 16 ? h.a.x : h.a.y) >> i / 8 % 2 * 16;
+    uint code = half_of(h.a.xy, i);
     return with_signs(IQ2_XS_POINTS[code & 511], eight_signs(code >> 9), 64, scale_of_16(h.b.x, h.a.z, i));
 }
 #endif
@@ -78,8 +82,8 @@ Chunk iq2_s(Block block, uint i) {
     return chunk_of(uvec4(words, pair_in(block, Field(66, 74), i / 32), pair_in(block, Field(74, 82), i / 32)), f16_scale(block));
 }
 Codes iq2_s(Fetched h, uint i) {
-    uint code = byte_of(h.a.xx, i / 8) | (h.a.z >> i / 8 % 8 * 2 & 3) << 8;
-    return with_signs(IQ2_S_POINTS[code], byte_of(h.a.yy, i / 8), 64, scale_of_16(h.b.x, h.a.w, i));
+    uint code = byte_for(h.a.x, i) | (h.a.z >> i / 8 % 8 * 2 & 3) << 8;
+    return with_signs(IQ2_S_POINTS[code], byte_for(h.a.y, i), 64, scale_of_16(h.b.x, h.a.w, i));
 }
 #endif
 
@@ -88,9 +92,8 @@ Chunk iq3_xxs(Block block, uint i) {
     return chunk_of(uvec4(uvec2_in(block, Field(2, 66), i / 32 * 8), word_in(block, Field(66, 98), i / 32 * 4), 0), f16_scale(block));
 }
 Codes iq3_xxs(Fetched h, uint i) {
-    uvec2 magnitudes;
-    EACH(j, 2) magnitudes[j] = IQ3_XXS_POINTS[byte_of(h.a.xy, i / 4 | j)];
-    return with_word_of_signs(magnitudes, h.a.z, i, 0.5 * f16(h.b.x));
+    uint codes = half_of(h.a.xy, i);
+    return with_word_of_signs(uvec2(IQ3_XXS_POINTS[codes & 255], IQ3_XXS_POINTS[codes >> 8 & 255]), h.a.z, i, 0.5 * f16(h.b.x));
 }
 #endif
 
@@ -100,9 +103,8 @@ Chunk iq3_s(Block block, uint i) {
     return Chunk(codes, uvec4(f16_scale(block), word_in(block, Field(106, 110), 0), 0, 0), uvec4(0));
 }
 Codes iq3_s(Fetched h, uint i) {
-    uint ninth_bits = byte_of(h.a.z, i / 32);
-    uvec2 magnitudes;
-    EACH(j, 2) magnitudes[j] = IQ3_S_POINTS[byte_of(h.a.xy, i / 4 | j) | ninth_bits << 8 - (i / 4 % 8 | j) & 256];
-    return with_signs(magnitudes, byte_of(h.a.ww, i / 8), 16, f16(h.b.x) * float(1 + 2 * (h.b.y >> i / 32 * 4 & 15)));
+    uint codes = half_of(h.a.xy, i), ninth_bits = h.a.z >> (i & 48) / 4 >> (i & 8) / 4;
+    uvec2 magnitudes = uvec2(IQ3_S_POINTS[codes & 255 | ninth_bits << 8 & 256], IQ3_S_POINTS[codes >> 8 & 255 | ninth_bits << 7 & 256]);
+    return with_signs(magnitudes, byte_for(h.a.w, i), 16, f16(h.b.x) * float(1 + 2 * (h.b.y >> i / 32 * 4 & 15)));
 }
 #endif

@@ -82,7 +82,6 @@ uvec2 eight_of(uvec4 sixteen, uint i) { return (i & 8) != 0 ? sixteen.zw : sixte
 // Byte `n` is loaded with its neighbour, which another chunk wants.
 #define pair_in(block, field, n) half_in(block, field, (n) / 2 * 2)
 uint byte_of(uint pair, uint n) { return pair >> n % 2 * 8 & 255; }
-uint byte_of(uvec2 eight, uint n) { return (n % 8 < 4 ? eight.x : eight.y) >> n % 4 * 8 & 255; }
 
 // The `width` bits from bit `shift` of each byte.
 uvec2 bits_of_bytes(uvec2 bytes, uint shift, uint width) { return bytes >> shift & 0x01010101u * ((1u << width) - 1); }

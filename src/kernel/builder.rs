@@ -200,6 +200,9 @@ impl Kernel {
         if let Some(shape) = caps.subgroup_matrix(kind).filter(|_| !caps.emulates_fragments) {
             self.define("MATRIX_M", shape.m).define("MATRIX_N", shape.n).define("MATRIX_K", shape.k).use_subgroups();
         }
+        if let Some((.., k)) = caps.byte_matrices.filter(|_| kind == MatrixType::I8) {
+            self.define("MATRIX_BYTES", k);
+        }
         self.flag("EMULATES_FRAGMENTS", caps.emulates_fragments).flag("MATRIX_IS_BF16", kind == MatrixType::BF16)
     }
 

@@ -16,6 +16,8 @@ use crate::tensor::DType;
 pub struct ExpertMatmul<'a> {
     /// With a row for each of `indices`.
     pub x: Operand,
+    /// How a matvec makes that.
+    pub source: Formula,
     /// Over (expert, output, k).
     pub w: Access,
     pub indices: &'a Operand,
@@ -113,19 +115,23 @@ impl ExpertMatmul<'_> {
         action(Gemm { name: "experts", size, a: &a, b: &b, compute, sink: self.sink, space, destination })
     }
 
+    pub fn choose(&self, cx: &mut Lowering) -> Result<MatmulKernel> {
+        let unmade = Groups { table: self.indices.clone(), rows: 0 };
+        let gemm = self.with_gemm(cx.caps, Destination::Mapped(&unmade), |gemm| gemm.problem());
+        cx.choose_matmul(Some(gemm), self.matvec())
+    }
+
     pub fn lower(&self, cx: &mut Lowering) -> Result<()> {
         let (experts, last) = (self.w.extent(0), self.x.layout.rank() - 1);
         let status = cx.status(format!("an index is out of range: there are {experts:?} experts"));
-        let unmade = Groups { table: self.indices.clone(), rows: 0 };
-        let gemm = self.with_gemm(cx.caps, Destination::Mapped(&unmade), |gemm| gemm.problem());
-        match cx.choose_matmul(Some(gemm), self.matvec())? {
+        match self.choose(cx)? {
             MatmulKernel::Gemm(tiling) => {
                 let groups = self.route(cx, status)?;
                 self.with_gemm(cx.caps, Destination::Mapped(&groups), |gemm| gemm.lower(cx, tiling))?;
             }
             MatmulKernel::Matvec(launch) => {
                 let matrix = &Redirected { chosen_by: Some((self.indices, status)), ..self.weights("chosen_expert") };
-                let (formula, space) = (&Formula::of(self.x.clone()), Space::new(0..last, [], [last]));
+                let (formula, space) = (&self.source, Space::new(0..last, [], [last]));
                 let prologue = Prologue { formula, space: &space.clone(), dtype: self.x.dtype, norm: None };
                 Matvec { size: self.size_by_row(), prologue, matrix, epilogue: None, sink: self.sink, space }
                     .lower(cx, launch)?;

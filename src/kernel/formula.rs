@@ -98,6 +98,10 @@ impl Formula {
         self.loads_since(mark).for_each(|operand| *operand = operand.viewed(&view));
     }
 
+    pub fn view_loads(&mut self, view: impl Fn(&Layout) -> Layout) {
+        self.view_loads_since(Term(0), view);
+    }
+
     fn loads_since(&mut self, mark: Term) -> impl Iterator<Item = &mut Operand> {
         let terms = self.terms[mark.0..].iter_mut();
         terms.filter_map(|term| if let Definition::Load(operand) = &mut term.0 { Some(operand) } else { None })

@@ -2,6 +2,8 @@
 
 use super::prelude::*;
 use crate::kernel::experts::ExpertMatmul;
+use crate::kernel::matmul::MatmulKernel;
+use crate::kernel::matvec::TakesPrologue;
 use crate::tensor::broadcast_shapes;
 
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +54,9 @@ fn cases(cases: &mut Cases) {
 fn matmul<'a>(task: &'a Task) -> ExpertMatmul<'a> {
     let (w, indices) = (task.get("w"), task.get("indices"));
     let x = task.get("x").broadcast(&[indices.shape(), &w.shape()[2..]].concat());
-    ExpertMatmul { x, w: Space::by_axis().access(w), indices, sink: &task.sink }
+    let mut source = task.source.clone();
+    source.view_loads(|layout| layout.broadcast(x.shape()));
+    ExpertMatmul { x, source, w: Space::by_axis().access(w), indices, sink: &task.sink }
 }
 
 impl Operation for Experts {
@@ -65,7 +69,15 @@ impl Operation for Experts {
 
     fn properties(&self) -> Properties<'_> {
         let accuracy = if self.has_quantised_weights { Accuracy::Narrowed } else { Accuracy::Rounded };
-        Properties { blocks: Blocks::Reads, ..Properties::usual(Scalar::Float, accuracy) }
+        let fusion = Fusion::Epilogue { load: FusedLoad::IfItsKernelCan, affine: Affine::None };
+        Properties { fusion, blocks: Blocks::Reads, ..Properties::usual(Scalar::Float, accuracy) }
+    }
+
+    fn takes_prologue(&self, cx: &mut Lowering, task: &Task) -> TakesPrologue {
+        match matmul(task).choose(cx) {
+            Ok(MatmulKernel::Matvec(launch)) if launch.shares_prologue() => TakesPrologue::Formula,
+            _ => TakesPrologue::No,
+        }
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {

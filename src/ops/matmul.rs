@@ -7,6 +7,7 @@ use crate::kernel::gemm::{Destination, Gemm, takes_dots};
 use crate::kernel::matmul::MatmulKernel;
 use crate::kernel::matvec::{MAX_ROWS, Matvec, Prologue, TakesPrologue};
 use crate::kernel::reduction::{Reduction, Rows};
+use crate::target::MatrixType;
 use crate::target::problem::{ComputeType, GemmSize, MatvecProblem, Side};
 use crate::tensor::{Layout, broadcast_shapes};
 
@@ -81,6 +82,7 @@ fn matmul_cases(cases: &mut Cases) {
     );
     let bytes = |name, shape: &[usize]| sample(name, shape).between(-128.0, 128.0);
     cases.sweep("", &[DType::I8], &[bytes("a", &[2, 70, 203]), bytes("b", &[203, 45])]);
+    cases.dense("", &[DType::I8], &[bytes("a", &[37, 4100]), bytes("b", &[4100, 40])]);
     cases.dense(
         "",
         &[DType::I64, DType::F32],
@@ -129,20 +131,20 @@ struct Arranged {
     b: Factor,
     result: Space,
     size: GemmSize<Size>,
-    /// Whether each element of `a` and `b` is four bytes along K.
-    is_in_words: bool,
+    /// What multiplies them, if each element of `a` and `b` is several bytes along K.
+    of_bytes: Option<ComputeType>,
 }
 
-/// An `I8` operand as `I32`, if its last axis is dense and its lines are whole words.
-fn in_words(operand: &Operand) -> Option<Operand> {
+/// An `I8` operand as `dtype`, if its last axis is dense and its lines are aligned to so many bytes.
+fn regrouped(operand: &Operand, dtype: DType, alignment: usize) -> Option<Operand> {
     let (mut layout, last) = (operand.layout.clone(), operand.layout.rank() - 1);
     if operand.dtype != DType::I8 || !layout.strides[last].is_always(1) {
         return None;
     }
     for bytes in layout.strides[..last].iter_mut().chain([&mut layout.shape[last], &mut layout.offset]) {
-        *bytes = bytes.is_always_multiple_of(4).then(|| *bytes / 4)?;
+        *bytes = bytes.is_always_multiple_of(alignment).then(|| *bytes / dtype.block_bytes())?;
     }
-    Some(Operand { dtype: DType::I32, layout, ..operand.clone() })
+    Some(Operand { dtype, layout, ..operand.clone() })
 }
 
 impl Matmul {
@@ -177,7 +179,7 @@ impl Matmul {
             Factor { access: space.access(&operand), space }
         };
         let rows_end = rank - usize::from(b_rank > 1);
-        let arranged = |a: &Operand, b: &Operand, is_in_words: bool| {
+        let arranged = |a: &Operand, b: &Operand, of_bytes: Option<ComputeType>| {
             let (a, b) = (factor(a), factor(b));
             let size = GemmSize {
                 batches: a.access.extent(0),
@@ -185,13 +187,18 @@ impl Matmul {
                 n: b.access.extent(1),
                 k: a.access.extent(2),
             };
-            Arranged { a, b, result: Space::new(0..batch, batch..rows_end, rows_end..rank), size, is_in_words }
+            Arranged { a, b, result: Space::new(0..batch, batch..rows_end, rows_end..rank), size, of_bytes }
         };
-        let plain = arranged(a, &b, false);
-        match (in_words(a), in_words(&b)) {
-            (Some(a), Some(b)) if self.takes_bytes(caps) && !self.is_sum(&plain) => arranged(&a, &b, true),
-            _ => plain,
+        let plain = arranged(a, &b, None);
+        if !self.takes_bytes(caps) || self.is_sum(&plain) {
+            return plain;
         }
+        let matrices = ComputeType::Matrices(MatrixType::I8);
+        let ways = [(matrices, MatrixType::I8.dtype(), 16), (ComputeType::Bytes, DType::I32, 4)];
+        let in_groups = ways.into_iter().filter(|way| way.0.has_tile(caps)).find_map(|(compute, dtype, alignment)| {
+            Some(arranged(&regrouped(a, dtype, alignment)?, &regrouped(&b, dtype, alignment)?, Some(compute)))
+        });
+        in_groups.unwrap_or(plain)
     }
 
     /// Whether `I8` operands can be multiplied four elements at a time.
@@ -203,13 +210,13 @@ impl Matmul {
         &self,
         caps: &Caps,
         task: &'a Task,
-        Arranged { a, b, result, size, is_in_words }: &'a Arranged,
+        Arranged { a, b, result, size, of_bytes }: &'a Arranged,
     ) -> Gemm<'a> {
         // Matrix units take both operands only where that loses nothing that the format forbids.
         let agrees =
             a.access.dtype() == b.access.dtype() || (self.kind == MatmulKind::Linear && self.has_quantised_weights);
         let compute = match self.scalar {
-            _ if *is_in_words => ComputeType::Bytes,
+            _ if let Some(compute) = *of_bytes => compute,
             Scalar::Int | Scalar::Int64 => ComputeType::I32,
             Scalar::Float if takes_dots(caps, &a.access, &b.access) => ComputeType::Dots,
             Scalar::Float if agrees => ComputeType::best_for(caps, a.access.dtype()),

@@ -29,8 +29,8 @@ impl<'a> Fuser<'a> {
         Self { ir, is_output: ir.output_flags(), overwritten, scopes: ir.dag.node_indices().collect() }
     }
 
-    pub fn fuse_epilogues(&mut self, groups: &mut Groups) {
-        self.ir.nodes().rev().for_each(|(id, _)| self.join_readers(groups, id));
+    pub fn fuse_epilogues(&mut self, groups: &mut Groups, cx: &mut Lowering) {
+        self.ir.nodes().rev().for_each(|(id, _)| self.join_readers(groups, id, cx));
     }
 
     pub fn fuse_loads(&self, groups: &mut Groups, cx: &mut Lowering) {
@@ -81,13 +81,14 @@ impl<'a> Fuser<'a> {
         (agree && is_same_time && groups.sizes[root.index()] < MAX_NODES).then_some((root, scope))
     }
 
-    fn join_readers(&mut self, groups: &mut Groups, id: NodeId) {
+    fn join_readers(&mut self, groups: &mut Groups, id: NodeId, cx: &mut Lowering) {
         let node = &self.ir[id];
         let Some((root, scope)) = self.common_place(groups, id).filter(|_| self.can_move(id)) else { return };
         match (&node.work, node.fusion()) {
             (Work::View(view), _)
                 if self.can_see_through(node, view) || (scope == root && self.only_renames(id, root)) => {}
             (_, Some(Fusion::Elementwise(_))) => {}
+            _ if self.is_better_as_load(groups, root, cx) => return,
             (_, Some(Fusion::Epilogue { .. })) if scope == root && self.can_anchor(groups, node, root) => {
                 groups.anchors[root.index()] = Some(id);
             }
@@ -103,6 +104,14 @@ impl<'a> Fuser<'a> {
         }
         groups.inline(id, root);
         self.scopes[id.index()] = scope;
+    }
+
+    /// Whether the group that ends in `root` should wait to be the load of its reader. Between experts' matmuls it is a
+    /// gate, and as the epilogue of one half it would make that wait for the other.
+    fn is_better_as_load(&self, groups: &Groups, root: NodeId, cx: &mut Lowering) -> bool {
+        let is_experts = |&reader: &NodeId| matches!(self.ir[reader].op(), Some(Op::Experts(_)));
+        let reader = self.ir.sole_reader(root).filter(is_experts);
+        reader.is_some_and(|reader| self.can_be_load(groups, root, reader, cx))
     }
 
     /// Whether the group that ends in `root` can be the epilogue of `node`: each result must make one of its values.
@@ -135,27 +144,29 @@ impl<'a> Fuser<'a> {
 
     /// Makes the group that ends in `id` part of how its one reader loads it.
     fn join_load(&self, groups: &mut Groups, id: NodeId, cx: &mut Lowering) {
-        let node = &self.ir[id];
+        if let Some(reader) = self.ir.sole_reader(id).filter(|&reader| self.can_be_load(groups, id, reader, cx)) {
+            groups.inline(id, groups.roots[reader.index()]);
+        }
+    }
+
+    fn can_be_load(&self, groups: &Groups, id: NodeId, reader: NodeId, cx: &mut Lowering) -> bool {
+        let (node, into) = (&self.ir[id], &self.ir[reader]);
         let is_alone = !groups.is_inlined[id.index()] && groups.anchors[id.index()].is_none();
-        let Some(reader) = self.ir.sole_reader(id).filter(|_| is_alone && self.can_move(id)) else { return };
-        let into = &self.ir[reader];
-        let Some(Fusion::Epilogue { load, .. }) = into.fusion() else { return };
-        if into.first() != id || into.is_constant != node.is_constant {
-            return;
+        let Some(Fusion::Epilogue { load, .. }) = into.fusion() else { return false };
+        if !is_alone || !self.can_move(id) || into.first() != id || into.is_constant != node.is_constant {
+            return false;
         }
         let needed = match node.fusion() {
             Some(Fusion::Elementwise(_)) => TakesPrologue::Formula,
             _ if node.op().and_then(Op::rms_eps).is_some() => TakesPrologue::FormulaAndNorm,
-            _ => return,
+            _ => return false,
         };
         let taken = match load {
             FusedLoad::Always => TakesPrologue::Formula,
             FusedLoad::IfItsKernelCan if node.dtype.is_float() => self.prologue_of(groups, reader, cx),
             _ => TakesPrologue::No,
         };
-        if taken >= needed {
-            groups.inline(id, groups.roots[reader.index()]);
-        }
+        taken >= needed
     }
 
     fn prologue_of(&self, groups: &Groups, anchor: NodeId, cx: &mut Lowering) -> TakesPrologue {

@@ -83,8 +83,8 @@ fn later_passes(ir: &Ir, written: &Ir, target: &Target, mut rewriter: Rewriter) 
         ir = verified("repack", repacked);
     }
     let (mut groups, mut fuser) = (Groups::singletons(&ir), target.fuses.then(|| Fuser::new(&ir)));
-    fuser.iter_mut().for_each(|fuser| fuser.fuse_epilogues(&mut groups));
     let mut cx = Lowering::new(caps);
+    fuser.iter_mut().for_each(|fuser| fuser.fuse_epilogues(&mut groups, &mut cx));
     fuser.iter().for_each(|fuser| fuser.fuse_loads(&mut groups, &mut cx));
     fused.extend(groups.fused(&ir));
 

@@ -67,7 +67,10 @@ pub(crate) struct Caps {
     pub byte_storage: bool,
     /// `KHR_cooperative_matrix` shapes that sum in f32.
     pub subgroup_matrices: Vec<MatrixShape>,
-    /// Whether threads hold the elements of those as shaders/lib/fragments.glsl says.
+    /// The m, n and k of one that sums products of signed bytes in 32 bits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub byte_matrices: Option<(u32, u32, u32)>,
+    /// Whether threads hold the elements of the former as shaders/lib/fragments.glsl says.
     #[serde(default)]
     pub quad_matrices: bool,
     /// `NV_cooperative_matrix2`, with all of its features.
@@ -93,6 +96,8 @@ fn was_required() -> bool {
 pub(crate) enum MatrixType {
     F16,
     BF16,
+    /// Signed bytes. Up to the matrices themselves, kernels move and count them in pairs, as if those were `F16`.
+    I8,
 }
 
 impl MatrixType {
@@ -102,7 +107,7 @@ impl MatrixType {
 
     pub fn dtype(self) -> DType {
         match self {
-            Self::F16 => DType::F16,
+            Self::F16 | Self::I8 => DType::F16,
             Self::BF16 => DType::BF16,
         }
     }
@@ -162,14 +167,17 @@ impl Caps {
                 && shape.m <= subgroup
                 && [shape.m, shape.n, shape.k].iter().all(|side| matches!(side, 8 | 16))
         };
-        self.subgroup_matrices.iter().copied().filter(is_usable).max_by_key(|shape| (shape.m, shape.n, shape.k))
+        let bytes = self.byte_matrices.map(|(m, n, k)| MatrixShape { dtype: MatrixType::I8, m, n, k: k.max(16) / 2 });
+        let floats = self.subgroup_matrices.iter().copied().filter(|shape| shape.dtype != MatrixType::I8);
+        floats.chain(bytes).filter(is_usable).max_by_key(|shape| (shape.m, shape.n, shape.k))
     }
 
     /// Whether threads can fill the fragments of matrices of `kind` themselves.
     pub fn has_fragments(&self, kind: MatrixType) -> bool {
         let is_square = |shape: MatrixShape| [shape.m, shape.n, shape.k] == [16; 3];
         let has_layout = self.quad_matrices && self.subgroup_size == Some(32);
-        self.emulates_fragments || (has_layout && self.subgroup_matrix(kind).is_some_and(is_square))
+        let has_units = has_layout && self.subgroup_matrix(kind).is_some_and(is_square);
+        kind != MatrixType::I8 && (self.emulates_fragments || has_units)
     }
 
     /// Whether `threads` threads can multiply an `m` × `k` by a `k` × `n` matrix of `kind` together.
@@ -249,6 +257,7 @@ impl Target {
             int64: false,
             byte_storage: false,
             subgroup_matrices: Vec::new(),
+            byte_matrices: None,
             quad_matrices: false,
             workgroup_matrices: None,
             tuned: TunedKernels::default(),
@@ -312,7 +321,7 @@ impl Target {
     #[must_use]
     pub fn without_subgroup_matrices(mut self) -> Self {
         self.caps.subgroup_matrices.clear();
-        self.caps.quad_matrices = false;
+        (self.caps.byte_matrices, self.caps.quad_matrices) = (None, false);
         self
     }
 
@@ -353,6 +362,7 @@ impl Target {
             integer_dots: wanted.integer_dots && device.integer_dots,
             int64: wanted.int64 && device.int64,
             byte_storage: wanted.byte_storage && device.byte_storage,
+            byte_matrices: wanted.byte_matrices.filter(|_| wanted.byte_matrices == device.byte_matrices),
             quad_matrices: wanted.quad_matrices && device.quad_matrices,
             subgroup_matrices: wanted
                 .subgroup_matrices

@@ -13,6 +13,8 @@ pub enum Feature {
     ByteStorage,
     Int64,
     F16,
+    /// Only matrices of bytes need it, so it comes with `F16`, whose extension it shares.
+    I8,
     FloatControls,
     /// For the host's sake: graphrun itself uses none.
     TimelineSemaphores,
@@ -35,6 +37,7 @@ impl Feature {
             Self::Addresses => (v12, Some(khr::buffer_device_address::NAME)),
             Self::ByteStorage => (v12, Some(khr::_8bit_storage::NAME)),
             Self::F16 => (v12, Some(khr::shader_float16_int8::NAME)),
+            Self::I8 => (v12, None),
             Self::FloatControls => (v12, Some(khr::shader_float_controls::NAME)),
             Self::TimelineSemaphores => (v12, Some(khr::timeline_semaphore::NAME)),
             Self::MemoryModel => (v12, Some(khr::vulkan_memory_model::NAME)),
@@ -64,6 +67,7 @@ impl Feature {
             Self::ByteStorage => &["storageBuffer8BitAccess"],
             Self::Int64 => &["shaderInt64"],
             Self::F16 => &["shaderFloat16"],
+            Self::I8 => &["shaderInt8"],
             Self::FloatControls | Self::TimelineSemaphores => &[],
             Self::FullSubgroups => &["subgroupSizeControl", "computeFullSubgroups"],
             Self::Maintenance4 => &["maintenance4"],

@@ -153,6 +153,7 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice, wants_matrices: 
         int64: query.offers(Feature::Int64),
         byte_storage: query.offers(Feature::ByteStorage),
         workgroup_matrices: query.workgroup_matrices(has_bf16).filter(|_| !subgroup_matrices.is_empty()),
+        byte_matrices: (!subgroup_matrices.is_empty()).then(|| query.byte_matrices()).flatten(),
         // A guess, which opening the device puts to the test.
         quad_matrices: driver.driver_id == vk::DriverId::NVIDIA_PROPRIETARY && !subgroup_matrices.is_empty(),
         subgroup_matrices,

@@ -72,6 +72,7 @@ impl Query<'_> {
             // SAFETY: the physical device is one of the instance's.
             Feature::Int64 => unsafe { self.instance.raw.get_physical_device_features(self.physical) }.shader_int64,
             Feature::F16 => self.features::<vk::PhysicalDeviceShaderFloat16Int8Features>().shader_float16,
+            Feature::I8 => self.features::<vk::PhysicalDeviceShaderFloat16Int8Features>().shader_int8,
             Feature::FloatControls => vk::TRUE,
             Feature::TimelineSemaphores => {
                 self.features::<vk::PhysicalDeviceTimelineSemaphoreFeatures>().timeline_semaphore
@@ -107,6 +108,7 @@ impl Query<'_> {
             (Feature::TimelineSemaphores, true),
             (Feature::FloatControls, true),
             (Feature::F16, caps.exact_f16 || has_matrices),
+            (Feature::I8, caps.byte_matrices.is_some()),
             (Feature::FullSubgroups, has_subgroups),
             (Feature::Maintenance4, has_subgroups),
             (Feature::IntegerDots, caps.integer_dots),
@@ -138,15 +140,28 @@ impl Query<'_> {
         units.max(1)
     }
 
-    pub fn subgroup_matrices(&self, has_bf16: bool) -> Vec<MatrixShape> {
+    /// The sides and the types of each matmul that a subgroup can do.
+    fn subgroup_offers(&self) -> impl Iterator<Item = ([u32; 3], [vk::ComponentTypeKHR; 4])> {
         let extension = khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
         // SAFETY: the caller has checked that the device has the extension.
         let offered =
             unsafe { extension.get_physical_device_cooperative_matrix_properties(self.physical) }.unwrap_or_default();
-        let in_subgroups = offered.iter().filter(|offer| offer.scope == vk::ScopeKHR::SUBGROUP);
-        let offers =
-            in_subgroups.map(|o| ([o.m_size, o.n_size, o.k_size], [o.a_type, o.b_type, o.c_type, o.result_type]));
-        offers.filter_map(|(dimensions, types)| shape(dimensions, types, has_bf16)).collect()
+        let usable =
+            offered.iter().filter(|o| o.scope == vk::ScopeKHR::SUBGROUP && o.saturating_accumulation == vk::FALSE);
+        Vec::from_iter(usable.map(|o| ([o.m_size, o.n_size, o.k_size], [o.a_type, o.b_type, o.c_type, o.result_type])))
+            .into_iter()
+    }
+
+    pub fn subgroup_matrices(&self, has_bf16: bool) -> Vec<MatrixShape> {
+        self.subgroup_offers().filter_map(|(dimensions, types)| shape(dimensions, types, has_bf16)).collect()
+    }
+
+    /// The largest that our kernels can use.
+    pub fn byte_matrices(&self) -> Option<(u32, u32, u32)> {
+        let (byte, sum) = (vk::ComponentTypeKHR::SINT8, vk::ComponentTypeKHR::SINT32);
+        let offers = self.subgroup_offers().filter(|offer| offer.1 == [byte, byte, sum, sum]);
+        let usable = offers.map(|offer| offer.0).filter(|sides| matches!(sides, [8 | 16, 8 | 16, 8 | 16 | 32]));
+        usable.max().map(Into::into).filter(|_| self.offers(Feature::I8))
     }
 
     pub fn workgroup_matrices(&self, has_bf16: bool) -> Option<WorkgroupMatrices> {

@@ -229,7 +229,7 @@ impl Gemm<'_> {
         kernel.shared_bytes = tile.shared_bytes(cx.caps, problem);
         kernel.stage_codebook(cx.caps);
         kernel.loop_rounds = 4 * split.rounds;
-        kernel.flops = self.size.flops() * if self.compute == ComputeType::Bytes { 4 } else { 1 };
+        kernel.flops = self.size.flops() * self.compute.values_per_element();
 
         if split.count == 1 {
             self.attach_results(&mut kernel, &tile);

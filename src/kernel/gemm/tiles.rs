@@ -256,18 +256,33 @@ impl ComputeType {
 
     /// Matrix units, if `caps` has some that a tile can use for operands of `dtype`.
     pub fn matrices_for(caps: &Caps, dtype: DType) -> Self {
+        let is_usable = |compute: &Self| caps.emulates_fragments || compute.has_tile(caps);
+        MatrixType::of(dtype).map(Self::Matrices).filter(is_usable).unwrap_or(Self::F32)
+    }
+
+    pub fn has_tile(self, caps: &Caps) -> bool {
         let size = GemmSize { batches: 1, m: 1, n: 1, k: 1 };
         let computed = OperandLayout { is_k_major: true, stored: None, has_leading_dimension: false };
-        let has_tile = |&compute: &Self| {
-            let problem = GemmProblem { size, compute, a: computed, b: computed, has_unaligned_rows: false };
-            caps.emulates_fragments || TILES.iter().any(|tile| tile.fits(caps, &problem))
-        };
-        MatrixType::of(dtype).map(Self::Matrices).filter(has_tile).unwrap_or(Self::F32)
+        let problem = GemmProblem { size, compute: self, a: computed, b: computed, has_unaligned_rows: false };
+        TILES.iter().any(|tile| tile.fits(caps, &problem))
+    }
+
+    /// The multiply-adds in one element of K.
+    pub fn values_per_element(self) -> usize {
+        match self {
+            Self::Bytes => 4,
+            Self::Matrices(MatrixType::I8) => 2,
+            _ => 1,
+        }
     }
 
     /// The type of its accumulators.
     pub fn scalar(self) -> Scalar {
-        if matches!(self, Self::I32 | Self::Bytes) { Scalar::Int } else { Scalar::Float }
+        if matches!(self, Self::I32 | Self::Bytes | Self::Matrices(MatrixType::I8)) {
+            Scalar::Int
+        } else {
+            Scalar::Float
+        }
     }
 
     pub fn matrix_type(self) -> Option<MatrixType> {

@@ -7,6 +7,7 @@ use std::fmt;
 
 use super::cost::{Timed, ranked};
 use super::tiles::{SHALLOW_TILES, Tier, Tile};
+use crate::kernel::Scalar;
 use crate::kernel::choice::Candidate;
 use crate::target::Caps;
 use crate::target::problem::{ComputeType, GemmProblem, GemmSize};
@@ -102,7 +103,7 @@ impl GemmProblem {
         if with_tails {
             candidates.extend(self.tailed(caps, &ranked(caps, self)).into_iter().take(MAX_TAILS));
         }
-        if self.compute.matrix_type().is_some() {
+        if self.compute.matrix_type().is_some() && self.compute.scalar() == Scalar::Float {
             let plain = Self { compute: ComputeType::F32, ..*self }.candidates(caps);
             candidates.extend(plain.into_iter().map(|plain| plain.among(|tiling| tiling, WITHOUT_MATRICES)));
         }

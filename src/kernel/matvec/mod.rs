@@ -76,6 +76,11 @@ impl RmsNorm {
 }
 
 impl MatvecLaunch {
+    /// Whether a workgroup runs its prologue once for all of its columns.
+    pub fn shares_prologue(&self) -> bool {
+        matches!(self.method, Method::Dots { .. })
+    }
+
     /// A thread must take all of the vectors together. For a norm, a workgroup must also see the whole of each.
     pub fn takes_prologue(&self) -> TakesPrologue {
         if self.problem.vectors == Side::Right || self.problem.size.m > MAX_ROWS {
