@@ -3,8 +3,8 @@
 // All of them take the keys a block at a time, and keep for each query the largest score so far, the
 // sum of weights and the weighted values, rescaling the last two whenever the first rises.
 // Expects: AT, HAS_FIXED_AT, HAS_HIDDEN_SCORE, HAS_MASK, HAS_SINKS, HAS_SOFT_CAP, HAS_WINDOW, HEADS, HEAD_BLOCK, HEAD_BLOCKS, HIDDEN_SCORE, IS_CAUSAL, IS_SPLIT
-// Expects: JOINS, KEYS, KEY_BLOCK, KV_SPLITS, MASK_IS_BOOL, MIN_SPLIT_KEYS, QUERIES, QUERY_BLOCK, QUERY_BLOCKS, SCALE, SOFT_CAP, VALUE_BLOCK
-// Expects: VALUE_PARTS, WINDOW
+// Expects: JOINS, KEYS, KEY_BLOCK, KV_SPLITS, MASK_IS_BOOL, MIN_SPLIT_KEYS, QUERIES, QUERY_BLOCK, QUERY_BLOCKS, SCALE, SOFT_CAP, SPAN_ROWS
+// Expects: VALUE_BLOCK, VALUE_PARTS, WINDOW
 
 #include "lib/bands.glsl"
 #if IS_SPLIT
@@ -21,6 +21,21 @@ struct Work {
     uint first_key; // The start of the first block that a window reaches.
     uint end_key; // Keys from here on are never loaded, so they cost nothing and may hold anything.
 } work;
+
+#if SPAN_ROWS
+// Leaves out the keys, at either end, that the mask hides from all of the queries. attention/spans.comp has found those.
+void skip_hidden_keys() {
+    uint first = KEYS, end = 0;
+    EACH(i, QUERY_BLOCK / SPAN_ROWS) {
+        int span[2][1];
+        EACH(side, 2) load_span(uvec3(work.head, min(work.first_query + i * SPAN_ROWS, QUERIES - 1) / SPAN_ROWS, side), span[side]);
+        first = min(first, span[0][0]);
+        end = max(end, span[1][0]);
+    }
+    work.end_key = min(work.end_key, end);
+    work.first_key = min(max(work.first_key, first), max(work.end_key, 1) - 1) / KEY_BLOCK * KEY_BLOCK;
+}
+#endif
 
 void find_work() {
     uint rest = workgroup();
@@ -44,6 +59,9 @@ void find_work() {
     work.first_key = 0;
 #if HAS_WINDOW
     work.first_key = (max(work.at + work.first_query + 1, WINDOW) - WINDOW) / KEY_BLOCK * KEY_BLOCK;
+#endif
+#if SPAN_ROWS
+    skip_hidden_keys();
 #endif
     work.result_head = work.head;
 #if IS_SPLIT

@@ -1,6 +1,6 @@
 // A subgroup's accumulators on KHR_cooperative_matrix: DOWN bands of MATRIX_M × INNER_COLUMNS, and their way to the epilogue.
 // The kernel declares `staged`, and `place_result`, which says where a band's row and column go, if anywhere.
-// Expects: DOWN, INNER_COLUMNS, MATRIX_BYTES, MATRIX_K, MATRIX_M, MATRIX_N, OUT, OUT_WIDTH, PRELOADS, RESULT
+// Expects: DOWN, INNER_COLUMNS, MATRIX_K, MATRIX_M, MATRIX_N, OUT, OUT_WIDTH, PRELOADS, RESULT
 
 // MATRIX_K counts 16-bit elements, and so pairs of bytes.
 #if MATRIX_BYTES

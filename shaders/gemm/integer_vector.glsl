@@ -1,21 +1,21 @@
 // The vector of gemm/matvec_dots.comp as integers. The workgroup converts it once, a chunk for each thread in each pass,
 // and hands each 32 values to the threads that multiply by them.
-// Expects: HAS_NORM, K, PASSES, SPAN
+// Expects: K, PASSES, SPAN
 
 // A group of SPAN chunks shares a scale of the matrix.
-const uint GROUPS = 4 / SPAN;
+const uint SCALES = 4 / SPAN;
 
 // Value i is `unit` · (256 · high byte i + low byte i), and both bytes are signed. A chunk has its low bytes first.
 struct Integers {
     uvec4 chunks[4];
-    int totals[GROUPS];
+    int totals[SCALES];
     float unit;
 };
 
 // The padding keeps a quad's chunks in different banks.
 const uint PASS_BLOCKS = THREADS / 4;
 shared uvec4 staged_chunks[4][PASS_BLOCKS + 2];
-shared int staged_totals[GROUPS][PASS_BLOCKS];
+shared int staged_totals[SCALES][PASS_BLOCKS];
 shared float staged_units[PASS_BLOCKS];
 
 void stage(float x[8]) {
@@ -62,7 +62,7 @@ Integers load_integers(uint batch, uint own) {
         barrier();
         if (PASSES > 1 && own / PASS_BLOCKS != pass) continue;
         EACH(chunk, 4) integers.chunks[chunk] = staged_chunks[chunk][own % PASS_BLOCKS];
-        EACH(group, GROUPS) integers.totals[group] = staged_totals[group][own % PASS_BLOCKS];
+        EACH(group, SCALES) integers.totals[group] = staged_totals[group][own % PASS_BLOCKS];
         integers.unit = staged_units[own % PASS_BLOCKS];
     }
     return integers;

@@ -6,7 +6,7 @@
 //
 // Its code is kept short: once a layer's kernels outgrow the instruction cache, each takes some microseconds longer.
 // Expects: COLUMNS, HAS_CODEBOOK, HAS_COLUMN_TAIL, HAS_NORM, HAS_WHOLE_BYTES, K, LANES, MAX_SHARE, MEMBERS, PARTS, ROUNDS
-// Expects: SHARES, SPAN, WIDTH
+// Expects: SHARES, SIDE_SOURCE, SPAN, WIDTH
 
 #include "gemm/integer_vector.glsl"
 #include "lib/lanes.glsl"
@@ -39,7 +39,7 @@ void fetch_matrix(uint matrix, uint round, out Chunk fetched[COLUMNS][FETCHES]) 
 
 float product(Chunk fetched[FETCHES], Integers x) {
     float sum = 0.0;
-    EACH(group, GROUPS) {
+    EACH(group, SCALES) {
         Codes first = matrix_CODES(fetched[group * SPAN / TOGETHER], k_at(group * SPAN));
         int low = -signed_zero(first) * x.totals[group], high = 0;
         EACH(i, SPAN) {

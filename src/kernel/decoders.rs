@@ -49,13 +49,11 @@ pub fn codebooks(types: &BlockTypes) -> Vec<&'static Codebook> {
 pub fn declarations(codebooks: &[&Codebook], staged: Option<&str>) -> (String, String) {
     let declare = |&&Codebook { name, point_len, bytes }: &&Codebook| {
         let (point, count) = (if point_len == 8 { "uvec2" } else { "uint" }, bytes.len() / point_len);
-        let points = if staged == Some(name) {
-            format!(
-                "staged_points\n#define POINT {point}\n#define POINT_COUNT {count}\n#define POINTS push.spill.{name}_"
-            )
-        } else {
-            format!("push.spill.{name}_")
-        };
+        let mut points = format!("push.spill.{name}_");
+        if staged == Some(name) {
+            points =
+                format!("staged_points\n#define POINT {point}\n#define POINT_COUNT {count}\n#define POINTS {points}");
+        }
         (format!(" {point} {name}_[{count}];"), format!("#define HAS_{name} 1\n#define {name}_POINTS {points}\n"))
     };
     codebooks.iter().map(declare).unzip()

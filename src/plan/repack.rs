@@ -3,7 +3,7 @@
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::kernel::check_size;
 use crate::ops::repack::Repack;
-use crate::ops::{Blocks, Op};
+use crate::ops::{Blocks, Op, Source, Work};
 use crate::target::Caps;
 
 pub fn repack(ir: &Ir, caps: &Caps) -> Option<Ir> {
@@ -30,6 +30,11 @@ pub fn repack(ir: &Ir, caps: &Caps) -> Option<Ir> {
 
 /// For each node, whether a matmul reads it in every run, and nothing needs its blocks as they are.
 fn wanted(ir: &Ir, caps: &Caps) -> Vec<bool> {
+    // While a tensor is repacked, it is on the device twice.
+    let lasting = ir.nodes().filter(|(_, node)| matches!(node.work, Work::Source(Source::Constant(_) | Source::State)));
+    let spare_bytes = caps.memory_bytes.map(|all| all.saturating_sub(lasting.map(|(_, node)| node.bytes()).sum()));
+    let has_room = |node: &Node| spare_bytes.is_none_or(|spare| 2 * node.bytes() <= spare);
+
     let mut is_wanted = vec![false; ir.len()];
     let mut must_stay = Vec::from_iter(ir.outputs.iter().map(|output| output.1));
     for (id, node) in ir.nodes() {
@@ -39,7 +44,7 @@ fn wanted(ir: &Ir, caps: &Caps) -> Vec<bool> {
             must_stay.extend(node.inputs.iter().map(|input| input.1));
         } else if matches!(op, Op::Matmul(_) | Op::Projection(_) | Op::Experts(_)) && !node.is_constant {
             let base = ir[node.inputs[1].1].base;
-            is_wanted[base.index()] = can_be_repacked(&ir[base], caps);
+            is_wanted[base.index()] = can_be_repacked(&ir[base], caps) && has_room(&ir[base]);
         }
     }
     must_stay.into_iter().for_each(|id| is_wanted[ir[id].base.index()] = false);

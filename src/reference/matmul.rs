@@ -122,10 +122,17 @@ impl Evaluate for Attention {
             let weights = Array::from_iter(shares.into_iter().take(seen.len()));
             // A kernel may multiply the values that only other queries see by 0.
             let (earlier, later) = (0..seen.start, end..keys.min(end + queries - query - 1));
+            // It may also skip those that a mask hides.
+            let masked =
+                seen.clone().filter(|&key| operands.find("mask").is_some() && weights.values[key - seen.start] == 0.0);
             let mixed = |index: usize| {
                 let column = values.row(key_head * value_size + index, keys);
                 let is_spoilt = has_special_values
-                    && earlier.clone().chain(later.clone()).any(|key| !column.values[key].is_finite());
+                    && earlier
+                        .clone()
+                        .chain(later.clone())
+                        .chain(masked.clone())
+                        .any(|key| !column.values[key].is_finite());
                 dot(weights.all(), column.part(seen.clone()), operands.narrowed(true)).unknown_if(is_spoilt)
             };
             (0..value_size).map(mixed).collect()

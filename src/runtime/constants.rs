@@ -24,7 +24,8 @@ use crate::vulkan::{Buffer, Launch, lock};
 /// Told how many bytes of constants have been uploaded, and how many there are.
 pub type Progress = Box<dyn FnMut(u64, u64) + Send>;
 
-/// Buffers that are done with are only freed once the device has caught up, so it is waited for this often.
+/// Buffers that are done with are only freed once the device has caught up. A long upload sees to that, and otherwise
+/// it is waited for once they come to this many bytes.
 const MAX_RETIRED_BYTES: u64 = 64 << 20;
 
 /// One session's way of loading.
@@ -145,7 +146,10 @@ impl Loader<'_> {
                 stager.upload(&buffer, &data.tensor(*dtype, shape)?, |bytes| {
                     self.done += bytes;
                     self.progress.iter_mut().for_each(|progress| progress(self.done, self.total));
-                })?
+                })?;
+                if Stager::catches_up_in(&buffer, planned.bytes) {
+                    self.retired = 0;
+                }
             }
             Placement::Status(_) | Placement::Counters => stager.commands(&[&buffer])?.fill(&buffer, 0),
             _ => {}

@@ -177,10 +177,15 @@ impl GemmSize {
 }
 
 impl Problem {
-    /// The sizes that an input can change, and the problem without them.
+    /// The sizes that an input can change, and the class of the problem without them.
     pub(super) fn without_sizes(mut self) -> (Self, Vec<usize>) {
         let sizes = match &mut self {
             Self::Matmul { gemm, matvec } => {
+                // A kernel's name means the same in either layout, and a GEMM already tells the type of the vectors.
+                if let Some(matvec) = matvec {
+                    matvec.is_repacked = false;
+                    matvec.has_half_vectors &= gemm.is_none();
+                }
                 let forms =
                     gemm.iter_mut().map(|gemm| &mut gemm.size).chain(matvec.iter_mut().map(|matvec| &mut matvec.size));
                 forms.flat_map(|GemmSize { batches, m, n, k }| [batches, m, n, k]).collect()

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::kernel::gemm::Tier;
 use crate::kernel::gemm::tiles::{SHALLOW_TILES, TILES};
 use crate::target::Caps;
-use crate::{Device, Graph, Session, Target, Tensors};
+use crate::{DType, Device, Graph, SelfTest, Session, Target, Tensors};
 
 /// The device's own kernels, or a GPU's. On lavapipe those have its KHR matrices or else emulated fragments.
 fn caps(device: &Device, as_gpu: bool) -> Caps {
@@ -252,4 +252,79 @@ fn integer_dot_products_take_every_block_type() {
         assert!(!checked.is_empty());
         assert!(checked.iter().all(|kernel| kernel.contains("by dot products") == caps.has_integer_dots()));
     }
+}
+
+/// The queries from 130 on see no key at all, and the last of a band is in a block of its own.
+#[test]
+fn attention_skips_the_blocks_that_a_mask_hides() {
+    let device = Device::open().unwrap();
+    let caps = Caps { compute_units: 1, ..caps(&device, true) };
+    for (hidden, fields) in [("-inf", ""), ("-inf", "causal: true, at: 600"), ("-3e38", "")] {
+        let inputs = [("q", "F16", "1, 4, 140, 16"), ("k", "F16", "1, 1, 1030, 16"), ("bias", "F32", "140, 1030")];
+        let nodes = format!(
+            r#""apart": Sub(a: "keys", b: "centres"), "far": Abs(x: "apart"), "near": Lt(a: "far", b: 34),
+            "mask": Where(cond: "near", a: "bias", b: {hidden}), "y": Attention(q: "q", k: "k", v: "k", mask: "mask", {fields})"#
+        );
+        let consts = r#"consts: { "keys": (dtype: I32, shape: [1030], data: Range()),
+            "centres": (dtype: I32, shape: [140, 1], data: Range(start: 543, step: 4)) }, nodes:"#;
+        let text = graph(&inputs, &nodes).replace("nodes:", consts);
+        let plan = Graph::parse(&text).unwrap().plan(&Target::new(caps.clone())).unwrap();
+        assert!(plan.steps().iter().any(|step| step.kernel() == "attention_spans"), "{plan}");
+        let mut tiers = BTreeSet::new();
+        let is_new_tier =
+            |kernel: &str| kernel.split_once(" in ").is_some_and(|(_, tier)| tiers.insert(tier.to_owned()));
+        assert!(!check(&device, caps.clone(), &text, is_new_tier).is_empty());
+    }
+}
+
+#[test]
+fn a_repacked_matrix_of_every_type_takes_one_vector_by_integer_dot_products() {
+    let device = Device::open().unwrap();
+    let caps = caps(&device, true);
+    let cases = SelfTest::all().into_iter().filter(|case| case.op().ends_with("Linear"));
+    let is_token = |case: &SelfTest| case.to_string().starts_with("F16 [1, ") && case.to_string().ends_with("Weight");
+    let cases = Vec::from_iter(cases.filter(is_token));
+    assert!(cases.len() > DType::QUANTISED.len());
+    for case in cases {
+        let (graph, inputs) = case.build().unwrap();
+        let mut session = Session::with_target(&device, &graph, &Target::new(caps.clone())).unwrap();
+        assert!(session.check(&inputs).unwrap().iter().all(|verdict| verdict.passes()), "{case}");
+        let plan = session.plan(&inputs).unwrap();
+        assert!(plan.load_steps().iter().all(|step| step.kernel() == "repack") && !plan.load_steps().is_empty());
+        assert_eq!(plan.steps()[0].kernel() == "matvec_dots", caps.has_integer_dots(), "{case}");
+    }
+}
+
+/// K fills no team, the vector has outliers beyond f16's range, and the results fill no round.
+#[test]
+fn every_launch_by_dot_products_has_the_prologues_and_epilogues() {
+    let device = Device::open().unwrap();
+    let caps = caps(&device, true);
+    let gate = r#""wild": Pow(a: "x", b: 31), "norm": RmsNorm(x: "wild", w: "gain"), "both": Linear(x: "norm", w: "w"),
+        "gate": Slice(x: "both", axis: -1, end: 63), "up": Slice(x: "both", axis: -1, start: 63),
+        "silu": Silu(x: "gate"), "y": Mul(a: "silu", b: "up")"#;
+    let heads = r#""flat": Linear(x: "x", w: "w"), "split": Reshape(x: "flat", shape: [1, 1, 3, 42]), "norm": RmsNorm(x: "split"),
+        "heads": Permute(x: "norm", axes: [0, 2, 1, 3]), "y": Rope(x: "heads", pos: "pos")"#;
+    let experts = r#""stack": Reshape(x: "w", shape: [2, 63, -1]), "row": Reshape(x: "x", shape: [1, -1]),
+        "silu": Silu(x: "row"), "y": IndexedLinear(x: "silu", w: "stack", indices: "chosen")"#;
+    let consts = r#"consts: { "w": (dtype: Q5_1, shape: [126, 608], data: Normal(seed: 9)),
+        "pos": (dtype: I32, shape: [1], data: Fill(900)), "chosen": (dtype: I32, shape: [3], data: Values([1, 0, 1])) }, nodes:"#;
+    for nodes in [gate, heads, experts] {
+        let text = graph(&[("x", "BF16", "1, 1, 608"), ("gain", "F32", "608")], nodes).replace("nodes:", consts);
+        let checked = check(&device, caps.clone(), &text, |kernel| kernel.ends_with("teams, by dot products"));
+        assert_eq!(checked.len() > 1, caps.has_integer_dots(), "{checked:?}");
+    }
+}
+
+#[test]
+fn matrices_of_bytes_sum_exactly() {
+    let device = Device::open().unwrap();
+    let caps = caps(&device, true);
+    let text = graph(&[("a", "I8", "37, 4100"), ("b", "I8", "4100, 43")], r#""y": MatMul(a: "a", b: "b")"#);
+    let text = text.replace("Normal", "Uniform").replace("std: 0.5", "low: -128, high: 128");
+    let is_small =
+        |kernel: &str| kernel.starts_with("tile 32x32") && (kernel.ends_with("split 1") || kernel.ends_with("split 2"));
+    let checked = check(&device, caps.clone(), &text, is_small);
+    assert!(!checked.is_empty());
+    assert!(checked.iter().all(|kernel| kernel.contains("in subgroups") == caps.byte_matrices.is_some()));
 }

@@ -90,12 +90,8 @@ const SPELLED: &str = r#"Graph(
 
 const SPELLED_FAULTS: &[(&str, &str, &str)] = &[
     ("norm", "whole.total / float(LENGTH)", "whole.total / float(LENGTH - 1)"),
-    ("attention", "product += q[head][i]", "product += 1.1 * q[head][i]"),
-    (
-        "attention",
-        "work.first_query, first + u * SLICES + slice())",
-        "work.first_query, slice() == 3 ? 0 : first + u * SLICES + slice())",
-    ),
+    ("attention", "sums[n] += q[", "sums[n] += 1.1 * q["),
+    ("attention", "first + n % UNROLL * SLICES + slice())", "slice() == 3 ? 0 : first + n % UNROLL * SLICES + slice())"),
     ("gelu", "gelu(", "silu("),
 ];
 

@@ -207,7 +207,8 @@ fn the_experts_of_qwen3_30b_need_a_small_arena_and_no_copy() {
     for float in [DType::F32, DType::F16] {
         let plan = graph.set_float(float).unwrap().plan(&h200()).unwrap();
         assert!(plan.arena_bytes() < 128 << 20, "{}", plan.arena_bytes());
-        assert!(plan.load_steps().iter().chain(plan.steps()).all(|step| !step.node().contains("_exps")));
+        let of_experts = plan.load_steps().iter().chain(plan.steps()).filter(|step| step.node().contains("_exps"));
+        assert!(of_experts.into_iter().all(|step| step.kernel() == "repack"));
     }
 }
 
@@ -238,4 +239,25 @@ fn sampling_draws_the_tokens_that_top_k_and_top_p_leave_in_proportion_and_anew_i
         session.reset_state().unwrap();
         assert_eq!(session.run(&inputs).unwrap()["token"].to_i32(), first);
     }
+}
+
+#[test]
+fn weights_are_repacked_only_if_all_their_readers_take_planes_and_there_is_room() {
+    let is_repacked = |target: &Target, more: &str, outputs: &str| {
+        let text = format!(
+            r#"(version: 1, inputs: {{ "x": (dtype: F16, shape: [1, 1024]), "ids": (dtype: I32, shape: [3]) }},
+            consts: {{ "w": (dtype: Q8_0, shape: [1024, 1024], data: Zeros) }},
+            nodes: {{ "y": Linear(x: "x", w: "w"), {more} }}, outputs: ["y", {outputs}])"#
+        );
+        let plan = Graph::parse(&text).unwrap().plan(target).unwrap();
+        plan.load_steps().iter().any(|step| step.kernel() == "repack")
+    };
+    assert!(is_repacked(&h200(), r#""rows": Gather(x: "w", indices: "ids")"#, r#""rows""#));
+    assert!(!is_repacked(&h200(), "", r#""w""#));
+    assert!(!is_repacked(&h200(), r#""twice": Concat(xs: ["w", "w"], axis: 0)"#, r#""twice""#));
+    assert!(!is_repacked(&Target::portable(), "", ""));
+
+    let memory = regex_lite::Regex::new(r"memory_bytes: .*").unwrap();
+    let small = Target::parse(&memory.replace(&h200().to_ron(), "memory_bytes: Some(2000000),")).unwrap();
+    assert!(!is_repacked(&small, "", ""));
 }

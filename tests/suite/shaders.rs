@@ -58,7 +58,7 @@ fn in_rust(pattern: &str) -> Names {
 
 #[test]
 fn each_shader_lists_what_it_expects_and_uses_no_undefined_name() {
-    let (shaders, mut from_rust) = (files(&["shaders"]), in_rust(r#"(?:"|#define )([\w{}]+)(?:"|\(x\)| 1|\{)"#));
+    let (shaders, mut from_rust) = (files(&["shaders"]), in_rust(r#"(?:"|#define )([\w{}]+)(?:"|\(x\)| 1| ?\{)"#));
     let codebooks = std::fs::read_to_string("src/tensor/blocks/codebooks.rs").unwrap();
     for name in captured(r"codebook!\((\w+)_POINTS", &codebooks) {
         from_rust.extend([format!("HAS_{name}"), format!("{name}_POINTS")]);

@@ -1,5 +1,6 @@
 //! Attention's kernels, none of which stores the scores.
 
+mod spans;
 mod variants;
 
 pub use variants::{HEAD_MULTIPLE, MAX_HEAD_SIZE, Variant};
@@ -188,6 +189,7 @@ impl AttentionKernel<'_> {
             kernel.flag("MASK_IS_BOOL", mask.dtype == DType::Bool);
             kernel.reader("load_mask", &by_head().access(mask), Scalar::Float, 2, 1);
         }
+        self.attach_spans(cx, &mut kernel, variant)?;
         if let Some(sinks) = &self.head_sinks {
             let access = Space::new([0, 1], 0..0, 0..0).access(sinks);
             kernel.flag("HAS_SINKS", true).reader("load_sink", &access, Scalar::Float, 0, 1);
