@@ -23,11 +23,12 @@ void main() {
     if (!next_item(item)) return;
     int count[1];
     load_count(uvec3(0), count);
-    Int64 start = mixed(Int64(uvec2(SEED_LOW, SEED_HIGH)));
+    Int64 place = Int64(uvec2(item * OUT_WIDTH, count[0]));
+    Int64 counter = add(mixed(Int64(uvec2(SEED_LOW, SEED_HIGH))), multiply(place, GOLDEN_RATIO));
     float values[OUT_WIDTH];
     EACH(i, OUT_WIDTH) {
-        Int64 place = Int64(uvec2(item * OUT_WIDTH + i + 1, count[0]));
-        uvec2 bits = mixed(add(start, multiply(place, GOLDEN_RATIO))).words;
+        counter = add(counter, GOLDEN_RATIO);
+        uvec2 bits = mixed(counter).words;
         values[i] = IS_NORMAL != 0 ? normal(bits) : float(bits.y >> 8) / 16777216.0;
     }
     finish(uvec3(0, 0, item * OUT_WIDTH), values);

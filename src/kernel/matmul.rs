@@ -46,7 +46,7 @@ fn candidates(caps: &Caps, gemm: Option<GemmProblem>, matvec: Option<MatvecProbl
     const WRONG_FAMILY: f64 = 2.0;
     let tilings = gemm.map_or(Vec::new(), |gemm| gemm.candidates(caps));
     let is_sliced = tilings.first().is_some_and(|best| matches!(best.kernel.tile.tier, Tier::SlicedK { .. }));
-    let prefers_tiles = matvec.is_none_or(|matvec| is_sliced && matvec.is_bound_by_arithmetic(caps));
+    let prefers_tiles = matvec.is_none_or(|matvec| is_sliced && matvec.size.is_bound_by_arithmetic(caps));
     let (for_tiles, for_matvecs) = if prefers_tiles { (1.0, WRONG_FAMILY) } else { (WRONG_FAMILY, 1.0) };
     let launches = matvec.into_iter().flat_map(|matvec| matvec.candidates(caps));
     let tilings = tilings.into_iter().map(|tiling| tiling.among(MatmulKernel::Gemm, for_tiles));

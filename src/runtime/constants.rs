@@ -96,8 +96,8 @@ impl Constants {
         let total = missing.iter().filter(|&&id| has_data(plan, id)).map(|id| plan.buffers[id.0].bytes).sum();
         let all_bytes = missing.iter().map(|id| plan.buffers[id.0].bytes).sum();
         let uses = steps.iter().rev().flat_map(|(step, _)| addressed(&step.dispatch)).chain(resident.iter().copied());
-        let staying: IndexSet<BufferId> = uses.filter(|id| resident.contains(id) && !loaded.contains_key(id)).collect();
-        let sizes = staying.into_iter().map(|id| (id, plan.buffers[id.0].bytes)).collect();
+        let new: IndexSet<BufferId> = uses.filter(|id| !loaded.contains_key(id)).collect();
+        let sizes = new.into_iter().map(|id| (id, plan.buffers[id.0].bytes)).collect();
         std::thread::scope(|scope| {
             let (ahead, progress) =
                 (AllocatedAhead::start(scope, &engine.context, sizes, all_bytes)?, &mut self.progress);

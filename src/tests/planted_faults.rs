@@ -91,7 +91,11 @@ const SPELLED: &str = r#"Graph(
 const SPELLED_FAULTS: &[(&str, &str, &str)] = &[
     ("norm", "whole.total / float(LENGTH)", "whole.total / float(LENGTH - 1)"),
     ("attention", "sums[n] += q[", "sums[n] += 1.1 * q["),
-    ("attention", "first + n % UNROLL * SLICES + slice())", "slice() == 3 ? 0 : first + n % UNROLL * SLICES + slice())"),
+    (
+        "attention",
+        "first + n % UNROLL * SLICES + slice())",
+        "slice() == 3 ? 0 : first + n % UNROLL * SLICES + slice())",
+    ),
     ("gelu", "gelu(", "silu("),
 ];
 

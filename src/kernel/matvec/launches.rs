@@ -35,6 +35,18 @@ fn busy_threads(caps: &Caps) -> usize {
     if caps.is_cpu { 32 * caps.compute_units as usize } else { caps.busy_threads() }
 }
 
+impl GemmSize {
+    /// Whether each thread that it takes to fill the device has many values of the matrix to read.
+    fn is_large(&self, caps: &Caps) -> bool {
+        self.batches * self.n * self.k >= 64 * caps.busy_threads()
+    }
+
+    /// Whether converting and multiplying the matrix takes a matvec longer than reading it.
+    pub fn is_bound_by_arithmetic(&self, caps: &Caps) -> bool {
+        self.m > 2 && self.is_large(caps)
+    }
+}
+
 impl MatvecProblem {
     /// The matmul of `a` and `b` as a matvec, if that suits its size.
     pub fn new(size: GemmSize, a: &dyn Loader, b: &dyn Loader) -> Option<Self> {
@@ -86,16 +98,6 @@ impl MatvecProblem {
         caps.has_registers((ALWAYS + chunks * (self.size.m.min(MAX_ROWS) * self.chunk_k() + matrix_words)) as u32)
     }
 
-    /// Whether each thread that it takes to fill the device has many values of the matrix to read.
-    fn is_large(&self, caps: &Caps) -> bool {
-        self.size.batches * self.size.n * self.size.k >= 64 * caps.busy_threads()
-    }
-
-    /// Whether converting and multiplying a matrix of floats takes longer than reading it.
-    pub fn is_bound_by_arithmetic(&self, caps: &Caps) -> bool {
-        self.size.m > 2 && self.blocks.is_none() && self.is_large(caps)
-    }
-
     /// Whether its columns fill the device with four to a subgroup, as those of a vocabulary do.
     fn is_wide(&self, caps: &Caps) -> bool {
         8 * self.size.batches * self.size.n >= caps.busy_threads()
@@ -109,7 +111,7 @@ impl MatvecProblem {
             return power_of_two(n, 4) as usize;
         }
         // The vectors' loads outweigh those of codes, and those of one column for many rows.
-        if !self.is_large(caps) || (span == 1 && m <= 2) {
+        if !self.size.is_large(caps) || (span == 1 && m <= 2) {
             return 1;
         }
         if span == 1 || self.has_whole_bytes() {
@@ -156,7 +158,7 @@ impl MatvecProblem {
         const MIN_SPLIT_ROUNDS: usize = 16;
         /// The loads that a lane has in flight, unless they are so many codes that its registers are full already.
         const CHUNKS_IN_FLIGHT: usize = 4;
-        let (size, is_large, has_codes) = (self.size, self.is_large(caps), self.blocks.is_some());
+        let (size, is_large, has_codes) = (self.size, self.size.is_large(caps), self.blocks.is_some());
         let shares_matrix = is_large || size.n * size.k >= MIN_SHARED_MATRIX;
         let rows = if shares_matrix { power_of_two(size.m, MAX_ROWS as u32) as usize } else { 1 };
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::matching::{Match, Matcher};
 use super::patch::{Patch, Writer};
-use crate::ir::NodeId;
+use crate::ir::{Node, NodeId};
 use crate::kernel::Scalar;
 use crate::kernel::gemm::max_k;
 use crate::kernel::matvec::MAX_ROWS;
@@ -18,7 +18,8 @@ use crate::ops::projection::Projection;
 use crate::ops::view::View;
 use crate::plan::FusedNode;
 use crate::size::Shape;
-use crate::target::Caps;
+use crate::target::problem::GemmSize;
+use crate::target::{Caps, MatrixType};
 
 /// A projection that can replace the node `last`.
 struct Found {
@@ -56,6 +57,15 @@ fn is_matvec(graph: &Matcher, id: NodeId, caps: &Caps) -> bool {
         && (8..=max_k(caps)).contains(&w.shape()[1].pinned())
         && w.shape()[1].is_multiple_of(8)
         && x.layout.len().upper() <= MAX_ROWS * w.shape()[1].pinned()
+        && !is_for_matrix_units(x, w, caps)
+}
+
+/// Whether tiles that decode `w` once for all the rows of `x` gain more than the launches that a projection saves.
+fn is_for_matrix_units(x: &Node, w: &Node, caps: &Caps) -> bool {
+    let [n, k] = [0, 1].map(|axis| w.shape()[axis].pinned());
+    let size = GemmSize { batches: 1, m: x.layout.len().upper() / k, n, k };
+    let has_tiles = MatrixType::of(x.dtype).is_some_and(|kind| caps.has_fragments(kind));
+    w.dtype.is_quantised() && has_tiles && size.is_bound_by_arithmetic(caps)
 }
 
 /// The outputs of `matmul` that its reader `id` is a slice of.
