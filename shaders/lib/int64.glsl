@@ -21,8 +21,12 @@ Int64 bit_or(Int64 a, Int64 b) { return Int64(a.words | b.words); }
 Int64 bit_xor(Int64 a, Int64 b) { return Int64(a.words ^ b.words); }
 
 Int64 add(Int64 a, Int64 b) {
+#if NATIVE_INT64
+    return Int64(unpackUint2x32(packUint2x32(a.words) + packUint2x32(b.words)));
+#else
     uint carry, low = uaddCarry(a.words.x, b.words.x, carry);
     return Int64(uvec2(low, a.words.y + b.words.y + carry));
+#endif
 }
 
 Int64 subtract(Int64 a, Int64 b) {
@@ -33,9 +37,13 @@ Int64 subtract(Int64 a, Int64 b) {
 Int64 negate(Int64 x) { return subtract(ZERO_INT64, x); }
 
 Int64 multiply(Int64 a, Int64 b) {
+#if NATIVE_INT64
+    return Int64(unpackUint2x32(packUint2x32(a.words) * packUint2x32(b.words)));
+#else
     uint high, low;
     umulExtended(a.words.x, b.words.x, high, low);
     return Int64(uvec2(low, high + a.words.x * b.words.y + a.words.y * b.words.x));
+#endif
 }
 
 // As unsigned numbers.

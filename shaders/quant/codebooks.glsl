@@ -6,7 +6,8 @@
 
 #ifndef CODEBOOKS_GLSL
 #define CODEBOOKS_GLSL
-// Each type loads all that 32 values need at once.
+// Each type loads all that 32 values need at once. Its small parts stay together as one field, since a GEMM is a tenth
+// slower when it has to follow five planes.
 Chunk chunk_of(uvec4 a, uint b) { return Chunk(a, uvec4(b), uvec4(0)); }
 
 // Of a byte or a half for each eight of 32 values, that for value i. Other bits follow the half.
@@ -41,14 +42,16 @@ Codes shifted_point(uint code, bool is_lowered, uint small_scale, float scale) {
 
 #if HAS_IQ1
 Chunk iq1_s(Block block, uint i) {
-    return chunk_of(uvec4(word_in(block, Field(2, 34), i / 32 * 4), half_in(block, Field(34, 50), i / 32 * 2), 0, 0), f16_scale(block));
+    const Field ALL = Field(2, 50);
+    return chunk_of(uvec4(word_in(block, ALL, i / 32 * 4), half_in(block, ALL, 32 + i / 32 * 2), 0, 0), f16_scale(block));
 }
 Codes iq1_s(Fetched h, uint i) {
     return shifted_point(byte_for(h.a.x, i) | (h.a.y >> i / 8 % 4 * 3 & 7) << 8, h.a.y >= 0x8000, h.a.y >> 12, f16(h.b.x));
 }
 
 Chunk iq1_m(Block block, uint i) {
-    return chunk_of(uvec4(uvec2_in(block, Field(48, 56), 0), word_in(block, Field(0, 32), i / 32 * 4), pair_in(block, Field(32, 48), i / 16)), 0);
+    const Field ALL = Field(0, 56);
+    return chunk_of(uvec4(uvec2_in(block, ALL, 48), word_in(block, ALL, i / 32 * 4), pair_in(block, ALL, 32 + i / 16)), 0);
 }
 // The block's f16 is spread over the upper nibbles of its four halves of small scales.
 Codes iq1_m(Fetched h, uint i) {
@@ -68,7 +71,8 @@ Codes iq2_xxs(Fetched h, uint i) {
 
 #if HAS_IQ2_XS
 Chunk iq2_xs(Block block, uint i) {
-    return chunk_of(uvec4(uvec2_in(block, Field(2, 66), i / 32 * 8), pair_in(block, Field(66, 74), i / 32), 0), f16_scale(block));
+    const Field ALL = Field(2, 74);
+    return chunk_of(uvec4(uvec2_in(block, ALL, i / 32 * 8), pair_in(block, ALL, 64 + i / 32), 0), f16_scale(block));
 }
 Codes iq2_xs(Fetched h, uint i) {
     uint code = half_of(h.a.xy, i);
@@ -78,8 +82,9 @@ Codes iq2_xs(Fetched h, uint i) {
 
 #if HAS_IQ2_S
 Chunk iq2_s(Block block, uint i) {
-    uvec2 words = uvec2(word_in(block, Field(2, 34), i / 32 * 4), word_in(block, Field(34, 66), i / 32 * 4));
-    return chunk_of(uvec4(words, pair_in(block, Field(66, 74), i / 32), pair_in(block, Field(74, 82), i / 32)), f16_scale(block));
+    const Field ALL = Field(2, 82);
+    uvec2 words = uvec2(word_in(block, ALL, i / 32 * 4), word_in(block, ALL, 32 + i / 32 * 4));
+    return chunk_of(uvec4(words, pair_in(block, ALL, 64 + i / 32), pair_in(block, ALL, 72 + i / 32)), f16_scale(block));
 }
 Codes iq2_s(Fetched h, uint i) {
     uint code = byte_for(h.a.x, i) | (h.a.z >> i / 8 % 8 * 2 & 3) << 8;
@@ -89,7 +94,8 @@ Codes iq2_s(Fetched h, uint i) {
 
 #if HAS_IQ3_XXS
 Chunk iq3_xxs(Block block, uint i) {
-    return chunk_of(uvec4(uvec2_in(block, Field(2, 66), i / 32 * 8), word_in(block, Field(66, 98), i / 32 * 4), 0), f16_scale(block));
+    const Field ALL = Field(2, 98);
+    return chunk_of(uvec4(uvec2_in(block, ALL, i / 32 * 8), word_in(block, ALL, 64 + i / 32 * 4), 0), f16_scale(block));
 }
 Codes iq3_xxs(Fetched h, uint i) {
     uint codes = half_of(h.a.xy, i);
@@ -99,7 +105,8 @@ Codes iq3_xxs(Fetched h, uint i) {
 
 #if HAS_IQ3_S
 Chunk iq3_s(Block block, uint i) {
-    uvec4 codes = uvec4(uvec2_in(block, Field(2, 66), i / 32 * 8), pair_in(block, Field(66, 74), i / 32), word_in(block, Field(74, 106), i / 32 * 4));
+    const Field ALL = Field(2, 106);
+    uvec4 codes = uvec4(uvec2_in(block, ALL, i / 32 * 8), pair_in(block, ALL, 64 + i / 32), word_in(block, ALL, 72 + i / 32 * 4));
     return Chunk(codes, uvec4(f16_scale(block), word_in(block, Field(106, 110), 0), 0, 0), uvec4(0));
 }
 Codes iq3_s(Fetched h, uint i) {

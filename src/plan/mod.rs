@@ -15,8 +15,8 @@ mod passes;
 pub(crate) mod precision;
 mod prepare;
 mod print;
-#[cfg(feature = "runtime")]
 mod repack;
+#[cfg(feature = "runtime")]
 mod resize;
 mod rules;
 mod schedule;

@@ -24,8 +24,7 @@ use crate::vulkan::{Buffer, Launch, lock};
 /// Told how many bytes of constants have been uploaded, and how many there are.
 pub type Progress = Box<dyn FnMut(u64, u64) + Send>;
 
-/// Buffers that are done with are only freed once the device has caught up. A long upload sees to that, and otherwise
-/// it is waited for once they come to this many bytes.
+/// Buffers that are done with are only freed once the device has caught up, so it is waited for this often.
 const MAX_RETIRED_BYTES: u64 = 64 << 20;
 
 /// One session's way of loading.
@@ -96,8 +95,8 @@ impl Constants {
         let total = missing.iter().filter(|&&id| has_data(plan, id)).map(|id| plan.buffers[id.0].bytes).sum();
         let all_bytes = missing.iter().map(|id| plan.buffers[id.0].bytes).sum();
         let uses = steps.iter().rev().flat_map(|(step, _)| addressed(&step.dispatch)).chain(resident.iter().copied());
-        let new: IndexSet<BufferId> = uses.filter(|id| !loaded.contains_key(id)).collect();
-        let sizes = new.into_iter().map(|id| (id, plan.buffers[id.0].bytes)).collect();
+        let staying: IndexSet<BufferId> = uses.filter(|id| resident.contains(id) && !loaded.contains_key(id)).collect();
+        let sizes = staying.into_iter().map(|id| (id, plan.buffers[id.0].bytes)).collect();
         std::thread::scope(|scope| {
             let (ahead, progress) =
                 (AllocatedAhead::start(scope, &engine.context, sizes, all_bytes)?, &mut self.progress);
@@ -146,10 +145,7 @@ impl Loader<'_> {
                 stager.upload(&buffer, &data.tensor(*dtype, shape)?, |bytes| {
                     self.done += bytes;
                     self.progress.iter_mut().for_each(|progress| progress(self.done, self.total));
-                })?;
-                if Stager::catches_up_in(&buffer, planned.bytes) {
-                    self.retired = 0;
-                }
+                })?
             }
             Placement::Status(_) | Placement::Counters => stager.commands(&[&buffer])?.fill(&buffer, 0),
             _ => {}

@@ -113,11 +113,6 @@ impl Stager {
         Ok(())
     }
 
-    /// Whether an upload of so many `bytes` comes back to the slot that it started in, and so waits for all before it.
-    pub fn catches_up_in(buffer: &Buffer, bytes: u64) -> bool {
-        !buffer.is_shared() && bytes > 2 * SLOT_BYTES as u64
-    }
-
     /// Sends as many bytes of `tensor` from `start` on as the slot has room for, and says how many.
     fn upload_chunk(&mut self, buffer: &Arc<Buffer>, tensor: &Tensor, start: usize) -> Result<usize> {
         let slot = self.slot(&[buffer])?;

@@ -19,7 +19,7 @@ pub struct BlockFormat {
     pub code_bits: usize,
     /// How many neighbouring values share a scale: a multiple of the eight in a kernel's chunk.
     pub values_per_scale: usize,
-    /// Its parts, in order, as its decoder has them. Repacked, each is a plane.
+    /// Its fields, in order, as its decoder has them. Repacked, each is a plane.
     pub fields: &'static [BlockField],
     /// The name and the text of the file in shaders/ that decodes it.
     pub decoder: (&'static str, &'static str),
@@ -202,12 +202,12 @@ impl DType {
             } },
             IQ1_S => &const { BlockFormat {
                 gguf_id: Some(19), len: 256, bytes: 50, code_bits: 1, values_per_scale: 32,
-                fields: &[whole(2), whole(32), whole(16)],
+                fields: &[whole(2), whole(48)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
             } },
             IQ1_M => &const { BlockFormat {
                 gguf_id: Some(29), len: 256, bytes: 56, code_bits: 1, values_per_scale: 16,
-                fields: &[whole(32), whole(16), whole(8)],
+                fields: &[whole(56)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
             } },
             IQ2_XXS => &const { BlockFormat {
@@ -217,22 +217,22 @@ impl DType {
             } },
             IQ2_XS => &const { BlockFormat {
                 gguf_id: Some(17), len: 256, bytes: 74, code_bits: 2, values_per_scale: 16,
-                fields: &[whole(2), whole(64), whole(8)],
+                fields: &[whole(2), whole(72)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
             } },
             IQ2_S => &const { BlockFormat {
                 gguf_id: Some(22), len: 256, bytes: 82, code_bits: 2, values_per_scale: 16,
-                fields: &[whole(2), whole(32), whole(32), whole(8), whole(8)],
+                fields: &[whole(2), whole(80)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
             } },
             IQ3_XXS => &const { BlockFormat {
                 gguf_id: Some(18), len: 256, bytes: 98, code_bits: 3, values_per_scale: 32,
-                fields: &[whole(2), whole(64), whole(32)],
+                fields: &[whole(2), whole(96)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
             } },
             IQ3_S => &const { BlockFormat {
                 gguf_id: Some(21), len: 256, bytes: 110, code_bits: 3, values_per_scale: 32,
-                fields: &[whole(2), whole(64), whole(8), whole(32), whole(4)],
+                fields: &[whole(2), whole(104), whole(4)],
                 decoder: decoder!("quant/codebooks.glsl"), encoder: None,
             } },
             MXFP4 => &const { BlockFormat {
