@@ -250,6 +250,12 @@ impl Ir {
         self.keeping(|node| node.is_state() || node.overwritten().is_some())
     }
 
+    /// The same, but an input stays though nothing reads it.
+    pub fn pruned_but_for_inputs(self) -> Ir {
+        let is_port = |node: &Node| matches!(node.work, Work::Source(Source::Input(_) | Source::State));
+        self.keeping(|node| is_port(node) || node.overwritten().is_some())
+    }
+
     /// This graph with only its outputs, the nodes that it `keeps`, and what those need.
     pub fn keeping(mut self, keeps: impl Fn(&Node) -> bool) -> Ir {
         let mut is_needed = self.output_flags();

@@ -23,7 +23,7 @@ pub struct Matmul {
     /// Integers only if all of its operands are, a bias included.
     pub scalar: Scalar,
     /// Of the result.
-    rank: usize,
+    pub rank: usize,
     has_quantised_weights: bool,
     /// Whether the planner may round `x` to 8 bits.
     pub may_quantise: bool,

@@ -93,8 +93,9 @@ impl<'a> Fuser<'a> {
                 groups.anchors[root.index()] = Some(id);
             }
             (_, Some(Fusion::Epilogue { .. }))
-                if self.ir.sole_reader(id) == Some(scope)
+                if scope != root
                     && self.only_renames(scope, root)
+                    && node.shape().is_always(self.ir[self.ir[scope].first()].shape())
                     && self.scopes[scope.index()] == root
                     && groups.anchors[root.index()].is_none() =>
             {
@@ -127,7 +128,7 @@ impl<'a> Fuser<'a> {
     fn only_renames(&self, view: NodeId, root: NodeId) -> bool {
         let (view, root) = (&self.ir[view], &self.ir[root]);
         matches!(view.view(), Some(View::Permute(_)))
-            && matches!(self.ir[view.first()].fusion(), Some(Fusion::Epilogue { .. }))
+            && matches!(self.ir[view.first()].fusion(), Some(Fusion::Epilogue { .. } | Fusion::Elementwise(_)))
             && matches!(root.fusion(), Some(Fusion::Elementwise(_)))
             && !root.dtype.is_quantised()
             && view.shape().is_always(root.shape())

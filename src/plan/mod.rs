@@ -27,6 +27,7 @@ pub(crate) mod submissions;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod unflatten;
 mod verify;
 
 use std::sync::Arc;

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use super::fuse::Fuser;
 use super::groups::Groups;
 use super::rules::Rewriter;
+use super::unflatten::unflatten;
 use super::{
     Plan, barriers, concats, constants, copies, layout, lower, memory, outputs, prepare, repack, rules, schedule,
     stores,
@@ -21,7 +22,8 @@ use crate::text;
 /// follows this graph, whose nodes are computed whole.
 pub fn needed(ir: Ir, target: &Target) -> Ir {
     let rules = [rules::SLICE_PUSHDOWN, rules::ACTIVATIONS].into_iter().filter(|_| target.fuses);
-    rules.fold(ir.pruned(), |ir, rule| Rewriter::default().apply(&ir, &target.caps, &[rule]).unwrap_or(ir))
+    let ir = if target.fuses { unflatten(ir.pruned()) } else { ir.pruned() };
+    rules.fold(ir, |ir, rule| Rewriter::default().apply(&ir, &target.caps, &[rule]).unwrap_or(ir))
 }
 
 pub fn plan(ir: Ir, target: &Target) -> Result<Plan> {

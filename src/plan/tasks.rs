@@ -28,9 +28,8 @@ pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) ->
     let start = epilogue.formula.mark();
     epilogue.compute(root, output.shape());
     // An anchor beneath a `Permute` sees its epilogue with its own order of axes.
-    if let Some(View::Permute(axes)) =
-        ir.sole_reader(anchor).filter(|_| anchor != root).and_then(|reader| ir[reader].view())
-    {
+    let way_to_root = std::iter::successors(Some(anchor), |&id| ir.readers(id).next().filter(|_| id != root));
+    if let Some(View::Permute(axes)) = way_to_root.into_iter().find_map(|id| ir[id].view()) {
         let mut inverse = Vec::from_iter(0..axes.len());
         inverse.sort_by_key(|&axis| axes[axis]);
         epilogue.formula.view_loads_since(start, |layout| layout.permuted(&inverse));

@@ -3,7 +3,7 @@
 //! Constants are worked out here, in f64. What is left runs in f32, which needs the user's word unless it loses nothing.
 
 use super::choice::Choice;
-use super::{needed, retyped};
+use super::retyped;
 use crate::error::{Remedy, Result, unsupported};
 use crate::ir::{Ir, Node, NodeId};
 use crate::ops::{Op, Source, Work};
@@ -15,7 +15,7 @@ use crate::tensor::{DType, Data};
 const MAX_FOLDED: usize = 1 << 20;
 
 pub fn remove(ir: &Ir, may_narrow: bool) -> Result<Ir> {
-    let ir = needed(fold_constants(ir)?);
+    let ir = fold_constants(ir)?.pruned_but_for_inputs();
     if let Some((_, state)) = ir.nodes().find(|(_, node)| node.is_state() && node.dtype == DType::F64) {
         return Err(state.blame(unsupported!("a state cannot be F64")));
     }

@@ -14,10 +14,11 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use wildmatch::WildMatch;
 
+use super::unflatten::unflatten;
 use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::ir::{Ir, Node, NodeId, Precision, Rule};
 use crate::ops::view::View;
-use crate::ops::{Accuracy, Op, Source, Work};
+use crate::ops::{Accuracy, Op};
 use crate::tensor::DType;
 use choice::Choice;
 
@@ -32,24 +33,19 @@ pub struct Options<'a> {
 pub fn choose(mut ir: Ir, options: &Options) -> Result<Ir> {
     ir.written = ir.dag.node_indices().map(Some).collect();
     if ir.nodes().any(|(_, node)| node.dtype == DType::F64) {
-        ir = doubles::remove(&needed(ir), options.float.is_some())?;
+        ir = doubles::remove(&ir.pruned_but_for_inputs(), options.float.is_some())?;
     }
     let is_narrowing = options.float.is_some_and(DType::is_half);
     let has_choice = |node: &Node| matches!(node.precision, Precision::Open) && (is_narrowing || node.dtype.is_half());
     if !ir.nodes().any(|(_, node)| has_choice(node)) {
         return Ok(ir);
     }
-    let ir = needed(ir);
+    // A node that is never run should not sway the others, or be refused.
+    let ir = unflatten(ir.pruned_but_for_inputs());
     let choices = choice::choose(&ir, options);
     let mut chosen = retyped(&ir, &choices);
     chosen.notes.extend(notes(&ir, &choices, options));
     Ok(chosen)
-}
-
-/// A node that is never run should not sway the others, or be refused.
-fn needed(ir: Ir) -> Ir {
-    let is_port = |node: &Node| matches!(node.work, Work::Source(Source::Input(_) | Source::State));
-    ir.keeping(|node| is_port(node) || node.overwritten().is_some())
 }
 
 /// `ir` with each node's choice applied, and a `Cpy` wherever an operand or an output then has the wrong type.
