@@ -83,5 +83,10 @@ void main() {
         [[dont_unroll]] for (uint column = 0; column < 3; column++) EACH(step, TILE_K / MATRIX_K) accumulate(column, step * MATRIX_K / 8);
         barrier();
     }
-    finish_results();
+    // The accumulators move up after each band. Indexed by the band, they would leave the registers whenever a long
+    // epilogue keeps the driver from unrolling this loop.
+    [[dont_unroll]] for (uint band = 0; band < DOWN; band++) {
+        finish_band(band, acc[0]);
+        EACH(row, DOWN - 1) acc[row] = acc[row + 1];
+    }
 }

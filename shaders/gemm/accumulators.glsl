@@ -35,30 +35,28 @@ Chunk preloaded[DOWN][VECTORS];
 #define PRELOADED(band, v)
 #endif
 
-void finish_results() {
+void finish_band(uint band, Accumulator sums[ACROSS]) {
     uint start = gl_SubgroupID * MATRIX_M * BAND_LINE;
     uvec2 inside;
     uvec3 at;
-    EACH(i, DOWN) {
-        subgroupBarrier();
-        EACH(j, ACROSS) coopMatStore(acc[i][j], staged, start + j * MATRIX_N / 4, BAND_LINE, gl_CooperativeMatrixLayoutRowMajor);
-        subgroupBarrier();
+    subgroupBarrier();
+    EACH(j, ACROSS) coopMatStore(sums[j], staged, start + j * MATRIX_N / 4, BAND_LINE, gl_CooperativeMatrixLayoutRowMajor);
+    subgroupBarrier();
 
-        // The epilogue's loads for the whole band go out before its first store.
-        OUT values[VECTORS][OUT_WIDTH];
-        EACH(v, VECTORS) if (find_vector(i, v, inside, at)) {
-            RESULT result[OUT_WIDTH];
-            uint word = start + inside.x * BAND_LINE + inside.y / 4;
+    // The epilogue's loads for the whole band go out before its first store.
+    OUT values[VECTORS][OUT_WIDTH];
+    EACH(v, VECTORS) if (find_vector(band, v, inside, at)) {
+        RESULT result[OUT_WIDTH];
+        uint word = start + inside.x * BAND_LINE + inside.y / 4;
 #if OUT_WIDTH == 1
-            from_bits(staged[word][inside.y % 4], result[0]);
+        from_bits(staged[word][inside.y % 4], result[0]);
 #else
-            EACH(w, OUT_WIDTH / 4) {
-                uvec4 four = staged[word + w];
-                EACH(e, 4) from_bits(four[e], result[4 * w + e]);
-            }
-#endif
-            evaluate(at, result, values[v] PRELOADED(i, v));
+        EACH(w, OUT_WIDTH / 4) {
+            uvec4 four = staged[word + w];
+            EACH(e, 4) from_bits(four[e], result[4 * w + e]);
         }
-        EACH(v, VECTORS) if (find_vector(i, v, inside, at)) store(at, values[v]);
+#endif
+        evaluate(at, result, values[v] PRELOADED(band, v));
     }
+    EACH(v, VECTORS) if (find_vector(band, v, inside, at)) store(at, values[v]);
 }

@@ -58,5 +58,5 @@ void main() {
 #endif
         barrier();
     }
-    finish_results();
+    EACH(band, DOWN) finish_band(band, acc[band]);
 }

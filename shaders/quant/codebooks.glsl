@@ -6,8 +6,7 @@
 
 #ifndef CODEBOOKS_GLSL
 #define CODEBOOKS_GLSL
-// Each type loads all that 32 values need at once. Its small parts stay together as one field, since a GEMM is a tenth
-// slower when it has to follow five planes.
+// Each type loads all that 32 values need at once. Its small parts stay together as one field, and so in one line of the cache.
 Chunk chunk_of(uvec4 a, uint b) { return Chunk(a, uvec4(b), uvec4(0)); }
 
 // Of a byte or a half for each eight of 32 values, that for value i. Other bits follow the half.

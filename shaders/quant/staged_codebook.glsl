@@ -1,4 +1,4 @@
-// A codebook in shared memory, where scattered reads take a third as long as through the cache.
+// A codebook in shared memory, where a matvec reads it faster than through the cache. The GEMM does not.
 // Expects: POINT, POINTS, POINT_COUNT
 
 shared POINT staged_points[POINT_COUNT];

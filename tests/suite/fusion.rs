@@ -205,3 +205,65 @@ fn a_nan_survives_its_rounding_to_8_bits() {
         "y": Sum(x: "is_nan", axes: 1)"#;
     expect(&crate::support::graph_with("", &["x: F32 [2, 32] = Range()"], nodes, &["y"]), 0.0, &[("y", &[32.0, 0.0])]);
 }
+
+/// As ONNX Runtime's optimiser leaves a ConvNeXt block.
+#[test]
+fn a_linear_between_reshapes_takes_the_work_after_them() {
+    for restore in ["[2, 3, 5, 8]", "[2, 3, 5, 2, 4]"] {
+        let text = format!(
+            r#"(version: 1,
+            inputs: {{ "x": (dtype: F32, shape: [2, 3, 5, 8], default: Normal(seed: 1)) }},
+            consts: {{ "w": (dtype: F32, shape: [8, 8], data: Normal(seed: 2)) }},
+            nodes: {{
+                "flat": Reshape(x: "x", shape: [-1, 8]), "product": Linear(x: "flat", w: "w"),
+                "restored": Reshape(x: "product", shape: {restore}), "y": Relu(x: "restored"),
+            }},
+            outputs: ["y"])"#
+        );
+        let graph = Graph::parse(&text).unwrap();
+        let steps = ops(&graph, &h200());
+        assert_eq!(steps == ["Linear"], restore == "[2, 3, 5, 8]", "{steps:?}");
+        #[cfg(feature = "runtime")]
+        crate::support::matches_reference(&graph);
+    }
+}
+
+#[test]
+fn a_linear_takes_the_work_on_both_sides_of_a_permute_to_channels_last() {
+    let text = r#"(version: 1,
+        inputs: { "x": (dtype: F32, shape: [2, 3, 5, 8], default: Normal(seed: 1)) },
+        consts: {
+            "w": (dtype: F32, shape: [8, 8], data: Normal(seed: 2)), "gain": (dtype: F32, shape: [8], data: Normal(seed: 3)),
+            "shift": (dtype: F32, shape: [8, 1, 5], data: Normal(seed: 4)), "taps": (dtype: F32, shape: [8, 8, 1, 1], data: Normal(seed: 5)),
+        },
+        nodes: {
+            "product": Linear(x: "x", w: "w"), "scaled": Mul(a: "product", b: "gain"), "image": Permute(x: "scaled", axes: [0, 3, 1, 2]),
+            "sum": Add(a: "image", b: "shift"), "y": Conv2d(x: "sum", w: "taps"),
+        },
+        outputs: ["y"])"#;
+    let graph = Graph::parse(text).unwrap();
+    assert_eq!(ops(&graph, &h200()), ["Linear", "Conv2d"]);
+    #[cfg(feature = "runtime")]
+    crate::support::matches_reference(&graph);
+}
+
+#[test]
+fn the_gate_between_experts_is_loaded_by_a_token_and_stored_by_a_prompt() {
+    let barriers = |tokens: usize| {
+        let text = format!(
+            r#"(version: 1,
+            inputs: {{ "x": (dtype: F16, shape: [{tokens}, 1, 512]), "chosen": (dtype: I32, shape: [{tokens}, 2]) }},
+            consts: {{ "w": (dtype: Q4_K, shape: [8, 512, 512], data: Zeros), "v": (dtype: Q6_K, shape: [8, 512, 512], data: Zeros) }},
+            nodes: {{
+                "gate": IndexedLinear(x: "x", w: "w", indices: "chosen"), "up": IndexedLinear(x: "x", w: "v", indices: "chosen"),
+                "silu": Silu(x: "gate"), "gated": Mul(a: "silu", b: "up"), "y": IndexedLinear(x: "gated", w: "w", indices: "chosen"),
+            }},
+            outputs: ["y"])"#
+        );
+        let plan = Graph::parse(&text).unwrap().plan(&h200()).unwrap();
+        assert!(plan.steps().iter().all(|step| step.op() == "IndexedLinear"), "{plan}");
+        plan.barriers()
+    };
+    assert_eq!(barriers(1), 1);
+    assert!(barriers(100) > 1);
+}
