@@ -88,6 +88,8 @@ def arguments(path: Path, work: Work) -> list[object]:
 
 def run(model: Model, path: Path, options: argparse.Namespace, flags: list[str]) -> None:
     write(model, path)
+    if model.architecture.startswith("qwen35"):
+        flags = [*flags, "--set=timing=true"]
     # Two layers have most kinds of step. This also builds the pipelines.
     with ThreadPoolExecutor() as pool:
         first_run = [*flags, "--set=layers=2", *["--check"] * options.check]

@@ -1,5 +1,5 @@
 // The tile of results that a workgroup owns, for every tier of the GEMM.
-// Expects: BATCHES, HAS_IDLE_BATCHES, K, SHARED_WORDS, SIDE_ROWS, SIDE_TILE, SPLIT_K, TILES
+// Expects: BATCHES, HAS_CODEBOOK, HAS_IDLE_BATCHES, K, SHARED_WORDS, SIDE_ROWS, SIDE_TILE, SPLIT_K, TILES
 
 #ifndef TILE_GLSL
 #define TILE_GLSL
@@ -17,6 +17,7 @@ struct Tile {
     uint first_k, end_k;
 } tile;
 
+// Every thread calls this first.
 void find_tile() {
     uint rest = workgroup(), index = take(rest, TILES);
     tile.out_batch = rest;
@@ -28,6 +29,10 @@ void find_tile() {
     uvec2 place = place_in_bands(index, tiles);
     tile.a_first = place.x * a_TILE;
     tile.b_first = place.y * b_TILE;
+#if HAS_CODEBOOK
+    stage_codebook();
+    barrier();
+#endif
 }
 
 // A vector past the end repeats the last. With no branch between them, the vectors of a column load its bias once.

@@ -1,4 +1,4 @@
-// A codebook in shared memory, where a matvec reads it faster than through the cache. The GEMM does not.
+// A codebook in shared memory, where scattered reads are faster than through the cache.
 // Expects: POINT, POINTS, POINT_COUNT
 
 shared POINT staged_points[POINT_COUNT];

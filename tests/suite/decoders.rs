@@ -104,6 +104,9 @@ fn a_delta_net_refuses_to_go_back_but_can_be_timed() {
         fails(session.run(&tokens(earlier)), ErrorKind::Failed, &["a_delta_net_cannot_go_back"]);
     }
     let mut session = graphrun::Session::new(&device, graph.set("start", 5).unwrap()).unwrap();
+    session.run(&Tensors::new()).unwrap();
+    fails(session.run(&Tensors::new()), ErrorKind::Failed, &["a_delta_net_cannot_go_back"]);
+    let mut session = graphrun::Session::new(&device, graph.set("timing", true).unwrap()).unwrap();
     assert!(session.bench(&Tensors::new(), std::time::Duration::ZERO).unwrap().runs > 1);
 }
 

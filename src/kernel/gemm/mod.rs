@@ -227,6 +227,7 @@ impl Gemm<'_> {
         }
         self.attach_operands(&mut kernel, &tile, problem);
         kernel.shared_bytes = tile.shared_bytes(cx.caps, problem);
+        kernel.stage_codebook(cx.caps);
         kernel.loop_rounds = 4 * split.rounds;
         kernel.flops = self.size.flops() * self.compute.values_per_element();
 
