@@ -2,12 +2,12 @@
 //!
 //! A launch takes longer than the ops around such a matmul do, so those join it as a prologue and an epilogue.
 
+mod candidates;
 mod dots;
 mod launch;
-mod launches;
 
+pub use candidates::MAX_ROWS;
 pub use launch::MatvecLaunch;
-pub use launches::MAX_ROWS;
 
 use super::gemm::{Destination, Loader, join};
 use super::{Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, shader};
@@ -148,16 +148,10 @@ impl Matvec<'_> {
     fn by_dots(&self, caps: &Caps, launch: MatvecLaunch, parts: usize) -> Kernel {
         let MatvecLaunch { problem, threads, lanes, columns, split, .. } = launch;
         let mut kernel = Kernel::new(shader!("gemm/matvec_dots.comp"), "matvec_dots", threads as u32);
-        kernel
-            .use_integer_dots()
-            .use_lanes(caps, lanes as u32)
-            .define("PARTS", parts)
-            .define("PASSES", dots::FULL_TEAMS.div_ceil(launch.teams(parts)));
-        kernel
-            .define("COLUMNS", columns)
-            .define("MAX_SHARE", launch.max_share(parts))
-            .uint("ROUNDS", split.rounds)
-            .flag("HAS_WHOLE_BYTES", problem.has_whole_bytes());
+        kernel.use_integer_dots().use_lanes(caps, lanes as u32).define("PARTS", parts).define("COLUMNS", columns);
+        kernel.define("PASSES", dots::FULL_TEAMS.div_ceil(launch.teams(parts)));
+        kernel.define("MAX_SHARE", launch.max_share(parts)).uint("ROUNDS", split.rounds);
+        kernel.flag("HAS_WHOLE_BYTES", problem.has_whole_bytes());
         kernel.flag("HAS_COLUMN_TAIL", !self.size.n.is_always_multiple_of(columns));
         kernel.divisor("SHARES", self.size.n.div_ceil(launch.share(parts)));
         kernel.shared_bytes += launch.dots_bytes(parts);
