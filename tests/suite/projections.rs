@@ -126,7 +126,7 @@ fn a_product_takes_in_the_zeros_of_aligned_copies_only_if_both_have_them_along_t
 
 #[test]
 fn a_matvec_on_matrix_units_keeps_within_the_shared_memory() {
-    let target = edited(&h200(), &[("shared_bytes", "32768")]);
-    let graph = graph(&["x: F16 [4, 4096]", "w: Q4_K [4096, 4096]"], r#""y": Linear(x: "x", w: "w")"#, &["y"]);
+    let target = edited(&h200(), &[("shared_bytes", "16384")]);
+    let graph = graph(&["x: F16 [2, 4096]", "w: Q4_K [4096, 4096]"], r#""y": Linear(x: "x", w: "w")"#, &["y"]);
     assert_eq!(kernels(&graph.plan(&target).unwrap()), ["matvec_coopmat_fragments"]);
 }
