@@ -2,6 +2,7 @@
 
 #include <onnxruntime_cxx_api.h>
 
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,7 @@ static bool runs(Ort::Env &env, const char *model) {
     return session.Run({}, inputs, &value, 1, outputs, 1)[0].GetTensorData<float>()[2] == 90;
 }
 
-int main(int, char **argv) {
+int main(int, char **argv) try {
     Ort::Env env;
     for (int round = 0; round < 3; round++) {
         env.RegisterExecutionProviderLibrary("graphrun", argv[1]);
@@ -30,4 +31,7 @@ int main(int, char **argv) {
         env.UnregisterExecutionProviderLibrary("graphrun");
     }
     return 0;
+} catch (const Ort::Exception &error) {
+    std::cerr << "error: " << error.what() << '\n';
+    return 1;
 }
