@@ -52,6 +52,9 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// The shared memory to leave for what an epilogue may declare.
+    pub(super) const EPILOGUE_BYTES: u32 = 4096;
+
     pub fn new(shader: Shader, label: impl Into<String>, threads: u32) -> Self {
         let (defines, functions) = (String::with_capacity(2048), String::with_capacity(2048));
         Self {
@@ -176,11 +179,9 @@ impl Kernel {
 
     /// Has shaders/quant/staged_codebook.glsl hold the codebook of what it reads so far, if that is one and there is room.
     pub(super) fn stage_codebook(&mut self, caps: &Caps) {
-        /// For what an epilogue may yet declare.
-        const SPARE_BYTES: u32 = 4096;
         let [codebook] = super::decoders::codebooks(&self.block_types)[..] else { return };
         let bytes = self.shared_bytes + codebook.bytes.len() as u32;
-        if !caps.is_cpu && bytes + SPARE_BYTES <= caps.shared_bytes {
+        if !caps.is_cpu && bytes + Self::EPILOGUE_BYTES <= caps.shared_bytes {
             (self.staged_codebook, self.shared_bytes) = (Some(codebook.name), bytes);
         }
     }

@@ -141,7 +141,7 @@ impl Query<'_> {
     }
 
     /// The sides and the types of each matmul that a subgroup can do.
-    fn subgroup_offers(&self) -> impl Iterator<Item = ([u32; 3], [vk::ComponentTypeKHR; 4])> {
+    fn subgroup_offers(&self) -> Vec<([u32; 3], [vk::ComponentTypeKHR; 4])> {
         let extension = khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
         // SAFETY: the caller has checked that the device has the extension.
         let offered =
@@ -149,17 +149,19 @@ impl Query<'_> {
         let usable =
             offered.iter().filter(|o| o.scope == vk::ScopeKHR::SUBGROUP && o.saturating_accumulation == vk::FALSE);
         Vec::from_iter(usable.map(|o| ([o.m_size, o.n_size, o.k_size], [o.a_type, o.b_type, o.c_type, o.result_type])))
-            .into_iter()
     }
 
     pub fn subgroup_matrices(&self, has_bf16: bool) -> Vec<MatrixShape> {
-        self.subgroup_offers().filter_map(|(dimensions, types)| shape(dimensions, types, has_bf16)).collect()
+        self.subgroup_offers()
+            .into_iter()
+            .filter_map(|(dimensions, types)| shape(dimensions, types, has_bf16))
+            .collect()
     }
 
     /// The largest that our kernels can use.
     pub fn byte_matrices(&self) -> Option<(u32, u32, u32)> {
         let (byte, sum) = (vk::ComponentTypeKHR::SINT8, vk::ComponentTypeKHR::SINT32);
-        let offers = self.subgroup_offers().filter(|offer| offer.1 == [byte, byte, sum, sum]);
+        let offers = self.subgroup_offers().into_iter().filter(|offer| offer.1 == [byte, byte, sum, sum]);
         let usable = offers.map(|offer| offer.0).filter(|sides| matches!(sides, [8 | 16, 8 | 16, 8 | 16 | 32]));
         usable.max().map(Into::into).filter(|_| self.offers(Feature::I8))
     }

@@ -4,10 +4,9 @@ use std::ffi::{CString, c_char, c_void};
 
 use graphrun::ash::vk::{self, Handle};
 use graphrun::{Device, DeviceTensor, Requirements, ash};
-
-use crate::device::{GraphrunDevice, GraphrunDeviceOptions, read_options};
 use graphrun_ort::boundary::c_text;
 
+use crate::device::{GraphrunDevice, GraphrunDeviceOptions, read_options};
 use crate::pointers::{free, new_handle, put, shared};
 use crate::status::{Failure, GraphrunStatus, Result, invalid, respond};
 use crate::tensor::{GraphrunForm, GraphrunTensor};

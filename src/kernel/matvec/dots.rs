@@ -4,8 +4,8 @@
 
 use super::launch::{MatvecLaunch, Method};
 use crate::kernel::choice::{Candidate, detuning};
-use crate::kernel::power_of_two;
 use crate::kernel::split::Split;
+use crate::kernel::{Kernel, power_of_two};
 use crate::target::Caps;
 use crate::target::problem::{GemmSize, MatvecProblem, Side};
 
@@ -51,8 +51,6 @@ impl MatvecProblem {
 
     /// With so many rounds that the workgroups just fill the device, or do so a whole number of times.
     fn dots_launch(&self, caps: &Caps, columns: usize, teams: usize) -> Option<MatvecLaunch> {
-        /// Room for the epilogue's shared memory.
-        const EPILOGUE_BYTES: u32 = 4096;
         const MIN_THREADS: usize = 128;
         let GemmSize { batches, n, k, .. } = self.size;
         // The lanes deal out the columns' sums.
@@ -73,7 +71,7 @@ impl MatvecProblem {
         let max_rounds = launch.max_share(parts) / (teams * columns);
         let fits = max_rounds > 0
             && launch.threads <= caps.max_threads as usize
-            && launch.dots_bytes(parts) + EPILOGUE_BYTES <= caps.shared_bytes;
+            && launch.dots_bytes(parts) + Kernel::EPILOGUE_BYTES <= caps.shared_bytes;
         if !fits {
             return None;
         }
