@@ -11,7 +11,7 @@ const uint KEY_MATRICES = KEY_BLOCK / 16, VALUE_MATRICES = VALUE_BLOCK / 16;
 Operand(A) queries[QUERY_FRAGMENTS][HEAD_SIZE / 16];
 Accumulator acc[QUERY_FRAGMENTS][VALUE_MATRICES];
 // For each of the quad's queries. `total` is only this thread's part.
-float top[QUERY_FRAGMENTS][2], total[QUERY_FRAGMENTS][2];
+vec2 top[QUERY_FRAGMENTS], total[QUERY_FRAGMENTS];
 
 uint own_query(uint fragment, uint row) { return work.first_query + (gl_SubgroupID * QUERY_FRAGMENTS + fragment) * 16 + 8 * row + quad(); }
 
@@ -26,22 +26,32 @@ void load_queries() {
     }
 }
 
-// Turns the products of one of the quad's queries into weights, and rescales what it has so far.
-void weigh(uint fragment, uint row, uint first, bool is_plain, inout Accumulator products[KEY_MATRICES]) {
-    float scores[4 * KEY_MATRICES], largest = -INFINITY;
-    EACH(i, 4 * KEY_MATRICES) {
-        scores[i] = products[i / 4][4 * row + i % 4];
-        if (!is_plain) scores[i] = score(scores[i], work.head, own_query(fragment, row), first + i / 2 * 8 + 2 * quad_lane() + i % 2);
-        largest = i == 0 ? scores[i] : max(largest, scores[i]);
+// Makes the scores of a quad's queries no larger than their `top`, and rescales what they have so far.
+void raise_tops(uint fragment, vec2 largest) {
+    EACH(row, 2) {
+        EACH(i, 2) largest[row] = max(largest[row], subgroupShuffleXor(largest[row], 1 + i));
+        float new_top = max(top[fragment][row], largest[row]), factor = softmax_weight(top[fragment][row], new_top);
+        top[fragment][row] = new_top;
+        total[fragment][row] *= factor;
+        EACH(j, VALUE_MATRICES) EACH(e, 4) acc[fragment][j][4 * row + e] *= factor;
     }
-    EACH(i, 2) largest = max(largest, subgroupShuffleXor(largest, 1 + i));
-    float old_top = top[fragment][row], new_top = max(old_top, is_plain ? largest * SCALE : largest);
-    float factor = softmax_weight(old_top, new_top);
-    top[fragment][row] = new_top;
-    total[fragment][row] *= factor;
-    EACH(j, VALUE_MATRICES) EACH(e, 4) acc[fragment][j][4 * row + e] *= factor;
-    EACH(i, 4 * KEY_MATRICES) {
-        float weight = weight_of(scores[i], new_top, is_plain);
+}
+
+// Turns a fragment's products into weights.
+void weigh(uint fragment, uint first, bool is_plain, inout Accumulator products[KEY_MATRICES]) {
+    // A score may exceed its `top` by this much, so that few blocks need rescaling. Its weight is still far within f16's range.
+    const float SLACK = 5.0;
+    vec2 largest;
+    EACH(row, 2) EACH(i, 4 * KEY_MATRICES) {
+        float value = products[i / 4][4 * row + i % 4];
+        if (!is_plain) value = score(value, work.head, own_query(fragment, row), first + i / 2 * 8 + 2 * quad_lane() + i % 2);
+        products[i / 4][4 * row + i % 4] = value;
+        largest[row] = i == 0 ? value : max(largest[row], value);
+    }
+    if (is_plain) largest *= SCALE;
+    if (subgroupAny(any(greaterThan(largest, top[fragment] + SLACK)))) raise_tops(fragment, largest);
+    EACH(row, 2) EACH(i, 4 * KEY_MATRICES) {
+        float weight = weight_of(products[i / 4][4 * row + i % 4], top[fragment][row], is_plain);
         total[fragment][row] += weight;
         products[i / 4][4 * row + i % 4] = weight;
     }
@@ -60,7 +70,7 @@ void attend(uint first, bool is_plain) {
     stash_values(first, is_plain);
     barrier();
     fetch_keys(first + KEY_BLOCK);
-    EACH(fragment, QUERY_FRAGMENTS) EACH(row, 2) weigh(fragment, row, first, is_plain, products[fragment]);
+    EACH(fragment, QUERY_FRAGMENTS) weigh(fragment, first, is_plain, products[fragment]);
     EACH(step, KEY_MATRICES) {
         Operand(A) weights[QUERY_FRAGMENTS];
         EACH(fragment, QUERY_FRAGMENTS) {
@@ -100,8 +110,8 @@ void main() {
     if (is_empty_split()) return;
     load_queries();
     EACH(fragment, QUERY_FRAGMENTS) {
-        top[fragment] = float[](-INFINITY, -INFINITY);
-        total[fragment] = float[](0.0, 0.0);
+        top[fragment] = vec2(-INFINITY);
+        total[fragment] = vec2(0.0);
         EACH(j, VALUE_MATRICES) acc[fragment][j] = ZERO_ACCUMULATOR;
     }
     uint first = work.first_key;

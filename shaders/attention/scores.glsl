@@ -20,17 +20,22 @@ struct Work {
     uint at;
     uint first_key; // The start of the first block that a window reaches.
     uint end_key; // Keys from here on are never loaded, so they cost nothing and may hold anything.
+    uint first_clear, end_clear; // The keys between these need no look at the mask.
 } work;
 
 #if SPAN_ROWS
 // Leaves out the keys, at either end, that the mask hides from all of the queries. attention/spans.comp has found those.
 void skip_hidden_keys() {
     uint first = KEYS, end = 0;
+    work.first_clear = 0;
+    work.end_clear = KEYS;
     EACH(i, QUERY_BLOCK / SPAN_ROWS) {
-        int span[2][1];
-        EACH(side, 2) load_span(uvec3(work.head, min(work.first_query + i * SPAN_ROWS, QUERIES - 1) / SPAN_ROWS, side), span[side]);
-        first = min(first, span[0][0]);
-        end = max(end, span[1][0]);
+        int spans[4];
+        load_spans(uvec3(work.head, min(work.first_query + i * SPAN_ROWS, QUERIES - 1) / SPAN_ROWS, 0), spans);
+        first = min(first, spans[0]);
+        end = max(end, spans[1]);
+        work.first_clear = max(work.first_clear, spans[2]);
+        work.end_clear = min(work.end_clear, spans[3]);
     }
     work.end_key = min(work.end_key, end);
     work.first_key = min(max(work.first_key, first), max(work.end_key, 1) - 1) / KEY_BLOCK * KEY_BLOCK;
@@ -140,21 +145,26 @@ float weight_of(float value, float top, bool is_product) {
     return is_product ? exp2(fma(value, SCALE * LOG2_E, -top * LOG2_E)) : softmax_weight(value, top);
 }
 
+#define HAS_PLAIN_BLOCKS (HAS_SOFT_CAP == 0 && (HAS_MASK == 0 || SPAN_ROWS != 0))
+
 // Whether every score of a block of keys is just its product times SCALE.
 bool is_unmasked(uint first_key) {
 #if HAS_WINDOW
     if (first_key + WINDOW < work.at + work.first_query + QUERY_BLOCK) return false;
 #endif
-#if HAS_SOFT_CAP
+#if SPAN_ROWS
+    if (first_key < work.first_clear || first_key + KEY_BLOCK > work.end_clear) return false;
+#endif
+#if !HAS_PLAIN_BLOCKS
     return false;
 #endif
-    return HAS_MASK == 0 && first_key + KEY_BLOCK <= min(work.end_key, IS_CAUSAL != 0 ? work.at + work.first_query + 1 : KEYS);
+    return first_key + KEY_BLOCK <= min(work.end_key, IS_CAUSAL != 0 ? work.at + work.first_query + 1 : KEYS);
 }
 
 // Takes each block of keys in turn, as `first`, with code of its own for those that nothing masks.
-#if HAS_MASK || HAS_SOFT_CAP
+#if !HAS_PLAIN_BLOCKS
 #define EACH_BLOCK(first, plain, masked) [[dont_unroll]] for (; first < work.end_key; first += KEY_BLOCK) masked
-#elif HAS_WINDOW
+#elif HAS_WINDOW || SPAN_ROWS
 #define EACH_BLOCK(first, plain, masked) [[dont_unroll]] while (first < work.end_key) { \
     [[dont_unroll]] for (; is_unmasked(first) && SCALE > 0.0; first += KEY_BLOCK) plain \
     if (first < work.end_key) masked \

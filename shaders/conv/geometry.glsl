@@ -1,5 +1,5 @@
 // A window that slides over an image of RANK sides. A position counts the output pixels of a whole batch.
-// Expects: DILATION, IN_SIZES, KERNEL, OUT_SIZES, PAD, RANK, STRIDE
+// Expects: DILATION, HAS_PAD_VALUE, IN_SIZES, KERNEL, OUT_SIZES, PAD, RANK, STRIDE
 
 // Outermost first: (x), (y, x) or (z, y, x).
 #define Pixel int[RANK]
@@ -37,6 +37,15 @@ bool is_inside(Pixel pixel) {
     bvec3 inside = bvec3(true);
     EACH(axis, RANK) inside[axis] = uint(pixel[axis]) < uint(IN_SIZES[axis]);
     return all(inside);
+#endif
+}
+
+// The bits of what lies outside the image.
+uvec4 padding() {
+#if HAS_PAD_VALUE
+    return uvec4(0x01010101u * byte_at(pad_value_address));
+#else
+    return uvec4(0);
 #endif
 }
 

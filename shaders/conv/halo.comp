@@ -38,7 +38,7 @@ void fetch(uint k) {
     uint channel = k + thread_index() % 2 * 8;
     EACH(turn, PIXEL_TURNS) {
         ivec2 pixel = corner - ivec2(PAD[0], PAD[1]) + pixel_of(turn);
-        pixels[turn] = uvec4(0);
+        pixels[turn] = padding();
         if (has_item(turn, TILE_PIXELS) && is_inside(pixel)) pixels[turn] = x_FETCH(x_address, pixel_index(image, pixel) * PIXEL_STRIDE + channel).a;
     }
     EACH(turn, TAP_TURNS) {
@@ -67,20 +67,28 @@ void accumulate(uint column, uint word) {
     }
 }
 
+void accumulate_taps() {
+    [[dont_unroll]] for (uint column = 0; column < 3; column++) EACH(step, TILE_K / MATRIX_K) accumulate(column, step * MATRIX_K / 8);
+}
+
 void main() {
     if (is_spare()) return;
     first_output = workgroup() % OUTPUT_BLOCKS * INNER_COLUMNS;
     image = workgroup() / OUTPUT_BLOCKS;
     corner.y = int(MATRIX_M * take(image, TILES_ACROSS));
     corner.x = int(TILE_ROWS * take(image, TILES_DOWN));
-    EACH(row, DOWN) EACH(j, ACROSS) acc[row][j] = Accumulator(0.0);
+    EACH(row, DOWN) EACH(j, ACROSS) acc[row][j] = Accumulator(0);
 
     fetch(0);
     [[dont_unroll]] for (uint k = 0; k < CHANNELS; k += TILE_K) {
         stash();
         barrier();
         if (k + TILE_K < CHANNELS) fetch(k + TILE_K);
-        [[dont_unroll]] for (uint column = 0; column < 3; column++) EACH(step, TILE_K / MATRIX_K) accumulate(column, step * MATRIX_K / 8);
+        accumulate_taps();
+#if MATRIX_BYTES == 8
+        swap_staged_halves();
+        accumulate_taps();
+#endif
         barrier();
     }
     // The accumulators move up after each band. Indexed by the band, they would leave the registers whenever a long

@@ -1,6 +1,6 @@
 // The GEMM's loader for a convolution: row = position, k = (tap, channel), and batch = group.
 // The image is channels-last, with each group's channels padded to a multiple of eight.
-// Expects: DILATION, GROUP_CHANNELS, IS_TRANSPOSED, PAD, PIXEL_STRIDE, RANK, STRIDE
+// Expects: DILATION, GROUP_CHANNELS, IS_TRANSPOSED, PAD, PIXEL_STRIDE, RANK, SIDE_VALUE, STRIDE
 
 #include "conv/geometry.glsl"
 
@@ -19,9 +19,9 @@ Chunk SIDE_fetch(uvec3 at) {
 #else
     pixel = under_tap(pixel, tap);
 #endif
-    Chunk fetched = ZERO_CHUNK;
+    Chunk fetched = Chunk(padding(), padding(), uvec4(0));
     if (is_inside(pixel)) fetched = x_FETCH(x_address, pixel_index(image, pixel) * PIXEL_STRIDE + channel);
     return fetched;
 }
 
-void SIDE_values(Chunk fetched, uvec3 at, out float values[8]) { x_DECODE(fetched, 0, values); }
+void SIDE_values(Chunk fetched, uvec3 at, out SIDE_VALUE values[8]) { x_DECODE(fetched, 0, values); }

@@ -15,6 +15,15 @@
 const uint ACROSS = INNER_COLUMNS / MATRIX_N;
 Accumulator acc[DOWN][ACROSS];
 
+#if MATRIX_BYTES == 8
+// Such matrices, as lavapipe's are, reach only the first half of each word. So a kernel takes each step again after this.
+void swap_staged_halves() {
+    barrier();
+    for (uint word = thread_index(); word < staged.length(); word += THREADS) staged[word] = staged[word].zwxy;
+    barrier();
+}
+#endif
+
 // Which thread holds which sum is the driver's secret. So each band of matrices goes through
 // shared memory, from which each thread takes VECTORS whole vectors for the epilogue.
 const uint BAND_ELEMENTS = MATRIX_M * INNER_COLUMNS, BAND_LINE = INNER_COLUMNS / 4 + 1;

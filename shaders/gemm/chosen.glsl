@@ -7,5 +7,3 @@ uint expert_of(uint choice) {
     if (uint(index[0]) >= EXPERTS) report(STATUS);
     return uint(index[0]) < EXPERTS ? index[0] : 0;
 }
-
-uvec3 chosen_expert(uvec3 at) { return uvec3(expert_of(at.x), at.yz); }

@@ -2,7 +2,7 @@
 // for all of the tile's rows, eight values of k at a time.
 //
 // A load costs as much as many shuffles, so the LANES threads of a subgroup each load a share of the rows.
-// Expects: INNER_COLUMNS, LANES, RESULT, SIDE_IS_K_MAJOR, SIDE_ROWS, SIDE_TILE
+// Expects: HAS_BYTES, INNER_COLUMNS, LANES, RESULT, SIDE_IS_K_MAJOR, SIDE_ROWS, SIDE_TILE
 
 const uint SHARE = a_TILE / LANES;
 
@@ -40,7 +40,11 @@ void main() {
         EACH(chunk, a_TILE) EACH(i, 8) {
             uvec2 place = place_of(a_IS_K_MAJOR, chunk, i);
             RESULT left = subgroupShuffle(share[chunk % SHARE][i], chunk / SHARE);
+#if HAS_BYTES
+            EACH(column, INNER_COLUMNS) acc[place.x][column] += dot_bytes(left, right[column][place.y]);
+#else
             EACH(column, INNER_COLUMNS) acc[place.x][column] += left * right[column][place.y];
+#endif
         }
     }
 

@@ -18,18 +18,18 @@ void accumulate(uint group) {
     uvec4 weights[INNER_COLUMNS][GROUP_WORDS];
     vec2 grids[INNER_COLUMNS];
     EACH(j, INNER_COLUMNS) {
-        EACH(word, GROUP_WORDS) weights[j][word] = b_staged_codes(own_line(j), group * GROUP_WORDS + word);
-        grids[j] = uintBitsToFloat(b_staged_pair(own_line(j), group));
+        EACH(word, GROUP_WORDS) weights[j][word] = b_codes[group * GROUP_WORDS + word][own_line(j)];
+        grids[j] = uintBitsToFloat(b_terms[group][own_line(j)]);
     }
     EACH(i, INNER_ROWS) {
         uvec4 x[GROUP_WORDS];
-        EACH(word, GROUP_WORDS) x[word] = a_staged_codes(own_row(i), group * GROUP_WORDS + word);
-        uvec2 pair = a_staged_pair(own_row(i), group);
-        float scale = uintBitsToFloat(pair.x), total = scale * float(int(pair.y));
-        int first = floatBitsToInt(START) - signed_zero(format) * int(pair.y);
+        EACH(word, GROUP_WORDS) x[word] = a_codes[group * GROUP_WORDS + word][own_row(i)];
+        uvec2 terms = a_terms[group][own_row(i)];
+        float scale = uintBitsToFloat(terms.x), total = scale * float(int(terms.y));
+        int first = floatBitsToInt(START) - signed_zero(format) * int(terms.y);
         EACH(j, INNER_COLUMNS) {
             int sum = first;
-            EACH(word, GROUP_WORDS) EACH(part, 4) sum += dot_bytes(x[word][part], weights[j][word][part]);
+            EACH(word, GROUP_WORDS) EACH(part, 4) sum += dot_bytes(x[word][part], weights[j][word][part ^ 1]);
             precise float whole = intBitsToFloat(sum) - START;
             acc[i][j] += scale * grids[j].x * whole;
             if (format.zero == 0) acc[i][j] += grids[j].y * total;
@@ -45,16 +45,18 @@ void main() {
 
     a_prefetch(tile.first_k);
     b_prefetch(tile.first_k);
+    a_stash(tile.first_k);
+    b_stash(tile.first_k);
     [[dont_unroll]] for (uint k = tile.first_k; k < tile.end_k; k += TILE_K) {
-        a_stash(k);
-        b_stash(k);
+        // The last step fetches its own operands again, since with a branch the compiler waits for these loads at once.
+        uint next = min(k + TILE_K, tile.end_k - 1) / TILE_K * TILE_K;
+        a_prefetch(next);
+        b_prefetch(next);
         barrier();
-        if (k + TILE_K < tile.end_k) {
-            a_prefetch(k + TILE_K);
-            b_prefetch(k + TILE_K);
-        }
         [[dont_unroll]] for (uint group = 0; group < TILE_K / GROUP_K; group++) accumulate(group);
         barrier();
+        a_stash(next);
+        b_stash(next);
     }
 
     EACH(i, INNER_ROWS) EACH(j, INNER_COLUMNS / 4) {

@@ -6,7 +6,7 @@
 
 layout(buffer_reference, std430, buffer_reference_align = 8) coherent buffer Pairs { vec2 at[]; };
 
-shared vec2 head_pairs[HEAD_PAIRS];
+shared float head_squares[HEAD_PAIRS];
 shared uint completed[MAX_COMPLETED], completed_count;
 
 void start_epilogue() {
@@ -24,20 +24,31 @@ void leave_pair(uvec3 at, vec2 pair) {
     }
 }
 
+// What does not depend on the pairs is loaded first, so that the waits overlap.
 void finish_head(uint head) {
+    const uint TURNS = (HEAD_PAIRS + THREADS - 1) / THREADS;
     uint first = head * HEAD_PAIRS;
-    for (uint i = thread_index(); i < HEAD_PAIRS; i += THREADS) head_pairs[i] = POINTER(Pairs, pairs_address).at[first + i];
-    barrier();
-    for (uint i = thread_index(); i < HEAD_PAIRS; i += THREADS) {
-        vec2 pair = head_pairs[i], squares = vec2(0.0);
-        for (uint other = 0; other < HEAD_PAIRS; other++) squares += head_pairs[other] * head_pairs[other];
+    vec2 pairs[TURNS];
+    EACH(turn, TURNS) {
+        uint i = turn * THREADS + thread_index();
+        if (i >= HEAD_PAIRS) continue;
+        vec2 pair = POINTER(Pairs, pairs_address).at[first + i];
+        head_squares[i] = dot(pair, pair);
 #if HAS_HEAD_NORM_WEIGHT
         float weights[2][1];
         EACH(member, 2) load_head_norm_weight(uvec3(0, 0, column_of(i, member)), weights[member]);
         pair *= vec2(weights[0][0], weights[1][0]);
 #endif
-        uvec3 at = uvec3(0, 0, first + i);
-        finish_pair(at, rotated(at, pair) * inversesqrt((squares.x + squares.y) / float(2 * HEAD_PAIRS) + HEAD_NORM_EPS));
+        pairs[turn] = rotated(uvec3(0, 0, first + i), pair);
+    }
+    barrier();
+    EACH(turn, TURNS) {
+        uint i = turn * THREADS + thread_index();
+        if (i >= HEAD_PAIRS) continue;
+        vec4 sums = vec4(0.0);
+        EACH(other, HEAD_PAIRS) sums[other % 4] += head_squares[other];
+        float mean = (sums.x + sums.y + sums.z + sums.w) / float(2 * HEAD_PAIRS);
+        finish_pair(uvec3(0, 0, first + i), pairs[turn] * inversesqrt(mean + HEAD_NORM_EPS));
     }
     barrier();
 }

@@ -26,14 +26,14 @@ uint batch, first_place;
 uint team() { return thread_index() / TEAM; }
 uint k_at(uint chunk) { return min(thread_index() % TEAM, K / 32 - 1) * 32 | 8 * chunk; }
 
-// Columns past the end repeat others.
-void fetch_matrix(uint matrix, uint round, out Chunk fetched[COLUMNS][FETCHES]) {
+// Columns past the end repeat others. `source` is where this thread's part of the first one starts.
+void fetch_matrix(uvec3 source, uint round, out Chunk fetched[COLUMNS][FETCHES]) {
     uint first = first_place + (round * TEAMS + team()) * PLACES;
     if (HAS_COLUMN_TAIL == 0) first = min(first, WIDTH - PLACES);
     EACH(column, COLUMNS) {
         uint place = first + column / MEMBERS;
         uint line = column_of(HAS_COLUMN_TAIL != 0 ? min(place, WIDTH - 1) : place, column % MEMBERS);
-        EACH(i, FETCHES) fetched[column][i] = matrix_fetch_at(uvec3(matrix, line, k_at(i * TOGETHER)));
+        EACH(i, FETCHES) fetched[column][i] = matrix_fetch_at(uvec3(source.x, line, source.z & ~31u | 8 * i * TOGETHER));
     }
 }
 
@@ -81,10 +81,10 @@ void main() {
     start_epilogue();
     batch = workgroup();
     first_place = take(batch, SHARES) * ROUNDS * TEAMS * PLACES;
-    uint matrix = matrix_SOURCE(uvec3(batch, 0, 0)).x;
+    uvec3 source = matrix_SOURCE(uvec3(batch, 0, k_at(0)));
 
-    Chunk fetched[COLUMNS][FETCHES];
-    fetch_matrix(matrix, 0, fetched);
+    Chunk next[COLUMNS][FETCHES];
+    fetch_matrix(source, 0, next);
 #if HAS_CODEBOOK
     stage_codebook();
 #endif
@@ -95,9 +95,11 @@ void main() {
 #endif
 
     [[dont_unroll]] for (uint round = 0; round < ROUNDS; round++) {
+        Chunk fetched[COLUMNS][FETCHES] = next;
+        // The last round fetches its own columns again, since a branch here would take more registers.
+        fetch_matrix(source, min(round + 1, ROUNDS - 1), next);
         float sums[COLUMNS];
         EACH(column, COLUMNS) sums[column] = product(fetched[column], x);
-        if (round + 1 < ROUNDS) fetch_matrix(matrix, round + 1, fetched);
         share_sums(round, sums);
     }
     barrier();

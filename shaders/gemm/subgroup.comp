@@ -50,10 +50,7 @@ void main() {
         }
         accumulate(offset);
 #if MATRIX_BYTES == 8
-        // Such matrices, as lavapipe's are, reach only the first half of each word.
-        barrier();
-        for (uint word = thread_index(); word < SHARED_WORDS; word += THREADS) staged[word] = staged[word].zwxy;
-        barrier();
+        swap_staged_halves();
         accumulate(offset);
 #endif
         barrier();

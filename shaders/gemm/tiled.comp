@@ -3,7 +3,7 @@
 //
 // Its rows and columns come in fours, spread across the tile, so that neighbouring threads read
 // neighbouring words of shared memory.
-// Expects: INNER_COLUMNS, INNER_ROWS, IS_INTEGER, OUT, RESULT, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K
+// Expects: HAS_BYTES, INNER_COLUMNS, INNER_ROWS, IS_INTEGER, OUT, RESULT, SIDE_ROWS, SIDE_START, SIDE_TILE, TILE_K
 
 const uvec2 VECTORS = uvec2(INNER_ROWS, INNER_COLUMNS) / 4;
 const uvec2 GRID = uvec2(a_TILE / INNER_ROWS, b_TILE / INNER_COLUMNS);
@@ -59,7 +59,7 @@ void main() {
             Four left[VECTORS.x], right[VECTORS.y];
             EACH(i, VECTORS.x) left[i] = as_four(staged[a_START + step * a_LINE_WORDS + i * GRID.x + thread.x]);
             EACH(j, VECTORS.y) right[j] = as_four(staged[b_START + step * b_LINE_WORDS + j * GRID.y + thread.y]);
-#if HAS_INTEGER_DOTS
+#if HAS_BYTES
             EACH(i, INNER_ROWS) EACH(j, INNER_COLUMNS) acc[i][j / 4][j % 4] += dot_bytes(left[i / 4][i % 4], right[j / 4][j % 4]);
 #else
             EACH(i, INNER_ROWS) EACH(j, VECTORS.y) acc[i][j] += left[i / 4][i % 4] * right[j];

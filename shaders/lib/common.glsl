@@ -43,6 +43,10 @@
 #if HAS_INTEGER_DOTS
 #extension GL_EXT_integer_dot_product : require
 #define dot_bytes(a, b) dotPacked4x8EXT(int(a), int(b))
+#else
+// Floats multiply faster than integers do, and hold these sums exactly.
+#define four_bytes(word) vec4(ivec4(word) << ivec4(24, 16, 8, 0) >> 24)
+#define dot_bytes(a, b) int(dot(four_bytes(a), four_bytes(b)))
 #endif
 #if HAS_WORKGROUP_MATRICES
 #extension GL_NV_cooperative_matrix2 : require

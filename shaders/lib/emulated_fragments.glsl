@@ -28,6 +28,13 @@ void wait_for_all() {
 uint shuffled(uint value, uint lane) { offer(uvec4(value), uvec4(0), false); value = offered(lane).a.x; meet(); return value; }
 float shuffled(float value, uint lane) { return uintBitsToFloat(shuffled(floatBitsToUint(value), lane)); }
 vec2 shuffled(vec2 value, uint lane) { return vec2(shuffled(value.x, lane), shuffled(value.y, lane)); }
+bool any_in_subgroup(bool value) {
+    offer(uvec4(value), uvec4(0), false);
+    EACH(lane, 32) value = offered(lane).a.x != 0 || value;
+    meet();
+    return value;
+}
+#define subgroupAny any_in_subgroup
 #define subgroupShuffle shuffled
 #define subgroupShuffleXor(value, mask) shuffled(value, gl_SubgroupInvocationID ^ (mask))
 #define subgroupBarrier() shuffled(0u, 0)

@@ -23,12 +23,14 @@ float to_f16(float x) { return unpack_f16(opaque(pack_f16(x, 0.0))).x; }
 float to_bf16(float x) { return unpack_bf16(pack_bf16(x, 0.0)).x; }
 int to_i32(int x) { return x; }
 int to_i32(float x) { return is_nan(x) ? 0 : x >= 2147483648.0 ? 0x7fffffff : int(clamp(x, -2147483648.0, 2147483520.0)); }
+// For a range that f32 holds exactly.
+int saturate(float x, float low, float high) { return is_nan(x) ? 0 : int(clamp(x, low, high)); }
 int to_i16(int x) { return x << 16 >> 16; }
-int to_i16(float x) { return clamp(to_i32(x), -32768, 32767); }
+int to_i16(float x) { return saturate(x, -32768.0, 32767.0); }
 int to_i8(int x) { return x << 24 >> 24; }
-int to_i8(float x) { return clamp(to_i32(x), -128, 127); }
+int to_i8(float x) { return saturate(x, -128.0, 127.0); }
 int to_u8(int x) { return x & 255; }
-int to_u8(float x) { return clamp(to_i32(x), 0, 255); }
+int to_u8(float x) { return saturate(x, 0.0, 255.0); }
 int to_bool(int x) { return int(x != 0); }
 int to_bool(float x) { return int(magnitude_bits(x) != 0); }
 

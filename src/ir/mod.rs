@@ -178,7 +178,9 @@ impl Ir {
             let pad =
                 self.derive(source, suffix, "Pad", Pad::zeros_after(shape.len(), Scalar::of(*dtype)).into(), &shape);
             self.push_shared(pad.inserted_by(Rule::Pack, reason))
-        } else if layout.is_contiguous() && layout.offset.is_always_multiple_of(8) {
+        } else if layout.is_contiguous()
+            && layout.offset.is_always_multiple_of(if *dtype == DType::I8 { 16 } else { 8 })
+        {
             source
         } else {
             self.push_shared(self.copy_of(source, *dtype, Rule::Pack, reason))

@@ -5,10 +5,10 @@
 
 use super::gemm::{Destination, Gemm, Loader, RowMap, takes_dots};
 use super::matmul::MatmulKernel;
-use super::matvec::{Matvec, Prologue};
+use super::matvec::{Matvec, MatvecLaunch, Prologue, RmsNorm};
 use super::{Access, BufferId, Formula, Kernel, Lowering, Operand, Scalar, Sink, Space, power_of_two, shader};
 use crate::error::Result;
-use crate::size::{Size, shape};
+use crate::size::{Shape, Size, shape};
 use crate::target::Caps;
 use crate::target::problem::{ComputeType, GemmSize, MatvecProblem};
 use crate::tensor::DType;
@@ -18,10 +18,13 @@ pub struct ExpertMatmul<'a> {
     pub x: Operand,
     /// How a matvec makes that.
     pub source: Formula,
+    pub norm: Option<&'a RmsNorm>,
     /// Over (expert, output, k).
     pub w: Access,
     pub indices: &'a Operand,
     pub sink: &'a Sink,
+    /// As for a [`Matvec`].
+    pub portion: f64,
 }
 
 /// An operand whose chunks run along k, and are taken from where the GLSL function `source` says.
@@ -50,6 +53,7 @@ impl Loader for Redirected<'_> {
     fn attach(&self, kernel: &mut Kernel, side: &'static str, scalar: Scalar) {
         if let Some((indices, status)) = self.chosen_by {
             attach_indices(kernel, indices, self.access.extent(0), status);
+            kernel.divisor("EXPERT_K", self.access.extent(2)).include(shader!("gemm/chosen_matrix.glsl"), "");
         }
         kernel.flag(&format!("{side}_IS_REDIRECTED"), true).define(&format!("{side}_SOURCE"), self.source);
         self.access.attach_along(kernel, side, scalar, 2);
@@ -89,9 +93,17 @@ impl ExpertMatmul<'_> {
 
     fn matvec(&self) -> Option<MatvecProblem> {
         let size = self.size_by_row().upper();
-        // Up to here, few rows have an expert in common.
-        let is_sparse = size.batches <= self.w.extent(0).upper().max(8);
-        is_sparse.then(|| MatvecProblem::of(size, Some(self.x.dtype), &self.weights("")))
+        MatvecProblem::suits_experts(size.batches, self.w.extent(0).upper()).then(|| self.matvec_of(size))
+    }
+
+    fn matvec_of(&self, size: GemmSize) -> MatvecProblem {
+        MatvecProblem::of(size, Some(self.x.dtype), &self.weights(""))
+    }
+
+    /// With a batch for each token, and a K that runs through its choices.
+    fn size_of_mixture(&self) -> GemmSize<Size> {
+        let (tokens, choices) = self.indices.shape().split_at(self.indices.layout.rank() - 1);
+        GemmSize { batches: tokens.product(), k: choices[0] * self.w.extent(2), ..self.size_by_row() }
     }
 
     fn with_gemm<T>(&self, caps: &Caps, destination: Destination, action: impl FnOnce(Gemm) -> T) -> T {
@@ -121,9 +133,12 @@ impl ExpertMatmul<'_> {
         cx.choose_matmul(Some(gemm), self.matvec())
     }
 
+    pub fn choose_for_mixture(&self, cx: &mut Lowering) -> Result<MatvecLaunch> {
+        cx.choose_matvec(self.matvec_of(self.size_of_mixture().upper()))
+    }
+
     pub fn lower(&self, cx: &mut Lowering) -> Result<()> {
-        let (experts, last) = (self.w.extent(0), self.x.layout.rank() - 1);
-        let status = cx.status(format!("an index is out of range: there are {experts:?} experts"));
+        let (status, last) = (self.status(cx), self.x.layout.rank() - 1);
         match self.choose(cx)? {
             MatmulKernel::Gemm(tiling) => {
                 let groups = self.route(cx, status)?;
@@ -131,18 +146,47 @@ impl ExpertMatmul<'_> {
             }
             MatmulKernel::Matvec(launch) => {
                 let matrix = &Redirected { chosen_by: Some((self.indices, status)), ..self.weights("chosen_expert") };
-                let (formula, space) = (&self.source, Space::new(0..last, [], [last]));
-                let prologue = Prologue { formula, space: &space.clone(), dtype: self.x.dtype, norm: None };
-                Matvec { size: self.size_by_row(), prologue, matrix, epilogue: None, sink: self.sink, space }
-                    .lower(cx, launch)?;
+                let rows = Space::new(0..last, [], [last]);
+                self.as_matvec(self.size_by_row(), &rows, matrix, rows.clone()).lower(cx, launch)?;
             }
         }
-        // Only the rows that there are count as work, and only the experts that they could choose as traffic.
+        self.count_work(cx);
+        Ok(())
+    }
+
+    /// Each token's results are summed.
+    pub fn lower_as_mixture(&self, cx: &mut Lowering) -> Result<()> {
+        let (launch, choices) = (self.choose_for_mixture(cx)?, self.x.layout.rank() - 2);
+        let matrix = &Redirected { chosen_by: Some((self.indices, self.status(cx))), ..self.weights("chosen_in_turn") };
+        let (rows, space) = (Space::new(0..choices, [], [choices, choices + 1]), Space::new(0..choices, [], [choices]));
+        self.as_matvec(self.size_of_mixture(), &rows, matrix, space).lower(cx, launch)?;
+        self.count_work(cx);
+        Ok(())
+    }
+
+    fn status(&self, cx: &mut Lowering) -> BufferId {
+        cx.status(format!("an index is out of range: there are {:?} experts", self.w.extent(0)))
+    }
+
+    /// `x` is indexed by `rows`, and the results by `space`.
+    fn as_matvec<'a>(
+        &'a self,
+        size: GemmSize<Size>,
+        rows: &'a Space,
+        matrix: &'a dyn Loader,
+        space: Space,
+    ) -> Matvec<'a> {
+        let prologue = Prologue { formula: &self.source, space: rows, dtype: self.x.dtype, norm: self.norm };
+        Matvec { size, prologue, matrix, epilogue: None, sink: self.sink, space, portion: self.portion }
+    }
+
+    /// Only the rows that there are count as work, and only the experts that they could choose as traffic.
+    fn count_work(&self, cx: &mut Lowering) {
+        let experts = self.w.extent(0);
         for matmul in cx.dispatches.iter_mut().filter(|dispatch| !dispatch.flops.is_always(0)) {
             matmul.flops = self.size_by_row().flops();
             matmul.bytes = matmul.bytes - self.w.operand.bytes() / experts * experts.saturating_sub(self.choices());
         }
-        Ok(())
     }
 
     fn route(&self, cx: &mut Lowering, status: BufferId) -> Result<Groups> {

@@ -59,6 +59,12 @@ impl Formula {
         self.call(function, scalar, arguments, scalar)
     }
 
+    /// Multiplies its value, as a float, by `operand`.
+    pub fn multiply_by(&mut self, operand: Operand) {
+        let factors = [Term(self.value), self.load(operand)];
+        self.apply("multiply", Scalar::Float, &factors);
+    }
+
     /// `term` as a tensor of `dtype` would hold it. A float's rounding is skipped unless `rounds`.
     pub fn cast(&mut self, term: Term, dtype: DType, rounds: bool) -> Term {
         let (from, to) = (self.terms[term.0].1, Scalar::of(dtype));

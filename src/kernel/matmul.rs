@@ -29,6 +29,14 @@ impl Lowering<'_> {
         self.chosen.push(chosen);
         Ok(kernel)
     }
+
+    /// For one that has no form as a GEMM.
+    pub fn choose_matvec(&mut self, problem: MatvecProblem) -> Result<MatvecLaunch> {
+        match self.choose_matmul(None, Some(problem))? {
+            MatmulKernel::Matvec(launch) => Ok(launch),
+            MatmulKernel::Gemm(_) => unreachable!("it has no GEMM"),
+        }
+    }
 }
 
 impl Gemm<'_> {

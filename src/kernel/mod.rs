@@ -6,6 +6,7 @@
 mod access;
 pub mod attention;
 mod builder;
+mod bytes;
 pub mod choice;
 mod decoders;
 mod dispatch;

@@ -98,6 +98,8 @@ impl Program {
         shader!("conv/sample.glsl"),
         shader!("attention/scores.glsl"),
         shader!("attention/staging.glsl"),
+        shader!("attention/slice_in_lanes.glsl"),
+        shader!("attention/slice_in_fragments.glsl"),
         shader!("attention/partials.glsl"),
         shader!("attention/nan_guard.glsl"),
         shader!("conv/point.glsl"),

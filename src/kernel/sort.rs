@@ -12,6 +12,7 @@ use super::choice::either;
 use super::{Access, Kernel, Lowering, Operand, Scalar, Space, power_of_two, shader};
 use crate::error::Result;
 use crate::size::{Size, shape};
+use crate::target::Caps;
 use crate::target::problem::{Problem, RowOp};
 use crate::tensor::DType;
 
@@ -136,6 +137,7 @@ impl Sorting {
             let length = earlier.as_ref().map_or(elements, |runs| runs.length);
             let (mut kernel, group, workgroups) = match &earlier {
                 Some(runs) if self.merges() => merge(cx, rows, runs),
+                _ if is_small(cx.caps, rows, length) => count_ranks(rows, length),
                 _ => self.sort_blocks(cx, rows, length),
             };
             let (is_last, run) = (length.upper() <= group, group.min(self.kept.upper()));
@@ -183,6 +185,18 @@ impl Sorting {
 
 fn store_keys(kernel: &mut Kernel, keys: &Operand) {
     kernel.flag("STORES_KEYS", true).address("sorted", keys, true);
+}
+
+/// Whether sorting so many `rows` is mostly waiting at barriers.
+fn is_small(caps: &Caps, rows: Size, length: Size) -> bool {
+    !caps.is_cpu && rows.upper() <= caps.compute_units as usize && length.upper() <= caps.usual_threads() as usize
+}
+
+fn count_ranks(rows: Size, length: Size) -> (Kernel, usize, Size) {
+    let threads = length.upper().next_power_of_two().max(32);
+    let mut kernel = Kernel::new(shader!("sort/ranks.comp"), "sort_ranks", threads as u32);
+    kernel.shared_bytes = 8 * threads as u32;
+    (kernel, threads, rows)
 }
 
 fn merge(cx: &Lowering, rows: Size, runs: &Runs) -> (Kernel, usize, Size) {

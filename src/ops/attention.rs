@@ -172,7 +172,7 @@ impl Operation for Attention {
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
         let problem = AttentionProblem { is_padded: self.is_padded, ..heads(task).problem() };
-        let variant = cx.choose(Problem::Attention(problem), problem.candidates(cx.caps))?;
+        let variant = cx.choose(Problem::Attention(problem), problem.candidates(cx.caps, heads(task).matrix_type()))?;
         let (queries, keys) = (task.shape[2], task.get("k").shape()[2]);
         let start = match task.optional("at") {
             Some(at) => QueryStart::Given(Position::new(cx, at.clone(), keys - queries)),

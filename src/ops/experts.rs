@@ -51,12 +51,20 @@ fn cases(cases: &mut Cases) {
     );
 }
 
-fn matmul<'a>(task: &'a Task) -> ExpertMatmul<'a> {
+pub(super) fn matmul<'a>(task: &'a Task) -> ExpertMatmul<'a> {
     let (w, indices) = (task.get("w"), task.get("indices"));
     let x = task.get("x").broadcast(&[indices.shape(), &w.shape()[2..]].concat());
     let mut source = task.source.clone();
     source.view_loads(|layout| layout.broadcast(x.shape()));
-    ExpertMatmul { x, source, w: Space::by_axis().access(w), indices, sink: &task.sink }
+    ExpertMatmul {
+        x,
+        source,
+        norm: task.norm.as_ref(),
+        w: Space::by_axis().access(w),
+        indices,
+        sink: &task.sink,
+        portion: task.portion,
+    }
 }
 
 impl Operation for Experts {
@@ -75,7 +83,7 @@ impl Operation for Experts {
 
     fn takes_prologue(&self, cx: &mut Lowering, task: &Task) -> TakesPrologue {
         match matmul(task).choose(cx) {
-            Ok(MatmulKernel::Matvec(launch)) if launch.shares_prologue() => TakesPrologue::Formula,
+            Ok(MatmulKernel::Matvec(launch)) if launch.shares_prologue() => launch.takes_prologue(),
             _ => TakesPrologue::No,
         }
     }

@@ -23,6 +23,14 @@ pub struct Gather {
     pub scalar: Scalar,
 }
 
+impl Gather {
+    /// Along the first axis of a matrix.
+    pub fn of_rows(rows: Size, dtype: DType) -> Self {
+        let indexed = Indexed { first_axis: 0, sizes: vec![rows], allows_negative: false };
+        Self { picks: Picks::Slices, indexed, scalar: Scalar::of(dtype) }
+    }
+}
+
 const ALONG_AN_AXIS: &[Field] = &[tensor("x"), tensor("indices"), attribute("axis"), NEGATIVE, DTYPE];
 const BY_COORDINATES: &[Field] = &[tensor("x"), tensor("indices"), attribute("batch"), NEGATIVE, DTYPE];
 

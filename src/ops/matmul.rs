@@ -7,7 +7,6 @@ use crate::kernel::gemm::{Destination, Gemm, takes_dots};
 use crate::kernel::matmul::MatmulKernel;
 use crate::kernel::matvec::{MAX_ROWS, Matvec, Prologue, TakesPrologue};
 use crate::kernel::reduction::{Reduction, Rows};
-use crate::target::MatrixType;
 use crate::target::problem::{ComputeType, GemmSize, MatvecProblem, Side};
 use crate::tensor::{Layout, broadcast_shapes};
 
@@ -135,18 +134,6 @@ struct Arranged {
     of_bytes: Option<ComputeType>,
 }
 
-/// An `I8` operand as `dtype`, if its last axis is dense and its lines are aligned to so many bytes.
-fn regrouped(operand: &Operand, dtype: DType, alignment: usize) -> Option<Operand> {
-    let (mut layout, last) = (operand.layout.clone(), operand.layout.rank() - 1);
-    if operand.dtype != DType::I8 || !layout.strides[last].is_always(1) {
-        return None;
-    }
-    for bytes in layout.strides[..last].iter_mut().chain([&mut layout.shape[last], &mut layout.offset]) {
-        *bytes = bytes.is_always_multiple_of(alignment).then(|| *bytes / dtype.block_bytes())?;
-    }
-    Some(Operand { dtype, layout, ..operand.clone() })
-}
-
 impl Matmul {
     /// `x` · `w`ᵀ in floats, for an op that has one within it.
     pub(super) fn linear(rank: usize) -> Self {
@@ -190,20 +177,12 @@ impl Matmul {
             Arranged { a, b, result: Space::new(0..batch, batch..rows_end, rows_end..rank), size, of_bytes }
         };
         let plain = arranged(a, &b, None);
-        if !self.takes_bytes(caps) || self.is_sum(&plain) {
+        if self.scalar != Scalar::Int || self.is_sum(&plain) {
             return plain;
         }
-        let matrices = ComputeType::Matrices(MatrixType::I8);
-        let ways = [(matrices, MatrixType::I8.dtype(), 16), (ComputeType::Bytes, DType::I32, 4)];
-        let in_groups = ways.into_iter().filter(|way| way.0.has_tile(caps)).find_map(|(compute, dtype, alignment)| {
-            Some(arranged(&regrouped(a, dtype, alignment)?, &regrouped(&b, dtype, alignment)?, Some(compute)))
-        });
-        in_groups.unwrap_or(plain)
-    }
-
-    /// Whether `I8` operands can be multiplied four elements at a time.
-    fn takes_bytes(&self, caps: &Caps) -> bool {
-        self.scalar == Scalar::Int && caps.has_integer_dots()
+        let in_groups =
+            |compute: ComputeType| Some(arranged(&compute.regrouped(a)?, &compute.regrouped(&b)?, Some(compute)));
+        in_groups(ComputeType::for_bytes(caps)).unwrap_or(plain)
     }
 
     fn gemm<'a>(
@@ -284,12 +263,12 @@ impl Operation for Matmul {
         Properties { fusion, order, blocks: Blocks::Reads, ..Properties::usual(self.scalar, accuracy) }
     }
 
-    fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation> {
+    fn prepare(&mut self, operands: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
         /// A line is loaded in vectors of so many bytes.
         const LINE: usize = 16;
         let [(a_role, a), (b_role, b), ..] = operands else { return Vec::new() };
         let is_matrix = |operand: &TensorType| operand.dtype == DType::I8 && operand.shape.len() > 1;
-        if !self.takes_bytes(caps) || !is_matrix(a) || !is_matrix(b) {
+        if self.scalar != Scalar::Int || !is_matrix(a) || !is_matrix(b) {
             return Vec::new();
         }
         let (k, last) = (a.shape[a.shape.len() - 1], b.shape.len() - 1);
@@ -329,6 +308,15 @@ impl Operation for Matmul {
         let is_source = self.kind == MatmulKind::Linear && launch.problem.vectors == Side::Left;
         let (formula, dtype) = (if is_source { &task.source } else { &loaded }, vectors.access.dtype());
         let prologue = Prologue { formula, space: &vectors.space, dtype, norm: task.norm.as_ref() };
-        Matvec { size, prologue, matrix: &matrix.access, epilogue: None, sink: &task.sink, space }.lower(cx, launch)
+        Matvec {
+            size,
+            prologue,
+            matrix: &matrix.access,
+            epilogue: None,
+            sink: &task.sink,
+            space,
+            portion: task.portion,
+        }
+        .lower(cx, launch)
     }
 }

@@ -18,6 +18,7 @@ pub mod grid_sample;
 mod group_norm;
 pub mod indexing;
 pub mod matmul;
+pub mod mixture;
 pub mod norm;
 pub mod pad;
 pub mod pool;
@@ -109,6 +110,7 @@ registry! {
     Matmul(matmul),
     Projection(projection),
     Experts(experts),
+    Mixture(mixture),
     Repack(repack),
     Recurrent(recurrent),
     Conv(conv),

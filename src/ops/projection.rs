@@ -3,7 +3,6 @@
 
 use super::prelude::*;
 use super::rope::Rope;
-use crate::kernel::matmul::MatmulKernel;
 use crate::kernel::matvec::{Matvec, MatvecLaunch, Prologue, RmsNorm, TakesPrologue};
 use crate::target::problem::{GemmSize, MatvecProblem};
 
@@ -28,10 +27,7 @@ impl Projection {
             epilogue_columns,
             ..MatvecProblem::of(size(task).upper(), Some(x.dtype), &by_row(2).access(w))
         };
-        match cx.choose_matmul(None, Some(problem))? {
-            MatmulKernel::Matvec(launch) => Ok(launch),
-            MatmulKernel::Gemm(_) => unreachable!("it has no GEMM"),
-        }
+        cx.choose_matvec(problem)
     }
 
     fn attach_epilogue(&self, cx: &mut Lowering, kernel: &mut Kernel, task: &Task) -> Result<()> {
@@ -96,6 +92,7 @@ impl Operation for Projection {
             matrix: &by_row(2).access(task.get("w")),
             epilogue: Some(&|cx, kernel| self.attach_epilogue(cx, kernel, task)),
             sink: &task.sink,
+            portion: task.portion,
             space: if is_gated { by_row(task.shape.len()) } else { Space::new([], [0, 2], [1, 3]) },
         };
         matvec.lower(cx, launch)

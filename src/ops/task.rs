@@ -21,13 +21,15 @@ pub struct Task<'a> {
     pub sink: Sink,
     /// Where its other results go, by their numbers. One that nothing reads is left out.
     pub later_results: Vec<(usize, Operand)>,
+    /// For a matmul: its part of the results of those that read the same `x`, and so run at once. Otherwise 1.
+    pub portion: f64,
 }
 
 impl<'a> Task<'a> {
     /// A step within an op, which has one operand.
     pub fn of(x: &Operand, shape: &'a [Size], sink: Sink) -> Self {
         let (inputs, source) = (vec![("x", x.clone())], Formula::of(x.clone()));
-        Self { shape, inputs, source, norm: None, sink, later_results: Vec::new() }
+        Self { shape, inputs, source, norm: None, sink, later_results: Vec::new(), portion: 1.0 }
     }
 
     pub fn optional(&self, role: Role) -> Option<&Operand> {
@@ -59,9 +61,9 @@ impl<'a> Task<'a> {
 
     /// Equal for tasks that `op` lowers alike.
     pub fn identity(&self, op: &Op) -> u128 {
-        let Self { shape, inputs, source, norm, sink, later_results } = self;
+        let Self { shape, inputs, source, norm, sink, later_results, portion } = self;
         let norm = norm.as_ref().map(|RmsNorm { weight, eps }| (weight, eps.to_bits()));
-        hash::identity((format!("{op:?}"), shape, inputs, source, norm, sink, later_results))
+        hash::identity((format!("{op:?}"), shape, inputs, source, norm, sink, later_results, portion.to_bits()))
     }
 
     /// The number of elements in the first result.

@@ -110,7 +110,7 @@ impl<'a> Fuser<'a> {
     /// Whether the group that ends in `root` should wait to be the load of its reader. Between experts' matmuls it is a
     /// gate, and as the epilogue of one half it would make that wait for the other.
     fn is_better_as_load(&self, groups: &Groups, root: NodeId, cx: &mut Lowering) -> bool {
-        let is_experts = |&reader: &NodeId| matches!(self.ir[reader].op(), Some(Op::Experts(_)));
+        let is_experts = |&reader: &NodeId| matches!(self.ir[reader].op(), Some(Op::Experts(_) | Op::Mixture(_)));
         let reader = self.ir.sole_reader(root).filter(is_experts);
         reader.is_some_and(|reader| self.can_be_load(groups, root, reader, cx))
     }

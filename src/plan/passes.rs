@@ -60,9 +60,13 @@ fn verified(pass: &str, ir: Ir, written: &Ir) -> Ir {
 
 fn later_passes(ir: &Ir, written: &Ir, target: &Target, mut rewriter: Rewriter) -> Result<Plan> {
     let (caps, verified) = (&target.caps, |pass: &str, ir: Ir| verified(pass, ir, written));
-    let projections = caps.direct_operands.then_some(rules::PROJECTIONS);
+    let around_matvecs = rules::AROUND_MATVECS.into_iter().filter(|_| caps.direct_operands);
     let mut ir = Cow::Borrowed(ir);
-    for rule in [rules::BATCH_NORM, rules::HORIZONTAL_FUSION].into_iter().chain(projections).filter(|_| target.fuses) {
+    for rule in [rules::BATCH_NORM, rules::ROW_MOVES, rules::HORIZONTAL_FUSION]
+        .into_iter()
+        .chain(around_matvecs)
+        .filter(|_| target.fuses)
+    {
         if let Some(rewritten) = rewriter.apply(&ir, caps, std::slice::from_ref(&rule)) {
             ir = Cow::Owned(verified(rule.name, rewritten));
         }

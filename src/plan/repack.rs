@@ -42,7 +42,8 @@ fn wanted(ir: &Ir, caps: &Caps) -> Vec<bool> {
         let Some(op) = node.op() else { continue };
         if op.properties().blocks != Blocks::Reads {
             must_stay.extend(node.inputs.iter().map(|input| input.1));
-        } else if matches!(op, Op::Matmul(_) | Op::Projection(_) | Op::Experts(_)) && !node.is_constant {
+        } else if matches!(op, Op::Matmul(_) | Op::Projection(_) | Op::Experts(_) | Op::Mixture(_)) && !node.is_constant
+        {
             let base = ir[node.inputs[1].1].base;
             is_wanted[base.index()] = can_be_repacked(&ir[base], caps) && has_room(&ir[base]);
         }

@@ -8,7 +8,7 @@ use crate::ir::{Ir, Node, NodeId};
 use crate::kernel::matvec::RmsNorm;
 use crate::kernel::{BufferId, Formula, Lowering, Operand, Position, Scalar, Sink, StoreOffset, Term};
 use crate::ops::view::View;
-use crate::ops::{Affine, Fusion, Op, Task, Work};
+use crate::ops::{Affine, FusedLoad, Fusion, Op, Task, Work};
 use crate::size::Size;
 
 /// Where the value of `id` lies.
@@ -54,7 +54,30 @@ pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) ->
         norm,
         sink: Sink { formula: epilogue.formula, output, store_offset, overflow },
         later_results: ir.readers(anchor).filter_map(later_result).collect(),
+        portion: portion(ir, node),
     }
+}
+
+fn portion(ir: &Ir, matmul: &Node) -> f64 {
+    const MAX_READERS: usize = 32;
+    if !matches!(matmul.fusion(), Some(Fusion::Epilogue { load: FusedLoad::IfItsKernelCan, .. })) {
+        return 1.0;
+    }
+    // Each may read `x` through views and a norm of its own.
+    let passes_on = |id: NodeId| ir[id].view().is_some() || ir[id].op().and_then(Op::rms_eps).is_some();
+    let way_to_x = std::iter::successors(Some(matmul.first()), |&id| passes_on(id).then(|| ir[id].first()));
+    let (mut unvisited, mut total) = (Vec::from_iter(way_to_x.take(MAX_READERS).last()), 0.0);
+    for _ in 0..MAX_READERS {
+        let Some(id) = unvisited.pop() else { break };
+        for reader in ir.readers(id).take(MAX_READERS).filter(|&reader| ir[reader].first() == id) {
+            if passes_on(reader) {
+                unvisited.push(reader);
+            } else if ir[reader].kind == matmul.kind {
+                total += ir[reader].layout.len().upper() as f64;
+            }
+        }
+    }
+    (matmul.layout.len().upper() as f64 / total).min(1.0)
 }
 
 /// Where the values of `root` are written: in its own storage, or in a part of the state that it overwrites.

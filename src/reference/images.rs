@@ -3,8 +3,9 @@
 use super::array::{Array, Row, point};
 use super::operands::{Evaluate, Operands};
 use super::real::{ELEMENTARY, ROUNDING, Real};
-use super::sums::{dot, sum};
+use super::sums::{dot, integer_product, integer_sum, sum};
 use crate::error::Result;
+use crate::kernel::Scalar;
 use crate::ops::conv::{Conv, ConvKind};
 use crate::ops::pool::{Pool, PoolKind};
 use crate::ops::window::Window;
@@ -87,10 +88,11 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
         }
         _ => w.clone(),
     };
+    let padding = operands.optional(Conv::PAD_VALUE).map_or(Real::ZERO, |value| value.get(0));
     let input = |image: usize, channel: usize, at: &[usize], tap: usize| {
         let plane = Plane::of(x, image, channel);
         match conv.kind {
-            ConvKind::Plain => plane.pixel(under(window, at, tap)).unwrap_or_default(),
+            ConvKind::Plain => plane.pixel(under(window, at, tap)).unwrap_or(padding),
             ConvKind::Transposed => {
                 carried_to(window, at, tap).and_then(|place| plane.pixel(place)).unwrap_or_default()
             }
@@ -114,7 +116,12 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
         let k = group_inputs * taps;
         let pixel_totals = is_winograd.then(|| row_totals(x, window, image, &at));
         let convolved = |output| {
-            let product = dot(patch.row(output / group_outputs, k), weights.row(output, k), narrowed);
+            let (pixels, filter) = (patch.row(output / group_outputs, k), weights.row(output, k));
+            if conv.sums_bytes {
+                let terms = pixels.iter().zip(filter.iter()).map(|(a, b)| integer_product([a, b], Scalar::Int));
+                return integer_sum(terms, Scalar::Int);
+            }
+            let product = dot(pixels, filter, narrowed);
             let Some((pixels, filters)) = pixel_totals.as_ref().zip(filter_totals.as_ref()) else { return product };
             product.give_or_take(winograd_error(pixels, &filters[output * pixels.len()..][..pixels.len()]))
         };

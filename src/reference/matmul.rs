@@ -11,12 +11,19 @@ use crate::kernel::Scalar;
 use crate::ops::attention::Attention;
 use crate::ops::experts::Experts;
 use crate::ops::matmul::{Matmul, MatmulKind};
+use crate::ops::mixture::Mixture;
 use crate::ops::projection::Projection;
 use crate::ops::repack::Repack;
 use crate::ops::rope::Rope;
 use crate::tensor::DType;
 
 impl Evaluate for Projection {
+    fn evaluate(&self, _: &Operands) -> Result<Vec<Array>> {
+        unreachable!("the reference sees graphs only as they are written")
+    }
+}
+
+impl Evaluate for Mixture {
     fn evaluate(&self, _: &Operands) -> Result<Vec<Array>> {
         unreachable!("the reference sees graphs only as they are written")
     }

@@ -22,6 +22,12 @@ impl Run<'_> {
         self.plans.last_replay()?.fence()
     }
 
+    /// The shape of each output, in the graph's order. They are known at once, so room for them can be made meanwhile.
+    pub fn output_shapes(&mut self) -> impl Iterator<Item = &[usize]> {
+        let outputs = self.plans.last_replay().into_iter().flat_map(|replay| &replay.plan().outputs);
+        outputs.map(|output| &output.shape[..])
+    }
+
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&mut self) -> bool {
         self.fence().is_none_or(|fence| fence.is_done())

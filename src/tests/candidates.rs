@@ -161,6 +161,24 @@ fn every_block_of_attention_matches_the_reference() {
     );
 }
 
+/// The keys end within a slice, and those past the queries hold NaN. The second cache is long enough to be split.
+#[test]
+fn decoding_in_fragments_matches_the_reference() {
+    for (dtype, [q, k, v], keys, seen) in [
+        ("F16", ["1, 3, 2, 128", "1, 1, 200, 128", "1, 1, 200, 64"], 200, 151),
+        ("BF16", ["1, 3, 1, 64", "1, 1, 900, 64", "1, 1, 900, 128"], 900, 830),
+    ] {
+        let at = seen - if dtype == "F16" { 2 } else { 1 };
+        let nodes = format!(
+            r#""is_seen": Lt(a: "places", b: {seen}), "values": Where(cond: "is_seen", a: "v", b: NaN),
+            "y": Attention(q: "q", k: "k", v: "values", sinks: "sinks", causal: true, at: {at})"#
+        );
+        let consts = format!(r#"consts: {{ "places": (dtype: I32, shape: [{keys}, 1], data: Range()) }}, nodes:"#);
+        let text = graph(&[("q", dtype, q), ("k", dtype, k), ("v", dtype, v), ("sinks", "F32", "3")], &nodes);
+        check_on_gpu(&text.replace("nodes:", &consts), |kernel| kernel.contains("heads in fragments"), &["fragments"]);
+    }
+}
+
 #[test]
 fn every_launch_along_rows_and_windows_matches_the_reference() {
     let rows = [("x", "F32", "2, 9000")];
@@ -227,6 +245,16 @@ fn a_convolution_with_a_halo_matches_the_reference() {
 }
 
 #[test]
+fn a_convolution_with_a_halo_in_fragments_matches_the_reference() {
+    for channels in [96, 128] {
+        let (x, w) = (format!("1, {channels}, 8, 19"), format!("67, {channels}, 3, 3"));
+        let inputs = [("x", "F16", &x[..]), ("w", "F16", &w), ("bias", "F16", "67")];
+        let nodes = r#""c": Conv2d(x: "x", w: "w", bias: "bias", pad: [3, 0, 1, 2]), "y": Relu(x: "c")"#;
+        check_on_gpu(&graph(&inputs, nodes), |kernel| kernel == "halo in fragments", &["fragments"]);
+    }
+}
+
+#[test]
 fn a_group_norm_by_pixel_matches_the_reference() {
     for (dtype, channels, groups) in [("F16", 40, 4), ("F32", 6, 2), ("F32", 264, 33)] {
         let (x, w) = (format!("2, {channels}, 23, 19"), format!("8, {channels}, 1, 1"));
@@ -254,11 +282,20 @@ fn integer_dot_products_take_every_block_type() {
     }
 }
 
+/// Checks one block of each tier, on a device so small that the mask is worth scanning.
+fn check_with_spans(text: &str) {
+    let device = Device::open().unwrap();
+    let caps = Caps { compute_units: 1, ..caps(&device, true) };
+    let plan = Graph::parse(text).unwrap().plan(&Target::new(caps.clone())).unwrap();
+    assert!(plan.steps().iter().any(|step| step.kernel() == "attention_spans"), "{plan}");
+    let mut tiers = BTreeSet::new();
+    let is_new_tier = |kernel: &str| kernel.split_once(" in ").is_some_and(|(_, tier)| tiers.insert(tier.to_owned()));
+    assert!(!check(&device, caps, text, is_new_tier).is_empty());
+}
+
 /// The queries from 130 on see no key at all, and the last of a band is in a block of its own.
 #[test]
 fn attention_skips_the_blocks_that_a_mask_hides() {
-    let device = Device::open().unwrap();
-    let caps = Caps { compute_units: 1, ..caps(&device, true) };
     for (hidden, fields) in [("-inf", ""), ("-inf", "causal: true, at: 600"), ("-3e38", "")] {
         let inputs = [("q", "F16", "1, 4, 140, 16"), ("k", "F16", "1, 1, 1030, 16"), ("bias", "F32", "140, 1030")];
         let nodes = format!(
@@ -268,12 +305,7 @@ fn attention_skips_the_blocks_that_a_mask_hides() {
         let consts = r#"consts: { "keys": (dtype: I32, shape: [1030], data: Range()),
             "centres": (dtype: I32, shape: [140, 1], data: Range(start: 543, step: 4)) }, nodes:"#;
         let text = graph(&inputs, &nodes).replace("nodes:", consts);
-        let plan = Graph::parse(&text).unwrap().plan(&Target::new(caps.clone())).unwrap();
-        assert!(plan.steps().iter().any(|step| step.kernel() == "attention_spans"), "{plan}");
-        let mut tiers = BTreeSet::new();
-        let is_new_tier =
-            |kernel: &str| kernel.split_once(" in ").is_some_and(|(_, tier)| tiers.insert(tier.to_owned()));
-        assert!(!check(&device, caps.clone(), &text, is_new_tier).is_empty());
+        check_with_spans(&text);
     }
 }
 
@@ -327,4 +359,71 @@ fn matrices_of_bytes_sum_exactly() {
     let checked = check(&device, caps.clone(), &text, is_small);
     assert!(!checked.is_empty());
     assert!(checked.iter().all(|kernel| kernel.contains("in subgroups") == caps.byte_matrices.is_some()));
+}
+
+/// The padding is not 0, and the sums are beyond what f32 holds exactly.
+#[test]
+fn every_kernel_for_a_convolution_of_bytes_sums_exactly() {
+    let device = Device::open().unwrap();
+    let caps = caps(&device, true);
+    let inputs = [("x", "I8", "1, 160, 9, 19"), ("w", "I8", "35, 160, 3, 3"), ("zero", "I8", "")];
+    let text = graph(&inputs, r#""y": Conv2d(x: "x", w: "w", pad_value: "zero", pad: 1, dtype: I32)"#);
+    let text = text.replace("Normal", "Uniform").replace("std: 0.5", "low: 110, high: 128");
+    let is_wanted =
+        |kernel: &str| kernel == "halo" || (kernel.starts_with("tile 32x32") && kernel.ends_with("split 2"));
+    let checked = check(&device, caps.clone(), &text, is_wanted);
+    assert!(!checked.is_empty());
+    assert_eq!(checked.contains("halo"), caps.byte_matrices.is_some());
+}
+
+/// Each token sums its own experts, one of them twice, and both matmuls before that have the norm in their loads.
+#[test]
+fn a_mixture_of_experts_takes_two_levels_of_matvecs() {
+    let device = Device::open().unwrap();
+    let caps = caps(&device, true);
+    let nodes = r#""norm": RmsNorm(x: "x", w: "gain"), "row": Reshape(x: "norm", shape: [2, 1, 96]),
+        "gate": IndexedLinear(x: "row", w: "gates", indices: "chosen"), "up": IndexedLinear(x: "row", w: "ups", indices: "chosen"),
+        "silu": Silu(x: "gate"), "gated": Mul(a: "silu", b: "up"), "each": IndexedLinear(x: "gated", w: "downs", indices: "chosen"),
+        "weighted": Mul(a: "shares", b: "each", dtype: F16), "y": Sum(x: "weighted", axes: 1)"#;
+    let consts = r#"consts: { "gates": (dtype: Q4_0, shape: [4, 160, 96], data: Normal(seed: 7, std: 0.1)),
+        "ups": (dtype: Q8_0, shape: [4, 160, 96], data: Normal(seed: 8, std: 0.1)),
+        "downs": (dtype: Q5_1, shape: [4, 45, 160], data: Normal(seed: 9)),
+        "chosen": (dtype: I32, shape: [2, 3], data: Values([1, 3, 0, 2, 2, 1])) }, nodes:"#;
+    let inputs = [("x", "F16", "2, 96"), ("gain", "F32", "96"), ("shares", "F32", "2, 3, 1")];
+    let text = graph(&inputs, nodes).replace("nodes:", consts);
+    let plan = Graph::parse(&text).unwrap().plan(&Target::new(caps.clone())).unwrap();
+    assert_eq!(plan.steps().len() == 3, caps.has_integer_dots(), "{plan}");
+    assert!(!check(&device, caps, &text, is_matvec).is_empty());
+}
+
+/// The first mask is clear within a band, and the second has a hole in that. Scores rise along the keys, by steps and by leaps.
+#[test]
+fn attention_reads_a_mask_only_where_it_changes_a_score() {
+    for (hole, slope) in [(-1, 0.01), (200, 0.3)] {
+        let nodes = format!(
+            r#""apart": Sub(a: "keys", b: "centres"), "far": Abs(x: "apart"), "near": Lt(a: "far", b: 150),
+            "band": Where(cond: "near", a: 0.0, b: -inf), "is_hole": Eq(a: "keys", b: {hole}),
+            "mask": Where(cond: "is_hole", a: 9.0, b: "band"), "column": Reshape(x: "keys", shape: [-1, 1]),
+            "ramp": Scale(x: "column", by: {slope}, dtype: F16), "rising": Add(a: "k", b: "ramp"),
+            "y": Attention(q: "q", k: "rising", v: "k", mask: "mask")"#
+        );
+        let consts = r#"consts: { "keys": (dtype: I32, shape: [420], data: Range()),
+            "centres": (dtype: I32, shape: [40, 1], data: Range(start: 180)) }, nodes:"#;
+        let text =
+            graph(&[("q", "F16", "1, 4, 40, 16"), ("k", "F16", "1, 1, 420, 16")], &nodes).replace("nodes:", consts);
+        check_with_spans(&text);
+    }
+}
+
+#[test]
+fn a_few_short_rows_are_sorted_by_counting() {
+    let device = Device::open().unwrap();
+    let caps = Caps { compute_units: 4, ..caps(&device, true) };
+    for op in [r#"TopK(x: "ties", k: 8)"#, r#"Sort(x: "ties")"#] {
+        let nodes = format!(r#""ties": Round(x: "x"), "sorted": {op}, "y": Cpy(x: "sorted.indices")"#);
+        let graph = Graph::parse(&graph(&[("x", "F32", "3, 100")], &nodes)).unwrap();
+        let mut session = Session::with_target(&device, &graph, &Target::new(caps.clone())).unwrap();
+        assert!(session.check(&Tensors::new()).unwrap().iter().all(|verdict| verdict.passes()));
+        assert!(session.plan(&Tensors::new()).unwrap().steps().iter().any(|step| step.kernel() == "sort_ranks"));
+    }
 }

@@ -62,7 +62,10 @@ const FAULTS: &[(&str, &str, &str)] = &[
 ];
 
 fn spoil(program: &Program, piece: &str, replacement: &str) -> Option<Arc<Program>> {
-    let source = program.source();
+    let mut source = program.source();
+    for file in Program::INCLUDES.iter().filter(|file| file.embedded.contains(piece)) {
+        source = source.replace(&format!("#include \"{}\"", file.name), file.embedded);
+    }
     source.contains(piece).then(|| {
         let (prelude, shader) = (source.replace(piece, replacement), Shader { name: "spoilt", embedded: "" });
         Arc::new(Program { label: program.label.clone(), prelude, parts: Vec::new(), shader, ..*program })

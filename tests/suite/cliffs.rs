@@ -111,8 +111,11 @@ fn gathered_rows_and_a_planar_pointwise_convolution_each_get_their_own_tile() {
     let inputs = ["x: F16 [512, 1, 2048]", "w: F16 [128, 768, 2048]", "chosen: I32 [512, 8]"];
     let experts = graph(&inputs, r#""y": IndexedLinear(x: "x", w: "w", indices: "chosen")"#, &["y"]);
     assert_eq!(kernels(&experts.plan(&h200()).unwrap()), ["route", "experts_coopmat_fragments_64x128x64"]);
-    let shallow =
-        graph(&["x: F16 [1, 32, 256, 256]", "w: F16 [64, 32, 3, 3]"], r#""y": Conv2d(x: "x", w: "w", pad: 1)"#, &["y"]);
+    let shallow = graph(
+        &["x: F16 [1, 32, 256, 256]", "w: F16 [64, 32, 3, 3]"],
+        r#""y": Conv2d(x: "x", w: "w", pad: 2, dilation: 2)"#,
+        &["y"],
+    );
     assert_eq!(kernels(&shallow.plan(&h200()).unwrap()).last(), Some(&"conv_coopmat_fragments_64x128x64"));
     let pointwise =
         graph(&["x: F16 [32, 256, 56, 56]", "w: F16 [64, 256, 1, 1]"], r#""y": Conv2d(x: "x", w: "w")"#, &["y"]);

@@ -73,7 +73,8 @@ fn each_main_loop_is_written_once_and_is_the_gemms() {
     let tiers = ["subgroup.comp", "fragments.comp", "sliced.comp", "workgroup.comp", "matvec_fragments.comp"]
         .map(|tier| products(format!("shaders/gemm/{tier}").into()));
     assert_eq!((tiers, in_folder("shaders/gemm")), ([1; 5], 5));
-    assert_eq!((products("shaders/conv/halo.comp".into()), in_folder("shaders/conv")), (1, 1));
+    let halos = ["halo.comp", "halo_fragments.comp"].map(|halo| products(format!("shaders/conv/{halo}").into()));
+    assert_eq!((halos, in_folder("shaders/conv")), ([1; 2], 2));
 }
 
 #[test]

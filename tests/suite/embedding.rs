@@ -91,6 +91,18 @@ fn each_way_of_running_keeps_its_staging_memory_however_they_alternate() {
 }
 
 #[test]
+fn a_run_tells_its_outputs_shapes_before_it_is_waited_for() {
+    let nodes = r#""y": Concat(xs: ["x", "x"], axis: 0), "total": Sum(x: "x")"#;
+    let mut session = Session::new(&device(), &graph(&[r#"x: F32 ["n"]"#], nodes, &["y", "total"])).unwrap();
+    for length in [3, 5, 4] {
+        let x = floats(&[length], &vec![1.0; length]);
+        let mut run = session.submit(&[("x", (&x).into())]).unwrap();
+        assert_eq!(Vec::from_iter(run.output_shapes()), [&[2 * length][..], &[]]);
+        run.wait().unwrap();
+    }
+}
+
+#[test]
 fn a_run_reports_its_own_error_and_none_of_one_that_was_dropped() {
     let graph = graph(&["x: F32 [2] = Range()", "at: I32 []"], r#""y": Gather(x: "x", indices: "at")"#, &["y"]);
     let mut session = Session::new(&device(), &graph).unwrap();

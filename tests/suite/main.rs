@@ -50,6 +50,8 @@ mod projections;
 #[cfg(feature = "runtime")]
 mod quantised;
 mod random;
+#[cfg(feature = "runtime")]
+mod row_moves;
 mod samples;
 #[cfg(feature = "runtime")]
 mod sessions;

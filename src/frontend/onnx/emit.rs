@@ -2,6 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::dequantised::Dequantised;
 use super::{Importer, Value};
 use crate::error::Result;
 use crate::ir::Call;
@@ -79,6 +80,8 @@ pub struct Shared {
     pub draws: HashSet<u64>,
     /// The items of each sequence, by the empty constant that stands for it.
     pub sequences: HashMap<Value, Vec<Value>>,
+    /// By their floats.
+    pub dequantised: HashMap<Value, Dequantised>,
 }
 
 /// All that tells a call from others of its op.
@@ -147,6 +150,10 @@ impl Importer<'_, '_> {
             "at" => op!(self, Clamp(x: value, min: -1, max: i32::MAX, dtype: DType::I32)),
             _ => Ok(value),
         }
+    }
+
+    pub fn dequantised(&self, floats: Value) -> Option<Dequantised> {
+        self.shared.dequantised.get(&floats).copied()
     }
 
     pub fn next_name(&mut self) -> String {

@@ -199,6 +199,9 @@ impl Importer<'_, '_> {
         }
         let items = Vec::from_iter(live.iter().filter_map(|value| self.shared.sequences.get(value)).flatten().copied());
         live.extend(items);
+        // A matmul may read what they were dequantised from.
+        let sources = live.iter().filter_map(|&value| self.dequantised(value));
+        live.extend(Vec::from_iter(sources.flat_map(|source| source.parameters().chain([source.codes]))));
         live.retain(|&value| !self.follows_doubles(value));
         live
     }

@@ -1,5 +1,6 @@
 //! An ONNX model as a graph. Each node becomes a few of the documented ops.
 
+mod dequantised;
 mod emit;
 mod inputs;
 mod known;

@@ -59,13 +59,15 @@ impl Heads {
         [self.q.extent(0), self.q.extent(1), self.k.extent(1)]
     }
 
+    /// The type of all three, if threads can load their chunks into matrices as they are.
+    pub fn matrix_type(&self) -> Option<MatrixType> {
+        let is_plain = |(_, access): (_, &Access)| access.dtype() == self.q.dtype() && access.is_aligned(2, 8);
+        MatrixType::of(self.q.dtype()).filter(|_| self.named().into_iter().all(is_plain))
+    }
+
     pub fn problem(&self) -> AttentionProblem {
         let Self { q, k, v } = self;
-        let is_plain = |access: &Access| {
-            access.dtype() == q.dtype()
-                && access.is_aligned(2, 8)
-                && access.stride(1).is_some_and(|stride| stride.upper() > 0)
-        };
+        let has_rows = |access: &Access| access.stride(1).is_some_and(|stride| stride.upper() > 0);
         AttentionProblem {
             heads: q.extent(0).upper(),
             group: (q.operand.shape()[1] / k.operand.shape()[1]).pinned(),
@@ -73,7 +75,7 @@ impl Heads {
             keys: k.extent(1).upper(),
             head_size: q.extent(2).pinned(),
             value_size: v.extent(2).pinned(),
-            matrices: MatrixType::of(q.dtype()).filter(|_| [q, k, v].into_iter().all(is_plain)),
+            matrices: self.matrix_type().filter(|_| [q, k, v].into_iter().all(has_rows)),
             is_padded: false,
         }
     }
@@ -126,7 +128,8 @@ impl AttentionKernel<'_> {
     /// Its results go to the sink, unless they are `partials` for another launch to join.
     fn kernel(&self, caps: &Caps, variant: Variant, partials: Option<&Sink>) -> Kernel {
         let (shader, label) = match variant.tier {
-            Tier::Decoding { .. } => (shader!("attention/decoding.comp"), "attention_decoding"),
+            Tier::Decoding { fragments: None, .. } => (shader!("attention/decoding.comp"), "attention_decoding"),
+            Tier::Decoding { .. } => (shader!("attention/decoding.comp"), "attention_decoding_coopmat_fragments"),
             Tier::Tiled { .. } => (shader!("attention/tiled.comp"), "attention_tiled"),
             Tier::Subgroup { .. } => (shader!("attention/subgroup.comp"), "attention_coopmat"),
             Tier::Fragments { .. } => (shader!("attention/fragments.comp"), "attention_coopmat_fragments"),
@@ -135,9 +138,13 @@ impl AttentionKernel<'_> {
         let mut kernel = Kernel::new(shader, label, variant.threads);
         for (name, access) in self.heads.named() {
             match variant.tier {
-                Tier::Decoding { .. } => _ = kernel.reader(&format!("load_{name}"), access, Scalar::Float, 2, 8),
+                Tier::Decoding { fragments: None, .. } => {
+                    _ = kernel.reader(&format!("load_{name}"), access, Scalar::Float, 2, 8)
+                }
                 Tier::Tiled { .. } => access.attach_along(&mut kernel, name, Scalar::Float, 2),
-                Tier::Subgroup { .. } | Tier::Fragments { .. } => _ = kernel.indexed(name, access, false),
+                Tier::Subgroup { .. } | Tier::Fragments { .. } | Tier::Decoding { .. } => {
+                    _ = kernel.indexed(name, access, false)
+                }
                 Tier::Workgroup(_) => {
                     kernel
                         .indexed(name, access, false)
@@ -146,7 +153,10 @@ impl AttentionKernel<'_> {
             }
         }
         match variant.tier {
-            Tier::Decoding { .. } => kernel.use_lanes(caps, variant.values / 8),
+            Tier::Decoding { fragments: None, .. } => kernel.use_lanes(caps, variant.values / 8),
+            Tier::Decoding { fragments: Some(kind), .. } => {
+                kernel.use_subgroup_matrices(caps, kind).define("LANES", 32)
+            }
             Tier::Tiled { rows, lanes } => {
                 let AttentionProblem { keys, head_size, .. } = self.heads.problem();
                 let steps = head_size.div_ceil(TILE_K as usize) + (variant.keys / TILE_K) as usize;

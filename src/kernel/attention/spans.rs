@@ -1,4 +1,5 @@
 //! Finding the span of keys that a mask leaves to each few queries, so that attention skips the blocks outside it.
+//! Where the mask changes no score, attention need not read it either.
 
 use super::{AttentionKernel, Variant};
 use crate::error::Result;
@@ -13,9 +14,9 @@ const HIDDEN_BELOW: f64 = -1e30;
 impl AttentionKernel<'_> {
     /// The mask, if the work that it could hide would repay reading it once more.
     fn mask_to_scan(&self, cx: &Lowering, variant: Variant) -> Option<&Operand> {
-        const MIN_KEYS: usize = 1024;
+        const MIN_KEYS: usize = 128;
         const MIN_SHARING_HEADS: usize = 4;
-        const MIN_SCORES_PER_THREAD: usize = 256;
+        const MIN_SCORES_PER_THREAD: usize = 32;
         let (mask, [heads, queries, keys]) = (self.mask.as_ref()?, self.heads.counts().map(Size::upper));
         let is_shared = mask.layout.strides[1].is_always(0) && mask.shape()[1].upper() >= MIN_SHARING_HEADS;
         let is_large = keys >= MIN_KEYS && heads * queries * keys >= MIN_SCORES_PER_THREAD * cx.caps.busy_threads();
@@ -35,7 +36,7 @@ impl AttentionKernel<'_> {
         let distinct =
             |axis: usize| if mask.layout.strides[axis].is_always(0) { Size::ONE } else { mask.shape()[axis] };
         let (batches, rows) = (distinct(0), distinct(2));
-        let spans = cx.scratch(DType::I32, &shape![batches, 1, rows.div_ceil(SPAN_ROWS), 2])?;
+        let spans = cx.scratch(DType::I32, &shape![batches, 1, rows.div_ceil(SPAN_ROWS), 4])?;
 
         let (threads, by_row) = (cx.caps.usual_threads(), Space::new([0], [2], [3]));
         let mut scan = Kernel::new(shader!("attention/spans.comp"), "attention_spans", threads);
@@ -43,13 +44,13 @@ impl AttentionKernel<'_> {
         scan.flag("MASK_IS_BOOL", mask.dtype == DType::Bool).float("HIDDEN_BELOW", self.hidden_below());
         scan.uint("KEYS", keys).uint("ROWS", rows).divisor("SPANS", spans.shape()[2]);
         scan.reader("load_mask", &by_row.access(mask), Scalar::Float, 2, 8);
-        scan.writer("store_span", &by_row.access(&spans), 1).shared_bytes += 8 * SPAN_ROWS as u32;
+        scan.writer("store_spans", &by_row.access(&spans), 4).shared_bytes += 16 * SPAN_ROWS as u32;
         scan.loop_rounds = keys.upper() / threads as usize;
         cx.launch(scan, batches * spans.shape()[2])?;
 
-        let for_each_query = spans.broadcast(&shape![batch, heads, queries.div_ceil(SPAN_ROWS), 2]);
+        let for_each_query = spans.broadcast(&shape![batch, heads, queries.div_ceil(SPAN_ROWS), 4]);
         kernel.define("SPAN_ROWS", SPAN_ROWS);
-        kernel.reader("load_span", &super::by_head().access(&for_each_query), Scalar::Int, 2, 1);
+        kernel.reader("load_spans", &super::by_head().access(&for_each_query), Scalar::Int, 2, 4);
         Ok(())
     }
 }

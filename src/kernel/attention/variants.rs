@@ -29,8 +29,8 @@ pub enum Tier {
     Subgroup { kind: MatrixType, lanes: u32, holds_queries: bool },
     /// f32 arithmetic, with `rows` queries in each thread, which `lanes` threads share.
     Tiled { rows: u32, lanes: u32 },
-    /// f32 arithmetic on one query of each of some `heads`.
-    Decoding { heads: usize },
+    /// One query of each of some `heads`, in `fragments` or else in f32 arithmetic.
+    Decoding { heads: usize, fragments: Option<MatrixType> },
 }
 
 /// A tier, and the block of queries, keys and elements of a value that a workgroup takes at a time.
@@ -58,7 +58,7 @@ impl Variant {
 
     /// How many a workgroup has.
     pub fn heads(&self) -> usize {
-        if let Tier::Decoding { heads } = self.tier { heads } else { 1 }
+        if let Tier::Decoding { heads, .. } = self.tier { heads } else { 1 }
     }
 }
 
@@ -91,11 +91,17 @@ fn bytes_for_lanes(caps: &Caps, threads: u32, lanes: u32) -> u32 {
 }
 
 impl AttentionProblem {
-    pub fn candidates(&self, caps: &Caps) -> Vec<Candidate<Variant>> {
+    /// `chunks` is the type of the operands, if threads can load them into matrices.
+    pub fn candidates(&self, caps: &Caps, chunks: Option<MatrixType>) -> Vec<Candidate<Variant>> {
         /// Each tier lists its variants from the fastest, and each is about this much slower than the one before.
         const NEXT_VARIANT: f64 = 1.05;
         let mut candidates = Vec::new();
-        for (penalty, variants) in self.on_matrices(caps).chain([(1.0, self.decoding(caps)), (5.0, self.tiled(caps))]) {
+        /// Up to so many keys, decoding mostly waits, and fragments only add to that.
+        const MAX_SHORT_CACHE: usize = 8192;
+        let in_fragments =
+            (if self.keys > MAX_SHORT_CACHE { 0.8 } else { 1.2 }, self.decoding_in_fragments(caps, chunks));
+        let others = [in_fragments, (1.0, self.decoding(caps)), (5.0, self.tiled(caps))];
+        for (penalty, variants) in self.on_matrices(caps).chain(others) {
             let fitting = variants.into_iter().filter(|variant| variant.fits(caps));
             let variants = fitting.flat_map(|whole| self.with_split_kv(caps, whole).into_iter().chain([whole]));
             let estimates = std::iter::successors(Some(penalty), |estimate| Some(estimate * NEXT_VARIANT));
@@ -140,7 +146,11 @@ impl AttentionProblem {
 
     /// Whether blocks of 128 queries fill the device. They halve the traffic in keys and values.
     fn is_large(&self, caps: &Caps) -> bool {
-        self.queries > 128 && self.heads * self.queries >= 120 * caps.compute_units as usize
+        self.queries > 128 && self.fills_device(caps)
+    }
+
+    fn fills_device(&self, caps: &Caps) -> bool {
+        self.heads * self.queries >= 120 * caps.compute_units as usize
     }
 
     /// The largest part of a value, of whole matrices, that divides it evenly. Each part's workgroup scores the keys anew.
@@ -162,12 +172,12 @@ impl AttentionProblem {
         if size <= 128 && self.queries.max(self.keys) <= 32 {
             let all_queries = FragmentBlock { subgroups: fragments, keys: 16, ..WIDE };
             blocks = vec![all_queries, NARROW, FragmentBlock { subgroups: 4, ..WIDE }];
+        } else if size <= 64 && self.fills_device(caps) && self.queries < 512 && self.keys > NARROW.keys as usize {
+            // Of a short sequence, small blocks leave the least over, and then equal ones.
+            let equal = FragmentBlock { subgroups: fragments.div_ceil(fragments.div_ceil(8)), keys: 32, ..NARROW };
+            blocks.splice(0..0, [FragmentBlock { keys: 32, ..NARROW }, equal]);
         } else if size <= 128 && !self.is_large(caps) {
             blocks.reverse();
-        } else if size <= 64 && self.queries < 512 && !self.queries.is_multiple_of(64) {
-            // Short sequences are cut into equal blocks, which waste the least.
-            blocks
-                .insert(0, FragmentBlock { subgroups: fragments.div_ceil(fragments.div_ceil(8)), keys: 32, ..NARROW });
         }
         let variant = |FragmentBlock { subgroups, fragments, keys, values }| Variant {
             tier: Tier::Fragments { kind, fragments },
@@ -241,11 +251,36 @@ impl AttentionProblem {
         variants.filter(|variant| variant.keys.is_multiple_of(min_keys) && variant.keys <= max_keys).collect()
     }
 
+    fn decoding_in_fragments(&self, caps: &Caps, chunks: Option<MatrixType>) -> Vec<Variant> {
+        /// As many as have the registers. Each subgroup has its loads of 16 keys in flight.
+        const THREADS: u32 = 384;
+        const SLICES: u32 = THREADS / 32;
+        let is_held = |size: usize| matches!(size, 64 | 128);
+        let suits = self.queries <= MAX_DECODING_QUERIES && is_held(self.head_size) && is_held(self.value_size);
+        let Some(kind) = chunks.filter(|&kind| suits && caps.has_fragments(kind)) else { return Vec::new() };
+        let variant = |heads: usize| {
+            let (tier, keys, values) =
+                (Tier::Decoding { heads, fragments: Some(kind) }, 16 * SLICES, self.value_size as u32);
+            let splits = self.decoding_splits(caps.compute_units as usize, heads, keys);
+            // The accumulators and statistics of each slice, and whether the workgroup is the last.
+            let shared_bytes = heads as u32 * SLICES * (4 * values + 8) + 16;
+            Variant { tier, threads: THREADS, queries: 1, keys, values, shared_bytes, splits }
+        };
+        // The more heads, the longer the last workgroup takes to join them.
+        [4, 3, 5, 7, 2, 1].into_iter().filter(|&heads| self.group.is_multiple_of(heads)).map(variant).collect()
+    }
+
+    /// The split-KV that makes for so many `workgroups`, where each takes a block of `heads` and of `keys`.
+    fn decoding_splits(&self, workgroups: usize, heads: usize, keys: u32) -> usize {
+        /// More would take longer to join than they save.
+        const MAX_SPLITS: u32 = 32;
+        let filling = workgroups / (self.heads / heads * self.queries);
+        power_of_two(filling.min(self.keys / (2 * keys as usize)), MAX_SPLITS) as usize
+    }
+
     fn decoding(&self, caps: &Caps) -> Vec<Variant> {
         /// The keys that each thread has in flight.
         const UNROLL: u32 = 4;
-        /// More would take longer to join than they save.
-        const MAX_SPLITS: u32 = 32;
         /// With fewer there would be so many slices that joining them took longer than a few keys do.
         const MIN_LANES: u32 = 8;
         let chunks = self.head_size.max(self.value_size).div_ceil(8);
@@ -254,10 +289,9 @@ impl AttentionProblem {
         }
         let lanes = (chunks as u32).next_power_of_two().max(MIN_LANES);
         let variant = |heads: usize, threads: u32| {
-            let (slices, workgroups) = (threads / lanes, self.heads / heads * self.queries);
+            let (tier, slices) = (Tier::Decoding { heads, fragments: None }, threads / lanes);
             let keys = slices * UNROLL;
-            let filling_splits = (2 * caps.compute_units as usize / workgroups).min(self.keys / (2 * keys as usize));
-            let (tier, splits) = (Tier::Decoding { heads }, power_of_two(filling_splits, MAX_SPLITS) as usize);
+            let splits = self.decoding_splits(2 * caps.compute_units as usize, heads, keys);
             // The accumulators and statistics of each slice, and whether the workgroup is the last.
             let shared_bytes = heads as u32 * (32 * threads + 8 * slices) + 16 + bytes_for_lanes(caps, threads, lanes);
             Variant { tier, threads, queries: 1, keys, values: 8 * lanes, shared_bytes, splits }
@@ -317,7 +351,10 @@ impl fmt::Display for Variant {
             Tier::Workgroup(_) => write!(f, "in workgroups"),
             Tier::Subgroup { .. } => write!(f, "in subgroups"),
             Tier::Tiled { .. } => write!(f, "in registers"),
-            Tier::Decoding { heads } => return write!(f, "for {heads} heads, split {}", self.splits),
+            Tier::Decoding { heads, fragments } => {
+                let arithmetic = if fragments.is_some() { " in fragments" } else { "" };
+                return write!(f, "for {heads} heads{arithmetic}, split {}", self.splits);
+            }
         }?;
         if self.splits > 1 { write!(f, ", split {}", self.splits) } else { Ok(()) }
     }

@@ -262,7 +262,8 @@ impl Gemm<'_> {
             (_, Some(kind)) => kernel.use_subgroup_matrices(caps, kind),
             (_, None) => kernel.flag("IS_INTEGER", self.compute.scalar() == Scalar::Int),
         };
-        if matches!(self.compute, ComputeType::Dots | ComputeType::Bytes) {
+        kernel.flag("HAS_BYTES", self.compute == ComputeType::Bytes);
+        if matches!(self.compute, ComputeType::Dots | ComputeType::Bytes) && caps.has_integer_dots() {
             kernel.use_integer_dots();
         }
         if let Tier::Registers { m, n } | Tier::Dots { m, n } | Tier::Subgroup { m, n } = tile.tier {

@@ -58,7 +58,7 @@ pub const TILES: &[Tile] = &[
     Tile { tier: Tier::Fragments, m: 64, n: 128, k: 64, rate: 1100.0, resident: 3, latency: 650.0 },
     Tile { tier: Tier::Fragments, m: 128, n: 32, k: 64, rate: 600.0, resident: 4, latency: 650.0 },
     Tile { tier: Tier::Fragments, m: 32, n: 128, k: 64, rate: 600.0, resident: 4, latency: 650.0 },
-    Tile { tier: Tier::SlicedK { subgroups: 2 }, m: 32, n: 32, k: 64, rate: 510.0, resident: 8, latency: 700.0 },
+    Tile { tier: Tier::SlicedK { subgroups: 2 }, m: 32, n: 32, k: 64, rate: 510.0, resident: 8, latency: 770.0 },
     Tile { tier: Tier::SlicedK { subgroups: 4 }, m: 32, n: 32, k: 64, rate: 500.0, resident: 4, latency: 600.0 },
     Tile { tier: Tier::SlicedK { subgroups: 8 }, m: 32, n: 32, k: 64, rate: 490.0, resident: 1, latency: 500.0 },
     Tile { tier: Tier::SlicedK { subgroups: 4 }, m: 16, n: 32, k: 64, rate: 360.0, resident: 8, latency: 700.0 },
@@ -110,10 +110,9 @@ pub const TILES: &[Tile] = &[
     Tile { tier: Tier::Registers { m: 8, n: 8 }, m: 128, n: 64, k: 16, rate: 152.0, resident: 4, latency: 1400.0 },
     Tile { tier: Tier::Registers { m: 8, n: 4 }, m: 64, n: 64, k: 16, rate: 110.0, resident: 6, latency: 800.0 },
     Tile { tier: Tier::Registers { m: 4, n: 4 }, m: 32, n: 32, k: 16, rate: 60.0, resident: 12, latency: 600.0 },
-    Tile { tier: Tier::Dots { m: 8, n: 8 }, m: 128, n: 128, k: 64, rate: 240.0, resident: 1, latency: 2200.0 },
-    Tile { tier: Tier::Dots { m: 16, n: 4 }, m: 128, n: 64, k: 64, rate: 235.0, resident: 2, latency: 2200.0 },
-    Tile { tier: Tier::Dots { m: 8, n: 4 }, m: 64, n: 64, k: 64, rate: 210.0, resident: 3, latency: 1500.0 },
-    Tile { tier: Tier::Dots { m: 4, n: 4 }, m: 32, n: 64, k: 64, rate: 170.0, resident: 4, latency: 1000.0 },
+    Tile { tier: Tier::Dots { m: 8, n: 8 }, m: 128, n: 128, k: 64, rate: 260.0, resident: 1, latency: 2200.0 },
+    Tile { tier: Tier::Dots { m: 8, n: 4 }, m: 64, n: 64, k: 64, rate: 266.0, resident: 3, latency: 1500.0 },
+    Tile { tier: Tier::Dots { m: 4, n: 4 }, m: 32, n: 64, k: 64, rate: 210.0, resident: 4, latency: 1000.0 },
     Tile { tier: Tier::Direct { n: 4 }, m: 32, n: 64, k: 8, rate: 700.0, resident: 1, latency: 0.0 },
     Tile { tier: Tier::Direct { n: 8 }, m: 16, n: 128, k: 8, rate: 600.0, resident: 1, latency: 0.0 },
     Tile { tier: Tier::Direct { n: 4 }, m: 16, n: 64, k: 8, rate: 520.0, resident: 1, latency: 0.0 },
@@ -154,8 +153,7 @@ impl Tile {
         let stages = if problem.size.k > self.k as usize { 2 } else { 1 };
         let words = |rows: u32, is_shorter: bool, operand: OperandLayout| match self.tier {
             Tier::Registers { .. } => self.k * (rows / 4 + 1),
-            Tier::Dots { .. } => rows * ((self.k / 16 + self.k / problem.b.values_per_scale() / 2) | 1),
-            Tier::Direct { .. } | Tier::SlicedK { .. } => 0,
+            Tier::Dots { .. } | Tier::Direct { .. } | Tier::SlicedK { .. } => 0,
             Tier::Fragments if !is_shorter => 0,
             Tier::Fragments => rows * self.k / 8 * stages,
             Tier::Workgroup { .. } if operand.has_leading_dimension => 0,
@@ -176,8 +174,18 @@ impl Tile {
     }
 
     pub fn shared_bytes(&self, caps: &Caps, problem: &GemmProblem) -> u32 {
-        let reserved = if matches!(self.tier, Tier::Workgroup { .. }) { caps.reserved_shared_bytes() } else { 0 };
-        16 * self.shared_words(caps, problem) + reserved
+        let other = match self.tier {
+            Tier::Workgroup { .. } => caps.reserved_shared_bytes(),
+            Tier::Dots { .. } => self.code_bytes(problem),
+            _ => 0,
+        };
+        16 * self.shared_words(caps, problem) + other
+    }
+
+    /// What shaders/gemm/stage_codes.glsl declares for both operands.
+    fn code_bytes(&self, problem: &GemmProblem) -> u32 {
+        let lines = self.m + self.n;
+        (lines + 4) * self.k + 8 * lines * self.k / problem.b.values_per_scale()
     }
 
     /// An estimate for a thread that has `accumulators`, and stages its share of both operands. It is fitted to AMD's compiler.
@@ -265,15 +273,6 @@ impl ComputeType {
         let computed = OperandLayout { is_k_major: true, stored: None, has_leading_dimension: false };
         let problem = GemmProblem { size, compute: self, a: computed, b: computed, has_unaligned_rows: false };
         TILES.iter().any(|tile| tile.fits(caps, &problem))
-    }
-
-    /// The multiply-adds in one element of K.
-    pub fn values_per_element(self) -> usize {
-        match self {
-            Self::Bytes => 4,
-            Self::Matrices(MatrixType::I8) => 2,
-            _ => 1,
-        }
     }
 
     /// The type of its accumulators.

@@ -60,6 +60,11 @@ impl MatvecProblem {
         }
     }
 
+    /// Whether so many `choices` among `experts` are each a batch of a matvec. Up to here, few have an expert in common.
+    pub fn suits_experts(choices: usize, experts: usize) -> bool {
+        choices <= experts.max(8)
+    }
+
     /// With the vectors on the left.
     pub fn of(size: GemmSize, vector_dtype: Option<DType>, matrix: &dyn Loader) -> Self {
         let is_k_major = matrix.is_k_major();

@@ -28,6 +28,18 @@ impl MatvecLaunch {
         self.threads.min(MAX_SUMS / parts)
     }
 
+    /// So many that its workgroups just fill a `portion` of the device, or do so a whole number of times.
+    pub(super) fn dots_rounds(&self, caps: &Caps, parts: usize, portion: f64) -> usize {
+        let (GemmSize { batches, n, .. }, units) = (self.problem.size, caps.compute_units as usize);
+        let on_device = units * (caps.busy_threads() / units / self.threads).max(1);
+        let resident = ((portion * on_device as f64) as usize).max(1);
+        let round = self.teams(parts) * self.columns;
+        let (all_rounds, max_rounds) = (n.div_ceil(round), self.max_share(parts) / round);
+        let waves = (batches * all_rounds).div_ceil(resident * max_rounds);
+        let shares = (waves * resident / batches.max(1)).max(1);
+        all_rounds.div_ceil(shares).clamp(1, max_rounds)
+    }
+
     pub(super) fn dots_bytes(&self, parts: usize) -> u32 {
         // For each thread, a chunk with its share of the totals, the units and the squares; and the padding.
         let vector = 20 * self.threads + 128;
@@ -36,6 +48,11 @@ impl MatvecLaunch {
 }
 
 impl MatvecProblem {
+    /// A workgroup keeps the whole vector in its registers.
+    pub fn max_k_by_dots(caps: &Caps) -> usize {
+        THREAD_K * caps.max_threads as usize
+    }
+
     pub(super) fn by_dots(&self, caps: &Caps) -> Vec<Candidate<MatvecLaunch>> {
         let is_one_vector = self.has_half_vectors && self.vectors == Side::Left && self.size.m == 1;
         if !caps.has_integer_dots() || !self.is_repacked || !is_one_vector {
@@ -49,15 +66,14 @@ impl MatvecProblem {
         candidates
     }
 
-    /// With so many rounds that the workgroups just fill the device, or do so a whole number of times.
     fn dots_launch(&self, caps: &Caps, columns: usize, teams: usize) -> Option<MatvecLaunch> {
         const MIN_THREADS: usize = 128;
-        let GemmSize { batches, n, k, .. } = self.size;
+        let k = self.size.k;
         // The lanes deal out the columns' sums.
         let lanes = power_of_two((k / THREAD_K).max(columns), caps.subgroup_size?) as usize;
         let parts = k.div_ceil(THREAD_K * lanes).max(1);
         let teams = teams.max(MIN_THREADS / (parts * lanes));
-        let mut launch = MatvecLaunch {
+        let launch = MatvecLaunch {
             problem: *self,
             method: Method::Dots { parts },
             threads: teams * parts * lanes,
@@ -68,20 +84,9 @@ impl MatvecProblem {
             split: Split { count: 1, rounds: 1 },
             unroll: 1,
         };
-        let max_rounds = launch.max_share(parts) / (teams * columns);
-        let fits = max_rounds > 0
+        let fits = launch.max_share(parts) >= teams * columns
             && launch.threads <= caps.max_threads as usize
             && launch.dots_bytes(parts) + Kernel::EPILOGUE_BYTES <= caps.shared_bytes;
-        if !fits {
-            return None;
-        }
-
-        let units = caps.compute_units as usize;
-        let resident = units * (caps.busy_threads() / units / launch.threads).max(1);
-        let all_rounds = n.div_ceil(teams * columns);
-        let waves = (batches * all_rounds).div_ceil(resident * max_rounds);
-        let shares = (waves * resident / batches.max(1)).max(1);
-        launch.split.rounds = all_rounds.div_ceil(shares).clamp(1, max_rounds);
-        Some(launch)
+        fits.then_some(launch)
     }
 }

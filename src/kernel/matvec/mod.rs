@@ -27,6 +27,8 @@ pub struct Matvec<'a> {
     pub epilogue: Option<&'a Epilogue<'a>>,
     pub sink: &'a Sink,
     pub space: Space,
+    /// Its part of the work of the matvecs that run at once.
+    pub portion: f64,
 }
 
 pub type Epilogue<'a> = dyn Fn(&mut Lowering, &mut Kernel) -> Result<()> + 'a;
@@ -70,7 +72,7 @@ impl RmsNorm {
         self.attach_weight(kernel, "HAS_HEAD_NORM_WEIGHT", "load_head_norm_weight", 1);
         kernel.define("HEAD_PAIRS", size / 2).define("MAX_COMPLETED", max_completed);
         kernel.address("pairs", &cx.scratch(DType::F32, &shape![heads, size])?, true);
-        kernel.address("counters", &cx.counters(heads), true).shared_bytes += 4 * (size + max_completed + 1) as u32;
+        kernel.address("counters", &cx.counters(heads), true).shared_bytes += 4 * (size / 2 + max_completed + 1) as u32;
         Ok(())
     }
 }
@@ -91,7 +93,10 @@ impl MatvecLaunch {
 }
 
 impl Matvec<'_> {
-    pub fn lower(self, cx: &mut Lowering, launch: MatvecLaunch) -> Result<()> {
+    pub fn lower(self, cx: &mut Lowering, mut launch: MatvecLaunch) -> Result<()> {
+        if let Method::Dots { parts } = launch.method {
+            launch.split.rounds = launch.dots_rounds(cx.caps, parts, self.portion);
+        }
         let MatvecLaunch { problem, threads, lanes, rows, columns, span, split, .. } = launch;
         let (GemmSize { batches, m, n, k }, members) = (self.size, problem.epilogue_columns.unwrap_or(1));
         let mut kernel = match launch.method {

@@ -12,6 +12,8 @@ const HEIGHT: u32 = SUBGROUPS * ROWS;
 /// A workgroup's outputs, and the channels in one of its steps. Larger tiles of either were no faster.
 const OUTPUTS: u32 = 32;
 const TILE_K: usize = 16;
+/// Nanoseconds more than the GEMM takes to begin.
+pub(super) const START: f64 = 3000.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct Halo {
@@ -60,8 +62,6 @@ impl Halo {
         const IDLE_STEPS: f64 = 1.3;
         /// Multiply-adds per nanosecond in a compute unit of an H200, which one workgroup keeps busy.
         const RATE: f64 = 1050.0;
-        /// Nanoseconds more than the GEMM takes to begin.
-        const START: f64 = 3000.0;
         let per_unit = self.tiles(implicit)[2].upper().div_ceil(caps.compute_units as usize) as f64;
         let step = f64::from(HEIGHT * self.shape.m * OUTPUTS * 9 * TILE_K as u32) / RATE;
         START + ((implicit.channels / TILE_K) as f64 + IDLE_STEPS) * per_unit * step
@@ -73,7 +73,7 @@ impl Halo {
         implicit.attach_operands(kernel.use_subgroup_matrices(cx.caps, self.shape.dtype));
         kernel.define("DOWN", ROWS).define("INNER_COLUMNS", OUTPUTS).define("SHARED_WORDS", self.shared_words());
         kernel.divisor("TILES_DOWN", down).divisor("TILES_ACROSS", across);
-        kernel.sink(sink, &space, Scalar::Float, sink.coalesced_width(&space));
+        kernel.sink(sink, &space, implicit.compute.scalar(), sink.coalesced_width(&space));
         (kernel.shared_bytes, kernel.loop_rounds) = (16 * self.shared_words(), 4 * implicit.channels / TILE_K);
         cx.launch(kernel, workgroups)
     }

@@ -12,7 +12,9 @@ pub struct ImplicitGemm<'a> {
     pub conv: &'a Conv,
     pub task: &'a Task<'a>,
     pub path: Path,
-    pub x: &'a Operand,
+    /// Bytes are regrouped, as `compute` takes them. Then `channels` and `k` count those groups.
+    pub x: Operand,
+    pub w: Operand,
     /// Over (group, output channel, k).
     pub weights: Access,
     pub output_size: &'a [Size],
@@ -27,22 +29,29 @@ pub struct ImplicitGemm<'a> {
 
 impl<'a> ImplicitGemm<'a> {
     pub fn new(conv: &'a Conv, packing: &Packing, caps: &Caps, task: &'a Task) -> Result<Self> {
-        let (x, w, shape, path) = (task.get("x"), task.get("w"), task.shape, packing.path);
+        let (mut x, mut w, shape, path) = (task.get("x").clone(), task.get("w").clone(), task.shape, packing.path);
         Window::check_sides(&x.shape()[1..shape.len() - 1], &shape[2..])?;
         let has_one_type = path == Path::CoopMat && x.dtype == w.dtype;
-        let compute = if has_one_type { ComputeType::matrices_for(caps, x.dtype) } else { ComputeType::F32 };
+        let mut compute = if has_one_type { ComputeType::matrices_for(caps, x.dtype) } else { ComputeType::F32 };
         if path == Path::CoopMat && compute == ComputeType::F32 {
             let (x, w) = (x.dtype, w.dtype);
             let error = unsupported!("path CoopMat needs cooperative matrices of {x} × {w}, which the target lacks");
             return Err(error.help("leave `path` out, or give x and w one 16-bit type on a device that has them"));
         }
-        let channels = packing.slices * packing.padded_slice;
+        if conv.sums_bytes {
+            compute = ComputeType::for_bytes(caps);
+            let regrouped =
+                |operand| compute.regrouped(operand).ok_or_else(|| unsupported!("its bytes are not aligned"));
+            (x, w) = (regrouped(&x)?, regrouped(&w)?);
+        }
+        let channels = packing.slices * packing.padded_slice / compute.values_per_element();
         Ok(Self {
             conv,
             task,
             path,
+            weights: Space::by_axis().access(&w),
             x,
-            weights: Space::by_axis().access(w),
+            w,
             output_size: &shape[2..],
             positions: task.len() / shape[1],
             group_outputs: conv.outputs / conv.groups,
@@ -65,16 +74,19 @@ impl<'a> ImplicitGemm<'a> {
     pub fn attach_image(&self, kernel: &mut Kernel) {
         let pixels = self.x.layout.runs(0..=self.output_size.len());
         kernel.define("PIXEL_STRIDE", pixels.last().map_or(self.channels.into(), |run| run.stride));
-        kernel.define("GROUP_CHANNELS", self.channels / self.conv.groups).address("x", self.x, false);
+        kernel.define("GROUP_CHANNELS", self.channels / self.conv.groups).address("x", &self.x, false);
+        if let Some(pad_value) = self.task.optional(Conv::PAD_VALUE) {
+            kernel.flag("HAS_PAD_VALUE", true).address("pad_value", pad_value, false);
+        }
     }
 
     /// For a kernel that is no GEMM, and reads the image and the weights of one group itself.
     pub fn attach_operands(&self, kernel: &mut Kernel) {
-        let w = self.task.get("w");
+        let w = &self.w;
         self.attach_geometry(kernel);
         self.attach_image(kernel);
         kernel.address("w", w, false).define("WEIGHT_STRIDE", w.shape()[2]).define("OUTPUTS", self.conv.outputs);
-        kernel.flops = 2 * self.task.len() * self.k;
+        kernel.flops = 2 * self.task.len() * self.k * self.compute.values_per_element();
     }
 
     /// The image's pixels as the rows of a matrix, if each patch is only one. Tensor layouts can load that.
@@ -82,7 +94,7 @@ impl<'a> ImplicitGemm<'a> {
         let Conv { window, groups, .. } = self.conv;
         let slices = window.axes.len() + 1;
         let space = Space::new([slices], 0..slices, [slices + 1, slices + 2]).after_split(slices, *groups);
-        self.conv.is_pointwise().then(|| space.access(self.x))
+        self.conv.is_pointwise().then(|| space.access(&self.x))
     }
 
     /// The GEMM of the weights and `patches`, which are those of `count` positions from the `first` on.
@@ -119,6 +131,6 @@ impl Loader for ImplicitGemm<'_> {
         self.attach_geometry(kernel);
         self.attach_image(kernel);
         kernel.flag("IS_TRANSPOSED", self.conv.kind == ConvKind::Transposed);
-        kernel.include(shader!("conv/patches.glsl"), side);
+        kernel.define(&format!("{side}_VALUE"), Scalar::of(self.x.dtype)).include(shader!("conv/patches.glsl"), side);
     }
 }

@@ -4,12 +4,14 @@ mod deform;
 mod depthwise;
 mod grouped;
 mod halo;
+mod halo_fragments;
 mod implicit_gemm;
 mod packing;
 mod sub_pixel;
 mod three_by_three;
 pub mod winograd;
 
+use super::cases::Sample;
 use super::prelude::*;
 use super::window::{Window, WindowAxis};
 use crate::kernel::gemm::Loader;
@@ -35,6 +37,8 @@ pub struct Conv {
     pub channels: usize,
     pub outputs: usize,
     allows_winograd: bool,
+    /// Whether it multiplies `I8` operands as integers.
+    pub sums_bytes: bool,
     /// Set as its operands are prepared.
     packing: Option<Packing>,
 }
@@ -46,7 +50,8 @@ const STRIDE: Field = attribute("stride");
 const PAD: Field = attribute("pad");
 const DILATION: Field = attribute("dilation");
 const GROUPS: Field = attribute("groups");
-const PLAIN_FIELDS: &[Field] = &[X, W, BIAS, STRIDE, PAD, DILATION, GROUPS, attribute("winograd"), DTYPE];
+const PLAIN_FIELDS: &[Field] =
+    &[X, W, BIAS, optional(tensor(Conv::PAD_VALUE)), STRIDE, PAD, DILATION, GROUPS, attribute("winograd"), DTYPE];
 const TRANSPOSED_FIELDS: &[Field] = &[X, W, BIAS, STRIDE, PAD, attribute("output_pad"), DILATION, GROUPS, DTYPE];
 const DEFORMABLE_FIELDS: &[Field] =
     &[X, tensor("offset"), optional(tensor("mask")), W, BIAS, STRIDE, PAD, DILATION, GROUPS, attribute("path"), DTYPE];
@@ -86,9 +91,32 @@ fn conv(args: &Args, rank: usize, mut kind: ConvKind) -> Result<Typed> {
     if let ConvKind::Deformable { offset_groups, .. } = &mut kind {
         *offset_groups = deform::offset_groups(args, &window, shape![batch, channels], [size[0], size[1]])?;
     }
-    let allows_winograd = args.flag_or("winograd", true)?;
-    let conv = Conv { kind, window, groups, channels, outputs, allows_winograd, packing: None };
+    let allows_winograd = args.flag_or("winograd", true)? && !has_bytes(args);
+    let sums_bytes = sums_bytes(args, kind)?;
+    let conv = Conv { kind, window, groups, channels, outputs, allows_winograd, sums_bytes, packing: None };
     typed(conv, args.get("x").float_dtype(), [&shape![batch, outputs], &size[..]].concat())
+}
+
+fn has_bytes(args: &Args) -> bool {
+    args.get("x").dtype == DType::I8 && args.get("w").dtype == DType::I8
+}
+
+fn sums_bytes(args: &Args, kind: ConvKind) -> Result<bool> {
+    const MAX_PRODUCT: usize = 128 * 128;
+    let w = args.get("w");
+    let terms = w.shape[1..].pinned().into_iter().fold(1, usize::saturating_mul);
+    let is_exact = kind == ConvKind::Plain
+        && has_bytes(args)
+        && args.optional("bias").is_none()
+        && terms <= i32::MAX as usize / MAX_PRODUCT;
+    if let Some(pad_value) = args.optional(Conv::PAD_VALUE) {
+        if !is_exact || pad_value.dtype != DType::I8 {
+            let complaint = "must be I8, as x and w must be, with no bias and under 131,072 terms in a sum";
+            return Err(args.error(Conv::PAD_VALUE, complaint));
+        }
+        return args.expect_shape(Conv::PAD_VALUE, &[]).map(|()| true);
+    }
+    Ok(is_exact && !Conv::is_better_in_floats(w.shape[1].pinned(), terms * MAX_PRODUCT))
 }
 
 fn transposed_size(args: &Args, window: &Window, size: &[Size]) -> Result<Vec<Size>> {
@@ -112,10 +140,26 @@ fn other_cases<const RANK: usize>(cases: &mut Cases, is_transposed: bool) {
     let dense = if is_transposed { w(16, 24) } else { w(24, 16) };
     cases.sweep("stride: 2, pad: 1", &[DType::F32, DType::F16], &[x.clone(), dense, sample("bias", &[24])]);
     cases.dense("groups: 16, pad: 2, dilation: 2", FLOATS, &[x.clone(), w(16, 1)]);
-    cases.dense("groups: 4, pad: 1", &[DType::F16], &[x, w(16, 4)]);
+    cases.dense("groups: 4, pad: 1", &[DType::F16], &[x.clone(), w(16, 4)]);
+    if !is_transposed {
+        byte_case(cases, "stride: 2, pad: 1", x, w(24, 16));
+    }
+}
+
+fn byte_case(cases: &mut Cases, fields: &str, x: Sample, w: Sample) {
+    let operands = [x, w, sample(Conv::PAD_VALUE, &[])].map(|operand| operand.between(-128.0, 128.0));
+    cases.dense(&format!("{fields}, dtype: I32"), &[DType::I8], &operands);
 }
 
 fn plain_cases(cases: &mut Cases) {
+    byte_case(cases, "pad: 1", sample("x", &[3, 64, 40, 45]), sample("w", &[72, 64, 3, 3]));
+    byte_case(cases, "pad: 0", sample("x", &[3, 72, 12, 10]), sample("w", &[40, 72, 1, 1]));
+    byte_case(
+        cases,
+        "groups: 4, stride: [2, 1], pad: [2, 0, 1, 3]",
+        sample("x", &[2, 12, 9, 7]),
+        sample("w", &[8, 3, 3, 2]),
+    );
     let x = || sample("x", &[2, 16, 9, 7]);
     cases.sweep("pad: 1", FLOATS, &[x(), sample("w", &[24, 16, 3, 3]), sample("bias", &[24])]);
     cases.dense("pad: 1", &[DType::F16], &[sample("x", &[4, 24, 63, 63]), sample("w", &[64, 24, 3, 3])]);
@@ -184,7 +228,11 @@ impl Operation for Conv {
 
     fn properties(&self) -> Properties<'_> {
         let fusion = Fusion::Epilogue { load: FusedLoad::Never, affine: Affine::Shift(1) };
-        Properties { fusion, order: Order::ChannelsLast, ..Properties::usual(Scalar::Float, Accuracy::Narrowed) }
+        let usual = match self.sums_bytes {
+            true => Properties::usual(Scalar::Int, Accuracy::Exact),
+            false => Properties::usual(Scalar::Float, Accuracy::Narrowed),
+        };
+        Properties { fusion, order: Order::ChannelsLast, ..usual }
     }
 
     fn prepare(&mut self, operands: &[(Role, TensorType)], caps: &Caps) -> Vec<Preparation> {
@@ -225,6 +273,13 @@ impl Operation for Conv {
 }
 
 impl Conv {
+    pub const PAD_VALUE: Role = "pad_value";
+
+    /// For one of integers: whether its channels would be mostly padding, and f32 holds its sums exactly.
+    pub fn is_better_in_floats(group_channels: usize, max_sum: usize) -> bool {
+        group_channels <= 4 && max_sum <= 1 << f32::MANTISSA_DIGITS
+    }
+
     /// Whether it has one group, and a window of 3 × 3 neighbours that moves a pixel at a time.
     fn is_3_by_3(&self) -> bool {
         let is_three = |slide: &WindowAxis| (slide.kernel, slide.stride, slide.dilation) == (3, 1, 1);

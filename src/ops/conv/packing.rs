@@ -49,6 +49,11 @@ impl Packing {
         const MAX_DIRECT_OUTPUTS: usize = 8;
         /// With no more pairs of channels than this, sampling takes longer than multiplying.
         const MAX_DIRECT_PAIRS: usize = 128;
+        if conv.sums_bytes {
+            let vector = 8 * ComputeType::for_bytes(caps).values_per_element();
+            let padded_slice = (conv.channels / conv.groups).next_multiple_of(vector);
+            return Self { path: Path::Gemm, chosen: None, slices: conv.groups, padded_slice };
+        }
         let (inputs, outputs, taps) = (conv.channels / conv.groups, conv.outputs / conv.groups, conv.window.taps());
         let is_thin = outputs <= MAX_DIRECT_OUTPUTS;
         // A GEMM has split-K, and a thread cannot split its taps.
@@ -82,7 +87,9 @@ impl Packing {
         let (slice, pixels) = (shape[1] / self.slices, shape[2..].product());
         let by_slice = Step::Reshape([&shape![shape[0], self.slices, slice], &shape[2..]].concat());
         let by_pixel = Step::Permute([0].into_iter().chain(3..=shape.len()).chain([1, 2]).collect());
+        let pack = Step::Pack { last_axes: vec![self.padded_slice.into()], suffix: ":packed", reason };
         match self.path {
+            _ if conv.sums_bytes => vec![by_slice, by_pixel, pack],
             Path::Depthwise if dtype.is_quantised() => vec![WIDEN],
             Path::Depthwise => Vec::new(),
             // Its image is a matrix, which has whole chunks in either order.
@@ -92,12 +99,7 @@ impl Packing {
             Path::Gemm | Path::CoopMat if !matches!(conv.kind, ConvKind::Deformable { .. }) => {
                 vec![WIDEN, by_slice, by_pixel, Step::PackPixels { padded_slice: self.padded_slice.into(), reason }]
             }
-            _ => vec![
-                WIDEN,
-                by_slice,
-                by_pixel,
-                Step::Pack { last_axes: vec![self.padded_slice.into()], suffix: ":packed", reason },
-            ],
+            _ => vec![WIDEN, by_slice, by_pixel, pack],
         }
     }
 
@@ -129,8 +131,8 @@ impl Packing {
             suffix: ":tiled",
             reason: "a convolution's weights are padded to whole tiles",
         };
-        [vec![WIDEN], by_tap, vec![pack(vec![self.padded_slice]), Step::Reshape(sizes(&[batches, rows, k])), tile]]
-            .concat()
+        let widen = Vec::from_iter((!conv.sums_bytes).then_some(WIDEN));
+        [widen, by_tap, vec![pack(vec![self.padded_slice]), Step::Reshape(sizes(&[batches, rows, k])), tile]].concat()
     }
 }
 

@@ -53,7 +53,7 @@ impl<'a> SubPixel<'a> {
 
 impl RowMap for SubPixel<'_> {
     fn attach(&self, kernel: &mut Kernel) {
-        let ImplicitGemm { conv, x, output_size, .. } = *self.implicit;
+        let ImplicitGemm { conv, ref x, output_size, .. } = *self.implicit;
         conv.window.attach(kernel, &x.shape()[1..=output_size.len()], &self.cells);
         kernel.array("RESULT_SIZES", "int", output_size.iter().copied(), Kernel::signed);
         kernel.define("PHASES", self.phases).declare(shader!("conv/phases.glsl"));

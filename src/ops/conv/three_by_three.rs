@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::halo::Halo;
+use super::halo_fragments::HaloInFragments;
 use super::implicit_gemm::ImplicitGemm;
 use super::winograd::Winograd;
 use crate::kernel::choice::Candidate;
@@ -17,6 +18,7 @@ enum Algorithm {
     Gemm,
     Winograd(Winograd),
     Halo(Halo),
+    HaloInFragments(HaloInFragments),
 }
 
 /// Lowers the convolution as its `gemm`, unless another kernel applies and is faster.
@@ -28,7 +30,9 @@ pub(super) fn lower(cx: &mut Lowering, implicit: &ImplicitGemm, gemm: Gemm) -> R
     let winograds =
         Winograd::timed(caps, implicit).into_iter().map(|(kernel, time)| (Algorithm::Winograd(kernel), time));
     let halo = Halo::timed(caps, implicit).map(|(kernel, time)| (Algorithm::Halo(kernel), time));
-    let others = Vec::from_iter(winograds.chain(halo));
+    let in_fragments =
+        HaloInFragments::timed(caps, implicit).map(|(kernel, time)| (Algorithm::HaloInFragments(kernel), time));
+    let others = Vec::from_iter(winograds.chain(halo).chain(in_fragments));
     if others.is_empty() {
         return gemm.choose_and_lower(cx);
     }
@@ -41,6 +45,7 @@ pub(super) fn lower(cx: &mut Lowering, implicit: &ImplicitGemm, gemm: Gemm) -> R
         Algorithm::Gemm => gemm.choose_and_lower(cx),
         Algorithm::Winograd(kernel) => kernel.lower(cx, implicit),
         Algorithm::Halo(kernel) => kernel.lower(cx, implicit),
+        Algorithm::HaloInFragments(kernel) => kernel.lower(cx, implicit),
     }
 }
 
@@ -50,6 +55,7 @@ impl fmt::Display for Algorithm {
             Self::Gemm => f.write_str("GEMM"),
             Self::Winograd(kernel) => kernel.fmt(f),
             Self::Halo(_) => f.write_str("halo"),
+            Self::HaloInFragments(_) => f.write_str("halo in fragments"),
         }
     }
 }

@@ -12,7 +12,7 @@ pub fn find(graph: &Matcher, id: NodeId) -> Option<Match> {
     let node = &graph[id];
     let axis = match node.op()? {
         Op::Matmul(op) if op.kind == MatmulKind::Linear && op.scalar == Scalar::Float => node.shape().len() - 1,
-        Op::Conv(_) => 1,
+        Op::Conv(op) if !op.sums_bytes => 1,
         _ => return None,
     };
     let (sum, bias) = graph.next_with_vector(id, Binary::Add, axis)?;

@@ -12,11 +12,14 @@ mod gelu;
 mod group_norm;
 mod horizontal_fusion;
 pub mod matching;
+mod mixture;
 pub mod norm;
 mod patch;
 mod projections;
 mod rewriter;
 mod rope;
+mod row_moves;
+mod shared_norm;
 mod slice_pushdown;
 
 use rewriter::RewriteRule;
@@ -26,8 +29,15 @@ pub const SLICE_PUSHDOWN: RewriteRule = RewriteRule { name: "slice_pushdown", fi
 pub const ACTIVATIONS: RewriteRule = RewriteRule { name: "activations", find: activations::find };
 pub const ENCODE: RewriteRule = RewriteRule { name: "encode", find: encode::find };
 pub const BATCH_NORM: RewriteRule = RewriteRule { name: "batch_norm", find: batch_norm::find };
+pub const ROW_MOVES: RewriteRule = RewriteRule { name: "row_moves", find: row_moves::find };
 pub const HORIZONTAL_FUSION: RewriteRule = RewriteRule { name: "horizontal_fusion", find: horizontal_fusion::find };
-pub const PROJECTIONS: RewriteRule = RewriteRule { name: "projections", find: projections::find };
+
+/// For matvecs, which take about as long as a launch does, and so gain by taking in their neighbours.
+pub const AROUND_MATVECS: [RewriteRule; 3] = [
+    RewriteRule { name: "projections", find: projections::find },
+    RewriteRule { name: "mixture", find: mixture::find },
+    RewriteRule { name: "shared_norm", find: shared_norm::find },
+];
 
 /// The ops that a graph may write as smaller ones. Attention comes first, as it has the most to gain.
 pub const DECOMPOSED_OPS: &[RewriteRule] = &[

@@ -40,7 +40,7 @@ pub fn find(graph: &Matcher, caps: &Caps) -> Vec<Match> {
 }
 
 /// Whether `id` is a `Linear` that a matvec takes with no split-K.
-fn is_matvec(graph: &Matcher, id: NodeId, caps: &Caps) -> bool {
+pub(super) fn is_matvec(graph: &Matcher, id: NodeId, caps: &Caps) -> bool {
     let node = &graph[id];
     let Some(Op::Matmul(matmul)) = node.op() else { return false };
     let (x, w) = (&graph[node.first()], &graph[node.inputs[1].1]);
@@ -154,10 +154,6 @@ fn write(writer: &mut Writer, Found { op, matmul, outputs, between, .. }: Found)
     let norm_weight = between.iter().find_map(|&id| old[id].input("w")).map(|id| writer.renamed(id));
     let mut inputs = writer.new[writer.renamed(matmul)].inputs.clone();
     let ir = &mut *writer.new;
-    // A norm joins the load of a matmul that is its only reader.
-    if ir[inputs[0].1].op().and_then(Op::rms_eps).is_some() && !ir[inputs[0].1].is_constant {
-        inputs[0].1 = ir.push(ir[inputs[0].1].clone());
-    }
     for (_, input) in &mut inputs[1..] {
         let shape = [&[outputs.len().into()], &ir[*input].shape()[1..]].concat();
         *input = ir.view(*input, View::Slice { axis: 0, start: outputs.start.into(), step: 1 }, &shape);

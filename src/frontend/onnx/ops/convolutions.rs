@@ -1,5 +1,7 @@
 //! Convolutions.
 
+use super::convolve::{convolve, has_no_pixels, kernel, only_bias};
+use super::integer_products::dequantised_conv;
 use super::prelude::*;
 use super::shapes::diagonals;
 use super::window::{Window, is_same, spatial_attribute, spatial_dims};
@@ -12,40 +14,11 @@ pub const OPS: Family = &[
     ("Col2Im", One(col2im)),
 ];
 
-/// The current node's convolution, of these operands. With `winograd` false, sums of whole numbers are exact.
-pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>, winograd: Option<bool>) -> Result<Value> {
-    let (window, groups) = (Window::over(cx, x, kernel(cx, w)?)?, cx.int("group", 1)?);
-    if has_no_pixels(cx, x) {
-        let room = |axis, size| needed(window.room(axis, size), "an image that holds its kernel");
-        let dims = spatial_dims(cx, x)?.into_iter().zip(&window.stride).enumerate();
-        let sizes = dims.map(|(axis, (size, stride))| Ok(room(axis, size)? / *stride + 1)).collect::<Result<_>>()?;
-        return only_bias(cx, x, bias, cx.size(w, 0)?, sizes);
-    }
-    let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
-    op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: groups, winograd: winograd))
-}
-
-fn kernel(cx: &Importer, w: Value) -> Result<Vec<usize>> {
-    let kernel = spatial_dims(cx, w)?;
-    cx.check_sizes("kernel_shape", &kernel)?;
-    Ok(kernel.pinned())
-}
-
-/// A batch that may be empty needs no rule of its own.
-fn has_no_pixels(cx: &Importer, x: Value) -> bool {
-    cx.is_empty(x) || cx.shape(x).iter().skip(1).any(|&size| size == 0)
-}
-
-/// The result of a convolution of an empty `x`, which has nothing to sum.
-fn only_bias(cx: &mut Importer, x: Value, bias: Option<Value>, channels: Size, sizes: Vec<Size>) -> Result<Value> {
-    let bias = bias.map(|bias| cx.reshape(bias, &leading(channels, sizes.len()))).transpose()?;
-    let zeros = cx.filled(cx.dtype(x), &[vec![cx.size(x, 0)?, channels], sizes].concat(), 0.0)?;
-    cx.biased(zeros, bias)
-}
-
 pub fn conv(cx: &mut Importer) -> Result<Value> {
     let [x, w] = cx.inputs()?;
-    convolve(cx, x, w, cx.optional(2), None)
+    let Some(sums) = dequantised_conv(cx, [x, w])? else { return convolve(cx, x, w, cx.optional(2), None) };
+    let bias = cx.optional(2).map(|bias| cx.reshape(bias, &leading(cx.size(w, 0)?, cx.rank(x) - 2))).transpose()?;
+    cx.biased(sums, bias)
 }
 
 fn conv_transpose(cx: &mut Importer) -> Result<Value> {

@@ -1,5 +1,6 @@
 //! Matmuls.
 
+use super::integer_products::dequantised_matmul;
 use super::prelude::*;
 
 pub const OPS: Family = &[
@@ -16,6 +17,9 @@ pub fn linear(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>) -> Res
 
 /// Weights are transposed at load, since `Linear` takes a bias and can be fused horizontally.
 pub fn matmul(cx: &mut Importer, a: Value, b: Value) -> Result<Value> {
+    if let Some(product) = dequantised_matmul(cx, [a, b], [false; 2])? {
+        return Ok(product);
+    }
     if cx.is_constant(b) && cx.rank(b) == 2 && !cx.is_constant(a) {
         let w = op!(cx, Transpose(x: b))?;
         return linear(cx, a, w, None);
@@ -30,14 +34,15 @@ pub fn transposed_if(cx: &mut Importer, x: Value, flag: &str) -> Result<Value> {
 
 pub fn gemm(cx: &mut Importer) -> Result<Value> {
     let ([a, b], c) = (cx.inputs()?, cx.optional(2));
+    let of_codes = dequantised_matmul(cx, [a, b], [cx.flag("transA")?, cx.flag("transB")?])?;
     let (a, b) = (transposed_if(cx, a, "transA")?, transposed_if(cx, b, "transB")?);
     let (alpha, beta, [_, columns]) = (cx.float("alpha", 1.0)?, cx.float("beta", 1.0)?, cx.sizes(b)?);
     let is_bias = |c: &Value| cx.len(*c) == columns && cx.shape(*c).last() == Some(&columns);
-    if alpha == 1.0 && beta == 1.0 && cx.is_constant(b) && c.iter().all(is_bias) {
+    if of_codes.is_none() && alpha == 1.0 && beta == 1.0 && cx.is_constant(b) && c.iter().all(is_bias) {
         let (w, bias) = (op!(cx, Transpose(x: b))?, c.map(|c| cx.flat(c)).transpose()?);
         return linear(cx, a, w, bias);
     }
-    let product = matmul(cx, a, b)?;
+    let product = of_codes.map_or_else(|| matmul(cx, a, b), Ok)?;
     let (product, c) = (cx.scaled(product, alpha)?, c.filter(|_| beta != 0.0).map(|c| cx.scaled(c, beta)).transpose()?);
     let sum = cx.biased(product, c)?;
     cx.integer_type(a).map_or(Ok(sum), |dtype| cx.cast(sum, dtype))

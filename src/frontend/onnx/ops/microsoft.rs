@@ -2,11 +2,12 @@
 
 use super::activations::{activate, swish};
 use super::convolutions::conv;
+use super::integer_products::integer_matmul;
 use super::matmul::{gemm, matmul, transposed_if};
 use super::norms::{group_norm, statistics};
 use super::pools::pool;
 use super::prelude::*;
-use super::quantised::{self, centred, integer_matmul, quantise_by_range, spread};
+use super::quantised::{self, centred, quantise_by_range, spread};
 
 pub const OPS: Family = &[
     ("Gelu BiasGelu FastGelu", One(gelu)),

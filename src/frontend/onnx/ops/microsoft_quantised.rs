@@ -1,11 +1,12 @@
 //! The ops of ONNX Runtime's quantisers. Most take their operands from codes to floats, and their result back.
 
 use super::activations::activate;
+use super::integer_products::{integer_matmul, qlinear_conv};
 use super::matmul::transposed_if;
 use super::microsoft::{embed_and_norm, on_image};
 use super::pools::{average_pool, global};
 use super::prelude::*;
-use super::quantised::{decode, encode, integer_matmul, qlinear_conv, quantise_by_range, spread};
+use super::quantised::{decode, encode, quantise_by_range, spread};
 use super::recurrent::{LSTM, recurrent};
 use super::shapes::as_matrix;
 

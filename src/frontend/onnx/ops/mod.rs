@@ -5,8 +5,10 @@ mod arithmetic;
 mod attention;
 mod control;
 mod convolutions;
+mod convolve;
 mod einsum;
 mod indexing;
+mod integer_products;
 mod losses;
 mod matmul;
 mod microsoft;
@@ -93,7 +95,7 @@ pub type Family = &'static [(&'static str, Rule)];
 const DOMAINS: &[(&str, &[Family])] = &[
     ("", &[
         activations::OPS, arithmetic::OPS, attention::OPS, control::OPS, convolutions::OPS, einsum::OPS, indexing::OPS,
-        losses::OPS, moves::OPS, norms::OPS, pools::OPS, matmul::OPS, quantised::OPS, random::OPS, recurrent::OPS,
+        losses::OPS, moves::OPS, norms::OPS, pools::OPS, matmul::OPS, quantised::OPS, integer_products::OPS, random::OPS, recurrent::OPS,
         reductions::OPS, resize::OPS, sampling::OPS, selection::OPS, sequences::OPS, shapes::OPS, signal::OPS,
     ]),
     ("ai.onnx.preview", &[attention::PREVIEW_OPS]),

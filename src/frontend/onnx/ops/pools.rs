@@ -1,6 +1,7 @@
 //! Pooling.
 
 use super::prelude::*;
+use super::quantised::{decode, signed};
 use super::reductions::Over;
 use super::window::{Window, spatial_attribute, spatial_dims};
 
@@ -36,6 +37,14 @@ pub fn average_pool(cx: &mut Importer, x: Value) -> Result<Value> {
 
 fn max_pool(cx: &mut Importer) -> Result<Vec<Value>> {
     let (x, is_column_major) = (cx.input(0)?, cx.flag("storage_order")?);
+    // Under a positive scale, the largest code stands for the largest value.
+    if let Some(source) = cx.dequantised(x).filter(|source| source.is_per_tensor(cx) && !cx.wants(1))
+        && cx.scalar(source.scale)?.is_some_and(|scale| scale > 0.0)
+    {
+        let (codes, zero) = signed(cx, source.codes, source.zero)?;
+        let largest = pool(cx, "MaxPool", codes, None)?[0];
+        return Ok(vec![decode(cx, largest, source.scale, zero, cx.dtype(x))?]);
+    }
     let pooled = pool(cx, "MaxPool", x, None)?;
     if !cx.wants(1) {
         return Ok(pooled);

@@ -2,19 +2,16 @@
 
 use std::ops::RangeInclusive;
 
-use super::convolutions::convolve;
 use super::prelude::*;
+use crate::frontend::onnx::dequantised::Dequantised;
 use crate::io::onnx::DataType;
+use crate::ops::Op;
 
 pub const OPS: Family = &[
     ("QuantizeLinear", One(quantize_linear)),
     ("DequantizeLinear", One(dequantize_linear)),
     ("DequantizePacked", One(dequantize_packed)),
     ("DynamicQuantizeLinear", Many(|cx| Ok(quantise_by_range(cx, cx.input(0)?)?.to_vec()))),
-    ("MatMulInteger", One(|cx| integer_matmul(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)]))),
-    ("ConvInteger", One(conv_integer)),
-    ("QLinearMatMul", One(qlinear_matmul)),
-    ("QLinearConv", One(|cx| qlinear_conv(cx, cx.input(0)?))),
 ];
 
 /// A scale or a zero point, made to broadcast with `x`. It is for all of it, for each index along `axis`, or for blocks.
@@ -59,6 +56,10 @@ type CodeType = (DType, RangeInclusive<f64>);
 fn encode_within(cx: &mut Importer, steps: Value, zero: Option<Value>, (dtype, range): CodeType) -> Result<Value> {
     let rounded = op!(cx, Round(x: steps, dtype: DType::F32))?;
     let shifted = cx.biased(rounded, zero)?;
+    // A conversion saturates.
+    if range == dtype.integer_range() {
+        return cx.cast(shifted, dtype);
+    }
     op!(cx, Clamp(x: shifted, min: *range.start(), max: *range.end(), dtype: dtype))
 }
 
@@ -81,20 +82,46 @@ pub fn quantize_linear(cx: &mut Importer) -> Result<Value> {
     if let Some(precision) = cx.element("precision")? {
         (x, scale) = (cx.cast(x, precision)?, cx.cast(scale, precision)?);
     }
-    let steps = op!(cx, Div(a: x, b: scale))?;
+    // An exact quotient takes longer than all the rest, and settles only ties, which the sums of a product meet by chance alone.
+    let steps = match cx.scalar(scale)?.filter(|scale| (1e-30..1e30).contains(scale)) {
+        Some(scale) if follows_integer_product(cx, x) => op!(cx, Mul(a: x, b: 1.0 / scale, dtype: DType::F32))?,
+        _ => op!(cx, Div(a: x, b: scale))?,
+    };
     encode_within(cx, steps, zero, code_type)
+}
+
+/// Whether `x` comes of a matmul or a convolution to `I32`, by a few elementwise ops.
+fn follows_integer_product(cx: &Importer, x: Value) -> bool {
+    const MAX_NODES: usize = 32;
+    let (ir, mut unvisited) = (cx.builder.ir(), vec![x]);
+    for _ in 0..MAX_NODES {
+        let Some(node) = unvisited.pop().map(|value| &ir[value]) else { break };
+        match node.op() {
+            Some(Op::Matmul(_) | Op::Conv(_)) if node.dtype == DType::I32 => return true,
+            Some(Op::Map(_)) => unvisited.extend(node.inputs.iter().rev().map(|input| input.1)),
+            _ => {}
+        }
+    }
+    false
 }
 
 pub fn dequantize_linear(cx: &mut Importer) -> Result<Value> {
     let (scale, zero) = scale_and_zero(cx)?;
     let dtype = cx.element("output_dtype")?.unwrap_or(cx.dtype(scale));
-    decode(cx, cx.input(0)?, scale, zero, dtype)
+    let codes = cx.input(0)?;
+    let values = decode(cx, codes, scale, zero, dtype)?;
+    if matches!(cx.dtype(codes), DType::I8 | DType::U8) && dtype == cx.dtype(scale) {
+        cx.shared.dequantised.insert(values, Dequantised { codes, scale, zero });
+    }
+    Ok(values)
 }
 
 /// The floats that `codes` stand for.
 pub fn decode(cx: &mut Importer, codes: Value, scale: Value, zero: Option<Value>, dtype: DType) -> Result<Value> {
+    // A matmul reads them signed. If all their readers do, they are stored only so.
+    let (codes, zero) = if cx.is_constant(codes) { (codes, zero) } else { signed(cx, codes, zero)? };
     let steps = centred(cx, codes, zero)?;
-    op!(cx, Mul(a: cx.in_f32(steps)?, b: scale, dtype: dtype))
+    op!(cx, Mul(a: if cx.dtype(steps).is_integer() { steps } else { cx.in_f32(steps)? }, b: scale, dtype: dtype))
 }
 
 fn dequantize_packed(cx: &mut Importer) -> Result<Value> {
@@ -121,7 +148,7 @@ pub fn quantise_by_range(cx: &mut Importer, x: Value) -> Result<[Value; 3]> {
 }
 
 /// Unsigned `codes` as signed ones, and the `zero` point that then goes with them, unless that is 0.
-fn signed(cx: &mut Importer, codes: Value, zero: Option<Value>) -> Result<(Value, Option<Value>)> {
+pub fn signed(cx: &mut Importer, codes: Value, zero: Option<Value>) -> Result<(Value, Option<Value>)> {
     let (codes, zero) = if cx.dtype(codes) == DType::U8 {
         let zero = match zero {
             Some(zero) => op!(cx, Sub(a: zero, b: 128))?,
@@ -131,75 +158,13 @@ fn signed(cx: &mut Importer, codes: Value, zero: Option<Value>) -> Result<(Value
     } else {
         (codes, zero)
     };
-    let is_zero = zero.map(|zero| cx.scalar(zero)).transpose()?.flatten() == Some(0.0);
+    let is_zero = zero.map(|zero| is_zero(cx, zero)).transpose()? == Some(true);
     Ok((codes, zero.filter(|_| !is_zero)))
 }
 
-/// The operands stay in 8 bits, and their zero points are taken off the product.
-pub fn integer_matmul(cx: &mut Importer, [a, b]: [Value; 2], [a_zero, b_zero]: [Option<Value>; 2]) -> Result<Value> {
-    let a_zero = a_zero.map(|zero| spread(cx, zero, a, -2, 0)).transpose()?;
-    let ((a, a_zero), (b, b_zero)) = (signed(cx, a, a_zero)?, signed(cx, b, b_zero)?);
-    let (steps, b_is_matrix) = (centred(cx, a, a_zero)?, cx.rank(b) > 1);
-    let mut product = op!(cx, MatMul(a: if b_is_matrix { a } else { steps }, b: b))?;
-    if let Some(a_zero) = a_zero.filter(|_| b_is_matrix) {
-        let sums = op!(cx, Sum(x: b, axes: -2, keep: cx.rank(a) > 1))?;
-        product = op!(cx, Sub(a: product, b: op!(cx, Mul(a: sums, b: a_zero))?))?;
-    }
-    if let Some(b_zero) = b_zero {
-        let sums = op!(cx, Sum(x: steps, axes: -1, keep: b_is_matrix))?;
-        product = op!(cx, Sub(a: product, b: op!(cx, Mul(a: sums, b: spread(cx, b_zero, b, -1, 0)?))?))?;
-    }
-    Ok(product)
-}
-
-/// The codes of a convolution less their zero points, in f32.
-fn conv_operands(cx: &mut Importer, [x, w]: [Value; 2], [x_zero, w_zero]: [Option<Value>; 2]) -> Result<[Value; 2]> {
-    let w_zero = w_zero.map(|zero| spread(cx, zero, w, 0, 0)).transpose()?;
-    let (x, w) = (centred(cx, x, x_zero)?, centred(cx, w, w_zero)?);
-    Ok([cx.in_f32(x)?, cx.in_f32(w)?])
-}
-
-/// Convolutions sum in f32. Where a sum could be too large to be exact in that, the weights go a digit at a time.
-fn conv_integer(cx: &mut Importer) -> Result<Value> {
-    const MAX_CODE: usize = 255;
-    const MAX_EXACT_SUM: usize = 1 << f32::MANTISSA_DIGITS;
-    let [x, w] = conv_operands(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)])?;
-    let terms = (cx.len(w) / cx.size(w, 0)?.max(1)).pinned().max(1);
-    let max_digit = MAX_EXACT_SUM / MAX_CODE / terms;
-    if max_digit == 0 {
-        return Err(unsupported!("its sums have {terms} terms, and the limit is {}", MAX_EXACT_SUM / MAX_CODE));
-    }
-    let (base, mut place, mut total) = (1usize << (max_digit + 1).ilog2(), 1usize, None);
-    while place <= MAX_CODE {
-        let digits = op!(cx, Fmod(a: op!(cx, TruncDiv(a: w, b: place))?, b: base))?;
-        let sums = convolve(cx, x, digits, None, Some(false))?;
-        let sums = op!(cx, Round(x: cx.exact(sums), dtype: DType::I32))?;
-        let weighted = cx.scaled(sums, place as f64)?;
-        total = Some(cx.biased(weighted, total)?);
-        place *= base;
-    }
-    Ok(total.expect("a code has a digit"))
-}
-
-/// Sums of codes with the `scales` of their operands, as codes with the inputs 6 and 7 for a scale and a zero point.
-fn requantise(cx: &mut Importer, sums: Value, [a_scale, b_scale]: [Value; 2]) -> Result<Value> {
-    let (scale, zero) = (cx.input(6)?, cx.input(7)?);
-    let factor = op!(cx, Div(a: op!(cx, Mul(a: a_scale, b: b_scale))?, b: scale))?;
-    let steps = op!(cx, Mul(a: cx.in_f32(sums)?, b: factor))?;
-    encode(cx, steps, Some(zero), cx.dtype(zero))
-}
-
-fn qlinear_matmul(cx: &mut Importer) -> Result<Value> {
-    let [a, a_scale, a_zero, b, b_scale, b_zero] = cx.inputs()?;
-    let (sums, a_scale) = (integer_matmul(cx, [a, b], [Some(a_zero), Some(b_zero)])?, spread(cx, a_scale, a, -2, 0)?);
-    requantise(cx, sums, [a_scale, b_scale])
-}
-
-/// Its sums are scaled in f32, so they need be no more exact than that.
-pub fn qlinear_conv(cx: &mut Importer, x: Value) -> Result<Value> {
-    let [_, x_scale, x_zero, w, w_scale, w_zero] = cx.inputs()?;
-    let [x, w] = conv_operands(cx, [x, w], [Some(x_zero), Some(w_zero)])?;
-    let sums = convolve(cx, x, w, cx.optional(8), Some(false))?;
-    let (sums, w_scale) = (cx.exact(sums), spread(cx, w_scale, sums, 1, 0)?);
-    requantise(cx, sums, [x_scale, w_scale])
+/// Whether a zero point is known to be 0 throughout. Exporters write one for each channel even then.
+fn is_zero(cx: &mut Importer, zero: Value) -> Result<bool> {
+    const MAX_CHANNELS: usize = 1 << 16;
+    let is_known = cx.is_constant(zero) && cx.len(zero) <= MAX_CHANNELS && cx.needs_no_wait(zero);
+    Ok(is_known && cx.values_of(zero, "a zero point")?.iter().all(|&value| value == 0.0))
 }
