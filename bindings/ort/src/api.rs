@@ -14,7 +14,7 @@ use crate::versions;
 static API: OnceLock<&'static OrtApi> = OnceLock::new();
 
 /// What becomes one of ORT's statuses.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Failure {
     code: OrtErrorCode,
     pub message: String,

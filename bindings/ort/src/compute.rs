@@ -1,5 +1,6 @@
 //! What ORT runs in place of a group's nodes.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Arc;
 
@@ -9,8 +10,17 @@ use ort_sys::{OrtKernelContext, OrtStatusPtr};
 use crate::abi::{self, OrtNodeComputeInfo};
 use crate::api::{Failure, Result, get, respond};
 use crate::memory::{self, Source};
-use crate::running::Group;
+use crate::running::{Group, Run};
 use crate::value::Tensor;
+
+thread_local! {
+    /// The run of a group that is its whole model. No node waits for that, so only the end of ORT's own run must.
+    static UNFINISHED: Cell<Option<Arc<Run>>> = const { Cell::new(None) };
+}
+
+pub fn finish_run() -> Result<()> {
+    UNFINISHED.take().map_or(Ok(()), |run| run.wait())
+}
 
 #[repr(C)]
 pub struct Kernel {
@@ -35,7 +45,7 @@ impl Kernel {
     }
 
     /// `allocate` has ORT make the output at an index, with a shape.
-    fn run(&self, given: Vec<Tensor>, allocate: impl Fn(usize, &[usize]) -> Result<Tensor>) -> Result<()> {
+    fn run(&self, given: Vec<Tensor>, allocate: impl Fn(usize, &[i64]) -> Result<Tensor>) -> Result<()> {
         let group = &self.group;
         // This may lock any group, so it comes before this one is locked.
         let sources =
@@ -49,10 +59,15 @@ impl Kernel {
                 }
             });
         }
-        for (index, (shape, output)) in group.run(&inputs)?.into_iter().enumerate() {
-            memory::assign(allocate(index, &shape)?, output, self.read_on_host[index])?;
+        let (run, outputs) = group.start(&inputs)?;
+        for (index, output) in outputs.into_iter().enumerate() {
+            memory::assign(allocate(index, &output.shape)?, output, self.read_on_host[index])?;
         }
-        Ok(())
+        if memory::is_borrowing() {
+            UNFINISHED.set(Some(run));
+            return Ok(());
+        }
+        run.wait()
     }
 }
 
@@ -81,7 +96,6 @@ unsafe extern "system" fn compute(
             value => Tensor::of(value),
         };
         kernel.run(kernel.inputs.iter().map(input).collect::<Result<Vec<_>>>()?, |index, shape| {
-            let shape = Vec::from_iter(shape.iter().map(|&size| size as i64));
             Tensor::of(get!(KernelContext_GetOutput(context, index, shape.as_ptr(), shape.len()))?)
         })
     })

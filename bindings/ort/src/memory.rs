@@ -63,6 +63,10 @@ pub fn start_borrowing() {
     BORROWS.set(true);
 }
 
+pub fn is_borrowing() -> bool {
+    BORROWS.get()
+}
+
 /// Copies what is borrowed and still in use, such as an input that is also a bound output.
 pub fn stop_borrowing() -> Result<()> {
     if !BORROWS.replace(false) {
@@ -104,20 +108,26 @@ fn overwrite(tensor: &Tensor) -> Result<()> {
     let covered = tensor.addresses();
     let sticks_out =
         |entry: &&Entry| entry.tensor.addresses().start < covered.start || entry.tensor.addresses().end > covered.end;
-    if tensor.len == 0 { Ok(()) } else { take(covered.clone()).iter().filter(sticks_out).try_for_each(fetch) }
+    if !tensor.can_be_elsewhere() {
+        return Ok(());
+    }
+    take(covered.clone()).iter().filter(sticks_out).try_for_each(fetch)
 }
 
 fn enter(tensor: &Tensor, place: Place) {
-    if tensor.len > 0 {
+    if tensor.can_be_elsewhere() {
         let _dropped_once_unlocked = lock(&TABLE).insert(tensor.data.addr(), Entry { tensor: tensor.clone(), place });
     }
 }
 
 /// Where exactly `tensor` is. With nothing, the memory itself holds it, if need be once others that it overlaps are fetched.
 fn find(tensor: &Tensor) -> Result<Option<Place>> {
+    if !tensor.can_be_elsewhere() {
+        return Ok(None);
+    }
     let is_same = |entry: &&Entry| (entry.tensor.element, &entry.tensor.shape) == (tensor.element, &tensor.shape);
     let found = lock(&TABLE).get(&tensor.data.addr()).filter(is_same).map(|entry| entry.place.clone());
-    if found.is_none() && tensor.len > 0 {
+    if found.is_none() {
         take(tensor.addresses()).iter().try_for_each(fetch)?;
     }
     Ok(found)

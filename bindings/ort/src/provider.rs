@@ -15,7 +15,7 @@ use crate::options::Options;
 use crate::running::Group;
 use crate::trial::Trials;
 use crate::view::{self, Graph};
-use crate::{memory, proto, versions};
+use crate::{compute, memory, proto, versions};
 
 #[repr(C)]
 pub struct Provider {
@@ -98,7 +98,7 @@ impl Provider {
         let mut model = lock(&self.model);
         if parent.is_none() {
             model.inputs = graph.inputs.iter().cloned().collect();
-            model.dimensions = dimension_names(graph, &Vec::from_iter(graph.inputs.iter().map(String::as_str)));
+            model.dimensions = self.dimensions_for_ranges(graph, graph.inputs.iter().map(String::as_str));
             model.is_claimed_whole = claims.groups.len() == 1 && claimed == all;
         }
         for (node, reason) in graph.nodes.iter().zip(&claims.reasons) {
@@ -115,6 +115,10 @@ impl Provider {
         let form = graph.values[name].form.clone().unwrap_or_default();
         let is_trusted = lock(&self.model).inputs.contains(name) || !self.options.ranges.is_empty();
         proto::TensorType { shape: form.shape.filter(|_| is_trusted), ..form }
+    }
+
+    fn dimensions_for_ranges<'a>(&self, graph: &Graph, inputs: impl Iterator<Item = &'a str>) -> HashSet<String> {
+        if self.options.ranges.is_empty() { HashSet::new() } else { dimension_names(graph, &Vec::from_iter(inputs)) }
     }
 
     fn check_ranges(&self) -> Result<()> {
@@ -137,7 +141,7 @@ impl Provider {
         };
         let mut loaded = model.load(&self.options, copy)?;
 
-        let dimensions = dimension_names(graph, &Vec::from_iter(read.iter().copied()));
+        let dimensions = self.dimensions_for_ranges(graph, read.iter().copied());
         let ranges = Vec::from_iter(self.options.ranges.iter().filter(|(name, _)| dimensions.contains(name)));
         ranges.iter().try_for_each(|(name, range)| loaded.set(name, range).map(drop))?;
         let mut session = Session::new(&self.device, &loaded)?;
@@ -220,5 +224,5 @@ unsafe extern "system" fn start_run(this: *mut OrtEp, _: *const c_void) -> OrtSt
 }
 
 extern "system" fn end_run(_: *mut OrtEp, _: *const c_void, _: bool) -> OrtStatusPtr {
-    respond(memory::stop_borrowing)
+    respond(|| compute::finish_run().and(memory::stop_borrowing()))
 }

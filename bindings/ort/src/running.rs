@@ -20,37 +20,45 @@ pub struct Group {
 
 struct Running {
     session: Session,
+    last_run: Weak<Run>,
     /// Those of the last run, which the next one overwrites.
     outputs: Vec<Weak<Output>>,
 }
 
+/// ORT goes on with its own work while the device does this. Whoever first needs its end waits for it.
+pub struct Run {
+    group: Arc<Group>,
+    outcome: OnceLock<Result<()>>,
+}
+
 /// The result of a run. It stays in the session for as long as it can, and is copied on the device only if it must be.
 pub struct Output {
-    group: Arc<Group>,
+    run: Arc<Run>,
     index: usize,
+    pub shape: Vec<i64>,
     copy: OnceLock<DeviceTensor>,
 }
 
 impl Group {
     pub fn new(device: &Arc<Device>, session: Session, outputs: Vec<String>) -> Arc<Self> {
-        let running = Mutex::new(Some(Running { session, outputs: Vec::new() }));
+        let running = Mutex::new(Some(Running { session, last_run: Weak::new(), outputs: Vec::new() }));
         Arc::new(Self { device: device.clone(), outputs, feeds_device: AtomicBool::new(false), running })
     }
 
-    /// Gives each output with its shape.
-    pub fn run(self: &Arc<Self>, inputs: &[(&str, Input)]) -> Result<Vec<(Vec<usize>, Arc<Output>)>> {
+    pub fn start(self: &Arc<Self>, inputs: &[(&str, Input)]) -> Result<(Arc<Run>, Vec<Arc<Output>>)> {
         let mut running = self.lock()?;
         let running = open(&mut running)?;
         running.save_outputs()?;
         running.session.download_outputs(!self.feeds_device.swap(false, Ordering::Relaxed));
-        running.session.submit(inputs)?.wait()?;
-        let mut results = Vec::with_capacity(self.outputs.len());
-        for (index, name) in self.outputs.iter().enumerate() {
-            let output = Arc::new(Output { group: self.clone(), index, copy: OnceLock::new() });
-            running.outputs.push(Arc::downgrade(&output));
-            results.push((running.session.output_shape(name)?.to_vec(), output));
-        }
-        Ok(results)
+        let mut submitted = running.session.submit(inputs)?;
+        let run = Arc::new(Run { group: self.clone(), outcome: OnceLock::new() });
+        let outputs = Vec::from_iter(submitted.output_shapes().enumerate().map(|(index, shape)| {
+            let shape = shape.iter().map(|&size| size as i64).collect();
+            Arc::new(Output { run: run.clone(), index, shape, copy: OnceLock::new() })
+        }));
+        running.last_run = Arc::downgrade(&run);
+        running.outputs.extend(outputs.iter().map(Arc::downgrade));
+        Ok((run, outputs))
     }
 
     /// Frees the session, and keeps only the outputs that are still in use.
@@ -69,8 +77,21 @@ fn open(running: &mut Option<Running>) -> Result<&mut Running> {
 }
 
 impl Running {
+    /// Waits for the last run, and tells that how it ended.
+    fn finish(&mut self) {
+        let Some(submitted) = self.session.submitted_run() else { return };
+        let outcome = submitted.wait().map_err(Failure::from);
+        if outcome.is_err() {
+            self.outputs.clear();
+        }
+        if let Some(run) = self.last_run.upgrade() {
+            run.outcome.get_or_init(|| outcome);
+        }
+    }
+
     /// Copies the outputs that are still in use out of the session, all in one submission.
     fn save_outputs(&mut self) -> Result<()> {
+        self.finish();
         let held = Vec::from_iter(self.outputs.iter().filter_map(Weak::upgrade));
         if !held.is_empty() {
             let copies = self.session.device_outputs(&Vec::from_iter(held.iter().map(|output| output.name())))?;
@@ -81,14 +102,30 @@ impl Running {
     }
 }
 
+impl Run {
+    pub fn wait(&self) -> Result<()> {
+        self.finished().map(drop)
+    }
+
+    /// Its group's session, once it has succeeded.
+    fn finished(&self) -> Result<MutexGuard<'_, Option<Running>>> {
+        let mut running = self.group.lock()?;
+        if self.outcome.get().is_none() {
+            open(&mut running)?.finish();
+        }
+        self.outcome.get().cloned().unwrap_or_else(|| Err(Failure::new("the run did not end")))?;
+        Ok(running)
+    }
+}
+
 impl Output {
     fn name(&self) -> &str {
-        &self.group.outputs[self.index]
+        &self.run.group.outputs[self.index]
     }
 
     /// Fills `bytes`, which are as many as it has.
     pub fn read_into(&self, bytes: &mut [u8]) -> Result<()> {
-        let mut running = self.group.lock()?;
+        let mut running = self.run.finished()?;
         if let Some(copy) = self.copy.get() {
             drop(running);
             return value::copy(copy.download()?.bytes(), bytes);
@@ -100,11 +137,11 @@ impl Output {
 
     /// As an input for a session on `device`, if that is where it is.
     pub fn on(&self, device: &Arc<Device>) -> Result<Option<DeviceTensor>> {
-        if !Arc::ptr_eq(device, &self.group.device) {
+        if !Arc::ptr_eq(device, &self.run.group.device) {
             return Ok(None);
         }
-        self.group.feeds_device.store(true, Ordering::Relaxed);
-        let mut running = self.group.lock()?;
+        self.run.group.feeds_device.store(true, Ordering::Relaxed);
+        let mut running = self.run.finished()?;
         if self.copy.get().is_none() {
             open(&mut running)?.save_outputs()?;
         }

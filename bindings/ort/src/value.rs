@@ -44,6 +44,11 @@ impl Tensor {
             .ok_or_else(|| Failure::invalid(format!("the element type {} is not supported", self.element)))
     }
 
+    /// Whether its value may lie in another place than its memory.
+    pub fn can_be_elsewhere(&self) -> bool {
+        self.is_ours && self.len > 0
+    }
+
     pub fn addresses(&self) -> Range<usize> {
         self.data.addr()..self.data.addr() + self.len
     }

@@ -252,6 +252,28 @@ def test_a_failed_run_is_a_status_and_the_next_one_works():
     with pytest.raises(Exception, match="graphrun: .*range"):
         session.run(None, {"i": np.array([1, 9])})
     assert_matches_cpu(model, session, {"i": np.array([1, 3])})
+    # Nothing reads an output that stays on the device.
+    binding = session.io_binding()
+    binding.bind_cpu_input("i", np.array([1, 9]))
+    binding.bind_output("y", *graphrun.ort.MEMORY)
+    with pytest.raises(Exception, match="graphrun: .*range"):
+        session.run_with_iobinding(binding)
+    assert_matches_cpu(model, session, {"i": np.array([0, 2])})
+
+
+def test_a_failure_reaches_only_the_thread_whose_run_it_is():
+    weights = normal(4)
+    session = open_session(model_of("g (int64[1] i) => (float[1] y) { y = Gather(w, i) }", w=weights))
+
+    def run(index):
+        try:
+            return session.run(None, {"i": np.array([index])})[0].item()
+        except Exception as error:
+            return "range" in str(error)
+
+    indices = [0, 1, 9, 2, 3, 7] * 50
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(run, indices)) == [weights[index] if index < 4 else True for index in indices]
 
 
 def test_a_bound_cache_stays_on_the_device_and_earlier_values_stay_as_they_were():
