@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times whole networks from ONNX beside their peers, checks graphrun's results, and prints a table in microseconds.
 
-    pip install . && benches/networks.py [--peers compiled,webgpu,ncnn] [--keep DIR] [WORD...]
+    pip install . && benches/networks.py [--others] [--peers compiled,provider,webgpu,ncnn,int8] [--keep DIR] [WORD...]
 
 It takes the rows whose names hold one of the words. Each row and peer has a process of its own. They get ready side by
 side, and are then timed one at a time. The exit status is 1 if graphrun fails or does not match PyTorch.
@@ -23,6 +23,7 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,25 @@ BATCHES = {
     "BERT-base": [1, 32],
     "Whisper-base encoder": [1],
 }
+# For --others. Each is at a batch that a user might run.
+OTHER_BATCHES = {
+    "Real-ESRGAN": [1],
+    "VAE decoder": [1],
+    "Swin-T": [8],
+    "DINOv2-S": [8],
+    "EfficientNet-B0": [8],
+    "RegNetY-800MF": [8],
+    "DenseNet-121": [1],
+    "VGG-16": [8],
+    "DeepLabV3": [1],
+    "SegFormer-B0": [1],
+    "DistilBERT": [8],
+    "ModernBERT-base": [1],
+    "wav2vec2-base": [1],
+}
 COLUMNS = [
     "graphrun",
+    "graphrun, int8",
     "PyTorch",
     "`torch.compile`",
     "graphrun from Python",
@@ -150,6 +168,21 @@ def with_provider(row: Row) -> Measure:
     return lambda: {"graphrun through ORT": wall_us(work)}
 
 
+def with_int8(row: Row) -> Measure:
+    """The network as ONNX Runtime's tool quantises it, to QDQ pairs."""
+    from onnxruntime import quantization
+
+    import graphrun
+
+    inputs = {"x": np.load(row.folder / "f32.npy")}
+    examples = iter([inputs])
+    reader = SimpleNamespace(get_next=lambda: next(examples, None))
+    quantization.quantize_static(row.folder / "f32.onnx", row.folder / "int8.onnx", reader, per_channel=True)
+    session = graphrun.Session(row.folder / "int8.onnx")
+    session.run(inputs)
+    return lambda: {"graphrun, int8": session.bench(inputs, 0.8).gpu_us}
+
+
 def with_ncnn(row: Row) -> Measure:
     import ncnn
 
@@ -204,7 +237,8 @@ def measure_all(jobs: list[tuple[Callable[[Row], Measure], Row]]) -> list[Figure
 
 def run(rows: list[Row]) -> bool:
     figures = measure_all([(with_pytorch, row) for row in rows])
-    jobs = [(with_provider, row) for row in rows]
+    jobs = [(with_provider, row) for row in rows if "provider" in row.peers]
+    jobs += [(with_int8, row) for row in rows if "int8" in row.peers]
     jobs += [(with_webgpu, row) for row in rows if (row.folder / "f16.onnx").exists()]
     jobs += [(with_ncnn, row) for row in rows if (row.folder / "f32.ncnn.param").exists()]
     for (_, row), more in zip(jobs, measure_all(list(jobs)), strict=True):
@@ -221,13 +255,14 @@ def run(rows: list[Row]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*", default=[""])
-    parser.add_argument("--peers", default="compiled,webgpu,ncnn", help="those to time beside plain PyTorch")
+    parser.add_argument("--peers", default="compiled,provider,webgpu,ncnn", help="those to time beside plain PyTorch")
+    parser.add_argument("--others", action="store_true", help="time thirteen other networks")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the exported networks there")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        rows = []
-        for network in (network for network in BATCHES if any(word in network for word in options.words)):
-            for batch in BATCHES[network]:
+        rows, batches = [], OTHER_BATCHES if options.others else BATCHES
+        for network in (network for network in batches if any(word in network for word in options.words)):
+            for batch in batches[network]:
                 folder = (options.keep or Path(scratch)).resolve() / f"{network.split()[0].replace('/', '')}-{batch}"
                 folder.mkdir(parents=True, exist_ok=True)
                 rows.append(Row(network, batch, folder, options.peers.split(",")))
