@@ -29,8 +29,8 @@ def calibrate(model: Any, x: torch.Tensor) -> None:
     model.eval()
 
 
-def from_transformers(kind: str, **settings: Any) -> Any:
-    return first_output(transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **settings)))
+def from_transformers(kind: str) -> Any:
+    return first_output(transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind)))
 
 
 def whisper_encoder() -> Any:
