@@ -110,19 +110,19 @@ struct Divisor {
     uint reciprocal;
 };
 
-// n / divisor, for n below 2^31.
-uint quotient(uint n, Divisor divisor) {
-    uint high, low;
-    umulExtended(n, divisor.reciprocal, high, low);
-    return (high + n) >> (findMSB(divisor.value - 1) + 1);
-}
-
-// Takes the innermost coordinate off a row-major index.
+// Takes the innermost coordinate off a row-major index, which is below 2^31.
 uint take(inout uint index, Divisor size) {
-    uint outer = quotient(index, size);
+    uint high, low;
+    umulExtended(index, size.reciprocal, high, low);
+    uint outer = (high + index) >> (findMSB(size.value - 1) + 1);
     uint inner = index - outer * size.value;
     index = outer;
     return inner;
+}
+
+uint quotient(uint n, Divisor divisor) {
+    take(n, divisor);
+    return n;
 }
 
 #include "lib/memory.glsl"

@@ -171,8 +171,9 @@ impl Operation for Attention {
     }
 
     fn lower(&self, cx: &mut Lowering, task: &Task) -> Result<()> {
-        let problem = AttentionProblem { is_padded: self.is_padded, ..heads(task).problem() };
-        let variant = cx.choose(Problem::Attention(problem), problem.candidates(cx.caps, heads(task).matrix_type()))?;
+        let heads = heads(task);
+        let problem = AttentionProblem { is_padded: self.is_padded, ..heads.problem() };
+        let variant = cx.choose(Problem::Attention(problem), problem.candidates(cx.caps, heads.matrix_type()))?;
         let (queries, keys) = (task.shape[2], task.get("k").shape()[2]);
         let start = match task.optional("at") {
             Some(at) => QueryStart::Given(Position::new(cx, at.clone(), keys - queries)),
@@ -181,7 +182,7 @@ impl Operation for Attention {
         let mask = task.optional("mask").map(|mask| mask.broadcast(&[&task.shape[..3], &[keys]].concat()));
         let Self { scale, is_causal, window, soft_cap, hidden_score, guards_nan, .. } = *self;
         let head_sinks = task.optional("sinks").map(|sinks| sinks.broadcast(&task.shape[..2]));
-        let (heads, sink) = (heads(task), &task.sink);
+        let sink = &task.sink;
         AttentionKernel {
             heads,
             mask,
