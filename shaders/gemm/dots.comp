@@ -48,12 +48,12 @@ void main() {
     a_stash(tile.first_k);
     b_stash(tile.first_k);
     [[dont_unroll]] for (uint k = tile.first_k; k < tile.end_k; k += TILE_K) {
+        barrier();
         // The last step fetches its own operands again, since with a branch the compiler waits for these loads at once.
         uint next = min(k + TILE_K, tile.end_k - 1) / TILE_K * TILE_K;
         a_prefetch(next);
         b_prefetch(next);
-        barrier();
-        [[dont_unroll]] for (uint group = 0; group < TILE_K / GROUP_K; group++) accumulate(group);
+        EACH(group, TILE_K / GROUP_K) accumulate(group);
         barrier();
         a_stash(next);
         b_stash(next);
