@@ -49,12 +49,16 @@ pub fn codebooks(types: &BlockTypes) -> Vec<&'static Codebook> {
 pub fn declarations(codebooks: &[&Codebook], staged: Option<&str>) -> (String, String) {
     let declare = |&&Codebook { name, point_len, bytes }: &&Codebook| {
         let (point, count) = (if point_len == 8 { "uvec2" } else { "uint" }, bytes.len() / point_len);
-        let mut points = format!("push.spill.{name}_");
+        let spilled = format!("push.spill.{name}_");
+        let mut definitions = format!("#define HAS_{name} 1\n");
         if staged == Some(name) {
-            points =
-                format!("staged_points\n#define POINT {point}\n#define POINT_COUNT {count}\n#define POINTS {points}");
+            definitions +=
+                &format!("#define POINT {point}\n#define POINT_COUNT {count}\n#define SPILLED_POINTS {spilled}\n");
+            definitions += &format!("#define {name}_POINTS staged_points\n");
+        } else {
+            definitions += &format!("#define {name}_POINTS {spilled}\n");
         }
-        (format!(" {point} {name}_[{count}];"), format!("#define HAS_{name} 1\n#define {name}_POINTS {points}\n"))
+        (format!(" {point} {name}_[{count}];"), definitions)
     };
     codebooks.iter().map(declare).unzip()
 }
