@@ -2,24 +2,16 @@
 //
 // A left matrix is MATRIX_M pixels of one row. Each subgroup has DOWN such rows, under those of the subgroup before it,
 // and INNER_COLUMNS outputs. A row that it has loaded serves three rows of taps.
-// Expects: CHANNELS, DOWN, INNER_COLUMNS, MATRIX_K, MATRIX_M, MATRIX_N, OUTPUTS, OUT_SIZES, PAD, PIXEL_STRIDE, SHARED_WORDS
-// Expects: TILES_ACROSS, TILES_DOWN, WEIGHT_STRIDE
+// Expects: CHANNELS, DOWN, INNER_COLUMNS, MATRIX_K, MATRIX_M, MATRIX_N, OUTPUTS, PAD, PIXEL_STRIDE, SHARED_WORDS, WEIGHT_STRIDE
 
-#include "conv/geometry.glsl"
+#include "conv/halo.glsl"
 
-const uint TILE_K = 16, TILE_ROWS = THREADS / SUBGROUP_SIZE * DOWN, OUTPUT_BLOCKS = (OUTPUTS + INNER_COLUMNS - 1) / INNER_COLUMNS;
+const uint TILE_K = 16, TILE_ROWS = THREADS / SUBGROUP_SIZE * DOWN;
 // A line for each column of pixels, over (row, channel), and then for each output, over (tap, channel). Each has a word of padding.
 const uint COLUMNS = MATRIX_M + 2, PIXEL_LINE = 2 * (TILE_ROWS + 2) + 1, WEIGHTS_START = COLUMNS * PIXEL_LINE, WEIGHT_LINE = 2 * 9 + 1;
 shared uvec4 staged[SHARED_WORDS];
 
-uint image, first_output;
-ivec2 corner;
-
-bool place_result(uint band, uvec2 inside, out uvec3 at) {
-    uvec2 pixel = corner + uvec2(gl_SubgroupID * DOWN + band, inside.x);
-    at = uvec3(0, (image * OUT_SIZES[0].value + pixel.x) * OUT_SIZES[1].value + pixel.y, first_output + inside.y);
-    return all(lessThan(uvec3(pixel, at.z), uvec3(OUT_SIZES[0].value, OUT_SIZES[1].value, OUTPUTS)));
-}
+bool place_result(uint band, uvec2 inside, out uvec3 at) { return place_in_tile(uvec3(gl_SubgroupID * DOWN + band, inside), at); }
 
 #include "gemm/accumulators.glsl"
 
@@ -73,10 +65,7 @@ void accumulate_taps() {
 
 void main() {
     if (is_spare()) return;
-    first_output = workgroup() % OUTPUT_BLOCKS * INNER_COLUMNS;
-    image = workgroup() / OUTPUT_BLOCKS;
-    corner.y = int(MATRIX_M * take(image, TILES_ACROSS));
-    corner.x = int(TILE_ROWS * take(image, TILES_DOWN));
+    find_tile(TILE_ROWS, MATRIX_M, INNER_COLUMNS);
     EACH(row, DOWN) EACH(j, ACROSS) acc[row][j] = Accumulator(0);
 
     fetch(0);

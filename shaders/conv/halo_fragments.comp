@@ -2,18 +2,16 @@
 // accumulators straight out, so shared memory holds only the pixels.
 //
 // A tile is DOWN rows of 16 pixels, and each subgroup has 32 of its outputs.
-// Expects: CHANNELS, DOWN, OUT, OUTPUTS, OUT_SIZES, PAD, PIXEL_STRIDE, TILES_ACROSS, TILES_DOWN, WEIGHT_STRIDE
+// Expects: CHANNELS, DOWN, OUT, OUTPUTS, PAD, PIXEL_STRIDE, WEIGHT_STRIDE
 
-#include "conv/geometry.glsl"
+#include "conv/halo.glsl"
 #include "lib/fragments.glsl"
 
-const uint TILE_K = 32, OUTPUT_BLOCKS = (OUTPUTS + THREADS - 1) / THREADS;
+const uint TILE_K = 32;
 const uint COLUMNS = 16 + 2, TILE_PIXELS = (DOWN + 2) * COLUMNS;
 // Each thread of a quad has one chunk of a pixel's channels. With more of them, too little cache is left for the weights.
 shared uvec4 staged[TILE_PIXELS][4];
 
-uint image, first_output;
-ivec2 corner;
 Accumulator acc[DOWN][2];
 
 void stage_pixels(uint k) {
@@ -66,10 +64,7 @@ void finish_rows(uint row) {
     bool is_placed[4];
     OUT values[4][8];
     EACH(i, 4) {
-        uvec3 wanted = uvec3(corner + uvec2(row + i / 2, quad() + i % 2 * 8), first_output + 8 * quad_lane());
-        uvec3 at = min(wanted, uvec3(OUT_SIZES[0].value - 1, OUT_SIZES[1].value - 1, (OUTPUTS - 1) & ~7u));
-        is_placed[i] = at == wanted;
-        places[i] = uvec3(0, (image * OUT_SIZES[0].value + at.x) * OUT_SIZES[1].value + at.y, at.z);
+        is_placed[i] = place_in_tile(uvec3(row + i / 2, quad() + i % 2 * 8, 8 * quad_lane()), places[i]);
         float result[8];
         EACH(e, 8) result[e] = acc[row + i / 2][e / 4][i % 2 * 4 + e % 4];
         evaluate(places[i], result, values[i]);
@@ -79,10 +74,8 @@ void finish_rows(uint row) {
 
 void main() {
     if (is_spare()) return;
-    first_output = workgroup() % OUTPUT_BLOCKS * THREADS + gl_SubgroupID * 32;
-    image = workgroup() / OUTPUT_BLOCKS;
-    corner.y = int(16 * take(image, TILES_ACROSS));
-    corner.x = int(DOWN * take(image, TILES_DOWN));
+    find_tile(DOWN, 16, THREADS);
+    first_output += 32 * gl_SubgroupID;
     EACH(row, DOWN) EACH(j, 2) acc[row][j] = ZERO_ACCUMULATOR;
 
     [[dont_unroll]] for (uint k = 0; k < CHANNELS; k += TILE_K) {

@@ -1,7 +1,7 @@
 // The pools, and convolutions with GROUP_INPUTS channels in a group. A thread makes PIXELS of a row, for WIDTH channels. Their
 // windows overlap, so it loads each input pixel and each weight once. Images are over (row of the whole batch, column, channel).
-// Expects: CHANNELS_LAST, CHUNKS, COUNTS_PADDING, DILATION, GROUP_INPUTS, HAS_WEIGHTS, IDENTITY, IN_SIZES, IS_AVERAGE, KERNEL, OUT_SIZES, PAD
-// Expects: PAD_AFTER, PIXELS, RANK, RUNS, STORES_CHANNELS, STRIDE, TAPS, UNROLLED, VECTOR, WIDTH
+// Expects: CHANNELS_LAST, CHUNKS, COUNTS_PADDING, DILATION, GROUP_INPUTS, HAS_WEIGHTS, IDENTITY, IN_SIZES, IS_AVERAGE, KERNEL, OUT, OUT_SIZES
+// Expects: PAD, PAD_AFTER, PIXELS, RANK, RUNS, STORES_CHANNELS, STRIDE, TAPS, UNROLLED, VECTOR, WIDTH
 
 #include "conv/geometry.glsl"
 
@@ -93,7 +93,10 @@ void main() {
     average(start, sums);
 #endif
 #if STORES_CHANNELS
-    EACH(pixel, PIXELS) if (column + pixel < OUT_SIZES[LAST].value) finish(uvec3(row, column + pixel, channel), sums[pixel]);
+    // The epilogue's loads for all the pixels go out before its first store.
+    OUT values[PIXELS][WIDTH];
+    EACH(pixel, PIXELS) evaluate(uvec3(row, min(column + pixel, OUT_SIZES[LAST].value - 1), channel), sums[pixel], values[pixel]);
+    EACH(pixel, PIXELS) if (column + pixel < OUT_SIZES[LAST].value) store(uvec3(row, column + pixel, channel), values[pixel]);
 #else
     EACH(i, WIDTH) {
         float results[PIXELS];

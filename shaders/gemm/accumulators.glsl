@@ -1,5 +1,6 @@
 // A subgroup's accumulators on KHR_cooperative_matrix: DOWN bands of MATRIX_M × INNER_COLUMNS, and their way to the epilogue.
-// The kernel declares `staged`, and `place_result`, which says where a band's row and column go, if anywhere.
+// The kernel declares `staged`, and `place_result`, which says whether a band's row and column are wanted, and
+// where they go. For one that is not, it gives the nearest place, so that no branch holds up the epilogue's loads.
 // Expects: DOWN, INNER_COLUMNS, MATRIX_K, MATRIX_M, MATRIX_N, OUT, OUT_WIDTH, PRELOADS, RESULT
 
 // MATRIX_K counts 16-bit elements, and so pairs of bytes.
@@ -31,10 +32,11 @@ const uint VECTORS = (BAND_ELEMENTS / OUT_WIDTH + SUBGROUP_SIZE - 1) / SUBGROUP_
 
 // Where this thread's vector `v` lies in the band, and among all the results; false if it has none.
 bool find_vector(uint band, uint v, out uvec2 inside, out uvec3 at) {
-    uint element = (v * SUBGROUP_SIZE + gl_SubgroupInvocationID) * OUT_WIDTH;
-    inside = uvec2(element / INNER_COLUMNS, element % INNER_COLUMNS);
-    bool is_placed = place_result(band, inside, at);
-    return (BAND_ELEMENTS % (OUT_WIDTH * SUBGROUP_SIZE) == 0 || element < BAND_ELEMENTS) && is_placed;
+    uvec2 elements = uvec2(v * SUBGROUP_SIZE, gl_SubgroupInvocationID) * OUT_WIDTH;
+    uvec2 rows = elements / INNER_COLUMNS, columns = elements % INNER_COLUMNS;
+    bool is_in_band = BAND_ELEMENTS % (OUT_WIDTH * SUBGROUP_SIZE) == 0 || rows.x + rows.y < MATRIX_M;
+    inside = uvec2(is_in_band ? rows.x + rows.y : 0, columns.x + columns.y);
+    return place_result(band, inside, at) && is_in_band;
 }
 
 #if PRELOADS
@@ -54,7 +56,8 @@ void finish_band(uint band, Accumulator sums[ACROSS]) {
 
     // The epilogue's loads for the whole band go out before its first store.
     OUT values[VECTORS][OUT_WIDTH];
-    EACH(v, VECTORS) if (find_vector(band, v, inside, at)) {
+    EACH(v, VECTORS) {
+        find_vector(band, v, inside, at);
         RESULT result[OUT_WIDTH];
         uint word = start + inside.x * BAND_LINE + inside.y / 4;
 #if OUT_WIDTH == 1

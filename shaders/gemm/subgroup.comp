@@ -1,12 +1,13 @@
 // The GEMM on KHR_cooperative_matrix. Each subgroup sums INNER_ROWS × INNER_COLUMNS results.
-// Expects: INNER_COLUMNS, INNER_ROWS, MATRIX_K, MATRIX_M, MATRIX_N, PRELOADS, RESULT, SIDE_ROWS, SIDE_TILE, TILE_K
+// Expects: INNER_COLUMNS, INNER_ROWS, MATRIX_K, MATRIX_M, MATRIX_N, OUT_WIDTH, PRELOADS, RESULT, SIDE_TILE, TILE_K
 
 const uint DOWN = INNER_ROWS / MATRIX_M;
 uvec2 corner;
 
 bool place_result(uint band, uvec2 inside, out uvec3 at) {
-    at = uvec3(tile.out_batch, corner + uvec2(band * MATRIX_M, 0) + inside);
-    return at.y < a_ROWS && at.z < b_ROWS;
+    uvec2 wanted = corner + uvec2(band * MATRIX_M, 0) + inside;
+    at = clamp_to_results(uvec3(tile.out_batch, wanted), OUT_WIDTH);
+    return at.yz == wanted;
 }
 
 #include "gemm/accumulators.glsl"
@@ -37,7 +38,10 @@ void main() {
 #if PRELOADS
     uvec2 inside;
     uvec3 at;
-    EACH(i, DOWN) EACH(v, VECTORS) if (find_vector(i, v, inside, at)) preloaded[i][v] = preload(at);
+    EACH(i, DOWN) EACH(v, VECTORS) {
+        find_vector(i, v, inside, at);
+        preloaded[i][v] = preload(at);
+    }
 #endif
     for (uint k = tile.first_k; k < tile.end_k; k += TILE_K) {
         a_stash(k);

@@ -31,6 +31,13 @@ int to_i8(int x) { return x << 24 >> 24; }
 int to_i8(float x) { return saturate(x, -128.0, 127.0); }
 int to_u8(int x) { return x & 255; }
 int to_u8(float x) { return saturate(x, 0.0, 255.0); }
+// The same for round(x) + zero, in half the instructions.
+int nearest_code(float x, float zero, float low, float high) {
+    bool is_number = KEEPS_INF_AND_NAN != 0 ? !isnan(x) : !is_nan(x);
+    return int(roundEven(clamp(mix(-zero, x, is_number), low - zero, high - zero))) + int(zero);
+}
+int nearest_i8(float x, float zero) { return nearest_code(x, zero, -128.0, 127.0); }
+int nearest_u8(float x, float zero) { return nearest_code(x, zero, 0.0, 255.0); }
 int to_bool(int x) { return int(x != 0); }
 int to_bool(float x) { return int(magnitude_bits(x) != 0); }
 

@@ -203,10 +203,9 @@ uint pack_bytes(int a, int b, int c, int d) { return uint(a & 255 | (b & 255) <<
         uint bits = word_at(advance(base, index)); \
         EACH(i, 4) v[i] = from_##type(bits >> 8 * i & 255); \
     } \
-    void load_##type(Address base, uint index, out int v[8]) { \
-        uvec2 bits = uvec2_at(advance(base, index)); \
-        EACH(i, 8) v[i] = from_##type(bits[i / 4] >> 8 * (i % 4) & 255); \
-    } \
+    Chunk fetch_##type(Address base, uint index) { return Chunk(uvec4(uvec2_at(advance(base, index)), 0, 0), uvec4(0), uvec4(0)); } \
+    void decode_##type(Chunk fetched, uint index, out int v[8]) { EACH(i, 8) v[i] = from_##type(fetched.a[i / 4] >> 8 * (i % 4) & 255); } \
+    void load_##type(Address base, uint index, out int v[8]) { decode_##type(fetch_##type(base, index), index, v); } \
     void store_##type(Address base, uint index, int v[1]) { store_byte(advance(base, index), uint(v[0])); } \
     void store_##type(Address base, uint index, int v[4]) { POINTER(WordOut, advance(base, index)).value = pack_bytes(v[0], v[1], v[2], v[3]); } \
     void store_##type(Address base, uint index, int v[8]) { \

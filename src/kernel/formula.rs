@@ -69,6 +69,10 @@ impl Formula {
     pub fn cast(&mut self, term: Term, dtype: DType, rounds: bool) -> Term {
         let (from, to) = (self.terms[term.0].1, Scalar::of(dtype));
         let is_loaded_float = matches!(self.terms[term.0], (Definition::Load(_), Scalar::Float));
+        if let (DType::I8 | DType::U8, Some([steps, zero])) = (dtype, self.as_quantised(term)) {
+            let function = if dtype == DType::I8 { "nearest_i8" } else { "nearest_u8" };
+            return self.call(function, Scalar::Float, &[steps, zero], to);
+        }
         match dtype {
             DType::I64 => self.call("to_i64", from, &[term], to),
             DType::I32 => self.call("to_i32", from, &[term], to),
@@ -81,6 +85,24 @@ impl Formula {
             DType::BF16 if rounds => self.apply("to_bf16", to, &[term]),
             _ => self.push(Definition::Float(term), to),
         }
+    }
+
+    /// The arguments of `term`, if it is a call of `function` on floats.
+    fn arguments_of(&self, function: &str, term: Term) -> Option<&[Term]> {
+        match &self.terms[term.0].0 {
+            Definition::Float(inner) => self.arguments_of(function, *inner),
+            Definition::Call(name, Scalar::Float, arguments) if *name == function => Some(arguments),
+            _ => None,
+        }
+    }
+
+    /// The `steps` and the `zero` of round(steps) + zero, as models in 8 bits spell each result, for a `zero` that a byte holds.
+    fn as_quantised(&self, term: Term) -> Option<[Term; 2]> {
+        let &[rounded, zero] = self.arguments_of("add", term)? else { return None };
+        let Definition::Number(bits) = self.terms[zero.0].0 else { return None };
+        let number = f64::from_bits(bits);
+        let is_byte = number.fract() == 0.0 && number.abs() < 256.0;
+        self.arguments_of("round_to_even", rounded).filter(|_| is_byte).map(|steps| [steps[0], zero])
     }
 
     /// `term` as a condition, which is then still true after a conversion to any scalar.

@@ -69,10 +69,7 @@ impl Sink {
         let is_streamed = |operand: &&Operand| {
             operand.layout.extent().upper() >= operand.layout.len().upper() && space.access(operand).width(2, 8) == 8
         };
-        self.formula
-            .loads()
-            .filter(|operand| !operand.dtype.is_integer() && operand.dtype != DType::F64)
-            .find(is_streamed)
+        self.formula.loads().filter(|operand| !matches!(operand.dtype, DType::I64 | DType::F64)).find(is_streamed)
     }
 
     /// The number of elements that makes a store 16 bytes, or as near as the dtype comes.

@@ -109,12 +109,11 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
     let (by_pixel, last) = ([&shape[..1], &shape[2..], &shape[1..2]].concat(), shape.len() - 1);
     let narrowed = operands.narrowed(true).filter(|_| matches!(conv.kind, ConvKind::Deformable { .. }));
     let is_winograd = operands.is_winograd && conv.suits_winograd();
-    let filter_totals = is_winograd.then(|| Vec::from_iter(weights.values.chunks(3).map(magnitude)));
     let pixel = |position: usize| {
         let [image, at @ ..] = point(&by_pixel[..last], position);
         let patch = Array::from_iter((0..conv.channels * taps).map(|k| input(image, k / taps, &at, k % taps)));
         let k = group_inputs * taps;
-        let pixel_totals = is_winograd.then(|| row_totals(x, window, image, &at));
+        let spread = is_winograd.then(|| winograd_spread(x, window, image, &at));
         let convolved = |output| {
             let (pixels, filter) = (patch.row(output / group_outputs, k), weights.row(output, k));
             if conv.sums_bytes {
@@ -122,34 +121,46 @@ fn conv(conv: &Conv, operands: &Operands) -> Array {
                 return integer_sum(terms, Scalar::Int);
             }
             let product = dot(pixels, filter, narrowed);
-            let Some((pixels, filters)) = pixel_totals.as_ref().zip(filter_totals.as_ref()) else { return product };
-            product.give_or_take(winograd_error(pixels, &filters[output * pixels.len()..][..pixels.len()]))
+            let Some(spread) = &spread else { return product };
+            product.give_or_take(winograd_error(spread, &weights.values[output * k..][..k]))
         };
         (0..shape[1]).map(|output| operands.biased(convolved(output), output)).collect()
     };
     Array::from_rows(&by_pixel, shape[1], pixel).permuted(&Vec::from_iter([0, last].into_iter().chain(1..last)))
 }
 
-/// The sum of the magnitudes of those `values` that are finite. Winograd's kernel sums directly what the others reach.
-fn magnitude<'a>(values: impl IntoIterator<Item = &'a f64>) -> f64 {
-    values.into_iter().filter(|value| value.is_finite()).map(|value| value.abs()).sum()
+/// Winograd's kernels sum directly whatever a value that is not finite reaches.
+fn finite_magnitude(value: f64) -> f64 {
+    if value.is_finite() { value.abs() } else { 0.0 }
 }
 
-/// For each channel and each row of the 3 × 3 window `at` a pixel, the magnitude of the seven pixels about its middle.
-fn row_totals(x: &Array, window: &Window, image: usize, at: &[usize]) -> Vec<f64> {
-    let of_row = |index: usize| {
-        let (plane, [row, middle, _]) = (Plane::of(x, image, index / 3), under(window, at, index % 3 * 3 + 1));
-        magnitude(&[-3, -2, -1, 0, 1, 2, 3].map(|step| plane.pixel([row, middle + step, 0]).unwrap_or_default().value))
+/// For each channel and each tap of the 3 × 3 window `at` a pixel, the magnitude of what Winograd's algorithm multiplies
+/// that tap by. All but the pixel under the tap then cancels.
+fn winograd_spread(x: &Array, window: &Window, image: usize, at: &[usize]) -> Vec<f64> {
+    /// Along an axis, the most that each tap is multiplied by each of the seven pixels about the window's middle:
+    /// |Aᵀ| · (|G| ⊙ |Bᵀ|) for the transforms of shaders/conv/winograd.glsl, wherever in its tile the result lies.
+    const FACTORS: [[f64; 7]; 3] = [
+        [1.34, 1.42, 1.67, 2.13, 5.34, 1.42, 2.67],
+        [1.42, 1.34, 2.13, 1.67, 2.13, 1.34, 1.42],
+        [2.67, 1.42, 5.34, 2.13, 1.67, 1.42, 1.34],
+    ];
+    const STEPS: [i64; 7] = [-3, -2, -1, 0, 1, 2, 3];
+    let by_tap = |line: [f64; 7]| FACTORS.map(|factors| factors.iter().zip(line).map(|(a, b)| a * b).sum::<f64>());
+    let [row, column, _] = under(window, at, 4);
+    let of_channel = |channel: usize| {
+        let plane = Plane::of(x, image, channel);
+        let pixel = |down, across| plane.pixel([row + down, column + across, 0]).unwrap_or_default().value;
+        let rows = STEPS.map(|down| by_tap(STEPS.map(|across| finite_magnitude(pixel(down, across)))));
+        let columns = [0, 1, 2].map(|tap| by_tap(rows.map(|row| row[tap])));
+        (0..9).map(move |tap| columns[tap % 3][tap / 3])
     };
-    (0..3 * x.shape[1]).map(of_row).collect()
+    (0..x.shape[1]).flat_map(of_channel).collect()
 }
 
-/// What Winograd's algorithm adds to the error of a result, given the magnitudes of its rows of pixels and of weights.
-///
-/// It multiplies each pixel of a row by each weight, with factors that add up to 12 at most. Most of that then cancels.
-fn winograd_error(pixels: &[f64], filters: &[f64]) -> f64 {
-    let magnitude = 12.0 * pixels.iter().zip(filters).map(|(pixel, filter)| pixel * filter).sum::<f64>();
-    ROUNDING * (8.0 + (pixels.len() as f64).sqrt()) * magnitude
+/// What Winograd's algorithm adds to the error of a result.
+fn winograd_error(spread: &[f64], weights: &[f64]) -> f64 {
+    let magnitude: f64 = spread.iter().zip(weights).map(|(pixels, &weight)| pixels * finite_magnitude(weight)).sum();
+    ROUNDING * (8.0 + (weights.len() as f64 / 3.0).sqrt()) * magnitude
 }
 
 impl Evaluate for Pool {

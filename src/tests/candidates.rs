@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::kernel::gemm::Tier;
-use crate::kernel::gemm::tiles::{SHALLOW_TILES, TILES};
+use crate::kernel::gemm::tiles::{BYTE_TILES, SHALLOW_TILES, TILES};
 use crate::target::Caps;
 use crate::{DType, Device, Graph, SelfTest, Session, Target, Tensors};
 
@@ -202,21 +202,19 @@ fn every_launch_along_rows_and_windows_matches_the_reference() {
 #[test]
 fn winograd_matches_the_reference_and_keeps_infinities() {
     let is_winograd = |kernel: &str| kernel.starts_with("Winograd");
+    let has_tiles = Device::open().unwrap().target().caps.register_budget.is_none();
+    let kinds = &["strips of", "tiles of"][..1 + usize::from(has_tiles)];
     for (x, w, pad) in [("F32", "F32", "1"), ("F16", "F32", "0"), ("F32", "BF16", "[3, 0, 1, 2]")] {
-        let inputs = [("x", x, "2, 20, 9, 15"), ("raw", w, "70, 20, 3, 3"), ("bias", "F32", "70")];
+        let inputs = [("x", x, "2, 20, 17, 35"), ("raw", w, "70, 20, 3, 3"), ("bias", "F32", "70")];
         let nodes = format!(
             r#""w": Pow(a: "raw", b: 9), "c": Conv2d(x: "x", w: "w", bias: "bias", pad: {pad}), "y": Relu(x: "c")"#
         );
-        check_on_gpu(&graph(&inputs, &nodes), is_winograd, &["strips of"]);
+        check_on_gpu(&graph(&inputs, &nodes), is_winograd, kinds);
     }
     // Each -inf of the image comes out of the sum as itself, and then becomes 0.
     let nodes = r#""low": Lt(a: "x", b: -1.3), "holed": Where(cond: "low", a: -inf, b: "x"), "size": Abs(x: "w"),
         "c": Conv2d(x: "holed", w: "size", pad: 1), "y": Relu(x: "c")"#;
-    check_on_gpu(
-        &graph(&[("x", "F32", "1, 8, 12, 12"), ("w", "F32", "8, 8, 3, 3")], nodes),
-        is_winograd,
-        &["strips of"],
-    );
+    check_on_gpu(&graph(&[("x", "F32", "1, 8, 12, 12"), ("w", "F32", "8, 8, 3, 3")], nodes), is_winograd, kinds);
 }
 
 #[test]
@@ -354,11 +352,21 @@ fn matrices_of_bytes_sum_exactly() {
     let caps = caps(&device, true);
     let text = graph(&[("a", "I8", "37, 4100"), ("b", "I8", "4100, 43")], r#""y": MatMul(a: "a", b: "b")"#);
     let text = text.replace("Normal", "Uniform").replace("std: 0.5", "low: -128, high: 128");
+    let is_for_bytes = |kernel: &str| BYTE_TILES.iter().any(|tile| kernel == format!("{tile}, split 1"));
     let is_small =
         |kernel: &str| kernel.starts_with("tile 32x32") && (kernel.ends_with("split 1") || kernel.ends_with("split 2"));
-    let checked = check(&device, caps.clone(), &text, is_small);
+    let checked = check(&device, caps.clone(), &text, |kernel| is_small(kernel) || is_for_bytes(kernel));
     assert!(!checked.is_empty());
     assert!(checked.iter().all(|kernel| kernel.contains("in subgroups") == caps.byte_matrices.is_some()));
+}
+
+/// As a model in 8 bits ends a block. The residual is fetched ahead where K is short, and tiles end within the rows.
+#[test]
+fn a_matmul_of_bytes_takes_a_residual_of_bytes() {
+    let nodes = r#""sums": Linear(x: "x", w: "w"), "y": Add(a: "sums", b: "residual")"#;
+    let text = graph(&[("x", "I8", "71, 48"), ("w", "I8", "40, 48"), ("residual", "I8", "71, 40")], nodes);
+    let text = text.replace("Normal", "Uniform").replace("std: 0.5", "low: -128, high: 128");
+    check_on_gpu(&text, |kernel| kernel.starts_with("tile 32x32") && kernel.ends_with("split 1"), &["32x32"]);
 }
 
 /// The padding is not 0, and the sums are beyond what f32 holds exactly.
@@ -426,4 +434,13 @@ fn a_few_short_rows_are_sorted_by_counting() {
         assert!(session.check(&Tensors::new()).unwrap().iter().all(|verdict| verdict.passes()));
         assert!(session.plan(&Tensors::new()).unwrap().steps().iter().any(|step| step.kernel() == "sort_ranks"));
     }
+}
+
+/// Each layer writes so much that later steps are not moved ahead of it, but for those that write little.
+#[test]
+fn weights_are_transformed_beside_the_layer_before() {
+    let mut graph = Graph::load("benches/graphs/upscaler.ron").unwrap();
+    let plan = graph.set("layers", 4).unwrap().plan(&Target::load("tests/targets/h200.ron").unwrap()).unwrap();
+    let transforms = Vec::from_iter(plan.steps().iter().filter(|step| step.kernel() == "winograd_weights"));
+    assert!(transforms.len() >= 4 && transforms.iter().all(|step| !step.follows_barrier), "{plan}");
 }

@@ -129,3 +129,18 @@ fn integers_are_taken_for_a_narrower_type_if_each_fits() {
     results(&graph, &given(&[1, 0])).iter().for_each(|(_, outputs)| assert_eq!(outputs["mask"].bytes(), [1, 0]));
     fails(graph.reference(&given(&[1, 2])), ErrorKind::Invalid, &["element 1 is 2", "Bool"]);
 }
+
+/// Kernels take these three steps as one.
+#[test]
+fn rounding_and_shifting_to_a_byte_breaks_ties_before_it_shifts() {
+    let nodes = r#""steps": Round(x: "x"), "odd": Add(a: "steps", b: 3), "signed": Cpy(x: "odd", dtype: I8),
+        "high": Add(a: "steps", b: 131), "unsigned": Cpy(x: "high", dtype: U8)"#;
+    let x = [0.5, 1.5, -2.5, 124.4, 125.0, -131.6, 1e30, f32::NEG_INFINITY, f32::NAN];
+    let inputs = Tensors::new().with("x", Tensor::from_slice(&[9], &x).unwrap());
+    for (label, outputs) in results(&graph(&["x: F32 [9]"], nodes, &["signed"]), &inputs) {
+        assert_eq!(outputs["signed"].to_i32(), [3, 5, 1, 127, 127, -128, 127, -128, 0], "{label}");
+    }
+    for (label, outputs) in results(&graph(&["x: F32 [9]"], nodes, &["unsigned"]), &inputs) {
+        assert_eq!(outputs["unsigned"].to_i32(), [131, 133, 129, 255, 255, 0, 255, 0, 0], "{label}");
+    }
+}

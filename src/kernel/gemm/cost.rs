@@ -1,8 +1,10 @@
 //! The cost model that ranks the GEMM's tiles.
 
-use super::tiles::{TILES, Tier, Tile};
-use crate::target::Caps;
+use super::tiles::{BYTE_TILES, TILES, Tier, Tile};
 use crate::target::problem::{ComputeType, GemmProblem, OperandLayout};
+use crate::target::{Caps, MatrixType};
+
+const BYTE_MATRICES: ComputeType = ComputeType::Matrices(MatrixType::I8);
 
 /// A tile with a split-K, and its time in nanoseconds.
 #[derive(Clone, Copy)]
@@ -37,7 +39,8 @@ pub fn join_time(results: usize, splits: usize) -> f64 {
 pub fn ranked(caps: &Caps, problem: &GemmProblem) -> Vec<Timed> {
     let splits = split_counts(problem.size.k.div_ceil(max_k(caps)), problem.size.results());
     let timed = |tile: Tile, splits| Timed { tile, splits, time: tile.time(caps, problem, splits) };
-    let tiles = TILES.iter().filter(|tile| tile.fits(caps, problem));
+    let for_bytes = BYTE_TILES.iter().filter(|_| problem.compute == BYTE_MATRICES);
+    let tiles = TILES.iter().chain(for_bytes).filter(|tile| tile.fits(caps, problem));
     let mut ranked = Vec::from_iter(tiles.flat_map(|&tile| splits.clone().map(move |splits| timed(tile, splits))));
     ranked.sort_by(|a, b| a.time.total_cmp(&b.time));
     ranked
@@ -66,6 +69,8 @@ impl Tile {
             // Too few other workgroups multiply meanwhile.
             Tier::Registers { .. } if self.resident <= 2 => 0.18,
             Tier::SlicedK { subgroups } => 0.05 * f64::from(subgroups),
+            // Sums of bytes are scaled and quantised again, with little else to do meanwhile.
+            Tier::Subgroup { m, n } if problem.compute == BYTE_MATRICES => 0.1 * f64::from(m * n / 1024).max(1.0),
             _ => 0.1,
         };
 

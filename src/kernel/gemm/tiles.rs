@@ -118,6 +118,14 @@ pub const TILES: &[Tile] = &[
     Tile { tier: Tier::Direct { n: 4 }, m: 16, n: 64, k: 8, rate: 520.0, resident: 1, latency: 0.0 },
 ];
 
+/// More for matrices of bytes. Their K is short and their epilogues are long, so it pays to have many workgroups wait at once.
+/// The last stands in for sliced-K.
+pub const BYTE_TILES: [Tile; 3] = [
+    Tile { tier: Tier::Subgroup { m: 32, n: 32 }, m: 64, n: 64, k: 32, rate: 680.0, resident: 6, latency: 460.0 },
+    Tile { tier: Tier::Subgroup { m: 32, n: 32 }, m: 128, n: 32, k: 16, rate: 440.0, resident: 7, latency: 450.0 },
+    Tile { tier: Tier::Subgroup { m: 16, n: 16 }, m: 32, n: 32, k: 128, rate: 280.0, resident: 3, latency: 560.0 },
+];
+
 /// For a K of one step, where the time goes into the results. Few accumulators let many workgroups wait at once.
 pub const SHALLOW_TILES: [Tile; 3] = [
     Tile { tier: Tier::Fragments, m: 128, n: 32, k: 32, rate: 0.0, resident: 0, latency: 0.0 },

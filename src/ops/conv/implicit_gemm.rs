@@ -82,11 +82,15 @@ impl<'a> ImplicitGemm<'a> {
 
     /// For a kernel that is no GEMM, and reads the image and the weights of one group itself.
     pub fn attach_operands(&self, kernel: &mut Kernel) {
-        let w = &self.w;
         self.attach_geometry(kernel);
         self.attach_image(kernel);
-        kernel.address("w", w, false).define("WEIGHT_STRIDE", w.shape()[2]).define("OUTPUTS", self.conv.outputs);
+        self.attach_weights(kernel);
         kernel.flops = 2 * self.task.len() * self.k * self.compute.values_per_element();
+    }
+
+    pub fn attach_weights(&self, kernel: &mut Kernel) {
+        let w = &self.w;
+        kernel.address("w", w, false).define("WEIGHT_STRIDE", w.shape()[2]).define("OUTPUTS", self.conv.outputs);
     }
 
     /// The image's pixels as the rows of a matrix, if each patch is only one. Tensor layouts can load that.

@@ -3,26 +3,30 @@
 use super::prelude::*;
 use super::window::{Window, spatial_dims};
 
-/// With a `dtype` of integers, sums of whole numbers are exact.
+/// With a `dtype`, sums of whole numbers are exact.
 pub fn convolve(cx: &mut Importer, x: Value, w: Value, bias: Option<Value>, dtype: Option<DType>) -> Result<Value> {
-    let (window, groups) = (Window::over(cx, x, kernel(cx, w)?)?, cx.int("group", 1)?);
     if has_no_pixels(cx, x) {
+        let window = Window::over(cx, x, kernel(cx, w)?)?;
         let room = |axis, size| needed(window.room(axis, size), "an image that holds its kernel");
         let dims = spatial_dims(cx, x)?.into_iter().zip(&window.stride).enumerate();
         let sizes = dims.map(|(axis, (size, stride))| Ok(room(axis, size)? / *stride + 1)).collect::<Result<_>>()?;
         let biases = only_bias(cx, x, bias, cx.size(w, 0)?, sizes)?;
         return cx.cast(biases, dtype.unwrap_or(cx.dtype(x)));
     }
-    let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
-    let winograd = dtype.map(DType::is_float);
-    op!(cx, [&op](x: x, w: w, bias: bias, stride: stride, pad: pad, dilation: dilation, groups: groups, winograd: winograd, dtype: dtype))
+    convolve_pixels(cx, [x, w], [bias, None], dtype)
 }
 
-/// The same for operands in `I8`, of which the image has pixels.
-pub fn convolve_bytes(cx: &mut Importer, x: Value, w: Value, pad_value: Option<Value>) -> Result<Value> {
+/// The same for an image that has pixels. Only one in `I8` can have a `pad_value`.
+pub fn convolve_pixels(
+    cx: &mut Importer,
+    [x, w]: [Value; 2],
+    [bias, pad_value]: [Option<Value>; 2],
+    dtype: Option<DType>,
+) -> Result<Value> {
     let (window, groups) = (Window::over(cx, x, kernel(cx, w)?)?, cx.int("group", 1)?);
     let (op, Window { stride, pad, dilation, .. }) = (window.op("Conv")?, window);
-    op!(cx, [&op](x: x, w: w, pad_value: pad_value, stride: stride, pad: pad, dilation: dilation, groups: groups, dtype: DType::I32))
+    let winograd = dtype.map(|_| false);
+    op!(cx, [&op](x: x, w: w, bias: bias, pad_value: pad_value, stride: stride, pad: pad, dilation: dilation, groups: groups, winograd: winograd, dtype: dtype))
 }
 
 pub fn kernel(cx: &Importer, w: Value) -> Result<Vec<usize>> {

@@ -2,7 +2,7 @@
 //!
 //! A float op whose operands are both dequantised, as in the QDQ format, is run in the same way.
 
-use super::convolve::{convolve, convolve_bytes, has_no_pixels};
+use super::convolve::{convolve, convolve_pixels, has_no_pixels};
 use super::prelude::*;
 use super::quantised::{centred, encode, signed, spread};
 use crate::frontend::onnx::dequantised::Dequantised;
@@ -10,7 +10,7 @@ use crate::ops::conv::Conv;
 
 pub const OPS: Family = &[
     ("MatMulInteger", One(|cx| integer_matmul(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)]))),
-    ("ConvInteger", One(|cx| integer_conv(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)]))),
+    ("ConvInteger", One(|cx| integer_conv(cx, cx.inputs()?, [cx.optional(2), cx.optional(3)], DType::I32))),
     ("QLinearMatMul", One(qlinear_matmul)),
     ("QLinearConv", One(|cx| qlinear_conv(cx, cx.input(0)?))),
 ];
@@ -68,7 +68,7 @@ pub fn dequantised_matmul(cx: &mut Importer, operands: [Value; 2], are_transpose
 pub fn dequantised_conv(cx: &mut Importer, [x, w]: [Value; 2]) -> Result<Option<Value>> {
     let terms = cx.len(w) / cx.size(w, 0)?.max(1);
     let Some(both) = factors(cx, [x, w], 0, terms)? else { return Ok(None) };
-    let sums = integer_conv(cx, both.map(|factor| factor.codes), both.map(|factor| factor.zero))?;
+    let sums = integer_conv(cx, both.map(|factor| factor.codes), both.map(|factor| factor.zero), DType::F32)?;
     dequantise(cx, sums, both, 1).map(Some)
 }
 
@@ -88,7 +88,13 @@ pub fn integer_matmul(cx: &mut Importer, [a, b]: [Value; 2], [a_zero, b_zero]: [
     Ok(product)
 }
 
-fn integer_conv(cx: &mut Importer, [x, w]: [Value; 2], [x_zero, w_zero]: [Option<Value>; 2]) -> Result<Value> {
+/// Its sums are `I32`, or `of_floats` where they are found in floats.
+fn integer_conv(
+    cx: &mut Importer,
+    [x, w]: [Value; 2],
+    [x_zero, w_zero]: [Option<Value>; 2],
+    of_floats: DType,
+) -> Result<Value> {
     if x_zero.is_some_and(|zero| cx.len(zero) != 1) {
         return Err(unsupported!("its image must have one zero point"));
     }
@@ -101,13 +107,13 @@ fn integer_conv(cx: &mut Importer, [x, w]: [Value; 2], [x_zero, w_zero]: [Option
     }
     if has_no_pixels(cx, x) || Conv::is_better_in_floats(cx.size(w, 1)?.pinned(), max_sum) {
         let w_zero = w_zero.map(|zero| spread(cx, zero, w, 0, 0)).transpose()?;
-        return conv_in_floats(cx, [x, w], [x_zero, w_zero]);
+        return conv_in_floats(cx, [x, w], [x_zero, w_zero], of_floats);
     }
 
     // The padding holds the zero point, so every window has the same share of that.
     let pad_value = x_zero.map(|zero| cx.cast(zero, DType::I8)).transpose()?;
     let sums_of = |cx: &mut Importer, w: Value| {
-        let sums = convolve_bytes(cx, x, w, pad_value)?;
+        let sums = convolve_pixels(cx, [x, w], [None, pad_value], Some(DType::I32))?;
         let Some(x_zero) = x_zero else { return Ok(sums) };
         let totals = op!(cx, Sum(x: w, axes: Vec::from_iter(1..cx.rank(w))))?;
         let shares = op!(cx, Mul(a: totals, b: x_zero))?;
@@ -124,14 +130,14 @@ fn integer_conv(cx: &mut Importer, [x, w]: [Value; 2], [x_zero, w_zero]: [Option
 }
 
 /// Codes less their zero points are exact in f16.
-fn conv_in_floats(cx: &mut Importer, codes: [Value; 2], zeros: [Option<Value>; 2]) -> Result<Value> {
+fn conv_in_floats(cx: &mut Importer, codes: [Value; 2], zeros: [Option<Value>; 2], dtype: DType) -> Result<Value> {
     let mut halves = codes;
     for (half, zero) in halves.iter_mut().zip(zeros) {
         let steps = centred(cx, *half, zero)?;
         *half = cx.cast(steps, DType::F16)?;
         cx.exact(*half);
     }
-    let sums = convolve(cx, halves[0], halves[1], None, Some(DType::I32))?;
+    let sums = convolve(cx, halves[0], halves[1], None, Some(dtype))?;
     Ok(cx.exact(sums))
 }
 
@@ -151,7 +157,7 @@ fn qlinear_matmul(cx: &mut Importer) -> Result<Value> {
 
 pub fn qlinear_conv(cx: &mut Importer, x: Value) -> Result<Value> {
     let [_, x_scale, x_zero, w, w_scale, w_zero] = cx.inputs()?;
-    let sums = integer_conv(cx, [x, w], [Some(x_zero), Some(w_zero)])?;
+    let sums = integer_conv(cx, [x, w], [Some(x_zero), Some(w_zero)], DType::I32)?;
     let bias = cx.optional(8).map(|bias| spread(cx, bias, sums, 1, 0)).transpose()?;
     let (sums, w_scale) = (cx.biased(sums, bias)?, spread(cx, w_scale, sums, 1, 0)?);
     requantise(cx, sums, [x_scale, w_scale])

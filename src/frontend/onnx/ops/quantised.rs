@@ -42,7 +42,9 @@ pub fn centred(cx: &mut Importer, x: Value, zero: Option<Value>) -> Result<Value
     if cx.scalar(zero)? == Some(0.0) {
         return Ok(x);
     }
-    op!(cx, Sub(a: x, b: zero, dtype: (cx.dtype(x).block_bytes() == 1).then_some(DType::I16)))
+    // Weights may be too large for `I32`. For a value that is never stored, narrowing would only cost time.
+    let is_narrow = cx.dtype(x).block_bytes() == 1 && cx.is_constant(x);
+    op!(cx, Sub(a: x, b: zero, dtype: is_narrow.then_some(DType::I16)))
 }
 
 /// The nearest code to `steps` above the `zero` point.
@@ -90,7 +92,7 @@ pub fn quantize_linear(cx: &mut Importer) -> Result<Value> {
     encode_within(cx, steps, zero, code_type)
 }
 
-/// Whether `x` comes of a matmul or a convolution to `I32`, by a few elementwise ops.
+/// Whether `x` comes of the sums of an integer matmul or convolution, by a few elementwise ops.
 fn follows_integer_product(cx: &Importer, x: Value) -> bool {
     const MAX_NODES: usize = 32;
     let (ir, mut unvisited) = (cx.builder.ir(), vec![x]);
@@ -98,6 +100,8 @@ fn follows_integer_product(cx: &Importer, x: Value) -> bool {
         let Some(node) = unvisited.pop().map(|value| &ir[value]) else { break };
         match node.op() {
             Some(Op::Matmul(_) | Op::Conv(_)) if node.dtype == DType::I32 => return true,
+            // One of codes that are held in f16.
+            Some(Op::Conv(_)) if node.dtype == DType::F32 && ir[node.first()].dtype == DType::F16 => return true,
             Some(Op::Map(_)) => unvisited.extend(node.inputs.iter().rev().map(|input| input.1)),
             _ => {}
         }

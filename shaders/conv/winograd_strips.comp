@@ -2,12 +2,12 @@
 //
 // A workgroup has 32 outputs of eight strips, each four pixels across and ROWS down. 64 threads take each of the six points
 // of the transform. The image and the weights are transformed on their way into shared memory, and the sums on their way out.
-// Expects: CHANNELS, OUTPUTS, OUT_SIZES, PAD, PIXEL_STRIDE, ROWS, SPLIT_CHANNELS, STRIPS, STRIPS_ACROSS, STRIPS_DOWN
-// Expects: STRIP_BLOCKS, WEIGHT_STRIDE, W_BYTES, X_BYTES
+// Expects: CHANNELS, OUTPUTS, PAD, PIXEL_STRIDE, ROWS, STRIPS, STRIPS_ACROSS, STRIPS_DOWN, STRIP_BLOCKS, WEIGHT_STRIDE, W_BYTES, X_BYTES
 
-#include "conv/geometry.glsl"
+#include "conv/winograd.glsl"
+#include "conv/winograd_results.glsl"
 
-const uint POINTS = 6, TILE_K = 8, OUTPUT_BLOCKS = (OUTPUTS + 31) / 32;
+const uint TILE_K = 8;
 // A strip's rows, with the two under them, fill so many vectors.
 const uint ROW_VECTORS = (ROWS + 5) / 4;
 
@@ -22,8 +22,7 @@ uint team() { return thread_index() / 64; }
 uint own_strip() { return thread_index() / 8 % 8; }
 uint tap_row(uint turn) { return team() - ROW_VECTORS + turn * TAP_TEAMS; }
 
-// This thread's strip, whether there is such a one, and the channels that its workgroup sums.
-uint image, first_channel, end_channel;
+// This thread's strip, and whether there is such a one.
 ivec2 corner;
 bool has_strip;
 
@@ -61,23 +60,6 @@ void fetch() {
     }
 }
 
-float[POINTS] from_pixels(float d0, float d1, float d2, float d3, float d4, float d5) {
-    vec2 near = vec2(d4 - 4.0 * d2, d3 - 4.0 * d1), far = vec2(d4 - d2, d3 - d1);
-    return float[](4.0 * d0 + (d4 - 5.0 * d2), near.x + near.y, near.x - near.y, far.x + 2.0 * far.y, far.x - 2.0 * far.y, 4.0 * d1 + (d5 - 5.0 * d3));
-}
-
-// Each is a multiple of what it should be, which `from_sums` makes up for.
-float[POINTS] from_taps(float g0, float g1, float g2) {
-    float near = g0 + g2, far = g0 + 4.0 * g2;
-    return float[](g0, near + g1, near - g1, far + 2.0 * g1, far - 2.0 * g1, g2);
-}
-
-vec4[4] from_sums(vec4 m[POINTS]) {
-    vec4 near_sum = (m[1] + m[2]) * (-1.0 / 6.0), near_gap = (m[1] - m[2]) * (-1.0 / 6.0);
-    vec4 far_sum = (m[3] + m[4]) * (1.0 / 24.0), far_gap = (m[3] - m[4]) * (1.0 / 12.0);
-    return vec4[](0.25 * m[0] + near_sum + far_sum, near_gap + far_gap, near_sum + 4.0 * far_sum, near_gap + 4.0 * far_gap + m[5]);
-}
-
 void stash(uint start, uint plane, uint channel, float points[POINTS]) {
     EACH(point, POINTS) staged[start + (4 * point + channel) * plane + thread_index() / 4 % 16][thread_index() % 4] = points[point];
 }
@@ -110,38 +92,12 @@ void accumulate(uint channel) {
     }
 }
 
-// The transforms subtract, and so would spread a NaN or an infinity. A result that is not finite is summed again, term by term.
-float direct_sum(ivec2 pixel, uint output_channel) {
-    float sum = 0.0;
-    [[dont_unroll]] for (uint term = 9 * first_channel; term < 9 * end_channel && !is_nan(sum); term++) {
-        ivec2 under = pixel - ivec2(PAD[0], PAD[1]) + ivec2(term % 9 / 3, term % 3);
-        float x[1] = float[](0.0), w[1];
-        if (is_inside(under)) x_LOAD(x_address, pixel_index(image, under) * PIXEL_STRIDE + term / 9, x);
-        w_LOAD(w_address, output_channel * WEIGHT_STRIDE + term % 9 * CHANNELS + term / 9, w);
-        sum += x[0] * w[0];
-    }
-    return sum;
-}
-
-// Finishes a vector of outputs for the four pixels from `first` on.
-void finish_pixels(uint split, ivec2 first, uint first_output, vec4 results[4]) {
-    [[dont_unroll]] for (ivec2 pixel = first; pixel.y < min(first.y + 4, OUT_SIZES[1].value); pixel.y++) {
-        vec4 result = results[0];
-        EACH(i, 3) results[i] = results[i + 1];
-        if (!is_finite(result.x + result.y + result.z + result.w)) {
-            [[dont_unroll]] for (uint i = 0; i < 4; i++) result = vec4(result.yzw, direct_sum(pixel, min(first_output + i, OUTPUTS - 1)));
-        }
-        uint position = (image * OUT_SIZES[0].value + pixel.x) * OUT_SIZES[1].value + pixel.y;
-        finish(uvec3(split, position, first_output), float[](result.x, result.y, result.z, result.w));
-    }
-}
-
 // As many rows as shared memory holds go through it at a time. A team finishes one of them, and a thread one vector of outputs.
 const uint ROUND_ROWS = min(TEAMS, ROW_VECTORS + 3);
 
 // The accumulators move down after each round. Indexed by the round, they would leave the registers whenever a long
 // epilogue keeps the driver from unrolling this loop.
-void finish_strips(uint split, uint first_output) {
+void finish_strips(uint first_output) {
     [[dont_unroll]] for (uint first_row = 0; first_row < ROWS; first_row += ROUND_ROWS) {
         EACH(i, ROUND_ROWS) staged[(POINTS * i + team()) * 64 + 8 * summed_strip() + summed_vector()] = acc[i];
         EACH(i, ROWS - ROUND_ROWS) acc[i] = acc[i + ROUND_ROWS];
@@ -150,21 +106,21 @@ void finish_strips(uint split, uint first_output) {
         EACH(point, POINTS) sums[point] = staged[(POINTS * min(team(), ROUND_ROWS - 1) + point) * 64 + thread_index() % 64];
         barrier();
         uint row = first_row + team();
-        bool has_row = has_strip && team() < ROUND_ROWS && row < ROWS && corner.x + row < OUT_SIZES[0].value;
-        if (has_row && first_output < OUTPUTS) finish_pixels(split, corner + ivec2(row, 0), first_output, from_sums(sums));
+        bool has_row = has_strip && team() < ROUND_ROWS && row < ROWS;
+        if (has_row) finish_pixels(corner + ivec2(row, 0), first_output, from_sums(sums));
     }
 }
 
 void main() {
     if (is_spare()) return;
-    uint first_output = workgroup() % OUTPUT_BLOCKS * 32, split = workgroup() / OUTPUT_BLOCKS;
+    uint first_output = workgroup() % OUTPUT_BLOCKS * 32;
+    split = workgroup() / OUTPUT_BLOCKS;
     uint strip = take(split, STRIP_BLOCKS) * 8 + own_strip();
     has_strip = strip < STRIPS;
     image = min(strip, STRIPS - 1);
     corner.y = 4 * int(take(image, STRIPS_ACROSS));
     corner.x = ROWS * int(take(image, STRIPS_DOWN));
-    first_channel = split * SPLIT_CHANNELS;
-    end_channel = min(first_channel + SPLIT_CHANNELS, CHANNELS);
+    find_channels();
 
     start_fetching(first_output);
     fetch();
@@ -176,5 +132,5 @@ void main() {
         EACH(channel, TILE_K) accumulate(channel);
         barrier();
     }
-    finish_strips(split, first_output + thread_index() % 8 * 4);
+    finish_strips(first_output + thread_index() % 8 * 4);
 }
