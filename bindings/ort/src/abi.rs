@@ -5,13 +5,19 @@
 use std::ffi::{c_char, c_void};
 
 use ort_sys::{
-    OrtAllocator, OrtEpDevice, OrtGraph, OrtHardwareDevice, OrtKernelContext, OrtKeyValuePairs, OrtLogger,
-    OrtMemoryInfo, OrtNode, OrtSessionOptions, OrtStatusPtr, OrtValue,
+    OrtAllocator, OrtEpDevice, OrtGraph, OrtHardwareDevice, OrtKernelContext, OrtKernelInfo, OrtKeyValuePairs,
+    OrtLogger, OrtMemType, OrtMemoryInfo, OrtNode, OrtSessionOptions, OrtStatusPtr, OrtValue,
 };
 
 pub const VERSION: u32 = 24;
 
 pub type OrtEpGraphSupportInfo = c_void;
+pub type OrtKernelDef = c_void;
+pub type OrtKernelDefBuilder = c_void;
+pub type OrtKernelImpl = c_void;
+pub type OrtKernelRegistry = c_void;
+pub type OrtKernelCreateFunc =
+    unsafe extern "system" fn(*mut c_void, *const OrtKernelInfo, *mut *mut OrtKernelImpl) -> OrtStatusPtr;
 pub type OrtMemoryDevice = c_void;
 
 /// A function that the provider neither has nor calls.
@@ -77,7 +83,7 @@ structs! {
         CreateAllocator: Unused,
         CreateSyncStreamForDevice: Unused,
         GetCompiledModelCompatibilityInfo: Unused,
-        GetKernelRegistry: Unused,
+        GetKernelRegistry: unsafe extern "system" fn(*mut OrtEp, *mut *const OrtKernelRegistry) -> OrtStatusPtr,
         IsConcurrentRunSupported: Unused,
     }
     OrtNodeComputeInfo {
@@ -98,7 +104,7 @@ structs! {
             *mut OrtDataTransferImpl, *const *const OrtValue, *const *mut OrtValue, *mut *mut c_void, usize,
         ) -> OrtStatusPtr,
     }
-    // ORT's own table, of which this is only the start.
+    // ORT's own table, of which this is only the start. An array stands for the functions from that one on.
     OrtEpApi {
         CreateEpDevice: unsafe extern "system" fn(
             *const OrtEpFactory, *const OrtHardwareDevice, *const OrtKeyValuePairs, *const OrtKeyValuePairs, *mut *mut OrtEpDevice,
@@ -107,13 +113,31 @@ structs! {
         EpGraphSupportInfo_AddNodesToFuse: unsafe extern "system" fn(
             *mut OrtEpGraphSupportInfo, *const *const OrtNode, usize, *const OrtNodeFusionOptions,
         ) -> OrtStatusPtr,
-        EpGraphSupportInfo_AddSingleNode: Unused,
+        EpGraphSupportInfo_AddSingleNode: unsafe extern "system" fn(*mut OrtEpGraphSupportInfo, *const OrtNode) -> OrtStatusPtr,
         NodeComputeContext_NodeName: Unused,
         EpDevice_AddAllocatorInfo: unsafe extern "system" fn(*mut OrtEpDevice, *const OrtMemoryInfo) -> OrtStatusPtr,
         MemoryInfo_GetMemoryDevice: unsafe extern "system" fn(*const OrtMemoryInfo) -> *const OrtMemoryDevice,
         Value_GetMemoryDevice: unsafe extern "system" fn(*const OrtValue) -> *const OrtMemoryDevice,
         MemoryDevice_AreEqual: unsafe extern "system" fn(*const OrtMemoryDevice, *const OrtMemoryDevice) -> bool,
         MemoryDevice_GetDeviceType: unsafe extern "system" fn(*const OrtMemoryDevice) -> i32,
+        MemoryDevice_GetMemoryType: [Unused; 8],
+        CreateKernelRegistry: unsafe extern "system" fn(*mut *mut OrtKernelRegistry) -> OrtStatusPtr,
+        ReleaseKernelRegistry: unsafe extern "system" fn(*mut OrtKernelRegistry),
+        KernelRegistry_AddKernel: unsafe extern "system" fn(
+            *mut OrtKernelRegistry, *const OrtKernelDef, OrtKernelCreateFunc, *mut c_void,
+        ) -> OrtStatusPtr,
+        CreateKernelDefBuilder: unsafe extern "system" fn(*mut *mut OrtKernelDefBuilder) -> OrtStatusPtr,
+        ReleaseKernelDefBuilder: unsafe extern "system" fn(*mut OrtKernelDefBuilder),
+        KernelDefBuilder_SetOperatorType: unsafe extern "system" fn(*mut OrtKernelDefBuilder, *const c_char) -> OrtStatusPtr,
+        KernelDefBuilder_SetDomain: Unused,
+        KernelDefBuilder_SetSinceVersion: unsafe extern "system" fn(*mut OrtKernelDefBuilder, i32, i32) -> OrtStatusPtr,
+        KernelDefBuilder_SetExecutionProvider: unsafe extern "system" fn(*mut OrtKernelDefBuilder, *const c_char) -> OrtStatusPtr,
+        KernelDefBuilder_SetInputMemType: unsafe extern "system" fn(*mut OrtKernelDefBuilder, usize, OrtMemType) -> OrtStatusPtr,
+        KernelDefBuilder_SetOutputMemType: [Unused; 4],
+        KernelDefBuilder_Build: unsafe extern "system" fn(*mut OrtKernelDefBuilder, *mut *mut OrtKernelDef) -> OrtStatusPtr,
+        ReleaseKernelDef: unsafe extern "system" fn(*mut OrtKernelDef),
+        KernelDef_GetOperatorType: [Unused; 11],
+        CreateIfKernel: unsafe extern "system" fn(*const OrtKernelInfo, *mut *mut OrtKernelImpl) -> OrtStatusPtr,
     }
 }
 

@@ -156,6 +156,16 @@ macro_rules! list {
 
 pub(crate) use {call, get, list};
 
+/// One of ORT's objects, with the function that releases it.
+pub struct Owned<T>(pub *mut T, pub unsafe extern "system" fn(*mut T));
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: nothing else releases it, and ORT takes null for nothing.
+        unsafe { self.1(self.0) }
+    }
+}
+
 /// A copy of a C string, which is empty for null.
 ///
 /// # Safety

@@ -11,8 +11,9 @@ use ort_sys::{
 };
 
 use crate::abi::{self, OrtDataTransferImpl, OrtEp, OrtEpFactory};
-use crate::api::{self, Failure, Log, Result, api, check, ep_api, get, items, key_values, lock, respond};
+use crate::api::{self, Failure, Log, Owned, Result, api, check, ep_api, get, items, key_values, lock, respond};
 use crate::boundary::c_text;
+use crate::initializers::Probe;
 use crate::options::Options;
 use crate::provider::{self, Provider};
 use crate::{allocator, memory, memory_info};
@@ -143,14 +144,13 @@ unsafe extern "system" fn create_provider(
 ) -> OrtStatusPtr {
     // SAFETY: ORT passes the metadata of the devices that the program chose, the session's options, and room for the result.
     respond(|| unsafe {
-        let entries = get!(GetSessionOptionsConfigEntries(session_options))?;
-        let options = Options::read(&key_values(entries));
-        (api().ReleaseKeyValuePairs)(entries);
-        let options = options?;
+        let listed = Owned(get!(GetSessionOptionsConfigEntries(session_options))?, api().ReleaseKeyValuePairs);
+        let entries = key_values(listed.0);
+        let (options, probe) = (Options::read(&entries)?, Probe::new(session_options, &entries)?);
         let mut chosen = items(metadata, device_count).iter().flat_map(|&pairs| key_values(pairs));
         let first_chosen = chosen.find(|(key, _)| key == INDEX_KEY).map(|(_, index)| index);
         let device = shared_device(&options.device.clone().or(first_chosen).unwrap_or_default())?;
-        *provider = Box::into_raw(Box::new(Provider::new(device, options, Log(logger)))).cast();
+        *provider = Box::into_raw(Box::new(Provider::new(device, options, probe, Log(logger))?)).cast();
         Ok(())
     })
 }

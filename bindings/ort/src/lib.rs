@@ -2,7 +2,7 @@
 //!
 //! ORT shows the provider a graph, which `view` reads. `support` finds the nodes that will plan, `groups` gathers them, and
 //! `cost` drops the groups that are too small. Each of the others is written as an ONNX model by `model`, and run by `running`.
-//! `memory` is how tensors pass between ORT and those runs.
+//! `memory` is how tensors pass between ORT and those runs. `initializers` and `branching` make up for what ORT does not pass on.
 
 #![allow(unsafe_code)]
 
@@ -10,10 +10,12 @@ mod abi;
 mod allocator;
 mod api;
 pub mod boundary;
+mod branching;
 mod compute;
 mod cost;
 mod factory;
 mod groups;
+mod initializers;
 mod memory;
 mod memory_info;
 mod model;

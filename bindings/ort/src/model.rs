@@ -24,7 +24,7 @@ fn port(name: &str, form: Option<proto::TensorType>) -> proto::ValueInfo {
 impl<'a> Model<'a> {
     /// It has no inputs until they are [declared](Self::declare).
     pub fn new(graph: &'a Graph, nodes: &[usize], outputs: &[&str]) -> Self {
-        let message = proto::Model { graph: proto::Graph::default(), opsets: graph.opsets.clone() };
+        let message = proto::Model { opsets: graph.opsets.clone(), ..Default::default() };
         let mut model = Self { message, weights: HashMap::new() };
         model.message.graph = model.write(graph, nodes, outputs);
         model

@@ -13,6 +13,7 @@ macro_rules! messages {
 
 messages! {
     Model {
+        ir_version: i64 = (int64, tag = "1"),
         graph: Graph = (message, required, tag = "7"),
         opsets: Vec<Opset> = (message, repeated, tag = "8"),
     }

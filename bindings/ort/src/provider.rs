@@ -7,15 +7,16 @@ use std::sync::{Arc, Mutex};
 use graphrun::{Device, Remedy, Session};
 use ort_sys::{OrtGraph, OrtNode, OrtStatusPtr};
 
-use crate::abi::{self, OrtEp, OrtEpGraphSupportInfo, OrtNodeComputeInfo, OrtNodeFusionOptions};
-use crate::api::{self, Failure, Log, Result, check, ep_api, get, items, lock, respond, text};
+use crate::abi::{self, OrtEp, OrtEpGraphSupportInfo, OrtKernelRegistry, OrtNodeComputeInfo, OrtNodeFusionOptions};
+use crate::api::{self, Failure, Log, Owned, Result, check, ep_api, get, items, lock, respond, text};
 use crate::compute::Kernel;
+use crate::initializers::{Added, Probe};
 use crate::model::Model;
 use crate::options::Options;
 use crate::running::Group;
 use crate::trial::Trials;
-use crate::view::{self, Graph};
-use crate::{compute, memory, proto, versions};
+use crate::view::{self, Graph, Node};
+use crate::{branching, compute, memory, proto, versions};
 
 #[repr(C)]
 pub struct Provider {
@@ -24,6 +25,9 @@ pub struct Provider {
     device: Arc<Device>,
     options: Options,
     log: Log,
+    probe: Probe,
+    /// If it takes an `If` whose branches are groups.
+    branching: Option<Owned<OrtKernelRegistry>>,
     model: Mutex<ModelFacts>,
 }
 
@@ -55,7 +59,7 @@ fn dimension_names(graph: &Graph, inputs: &[&str]) -> HashSet<String> {
 }
 
 impl Provider {
-    pub fn new(device: Arc<Device>, options: Options, log: Log) -> Self {
+    pub fn new(device: Arc<Device>, options: Options, probe: Probe, log: Log) -> Result<Self> {
         log.info(&format!("runs on {}, with {}", device.name(), device.driver()));
         device.warnings().iter().for_each(|warning| log.warn(warning));
         let table = OrtEp {
@@ -72,14 +76,39 @@ impl Provider {
             CreateAllocator: None,
             CreateSyncStreamForDevice: None,
             GetCompiledModelCompatibilityInfo: None,
-            GetKernelRegistry: None,
+            GetKernelRegistry: kernel_registry,
             IsConcurrentRunSupported: None,
         };
-        Self { table, device, options, log, model: Mutex::default() }
+        let has_branching = options.has_no_fallback && versions::drops_captures() && !versions::repeats_names();
+        let branching = has_branching.then(branching::registry).transpose()?;
+        Ok(Self { table, device, options, log, probe, branching, model: Mutex::default() })
+    }
+
+    /// Whether it claims `node` alone, for ORT to choose between its groups.
+    fn only_branches(&self, node: &Node) -> bool {
+        let mut within = node.subgraphs.iter().flat_map(|(_, graph)| &graph.nodes).peekable();
+        let has_groups = within.peek().is_some() && within.all(|node| node.is_taken);
+        self.branching.is_some() && node.message.op == "If" && !node.is_taken && has_groups
+    }
+
+    /// Gives `graphs` the initializers that the program has added, which last as long as the result.
+    fn add_initializers(&self, graphs: &mut [Graph]) -> Added {
+        let mut elements = HashMap::new();
+        for graph in graphs.iter_mut() {
+            graph.for_each_constant(&mut |name, tensor| _ = elements.insert(name.clone(), tensor.element));
+        }
+        let added = self.probe.added(&elements).unwrap_or_else(|failure| {
+            self.log.info(&format!("takes the model's own initializers, since {}", failure.message));
+            Added::default()
+        });
+        for graph in graphs {
+            graph.for_each_constant(&mut |name, tensor| *tensor = added.tensors.get(name).unwrap_or(tensor).clone());
+        }
+        added
     }
 
     /// The groups to claim of a graph, which is the whole model unless a node of the op `parent` has it.
-    fn groups(&self, graph: &Graph, parent: Option<String>) -> Vec<Vec<usize>> {
+    fn groups(&self, graph: &Graph, parent: Option<String>, parent_has_captures: bool) -> Vec<Vec<usize>> {
         let trials = Trials { target: &self.device.target(), options: &self.options };
         if versions::repeats_names() && (parent.is_some() || lock(&self.model).has_compiled) {
             return Vec::new();
@@ -88,6 +117,7 @@ impl Provider {
         let may_lose_captures =
             || versions::drops_captures() && !self.options.has_no_fallback && graph.captures().next().is_some();
         match parent.as_deref() {
+            Some("If") if self.branching.is_some() && parent_has_captures => {}
             Some("If" | "Loop" | "Scan") if may_lose_captures() || trials.obstacle_within(graph).is_some() => {}
             // Other ops, such as SequenceMap, may have their subgraphs copied, which no group survives.
             Some(_) => return Vec::new(),
@@ -102,10 +132,11 @@ impl Provider {
             model.is_claimed_whole = claims.groups.len() == 1 && claimed == all;
         }
         for (node, reason) in graph.nodes.iter().zip(&claims.reasons) {
-            let Some(reason) = reason else { continue };
+            let Some(reason) = reason.as_ref().filter(|_| !self.only_branches(node)) else { continue };
             self.log.info(&format!("leaves {} to ONNX Runtime: {reason}", node.label()));
             model.read_on_host.extend(node.reads.iter().cloned());
         }
+        let claimed = claimed + graph.nodes.iter().filter(|node| self.only_branches(node)).count();
         self.log.info(&format!("claims {claimed} of {all} nodes; groups: {}", claims.groups.len()));
         claims.groups
     }
@@ -173,16 +204,24 @@ unsafe extern "system" fn claim(
     // SAFETY: `this` is a provider, and the graph and its nodes last as long as this call.
     respond(|| unsafe {
         let parent = Some(get!(Graph_GetParentNode(graph))?).filter(|parent| !parent.is_null());
+        let captures = parent.map(|parent| get!(Node_GetNumImplicitInputs(parent))).transpose()?;
         let parent = parent.map(|parent| get!(Node_GetOperatorType(parent)).map(|op| text(op))).transpose()?;
-        let graph = Graph::read(graph)?;
+        let (provider, graph) = (&*this.cast::<Provider>(), Graph::read(graph)?);
         // The provider keeps its own copy of the weights, so ORT can drop them.
         let options = OrtNodeFusionOptions { ort_version_supported: abi::VERSION, drop_constant_initializers: true };
-        for group in (*this.cast::<Provider>()).groups(&graph, parent) {
+        for group in provider.groups(&graph, parent, captures.is_some_and(|count: usize| count > 0)) {
             let nodes = Vec::from_iter(group.iter().map(|&node| graph.nodes[node].handle));
             check((ep_api().EpGraphSupportInfo_AddNodesToFuse)(claims, nodes.as_ptr(), nodes.len(), &options))?;
         }
-        Ok(())
+        let mut branching = graph.nodes.iter().filter(|node| provider.only_branches(node));
+        branching.try_for_each(|node| check((ep_api().EpGraphSupportInfo_AddSingleNode)(claims, node.handle)))
     })
+}
+
+unsafe extern "system" fn kernel_registry(this: *mut OrtEp, registry: *mut *const OrtKernelRegistry) -> OrtStatusPtr {
+    // SAFETY: `this` is a provider, and ORT passes room for the result.
+    unsafe { *registry = (*this.cast::<Provider>()).branching.as_ref().map_or(std::ptr::null(), |owned| owned.0) };
+    OrtStatusPtr::default()
 }
 
 unsafe extern "system" fn compile(
@@ -198,9 +237,10 @@ unsafe extern "system" fn compile(
         let (provider, mut weights) = (&*this.cast::<Provider>(), Weights::new());
         provider.check_ranges()?;
         lock(&provider.model).has_compiled = true;
-        let groups = items(graphs, count).iter().zip(items(fused_nodes, count));
-        let kernels =
-            groups.map(|(&graph, &node)| provider.kernel(&Graph::read(graph)?, view::ports(node)?, &mut weights));
+        let mut graphs = items(graphs, count).iter().map(|&graph| Graph::read(graph)).collect::<Result<Vec<_>>>()?;
+        let _borrowed_by_the_graphs = provider.add_initializers(&mut graphs);
+        let groups = graphs.iter().zip(items(fused_nodes, count));
+        let kernels = groups.map(|(graph, &node)| provider.kernel(graph, view::ports(node)?, &mut weights));
         for (index, kernel) in kernels.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
             *results.add(index) = Box::into_raw(Box::new(kernel)).cast();
         }

@@ -33,6 +33,8 @@ pub struct Node {
     pub subgraphs: Vec<(String, Graph)>,
     /// Its inputs, and what its subgraphs take from the graphs around them.
     pub reads: Vec<String>,
+    /// Whether a provider has it already.
+    pub is_taken: bool,
     /// Why it cannot be claimed, if that shows already.
     pub obstacle: Option<String>,
 }
@@ -105,6 +107,15 @@ impl Graph {
         nodes.iter().flat_map(|&node| self.nodes[node].outputs()).filter(is_wanted).collect()
     }
 
+    /// Visits each constant, and those of its subgraphs.
+    pub fn for_each_constant(&mut self, visit: &mut impl FnMut(&String, &mut Tensor)) {
+        for (name, value) in &mut self.values {
+            value.constant.iter_mut().for_each(|tensor| visit(name, tensor));
+        }
+        let subgraphs = self.nodes.iter_mut().flat_map(|node| &mut node.subgraphs);
+        subgraphs.for_each(|(_, graph)| graph.for_each_constant(visit));
+    }
+
     /// Gives their names, with an empty one for each that is left out.
     unsafe fn add_values(&mut self, infos: Vec<*const OrtValueInfo>) -> Result<Vec<String>> {
         let mut names = Vec::new();
@@ -142,7 +153,7 @@ impl Graph {
             }
             let captures = self.add_values(list!(Node_GetNumImplicitInputs, Node_GetImplicitInputs, handle)?)?;
             let reads = message.inputs.iter().cloned().chain(captures).filter(|name| !name.is_empty()).collect();
-            Node { handle, message, subgraphs: subgraphs(handle)?, reads, obstacle }
+            Node { handle, message, subgraphs: subgraphs(handle)?, reads, is_taken: !owner.is_empty(), obstacle }
         };
         let index = self.nodes.len();
         self.producers.extend(node.outputs().map(|name| (name.to_owned(), index)));

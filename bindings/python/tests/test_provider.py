@@ -1,4 +1,4 @@
-"""graphrun as a provider of ONNX Runtime. scripts/test-python runs these on its oldest version too."""
+"""graphrun as a provider of ONNX Runtime. scripts/test-python runs these on its oldest versions too."""
 
 import contextlib
 import gc
@@ -29,8 +29,8 @@ def model_of(text, **weights):
     return model.SerializeToString()
 
 
-def open_session(model, fallback=False, verbose=False, **options):
-    settings = onnxruntime.SessionOptions()
+def open_session(model, fallback=False, verbose=False, settings=None, **options):
+    settings = settings or onnxruntime.SessionOptions()
     settings.log_severity_level = 1 if verbose else 4
     settings.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(not fallback)))
     return onnxruntime.InferenceSession(model, graphrun.ort.add_to(settings, **options), enable_fallback=False)
@@ -156,6 +156,47 @@ def test_branches_get_what_they_read_from_outside_and_groups_of_several_graphs_r
         session = open_session(model, fallback=True, small_groups=True)
         for flag in [True, False]:
             assert_matches_cpu(model, session, {"x": normal(4, 4), "z": normal(4, 4), "flag": np.array(flag)})
+
+
+def test_nested_branches_that_read_the_models_inputs_need_no_fallback():
+    model = model_of(
+        """g (float[4, 4] x, float[4, 4] z, int64 choice) => (float[4, 4] y) {
+            is_first = Equal(choice, one)
+            v = If(is_first) <then_branch = t () => (float[4, 4] p) { p = MatMul(x, w) },
+                else_branch = e () => (float[4, 4] q) {
+                    s = Add(x, z) is_second = Greater(choice, one)
+                    r = If(is_second) <then_branch = tt () => (float[4, 4] a) { a = Mul(s, z) },
+                                       else_branch = ee () => (float[4, 4] b) { b = MatMul(s, w) }>
+                    q = Tanh(r) }>
+            y = Neg(v) }""",
+        w=normal(4, 4),
+        one=1,
+    )
+    if onnxruntime.__version__ == "1.24.1":
+        with pytest.raises(Exception, match="fallback to CPU EP has been explicitly disabled"):
+            open_session(model)
+        return
+    session = open_session(model)
+    for choice in [0, 1, 2, 1]:
+        assert_matches_cpu(model, session, {"x": normal(4, 4), "z": normal(4, 4), "choice": np.array(choice)})
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+def test_an_initializer_that_the_program_adds_takes_the_place_of_the_models(fallback, tmp_path, capfd):
+    text = """g (float[n, 256] x, bool flag) => (float[n, 256] y) {
+        h = MatMul(x, w) s = Add(h, kept)
+        y = If(flag) <then_branch = t () => (float[n, 256] p) { p = Mul(s, gain) },
+                      else_branch = e () => (float[n, 256] q) { q = Neg(s) }> }"""
+    kept, added = normal(256), {"w": normal(256, 256) / 16, "gain": normal(256)}
+    settings = onnxruntime.SessionOptions()
+    settings.enable_profiling, settings.profile_file_prefix = True, str(tmp_path / "profile")
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(array) for name, array in added.items()}
+    for name, value in values.items():
+        settings.add_initializer(name, value)
+    model = model_of(text, w=normal(256, 256), gain=normal(256), kept=kept)
+    session = open_session(model, fallback, settings=settings, small_groups=True)
+    assert_matches_cpu(model_of(text, kept=kept, **added), session, {"x": normal(3, 256), "flag": np.array(True)})
+    assert (len(list(tmp_path.iterdir())), capfd.readouterr().err) == (1, "")
 
 
 def test_a_model_in_onnx_runtimes_own_format_shares_its_values_with_the_cpu(tmp_path):
