@@ -56,6 +56,7 @@ impl Tile {
     pub(super) fn time(&self, caps: &Caps, problem: &GemmProblem, splits: usize) -> f64 {
         /// Before the first step and after the last, a workgroup waits for as long as this many take.
         const IDLE_STEPS: f64 = 2.0;
+        const MAX_SHORT_K: usize = 512;
         let size = problem.size;
         let workgroups = size.batches * size.m.div_ceil(self.m as usize) * size.n.div_ceil(self.n as usize) * splits;
         let per_unit = workgroups.div_ceil(caps.compute_units as usize) as f64;
@@ -70,7 +71,9 @@ impl Tile {
             Tier::Registers { .. } if self.resident <= 2 => 0.18,
             Tier::SlicedK { subgroups } => 0.05 * f64::from(subgroups),
             // Sums of bytes are scaled and quantised again, with little else to do meanwhile.
-            Tier::Subgroup { m, n } if problem.compute == BYTE_MATRICES => 0.1 * f64::from(m * n / 1024).max(1.0),
+            Tier::Subgroup { m, n } if problem.compute == BYTE_MATRICES && size.k <= MAX_SHORT_K => {
+                0.1 * f64::from(m * n / 1024).max(1.0)
+            }
             _ => 0.1,
         };
 
