@@ -6,13 +6,17 @@
 use std::collections::HashMap;
 use std::ptr::{null, null_mut};
 
-use ort_sys::{GraphOptimizationLevel, OrtLoggingLevel, OrtSessionOptions, OrtValue};
+use ort_sys::{
+    GraphOptimizationLevel, ONNXTensorElementDataType, OrtAllocatorType, OrtLoggingLevel, OrtMemType,
+    OrtSessionOptions, OrtValue,
+};
 use prost::Message;
 
 use crate::api::{Owned, Result, api, call, get};
 use crate::boundary::c_text;
 use crate::proto;
 use crate::value::Tensor;
+use crate::view::{Graph, Value};
 
 /// A session's options, less all that would have another session write files, log or start threads.
 pub struct Probe(Owned<OrtSessionOptions>);
@@ -20,7 +24,7 @@ pub struct Probe(Owned<OrtSessionOptions>);
 /// The tensors borrow from the values.
 #[derive(Default)]
 pub struct Added {
-    pub tensors: HashMap<String, Tensor>,
+    tensors: HashMap<String, Tensor>,
     _values: Vec<Owned<OrtValue>>,
 }
 
@@ -51,11 +55,55 @@ impl Probe {
         }
     }
 
-    /// Those of the initializers, given with their element types, that the program has added.
-    pub fn added(&self, initializers: &HashMap<String, i32>) -> Result<Added> {
-        if initializers.is_empty() {
+    /// Gives `graphs` the values that the program has added, which last as long as the result. If those cannot be read, the
+    /// nodes that need them get an obstacle.
+    pub fn replace_in(&self, graphs: &mut [Graph]) -> Result<Added> {
+        let mut elements = HashMap::new();
+        let mut list = |graph: &mut Graph| {
+            let element = |(name, value): (&String, &Value)| Some((name.clone(), value.constant.as_ref()?.element));
+            elements.extend(graph.values.iter().filter_map(element));
+        };
+        graphs.iter_mut().for_each(|graph| graph.for_each_graph(&mut list));
+        self.keep_added(&mut elements)?;
+        if elements.is_empty() {
             return Ok(Added::default());
         }
+        let added = self.read(&elements);
+        let mut replace = |graph: &mut Graph| match &added {
+            Ok(added) => {
+                for (name, value) in graph.values.iter_mut().filter(|(_, value)| value.constant.is_some()) {
+                    value.constant = added.tensors.get(name).cloned().or(value.constant.take());
+                }
+            }
+            Err(failure) => {
+                for node in &mut graph.nodes {
+                    let Some(name) = node.reads.iter().find(|&name| elements.contains_key(name)) else { continue };
+                    node.obstacle = Some(format!("the added initializer {name:?} cannot be read: {}", failure.message));
+                }
+            }
+        };
+        graphs.iter_mut().for_each(|graph| graph.for_each_graph(&mut replace));
+        Ok(added.unwrap_or_default())
+    }
+
+    /// Keeps the names that the program has added. ORT refuses to add one of those again.
+    fn keep_added(&self, names: &mut HashMap<String, i32>) -> Result<()> {
+        let (mut byte, element) = (0u8, ONNXTensorElementDataType::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8);
+        // SAFETY: the byte outlives its tensor, and that outlives the copy of the options, which no session uses.
+        unsafe {
+            let memory =
+                get!(CreateCpuMemoryInfo(OrtAllocatorType::OrtDeviceAllocator, OrtMemType::OrtMemTypeDefault))?;
+            let memory = Owned(memory, api().ReleaseMemoryInfo);
+            let scalar = get!(CreateTensorWithDataAsOrtValue(memory.0, (&raw mut byte).cast(), 1, null(), 0, element))?;
+            let scalar = Owned(scalar, api().ReleaseValue);
+            let copy = Owned(get!(CloneSessionOptions(self.0.0))?, api().ReleaseSessionOptions);
+            names.retain(|name, _| call!(AddInitializer(copy.0, c_text(name).as_ptr(), scalar.0)).is_err());
+        }
+        Ok(())
+    }
+
+    /// The values of added `initializers`, which are given with their element types.
+    fn read(&self, initializers: &HashMap<String, i32>) -> Result<Added> {
         let (model, names) = (handing_on(initializers), Vec::from_iter(initializers.keys().map(|name| c_text(name))));
         let pointers = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
         let mut outputs = vec![null_mut(); names.len()];
@@ -70,7 +118,7 @@ impl Probe {
             let values = Vec::from_iter(outputs.into_iter().map(|output| Owned(output, api().ReleaseValue)));
             let mut tensors = HashMap::new();
             for (name, value) in initializers.keys().zip(&values) {
-                tensors.extend(Some((name.clone(), Tensor::of(value.0)?)).filter(|(_, tensor)| tensor.len > 0));
+                tensors.insert(name.clone(), Tensor::of(value.0)?);
             }
             Ok(Added { tensors, _values: values })
         }

@@ -10,7 +10,7 @@ use ort_sys::{OrtGraph, OrtNode, OrtStatusPtr};
 use crate::abi::{self, OrtEp, OrtEpGraphSupportInfo, OrtKernelRegistry, OrtNodeComputeInfo, OrtNodeFusionOptions};
 use crate::api::{self, Failure, Log, Owned, Result, check, ep_api, get, items, lock, respond, text};
 use crate::compute::Kernel;
-use crate::initializers::{Added, Probe};
+use crate::initializers::Probe;
 use crate::model::Model;
 use crate::options::Options;
 use crate::running::Group;
@@ -89,22 +89,6 @@ impl Provider {
         let mut within = node.subgraphs.iter().flat_map(|(_, graph)| &graph.nodes).peekable();
         let has_groups = within.peek().is_some() && within.all(|node| node.is_taken);
         self.branching.is_some() && node.message.op == "If" && !node.is_taken && has_groups
-    }
-
-    /// Gives `graphs` the initializers that the program has added, which last as long as the result.
-    fn add_initializers(&self, graphs: &mut [Graph]) -> Added {
-        let mut elements = HashMap::new();
-        for graph in graphs.iter_mut() {
-            graph.for_each_constant(&mut |name, tensor| _ = elements.insert(name.clone(), tensor.element));
-        }
-        let added = self.probe.added(&elements).unwrap_or_else(|failure| {
-            self.log.info(&format!("takes the model's own initializers, since {}", failure.message));
-            Added::default()
-        });
-        for graph in graphs {
-            graph.for_each_constant(&mut |name, tensor| *tensor = added.tensors.get(name).unwrap_or(tensor).clone());
-        }
-        added
     }
 
     /// The groups to claim of a graph, which is the whole model unless a node of the op `parent` has it.
@@ -206,7 +190,8 @@ unsafe extern "system" fn claim(
         let parent = Some(get!(Graph_GetParentNode(graph))?).filter(|parent| !parent.is_null());
         let captures = parent.map(|parent| get!(Node_GetNumImplicitInputs(parent))).transpose()?;
         let parent = parent.map(|parent| get!(Node_GetOperatorType(parent)).map(|op| text(op))).transpose()?;
-        let (provider, graph) = (&*this.cast::<Provider>(), Graph::read(graph)?);
+        let (provider, mut graph) = (&*this.cast::<Provider>(), Graph::read(graph)?);
+        let _borrowed_by_the_graph = provider.probe.replace_in(std::slice::from_mut(&mut graph))?;
         // The provider keeps its own copy of the weights, so ORT can drop them.
         let options = OrtNodeFusionOptions { ort_version_supported: abi::VERSION, drop_constant_initializers: true };
         for group in provider.groups(&graph, parent, captures.is_some_and(|count: usize| count > 0)) {
@@ -238,7 +223,7 @@ unsafe extern "system" fn compile(
         provider.check_ranges()?;
         lock(&provider.model).has_compiled = true;
         let mut graphs = items(graphs, count).iter().map(|&graph| Graph::read(graph)).collect::<Result<Vec<_>>>()?;
-        let _borrowed_by_the_graphs = provider.add_initializers(&mut graphs);
+        let _borrowed_by_the_graphs = provider.probe.replace_in(&mut graphs)?;
         let groups = graphs.iter().zip(items(fused_nodes, count));
         let kernels = groups.map(|(graph, &node)| provider.kernel(graph, view::ports(node)?, &mut weights));
         for (index, kernel) in kernels.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {

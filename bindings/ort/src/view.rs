@@ -107,13 +107,11 @@ impl Graph {
         nodes.iter().flat_map(|&node| self.nodes[node].outputs()).filter(is_wanted).collect()
     }
 
-    /// Visits each constant, and those of its subgraphs.
-    pub fn for_each_constant(&mut self, visit: &mut impl FnMut(&String, &mut Tensor)) {
-        for (name, value) in &mut self.values {
-            value.constant.iter_mut().for_each(|tensor| visit(name, tensor));
-        }
+    /// Visits itself, and all its subgraphs.
+    pub fn for_each_graph(&mut self, visit: &mut impl FnMut(&mut Self)) {
+        visit(self);
         let subgraphs = self.nodes.iter_mut().flat_map(|node| &mut node.subgraphs);
-        subgraphs.for_each(|(_, graph)| graph.for_each_constant(visit));
+        subgraphs.for_each(|(_, graph)| graph.for_each_graph(visit));
     }
 
     /// Gives their names, with an empty one for each that is left out.

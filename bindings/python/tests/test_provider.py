@@ -199,6 +199,20 @@ def test_an_initializer_that_the_program_adds_takes_the_place_of_the_models(fall
     assert (len(list(tmp_path.iterdir())), capfd.readouterr().err) == (1, "")
 
 
+def test_a_node_whose_added_initializer_cannot_be_read_stays_on_the_cpu(tmp_path, capfd):
+    text = "g (float[n, 256] x) => (float[n, 256] y) { h = Gemm(x, w) y = MatMul(h, v) }"
+    stored, added = ({"w": normal(256, 256) / 16, "v": normal(256, 256) / 16} for _ in range(2))
+    onnx.save(onnx.load_from_string(model_of(text, **stored)), tmp_path / "m.onnx", save_as_external_data=True)
+    settings = onnxruntime.SessionOptions()
+    w, v = (onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in added.values())
+    settings.add_initializer("w", w)
+    settings.add_external_initializers(["v"], [v])
+    session = open_session(tmp_path / "m.onnx", True, verbose=True, settings=settings, small_groups=True)
+    claimed, _, left = claims(capfd)
+    assert claimed == 1 and 'added initializer "w"' in left["Gemm"]
+    assert_matches_cpu(model_of(text, **added), session, {"x": normal(3, 256)})
+
+
 def test_a_model_in_onnx_runtimes_own_format_shares_its_values_with_the_cpu(tmp_path):
     model, settings = model_of(WITH_DET, axes=[1, 2]), onnxruntime.SessionOptions()
     settings.optimized_model_filepath = str(tmp_path / "model.ort")

@@ -56,6 +56,7 @@ impl Tile {
     pub(super) fn time(&self, caps: &Caps, problem: &GemmProblem, splits: usize) -> f64 {
         /// Before the first step and after the last, a workgroup waits for as long as this many take.
         const IDLE_STEPS: f64 = 2.0;
+        /// With more of K than this, other workgroups' products hide an epilogue.
         const MAX_SHORT_K: usize = 512;
         let size = problem.size;
         let workgroups = size.batches * size.m.div_ceil(self.m as usize) * size.n.div_ceil(self.n as usize) * splits;
