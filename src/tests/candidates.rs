@@ -363,7 +363,7 @@ fn matrices_of_bytes_sum_exactly() {
 /// As a model in 8 bits ends a block. The residual is fetched ahead where K is short, and tiles end within the rows.
 #[test]
 fn a_matmul_of_bytes_takes_a_residual_of_bytes() {
-    let nodes = r#""sums": Linear(x: "x", w: "w"), "y": Add(a: "sums", b: "residual")"#;
+    let nodes = r#""sums": Linear(x: "x", w: "w"), "y": Add(a: "sums", b: "residual", dtype: I8)"#;
     let text = graph(&[("x", "I8", "71, 48"), ("w", "I8", "40, 48"), ("residual", "I8", "71, 40")], nodes);
     let text = text.replace("Normal", "Uniform").replace("std: 0.5", "low: -128, high: 128");
     check_on_gpu(&text, |kernel| kernel.starts_with("tile 32x32") && kernel.ends_with("split 1"), &["32x32"]);
