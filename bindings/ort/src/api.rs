@@ -200,6 +200,19 @@ pub unsafe fn key_values(pairs: *const OrtKeyValuePairs) -> Vec<(String, String)
     }
 }
 
+/// The entries of a session's configuration.
+///
+/// # Safety
+///
+/// `options` must be alive.
+pub unsafe fn config_entries(options: *const ort_sys::OrtSessionOptions) -> Result<Vec<(String, String)>> {
+    // SAFETY: the caller promises that, and the entries are copied before they are released.
+    unsafe {
+        let entries = Owned(get!(GetSessionOptionsConfigEntries(options))?, api().ReleaseKeyValuePairs);
+        Ok(key_values(entries.0))
+    }
+}
+
 /// For data that each change leaves whole, even if a panic follows.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

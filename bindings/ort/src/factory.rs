@@ -11,7 +11,9 @@ use ort_sys::{
 };
 
 use crate::abi::{self, OrtDataTransferImpl, OrtEp, OrtEpFactory};
-use crate::api::{self, Failure, Log, Owned, Result, api, check, ep_api, get, items, key_values, lock, respond};
+use crate::api::{
+    self, Failure, Log, Owned, Result, api, check, config_entries, ep_api, items, key_values, lock, respond,
+};
 use crate::boundary::c_text;
 use crate::initializers::Probe;
 use crate::options::Options;
@@ -100,15 +102,13 @@ unsafe extern "system" fn offer_devices(
         *count = 0;
         for (index, info) in usable_devices().into_iter().take(max_offered) {
             let Some(entry) = matching(items(hardware, hardware_count), &info) else { continue };
-            let mut metadata = null_mut();
-            (api().CreateKeyValuePairs)(&mut metadata);
+            let mut metadata = Owned(null_mut(), api().ReleaseKeyValuePairs);
+            (api().CreateKeyValuePairs)(&mut metadata.0);
             for (key, value) in [(INDEX_KEY, &*index.to_string()), ("name", info.name()), ("kind", info.kind())] {
-                (api().AddKeyValuePair)(metadata, c_text(key).as_ptr(), c_text(value).as_ptr());
+                (api().AddKeyValuePair)(metadata.0, c_text(key).as_ptr(), c_text(value).as_ptr());
             }
             let slot = offered.add(*count);
-            let created = check((ep_api().CreateEpDevice)(factory, entry, metadata, null(), slot));
-            (api().ReleaseKeyValuePairs)(metadata);
-            created?;
+            check((ep_api().CreateEpDevice)(factory, entry, metadata.0, null(), slot))?;
             *count += 1;
             check((ep_api().EpDevice_AddAllocatorInfo)(*slot, memory_info::info()?))?;
         }
@@ -144,9 +144,7 @@ unsafe extern "system" fn create_provider(
 ) -> OrtStatusPtr {
     // SAFETY: ORT passes the metadata of the devices that the program chose, the session's options, and room for the result.
     respond(|| unsafe {
-        let listed = Owned(get!(GetSessionOptionsConfigEntries(session_options))?, api().ReleaseKeyValuePairs);
-        let entries = key_values(listed.0);
-        let (options, probe) = (Options::read(&entries)?, Probe::new(session_options, &entries)?);
+        let (options, probe) = (Options::read(&config_entries(session_options)?)?, Probe::new(session_options)?);
         let mut chosen = items(metadata, device_count).iter().flat_map(|&pairs| key_values(pairs));
         let first_chosen = chosen.find(|(key, _)| key == INDEX_KEY).map(|(_, index)| index);
         let device = shared_device(&options.device.clone().or(first_chosen).unwrap_or_default())?;

@@ -12,13 +12,13 @@ use ort_sys::{
 };
 use prost::Message;
 
-use crate::api::{Owned, Result, api, call, get};
+use crate::api::{Owned, Result, api, call, config_entries, get};
 use crate::boundary::c_text;
 use crate::proto;
 use crate::value::Tensor;
 use crate::view::{Graph, Value};
 
-/// A session's options, less all that would have another session write files, log or start threads.
+/// A copy of a session's options.
 pub struct Probe(Owned<OrtSessionOptions>);
 
 /// The tensors borrow from the values.
@@ -29,30 +29,41 @@ pub struct Added {
 }
 
 impl Probe {
-    /// `entries` are those of its configuration.
-    ///
     /// # Safety
     ///
     /// `options` must be alive.
-    pub unsafe fn new(options: *const OrtSessionOptions, entries: &[(String, String)]) -> Result<Self> {
+    pub unsafe fn new(options: *const OrtSessionOptions) -> Result<Self> {
+        // SAFETY: the caller promises that.
+        Ok(Self(Owned(unsafe { get!(CloneSessionOptions(options)) }?, api().ReleaseSessionOptions)))
+    }
+
+    fn copy(&self) -> Result<Owned<OrtSessionOptions>> {
+        // SAFETY: its own options are alive.
+        unsafe { Self::new(self.0.0) }.map(|copy| copy.0)
+    }
+
+    /// The options, less all that would have another session write files, log or start threads.
+    fn for_second_session(&self) -> Result<Owned<OrtSessionOptions>> {
         const NO_FILE: [ort_sys::os_char; 1] = [0];
         const OVERRULED: [(&str, &str); 2] = [("session.load_model_format", "ONNX"), ("ep.context_enable", "0")];
-        // ORT warns of each entry that is set again.
-        let differs = |(key, value): &(&str, &str)| entries.iter().any(|entry| entry.0 == *key && entry.1 != *value);
+        let copy = self.copy()?;
         // SAFETY: only the copy is changed, and ORT copies each text.
         unsafe {
-            let copy = Owned(get!(CloneSessionOptions(options))?, api().ReleaseSessionOptions);
             call!(SetSessionLogSeverityLevel(copy.0, OrtLoggingLevel::ORT_LOGGING_LEVEL_FATAL as i32))?;
             call!(SetSessionGraphOptimizationLevel(copy.0, GraphOptimizationLevel::ORT_DISABLE_ALL))?;
             call!(SetOptimizedModelFilePath(copy.0, NO_FILE.as_ptr()))?;
             call!(DisableProfiling(copy.0))?;
             call!(SetIntraOpNumThreads(copy.0, 1))?;
             call!(SetInterOpNumThreads(copy.0, 1))?;
+            // ORT warns of each entry that is set again.
+            let entries = config_entries(copy.0)?;
+            let differs =
+                |(key, value): &(&str, &str)| entries.iter().any(|entry| entry.0 == *key && entry.1 != *value);
             for (key, value) in OVERRULED.into_iter().filter(differs) {
                 call!(AddSessionConfigEntry(copy.0, c_text(key).as_ptr(), c_text(value).as_ptr()))?;
             }
-            Ok(Self(copy))
         }
+        Ok(copy)
     }
 
     /// Gives `graphs` the values that the program has added, which last as long as the result. If those cannot be read, the
@@ -96,7 +107,7 @@ impl Probe {
             let memory = Owned(memory, api().ReleaseMemoryInfo);
             let scalar = get!(CreateTensorWithDataAsOrtValue(memory.0, (&raw mut byte).cast(), 1, null(), 0, element))?;
             let scalar = Owned(scalar, api().ReleaseValue);
-            let copy = Owned(get!(CloneSessionOptions(self.0.0))?, api().ReleaseSessionOptions);
+            let copy = self.copy()?;
             names.retain(|name, _| call!(AddInitializer(copy.0, c_text(name).as_ptr(), scalar.0)).is_err());
         }
         Ok(())
@@ -106,13 +117,13 @@ impl Probe {
     fn read(&self, initializers: &HashMap<String, i32>) -> Result<Added> {
         let (model, names) = (handing_on(initializers), Vec::from_iter(initializers.keys().map(|name| c_text(name))));
         let pointers = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
-        let mut outputs = vec![null_mut(); names.len()];
+        let (options, mut outputs) = (self.for_second_session()?, vec![null_mut(); names.len()]);
         // SAFETY: the environment is the program's own, held once more. There is room for an output of each name, and each
         // tensor is kept with its value.
         unsafe {
             let level = OrtLoggingLevel::ORT_LOGGING_LEVEL_WARNING;
             let environment = Owned(get!(CreateEnv(level, c"graphrun".as_ptr()))?, api().ReleaseEnv);
-            let session = get!(CreateSessionFromArray(environment.0, model.as_ptr().cast(), model.len(), self.0.0))?;
+            let session = get!(CreateSessionFromArray(environment.0, model.as_ptr().cast(), model.len(), options.0))?;
             let session = Owned(session, api().ReleaseSession);
             call!(Run(session.0, null(), null(), null(), 0, pointers.as_ptr(), names.len(), outputs.as_mut_ptr()))?;
             let values = Vec::from_iter(outputs.into_iter().map(|output| Owned(output, api().ReleaseValue)));

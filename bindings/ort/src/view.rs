@@ -7,7 +7,7 @@ use graphrun::DType;
 use indexmap::IndexSet;
 use ort_sys::{OrtGraph, OrtNode, OrtOpAttr, OrtOpAttrType, OrtValueInfo};
 
-use crate::api::{Result, api, call, get, list, text};
+use crate::api::{Owned, Result, api, call, get, list, text};
 use crate::proto::{self, kind};
 use crate::value::Tensor;
 
@@ -238,11 +238,10 @@ unsafe fn attribute(handle: *const OrtOpAttr) -> Result<Option<proto::Attribute>
                 proto::Attribute { kind: kind::TEXTS, texts, ..empty }
             }
             ORT_OP_ATTR_TENSOR => {
-                let value = get!(OpAttr_GetTensorAttributeAsOrtValue(handle))?;
-                let tensor =
-                    Tensor::of(value).map(|tensor| proto::Tensor { raw: tensor.bytes().to_vec(), ..header(&tensor) });
-                (api().ReleaseValue)(value);
-                proto::Attribute { kind: kind::TENSOR, tensor: Some(tensor?), ..empty }
+                let value = Owned(get!(OpAttr_GetTensorAttributeAsOrtValue(handle))?, api().ReleaseValue);
+                let tensor = Tensor::of(value.0)?;
+                let tensor = proto::Tensor { raw: tensor.bytes().to_vec(), ..header(&tensor) };
+                proto::Attribute { kind: kind::TENSOR, tensor: Some(tensor), ..empty }
             }
             ORT_OP_ATTR_GRAPH => return Ok(None),
             ORT_OP_ATTR_UNDEFINED => empty,
