@@ -2,8 +2,8 @@
 //
 // All of them take the keys a block at a time, and keep for each query the largest score so far, the
 // sum of weights and the weighted values, rescaling the last two whenever the first rises.
-// Expects: AT, HAS_FIXED_AT, HAS_HIDDEN_SCORE, HAS_MASK, HAS_SINKS, HAS_SOFT_CAP, HAS_WINDOW, HEADS, HEAD_BLOCK, HEAD_BLOCKS, HIDDEN_SCORE, IS_CAUSAL, IS_SPLIT
-// Expects: JOINS, KEYS, KEY_BLOCK, KV_SPLITS, MASK_IS_BOOL, MIN_SPLIT_KEYS, QUERIES, QUERY_BLOCK, QUERY_BLOCKS, SCALE, SOFT_CAP, SPAN_ROWS
+// Expects: AT, FIRST_QUERY, HAS_FIXED_AT, HAS_HIDDEN_SCORE, HAS_MASK, HAS_SINKS, HAS_SOFT_CAP, HAS_WINDOW, HEADS, HEAD_BLOCK, HEAD_BLOCKS, HIDDEN_SCORE, IS_CAUSAL, IS_SPLIT
+// Expects: IS_TAIL, JOINS, KEYS, KEY_BLOCK, KV_SPLITS, MASK_IS_BOOL, MIN_SPLIT_KEYS, QUERIES, QUERY_BLOCK, QUERY_BLOCKS, SCALE, SOFT_CAP, SPAN_ROWS
 // Expects: VALUE_BLOCK, VALUE_PARTS, WINDOW
 
 #include "lib/bands.glsl"
@@ -54,6 +54,9 @@ void find_work() {
     block = place.y;
 #endif
     work.first_query = (QUERY_BLOCKS.value - 1 - block) * QUERY_BLOCK;
+#if IS_TAIL
+    work.first_query += FIRST_QUERY;
+#endif
     work.head = head * HEAD_BLOCK;
 #if HAS_FIXED_AT
     work.at = AT;

@@ -46,6 +46,7 @@ bool any_in_subgroup(bool value) {
 #define left_matrix uvec4
 #define right_matrix uvec4
 #define as_pair(bits) (MATRIX_IS_BF16 != 0 ? unpack_bf16(bits) : unpack_f16(bits))
+uint as_word(vec2 pair) { return pack_operands(pair.x, pair.y); }
 
 Accumulator multiply_add(uvec4 left, uvec4 right, Accumulator acc) {
     offer(left, right, false);

@@ -24,6 +24,7 @@ uvec4 share_of(uvec4 upper, uvec4 lower, uint part) { return part == 0 ? uvec4(u
 spirv_instruction(id = 124) bf16vec2 as_pair(uint bits); // OpBitcast
 #else
 #define as_pair unpackFloat2x16
+#define as_word packFloat2x16
 #endif
 
 #define FILLER(name, use) Operand(use) name(uvec4 pairs) { \

@@ -34,6 +34,8 @@ pub struct Kernel {
     params: Vec<(String, &'static str, Param)>,
     pub(super) reads: Vec<Region>,
     pub(super) writes: Vec<Region>,
+    /// As a [`Dispatch`] has it.
+    pub(super) shared_output: Option<BufferId>,
     /// The least it must move through memory.
     pub bytes: Size,
     pub(super) block_types: super::decoders::BlockTypes,
@@ -276,8 +278,8 @@ impl Kernel {
         let values = |params: &Params| Vec::from_iter(params.iter().map(|param| param.2.clone()));
         let tables = codebooks.iter().map(|codebook| Param::Table(codebook.bytes));
         let (pushed, spilled) = (values(pushed), tables.chain(values(spilled)).collect());
-        let Self { label, parts, shader, threads, shared_bytes, reads, writes, flops, bytes, .. } = self;
+        let Self { label, parts, shader, threads, shared_bytes, reads, writes, shared_output, flops, bytes, .. } = self;
         let program = Arc::new(Program { label, prelude, parts, shader, threads, shared_bytes, subgroup_size });
-        Dispatch { program, pushed, spilled, workgroups, reads, writes, flops, bytes }
+        Dispatch { program, pushed, spilled, workgroups, reads, writes, shared_output, flops, bytes }
     }
 }

@@ -9,7 +9,7 @@ impl ComputeType {
     /// The fastest that multiplies bytes.
     pub fn for_bytes(caps: &Caps) -> Self {
         let matrices = Self::Matrices(MatrixType::I8);
-        if matrices.has_tile(caps) { matrices } else { Self::Bytes }
+        if caps.emulates_fragments || matrices.has_tile(caps) { matrices } else { Self::Bytes }
     }
 
     /// The multiply-adds in one element of K.
@@ -21,9 +21,8 @@ impl ComputeType {
         }
     }
 
-    /// An `I8` operand in its elements, if the last axis is dense and the lines are aligned.
-    pub fn regrouped(self, operand: &Operand) -> Option<Operand> {
-        const ALIGNMENT: usize = 16;
+    /// An `I8` operand in its elements, if the last axis is dense and the lines have that `alignment`.
+    pub fn regrouped(self, operand: &Operand, alignment: usize) -> Option<Operand> {
         let dtype = self.matrix_type().map_or(DType::I32, MatrixType::dtype);
         let (mut layout, last) = (operand.layout.clone(), operand.layout.rank() - 1);
         if operand.dtype != DType::I8 || !layout.strides[last].is_always(1) {
@@ -33,7 +32,7 @@ impl ComputeType {
             layout.strides[axis] = 0.into();
         }
         for bytes in layout.strides[..last].iter_mut().chain([&mut layout.shape[last], &mut layout.offset]) {
-            *bytes = bytes.is_always_multiple_of(ALIGNMENT).then(|| *bytes / dtype.block_bytes())?;
+            *bytes = bytes.is_always_multiple_of(alignment).then(|| *bytes / dtype.block_bytes())?;
         }
         Some(Operand { dtype, layout, ..operand.clone() })
     }

@@ -74,6 +74,8 @@ pub struct Dispatch {
     /// All that it touches at any sizes.
     pub reads: Vec<Region>,
     pub writes: Vec<Region>,
+    /// The output of which a dispatch before this one writes the other elements. The two need no barrier.
+    pub shared_output: Option<BufferId>,
     pub flops: Size,
     /// The least it must move through memory: every operand once.
     pub bytes: Size,
@@ -89,7 +91,13 @@ impl Dispatch {
         let params = self.pushed.iter_mut().chain(&mut self.spilled);
         let addresses =
             params.filter_map(|param| if let Param::Address(buffer, _) = param { Some(buffer) } else { None });
-        addresses.chain(self.reads.iter_mut().chain(&mut self.writes).map(|region| &mut region.buffer))
+        let touched = self.reads.iter_mut().chain(&mut self.writes).map(|region| &mut region.buffer);
+        addresses.chain(touched).chain(&mut self.shared_output)
+    }
+
+    /// The writes that must wait for earlier ones.
+    pub fn exclusive_writes(&self) -> impl Iterator<Item = &Region> {
+        self.writes.iter().filter(|region| Some(region.buffer) != self.shared_output)
     }
 
     pub fn resize(&mut self, values: &Values) {

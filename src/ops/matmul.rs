@@ -10,6 +10,9 @@ use crate::kernel::reduction::{Reduction, Rows};
 use crate::target::problem::{ComputeType, GemmSize, MatvecProblem, Side};
 use crate::tensor::{Layout, broadcast_shapes};
 
+/// A line of `I8` is loaded in vectors of so many bytes.
+const LINE: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MatmulKind {
     MatMul,
@@ -180,8 +183,9 @@ impl Matmul {
         if self.scalar != Scalar::Int || self.is_sum(&plain) {
             return plain;
         }
-        let in_groups =
-            |compute: ComputeType| Some(arranged(&compute.regrouped(a)?, &compute.regrouped(&b)?, Some(compute)));
+        let in_groups = |compute: ComputeType| {
+            Some(arranged(&compute.regrouped(a, LINE)?, &compute.regrouped(&b, LINE)?, Some(compute)))
+        };
         in_groups(ComputeType::for_bytes(caps)).unwrap_or(plain)
     }
 
@@ -264,8 +268,6 @@ impl Operation for Matmul {
     }
 
     fn prepare(&mut self, operands: &[(Role, TensorType)], _: &Caps) -> Vec<Preparation> {
-        /// A line is loaded in vectors of so many bytes.
-        const LINE: usize = 16;
         let [(a_role, a), (b_role, b), ..] = operands else { return Vec::new() };
         let is_matrix = |operand: &TensorType| operand.dtype == DType::I8 && operand.shape.len() > 1;
         if self.scalar != Scalar::Int || !is_matrix(a) || !is_matrix(b) {

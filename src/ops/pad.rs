@@ -120,9 +120,9 @@ impl Operation for Pad {
         let (x, order) = (task.get("x"), task.sink.output.layout.memory_order());
         let axes = self.axes(x, task.shape, &order);
         let row = axes[axes.len() - 1].padded_size;
-        let width = Some(task.sink.best_width())
-            .filter(|&width| row.is_always_at_least(width) && task.len().is_always_multiple_of(width))
-            .unwrap_or(1);
+        let fits = |&width: &usize| row.is_always_at_least(width) && task.len().is_always_multiple_of(width);
+        let best = task.sink.best_width();
+        let width = [best, best.min(4)].into_iter().find(fits).unwrap_or(1);
         let mut kernel = Kernel::new(shader!("pad.comp"), "pad", cx.caps.usual_threads());
         kernel.flag("REFLECTS", self.mode == PadMode::Reflect).flag("CLAMPS", self.mode == PadMode::Edge);
         kernel.flag("WRAPS", self.mode == PadMode::Wrap).define("RANK", axes.len());

@@ -34,23 +34,25 @@ struct Bytes(BTreeMap<Allocation, RangeSet<u64>>);
 
 impl Bytes {
     fn overlaps(&self, (allocation, bytes): &(Allocation, Range<u64>)) -> bool {
-        self.0.get(allocation).is_some_and(|set| set.overlaps(bytes))
+        !bytes.is_empty() && self.0.get(allocation).is_some_and(|set| set.overlaps(bytes))
     }
 
     fn insert(&mut self, (allocation, bytes): (Allocation, Range<u64>)) {
-        self.0.entry(allocation).or_default().insert(bytes);
+        if !bytes.is_empty() {
+            self.0.entry(allocation).or_default().insert(bytes);
+        }
     }
 }
 
 pub fn place(steps: &mut [Step], buffers: &[Buffer]) {
     let (mut read, mut written) = (Bytes::default(), Bytes::default());
     for step in steps {
-        let [reads, writes] = [&step.dispatch.reads, &step.dispatch.writes].map(|regions| {
-            let touched = regions.iter().filter(|region| !region.bytes.is_empty());
-            Vec::from_iter(touched.map(|region| locate(buffers, region)))
-        });
-        step.follows_barrier = reads.iter().chain(&writes).any(|bytes| written.overlaps(bytes))
-            || writes.iter().any(|bytes| read.overlaps(bytes));
+        let (dispatch, locate) = (&step.dispatch, |region: &Region| locate(buffers, region));
+        let [reads, writes] =
+            [&dispatch.reads, &dispatch.writes].map(|regions| Vec::from_iter(regions.iter().map(locate)));
+        step.follows_barrier = reads.iter().any(|bytes| written.overlaps(bytes))
+            || writes.iter().any(|bytes| read.overlaps(bytes))
+            || dispatch.exclusive_writes().any(|region| written.overlaps(&locate(region)));
         if step.follows_barrier {
             (read, written) = Default::default();
         }

@@ -124,10 +124,16 @@ impl<'a> Fuser<'a> {
             && node.shape().is_always(self.ir[written].shape())
     }
 
-    /// Whether `view` permutes a kernel's result to the very strides of `root`, so that the kernel can store that as it would its own.
+    /// Whether `view` permutes a kernel's result, or adds or drops axes of size 1, and so gives it the very strides of
+    /// `root`. The kernel can then store that as it would its own.
     fn only_renames(&self, view: NodeId, root: NodeId) -> bool {
         let (view, root) = (&self.ir[view], &self.ir[root]);
-        matches!(view.view(), Some(View::Permute(_)))
+        let keeps_axes = match view.view() {
+            Some(View::Permute(_)) => true,
+            Some(View::Reshape) => self.keeps_long_axes(view),
+            _ => false,
+        };
+        keeps_axes
             && matches!(self.ir[view.first()].fusion(), Some(Fusion::Epilogue { .. } | Fusion::Elementwise(_)))
             && matches!(root.fusion(), Some(Fusion::Elementwise(_)))
             && !root.dtype.is_quantised()
@@ -138,9 +144,14 @@ impl<'a> Fuser<'a> {
     /// Whether a view can be applied to the operands of the elementwise work beneath it.
     fn can_see_through(&self, node: &Node, view: &View) -> bool {
         let source = &self.ir[node.first()];
-        let long_axes = |node: &Node| Vec::from_iter(node.shape().iter().copied().filter(|size| !size.is_always(1)));
-        let fits_any_strides = view.fits_any_strides() || long_axes(node).is_always(&long_axes(source));
+        let fits_any_strides = view.fits_any_strides() || self.keeps_long_axes(node);
         fits_any_strides && (source.view().is_some() || matches!(source.fusion(), Some(Fusion::Elementwise(_))))
+    }
+
+    /// Whether the shapes of `view` and its source differ only in axes of size 1.
+    fn keeps_long_axes(&self, view: &Node) -> bool {
+        let long_axes = |node: &Node| Vec::from_iter(node.shape().iter().copied().filter(|size| !size.is_always(1)));
+        long_axes(view).is_always(&long_axes(&self.ir[view.first()]))
     }
 
     /// Makes the group that ends in `id` part of how its one reader loads it.

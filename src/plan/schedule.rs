@@ -18,13 +18,16 @@ pub fn order(steps: &mut Vec<Step>, buffers: &[Buffer]) -> Vec<usize> {
     for step in steps.drain(..) {
         let reads = || step.dispatch.reads.iter().map(|region| owner(buffers, region.buffer).0);
         let writes = || step.dispatch.writes.iter().map(|region| owner(buffers, region.buffer).0);
-        if written > MAX_HOISTED_BYTES {
+        let exclusive_writes = || step.dispatch.exclusive_writes().map(|region| owner(buffers, region.buffer).0);
+        // That of the step which writes the rest of this one's output.
+        let shared_level = step.dispatch.shared_output.map(|output| writable[owner(buffers, output).0] - 1);
+        if written > MAX_HOISTED_BYTES && shared_level.is_none() {
             (floor, written) = (top + 1, 0);
         }
-        let bytes: u64 = writes().map(|write| buffers[write].bytes).sum();
+        let bytes: u64 = exclusive_writes().map(|write| buffers[write].bytes).sum();
         let earliest = if bytes <= MAX_SMALL_BYTES { floor.saturating_sub(1) } else { floor };
-        let level =
-            reads().map(|read| readable[read]).chain(writes().map(|write| writable[write])).fold(earliest, usize::max);
+        let waits = reads().map(|read| readable[read]).chain(exclusive_writes().map(|write| writable[write]));
+        let level = waits.chain(shared_level).fold(earliest, usize::max);
         reads().for_each(|read| writable[read] = writable[read].max(level + 1));
         writes().for_each(|write| (readable[write], writable[write]) = (level + 1, level + 1));
         written += bytes;

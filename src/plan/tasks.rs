@@ -10,6 +10,7 @@ use crate::kernel::{BufferId, Formula, Lowering, Operand, Position, Scalar, Sink
 use crate::ops::view::View;
 use crate::ops::{Affine, FusedLoad, Fusion, Op, Task, Work};
 use crate::size::Size;
+use crate::tensor::Layout;
 
 /// Where the value of `id` lies.
 pub fn operand(ir: &Ir, id: NodeId) -> Operand {
@@ -27,13 +28,12 @@ pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) ->
     let overflow = precision::overflow(ir, root, anchor).map(|error| cx.status_for(error));
     let start = epilogue.formula.mark();
     epilogue.compute(root, output.shape());
-    // An anchor beneath a `Permute` sees its epilogue with its own order of axes.
+    // An anchor beneath a view sees its epilogue with its own axes.
     let way_to_root = std::iter::successors(Some(anchor), |&id| ir.readers(id).next().filter(|_| id != root));
-    if let Some(View::Permute(axes)) = way_to_root.into_iter().find_map(|id| ir[id].view()) {
-        let mut inverse = Vec::from_iter(0..axes.len());
-        inverse.sort_by_key(|&axis| axes[axis]);
-        epilogue.formula.view_loads_since(start, |layout| layout.permuted(&inverse));
-        output = output.viewed(|layout| layout.permuted(&inverse));
+    if let Some(view) = way_to_root.into_iter().find_map(|id| ir[id].view()) {
+        let undone = |layout: &Layout| undo(view, layout, node.shape());
+        epilogue.formula.view_loads_since(start, undone);
+        output = output.viewed(undone);
     }
 
     let has_kernel = matches!(node.fusion(), Some(Fusion::Epilogue { .. } | Fusion::Alone));
@@ -56,6 +56,16 @@ pub fn task<'a>(ir: &'a Ir, groups: &Groups, root: NodeId, cx: &mut Lowering) ->
         later_results: ir.readers(anchor).filter_map(later_result).collect(),
         portion: portion(ir, node),
     }
+}
+
+/// `layout` as it would be before `view`, with `shape`. The view only orders axes, or adds or drops those of size 1.
+fn undo(view: &View, layout: &Layout, shape: &[Size]) -> Layout {
+    let View::Permute(axes) = view else {
+        return layout.reshaped(shape).expect("axes of size 1 fit any strides");
+    };
+    let mut inverse = Vec::from_iter(0..axes.len());
+    inverse.sort_by_key(|&axis| axes[axis]);
+    layout.permuted(&inverse)
 }
 
 fn portion(ir: &Ir, matmul: &Node) -> f64 {

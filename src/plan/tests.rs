@@ -102,7 +102,7 @@ fn every_hazard_has_a_barrier_and_every_barrier_a_hazard() {
             let races = |earlier: &Step| {
                 let (earlier, later) = (&earlier.dispatch, &step.dispatch);
                 overlap(plan, &earlier.writes, &later.reads)
-                    || overlap(plan, &earlier.writes, &later.writes)
+                    || overlap(plan, &earlier.writes, &Vec::from_iter(later.exclusive_writes().cloned()))
                     || overlap(plan, &earlier.reads, &later.writes)
             };
             prop_assert_eq!(step.follows_barrier, plan.steps[first..index].iter().any(races), "step {}", index);

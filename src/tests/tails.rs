@@ -1,4 +1,4 @@
-//! Matmuls whose last rows or columns go to a second dispatch.
+//! Matmuls whose last rows or columns go to a second dispatch, and attention whose last queries do.
 
 use crate::target::Caps;
 use crate::{DType, Device, Graph, Session, Target, Tensors};
@@ -71,4 +71,52 @@ fn the_planner_gives_a_tail_only_to_a_last_wave_that_is_nearly_empty() {
         plan.steps().iter().filter(|step| step.kernel().starts_with("matmul")).count()
     };
     assert_eq!([kernels(512, 28672), kernels(512, 14336)], [2, 1]);
+}
+
+#[test]
+fn with_no_matrix_units_a_tail_saves_a_wave_of_a_small_convolution() {
+    let plain =
+        Target::load("tests/targets/h200.ron").unwrap().without_workgroup_matrices().without_subgroup_matrices();
+    let text = r#"Graph(version: 1, params: { "side": 80 },
+        inputs: { "x": (dtype: F32, shape: [1, 128, "side", "side"]), "w": (dtype: F32, shape: [512, 128, 1, 1]) },
+        nodes: { "y": Conv2d(x: "x", w: "w") }, outputs: ["y"])"#;
+    let kernels = |side: u32| {
+        let mut graph = Graph::parse(text).unwrap();
+        graph.set("side", side).unwrap();
+        let plan = graph.plan(&plain).unwrap();
+        plan.steps().iter().filter(|step| step.kernel().starts_with("conv")).count()
+    };
+    assert_eq!([kernels(80), kernels(64)], [2, 1]);
+}
+
+/// The queries of the tail have their own rows of the mask, their own places among the keys, and an epilogue.
+#[test]
+fn the_last_few_queries_are_decoded_beside_the_blocks() {
+    let text = r#"Graph(version: 1, params: { "queries": 130 },
+        inputs: {
+            "q": (dtype: F16, shape: [1, 4, "queries", 16], default: Normal(seed: 1)),
+            "k": (dtype: F16, shape: [1, 2, 150, 16], default: Normal(seed: 2)),
+            "v": (dtype: F16, shape: [1, 2, 150, 16], default: Normal(seed: 3)),
+            "mask": (dtype: F16, shape: ["queries", 150], default: Normal(seed: 4)),
+        },
+        nodes: { "mixed": Attention(q: "q", k: "k", v: "v", mask: "mask", causal: true, at: 7), "y": Add(a: "mixed", b: "q") },
+        outputs: ["y"])"#;
+    let device = Device::open().unwrap();
+    let target = Target::new(Caps { compute_units: 2, ..device.target().without_tuning().caps });
+    for (queries, has_tail) in [(129, true), (132, true), (133, false), (128, false)] {
+        let mut graph = Graph::parse(text).unwrap();
+        graph.set("queries", queries).unwrap();
+        let mut session = Session::with_target(&device, &graph, &target).unwrap();
+        for verdict in session.check(&Tensors::new()).unwrap() {
+            assert!(verdict.passes(), "{queries} queries: {verdict}");
+        }
+        let steps = session.plan(&Tensors::new()).unwrap().steps();
+        assert_eq!(steps.iter().any(|step| step.kernel() == "attention_decoding"), has_tail, "{queries} queries");
+    }
+
+    let mut graph = Graph::parse(&text.replace("[1, 4,", "[1, 400,")).unwrap();
+    graph.set("queries", 129).unwrap();
+    let plan = graph.plan(&Target::load("tests/targets/h200.ron").unwrap()).unwrap();
+    let [.., tail, blocks] = plan.steps() else { panic!("{plan}") };
+    assert!(tail.kernel() == "attention_decoding" && !blocks.follows_barrier, "{plan}");
 }

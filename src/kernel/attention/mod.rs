@@ -84,8 +84,14 @@ impl Heads {
 impl AttentionKernel<'_> {
     pub fn lower(&self, cx: &mut Lowering, variant: Variant) -> Result<()> {
         let ([heads, queries, _], splits) = (self.heads.counts(), variant.splits);
+        // Where the count of queries changes, so would the last block.
+        if let (true, Some(queries), Some(tail)) =
+            (variant.has_tail, queries.known(), self.heads.problem().tail(cx.caps))
+        {
+            return self.lower_with_tail(cx, variant, queries, tail);
+        }
         if splits == 1 {
-            return self.launch(cx, self.kernel(cx.caps, variant, None), variant);
+            return self.launch(cx, self.kernel(cx.caps, variant, None), variant, 0, queries);
         }
         // Split-KV. shaders/attention/partials.glsl gives the layout.
         let size = self.sink.output.shape()[3].pinned();
@@ -105,15 +111,25 @@ impl AttentionKernel<'_> {
         attach_partials(kernel.define("MIN_SPLIT_KEYS", variant.min_split_keys()), true);
         if joins {
             kernel.flag("JOINS", true).address("counters", &cx.counters(heads * queries), true);
-            return self.launch(cx, kernel, variant);
+            return self.launch(cx, kernel, variant, 0, queries);
         }
-        self.launch(cx, kernel, variant)?;
+        self.launch(cx, kernel, variant, 0, queries)?;
 
         let mut join = Kernel::new(shader!("attention/join.comp"), "attention_join", 128);
         attach_partials(join.use_subgroups().flag("JOINS", true), false);
         join.define("RESULT_SIZE", size).uint("QUERIES", queries);
         self.attach_sink(&mut join, 4);
         cx.launch_threads(join, heads * queries * size.div_ceil(4) * join_lanes)
+    }
+
+    /// The tail goes first, since it mostly waits for keys and values, which the blocks then find in the cache.
+    fn lower_with_tail(&self, cx: &mut Lowering, variant: Variant, queries: usize, tail: Variant) -> Result<()> {
+        let rest = queries % variant.queries as usize;
+        let in_blocks = queries - rest;
+        self.launch(cx, self.kernel(cx.caps, tail, None), tail, in_blocks, rest.into())?;
+        let mut kernel = self.kernel(cx.caps, variant, None);
+        kernel.shared_output = Some(self.sink.output.buffer);
+        self.launch(cx, kernel, variant, 0, in_blocks.into())
     }
 
     fn attach_sink(&self, kernel: &mut Kernel, width: usize) {
@@ -181,11 +197,11 @@ impl AttentionKernel<'_> {
         kernel
     }
 
-    /// Declares what shaders/attention/scores.glsl needs, and launches `kernel`.
-    fn launch(&self, cx: &mut Lowering, mut kernel: Kernel, variant: Variant) -> Result<()> {
+    /// Declares what shaders/attention/scores.glsl needs, and launches `kernel` for `count` queries from the `first` on.
+    fn launch(&self, cx: &mut Lowering, mut kernel: Kernel, variant: Variant, first: usize, count: Size) -> Result<()> {
         let ([heads, queries, keys], AttentionProblem { head_size, value_size, .. }) =
             (self.heads.counts(), self.heads.problem());
-        let blocks = queries.div_ceil(variant.queries as usize);
+        let blocks = count.div_ceil(variant.queries as usize);
         let (head_blocks, value_parts) = (heads / variant.heads(), value_size.div_ceil(variant.values as usize));
         kernel.define("QUERY_BLOCK", variant.queries).define("KEY_BLOCK", variant.keys);
         kernel.define("HEAD_BLOCK", variant.heads());
@@ -194,6 +210,9 @@ impl AttentionKernel<'_> {
         kernel.define("RESULT_SIZE", self.sink.output.shape()[3]);
         kernel.divisor("QUERY_BLOCKS", blocks).divisor("HEAD_BLOCKS", head_blocks).uint("QUERIES", queries);
         kernel.uint("KEYS", keys);
+        if first > 0 {
+            kernel.flag("IS_TAIL", true).uint("FIRST_QUERY", first);
+        }
         kernel.float("SCALE", self.scale).flag("IS_CAUSAL", self.is_causal).flag("HAS_MASK", self.mask.is_some());
         if let Some(mask) = &self.mask {
             kernel.flag("MASK_IS_BOOL", mask.dtype == DType::Bool);
@@ -226,7 +245,7 @@ impl AttentionKernel<'_> {
         let mean_keys_seen = self.window.map_or(mean_keys_seen, |window| mean_keys_seen.min(window));
         kernel.shared_bytes = variant.shared_bytes;
         kernel.loop_rounds = kernel.loop_rounds.max(keys.upper() / variant.keys as usize / variant.splits);
-        kernel.flops = 2 * heads * queries * mean_keys_seen * (head_size + value_size);
+        kernel.flops = 2 * heads * count * mean_keys_seen * (head_size + value_size);
         cx.launch(kernel, head_blocks * blocks * value_parts * variant.splits)
     }
 }

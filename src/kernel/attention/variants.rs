@@ -44,6 +44,8 @@ pub struct Variant {
     pub shared_bytes: u32,
     /// Split-KV: how many workgroups share out the keys of each block of queries.
     pub splits: usize,
+    /// Whether the few queries after the last whole block, such as a class token leaves, go to the decoding kernel.
+    pub has_tail: bool,
 }
 
 impl Variant {
@@ -103,7 +105,9 @@ impl AttentionProblem {
         let others = [in_fragments, (1.0, self.decoding(caps)), (5.0, self.tiled(caps))];
         for (penalty, variants) in self.on_matrices(caps).chain(others) {
             let fitting = variants.into_iter().filter(|variant| variant.fits(caps));
-            let variants = fitting.flat_map(|whole| self.with_split_kv(caps, whole).into_iter().chain([whole]));
+            let variants = fitting.flat_map(|whole| {
+                [self.with_split_kv(caps, whole), self.with_tail(caps, whole), Some(whole)].into_iter().flatten()
+            });
             let estimates = std::iter::successors(Some(penalty), |estimate| Some(estimate * NEXT_VARIANT));
             candidates.extend(variants.zip(estimates).map(|(kernel, estimate)| Candidate { kernel, estimate }));
         }
@@ -128,6 +132,19 @@ impl AttentionProblem {
         }
         let most = (2 * units / workgroups).min(self.keys / MIN_SPLIT_KEYS).min(MAX_SPLITS);
         Some(Variant { splits: 1 << most.ilog2(), ..whole })
+    }
+
+    /// `whole` with a tail, if its last block of queries would be all but empty, and the device is busy without it.
+    fn with_tail(&self, caps: &Caps, whole: Variant) -> Option<Variant> {
+        let (blocks, rest) = (self.queries / whole.queries as usize, self.queries % whole.queries as usize);
+        let is_worthwhile = blocks > 0 && (1..=MAX_DECODING_QUERIES).contains(&rest) && self.fills_device(caps);
+        (is_worthwhile && self.tail(caps).is_some()).then_some(Variant { has_tail: true, ..whole })
+    }
+
+    /// What takes the queries of a tail.
+    pub(super) fn tail(&self, caps: &Caps) -> Option<Variant> {
+        let variants = Self { queries: 1, ..*self }.decoding(caps);
+        variants.into_iter().find(|variant| variant.fits(caps)).map(|variant| Variant { splits: 1, ..variant })
     }
 
     /// The penalty and the variants of each tier that uses matrix units, which a CPU driver only emulates.
@@ -187,6 +204,7 @@ impl AttentionProblem {
             values: self.value_part(values),
             shared_bytes: self.staged_bytes(keys, self.value_part(values)),
             splits: 1,
+            has_tail: false,
         };
         blocks.into_iter().map(variant).collect()
     }
@@ -212,6 +230,7 @@ impl AttentionProblem {
             values,
             shared_bytes,
             splits: 1,
+            has_tail: false,
         };
         blocks.iter().filter(has_matmuls).map(variant).collect()
     }
@@ -243,6 +262,7 @@ impl AttentionProblem {
                 values,
                 shared_bytes,
                 splits: 1,
+                has_tail: false,
             }
         };
         // Few keys at a time leave room for more workgroups, which hide each other's waits.
@@ -264,7 +284,7 @@ impl AttentionProblem {
             let splits = self.decoding_splits(caps.compute_units as usize, heads, keys);
             // The accumulators and statistics of each slice, and whether the workgroup is the last.
             let shared_bytes = heads as u32 * SLICES * (4 * values + 8) + 16;
-            Variant { tier, threads: THREADS, queries: 1, keys, values, shared_bytes, splits }
+            Variant { tier, threads: THREADS, queries: 1, keys, values, shared_bytes, splits, has_tail: false }
         };
         // The more heads, the longer the last workgroup takes to join them.
         [4, 3, 5, 7, 2, 1].into_iter().filter(|&heads| self.group.is_multiple_of(heads)).map(variant).collect()
@@ -294,7 +314,7 @@ impl AttentionProblem {
             let splits = self.decoding_splits(2 * caps.compute_units as usize, heads, keys);
             // The accumulators and statistics of each slice, and whether the workgroup is the last.
             let shared_bytes = heads as u32 * (32 * threads + 8 * slices) + 16 + bytes_for_lanes(caps, threads, lanes);
-            Variant { tier, threads, queries: 1, keys, values: 8 * lanes, shared_bytes, splits }
+            Variant { tier, threads, queries: 1, keys, values: 8 * lanes, shared_bytes, splits, has_tail: false }
         };
         // More heads would share more loads, but leave too few workgroups.
         let head_blocks = [2, 1].into_iter().filter(|&heads| self.group.is_multiple_of(heads));
@@ -324,6 +344,7 @@ impl AttentionProblem {
                 values,
                 shared_bytes,
                 splits: 1,
+                has_tail: false,
             }
         };
         // For each query a thread has its accumulators, and its scores with their mask. The rest is fitted to AMD's compiler.
@@ -356,6 +377,9 @@ impl fmt::Display for Variant {
                 return write!(f, "for {heads} heads{arithmetic}, split {}", self.splits);
             }
         }?;
+        if self.has_tail {
+            write!(f, ", with a tail")?;
+        }
         if self.splits > 1 { write!(f, ", split {}", self.splits) } else { Ok(()) }
     }
 }

@@ -259,6 +259,9 @@ impl Gemm<'_> {
         let mut kernel = Kernel::new(shader, label, tile.threads(caps));
         match (tile.tier, self.compute.matrix_type()) {
             (Tier::Workgroup { .. }, Some(kind)) => kernel.use_workgroup_matrices(kind).define("UNROLL", UNROLL),
+            (Tier::SlicedK { .. }, Some(MatrixType::I8)) => {
+                kernel.use_subgroup_matrices(caps, MatrixType::F16).flag("IS_INTEGER", true)
+            }
             (_, Some(kind)) => kernel.use_subgroup_matrices(caps, kind),
             (_, None) => kernel.flag("IS_INTEGER", self.compute.scalar() == Scalar::Int),
         };

@@ -119,8 +119,11 @@ pub const TILES: &[Tile] = &[
 ];
 
 /// More for matrices of bytes. Their K is short and their epilogues are long, so it pays to have many workgroups wait at once.
-/// The last stands in for sliced-K.
-pub const BYTE_TILES: [Tile; 3] = [
+/// The last stands in for sliced-K, where there are no fragments.
+pub const BYTE_TILES: [Tile; 6] = [
+    Tile { tier: Tier::SlicedK { subgroups: 4 }, m: 16, n: 16, k: 32, rate: 170.0, resident: 8, latency: 290.0 },
+    Tile { tier: Tier::SlicedK { subgroups: 8 }, m: 16, n: 32, k: 32, rate: 180.0, resident: 4, latency: 400.0 },
+    Tile { tier: Tier::SlicedK { subgroups: 16 }, m: 16, n: 16, k: 32, rate: 150.0, resident: 2, latency: 300.0 },
     Tile { tier: Tier::Subgroup { m: 32, n: 32 }, m: 64, n: 64, k: 32, rate: 680.0, resident: 6, latency: 460.0 },
     Tile { tier: Tier::Subgroup { m: 32, n: 32 }, m: 128, n: 32, k: 16, rate: 440.0, resident: 7, latency: 450.0 },
     Tile { tier: Tier::Subgroup { m: 16, n: 16 }, m: 32, n: 32, k: 128, rate: 280.0, resident: 3, latency: 560.0 },
@@ -210,6 +213,12 @@ impl Tile {
         accumulators + accumulators.max(2 * (fetched(self.m, problem.a) + fetched(self.n, problem.b)))
     }
 
+    /// Whether `k` pairs of bytes make several slices, yet so few for each of the `subgroups` that f32 sums them exactly.
+    fn slices_bytes(&self, subgroups: u32, k: usize) -> bool {
+        const MAX_EXACT_K: usize = (1 << f32::MANTISSA_DIGITS) / (2 * 128 * 128);
+        BYTE_TILES.contains(self) && k > self.k as usize && k <= MAX_EXACT_K * subgroups as usize
+    }
+
     pub(super) fn fits(&self, caps: &Caps, problem: &GemmProblem) -> bool {
         /// With more accumulators than this, a thread has hardly a register left on any GPU.
         const MAX_ACCUMULATORS: u32 = 128;
@@ -237,14 +246,20 @@ impl Tile {
                 let fragments_in_a_step = m * n * self.k / (shape.m * shape.n * shape.k);
                 holds(m * n / subgroup_size) && fragments_in_a_step <= subgroup_size.max(8)
             }),
-            (Tier::SlicedK { .. }, Some(kind)) => {
+            (Tier::SlicedK { subgroups }, Some(kind)) => {
                 let loads_rows = |operand: OperandLayout| operand.is_k_major && operand.stored.is_some();
                 // The tiles for blocks are narrow, so they rely on all of them finding the same `a` in the cache.
                 let suits_b = match self.k == QUANTISED_K {
                     true => problem.b.has_blocks() && problem.size.batches == 1,
                     false => !problem.b.has_blocks(),
                 };
-                caps.has_fragments(kind) && loads_rows(problem.a) && loads_rows(problem.b) && suits_b
+                let multiplies = match kind {
+                    MatrixType::I8 => {
+                        caps.has_fragments(MatrixType::F16) && self.slices_bytes(subgroups, problem.size.k)
+                    }
+                    _ => caps.has_fragments(kind),
+                };
+                multiplies && loads_rows(problem.a) && loads_rows(problem.b) && suits_b
             }
             (Tier::Fragments, Some(kind)) => {
                 // More accumulators leave registers only for loads that need no decoding, gathering or transposing.

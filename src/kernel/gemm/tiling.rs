@@ -116,21 +116,24 @@ impl GemmProblem {
         Some(Candidate { kernel: Tiling { tile, splits: 1, tail: None }, estimate })
     }
 
-    /// A tiling with a tail that is clearly faster than the best of those `ranked`. Only tiles of fragments have been
-    /// timed so, and the rest are left to a tuner.
+    /// A tiling with a tail that is faster than the best of those `ranked`, in the tiers where the estimates have been
+    /// seen to tell. The rest are left to a tuner.
     fn tail_that_wins(&self, caps: &Caps, ranked: &[Timed]) -> Option<Candidate<Tiling>> {
-        /// Nanoseconds below which a second dispatch costs what it saves.
-        const MIN_TIME: f64 = 60_000.0;
-        /// The estimates are too rough to trust a smaller gain, unless they differ only in the last wave, and by this long.
-        const MAX_ESTIMATE: f64 = 0.86;
+        /// A gain of so many nanoseconds is trusted in any case, if the two differ only in the last wave.
         const SURE_GAIN: f64 = 30_000.0;
         let best = ranked.first()?;
-        if best.tile.tier != Tier::Fragments || self.size.batches > 1 || best.time < MIN_TIME {
+        // Below some nanoseconds a second dispatch costs what it saves. On matrix units the estimates are rougher.
+        let (min_time, max_estimate) = match best.tile.tier {
+            Tier::Fragments => (60_000.0, 0.86),
+            Tier::Registers { .. } | Tier::Dots { .. } => (15_000.0, 1.0),
+            _ => return None,
+        };
+        if self.size.batches > 1 || best.time < min_time {
             return None;
         }
         let tailed = *self.tailed(caps, ranked).first()?;
         let is_sure = tailed.kernel.tile == best.tile && best.time * (1.0 - tailed.estimate) > SURE_GAIN;
-        (is_sure || tailed.estimate < MAX_ESTIMATE).then_some(tailed)
+        (is_sure || tailed.estimate < max_estimate).then_some(tailed)
     }
 
     /// Each unsplit tile of `whole` with its best tail along each axis, the fastest first.

@@ -48,7 +48,7 @@ impl HaloInFragments {
             Kernel::new(shader!("conv/halo_fragments.comp"), "conv_coopmat_fragments_halo", OUTPUTS as u32);
         implicit.attach_operands(kernel.use_subgroup_matrices(cx.caps, self.kind));
         kernel.define("DOWN", HEIGHT).divisor("TILES_DOWN", down).divisor("TILES_ACROSS", across);
-        kernel.sink(&implicit.task.sink, &implicit.space(), Scalar::Float, 8);
+        kernel.sink(&implicit.task.sink, &implicit.space(), Scalar::Float, 4);
         (kernel.shared_bytes, kernel.loop_rounds) = (SHARED_BYTES, 4 * implicit.channels / TILE_K);
         cx.launch(kernel, workgroups)
     }

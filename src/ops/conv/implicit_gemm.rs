@@ -39,9 +39,11 @@ impl<'a> ImplicitGemm<'a> {
             return Err(error.help("leave `path` out, or give x and w one 16-bit type on a device that has them"));
         }
         if conv.sums_bytes {
+            const HALF_CHUNK_BYTES: usize = 8;
             compute = ComputeType::for_bytes(caps);
-            let regrouped =
-                |operand| compute.regrouped(operand).ok_or_else(|| unsupported!("its bytes are not aligned"));
+            let regrouped = |operand| {
+                compute.regrouped(operand, HALF_CHUNK_BYTES).ok_or_else(|| unsupported!("its bytes are not aligned"))
+            };
             (x, w) = (regrouped(&x)?, regrouped(&w)?);
         }
         let channels = packing.slices * packing.padded_slice / compute.values_per_element();
@@ -75,6 +77,7 @@ impl<'a> ImplicitGemm<'a> {
         let pixels = self.x.layout.runs(0..=self.output_size.len());
         kernel.define("PIXEL_STRIDE", pixels.last().map_or(self.channels.into(), |run| run.stride));
         kernel.define("GROUP_CHANNELS", self.channels / self.conv.groups).address("x", &self.x, false);
+        kernel.define("X_BYTES", self.x.dtype.block_bytes());
         if let Some(pad_value) = self.task.optional(Conv::PAD_VALUE) {
             kernel.flag("HAS_PAD_VALUE", true).address("pad_value", pad_value, false);
         }
@@ -98,7 +101,8 @@ impl<'a> ImplicitGemm<'a> {
         let Conv { window, groups, .. } = self.conv;
         let slices = window.axes.len() + 1;
         let space = Space::new([slices], 0..slices, [slices + 1, slices + 2]).after_split(slices, *groups);
-        self.conv.is_pointwise().then(|| space.access(&self.x))
+        let has_whole_chunks = (self.channels / groups).is_multiple_of(8);
+        (self.conv.is_pointwise() && has_whole_chunks).then(|| space.access(&self.x))
     }
 
     /// The GEMM of the weights and `patches`, which are those of `count` positions from the `first` on.

@@ -50,7 +50,9 @@ impl Packing {
         /// With no more pairs of channels than this, sampling takes longer than multiplying.
         const MAX_DIRECT_PAIRS: usize = 128;
         if conv.sums_bytes {
-            let vector = 8 * ComputeType::for_bytes(caps).values_per_element();
+            // The patches' loader can take half a chunk. Larger windows stay with whole ones, which a halo needs.
+            let elements = if conv.is_pointwise() { 4 } else { 8 };
+            let vector = elements * ComputeType::for_bytes(caps).values_per_element();
             let padded_slice = (conv.channels / conv.groups).next_multiple_of(vector);
             return Self { path: Path::Gemm, chosen: None, slices: conv.groups, padded_slice };
         }
@@ -78,7 +80,9 @@ impl Packing {
         };
         let mut multiples = (1..=conv.offset_groups()).map(|multiple| multiple * conv.groups);
         let slices = multiples.find(|slices| slices.is_multiple_of(conv.offset_groups())).unwrap_or(conv.channels);
-        let vector = if matches!(path, Path::Direct | Path::Grouped) { 4 } else { 8 };
+        // A picture's few channels fill half a chunk, so the patches' loader takes two taps for one.
+        let pairs_taps = conv.kind == ConvKind::Plain && !conv.is_pointwise() && inputs <= 4;
+        let vector = if pairs_taps || matches!(path, Path::Direct | Path::Grouped) { 4 } else { 8 };
         Self { path, chosen, slices, padded_slice: (conv.channels / slices).next_multiple_of(vector) }
     }
 

@@ -58,7 +58,8 @@ pub(super) struct Winograd {
 impl Winograd {
     /// Those that apply, each with its time in nanoseconds.
     pub fn timed(caps: &Caps, implicit: &ImplicitGemm) -> Vec<(Self, f64)> {
-        if !implicit.conv.allows_winograd || implicit.compute != ComputeType::F32 || implicit.k > max_k(caps) {
+        let has_turns = implicit.channels.is_multiple_of(TILE_K) && implicit.k <= max_k(caps);
+        if !implicit.conv.allows_winograd || implicit.compute != ComputeType::F32 || !has_turns {
             return Vec::new();
         }
         let splits =
@@ -144,7 +145,7 @@ impl Winograd {
             }
         }
         implicit.attach_operands(&mut kernel);
-        kernel.define("X_BYTES", implicit.x.dtype.block_bytes()).uint("SPLIT_CHANNELS", self.split.rounds * TILE_K);
+        kernel.uint("SPLIT_CHANNELS", self.split.rounds * TILE_K);
         (kernel.shared_bytes, kernel.loop_rounds) = (self.shared_bytes(), self.loop_rounds());
 
         let (splits, workgroups) = (Size::from(self.split.count), blocks * outputs.div_ceil(OUTPUT_BLOCK));
