@@ -97,7 +97,7 @@ fn the_last_few_queries_are_decoded_beside_the_blocks() {
             "q": (dtype: F16, shape: [1, 4, "queries", 16], default: Normal(seed: 1)),
             "k": (dtype: F16, shape: [1, 2, 150, 16], default: Normal(seed: 2)),
             "v": (dtype: F16, shape: [1, 2, 150, 16], default: Normal(seed: 3)),
-            "mask": (dtype: F16, shape: ["queries", 150], default: Normal(seed: 4)),
+            "mask": (dtype: F16, shape: [4, "queries", 150], default: Normal(seed: 4)),
         },
         nodes: { "mixed": Attention(q: "q", k: "k", v: "v", mask: "mask", causal: true, at: 7), "y": Add(a: "mixed", b: "q") },
         outputs: ["y"])"#;
@@ -113,10 +113,20 @@ fn the_last_few_queries_are_decoded_beside_the_blocks() {
         let steps = session.plan(&Tensors::new()).unwrap().steps();
         assert_eq!(steps.iter().any(|step| step.kernel() == "attention_decoding"), has_tail, "{queries} queries");
     }
+}
 
-    let mut graph = Graph::parse(&text.replace("[1, 4,", "[1, 400,")).unwrap();
-    graph.set("queries", 129).unwrap();
-    let plan = graph.plan(&Target::load("tests/targets/h200.ron").unwrap()).unwrap();
-    let [.., tail, blocks] = plan.steps() else { panic!("{plan}") };
-    assert!(tail.kernel() == "attention_decoding" && !blocks.follows_barrier, "{plan}");
+#[test]
+fn attention_has_a_tail_only_if_no_barrier_follows_it() {
+    let h200 = Target::load("tests/targets/h200.ron").unwrap();
+    let steps = |mask: &str| {
+        let text = format!(
+            r#"Graph(version: 1,
+            inputs: {{ "x": (dtype: F16, shape: [1, 400, 257, 64]), "mask": (dtype: Bool, shape: [257, 257]) }},
+            nodes: {{ "y": Attention(q: "x", k: "x", v: "x", {mask}) }}, outputs: ["y"])"#
+        );
+        let plan = Graph::parse(&text).unwrap().plan(&h200).unwrap();
+        Vec::from_iter(plan.steps().iter().map(|step| format!("{} {}", step.kernel(), step.follows_barrier)))
+    };
+    assert_eq!(steps(""), ["attention_decoding false", "attention_coopmat_fragments false"]);
+    assert_eq!(steps(r#"mask: "mask""#), ["attention_spans false", "attention_coopmat_fragments true"]);
 }

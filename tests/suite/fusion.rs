@@ -142,7 +142,7 @@ fn an_epilogue_reaches_through_a_reshape_that_only_drops_axes_of_size_1() {
     let inputs = ["x: F32 [2, 6, 5, 3] = Normal(seed: 1)", "gain: F32 [2, 6] = Normal(seed: 2)"];
     for (shape, gain, steps) in [("2, 6", "gain", &["Mean"][..]), ("6, 2", "turned", &["Mean", "Mul"])] {
         let nodes = format!(
-            r#""mean": Mean(x: "x", axes: [2, 3], keep_dims: true), "flat": Reshape(x: "mean", shape: [{shape}]),
+            r#""mean": Mean(x: "x", axes: [2, 3], keep: true), "flat": Reshape(x: "mean", shape: [{shape}]),
             "turned": Transpose(x: "gain"), "y": Mul(a: "flat", b: "{gain}")"#
         );
         let graph = graph(&inputs, &nodes, &["y"]);

@@ -84,9 +84,10 @@ impl Heads {
 impl AttentionKernel<'_> {
     pub fn lower(&self, cx: &mut Lowering, variant: Variant) -> Result<()> {
         let ([heads, queries, _], splits) = (self.heads.counts(), variant.splits);
-        // Where the count of queries changes, so would the last block.
-        if let (true, Some(queries), Some(tail)) =
-            (variant.has_tail, queries.known(), self.heads.problem().tail(cx.caps))
+        // A tail needs a fixed count of queries, and blocks that run beside it, not after a scan of the mask.
+        if variant.has_tail
+            && self.mask_to_scan(cx, variant).is_none()
+            && let (Some(queries), Some(tail)) = (queries.known(), self.heads.problem().tail(cx.caps))
         {
             return self.lower_with_tail(cx, variant, queries, tail);
         }

@@ -13,7 +13,7 @@ const HIDDEN_BELOW: f64 = -1e30;
 
 impl AttentionKernel<'_> {
     /// The mask, if the work that it could hide would repay reading it once more.
-    fn mask_to_scan(&self, cx: &Lowering, variant: Variant) -> Option<&Operand> {
+    pub(super) fn mask_to_scan(&self, cx: &Lowering, variant: Variant) -> Option<&Operand> {
         const MIN_KEYS: usize = 128;
         const MIN_SHARING_HEADS: usize = 4;
         const MIN_SCORES_PER_THREAD: usize = 32;
