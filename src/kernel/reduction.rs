@@ -45,13 +45,23 @@ impl Rows<'_> {
         const MIN_SPLIT_ROUNDS: usize = 2;
         /// A split with more would lose accuracy.
         const MAX_ROUNDS: usize = 1024;
+        /// Those that share a row which is not dense, to save it a split, and the rounds that each should then have.
+        const MAX_STRIDED_LANES: u32 = 32;
+        const STRIDED_ROUNDS: usize = 16;
         let (caps, length, main) = (cx.caps, self.length.upper(), self.source.main_load(&self.space));
         let is_dense = main.as_ref().is_some_and(|main| main.is_dense(2));
         // Where rows are not dense, neighbouring threads take neighbouring rows instead, unless there
         // is so little to read that the wait for it matters more than its order.
         let shares_rows = is_dense || rows * length <= 2 * caps.busy_threads() || rows < MIN_ROWS;
-        let chunks_each = if rows * length < 16 * caps.busy_threads() { 1 } else { 4 };
-        let lanes = if shares_rows { power_of_two(length / (width * chunks_each), caps.usual_threads()) } else { 1 };
+        let is_small = rows * length < 16 * caps.busy_threads();
+        let chunks_each = if is_small { 1 } else { 4 };
+        let lanes = if shares_rows {
+            power_of_two(length / (width * chunks_each), caps.usual_threads())
+        } else if is_small && length < MAX_STRIDED_LANES as usize * MIN_ROUNDS_TO_SPLIT {
+            power_of_two(length / STRIDED_ROUNDS, MAX_STRIDED_LANES)
+        } else {
+            1
+        };
 
         let dtype = main.map_or(self.scalar.dtype(), |main| main.dtype());
         let problem = Problem::Rows { op: RowOp::Reduce, dtype, is_dense, rows, length };

@@ -6,6 +6,7 @@
 use crate::ir::{Ir, Node, NodeId, Rule};
 use crate::ops::Order;
 use crate::ops::view::View;
+use crate::size::Shape;
 use crate::tensor::Layout;
 
 fn channels_last(rank: usize) -> Vec<usize> {
@@ -22,6 +23,15 @@ fn is_flexible(node: &Node) -> bool {
     can_reorder && (3..=5).contains(&node.shape().len()) && !node.is_constant && !node.dtype.is_quantised()
 }
 
+/// Whether `node` gives an image's pixels another shape, as tokens have. That suits either order of the channels.
+fn reshapes_pixels(ir: &Ir, node: &Node) -> bool {
+    if !matches!(node.view(), Some(View::Reshape)) {
+        return false;
+    }
+    let (before, after) = (ir[node.first()].shape(), node.shape());
+    before.len() > 2 && after.len() > 2 && before[..2].is_always(&after[..2])
+}
+
 pub fn choose(ir: &Ir) -> Ir {
     // Backwards: which values lead to a convolution, and which to something that wants them row-major.
     let (mut feeds_conv, mut feeds_other) = (vec![false; ir.len()], ir.output_flags());
@@ -34,7 +44,9 @@ pub fn choose(ir: &Ir) -> Ir {
                 _ if matches!(node.view(), Some(View::Permute(axes)) if *axes == channels_last(axes.len())) => {
                     (false, false)
                 }
-                _ if is_flexible(node) => (feeds_conv[id.index()], feeds_other[id.index()]),
+                _ if is_flexible(node) || reshapes_pixels(ir, node) => {
+                    (feeds_conv[id.index()], feeds_other[id.index()])
+                }
                 _ => (false, true),
             };
             feeds_conv[input.index()] |= conv;
@@ -45,6 +57,9 @@ pub fn choose(ir: &Ir) -> Ir {
     let (is_output, mut follows_conv) = (ir.output_flags(), vec![false; ir.len()]);
     ir.rewrite(|new, id, mut node| {
         let index = id.index();
+        if reshapes_pixels(ir, &ir[id]) {
+            follows_conv[index] = follows_conv[ir[id].first().index()];
+        }
         if is_flexible(&node) {
             follows_conv[index] =
                 order(&node) == Order::ChannelsLast || ir[id].inputs.iter().any(|input| follows_conv[input.1.index()]);

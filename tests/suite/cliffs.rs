@@ -106,6 +106,41 @@ fn a_convolution_of_groups_of_four_is_no_product() {
     }
 }
 
+/// As in SegFormer, whose tokens become an image for one convolution.
+#[test]
+fn an_image_that_becomes_tokens_is_not_transposed() {
+    let inputs = ["x: F32 [2, 32, 34, 32] = Normal(seed: 1)", "w: F32 [32, 1, 3, 3] = Normal(seed: 2)"];
+    let conv = r#""image": Permute(x: "x", axes: [0, 3, 1, 2]), "conv": Conv2d(x: "image", w: "w", groups: 32, pad: 1),
+        "flat": Reshape(x: "conv", shape: [2, 32, 1088])"#;
+    for rest in [
+        r#""tokens": Transpose(x: "flat"), "y": Gelu(x: "tokens")"#,
+        r#""sum": Add(a: "flat", b: "flat"), "y": Transpose(x: "sum")"#,
+    ] {
+        let graph = graph(&inputs, &format!("{conv}, {rest}"), &["y"]);
+        let plan = graph.plan(&h200()).unwrap();
+        assert!(!kernels(&plan).contains(&"transpose"), "{plan}");
+        #[cfg(feature = "runtime")]
+        crate::support::matches_reference(&graph);
+    }
+}
+
+/// As a squeeze-and-excitation block has. A second launch would take as long as the first.
+#[test]
+fn a_small_mean_of_pixels_that_are_channels_last_is_one_launch() {
+    let mean = |shape: &str| one(&[&format!("x: F16 [{shape}] = Normal(seed: 1)")], r#"Mean(x: "x", axes: [1, 2])"#);
+    let launches = |shape: &str| mean(shape).plan(&h200()).unwrap().steps().len();
+    assert_eq!([launches("8, 28, 28, 240"), launches("8, 56, 56, 144")], [1, 2]);
+    runs_on("reduce", 1, &mean("2, 13, 11, 40"));
+}
+
+#[test]
+fn a_pointwise_convolution_with_few_channels_goes_straight_into_matrices() {
+    let inputs = ["x: F16 [1, 128, 128, 256]", "w: F16 [64, 256, 1, 1]"];
+    let nodes = r#""image": Permute(x: "x", axes: [0, 3, 1, 2]), "conv": Conv2d(x: "image", w: "w"),
+        "y": Permute(x: "conv", axes: [0, 2, 3, 1])"#;
+    assert_eq!(kernels(&graph(&inputs, nodes, &["y"]).plan(&h200()).unwrap()), ["conv_coopmat_fragments_128x64x64"]);
+}
+
 #[test]
 fn gathered_rows_and_a_planar_pointwise_convolution_each_get_their_own_tile() {
     let inputs = ["x: F16 [512, 1, 2048]", "w: F16 [128, 768, 2048]", "chosen: I32 [512, 8]"];

@@ -58,6 +58,8 @@ impl Tile {
         const IDLE_STEPS: f64 = 2.0;
         /// With more of K than this, other workgroups' products hide an epilogue.
         const MAX_SHORT_K: usize = 512;
+        /// With so little, going through shared memory takes this much longer beside fragments than the rates say.
+        const STAGED_SHORT_K: f64 = 1.2;
         let size = problem.size;
         let workgroups = size.batches * size.m.div_ceil(self.m as usize) * size.n.div_ceil(self.n as usize) * splits;
         let per_unit = workgroups.div_ceil(caps.compute_units as usize) as f64;
@@ -81,7 +83,9 @@ impl Tile {
         let busy = per_unit * steps * f64::from(self.m * self.n * self.k) / self.rate;
         let waiting = (per_unit / self.resident as f64).ceil() * (serial_steps + IDLE_STEPS) * self.latency;
         let epilogue = per_unit * f64::from(self.m * self.n) * each_result;
-        self.penalty(problem) * busy.max(waiting) + epilogue + join_time(size.results(), splits)
+        let suits_fragments = caps.quad_matrices && problem.compute != BYTE_MATRICES && size.k <= MAX_SHORT_K;
+        let staging = if suits_fragments && matches!(self.tier, Tier::Subgroup { .. }) { STAGED_SHORT_K } else { 1.0 };
+        staging * (self.penalty(problem) * busy.max(waiting) + epilogue) + join_time(size.results(), splits)
     }
 
     /// How many times longer it takes for the way in which the operands must be read.
