@@ -1,128 +1,97 @@
 // A 3 × 3 convolution by Winograd's F(4 × 4, 3 × 3), which makes a tile of 16 pixels with 36 products in place of 144.
 //
 // A workgroup has 32 outputs of a block of tiles, eight across and four down. At each point of the transform that is a GEMM
-// over the channels, and 32 threads take three of those. The weights come transformed, from conv/winograd_weights.comp.
-// Expects: BLOCKS_ACROSS, BLOCKS_DOWN, CHANNELS, IMAGES, PAD, PIXEL_STRIDE, TILE_K, X_BYTES
+// over the channels, and a team of 32 threads takes three of those. The weights come transformed, from conv/winograd_weights.comp.
+// The loop is bound by its count of instructions and is short of registers, so time any change to it, even to an address.
+// Expects: BLOCKS_ACROSS, BLOCKS_DOWN, CHANNELS, IMAGES, ONE, TILE_K
 
 #include "conv/winograd.glsl"
 #include "conv/winograd_results.glsl"
 
-// The block's pixels with their halo, in rows of nine vectors.
-const uint HALO_ROWS = 18, HALO_COLUMNS = 34, HALO_LINE = 9, HALO_PLANE = HALO_ROWS * HALO_LINE;
-shared vec4 halo[TILE_K][HALO_PLANE];
 // For each point, the 32 tiles of each channel. Then the same for the 32 outputs.
 const uint POINT_VECTORS = 8 * TILE_K, OPERAND_VECTORS = POINTS * POINTS * POINT_VECTORS;
 shared vec4 staged[2 * OPERAND_VECTORS];
 
-// A thread brings two pixels, 16 bytes of channels at a time. Those may last for several steps.
-const uint FETCHED_CHANNELS = 16 / X_BYTES, STEP_WORDS = TILE_K * X_BYTES / 4;
-ivec2 corner;
-uint pixel_offsets[2];
-bool has_pixel[2];
-uvec4 fetched_pixels[2];
+#include "conv/winograd_pixels.glsl"
 
-uint halo_vector(uint turn) { return turn * THREADS / 4 + thread_index() / 4; }
+#if SUBGROUP_SIZE == 32
+uint team() { return gl_SubgroupID; }
+uint team_lane() { return gl_SubgroupInvocationID; }
+void team_barrier() { subgroupBarrier(); }
+#else
+uint team() { return gl_LocalInvocationID.x / 32; }
+uint team_lane() { return gl_LocalInvocationID.x % 32; }
+void team_barrier() { barrier(); }
+#endif
 
-// The padding is staged once.
-void find_pixels() {
-    EACH(turn, 2) {
-        uint place = turn * THREADS + thread_index();
-        uvec2 within = uvec2(place / (4 * HALO_LINE), place % (4 * HALO_LINE));
-        ivec2 pixel = corner - ivec2(PAD[0], PAD[1]) + ivec2(within);
-        has_pixel[turn] = is_inside(pixel) && all(lessThan(within, uvec2(HALO_ROWS, HALO_COLUMNS)));
-        pixel_offsets[turn] = has_pixel[turn] ? PIXEL_STRIDE * pixel_index(image, pixel) : 0;
-        if (halo_vector(turn) < HALO_PLANE) EACH(c, TILE_K) halo[c][halo_vector(turn)][thread_index() % 4] = 0.0;
-    }
-}
-
-void fetch_pixels(uint k) { EACH(turn, 2) fetched_pixels[turn] = uvec4_at(advance(x_address, X_BYTES * (pixel_offsets[turn] + k))); }
-
-void stash_pixels() {
-    EACH(turn, 2) {
-        float values[8];
-        x_DECODE(Chunk(fetched_pixels[turn], uvec4(0), uvec4(0)), 0, values);
-        EACH(word, 4) fetched_pixels[turn][word] = fetched_pixels[turn][word + STEP_WORDS < 4 ? word + STEP_WORDS : word];
-        if (has_pixel[turn]) EACH(c, TILE_K) halo[c][halo_vector(turn)][thread_index() % 4] = values[c];
-    }
-}
-
-const uint WEIGHT_TURNS = (OPERAND_VECTORS + THREADS - 1) / THREADS;
+// No other team reads the weights of a team's points, so it brings them itself. With too few for all, some are taken twice.
+const uint TEAM_VECTORS = 3 * POINT_VECTORS, WEIGHT_TURNS = (TEAM_VECTORS + 31) / 32;
 uvec4 fetched_weights[WEIGHT_TURNS];
-
-// With too few vectors for all, some are taken twice.
-uint weight_vector(uint turn) { return min(turn * THREADS, OPERAND_VECTORS - THREADS) + thread_index(); }
+uint own_weights() { return team() * TEAM_VECTORS + team_lane(); }
+uint turn_start(uint turn) { return min(32 * turn, TEAM_VECTORS - 32); }
 
 void fetch_weights(uint k) {
-    Address first = advance(transformed_address, 16 * OPERAND_VECTORS / TILE_K * (workgroup() % OUTPUT_BLOCKS * CHANNELS + k) + 16 * thread_index());
-    EACH(turn, WEIGHT_TURNS) fetched_weights[turn] = uvec4_at(advance(first, 16 * min(turn * THREADS, OPERAND_VECTORS - THREADS)));
+    uint step_bytes = 16 * OPERAND_VECTORS / TILE_K * (workgroup() % OUTPUT_BLOCKS * CHANNELS + k);
+    Address first = advance(transformed_address, step_bytes + 16 * own_weights());
+    EACH(turn, WEIGHT_TURNS) fetched_weights[turn] = uvec4_at(advance(first, 16 * turn_start(turn)));
 }
 
 void stash_weights() {
-    EACH(turn, WEIGHT_TURNS) if (weight_vector(turn) >= turn * THREADS) staged[OPERAND_VECTORS + weight_vector(turn)] = uintBitsToFloat(fetched_weights[turn]);
+    EACH(turn, WEIGHT_TURNS) staged[OPERAND_VECTORS + own_weights() + turn_start(turn)] = uintBitsToFloat(fetched_weights[turn]);
 }
 
-// A thread takes one channel of one tile.
-void transform_pixels() {
-    if (thread_index() >= 32 * TILE_K) return;
-    uint channel = thread_index() / 32, first = thread_index() / 8 % 4 * 4 * HALO_LINE + thread_index() % 8;
-    float across[POINTS][POINTS];
-    EACH(row, POINTS) {
-        vec4 left = halo[channel][first + row * HALO_LINE];
-        vec2 right = halo[channel][first + row * HALO_LINE + 1].xy;
-        across[row] = from_pixels(left.x, left.y, left.z, left.w, right.x, right.y);
-    }
-    uint vector = thread_index() / 4 % POINT_VECTORS;
-    EACH(i, POINTS) {
-        float down[POINTS] = from_pixels(across[0][i], across[1][i], across[2][i], across[3][i], across[4][i], across[5][i]);
-        EACH(row, POINTS) staged[(POINTS * row + i) * POINT_VECTORS + vector][thread_index() % 4] = down[row];
-    }
-}
-
-// At each of its points, a thread sums a vector of outputs for a row of tiles. Either neighbour in its quad reads the same words of one operand.
+// A thread sums three vectors of outputs for a row of tiles. Each half of its team has one of the first two points to itself,
+// with both halves of the outputs, so that a thread reads those tiles once for two vectors. The halves share the third point.
 vec4 acc[3][8];
-uint summed_point(uint i) { return thread_index() / 32 * 3 + i; }
-uint summed_row() { return thread_index() / 2 % 2 + thread_index() / 16 % 2 * 2; }
-uint summed_vector() { return thread_index() % 2 + thread_index() / 4 % 4 * 2; }
+uint own_half() { return team_lane() / 16; }
+uint summed_point(uint i) { return 3 * team() + (i < 2 ? own_half() : 2); }
+uint summed_half(uint i) { return i < 2 ? i : own_half(); }
+
+// A point's sums for a column of tiles have 32 places. Either neighbour in a quad of them shares one operand.
+uint row_at(uint place) { return place / 2 % 4; }
+uint vector_at(uint place) { return place % 2 + place / 8 * 2; }
 
 void accumulate() {
-    EACH(i, 3) EACH(channel, TILE_K) {
+    EACH(channel, TILE_K) EACH(i, 3) {
         uint first = summed_point(i) * POINT_VECTORS + 8 * channel;
-        vec4 weights = staged[OPERAND_VECTORS + first + summed_vector()];
+        vec4 weights = staged[OPERAND_VECTORS + first + vector_at(team_lane() % 16) + 4 * summed_half(i)];
         EACH(j, 2) {
-            vec4 tiles = staged[first + 2 * summed_row() + j];
-            // To and fro, so that each product shares an operand with the one before.
-            EACH(tile, 4) EACH(turn, 4) {
-                uint e = tile % 2 == 0 ? turn : 3 - turn;
-                acc[i][4 * j + tile][e] += tiles[tile] * weights[e];
-            }
+            vec4 tiles = staged[first + 2 * row_at(team_lane()) + j];
+            EACH(tile, 4) EACH(e, 4) acc[i][4 * j + tile][e] += tiles[tile] * weights[e];
         }
     }
 }
 
-// As many columns of tiles as shared memory holds go through it at a time. A team of threads transforms one column of their
-// points, and then one row.
-const uint ROUND_COLUMNS = TILE_K / 2;
+// As many columns of tiles as shared memory holds go through it in a round.
+const uint ROUND_COLUMNS = TILE_K / 2, ROUNDS = 8 / ROUND_COLUMNS;
 #define SUMS(column, point, place) staged[(POINTS * POINTS * (column) + (point)) * 32 + (place)]
 
+// Indexed by the round, the accumulators would leave the registers. Stored as they are, and not times a ONE that the compiler
+// cannot see, they would be tied to aligned registers, and moved there in every step.
+void stash_sums(uint round) {
+    EACH(r, ROUNDS) if (r == round) EACH(i, 3) EACH(j, ROUND_COLUMNS) {
+        SUMS(j, summed_point(i), team_lane() % 16 + 16 * summed_half(i)) = acc[i][r * ROUND_COLUMNS + j] * ONE;
+    }
+}
+
+// 32 threads transform one column of a column of tiles' points, and then one row.
 void finish_tiles() {
-    uint team = thread_index() / 32 / ROUND_COLUMNS, column = thread_index() / 32 % ROUND_COLUMNS, place = thread_index() % 32;
-    uint first_output = workgroup() % OUTPUT_BLOCKS * 32 + place % 8 * 4;
-    [[dont_unroll]] for (uint first_column = 0; first_column < 8; first_column += ROUND_COLUMNS) {
+    uint thread = gl_LocalInvocationID.x, line = thread / 32 / ROUND_COLUMNS, column = thread / 32 % ROUND_COLUMNS, place = thread % 32;
+    uint first_output = workgroup() % OUTPUT_BLOCKS * 32 + 4 * vector_at(place);
+    [[dont_unroll]] for (uint round = 0; round < ROUNDS; round++) {
         barrier();
-        EACH(i, 3) EACH(j, ROUND_COLUMNS) SUMS(j, summed_point(i), 8 * summed_row() + summed_vector()) = acc[i][j];
-        // Indexed by the round, the accumulators would leave the registers.
-        EACH(i, 3) EACH(j, 8 - ROUND_COLUMNS) acc[i][j] = acc[i][j + ROUND_COLUMNS];
+        stash_sums(round);
         barrier();
         vec4 sums[POINTS];
-        if (team < POINTS) {
-            EACH(row, POINTS) sums[row] = SUMS(column, POINTS * row + team, place);
+        if (line < POINTS) {
+            EACH(row, POINTS) sums[row] = SUMS(column, POINTS * row + line, place);
             vec4 rows[4] = from_sums(sums);
-            EACH(row, 4) SUMS(column, POINTS * row + team, place) = rows[row];
+            EACH(row, 4) SUMS(column, POINTS * row + line, place) = rows[row];
         }
         barrier();
-        if (team < 4) {
-            EACH(i, POINTS) sums[i] = SUMS(column, POINTS * team + i, place);
-            finish_pixels(corner + ivec2(place / 8 * 4 + team, 4 * (first_column + column)), first_output, from_sums(sums));
+        if (line < 4) {
+            EACH(i, POINTS) sums[i] = SUMS(column, POINTS * line + i, place);
+            finish_pixels(corner + ivec2(4 * row_at(place) + line, 4 * (round * ROUND_COLUMNS + column)), first_output, from_sums(sums));
         }
     }
 }
@@ -136,19 +105,25 @@ void main() {
     find_channels();
     find_pixels();
 
-    fetch_pixels(first_channel);
-    fetch_weights(first_channel);
+    uint k = first_channel;
+    int channels_left = int(end_channel - k);
+    fetch_pixels(k);
+    fetch_weights(k);
     EACH(i, 3) EACH(j, 8) acc[i][j] = vec4(0.0);
-    [[dont_unroll]] for (uint k = first_channel; k < end_channel; k += TILE_K) {
+    stash_weights();
+    [[dont_unroll]] do {
         stash_pixels();
         barrier();
-        stash_weights();
         transform_pixels();
         barrier();
-        // The last step fetches its own operands again, since with a branch the compiler waits for these loads at once.
-        fetch_weights(min(k + TILE_K, end_channel - TILE_K));
-        if ((k + TILE_K) % FETCHED_CHANNELS == 0) fetch_pixels(min(k + TILE_K, end_channel - FETCHED_CHANNELS));
+        k += TILE_K;
+        channels_left -= TILE_K;
+        if (channels_left > 0 && k % FETCHED_CHANNELS == 0) fetch_pixels(k);
+        // The last step fetches weights too, since with a branch the compiler waits for these loads at once.
+        fetch_weights(channels_left > 0 ? k : 0);
         accumulate();
-    }
+        team_barrier();
+        stash_weights();
+    } while (channels_left > 0);
     finish_tiles();
 }

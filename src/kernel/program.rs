@@ -94,6 +94,7 @@ impl Program {
         shader!("conv/geometry.glsl"),
         shader!("conv/halo.glsl"),
         shader!("conv/winograd.glsl"),
+        shader!("conv/winograd_pixels.glsl"),
         shader!("conv/winograd_results.glsl"),
         shader!("conv/phases.glsl"),
         shader!("conv/by_channel.glsl"),

@@ -123,8 +123,12 @@ pub fn probe(instance: &Instance, physical: vk::PhysicalDevice, wants_matrices: 
     let (limits, is_integrated) = (basic.limits, basic.device_type == vk::PhysicalDeviceType::INTEGRATED_GPU);
     let room = heaps::room(&memory, is_integrated, |heap| memory.memory_heaps[heap].size);
     let thread_limit = limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]);
-    // Kernels with subgroups take up to 256 threads, unless no workgroup may.
-    let max_threads = if subgroup_size.is_some_and(|size| threads_in(size) < 256) { 128 } else { thread_limit };
+    // Kernels with subgroups take up to 256 threads, or 384 if those are of 32, unless no workgroup may.
+    let max_threads = match subgroup_size {
+        Some(size) if threads_in(size) < 256 => 128,
+        Some(32) if threads_in(32) < 384 => thread_limit.min(256),
+        _ => thread_limit,
+    };
     let (exact_f16, shared_float_modes) = f16_modes(&float_controls);
     let max_allocation = query.properties::<vk::PhysicalDeviceMaintenance3Properties>().max_memory_allocation_size;
     let maintenance4: Option<vk::PhysicalDeviceMaintenance4Properties> = query.properties_of(Feature::Maintenance4);

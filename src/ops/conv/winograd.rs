@@ -12,6 +12,8 @@ use crate::target::problem::ComputeType;
 pub const WINOGRAD: &str = "conv_winograd";
 
 const THREADS: u32 = 384;
+/// So many threads share points of the tiles. As one subgroup, they need not wait for the others.
+const TEAM: u32 = 32;
 /// A workgroup's outputs, and the channels in one turn of its loop.
 const OUTPUT_BLOCK: usize = 32;
 const TILE_K: usize = 8;
@@ -41,8 +43,8 @@ struct Variant {
 }
 
 const VARIANTS: [Variant; 6] = [
-    Variant { transform: Transform::Tiles(4), registers: 168, turn: 3000.0, idle_turns: 2.0 },
-    Variant { transform: Transform::Tiles(2), registers: 168, turn: 3900.0, idle_turns: 2.0 },
+    Variant { transform: Transform::Tiles(4), registers: 168, turn: 2600.0, idle_turns: 2.0 },
+    Variant { transform: Transform::Tiles(2), registers: 168, turn: 3300.0, idle_turns: 2.0 },
     Variant { transform: Transform::Strips(14), registers: 160, turn: 3350.0, idle_turns: 1.5 },
     Variant { transform: Transform::Strips(10), registers: 128, turn: 2520.0, idle_turns: 1.5 },
     Variant { transform: Transform::Strips(8), registers: 128, turn: 2120.0, idle_turns: 1.5 },
@@ -140,7 +142,11 @@ impl Winograd {
             }
             Transform::Tiles(step) => {
                 kernel = Kernel::new(shader!("conv/winograd_tiles.comp"), format!("{WINOGRAD}_4x4x{step}"), THREADS);
-                kernel.define("TILE_K", step).address("transformed", &transform_weights(cx, implicit, step)?, false);
+                if cx.caps.subgroup_size == Some(TEAM) {
+                    kernel.use_subgroups();
+                }
+                kernel.define("TILE_K", step).float("ONE", 1.0);
+                kernel.address("transformed", &transform_weights(cx, implicit, step)?, false);
                 kernel.divisor("IMAGES", task.shape[0]).divisor("BLOCKS_DOWN", down).divisor("BLOCKS_ACROSS", across);
             }
         }
