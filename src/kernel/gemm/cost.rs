@@ -5,6 +5,8 @@ use crate::target::problem::{ComputeType, GemmProblem, OperandLayout};
 use crate::target::{Caps, MatrixType};
 
 const BYTE_MATRICES: ComputeType = ComputeType::Matrices(MatrixType::I8);
+/// With more of K than this, other workgroups' products hide an epilogue.
+const MAX_SHORT_K: usize = 512;
 
 /// A tile with a split-K, and its time in nanoseconds.
 #[derive(Clone, Copy)]
@@ -56,10 +58,6 @@ impl Tile {
     pub(super) fn time(&self, caps: &Caps, problem: &GemmProblem, splits: usize) -> f64 {
         /// Before the first step and after the last, a workgroup waits for as long as this many take.
         const IDLE_STEPS: f64 = 2.0;
-        /// With more of K than this, other workgroups' products hide an epilogue.
-        const MAX_SHORT_K: usize = 512;
-        /// With so little, going through shared memory takes this much longer beside fragments than the rates say.
-        const STAGED_SHORT_K: f64 = 1.2;
         let size = problem.size;
         let workgroups = size.batches * size.m.div_ceil(self.m as usize) * size.n.div_ceil(self.n as usize) * splits;
         let per_unit = workgroups.div_ceil(caps.compute_units as usize) as f64;
@@ -83,9 +81,16 @@ impl Tile {
         let busy = per_unit * steps * f64::from(self.m * self.n * self.k) / self.rate;
         let waiting = (per_unit / self.resident as f64).ceil() * (serial_steps + IDLE_STEPS) * self.latency;
         let epilogue = per_unit * f64::from(self.m * self.n) * each_result;
-        let suits_fragments = caps.quad_matrices && problem.compute != BYTE_MATRICES && size.k <= MAX_SHORT_K;
-        let staging = if suits_fragments && matches!(self.tier, Tier::Subgroup { .. }) { STAGED_SHORT_K } else { 1.0 };
-        staging * (self.penalty(problem) * busy.max(waiting) + epilogue) + join_time(size.results(), splits)
+        let multiplying = self.penalty(problem) * busy.max(waiting);
+        self.staging_penalty(caps, problem) * (multiplying + epilogue) + join_time(size.results(), splits)
+    }
+
+    /// With a short K, going through shared memory takes longer beside fragments than the rates say, epilogue and all.
+    fn staging_penalty(&self, caps: &Caps, problem: &GemmProblem) -> f64 {
+        const STAGED_SHORT_K: f64 = 1.2;
+        let has_fragments = problem.compute.matrix_type().is_some_and(|kind| caps.has_fragments(kind));
+        let is_staged = matches!(self.tier, Tier::Subgroup { .. });
+        if has_fragments && is_staged && problem.size.k <= MAX_SHORT_K { STAGED_SHORT_K } else { 1.0 }
     }
 
     /// How many times longer it takes for the way in which the operands must be read.
