@@ -67,6 +67,8 @@ pub enum WindowOp {
     Conv,
     Resize,
     Antialias,
+    /// A convolution with few of them. Its taps are counted in every channel.
+    FewOutputs,
 }
 
 /// results[batches, m, n] = Σ a[batches, m, k] · b[batches, n, k].

@@ -228,6 +228,22 @@ fn a_convolution_can_forbid_winograd() {
     assert!(uses_winograd(true) && !uses_winograd(false));
 }
 
+/// Rows end within a segment. Chunks of channels leave some lanes idle, take two turns, or are fewer than a segment's pixels.
+#[test]
+fn a_convolution_with_few_outputs_matches_the_reference() {
+    for (op, [x_type, w_type], [x, w, bias], fields) in [
+        ("Conv2d", ["F16", "F16"], ["2, 37, 9, 11", "3, 37, 3, 3", "3"], "pad: [3, 0, 1, 2]"),
+        ("Conv2d", ["F32", "BF16"], ["1, 16, 7, 21", "4, 16, 2, 3", "4"], "stride: [3, 2], dilation: 2"),
+        ("Conv1d", ["BF16", "F32"], ["3, 296, 14", "1, 296, 7", "1"], "pad: 3"),
+        ("Conv3d", ["F32", "F32"], ["2, 8, 4, 5, 6", "2, 8, 3, 2, 2", "2"], "pad: 1"),
+    ] {
+        let inputs = [("x", x_type, x), ("w", w_type, w), ("bias", "F32", bias)];
+        let nodes = format!(r#""c": {op}(x: "x", w: "w", bias: "bias", {fields}), "y": Tanh(x: "c")"#);
+        let has_segments = |kernel: &str| kernel.starts_with("segments");
+        check_on_gpu(&graph(&inputs, &nodes), has_segments, &["segments of 4", "segments of 1"]);
+    }
+}
+
 /// Tiles end within the image and within the outputs. Only a device with KHR matrices is offered the kernel.
 #[test]
 fn a_convolution_with_a_halo_matches_the_reference() {

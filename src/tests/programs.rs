@@ -86,6 +86,7 @@ fn workloads() -> Vec<(String, Graph)> {
         all.extend([1, 512].map(|tokens| sized(&format!("decoder {weight}"), graph.clone(), &[("tokens", tokens)])));
     }
     all.extend(["conv", "deform"].map(|name| layer(name, &[("batch", 8), ("channels", 256), ("size", 64)])));
+    all.push(layer("upscaler", &[("layers", 1)]));
     all
 }
 

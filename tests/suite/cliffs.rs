@@ -130,7 +130,21 @@ fn a_small_mean_of_pixels_that_are_channels_last_is_one_launch() {
     let mean = |shape: &str| one(&[&format!("x: F16 [{shape}] = Normal(seed: 1)")], r#"Mean(x: "x", axes: [1, 2])"#);
     let launches = |shape: &str| mean(shape).plan(&h200()).unwrap().steps().len();
     assert_eq!([launches("8, 28, 28, 240"), launches("8, 56, 56, 144")], [1, 2]);
+    // Too much for the threads to read in any order, and too little to split.
     runs_on("reduce", 1, &mean("2, 13, 11, 40"));
+}
+
+#[test]
+fn a_convolution_with_a_few_outputs_shares_out_its_channels() {
+    let conv = |x: &str, w: &str| {
+        let [x, w] = [("x", x), ("w", w)].map(|(name, shape)| format!("{name}: F32 [{shape}] = Normal(seed: 1)"));
+        one(&[&x, &w], r#"Conv2d(x: "x", w: "w", pad: 1)"#)
+    };
+    runs_on("conv_few_outputs", 1, &conv("1, 32, 20, 22", "3, 32, 3, 3"));
+    // Five outputs, and then a long sum for few pixels.
+    for (x, w) in [("1, 64, 512, 512", "5, 64, 3, 3"), ("1, 2048, 7, 7", "3, 2048, 3, 3")] {
+        assert!(!kernels(&conv(x, w).plan(&h200()).unwrap()).contains(&"conv_few_outputs"), "{x} by {w}");
+    }
 }
 
 #[test]

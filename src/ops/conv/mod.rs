@@ -2,6 +2,7 @@
 
 mod deform;
 mod depthwise;
+mod few_outputs;
 mod grouped;
 mod halo;
 mod halo_fragments;
@@ -18,6 +19,7 @@ use crate::kernel::gemm::Loader;
 use crate::limits;
 use crate::size::sizes;
 use crate::tensor::checked_len;
+use few_outputs::FewOutputs;
 use implicit_gemm::ImplicitGemm;
 use packing::{Packing, Path};
 use sub_pixel::SubPixel;
@@ -163,6 +165,7 @@ fn plain_cases(cases: &mut Cases) {
     let x = || sample("x", &[2, 16, 9, 7]);
     cases.sweep("pad: 1", FLOATS, &[x(), sample("w", &[24, 16, 3, 3]), sample("bias", &[24])]);
     cases.dense("pad: 1", &[DType::F16], &[sample("x", &[4, 24, 63, 63]), sample("w", &[64, 24, 3, 3])]);
+    cases.dense("pad: 2", FLOATS, &[sample("x", &[2, 40, 70, 71]), sample("w", &[3, 40, 2, 5]), sample("bias", &[3])]);
     cases.sweep("groups: 2", FLOATS, &[x(), sample("w", &[24, 8, 1, 1])]);
     cases.sweep("", FLOATS, &[sample("x", &[3, 72, 12, 10]), sample("w", &[40, 72, 1, 1])]);
     let uneven = "groups: 4, stride: [2, 1], pad: [2, 0, 1, 3], dilation: [1, 2]";
@@ -265,6 +268,9 @@ impl Operation for Conv {
         }
         if let Some(sub_pixel) = SubPixel::of(&implicit) {
             return sub_pixel.gemm().choose_and_lower(cx);
+        }
+        if let Some(few_outputs) = FewOutputs::choose(cx, &implicit)? {
+            return few_outputs.lower(cx, &implicit);
         }
         let pixels = implicit.pixels();
         let patches = pixels.as_ref().map_or(&implicit as &dyn Loader, |pixels| pixels);
