@@ -231,6 +231,9 @@ fn a_convolution_can_forbid_winograd() {
 /// Rows end within a segment. Chunks of channels leave some lanes idle, take two turns, or are fewer than a segment's pixels.
 #[test]
 fn a_convolution_with_few_outputs_matches_the_reference() {
+    let device = Device::open().unwrap();
+    let with_subgroups = caps(&device, true);
+    let without = Caps { subgroup_size: None, subgroup_matrices: Vec::new(), ..with_subgroups.clone() };
     for (op, [x_type, w_type], [x, w, bias], fields) in [
         ("Conv2d", ["F16", "F16"], ["2, 37, 9, 11", "3, 37, 3, 3", "3"], "pad: [3, 0, 1, 2]"),
         ("Conv2d", ["F32", "BF16"], ["1, 16, 7, 21", "4, 16, 2, 3", "4"], "stride: [3, 2], dilation: 2"),
@@ -239,8 +242,11 @@ fn a_convolution_with_few_outputs_matches_the_reference() {
     ] {
         let inputs = [("x", x_type, x), ("w", w_type, w), ("bias", "F32", bias)];
         let nodes = format!(r#""c": {op}(x: "x", w: "w", bias: "bias", {fields}), "y": Tanh(x: "c")"#);
-        let has_segments = |kernel: &str| kernel.starts_with("segments");
-        check_on_gpu(&graph(&inputs, &nodes), has_segments, &["segments of 4", "segments of 1"]);
+        for caps in [&with_subgroups, &without] {
+            let checked =
+                check(&device, caps.clone(), &graph(&inputs, &nodes), |kernel| kernel.starts_with("segments"));
+            assert!(checked.contains("segments of 4") && checked.contains("segments of 1"), "{checked:?}");
+        }
     }
 }
 
