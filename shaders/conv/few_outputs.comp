@@ -41,7 +41,7 @@ void main() {
     [[dont_unroll]] for (uint tap = 0; tap < TAPS; tap += KERNEL[LAST]) {
         [[dont_unroll]] for (uint channel = 8 * lane(); channel < CHANNELS; channel += 8 * LANES) add_row(image, start, tap, channel);
     }
-    const uint DEALT = min(LANES, PIXELS);
+    const uint DEALT = min(PIXELS, min(LANES, SUBGROUP_SIZE));
     DEAL_SUMS(sums, SUMS, DEALT)
     if (lane() >= DEALT) return;
     EACH(i, SUMS / DEALT) {

@@ -26,8 +26,8 @@ uint lane() { return thread_index() / LANE_STRIDE % LANES; }
 shared uint lane_values[THREADS];
 
 // Each round combines up to eight values that lie `distance` apart.
-#define ACROSS_SUBGROUPS(combine, nearest, to_bits, from_bits) \
-    [[unroll]] for (uint distance = max(nearest, SUBGROUP_SIZE); distance < LANES; distance *= 8) { \
+#define ACROSS_SUBGROUPS(combine, to_bits, from_bits) \
+    [[unroll]] for (uint distance = SUBGROUP_SIZE; distance < LANES; distance *= 8) { \
         uint count = min(LANES / distance, 8), first = thread_index() & ~((count - 1) * distance); \
         barrier(); \
         lane_values[thread_index()] = to_bits(value); \
@@ -36,12 +36,12 @@ shared uint lane_values[THREADS];
         EACH(i, 7) if (i + 1 < count) value = combine(value, from_bits(lane_values[first + (i + 1) * distance])); \
     }
 #else
-#define ACROSS_SUBGROUPS(combine, nearest, to_bits, from_bits)
+#define ACROSS_SUBGROUPS(combine, to_bits, from_bits)
 #endif
 
 #define ACROSS_LANES(name, combine) \
-    float name(float value) { WITHIN_SUBGROUP(combine, 1) ACROSS_SUBGROUPS(combine, 1, floatBitsToUint, uintBitsToFloat) return value; } \
-    int name(int value) { WITHIN_SUBGROUP(combine, 1) ACROSS_SUBGROUPS(combine, 1, uint, int) return value; }
+    float name(float value) { WITHIN_SUBGROUP(combine, 1) ACROSS_SUBGROUPS(combine, floatBitsToUint, uintBitsToFloat) return value; } \
+    int name(int value) { WITHIN_SUBGROUP(combine, 1) ACROSS_SUBGROUPS(combine, uint, int) return value; }
 ACROSS_LANES(lanes_add, add)
 ACROSS_LANES(lanes_multiply, multiply)
 ACROSS_LANES(lanes_larger, larger)
@@ -79,15 +79,16 @@ ACROSS_LANES_64(lanes_larger, larger)
 ACROSS_LANES_64(lanes_smaller, smaller)
 #endif
 
-// The total over every lane whose number is the same as this one's, modulo `period`.
+// The total over every lane whose number is the same as this one's, modulo `period`. That is within a subgroup.
 float lanes_add_every(float value, uint period) {
     WITHIN_SUBGROUP(add, period)
-    ACROSS_SUBGROUPS(add, period, floatBitsToUint, uintBitsToFloat)
+    ACROSS_SUBGROUPS(add, floatBitsToUint, uintBitsToFloat)
     return value;
 }
 
 // Adds up the lanes' `count` `sums`, and deals the totals out: place i is left with that of sum i · dealt + lane() % dealt.
 // In each round a lane hands half of its sums to another, and takes over that one's other half.
+// `dealt` is either all the lanes, or no more than a subgroup has.
 #define DEAL_SUMS(sums, count, dealt) \
     [[unroll]] for (uint distance = 1; distance < dealt; distance *= 2) EACH(i, count / 2) if (i < count / (2 * distance)) { \
         vec2 pair = vec2(sums[2 * i], sums[2 * i + 1]); \
