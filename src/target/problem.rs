@@ -67,7 +67,7 @@ pub enum WindowOp {
     Conv,
     Resize,
     Antialias,
-    /// A convolution with few of them. Its taps are counted in every channel.
+    /// A convolution with few outputs. Its `taps` are those of all its channels.
     FewOutputs,
 }
 
