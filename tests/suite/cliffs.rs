@@ -106,6 +106,19 @@ fn a_convolution_of_groups_of_four_is_no_product() {
     }
 }
 
+/// The kernels with a halo would store a row-major result an element at a time.
+#[test]
+fn only_a_convolution_whose_result_stays_channels_last_takes_a_halo() {
+    for (batch, channels, side) in [(1, 64, 512), (8, 256, 64)] {
+        let x = format!("x: F16 [{batch}, {channels}, {side}, {side}]");
+        let w = format!("w: F16 [{channels}, {channels}, 3, 3]");
+        let nodes = r#""h": Conv2d(x: "x", w: "w", pad: 1), "y": Conv2d(x: "h", w: "w", pad: 1)"#;
+        let plan = graph(&[&x, &w], nodes, &["y"]).plan(&h200()).unwrap();
+        let convolutions = kernels(&plan).into_iter().filter(|kernel| kernel.starts_with("conv"));
+        assert_eq!(Vec::from_iter(convolutions.map(|kernel| kernel.ends_with("halo"))), [true, false], "{plan}");
+    }
+}
+
 /// As in SegFormer, whose tokens become an image for one convolution.
 #[test]
 fn an_image_that_becomes_tokens_is_not_transposed() {

@@ -15,6 +15,15 @@ const TILE_K: usize = 16;
 /// Nanoseconds more than the GEMM takes to begin.
 pub(super) const START: f64 = 3000.0;
 
+/// Nanoseconds more for an output that is not channels-last, at a `cost` for each result in a compute unit. Unlike the GEMM, these
+/// kernels store vectors only along the channels.
+pub(super) fn scattering_time(caps: &Caps, implicit: &ImplicitGemm, cost: f64) -> f64 {
+    if implicit.task.sink.access(&implicit.space()).is_dense(2) {
+        return 0.0;
+    }
+    cost * implicit.task.len().upper() as f64 / f64::from(caps.compute_units)
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Halo {
     shape: MatrixShape,
@@ -62,9 +71,11 @@ impl Halo {
         const IDLE_STEPS: f64 = 1.3;
         /// Multiply-adds per nanosecond in a compute unit of an H200, which one workgroup keeps busy.
         const RATE: f64 = 1050.0;
+        const SCATTERED_RESULT: f64 = 0.1;
         let per_unit = self.tiles(implicit)[2].upper().div_ceil(caps.compute_units as usize) as f64;
         let step = f64::from(HEIGHT * self.shape.m * OUTPUTS * 9 * TILE_K as u32) / RATE;
-        START + ((implicit.channels / TILE_K) as f64 + IDLE_STEPS) * per_unit * step
+        let steps = (implicit.channels / TILE_K) as f64 + IDLE_STEPS;
+        START + steps * per_unit * step + scattering_time(caps, implicit, SCATTERED_RESULT)
     }
 
     pub fn lower(self, cx: &mut Lowering, implicit: &ImplicitGemm) -> Result<()> {

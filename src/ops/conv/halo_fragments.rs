@@ -1,6 +1,6 @@
 //! The halo kernel on matrices whose layout is known. Its shader says what each part is.
 
-use super::halo::START;
+use super::halo::{START, scattering_time};
 use super::implicit_gemm::ImplicitGemm;
 use crate::kernel::gemm::max_k;
 use crate::ops::prelude::*;
@@ -33,13 +33,17 @@ impl HaloInFragments {
     }
 
     fn time(caps: &Caps, implicit: &ImplicitGemm) -> f64 {
-        /// On an H200, a compute unit holds this many workgroups, and fewer are no faster.
-        const RESIDENT: usize = 4;
-        /// Nanoseconds for each step. Starting and finishing take as long as a part of one.
-        const STEP: f64 = 5800.0;
+        /// On an H100, this many workgroups fill a compute unit's four SIMDs, and fewer are no faster.
+        const WAVE: usize = 2;
+        /// Nanoseconds for a step of each wave, and the least for a step when no other wave hides its waits.
+        const STEP: f64 = 2900.0;
+        const LATENCY: f64 = 3300.0;
+        /// Starting and finishing take as long as a part of one.
         const IDLE_STEPS: f64 = 0.7;
-        let waves = Self::tiles(implicit)[2].upper().div_ceil(RESIDENT * caps.compute_units as usize);
-        START + waves as f64 * ((implicit.channels / TILE_K) as f64 + IDLE_STEPS) * STEP
+        const SCATTERED_RESULT: f64 = 0.45;
+        let waves = Self::tiles(implicit)[2].upper().div_ceil(WAVE * caps.compute_units as usize);
+        let steps = (implicit.channels / TILE_K) as f64 + IDLE_STEPS;
+        START + steps * LATENCY.max(waves as f64 * STEP) + scattering_time(caps, implicit, SCATTERED_RESULT)
     }
 
     pub fn lower(self, cx: &mut Lowering, implicit: &ImplicitGemm) -> Result<()> {
