@@ -2,7 +2,7 @@
 //
 // Of a fragment's rows, each thread takes a chunk from each of two, and its chunks in successive K blocks
 // are neighbours. That is not how matrices number k, but a sum does not mind if both operands agree.
-// Expects: IS_ONE_STEP, SIDE_HAS_CODES, SIDE_IS_K_MAJOR, SIDE_IS_STAGED, SIDE_ROWS, SIDE_TILE, TILE_K
+// Expects: IS_ONE_STEP, SIDE_HAS_CODES, SIDE_IS_K_MAJOR, SIDE_IS_REPACKED, SIDE_IS_STAGED, SIDE_ROWS, SIDE_TILE, TILE_K
 
 #include "gemm/tile.glsl"
 #include "lib/fragments.glsl"
@@ -16,6 +16,9 @@ struct FragmentPair {
     uvec4 matrices[2];
 };
 #endif
+
+// A thread's chunks in so many K blocks come from one fetch. Of a repacked tensor, that brings at least 16 values.
+const uint SIDE_TOGETHER = SIDE_IS_REPACKED != 0 && SIDE_IS_K_MAJOR != 0 ? min(K_BLOCKS, 2) : 1;
 
 // A subgroup loads a subtile at a time, or half of one if there are not enough subtiles for all to have as many.
 // Chunks that run across the rows hold a thread's rows of a whole subtile, but only one k.
@@ -110,11 +113,14 @@ uvec4 SIDE_matrix(uint stage, uint k_block, uint fragment, uint part) { return S
 #else
 // Each subgroup has a subtile's rows to itself.
 const uint SIDE_FRAGMENT_ROWS = 2;
-Chunk SIDE_fetched[K_BLOCKS][SIDE_CHUNKS];
+Chunk SIDE_fetched[K_BLOCKS / SIDE_TOGETHER][SIDE_CHUNKS];
 FragmentPair SIDE_taken[2];
 
 uint SIDE_own_first() { return tile.SIDE_first + gl_SubgroupID * 32; }
-void SIDE_prefetch(uint k_block, uint k) { SIDE_fetch_fragments(SIDE_own_first(), k_block, k, SIDE_fetched[k_block]); }
-void SIDE_take(uint k_block, uint k) { SIDE_fragments(SIDE_own_first(), k_block, k, SIDE_fetched[k_block], SIDE_taken); }
+// A fetch is replaced once the last of its K blocks has been taken.
+void SIDE_prefetch(uint k_block, uint k) {
+    if ((k_block + 1) % SIDE_TOGETHER == 0) SIDE_fetch_fragments(SIDE_own_first(), k_block, k, SIDE_fetched[k_block / SIDE_TOGETHER]);
+}
+void SIDE_take(uint k_block, uint k) { SIDE_fragments(SIDE_own_first(), k_block, k, SIDE_fetched[k_block / SIDE_TOGETHER], SIDE_taken); }
 uvec4 SIDE_matrix(uint stage, uint k_block, uint fragment, uint part) { return SIDE_taken[fragment].matrices[part]; }
 #endif

@@ -291,7 +291,7 @@ impl Gemm<'_> {
             kernel.flag(&name("IS_K_MAJOR"), loader.is_k_major()).flag(&name("IS_STAGED"), !words.is_empty());
             kernel.flag(&name("IS_RAW"), stored.is_some() && stored == operand_dtype);
             kernel.flag(&name("HAS_CODES"), stored.is_some_and(DType::is_quantised));
-            kernel.define(&name("START"), words.start);
+            kernel.flag(&name("IS_REPACKED"), loader.is_repacked()).define(&name("START"), words.start);
             if let (Tier::Workgroup { .. }, Some(leading_dimension)) =
                 (tile.tier, leading_dimension(loader, self.compute))
             {

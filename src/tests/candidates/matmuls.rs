@@ -54,6 +54,21 @@ fn fragments_take_blocks_and_operands_that_are_not_k_major() {
     }
 }
 
+/// The weights are the longer side of one tile, and the shorter side of the other.
+#[test]
+fn fragments_take_a_repacked_matrix_of_every_type() {
+    let device = Device::open().unwrap();
+    let caps = caps(&device, true);
+    let is_prompt = |case: &SelfTest| case.to_string().starts_with("F16 [13, ") && case.to_string().ends_with("Weight");
+    let cases = Vec::from_iter(SelfTest::all().into_iter().filter(|case| case.op() == "Linear" && is_prompt(case)));
+    assert_eq!(cases.len(), DType::QUANTISED.len());
+    let tiles = ["tile 32x128x64 in fragments, split 1", "tile 128x32x64 in fragments, split 1"];
+    for case in cases {
+        let checked = check_with_inputs(&device, caps.clone(), case.build().unwrap(), |kernel| tiles.contains(&kernel));
+        assert_eq!(checked.len() == tiles.len(), caps.has_fragments(crate::target::MatrixType::F16), "{case}");
+    }
+}
+
 #[test]
 fn every_launch_of_a_quantised_matvec_matches_the_reference() {
     check_on_gpu(&linear("F16", 2, "Q4_K", 43, 4608), is_matvec, &["4 columns", "fragments"]);

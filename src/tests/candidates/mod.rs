@@ -21,8 +21,17 @@ fn caps(device: &Device, as_gpu: bool) -> Caps {
 }
 
 /// Checks each `wanted` kernel for each problem of a graph, and gives their names.
-fn check(device: &Device, mut caps: Caps, text: &str, mut wanted: impl FnMut(&str) -> bool) -> BTreeSet<String> {
-    let (graph, mut checked) = (Graph::parse(text).unwrap(), BTreeSet::new());
+fn check(device: &Device, caps: Caps, text: &str, wanted: impl FnMut(&str) -> bool) -> BTreeSet<String> {
+    check_with_inputs(device, caps, (Graph::parse(text).unwrap(), Tensors::new()), wanted)
+}
+
+fn check_with_inputs(
+    device: &Device,
+    mut caps: Caps,
+    (graph, inputs): (Graph, Tensors),
+    mut wanted: impl FnMut(&str) -> bool,
+) -> BTreeSet<String> {
+    let mut checked = BTreeSet::new();
     caps.tuned.lists_alternatives = true;
     let plan = graph.plan(&Target::new(caps.clone())).unwrap();
     let all = indexmap::IndexMap::<_, _>::from_iter(plan.chosen().map(|chosen| (chosen.problem, chosen)));
@@ -30,10 +39,10 @@ fn check(device: &Device, mut caps: Caps, text: &str, mut wanted: impl FnMut(&st
         for kernel in [&chosen.kernel].into_iter().chain(&chosen.alternatives).filter(|kernel| wanted(kernel)) {
             caps.tuned.kernels = [(problem, kernel.clone())].into();
             let mut session = Session::with_target(device, &graph, &Target::new(caps.clone())).unwrap();
-            for verdict in session.check(&Tensors::new()).unwrap() {
+            for verdict in session.check(&inputs).unwrap() {
                 assert!(verdict.passes(), "{kernel} for {problem}: {verdict}");
             }
-            assert!(session.plan(&Tensors::new()).unwrap().chosen().any(|chosen| chosen.kernel == *kernel));
+            assert!(session.plan(&inputs).unwrap().chosen().any(|chosen| chosen.kernel == *kernel));
             checked.insert(kernel.clone());
         }
     }
