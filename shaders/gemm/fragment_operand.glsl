@@ -17,12 +17,18 @@ struct FragmentPair {
 };
 #endif
 
-// A thread's chunks in so many K blocks come from one fetch. Of a repacked tensor, that brings at least 16 values.
-const uint SIDE_TOGETHER = SIDE_IS_REPACKED != 0 && SIDE_IS_K_MAJOR != 0 ? min(K_BLOCKS, 2) : 1;
+// A thread's chunks in so many K blocks come from one fetch. Any fetch of a repacked tensor brings at least 16 values.
+// That halves the loads to share out, so it does not suit a staged side that would leave half of the subgroups with none.
+#if SIDE_IS_REPACKED && SIDE_IS_K_MAJOR && TILE_K > 32 && 4 * SIDE_TILE > THREADS
+#define SIDE_TOGETHER 2
+#else
+#define SIDE_TOGETHER 1
+#endif
+const uint SIDE_FETCHES = K_BLOCKS / SIDE_TOGETHER;
 
 // A subgroup loads a subtile at a time, or half of one if there are not enough subtiles for all to have as many.
 // Chunks that run across the rows hold a thread's rows of a whole subtile, but only one k.
-const bool SIDE_HAS_EVEN_SUBTILES = SIDE_IS_STAGED == 0 || SIDE_TILE * K_BLOCKS % THREADS == 0;
+const bool SIDE_HAS_EVEN_SUBTILES = SIDE_IS_STAGED == 0 || SIDE_TILE * SIDE_FETCHES % THREADS == 0;
 const uint SIDE_HEIGHT = SIDE_HAS_EVEN_SUBTILES || SIDE_IS_K_MAJOR == 0 ? 2 : 1;
 const uint SIDE_CHUNKS = SIDE_IS_K_MAJOR != 0 ? 2 * SIDE_HEIGHT : 8;
 
@@ -61,7 +67,7 @@ void SIDE_fragments(uint row, uint k_block, uint k, Chunk fetched[SIDE_CHUNKS], 
 
 #if SIDE_IS_STAGED
 // The subgroups share out the loads, and each multiplies by them all.
-const uint SIDE_FRAGMENT_ROWS = SIDE_TILE / 16, SIDE_LOADS = SIDE_FRAGMENT_ROWS / SIDE_HEIGHT * K_BLOCKS;
+const uint SIDE_FRAGMENT_ROWS = SIDE_TILE / 16, SIDE_LOADS = SIDE_FRAGMENT_ROWS / SIDE_HEIGHT * SIDE_FETCHES;
 const uint SIDE_TURNS = (SIDE_LOADS + SUBGROUPS - 1) / SUBGROUPS;
 Chunk SIDE_fetched[SIDE_TURNS][SIDE_CHUNKS];
 
@@ -75,8 +81,8 @@ bool SIDE_find_load(uint turn, out uint fragment, out uint k_block) {
         if (IS_ONE_STEP != 0 && gl_SubgroupID >= left) return false;
         load = turn * SUBGROUPS + gl_SubgroupID % left;
     }
-    fragment = load / K_BLOCKS * SIDE_HEIGHT;
-    k_block = load % K_BLOCKS;
+    fragment = load / SIDE_FETCHES * SIDE_HEIGHT;
+    k_block = load % SIDE_FETCHES * SIDE_TOGETHER;
     // Two quads load at once, and from different K blocks they miss each other's banks. That takes a spare register.
     const uint MAX_FRAGMENTS = 9;
     if (SIDE_IS_K_MAJOR != 0 && SIDE_HAS_CODES == 0 && SIDE_FRAGMENT_ROWS <= MAX_FRAGMENTS) k_block ^= quad() % 2 % K_BLOCKS;
@@ -97,13 +103,18 @@ void SIDE_prefetch(uint k) {
     }
 }
 
+// With no repeats there need be no branch, and the compiler then mixes the stores in among the multiplies. That pays for a
+// fetch of two K blocks, but costs the gathered rows of experts 6%.
+const bool SIDE_CHECKS_REPEATS = SIDE_LOADS % SUBGROUPS != 0 || SIDE_TOGETHER == 1;
+
 void SIDE_stash(uint k, uint stage) {
-    EACH(turn, SIDE_TURNS) {
+    EACH(turn, SIDE_TURNS) EACH(next, SIDE_TOGETHER) {
         uint fragment, k_block;
         if (!SIDE_find_load(turn, fragment, k_block)) continue;
+        k_block += next;
         FragmentPair pairs[SIDE_HEIGHT];
         SIDE_fragments(SIDE_first_row(fragment), k_block, k, SIDE_fetched[turn], pairs);
-        bool is_repeat = turn * SUBGROUPS + gl_SubgroupID >= SIDE_LOADS;
+        bool is_repeat = SIDE_CHECKS_REPEATS && turn * SUBGROUPS + gl_SubgroupID >= SIDE_LOADS;
         if (is_repeat) continue;
         EACH(i, SIDE_HEIGHT) EACH(part, 2) staged[SIDE_word(stage, fragment + i, k_block, part)] = SIDE_reordered(pairs[i].matrices[part]);
     }
@@ -113,10 +124,11 @@ uvec4 SIDE_matrix(uint stage, uint k_block, uint fragment, uint part) { return S
 #else
 // Each subgroup has a subtile's rows to itself.
 const uint SIDE_FRAGMENT_ROWS = 2;
-Chunk SIDE_fetched[K_BLOCKS / SIDE_TOGETHER][SIDE_CHUNKS];
+Chunk SIDE_fetched[SIDE_FETCHES][SIDE_CHUNKS];
 FragmentPair SIDE_taken[2];
 
 uint SIDE_own_first() { return tile.SIDE_first + gl_SubgroupID * 32; }
+
 // A fetch is replaced once the last of its K blocks has been taken.
 void SIDE_prefetch(uint k_block, uint k) {
     if ((k_block + 1) % SIDE_TOGETHER == 0) SIDE_fetch_fragments(SIDE_own_first(), k_block, k, SIDE_fetched[k_block / SIDE_TOGETHER]);

@@ -1,6 +1,8 @@
 // The functions of quant/in_blocks.glsl for a repacked tensor, which quant/repack.comp makes. It has a plane for each field,
 // with that field of all its blocks, so that every load is aligned. In a plane of `Bits`, each 32 values fill `width`
 // words of their own: first the lowest bits of each byte, and then the next.
+//
+// A decoder's fetch must bring all of an aligned 16 values here, since kernels decode several chunks from one.
 
 // A tensor from block `first` on. Each plane has room for `count` blocks.
 struct Planes {

@@ -54,19 +54,32 @@ fn fragments_take_blocks_and_operands_that_are_not_k_major() {
     }
 }
 
-/// The weights are the longer side of one tile, and the shorter side of the other.
 #[test]
-fn fragments_take_a_repacked_matrix_of_every_type() {
+fn one_fetch_of_any_repacked_type_serves_the_fragments_of_two_k_blocks() {
     let device = Device::open().unwrap();
     let caps = caps(&device, true);
-    let is_prompt = |case: &SelfTest| case.to_string().starts_with("F16 [13, ") && case.to_string().ends_with("Weight");
-    let cases = Vec::from_iter(SelfTest::all().into_iter().filter(|case| case.op() == "Linear" && is_prompt(case)));
+    let has_few_rows =
+        |case: &SelfTest| case.to_string().starts_with("F16 [13, ") && case.to_string().ends_with("Weight");
+    let cases = Vec::from_iter(SelfTest::all().into_iter().filter(|case| case.op() == "Linear" && has_few_rows(case)));
     assert_eq!(cases.len(), DType::QUANTISED.len());
-    let tiles = ["tile 32x128x64 in fragments, split 1", "tile 128x32x64 in fragments, split 1"];
     for case in cases {
-        let checked = check_with_inputs(&device, caps.clone(), case.build().unwrap(), |kernel| tiles.contains(&kernel));
-        assert_eq!(checked.len() == tiles.len(), caps.has_fragments(crate::target::MatrixType::F16), "{case}");
+        let is_small = |kernel: &str| kernel == "tile 32x128x64 in fragments, split 1";
+        let checked = check_with_inputs(&device, caps.clone(), case.build().unwrap(), is_small);
+        assert_eq!(!checked.is_empty(), caps.has_fragments(crate::target::MatrixType::F16), "{case}");
     }
+}
+
+/// K ends within a step. These tiles stage the weights with a load for every subgroup, for only some, and for each K block.
+#[test]
+fn fragments_stage_a_repacked_matrix() {
+    let consts = r#"consts: { "w": (dtype: Q5_0, shape: [107, 160], data: Normal(seed: 9)) }, nodes:"#;
+    let text = graph(&[("x", "F16", "150, 160")], r#""y": Linear(x: "x", w: "w")"#).replace("nodes:", consts);
+    const TILES: [&str; 3] = [
+        "tile 128x64x64 in fragments, split 1",
+        "tile 256x96x64 in fragments, split 1",
+        "tile 128x32x64 in fragments, split 1",
+    ];
+    check_on_gpu(&text, |kernel| TILES.contains(&kernel), &TILES);
 }
 
 #[test]
