@@ -110,9 +110,9 @@ impl LoadedPlan {
                 Placement::Input { default: Some(data) } => {
                     // Generated data of the largest size starts with that of any other.
                     let longest = [planned.bytes as usize / dtype.block_bytes()];
-                    let tensor = data.tensor(*dtype, if sizes.has_only_numbers() { shape } else { &longest })?;
+                    let shape: &[usize] = if sizes.has_only_numbers() { shape } else { &longest };
                     let buffer = Buffer::on_device(context, planned.bytes)?;
-                    engine.transfer(|stager| stager.upload(&buffer, &tensor, drop))?;
+                    engine.transfer(|stager| stager.upload(&buffer, &data.tensor(*dtype, shape)?, drop))?;
                     Place::Own((buffer, 0))
                 }
                 _ => share(Need::Memory(Purpose::Input(name.clone()), planned.bytes)),
