@@ -2,7 +2,7 @@
 // with that field of all its blocks, so that every load is aligned. In a plane of `Bits`, each 32 values fill `width`
 // words of their own: first the lowest bits of each byte, and then the next.
 //
-// A decoder's fetch must bring all of an aligned 16 values here, since kernels decode several chunks from one.
+// Kernels decode several chunks from one fetch here. So it must bring an aligned 32 values, or 16 if each is a whole byte.
 
 // A tensor from block `first` on. Each plane has room for `count` blocks.
 struct Planes {
